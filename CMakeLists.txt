@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.18)
+project(softhca VERSION 0.1.0 DESCRIPTION "A software RDMA adapter" LANGUAGES C ASM)
+
+include(CheckIPOSupported)
+include(GNUInstallDirs)
+
+option(SOFTHCA_WERROR "Treat warnings as errors" OFF)
+option(SOFTHCA_TESTS "Build the tests, if cmocka is installed" ON)
+option(SOFTHCA_FUZZ "Link the fuzz targets with libFuzzer (needs clang)" OFF)
+set(SOFTHCA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  message(FATAL_ERROR "softhca runs on x86-64 and AArch64, not on ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(
+  -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wstrict-prototypes
+  -Wmissing-prototypes -Wno-missing-field-initializers
+  $<$<BOOL:${SOFTHCA_WERROR}>:-Werror>
+  -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+if(SOFTHCA_SANITIZE)
+  add_compile_options(-fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SOFTHCA_SANITIZE})
+endif()
+if(SOFTHCA_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_link_options(-fsanitize=fuzzer-no-link)
+endif()
+
+add_subdirectory(src)
+add_subdirectory(bench)
+if(SOFTHCA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+install(FILES docs/softhca.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN "*.1" EXCLUDE)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The softhca maintainers")
+set(CPACK_PACKAGE_DESCRIPTION
+    "Gives unmodified libibverbs and librdmacm programs an adapter,\nwith no hardware, kernel module or root.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, librdmacm1")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-utils, perftest, rdmacm-utils")
+include(CPack)

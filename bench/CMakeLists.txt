@@ -1,0 +1,5 @@
+foreach(program floors footprint)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE base)
+endforeach()
+target_link_libraries(footprint PRIVATE ibverbs)

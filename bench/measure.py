@@ -1,0 +1,91 @@
+"""One measurement of each program. A latency is in microseconds, and a rate in messages a second."""
+
+import os
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from pair import fabric_status, free_port, run_pair, tcp_listens
+
+
+def iterations(size: int, is_latency: bool) -> int:
+    """Enough for some tenths of a second, and for perftest to skip its search for a peak."""
+    if is_latency:
+        return min(200_000, max(200, 2_000_000_000 // size))
+    return min(3_000_000, max(200, 10_000_000_000 // size))
+
+
+@dataclass(frozen=True)
+class Machine:
+    build: Path
+    server_cpu: int
+    client_cpu: int
+
+    @property
+    def softhca(self) -> str:
+        return str(self.build / "bin/softhca")
+
+    def under_softhca(self, memory: str = "auto") -> list[str]:
+        return [self.softhca, "run", "--fabric", f"bench-{os.getpid()}-{memory}",
+                "--memory", memory, "--"]
+
+    def perftest(self, program: str, size: int, memory: str) -> float:
+        is_latency = program.endswith("_lat")
+        count = iterations(size, is_latency)
+        if memory == "copy":
+            count = max(20, count // 5)
+        port = free_port()
+        command = [*self.under_softhca(memory), program, "-F", "-s", str(size), "-n", str(count),
+                   "-p", str(port),
+                   *(["--output=latency"] if is_latency else ["--output=message_rate", "-N"])]
+        _, output = run_pair(["taskset", "-c", str(self.server_cpu), *command],
+                             ["taskset", "-c", str(self.client_cpu), *command, "127.0.0.1"],
+                             lambda: tcp_listens(port))
+        return float(output.split()[-1]) * (1 if is_latency else 1e6)
+
+    def ucx(self, test: str, size: int) -> float:
+        is_latency = test.endswith("_lat")
+        count = iterations(size, is_latency)
+        if test == "tag_bw" and size > 4096:
+            count = max(20, count // 5)
+        port = free_port()
+        command = ["env", "UCX_TLS=posix,cma", "ucx_perftest", "-p", str(port)]
+        _, output = run_pair(
+            [*command, "-c", str(self.server_cpu)],
+            [*command, "127.0.0.1", "-c", str(self.client_cpu), "-t", test, "-s", str(size),
+             "-n", str(count), "-w", str(max(2, count // 20)), "-f"],
+            lambda: tcp_listens(port))
+        # iterations; latency: median, last, overall; MB/s: last, overall; rate: last, overall
+        columns = [line.split() for line in output.splitlines() if line.strip()[:1].isdigit()][-1]
+        return float(columns[3]) if is_latency else 1e6 / float(columns[3])
+
+    def floor(self, size: int, is_latency: bool) -> float:
+        arguments = (["line", self.client_cpu, self.server_cpu] if is_latency
+                     else ["memcpy", self.client_cpu, size])
+        return float(subprocess.check_output([self.build / "bench/floors", *map(str, arguments)]))
+
+    def cold_start_ms(self) -> float:
+        """Each run has a fabric of its own, so each starts a manager."""
+        times = []
+        for run in range(21):
+            start = time.perf_counter()
+            subprocess.run([self.softhca, "run", "--fabric", f"cold-{os.getpid()}-{run}", "--",
+                            "true"], check=True)
+            times.append((time.perf_counter() - start) * 1e3)
+            time.sleep(0.02)
+        return statistics.median(times)
+
+    def footprint(self) -> dict[str, float]:
+        command = [*self.under_softhca(), str(self.build / "bench/footprint")]
+        manager_kib = 0
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as program:
+            time.sleep(0.7)
+            manager = fabric_status(self.softhca, command[3])["manager_pid"]
+            for line in Path(f"/proc/{manager}/status").read_text().splitlines():
+                if line.startswith("VmHWM:"):
+                    manager_kib = int(line.split()[1])
+            output, _ = program.communicate()
+        figures = {name: float(value) for name, value in map(str.split, output.splitlines())}
+        return {**figures, "manager_mib": manager_kib / 1024}

@@ -1,0 +1,69 @@
+"""Runs a server and its client to their end, for the benchmark and the tests."""
+
+import json
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+TCP_LISTEN = "0A"
+
+
+class PairError(Exception):
+    """One side failed, or did not finish in time."""
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def tcp_listens(port: int) -> bool:
+    tables = [Path("/proc/net/tcp"), Path("/proc/net/tcp6")]
+    rows = [line.split() for table in tables if table.exists()
+            for line in table.read_text().splitlines()[1:]]
+    return any(row[1].endswith(f":{port:04X}") and row[3] == TCP_LISTEN for row in rows)
+
+
+def fabric_status(softhca: str, fabric: str) -> dict[str, Any]:
+    """What `softhca status --json` prints, or nothing if the fabric is not running."""
+    done = subprocess.run([softhca, "status", "--json", "--fabric", fabric],
+                          capture_output=True, text=True, check=False)
+    return json.loads(done.stdout) if done.returncode == 0 else {}
+
+
+def run_pair(server: Sequence[str], client: Sequence[str], ready: Callable[[], bool],
+             timeout_s: float = 120) -> tuple[str, str]:
+    """Starts the client once `ready()` holds. Returns the server's output and the client's."""
+    deadline = time.monotonic() + timeout_s
+    processes: list[subprocess.Popen[bytes]] = []
+    with tempfile.TemporaryFile() as server_log, tempfile.TemporaryFile() as client_log:
+        try:
+            for command, log in ((server, server_log), (client, client_log)):
+                while processes and processes[0].poll() is None and not ready():
+                    if time.monotonic() > deadline:
+                        raise subprocess.TimeoutExpired(server, timeout_s)
+                    time.sleep(0.005)
+                processes.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log,
+                                                  stderr=subprocess.STDOUT))
+            if processes[1].wait(deadline - time.monotonic()) == 0:
+                processes[0].wait(deadline - time.monotonic())
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            statuses = [process.poll() for process in processes]
+            for process in processes:
+                process.kill()
+                process.wait()
+        server_log.seek(0)
+        client_log.seek(0)
+        outputs = (server_log.read().decode(errors="replace"),
+                   client_log.read().decode(errors="replace"))
+    if statuses != [0, 0]:
+        raise PairError(f"{' '.join(client)}: exit statuses {statuses} (None: still running)\n"
+                        f"--- server\n{outputs[0]}\n--- client\n{outputs[1]}")
+    return outputs

@@ -1,0 +1,62 @@
+find_path(VERBS_INCLUDE infiniband/verbs.h)
+find_library(JANSSON_LIBRARY jansson)
+if(NOT VERBS_INCLUDE OR NOT JANSSON_LIBRARY)
+  message(FATAL_ERROR "libibverbs-dev and libjansson-dev are needed; scripts/setup installs them")
+endif()
+find_package(Threads REQUIRED)
+
+# The build tree has the same bin/ and lib/ as an install, so the command runs from either.
+set(library_directory lib/softhca)
+
+# Processes that share memory must agree on its layout, so the version that they exchange has a
+# mark of the files that define it.
+set(layout_files shm/arena.h shm/control.h shm/fabric.h shm/records.h shm/visit.h mgmt/cm.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
+set(layout "")
+foreach(file IN LISTS layout_files)
+  file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/${file} hash)
+  string(SHA256 layout "${layout}${hash}")
+endforeach()
+string(SUBSTRING ${layout} 0 8 layout)
+set_source_files_properties(shm/control.c PROPERTIES COMPILE_DEFINITIONS SOFTHCA_LAYOUT="${layout}")
+
+if(NOT SOFTHCA_SANITIZE AND NOT SOFTHCA_FUZZ AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION LANGUAGES C)
+endif()
+
+# layer(NAME KIND BELOW...): the files of one folder, which may use the layers below it.
+function(layer name kind)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c ${name}/*_${CMAKE_SYSTEM_PROCESSOR}.S)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  add_library(${name} ${kind} ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+layer(base STATIC Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(base PUBLIC SOFTHCA_VERSION="${PROJECT_VERSION}"
+                                       SOFTHCA_LIBRARY_FROM_BIN="../${library_directory}")
+layer(shm STATIC base)
+layer(memory STATIC shm)
+layer(core STATIC memory)
+layer(transport STATIC core)
+layer(mgmt STATIC shm)
+layer(fabric STATIC mgmt)
+layer(cli STATIC fabric ${JANSSON_LIBRARY})
+
+# It is never linked with libibverbs: it must not change which one a program loads.
+layer(preload MODULE transport)
+set_target_properties(preload PROPERTIES
+  OUTPUT_NAME softhca
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
+target_link_options(preload PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map
+  LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--hash-style=gnu)
+
+add_executable(softhca cli/main.c)
+target_link_libraries(softhca PRIVATE cli)
+set_target_properties(softhca PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+install(TARGETS softhca RUNTIME DESTINATION bin)
+install(TARGETS preload LIBRARY DESTINATION ${library_directory})

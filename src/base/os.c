@@ -1,0 +1,99 @@
+#include "base/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+uint64_t os_now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+void os_sleep_ns(uint64_t duration_ns)
+{
+	struct timespec duration = { (time_t)(duration_ns / NS_PER_S),
+				     (long)(duration_ns % NS_PER_S) };
+
+	syscall(SYS_nanosleep, &duration, NULL);
+}
+
+uint64_t os_random(void)
+{
+	uint64_t value = 0;
+
+	if (syscall(SYS_getrandom, &value, sizeof(value), GRND_NONBLOCK) != sizeof(value))
+		value = os_now_ns() * 0x9e3779b97f4a7c15ULL;
+	return value;
+}
+
+uint64_t os_page_size(void)
+{
+	return (uint64_t)getpagesize();
+}
+
+int os_open(int directory, const char *path, int flags)
+{
+	long fd = syscall(SYS_openat, directory, path, flags | O_CLOEXEC, 0600);
+
+	return fd < 0 ? -errno : (int)fd;
+}
+
+void os_close(int *fd)
+{
+	if (*fd >= 0)
+		syscall(SYS_close, *fd);
+	*fd = -1;
+}
+
+void os_signal(int event_fd)
+{
+	uint64_t one = 1;
+
+	syscall(SYS_write, event_fd, &one, sizeof(one));
+}
+
+ssize_t os_read_text(int directory, const char *path, char *text, size_t size)
+{
+	int fd = os_open(directory, path, O_RDONLY);
+
+	text[0] = '\0';
+	if (fd < 0)
+		return fd;
+
+	ssize_t length = syscall(SYS_read, fd, text, size - 1);
+
+	if (length < 0)
+		length = -errno;
+	else
+		text[length] = '\0';
+	os_close(&fd);
+	return length;
+}
+
+void *os_map_shared(int fd, uint64_t offset, size_t length)
+{
+	void *base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+
+	if (base == MAP_FAILED)
+		return NULL;
+	os_advise((uintptr_t)base, length, MADV_DONTFORK);
+	os_advise((uintptr_t)base, length, MADV_DONTDUMP);
+	return base;
+}
+
+void os_punch(int fd, uint64_t offset, uint64_t length)
+{
+	syscall(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);
+}
+
+int os_advise(uint64_t address, size_t length, int advice)
+{
+	return syscall(SYS_madvise, address, length, advice) ? -errno : 0;
+}

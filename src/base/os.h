@@ -1,0 +1,40 @@
+/*
+ * Small services of the operating system. None is a cancellation point, so each may be called
+ * with a lock held in a thread that the program can cancel.
+ */
+#pragma once
+
+#include "base/util.h"
+
+#include <sys/types.h>
+
+#define NS_PER_US 1000ULL
+#define NS_PER_MS (1000 * NS_PER_US)
+#define NS_PER_S (1000 * NS_PER_MS)
+#define NEVER UINT64_MAX
+
+uint64_t os_now_ns(void);
+void os_sleep_ns(uint64_t duration_ns);
+uint64_t os_random(void);
+uint64_t os_page_size(void);
+
+/* Opens close-on-exec. Returns the descriptor or a negative errno. */
+int os_open(int directory, const char *path, int flags);
+
+/* Closes `*fd` if it is open, and sets it to -1. */
+void os_close(int *fd);
+
+/* Adds one to an eventfd. */
+void os_signal(int event_fd);
+
+/* Reads a small file as a string. Returns its length or a negative errno. */
+ssize_t os_read_text(int directory, const char *path, char *text, size_t size);
+
+/* Maps part of a file shared, out of the reach of fork and core dumps. NULL on failure. */
+void *os_map_shared(int fd, uint64_t offset, size_t length);
+
+/* Gives the memory behind part of a file back to the system. */
+void os_punch(int fd, uint64_t offset, uint64_t length);
+
+/* madvise, past the library's own hook. Returns 0 or a negative errno. */
+int os_advise(uint64_t address, size_t length, int advice);

@@ -1,0 +1,188 @@
+#include "cli/attach.h"
+
+#include "base/os.h"
+#include "cli/report.h"
+#include "fabric/directory.h"
+#include "fabric/manager.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define PATIENCE_S 10
+
+/* Where a new manager finds what it is given. */
+enum { MANAGER_DIRECTORY_FD = 3, MANAGER_CLIENT_FD };
+
+static void close_from(int first)
+{
+	if (!close_range((unsigned)first, ~0U, 0))
+		return;
+	for (long fd = first, end = sysconf(_SC_OPEN_MAX); fd < end; fd++)
+		close((int)fd);
+}
+
+/* It runs afresh so that neither its command line nor its environment is that of any program. */
+static void exec_manager(const struct fabric_settings *settings, const char *directory,
+			 int directory_fd, int client)
+{
+	char devices[16], ports[16];
+	int null = open("/dev/null", O_RDWR);
+
+	directory_fd = fcntl(directory_fd, F_DUPFD, MANAGER_CLIENT_FD + 1);
+	client = fcntl(client, F_DUPFD, MANAGER_CLIENT_FD + 1);
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		dup2(null, fd);
+	if (setsid() < 0 || chdir("/") || dup2(directory_fd, MANAGER_DIRECTORY_FD) < 0 ||
+	    dup2(client, MANAGER_CLIENT_FD) < 0)
+		return;
+	close_from(MANAGER_CLIENT_FD + 1);
+	snprintf(devices, sizeof(devices), "%u", settings->device_count);
+	snprintf(ports, sizeof(ports), "%u", settings->port_count);
+	execle("/proc/self/exe", "softhca", MANAGER_COMMAND, "--fabric", settings->name,
+	       "--devices", devices, "--ports", ports, "--memory",
+	       memory_mode_name(settings->memory_mode), directory, NULL, (char *[]){ NULL });
+	_exit(manager_run(settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD));
+}
+
+int attach_become_manager(const struct options *options)
+{
+	const char *directory = options->arguments[0];
+	int type;
+	socklen_t size = sizeof(type);
+
+	if (!directory || getsockopt(MANAGER_CLIENT_FD, SOL_SOCKET, SO_TYPE, &type, &size) ||
+	    type != SOCK_SEQPACKET)
+		return fail(EXIT_USAGE, "the manager starts by itself; see 'softhca up'");
+	prctl(PR_SET_NAME, "softhca");
+	return manager_run(&options->settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD);
+}
+
+/* Returns a socket to the new manager, or a negative errno. */
+static int start_manager(const struct fabric_settings *settings, const char *directory,
+			 int directory_fd)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
+		return -errno;
+
+	/* Forking twice keeps the manager from becoming a child of the program. */
+	pid_t child = fork();
+	int ret = child < 0 ? -errno : pair[0];
+
+	if (!child) {
+		if (!fork())
+			exec_manager(settings, directory, directory_fd, pair[1]);
+		_exit(0);
+	}
+	close(pair[1]);
+	if (child < 0)
+		close(pair[0]);
+	else
+		waitpid(child, NULL, 0);
+	return ret;
+}
+
+static int greet(struct attachment *attachment, const char *name, bool is_new)
+{
+	struct timeval patience = { .tv_sec = PATIENCE_S };
+	struct control_message reply;
+
+	setsockopt(attachment->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+
+	int ret = control_hello(attachment->socket, &reply, &attachment->fabric);
+
+	attachment->manager_pid = (pid_t)reply.a;
+	if (!ret || (ret == -ECONNRESET && !is_new))
+		return ret ? -EAGAIN : 0;
+	if (ret == -EPROTONOSUPPORT)
+		return fail(ret,
+			    "fabric '%s' runs softhca %s, and this is %s; end it with 'softhca "
+			    "down', or choose another --fabric",
+			    name, reply.data, control_version());
+	if (ret == -ENOSPC || ret == -EDQUOT)
+		return fail(ret,
+			    "cannot start fabric '%s': the file system of %s is full; free some "
+			    "space, or set " RUNTIME_DIRECTORY_VARIABLE,
+			    name, directory_base());
+	if (ret == -EAGAIN)
+		return fail(-ETIMEDOUT,
+			    "the manager of fabric '%s' does not answer; is it stopped?", name);
+	return fail(-EIO, "cannot %s fabric '%s': %s", is_new ? "start" : "join", name,
+		    strerror(-ret));
+}
+
+static int open_directory(const char *path, const char *name, bool create)
+{
+	int fd = directory_open(path, create);
+
+	if (fd >= 0 || fd == -EAGAIN || (fd == -ENOENT && !create))
+		return fd;
+	if (fd == -EPERM)
+		return fail(fd,
+			    "%s belongs to another user, or is open to others; choose another "
+			    "--fabric than '%s'",
+			    path, name);
+	return fail(-EIO, "cannot use %s: %s; " RUNTIME_DIRECTORY_VARIABLE " chooses another place",
+		    path, strerror(-fd));
+}
+
+/* Returns -EAGAIN while another process is starting or ending the manager. */
+static int try_attach(struct attachment *attachment, const struct fabric_settings *settings,
+		      enum attach_mode mode)
+{
+	const char *path = attachment->directory;
+	int directory_fd = open_directory(path, settings->name, mode == ATTACH_OR_START);
+
+	if (directory_fd < 0)
+		return directory_fd;
+
+	int ret = control_connect(path);
+	bool is_absent = ret == -ENOENT || ret == -ECONNREFUSED;
+	bool is_ours = is_absent && directory_try_lock(directory_fd);
+
+	if (is_ours && mode == ATTACH_OR_START)
+		ret = start_manager(settings, path, directory_fd);
+	else if (is_ours)
+		directory_remove(directory_fd, path); /* what a killed manager left */
+	close(directory_fd);
+	if (is_absent && (!is_ours || mode != ATTACH_OR_START))
+		return is_ours ? -ENOENT : -EAGAIN;
+	if (ret < 0)
+		return fail(-EIO, "cannot reach fabric '%s': %s", settings->name, strerror(-ret));
+
+	attachment->socket = ret;
+	ret = mode == ATTACH_ANY_VERSION ? 0 : greet(attachment, settings->name, is_ours);
+	if (ret)
+		os_close(&attachment->socket);
+	return ret;
+}
+
+int attach(struct attachment *attachment, const struct options *options, enum attach_mode mode)
+{
+	const char *name = options->settings.name;
+	uint64_t deadline_ns = os_now_ns() + PATIENCE_S * NS_PER_S;
+	int ret;
+
+	*attachment = (struct attachment){ .socket = -1 };
+	if (directory_base()[0] != '/' ||
+	    !directory_path(name, attachment->directory, sizeof(attachment->directory) / 2))
+		return fail(-EINVAL,
+			    RUNTIME_DIRECTORY_VARIABLE " must be an absolute path, and not "
+						       "an overlong one");
+	while ((ret = try_attach(attachment, &options->settings, mode)) == -EAGAIN) {
+		if (os_now_ns() > deadline_ns)
+			return fail(-ETIMEDOUT,
+				    "fabric '%s' is locked by a manager that does not listen",
+				    name);
+		os_sleep_ns(NS_PER_MS);
+	}
+	return ret || !attachment->fabric || options_agree(options, attachment->fabric) ? ret
+											: -EINVAL;
+}

@@ -1,0 +1,29 @@
+/* The command's connection to a fabric's manager, which it starts if need be. */
+#pragma once
+
+#include "cli/options.h"
+#include "shm/control.h"
+
+#include <limits.h>
+
+/* The word after `softhca` with which the command runs itself as a manager. */
+#define MANAGER_COMMAND "manager"
+
+struct attachment {
+	int socket;
+	struct fabric *fabric;
+	pid_t manager_pid;
+	char directory[PATH_MAX];
+};
+
+enum attach_mode {
+	ATTACH_OR_START,
+	ATTACH_IF_RUNNING,
+	ATTACH_ANY_VERSION, /* leaves `fabric` NULL */
+};
+
+/* Returns 0, -ENOENT if no such fabric runs, or another negative errno that it has reported. */
+int attach(struct attachment *attachment, const struct options *options, enum attach_mode mode);
+
+/* The body of MANAGER_COMMAND. */
+int attach_become_manager(const struct options *options);

@@ -1,0 +1,167 @@
+/* `softhca doctor`: what this host allows, what that costs, and the fix. */
+#include "cli/commands.h"
+
+#include "base/fence.h"
+#include "base/guard.h"
+#include "base/os.h"
+#include "cli/program.h"
+#include "cli/report.h"
+#include "fabric/directory.h"
+#include "shm/arena.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define TREE_BYTES MIB
+
+static bool has_library(void)
+{
+	char path[PATH_MAX];
+
+	return program_find_library(path);
+}
+
+static bool has_libibverbs(void)
+{
+	return dlopen("libibverbs.so.1", RTLD_LAZY);
+}
+
+static bool has_runtime_directory(void)
+{
+	struct statvfs system;
+
+	return !access(directory_base(), W_OK | X_OK) && !statvfs(directory_base(), &system) &&
+	       (!system.f_blocks || (uint64_t)system.f_bavail * system.f_bsize >= TREE_BYTES);
+}
+
+static bool has_arena(void)
+{
+	static struct arena arena;
+
+	if (arena_create(&arena))
+		return false;
+	arena_close(&arena);
+	return true;
+}
+
+static bool has_proc(void)
+{
+	return !access("/proc/thread-self/maps", R_OK);
+}
+
+static bool has_rseq(void)
+{
+	struct guard guard;
+
+	return guard_init(&guard);
+}
+
+/* From a child to its parent, which is what Yama refuses unless it is told otherwise. */
+static bool has_process_vm(void)
+{
+	static uint64_t word;
+	struct iovec part = { &word, sizeof(word) };
+	pid_t parent = getpid();
+	int status;
+
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+
+	pid_t child = fork();
+
+	if (!child)
+		_exit(process_vm_writev(parent, &part, 1, &part, 1, 0) != sizeof(word));
+	return child > 0 && waitpid(child, &status, 0) == child && !status;
+}
+
+static bool has_proc_mem(void)
+{
+	static uint64_t word;
+	int fd = os_open(AT_FDCWD, "/proc/self/mem", O_RDWR);
+	bool works = pwrite(fd, &word, sizeof(word), (off_t)(uintptr_t)&word) == sizeof(word);
+
+	os_close(&fd);
+	return works;
+}
+
+static bool has_no_real_adapter(void)
+{
+	return access("/sys/class/infiniband_verbs/uverbs0", F_OK) || getenv("SOFTHCA_DIR");
+}
+
+static const struct check {
+	const char *name;
+	bool (*passes)(void);
+	bool essential;
+	const char *cost, *fix;
+} checks[] = {
+	{ "libsofthca.so", has_library, true, "no program can be given an adapter",
+	  "install softhca again, or keep bin/ and lib/ together" },
+	{ "runtime directory", has_runtime_directory, true, "no fabric can start",
+	  "free 1 MiB in /dev/shm, or set " RUNTIME_DIRECTORY_VARIABLE " to a writable directory" },
+	{ "sparse memfd", has_arena, true, "no program can open an adapter",
+	  "set 'ulimit -f unlimited', and allow memfd_create" },
+	{ "libibverbs", has_libibverbs, false, "only programs that bring their own can run",
+	  "install libibverbs1 and librdmacm1" },
+	{ "/proc", has_proc, false,
+	  "no page is mapped, and a stopped peer delays ibv_dereg_mr by 5 s", "mount /proc" },
+	{ "restartable sequences", has_rseq, false,
+	  "peers' pages are not mapped, so each RDMA operation is a system call",
+	  "use Linux 4.18 or later, and allow the rseq system call" },
+	{ "membarrier", fence_register, false, "small messages go at about half the rate",
+	  "allow the membarrier system call" },
+	{ "process_vm_writev", has_process_vm, false,
+	  "large messages to unmapped regions go at about half the speed",
+	  "set kernel.yama.ptrace_scope to 1 or 0, and allow the call in seccomp" },
+	{ "/proc/self/mem", has_proc_mem, false,
+	  "unmapped regions cannot be reached from another PID namespace",
+	  "mount /proc read-write" },
+	{ "no real adapter", has_no_real_adapter, false, "programs under softhca do not see it",
+	  "run them without softhca to use it" },
+};
+
+static bool check_program(const char *name)
+{
+	char path[PATH_MAX], safe[256];
+	int ret = program_find(name, path);
+	const char *obstacle = ret ? strerror(-ret) : program_obstacle(path);
+
+	printable(safe, sizeof(safe), name, PATH_MAX);
+	printf("%-8s %s\n", obstacle ? "FAILED" : "ok", safe);
+	if (obstacle && ret)
+		printf("         it cannot be run: %s\n", obstacle);
+	else if (obstacle)
+		printf("         it %s, so it will see no adapter\n", obstacle);
+	return !obstacle;
+}
+
+int command_doctor(const struct options *options)
+{
+	bool usable = true;
+
+	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
+		const struct check *check = &checks[i];
+		bool passes = check->passes();
+
+		printf("%-8s %s\n",
+		       passes		  ? "ok"
+		       : check->essential ? "FAILED"
+					  : "limited",
+		       check->name);
+		if (!passes)
+			printf("         cost: %s\n         fix: %s\n", check->cost, check->fix);
+		usable &= passes || !check->essential;
+	}
+	for (char **name = options->arguments; *name; name++)
+		usable &= check_program(*name);
+	puts("\nStatic programs, raw system calls, RTLD_DEEPBIND plug-ins and children started "
+	     "with a\n"
+	     "cleared environment see no adapter. 'softhca doctor PROGRAM' checks a program's "
+	     "file.");
+	return usable ? EXIT_SUCCESS : EXIT_FAILURE;
+}

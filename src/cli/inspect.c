@@ -1,0 +1,253 @@
+#include "cli/inspect.h"
+
+#include "cli/report.h"
+#include "shm/traffic.h"
+
+#include <arpa/inet.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const verdict_reasons[PAGE_VERDICTS] = {
+	[PAGES_MOVED] = "its whole pages were moved to shared memory",
+	[PAGES_SHARED_FILE] = "its pages are in a shared memory file already",
+	[PAGES_COPY_MODE] = "the fabric runs with --memory copy",
+	[PAGES_LOCAL_ONLY] = "its access flags give peers no use for it",
+	[PAGES_PARTIAL] = "it holds no whole page",
+	[PAGES_STACK] = "it is on a thread's stack",
+	[PAGES_FILE] = "it maps a file that peers cannot safely map",
+	[PAGES_NO_DESCRIPTOR] = "it is shared memory that has no descriptor",
+	[PAGES_PROTECTION] = "its pages are not plain read-write",
+	[PAGES_THREADS] = "the program had other threads when it registered",
+	[PAGES_KERNEL_USE] = "the program locks or pins memory, or has asynchronous I/O",
+	[PAGES_ADVISED] = "the program gave madvise advice that a move would lose",
+	[PAGES_LIMIT] = "the process has as many mapped regions as it can",
+	[PAGES_UNKNOWN] = "/proc does not show its mapping",
+	[PAGES_WITHDRAWN] = "madvise, mremap or ftruncate took its pages back",
+};
+
+static json_t *text(const char *from, size_t length)
+{
+	char safe[4 * REASON_BYTES + 1];
+
+	printable(safe, sizeof(safe), from, length);
+	return json_string(safe);
+}
+
+static json_t *hex_groups(const void *value, size_t length, size_t group)
+{
+	const uint8_t *bytes = value;
+	char buffer[64];
+	int used = 0;
+
+	for (size_t i = 0; i < length; i++)
+		used += snprintf(buffer + used, sizeof(buffer) - (size_t)used, "%s%02x",
+				 i && i % group == 0 ? ":" : "", bytes[i]);
+	return json_string(buffer);
+}
+
+static json_t *describe_traffic(const struct traffic *traffic)
+{
+	return json_pack("{sI sI sI sI}", "bytes_out", (json_int_t)traffic->out_bytes,
+			 "packets_out", (json_int_t)traffic->out_packets, "bytes_in",
+			 (json_int_t)traffic->in_bytes, "packets_in",
+			 (json_int_t)traffic->in_packets);
+}
+
+static json_t *describe_port(const struct port *port, uint32_t number,
+			     const struct traffic *traffic)
+{
+	json_t *gids = json_array(), *counters = describe_traffic(traffic);
+
+	for (int i = 0; i < GID_TABLE_SIZE; i++) {
+		char address[INET6_ADDRSTRLEN];
+
+		if (!gid_is_empty(&port->gids[i].gid) &&
+		    inet_ntop(AF_INET6, port->gids[i].gid.raw, address, sizeof(address)))
+			json_array_append_new(gids,
+					      json_pack("{si ss}", "index", i, "gid", address));
+	}
+	json_object_set_new(counters, "receive_drops",
+			    json_integer((json_int_t)port->receive_drops));
+	json_object_set_new(counters, "qkey_violations",
+			    json_integer((json_int_t)port->qkey_violations));
+	return json_pack("{si ss si so so so so}", "port", (int)number, "state",
+			 port->state == IBV_PORT_ACTIVE ? "ACTIVE" : "DOWN", "mtu",
+			 1 << mtu_shift(port->mtu), "netdev",
+			 text(port->netdev, sizeof(port->netdev)), "mac",
+			 hex_groups(port->mac, sizeof(port->mac), 1), "gids", gids, "counters",
+			 counters);
+}
+
+static json_t *describe_device(struct fabric *fabric, uint32_t index,
+			       const struct port_traffic *sum)
+{
+	const struct device *device = &fabric->devices[index];
+	json_t *ports = json_array(), *resources = json_object();
+
+	for (uint32_t number = 1; number <= device->port_count; number++)
+		json_array_append_new(ports, describe_port(&device->ports[number - 1], number,
+							   &sum->of[port_id(index, number)]));
+	for (enum resource kind = 0; kind < RESOURCE_KINDS; kind++)
+		json_object_set_new(resources, resource_name(kind),
+				    json_pack("{sI sI}", "used",
+					      (json_int_t)fabric_usage(fabric, index, kind),
+					      "limit", (json_int_t)fabric->limits.objects[kind]));
+	return json_pack("{so so so so}", "name", text(device->name, sizeof(device->name)), "guid",
+			 hex_groups(&device->guid, sizeof(device->guid), 2), "resources", resources,
+			 "ports", ports);
+}
+
+static const char *copy_way_name(enum copy_way way)
+{
+	return way == COPY_PROCESS_VM ? "process_vm" : way == COPY_PROC_MEM ? "proc_mem" : "none";
+}
+
+static json_t *device_name(const struct fabric *fabric, uint8_t index)
+{
+	const struct device *device = &fabric->devices[index % MAX_DEVICES];
+
+	return text(device->name, sizeof(device->name));
+}
+
+static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *record)
+{
+	uint64_t gate = record->gate;
+	bool has_peer = record->dest_qpn && record->type != IBV_QPT_UD;
+
+	return json_pack("{si ss ss so so so ss so si si so}", "qpn", (int)record->qpn, "type",
+			 record->type == IBV_QPT_RC   ? "RC"
+			 : record->type == IBV_QPT_UC ? "UC"
+						      : "UD",
+			 "state", qp_state_name(gate_fault(gate) ? IBV_QPS_ERR : gate_state(gate)),
+			 "device", device_name(fabric, record->device), "port",
+			 record->port ? json_integer(port_id_number(record->port)) : json_null(),
+			 "dest_qpn", has_peer ? json_integer(record->dest_qpn) : json_null(),
+			 "path", "shared-memory", "copy_way",
+			 record->peer_id ? json_string(copy_way_name(record->copy_way))
+					 : json_null(),
+			 "max_send_wr", (int)record->max_send_wr, "max_recv_wr",
+			 (int)record->max_recv_wr, "counters", describe_traffic(&record->traffic));
+}
+
+static uint64_t mapped_bytes(const struct arena_header *header, const struct key_record *record)
+{
+	const struct extent_record *extent = &header->extents[record->extent % MAX_EXTENTS];
+	uint64_t start = max_u64(extent->start, record->address);
+	uint64_t end = min_u64(extent->end, record->address + record->length);
+
+	return record->extent && extent->id == record->extent && start < end ? end - start : 0;
+}
+
+/* The worst way that any peer has had to settle for. */
+static enum copy_way worst_copy_way(const struct arena_header *header)
+{
+	if (header->copy_ways & 1U << COPY_NONE)
+		return COPY_NONE;
+	return header->copy_ways & 1U << COPY_PROC_MEM ? COPY_PROC_MEM : COPY_PROCESS_VM;
+}
+
+static json_t *describe_region(const struct fabric *fabric, const struct arena_header *header,
+			       const struct key_record *record, uint32_t key)
+{
+	uint64_t mapped = mapped_bytes(header, record);
+	unsigned verdict = record->extent && !mapped ? PAGES_WITHDRAWN : record->verdict;
+
+	return json_pack("{sI so so sI ss sI ss}", "key", (json_int_t)key, "device",
+			 device_name(fabric, record->device), "address",
+			 json_sprintf("0x%" PRIx64, record->address), "length",
+			 (json_int_t)record->length, "way",
+			 mapped ? "map" : copy_way_name(worst_copy_way(header)), "mapped_bytes",
+			 (json_int_t)mapped, "why", verdict_reasons[verdict % PAGE_VERDICTS]);
+}
+
+static json_t *describe_process(const struct fabric *fabric, const struct control_process *process,
+				struct arena *arena)
+{
+	const struct arena_header *header = arena->header;
+	json_t *qps = json_array(), *regions = json_array(), *reasons = json_array();
+	uint32_t reason_count = header->reason_count;
+
+	for (uint32_t i = 0; i < header->qp_end && i < ARENA_MAX_QPS; i++) {
+		const struct qp_record *record = arena_qp(arena, i);
+
+		if (record && record->qpn)
+			json_array_append_new(qps, describe_qp(fabric, record));
+	}
+	for (uint32_t i = 0; i < header->key_end && i < ARENA_MAX_KEYS; i++) {
+		const struct key_record *record = arena_key(arena, i);
+		uint64_t state = record ? record->state : 0;
+
+		if (state >> 32 == KEY_VALID && record->kind == KEY_REGION)
+			json_array_append_new(
+				regions, describe_region(fabric, header, record, (uint32_t)state));
+	}
+	for (uint32_t i = reason_count - (uint32_t)min_u64(reason_count, REASON_COUNT);
+	     i != reason_count; i++)
+		json_array_append_new(reasons,
+				      text(header->reasons[i % REASON_COUNT], REASON_BYTES));
+	return json_pack("{si so so so so}", "pid", (int)process->pid, "name",
+			 text(process->name, sizeof(process->name)), "queue_pairs", qps, "regions",
+			 regions, "recent_errors", reasons);
+}
+
+static void add_process(const struct attachment *attachment, uint32_t member_id, json_t *processes,
+			struct port_traffic *sum)
+{
+	struct control_message message = { .code = CONTROL_MEMBER, .a = member_id };
+	struct arena *arena = calloc(1, sizeof(*arena));
+	struct control_process process;
+	struct message_fds fds = { 0 };
+
+	if (arena && !control_call(attachment->socket, &message, NULL, &fds) &&
+	    !arena_open(arena, message_take_fd(&fds, MEMBER_FD_ARENA))) {
+		memcpy(&process, message.data, sizeof(process));
+		json_array_append_new(processes,
+				      describe_process(attachment->fabric, &process, arena));
+		traffic_sum_add(sum, arena);
+		arena_close(arena);
+	}
+	message_close_fds(&fds);
+	free(arena);
+}
+
+static json_t *describe_listeners(int socket)
+{
+	struct control_message message = { .code = CONTROL_CM_LISTENER };
+	json_t *listeners = json_array();
+	struct control_listener listener;
+
+	while (!control_call(socket, &message, NULL, NULL)) {
+		memcpy(&listener, message.data, sizeof(listener));
+		json_array_append_new(
+			listeners,
+			json_pack("{si so si ss}", "pid", (int)listener.pid, "address",
+				  text(listener.address, sizeof(listener.address)), "port",
+				  listener.port, "type", listener.is_datagram ? "UD" : "RC"));
+		message = (struct control_message){ .code = CONTROL_CM_LISTENER, .a = message.a };
+	}
+	return listeners;
+}
+
+json_t *inspect_fabric(const struct attachment *attachment)
+{
+	struct fabric *fabric = attachment->fabric;
+	json_t *devices = json_array(), *processes = json_array();
+	struct port_traffic sum;
+
+	traffic_sum_start(&sum, fabric);
+	for (uint32_t slot = 0; slot < fabric->member_end && slot < MAX_MEMBERS; slot++) {
+		uint32_t member_id = (uint32_t)(fabric->members[slot].presence >> 32);
+
+		if (member_id)
+			add_process(attachment, member_id, processes, &sum);
+	}
+	for (uint32_t i = 0; i < fabric->device_count; i++)
+		json_array_append_new(devices, describe_device(fabric, i, &sum));
+	return json_pack("{so ss ss ss si so so so}", "fabric",
+			 text(fabric->name, sizeof(fabric->name)), "version", SOFTHCA_VERSION,
+			 "link", "roce", "memory", memory_mode_name(fabric->memory_mode),
+			 "manager_pid", (int)attachment->manager_pid, "devices", devices,
+			 "processes", processes, "listeners",
+			 describe_listeners(attachment->socket));
+}

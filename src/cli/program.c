@@ -1,0 +1,149 @@
+#include "cli/program.h"
+
+#include "base/os.h"
+#include "cli/report.h"
+#include "shm/control.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define LIBRARY_NAME "libsofthca.so"
+#define ASAN_OPTION "verify_asan_link_order=0"
+
+bool program_find_library(char path[PATH_MAX])
+{
+	char own[PATH_MAX], guess[2 * PATH_MAX];
+
+	if (!realpath("/proc/self/exe", own) && !realpath(to_pointer(getauxval(AT_EXECFN)), own))
+		return false;
+	*strrchr(own, '/') = '\0';
+	snprintf(guess, sizeof(guess), "%s/" SOFTHCA_LIBRARY_FROM_BIN "/" LIBRARY_NAME, own);
+	return realpath(guess, path);
+}
+
+static int check_runnable(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) || access(path, X_OK))
+		return -errno;
+	return S_ISDIR(status.st_mode) ? -EISDIR : 0;
+}
+
+int program_find(const char *name, char path[PATH_MAX])
+{
+	const char *search = getenv("PATH");
+	int ret = -ENOENT;
+
+	if (strchr(name, '/'))
+		return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX ? check_runnable(path)
+								       : -ENAMETOOLONG;
+	for (const char *at = search ? search : "/bin:/usr/bin"; name[0]; at++) {
+		int length = (int)strcspn(at, ":");
+
+		if (snprintf(path, PATH_MAX, "%.*s/%s", length ? length : 1, length ? at : ".",
+			     name) < PATH_MAX) {
+			int found = check_runnable(path);
+
+			if (!found)
+				return 0;
+			if (found == -EACCES && !access(path, F_OK))
+				ret = found;
+		}
+		at += length;
+		if (!*at)
+			break;
+	}
+	return ret;
+}
+
+static const char *elf_obstacle(int fd)
+{
+	Elf64_Ehdr header;
+	Elf64_Phdr segment;
+
+	if (pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+		return NULL;
+	if (header.e_ident[EI_CLASS] != ELFCLASS64)
+		return "is a 32-bit program";
+	for (uint64_t i = 0; i < header.e_phnum; i++)
+		if (pread(fd, &segment, sizeof(segment),
+			  (off_t)(header.e_phoff + i * sizeof(segment))) == sizeof(segment) &&
+		    segment.p_type == PT_INTERP)
+			return NULL;
+	return "is statically linked";
+}
+
+const char *program_obstacle(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status))
+		return NULL;
+	if ((status.st_mode & S_ISUID && status.st_uid != getuid()) ||
+	    (status.st_mode & S_ISGID && status.st_gid != getgid()) ||
+	    (getuid() && getxattr(path, "security.capability", NULL, 0) > 0))
+		return "gains privileges when it starts";
+
+	int fd = os_open(AT_FDCWD, path, O_RDONLY);
+	const char *obstacle = fd < 0 ? NULL : elf_obstacle(fd);
+
+	os_close(&fd);
+	return obstacle;
+}
+
+/* Adds an item to a list with colons, unless it has it already. */
+static bool set_with_item(const char *name, const char *item,
+			  void (*set)(const char *, const char *))
+{
+	const char *old = getenv(name);
+	char *joined;
+
+	if (!old || !old[0] || strstr(old, item)) {
+		set(name, old && old[0] ? old : item);
+		return true;
+	}
+	if (asprintf(&joined, "%s:%s", old, item) < 0)
+		return fail(false, "out of memory");
+	set(name, joined);
+	free(joined);
+	return true;
+}
+
+bool program_environment(const char *fabric_name, const char *directory,
+			 void (*set)(const char *name, const char *value))
+{
+	char library[PATH_MAX], link[PATH_MAX + sizeof(LIBRARY_NAME) + 1];
+	const char *preload = library;
+	struct rlimit file_size;
+
+	if (!program_find_library(library))
+		return fail(false, "cannot find " LIBRARY_NAME " in " SOFTHCA_LIBRARY_FROM_BIN
+				   " from the command's directory");
+	if (!getrlimit(RLIMIT_FSIZE, &file_size) && file_size.rlim_cur != RLIM_INFINITY)
+		return fail(false, "the adapter's shared memory is a huge sparse file, which "
+				   "'ulimit -f' forbids; set it to unlimited");
+	/* LD_PRELOAD has no way to quote its separators. */
+	if (strpbrk(library, " :")) {
+		snprintf(link, sizeof(link), "%s/" LIBRARY_NAME, directory);
+		if ((symlink(library, link) && errno != EEXIST) || strpbrk(link, " :"))
+			return fail(false, "cannot preload %s, whose path has a space or a colon",
+				    library);
+		preload = link;
+	}
+	set("SOFTHCA_FABRIC", fabric_name);
+	set(FABRIC_DIRECTORY_VARIABLE, directory);
+	/* The library's default for ASan is lost on a program that has defaults of its own. */
+	return set_with_item("LD_PRELOAD", preload, set) &&
+	       set_with_item("ASAN_OPTIONS", ASAN_OPTION, set);
+}

@@ -1,0 +1,19 @@
+/* The program that `softhca run` is to become, and the environment that attaches it. */
+#pragma once
+
+#include "base/util.h"
+
+#include <limits.h>
+
+/* Finds the library beside the command, as both the build tree and an install have it. */
+bool program_find_library(char path[PATH_MAX]);
+
+/* Looks `name` up as execvp does. Returns 0 or a negative errno. */
+int program_find(const char *name, char path[PATH_MAX]);
+
+/* Returns why the library cannot be preloaded into the program, or NULL. */
+const char *program_obstacle(const char *path);
+
+/* Calls `set` for each variable that a program needs. Returns false after reporting a failure. */
+bool program_environment(const char *fabric_name, const char *directory,
+			 void (*set)(const char *name, const char *value));

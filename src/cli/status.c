@@ -1,0 +1,125 @@
+/* `softhca status`. The text is made from the JSON, so the two cannot disagree. */
+#include "cli/commands.h"
+
+#include "cli/inspect.h"
+#include "cli/report.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* A longer list is for --json. */
+#define MAX_ROWS 32
+
+static const char *string(const json_t *object, const char *key)
+{
+	const char *value = json_string_value(json_object_get(object, key));
+
+	return value ? value : "-";
+}
+
+static long long number(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
+static void print_rows(const json_t *object, const char *key, void (*print)(const json_t *row))
+{
+	const json_t *rows = json_object_get(object, key);
+	size_t count = json_array_size(rows);
+
+	for (size_t i = 0; i < count && i < MAX_ROWS; i++)
+		print(json_array_get(rows, i));
+	if (count > MAX_ROWS)
+		printf("  ... and %zu more %s, which --json lists\n", count - MAX_ROWS, key);
+}
+
+static void print_gid(const json_t *gid)
+{
+	printf("    GID %lld  %s\n", number(gid, "index"), string(gid, "gid"));
+}
+
+static void print_port(const json_t *port)
+{
+	const json_t *counters = json_object_get(port, "counters");
+
+	printf("  port %lld  %s  MTU %lld  out %lld bytes  in %lld bytes  dropped %lld\n",
+	       number(port, "port"), string(port, "state"), number(port, "mtu"),
+	       number(counters, "bytes_out"), number(counters, "bytes_in"),
+	       number(counters, "receive_drops") + number(counters, "qkey_violations"));
+	print_rows(port, "gids", print_gid);
+}
+
+static void print_device(const json_t *device)
+{
+	printf("\n%s  GUID %s\n", string(device, "name"), string(device, "guid"));
+	print_rows(device, "ports", print_port);
+}
+
+static void print_qp(const json_t *qp)
+{
+	const json_t *counters = json_object_get(qp, "counters");
+
+	printf("  QP %#llx  %s  %s  %s", number(qp, "qpn"), string(qp, "type"), string(qp, "state"),
+	       string(qp, "device"));
+	if (number(qp, "port"))
+		printf(":%lld", number(qp, "port"));
+	if (number(qp, "dest_qpn"))
+		printf("  to QP %#llx", number(qp, "dest_qpn"));
+	printf("  by %s  out %lld bytes  in %lld bytes\n", string(qp, "path"),
+	       number(counters, "bytes_out"), number(counters, "bytes_in"));
+}
+
+static void print_region(const json_t *region)
+{
+	printf("  region %#llx  %lld bytes at %s  by %s: %s\n", number(region, "key"),
+	       number(region, "length"), string(region, "address"), string(region, "way"),
+	       string(region, "why"));
+}
+
+static void print_reason(const json_t *reason)
+{
+	printf("  error: %s\n", json_string_value(reason));
+}
+
+static void print_process(const json_t *process)
+{
+	printf("\nprocess %lld  %s\n", number(process, "pid"), string(process, "name"));
+	print_rows(process, "queue_pairs", print_qp);
+	print_rows(process, "regions", print_region);
+	print_rows(process, "recent_errors", print_reason);
+}
+
+static void print_listener(const json_t *listener)
+{
+	printf("\nprocess %lld listens on %s port %lld for %s\n", number(listener, "pid"),
+	       string(listener, "address"), number(listener, "port"), string(listener, "type"));
+}
+
+int command_status(const struct options *options)
+{
+	struct attachment attachment;
+	int ret = attach(&attachment, options, ATTACH_IF_RUNNING);
+
+	if (ret == -ENOENT)
+		report("fabric '%s' is not running", options->settings.name);
+	if (ret)
+		return EXIT_FAILURE;
+
+	json_t *status = inspect_fabric(&attachment);
+
+	if (!status)
+		return fail(EXIT_FAILURE, "out of memory");
+	if (options->given & OPTION_BIT(OPTION_JSON)) {
+		json_dumpf(status, stdout, JSON_INDENT(2));
+		putchar('\n');
+	} else {
+		printf("fabric %s  link %s  memory %s  manager %lld\n", string(status, "fabric"),
+		       string(status, "link"), string(status, "memory"),
+		       number(status, "manager_pid"));
+		print_rows(status, "devices", print_device);
+		print_rows(status, "processes", print_process);
+		print_rows(status, "listeners", print_listener);
+	}
+	json_decref(status);
+	return EXIT_SUCCESS;
+}

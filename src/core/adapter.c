@@ -1,0 +1,89 @@
+#include "core/adapter.h"
+
+#include "core/context.h"
+#include "core/progress.h"
+#include "shm/explain.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static int saved_cancellation;
+
+void adapter_lock(void)
+{
+	pthread_mutex_lock(&mutex);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved_cancellation);
+}
+
+bool adapter_trylock(void)
+{
+	if (pthread_mutex_trylock(&mutex))
+		return false;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved_cancellation);
+	return true;
+}
+
+void adapter_unlock(void)
+{
+	int cancellation = saved_cancellation;
+
+	pthread_mutex_unlock(&mutex);
+	pthread_setcancelstate(cancellation, NULL);
+}
+
+int adapter_start(void)
+{
+	if (session.lost)
+		return refuse(-EIO, "the fabric's manager has gone");
+
+	int ret = session_join();
+
+	return ret ? ret : progress_start();
+}
+
+int object_init(struct object *object, struct context *context, enum resource kind)
+{
+	int ret = context_enter(context);
+
+	if (ret)
+		return ret;
+
+	/* Each member counts its own, so that one that is killed leaves no count behind. */
+	_Atomic uint32_t *usage = &session.member->usage[context->device][kind];
+	uint32_t limit = adapter_limits()->objects[kind];
+
+	++*usage;
+	if (fabric_usage(session.fabric, context->device, kind) > limit) {
+		--*usage;
+		return refuse(-ENOMEM, "the device has its max_%s of %u already",
+			      resource_name(kind), limit);
+	}
+	*object = (struct object){ .epoch = session.epoch, .kind = kind, .context = context };
+	list_append(&context->objects[kind], &object->node);
+	return 0;
+}
+
+void object_fini(struct object *object)
+{
+	if (object_is_inherited(object))
+		return;
+	list_remove(&object->node);
+	session.member->usage[object->context->device][object->kind]--;
+}
+
+int object_check(const struct object *object)
+{
+	if (object_is_inherited(object))
+		return refuse(-EIO, "the %s belongs to the parent of this forked process",
+			      resource_name(object->kind));
+	return adapter_start();
+}
+
+int object_check_unused(const struct object *object)
+{
+	if (object->users && !object_is_inherited(object))
+		return refuse(-EBUSY, "the %s is still used by %u other objects",
+			      resource_name(object->kind), object->users);
+	return 0;
+}

@@ -1,0 +1,180 @@
+#include "core/address.h"
+
+#include "shm/explain.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/ip.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FLOW_LABEL_MASK 0xfffffU
+#define MAX_SERVICE_LEVEL 15
+
+/* UDP header, base and datagram transport headers, and ICRC. */
+#define DATAGRAM_OVERHEAD_BYTES (8U + 12 + 8 + 4)
+
+int address_resolve(const struct context *context, const struct ibv_ah_attr *attr,
+		    struct address *address)
+{
+	const struct port *port = context_port(context, attr->port_num);
+	uint8_t index = attr->grh.sgid_index;
+
+	if (!port)
+		return -EINVAL;
+	if (!attr->is_global)
+		return refuse(-EINVAL, "a RoCE address needs a GRH, but is_global is 0");
+	if (attr->sl > MAX_SERVICE_LEVEL)
+		return refuse(-EINVAL, "sl is %u, above %u", attr->sl, MAX_SERVICE_LEVEL);
+	if (index >= GID_TABLE_SIZE)
+		return refuse(-EINVAL, "sgid_index is %u, but the GID table has %u entries", index,
+			      GID_TABLE_SIZE);
+	if (gid_is_empty(&port->gids[index].gid))
+		return refuse(-ENODATA, "sgid_index %u is an empty entry of the GID table", index);
+	if (gid_is_empty(&attr->grh.dgid))
+		return refuse(-EINVAL, "the destination GID is all zeros");
+
+	*address = (struct address){ .sgid = port->gids[index].gid,
+				     .dgid = attr->grh.dgid,
+				     .flow_label = attr->grh.flow_label & FLOW_LABEL_MASK,
+				     .hop_limit = attr->grh.hop_limit,
+				     .traffic_class = attr->grh.traffic_class };
+	return 0;
+}
+
+static uint16_t ipv4_checksum(const struct iphdr *header)
+{
+	uint16_t words[sizeof(*header) / 2];
+	uint32_t sum = 0;
+
+	memcpy(words, header, sizeof(words));
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		sum += words[i];
+	sum = (sum & 0xffff) + (sum >> 16);
+	return (uint16_t) ~(sum + (sum >> 16));
+}
+
+void address_write_grh(const struct address *address, uint32_t payload_bytes, bool has_immediate,
+		       uint8_t grh[GRH_BYTES])
+{
+	uint16_t udp_bytes = (uint16_t)(DATAGRAM_OVERHEAD_BYTES + (has_immediate ? 4U : 0U) +
+					align_up(payload_bytes, 4));
+
+	if (!gid_is_ipv4(&address->sgid) || !gid_is_ipv4(&address->dgid)) {
+		struct ibv_grh header = {
+			.version_tclass_flow =
+				htobe32(6U << 28 | (uint32_t)address->traffic_class << 20 |
+					address->flow_label),
+			.paylen = htobe16(udp_bytes),
+			.next_hdr = IPPROTO_UDP,
+			.hop_limit = address->hop_limit,
+			.sgid = address->sgid,
+			.dgid = address->dgid,
+		};
+
+		memcpy(grh, &header, GRH_BYTES);
+		return;
+	}
+
+	struct iphdr header = { .version = 4,
+				.ihl = sizeof(header) / 4,
+				.tos = address->traffic_class,
+				.tot_len = htobe16((uint16_t)(sizeof(header) + udp_bytes)),
+				.frag_off = htobe16(IP_DF),
+				.ttl = address->hop_limit,
+				.protocol = IPPROTO_UDP };
+
+	memcpy(&header.saddr, &address->sgid.raw[12], sizeof(header.saddr));
+	memcpy(&header.daddr, &address->dgid.raw[12], sizeof(header.daddr));
+	header.check = ipv4_checksum(&header);
+	memset(grh, 0, GRH_BYTES - sizeof(header));
+	memcpy(grh + GRH_BYTES - sizeof(header), &header, sizeof(header));
+}
+
+/* Gives the header's own view: the sender is `sgid`. */
+static int read_grh(const struct ibv_grh *grh, struct address *address)
+{
+	struct ibv_grh header;
+	struct iphdr ipv4;
+
+	memcpy(&header, grh, sizeof(header));
+	memcpy(&ipv4, (const char *)grh + GRH_BYTES - sizeof(ipv4), sizeof(ipv4));
+
+	uint32_t first_word = be32toh(header.version_tclass_flow);
+
+	if (first_word >> 28 == 6)
+		*address = (struct address){ header.sgid, header.dgid, first_word & FLOW_LABEL_MASK,
+					     header.hop_limit, (uint8_t)(first_word >> 20) };
+	else if (ipv4.version == 4)
+		*address = (struct address){ gid_from_ipv4(ipv4.saddr), gid_from_ipv4(ipv4.daddr),
+					     0, ipv4.ttl, ipv4.tos };
+	else
+		return refuse(-EPROTONOSUPPORT, "the GRH holds neither an IPv4 nor an IPv6 header");
+	return 0;
+}
+
+int address_from_completion(const struct context *context, uint8_t port_number,
+			    const struct ibv_wc *wc, const struct ibv_grh *grh,
+			    struct ibv_ah_attr *attr)
+{
+	const struct port *port = context_port(context, port_number);
+	struct address arrival;
+
+	*attr = (struct ibv_ah_attr){ .dlid = wc->slid,
+				      .sl = wc->sl,
+				      .src_path_bits = wc->dlid_path_bits,
+				      .port_num = port_number };
+	if (!port)
+		return -EINVAL;
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return 0;
+
+	int ret = read_grh(grh, &arrival);
+
+	if (ret)
+		return ret;
+
+	int index = port_find_gid(port, &arrival.dgid);
+
+	if (index < 0)
+		return refuse(-EINVAL, "the datagram was not addressed to a GID of port %u",
+			      port_number);
+	attr->is_global = 1;
+	attr->grh = (struct ibv_global_route){ .dgid = arrival.sgid,
+					       .flow_label = arrival.flow_label,
+					       .sgid_index = (uint8_t)index,
+					       .hop_limit = arrival.hop_limit,
+					       .traffic_class = arrival.traffic_class };
+	return 0;
+}
+
+int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
+{
+	struct context *context = pd->object.context;
+	struct ah *ah = calloc(1, sizeof(*ah));
+	int ret = ah ? object_init(&ah->object, context, RESOURCE_AH) : -ENOMEM;
+
+	if (ret)
+		goto free_ah;
+	ret = address_resolve(context, attr, &ah->address);
+	if (ret)
+		goto fini_object;
+	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };
+	pd->object.users++;
+	*result = ah;
+	return 0;
+
+fini_object:
+	object_fini(&ah->object);
+free_ah:
+	free(ah);
+	return ret;
+}
+
+int ah_destroy(struct ah *ah)
+{
+	to_pd(ah->ibv.pd)->object.users--;
+	object_fini(&ah->object);
+	free(ah);
+	return 0;
+}

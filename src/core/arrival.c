@@ -1,0 +1,178 @@
+#include "core/arrival.h"
+
+#include "core/lane.h"
+#include "shm/attention.h"
+
+/* The owner is no visitor: nobody cancels what it does to its own records. */
+static const _Atomic uint64_t always;
+static THREAD_LOCAL uint64_t unused_descriptor;
+
+static bool take_for_datagram(struct qp *qp, const struct cell *cell, uint32_t *number)
+{
+	struct guard guard = { &always, 0, &unused_descriptor };
+	struct rq *rq = qp->rq;
+	uint64_t taken = load_relaxed(&rq->record->taken);
+	int32_t available = (int32_t)(cell->receive - (uint32_t)taken);
+
+	/* Only a receive that was posted before the datagram was sent can take it. */
+	if (available <= 0)
+		return false;
+	if (!rq->shared) {
+		*number = (uint32_t)taken & rq->layout.mask;
+		store_relaxed(&rq->record->taken, taken + 1);
+		return true;
+	}
+	if (match_claim(&guard, rq->record, &rq->layout, qp->record, taken + (uint32_t)available,
+			number) != MATCH_TAKEN)
+		return false;
+	if (match_limit_reached(&guard, rq->record))
+		attention_ask_self(ATTENTION_SRQ, rq->record->srq_id);
+	return true;
+}
+
+static ALWAYS_INLINE bool is_held_by(const struct qp *qp, uint32_t number)
+{
+	return number < qp->rq->used_numbers &&
+	       load_relaxed(&rq_wqe(&qp->rq->layout, number)->claim) == claim_by(qp->ibv.qp_num);
+}
+
+/* Finds the WQE that the message took; a datagram takes it only now. */
+static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, uint32_t *number)
+{
+	struct rq *rq = qp->rq;
+
+	if (cell->flags & CELL_DATAGRAM) {
+		if (!gate_fault(load_relaxed(&qp->record->gate)) &&
+		    take_for_datagram(qp, cell, number))
+			return true;
+		fabric_port(session.fabric, qp->record->port)->receive_drops++;
+		return refuse(false, "QP %#x had no receive for a datagram", qp->ibv.qp_num);
+	}
+	if (rq->shared) {
+		*number = cell->receive;
+		return is_held_by(qp, *number);
+	}
+	*number = (uint32_t)load_relaxed(&rq->completed) & rq->layout.mask;
+	return (uint32_t)load_relaxed(&rq->completed) == cell->receive;
+}
+
+static ALWAYS_INLINE enum qp_fault place_payload(struct rq *rq, uint32_t number,
+						 const struct cell *cell, uint32_t length)
+{
+	struct key_use use = { .pd = rq->pd, .accepted_before = !(cell->flags & CELL_DATAGRAM) };
+	const uint8_t *payload = (const uint8_t *)cell + offsetof(struct cell, payload);
+	struct scatter_list list;
+	enum qp_fault fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, number),
+					    rq->max_sge, length, &list);
+
+	for (uint32_t i = 0; !fault && i < list.count; i++) {
+		copy_small(to_pointer(list.spans[i].address), payload, list.spans[i].length);
+		payload += list.spans[i].length;
+	}
+	return fault;
+}
+
+static ALWAYS_INLINE void describe(const struct qp *qp, const struct cell *cell, struct ibv_wc *wc)
+{
+	unsigned flags = cell->flags;
+
+	*wc = (struct ibv_wc){
+		.opcode = flags & CELL_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+		.byte_len = cell->length,
+		.imm_data = cell->immediate,
+		.qp_num = qp->ibv.qp_num,
+		.src_qp = cell->source_qpn,
+		.wc_flags = (flags & CELL_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+			    (flags & CELL_INVALIDATE ? IBV_WC_WITH_INV : 0) |
+			    (flags & CELL_DATAGRAM ? IBV_WC_GRH : 0),
+	};
+}
+
+struct arrival arrival_complete(struct cq *cq, const struct cell *cell, struct ibv_wc *wc)
+{
+	uint32_t length = cell->flags & CELL_PAYLOAD ? cell->length : 0, number;
+	struct arrival arrival = { .cells = cells_for((uint32_t)min_u64(length, MAX_CELL_PAYLOAD)),
+				   .solicited = cell->flags & CELL_SOLICITED };
+	struct qp *qp = qp_by_index(cell->qp_index);
+	enum qp_fault fault = FAULT_NONE;
+
+	if (unlikely(!qp || qp->recv_cq != cq || length > MAX_CELL_PAYLOAD))
+		return arrival;
+
+	struct rq *rq = qp->rq;
+
+	if (rq->shared)
+		lock_acquire(&rq->lock, LOCK_RQ);
+	if (likely(find_receive(qp, cell, &number))) {
+		if (length)
+			fault = place_payload(rq, number, cell, length);
+		describe(qp, cell, wc);
+		wc->wr_id = rq_release(rq, number);
+		arrival.qp = qp;
+	}
+	if (rq->shared)
+		lock_release(&rq->lock, LOCK_RQ);
+
+	if (unlikely(fault)) {
+		wc->status = match_fault_effects(fault)->receive;
+		arrival.solicited = true;
+		qp_fault_later(qp, FAULT_REPORTED);
+	} else if (arrival.qp && cell->flags & CELL_DATAGRAM) {
+		counter_add(&qp->record->traffic.in_bytes, length - GRH_BYTES);
+		counter_add(&qp->record->traffic.in_packets, 1);
+	}
+	return arrival;
+}
+
+static void complete_with(struct qp *qp, uint32_t number, enum ibv_wc_status status)
+{
+	uint64_t wr_id = rq_release(qp->rq, number);
+	struct completion *entry = cq_append(qp->recv_cq);
+
+	if (!entry)
+		return;
+	*entry = (struct completion){ .wc = { .wr_id = wr_id,
+					      .status = status,
+					      .opcode = IBV_WC_RECV,
+					      .qp_num = qp->ibv.qp_num },
+				      .qp = qp };
+	cq_notify(qp->recv_cq, true);
+}
+
+void arrival_flush(struct qp *qp, enum ibv_wc_status first_status)
+{
+	struct rq *rq = qp->rq;
+	uint32_t holding = load_relaxed(&qp->record->holding);
+
+	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	lanes_drain(qp->recv_cq);
+	lock_acquire(&rq->lock, LOCK_RQ);
+	if (rq->shared && is_held_by(qp, holding))
+		complete_with(qp, holding, first_status);
+	for (uint64_t at = load_relaxed(&rq->completed); !rq->shared && at != rq->posted; at++) {
+		complete_with(qp, (uint32_t)at & rq->layout.mask, first_status);
+		first_status = IBV_WC_WR_FLUSH_ERR;
+	}
+	lock_release(&rq->lock, LOCK_RQ);
+	lock_release(&qp->recv_cq->lock, LOCK_CQ);
+}
+
+void arrival_discard(struct qp *qp)
+{
+	struct rq *rq = qp->rq;
+	uint32_t holding = load_relaxed(&qp->record->holding);
+
+	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	lanes_drain(qp->recv_cq);
+	lock_acquire(&rq->lock, LOCK_RQ);
+	if (!rq->shared) {
+		rq->posted = 0;
+		store_relaxed(&rq->completed, 0);
+		store_relaxed(&rq->record->posted, 0);
+		store_relaxed(&rq->record->taken, 0);
+	} else if (is_held_by(qp, holding)) {
+		rq_release(rq, holding);
+	}
+	lock_release(&rq->lock, LOCK_RQ);
+	lock_release(&qp->recv_cq->lock, LOCK_CQ);
+}

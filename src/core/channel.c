@@ -1,0 +1,139 @@
+#include "core/channel.h"
+
+#include "base/os.h"
+#include "base/tokens.h"
+#include "core/cq.h"
+#include "shm/explain.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
+int channel_create(struct context *context, struct channel **result)
+{
+	int ret = context_enter(context);
+
+	if (ret)
+		return ret;
+
+	int fd = tokens_create();
+
+	if (fd < 0)
+		return fd;
+
+	struct channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel) {
+		os_close(&fd);
+		return -ENOMEM;
+	}
+	channel->ibv = (struct ibv_comp_channel){ .context = &context->verbs.context, .fd = fd };
+	channel->epoch = session.epoch;
+	pthread_mutex_init(&channel->mutex, NULL);
+	list_init(&channel->ready);
+	list_init(&channel->unfinished);
+	*result = channel;
+	return 0;
+}
+
+int channel_destroy(struct channel *channel)
+{
+	if (channel->ibv.refcnt && channel->epoch == session.epoch)
+		return refuse(-EBUSY, "the completion channel is still used by %d CQs",
+			      channel->ibv.refcnt);
+	os_close(&channel->ibv.fd);
+	free(channel);
+	return 0;
+}
+
+void channel_post(struct cq *cq)
+{
+	struct channel *channel = to_channel(cq->ibv.channel);
+
+	pthread_mutex_lock(&channel->mutex);
+	if (!cq->channel_entry.pending++)
+		list_append(&channel->ready, &cq->channel_entry.ready_node);
+	pthread_mutex_unlock(&channel->mutex);
+	tokens_add(channel->ibv.fd);
+}
+
+void channel_note_unfinished(struct cq *cq)
+{
+	struct channel *channel = to_channel(cq->ibv.channel);
+
+	pthread_mutex_lock(&channel->mutex);
+	if (list_empty(&cq->channel_entry.unfinished_node))
+		list_append(&channel->unfinished, &cq->channel_entry.unfinished_node);
+	pthread_mutex_unlock(&channel->mutex);
+}
+
+void channel_purge(struct cq *cq)
+{
+	struct channel *channel = to_channel(cq->ibv.channel);
+	struct channel_entry *entry = &cq->channel_entry;
+
+	pthread_mutex_lock(&channel->mutex);
+	list_remove(&entry->ready_node);
+	list_remove(&entry->unfinished_node);
+	for (; entry->pending; entry->pending--)
+		tokens_withdraw(channel->ibv.fd);
+	pthread_mutex_unlock(&channel->mutex);
+}
+
+static struct cq *take_ready(struct channel *channel)
+{
+	struct cq *cq = NULL;
+
+	pthread_mutex_lock(&channel->mutex);
+	if (!list_empty(&channel->ready)) {
+		cq = container_of(channel->ready.next, struct cq, channel_entry.ready_node);
+		list_remove(&cq->channel_entry.ready_node);
+		if (--cq->channel_entry.pending)
+			list_append(&channel->ready, &cq->channel_entry.ready_node);
+		cq->channel_entry.handed++;
+	}
+	pthread_mutex_unlock(&channel->mutex);
+	return cq;
+}
+
+/*
+ * perftest and others arm, poll one batch and sleep. On hardware the rest of their completions
+ * come later and wake them; here they are in the CQ already. So a thread that is about to sleep on
+ * an armed CQ that is not empty gets an event, which the specification allows.
+ */
+static struct cq *take_unfinished(struct channel *channel)
+{
+	struct cq *found = NULL;
+
+	pthread_mutex_lock(&channel->mutex);
+	if (list_empty(&channel->ready)) {
+		list_for_each(struct cq, cq, &channel->unfinished, channel_entry.unfinished_node) {
+			if (!cq_is_armed_with_completions(cq)) {
+				list_remove(&cq->channel_entry.unfinished_node);
+				continue;
+			}
+			if (!(fcntl(channel->ibv.fd, F_GETFL) & O_NONBLOCK) && cq_try_disarm(cq)) {
+				list_remove(&cq->channel_entry.unfinished_node);
+				cq->channel_entry.handed++;
+				found = cq;
+			}
+			break;
+		}
+	}
+	pthread_mutex_unlock(&channel->mutex);
+	return found;
+}
+
+int channel_get_event(struct channel *channel, struct cq **result)
+{
+	if (channel->epoch != session.epoch)
+		return refuse(-EIO, "the completion channel belongs to the parent process");
+
+	for (*result = take_unfinished(channel); !*result; *result = take_ready(channel)) {
+		int ret = tokens_take(channel->ibv.fd);
+
+		if (ret)
+			return ret;
+	}
+	return 0;
+}

@@ -1,0 +1,171 @@
+#include "core/context.h"
+
+#include "base/os.h"
+#include "base/tokens.h"
+#include "shm/explain.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct queued_event {
+	struct list node;
+	struct object *object;
+	struct ibv_async_event event;
+};
+
+static struct list contexts = { &contexts, &contexts };
+
+static void enlist(struct context *context)
+{
+	context->epoch = session.epoch;
+	for (unsigned kind = 0; kind < RESOURCE_KINDS; kind++)
+		list_init(&context->objects[kind]);
+	pthread_mutex_init(&context->events_mutex, NULL);
+	list_init(&context->events);
+	list_append(&contexts, &context->node);
+}
+
+int context_open(struct ibv_device *ibv_device, uint32_t device, struct context **result)
+{
+	int ret = adapter_start();
+
+	if (ret)
+		return ret;
+
+	int async_fd = tokens_create();
+
+	if (async_fd < 0)
+		return async_fd;
+
+	/* No command goes through it, but programs duplicate it. It is what the uverbs node is. */
+	int cmd_fd = os_open(AT_FDCWD, "/dev/null", O_RDWR);
+	struct context *context = cmd_fd < 0 ? NULL : calloc(1, sizeof(*context));
+
+	if (!context) {
+		ret = cmd_fd < 0 ? cmd_fd : -ENOMEM;
+		os_close(&cmd_fd);
+		os_close(&async_fd);
+		return ret;
+	}
+	context->device = device;
+	context->verbs.sz = sizeof(context->verbs);
+	context->verbs.context = (struct ibv_context){
+		.device = ibv_device,
+		.cmd_fd = cmd_fd,
+		.async_fd = async_fd,
+		.num_comp_vectors = (int)adapter_limits()->completion_vectors,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.abi_compat = __VERBS_ABI_IS_EXTENDED,
+	};
+	enlist(context);
+	*result = context;
+	return 0;
+}
+
+void context_close(struct context *context)
+{
+	if (context->epoch == session.epoch) {
+		list_remove(&context->node);
+		list_for_each(struct queued_event, queued, &context->events, node)
+			free(queued);
+	}
+	os_close(&context->verbs.context.cmd_fd);
+	os_close(&context->verbs.context.async_fd);
+	free(context);
+}
+
+int context_enter(struct context *context)
+{
+	int ret = adapter_start();
+
+	if (ret || context->epoch == session.epoch)
+		return ret;
+
+	/* The inherited descriptor carries the parent's events. */
+	int async_fd = context->verbs.context.async_fd;
+	int fresh = tokens_create();
+
+	if (fresh < 0)
+		return fresh;
+	fcntl(fresh, F_SETFL, fcntl(async_fd, F_GETFL));
+	dup3(fresh, async_fd, O_CLOEXEC);
+	os_close(&fresh);
+	enlist(context);
+	return 0;
+}
+
+struct port *context_port(const struct context *context, uint32_t number)
+{
+	struct device *device = context_device(context);
+
+	if (number < 1 || number > device->port_count)
+		return refuse(NULL, "port %u is not among the device's ports, 1 to %u", number,
+			      device->port_count);
+	return &device->ports[number - 1];
+}
+
+COLD void context_raise(struct context *context, struct object *object,
+			struct ibv_async_event event)
+{
+	struct queued_event *queued = malloc(sizeof(*queued));
+
+	if (!queued)
+		return;
+	queued->object = object;
+	queued->event = event;
+	pthread_mutex_lock(&context->events_mutex);
+	list_append(&context->events, &queued->node);
+	tokens_add(context->verbs.context.async_fd);
+	pthread_mutex_unlock(&context->events_mutex);
+}
+
+void context_raise_everywhere(enum ibv_event_type type)
+{
+	list_for_each(struct context, context, &contexts, node)
+		context_raise(context, NULL, (struct ibv_async_event){ .event_type = type });
+}
+
+void context_purge_events(struct object *object)
+{
+	struct context *context = object->context;
+
+	pthread_mutex_lock(&context->events_mutex);
+	list_for_each(struct queued_event, queued, &context->events, node) {
+		if (queued->object != object)
+			continue;
+		list_remove(&queued->node);
+		free(queued);
+		tokens_withdraw(context->verbs.context.async_fd);
+	}
+	pthread_mutex_unlock(&context->events_mutex);
+}
+
+int context_get_event(struct context *context, struct ibv_async_event *event)
+{
+	struct queued_event *queued = NULL;
+
+	while (!queued) {
+		int ret = tokens_take(context->verbs.context.async_fd);
+
+		if (ret)
+			return ret;
+		pthread_mutex_lock(&context->events_mutex);
+		if (!list_empty(&context->events)) {
+			queued = container_of(context->events.next, struct queued_event, node);
+			list_remove(&queued->node);
+			if (queued->object)
+				queued->object->async_handed++;
+		}
+		pthread_mutex_unlock(&context->events_mutex);
+	}
+	*event = queued->event;
+	free(queued);
+	return 0;
+}
+
+void context_forget(void)
+{
+	list_init(&contexts);
+}

@@ -1,0 +1,48 @@
+/* An open device, and its asynchronous events. */
+#pragma once
+
+#include "core/adapter.h"
+
+struct context {
+	/* Newer releases of libibverbs put further verbs in front, and must find none there. */
+	void *later_verbs[64];
+	struct verbs_context verbs;
+	uint32_t device, epoch;
+	struct list node;
+	struct list objects[RESOURCE_KINDS];
+	pthread_mutex_t events_mutex;
+	struct list events;
+};
+
+static inline struct context *to_context(struct ibv_context *context)
+{
+	return container_of(context, struct context, verbs.context);
+}
+
+static inline struct device *context_device(const struct context *context)
+{
+	return &session.fabric->devices[context->device];
+}
+
+/* These four need the adapter lock. A context to be closed has no objects left. */
+int context_open(struct ibv_device *ibv_device, uint32_t device, struct context **result);
+void context_close(struct context *context);
+
+/* Makes the context ready for use, in the child of a fork too. Returns 0 or a negative errno. */
+int context_enter(struct context *context);
+void context_raise_everywhere(enum ibv_event_type type);
+
+/* Returns the port, or NULL if the device has none of that number. */
+struct port *context_port(const struct context *context, uint32_t number);
+
+/* `object` is what the event is about, or NULL for a device or a port. */
+void context_raise(struct context *context, struct object *object, struct ibv_async_event event);
+
+/* Drops an object's queued events. After that, its `async_handed` stays as it is. */
+void context_purge_events(struct object *object);
+
+/* Waits for an event. Returns 0 or a negative errno. */
+int context_get_event(struct context *context, struct ibv_async_event *event);
+
+/* In the child of a fork. */
+void context_forget(void);

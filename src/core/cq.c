@@ -1,0 +1,296 @@
+#include "core/cq.h"
+
+#include "base/table.h"
+#include "base/tokens.h"
+#include "core/lane.h"
+#include "core/qp.h"
+#include "shm/attention.h"
+#include "shm/explain.h"
+#include "shm/heap.h"
+
+#include <stdlib.h>
+
+#define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
+
+static struct table cqs;
+static uint32_t last_serial;
+
+static int check_size(int64_t entries)
+{
+	if (entries < 1 || entries > adapter_limits()->cqe)
+		return refuse(-EINVAL, "a CQ of %lld entries is outside 1 to max_cqe, %u",
+			      (long long)entries, adapter_limits()->cqe);
+	return 0;
+}
+
+static int check_attributes(const struct context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	if (attr->comp_vector >= (uint32_t)context->verbs.context.num_comp_vectors)
+		return refuse(-EINVAL, "completion vector %d is not below %d",
+			      (int)attr->comp_vector, context->verbs.context.num_comp_vectors);
+	if (attr->channel && (attr->channel->context != &context->verbs.context ||
+			      to_channel(attr->channel)->epoch != session.epoch))
+		return refuse(-EINVAL, "the completion channel is of another context");
+	if (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS)
+		return refuse(-EOPNOTSUPP, "completions have only the standard fields");
+	if (attr->comp_mask & ~(uint32_t)IBV_CQ_INIT_ATTR_MASK_FLAGS ||
+	    (attr->comp_mask && attr->flags & ~(uint32_t)KNOWN_FLAGS))
+		return refuse(-EOPNOTSUPP,
+			      "the CQ's comp_mask or flags ask for an unknown feature");
+	return check_size(attr->cqe);
+}
+
+/* Rounds up as adapters do, since programs come to depend on the slack. */
+static int set_capacity(struct cq *cq, uint32_t entries)
+{
+	uint32_t size = (uint32_t)pow2_ceil(entries + 1), count = load_relaxed(&cq->count);
+	struct completion *ring = malloc(size * sizeof(*ring));
+
+	if (!ring)
+		return -ENOMEM;
+	for (uint32_t i = 0; i < count; i++)
+		ring[i] = cq->ring[(cq->head + i) & cq->capacity];
+	free(cq->ring);
+	cq->ring = ring;
+	cq->head = 0;
+	cq->capacity = size - 1;
+	cq->ibv.cqe = (int)cq->capacity;
+	store_relaxed(&cq->record->capacity, cq->capacity);
+	return 0;
+}
+
+static void init_handle(struct cq *cq, const struct ibv_cq_init_attr_ex *attr)
+{
+	cq->ibv.context = &cq->object.context->verbs.context;
+	cq->ibv.channel = attr->channel;
+	cq->ibv.cq_context = attr->cq_context;
+	pthread_mutex_init(&cq->ibv.mutex, NULL);
+	pthread_cond_init(&cq->ibv.cond, NULL);
+	lock_init(&cq->lock);
+	list_init(&cq->stalled);
+	list_init(&cq->channel_entry.ready_node);
+	list_init(&cq->channel_entry.unfinished_node);
+	pthread_mutex_init(&cq->batch_mutex, NULL);
+	cq->single_threaded = attr->comp_mask && attr->flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+	cq->ignores_overrun = attr->comp_mask && attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+}
+
+int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **result)
+{
+	struct cq *cq = calloc(1, sizeof(*cq));
+	int ret = cq ? object_init(&cq->object, context, RESOURCE_CQ) : -ENOMEM;
+
+	if (ret)
+		goto free_cq;
+	ret = check_attributes(context, attr);
+	if (ret)
+		goto fini_object;
+	init_handle(cq, attr);
+	ret = -ENOMEM;
+	cq->record_offset = heap_alloc(sizeof(*cq->record));
+	if (!cq->record_offset)
+		goto fini_object;
+
+	int id = table_add(&cqs, cq, TABLE_CAPACITY);
+
+	if (id < 0)
+		goto free_record;
+	cq->ibv.handle = (uint32_t)id;
+	cq->record = arena_at(&session.arena, cq->record_offset);
+	*cq->record = (struct cq_record){ .id = (uint32_t)id,
+					  .serial = ++last_serial,
+					  .has_channel = attr->channel != NULL };
+	if (set_capacity(cq, attr->cqe))
+		goto remove_id;
+	if (attr->channel)
+		attr->channel->refcnt++;
+	*result = cq;
+	return 0;
+
+remove_id:
+	table_remove(&cqs, (uint32_t)id);
+free_record:
+	heap_free(cq->record_offset, sizeof(*cq->record));
+fini_object:
+	object_fini(&cq->object);
+free_cq:
+	free(cq);
+	return ret;
+}
+
+int cq_resize(struct cq *cq, int entries)
+{
+	int ret = object_check(&cq->object);
+
+	if (ret || (ret = check_size(entries)))
+		return ret;
+	lock_acquire(&cq->lock, LOCK_CQ);
+	lanes_drain(cq);
+	if (load_relaxed(&cq->count) > (uint32_t)entries)
+		ret = refuse(-EINVAL, "ibv_resize_cq: %d entries cannot hold the %u completions",
+			     entries, load_relaxed(&cq->count));
+	else
+		ret = set_capacity(cq, (uint32_t)entries);
+	lanes_drain(cq);
+	lock_release(&cq->lock, LOCK_CQ);
+	return ret;
+}
+
+int cq_destroy(struct cq *cq)
+{
+	int ret = object_check_unused(&cq->object);
+
+	if (ret || object_is_inherited(&cq->object))
+		return ret;
+	table_remove(&cqs, cq->record->id);
+	lanes_drop_all(cq);
+	if (cq->ibv.channel) {
+		channel_purge(cq);
+		cq->ibv.channel->refcnt--;
+	}
+	context_purge_events(&cq->object);
+	heap_free(cq->record_offset, sizeof(*cq->record));
+	object_fini(&cq->object);
+	return 0;
+}
+
+void cq_free(struct cq *cq, bool wait)
+{
+	if (wait && !object_is_inherited(&cq->object)) {
+		tokens_await_acknowledgement(&cq->ibv.mutex, &cq->ibv.cond,
+					     &cq->ibv.comp_events_completed,
+					     cq->channel_entry.handed);
+		tokens_await_acknowledgement(&cq->ibv.mutex, &cq->ibv.cond,
+					     &cq->ibv.async_events_completed,
+					     cq->object.async_handed);
+	}
+	free(cq->ring);
+	free(cq);
+}
+
+void cq_drain_all(void)
+{
+	table_for_each(struct cq, cq, &cqs) {
+		lock_acquire(&cq->lock, LOCK_CQ);
+		lanes_drain(cq);
+		lock_release(&cq->lock, LOCK_CQ);
+	}
+}
+
+void cq_drop_departed_lanes(void)
+{
+	table_for_each(struct cq, cq, &cqs) {
+		lock_acquire(&cq->lock, LOCK_CQ);
+		lanes_drop_departed(cq);
+		lock_release(&cq->lock, LOCK_CQ);
+	}
+}
+
+/* A producer rings once for each serial number. The update is a full fence, as producers need. */
+static void rearm(struct cq *cq, enum cq_arming at_least)
+{
+	uint32_t old = load_relaxed(&cq->record->arming), new;
+
+	do
+		new = (old | CQ_ARMING_MASK) + 1 +
+		      (uint32_t)max_u64(old & CQ_ARMING_MASK, at_least);
+	while (!atomic_compare_exchange_weak(&cq->record->arming, &old, new));
+}
+
+static void serve(uint32_t id)
+{
+	struct cq *cq = table_get(&cqs, id);
+
+	if (!cq)
+		return;
+	lock_acquire(&cq->lock, LOCK_CQ);
+	rearm(cq, CQ_UNARMED);
+	lanes_drain(cq);
+
+	bool overrun = cq->overrun;
+
+	lock_release(&cq->lock, LOCK_CQ);
+	attention_wake_sleepers();
+	if (overrun && !cq->overrun_reported) {
+		cq->overrun_reported = true;
+		qp_fail_users_of(cq);
+	}
+}
+
+void cq_serve_attention(void)
+{
+	attention_serve(ATTENTION_CQ, load_relaxed(&cqs.end), serve);
+}
+
+int cq_arm(struct cq *cq, bool solicited_only)
+{
+	if (object_is_inherited(&cq->object))
+		return object_check(&cq->object);
+	if (!cq->ibv.channel)
+		return 0;
+
+	lock_acquire(&cq->lock, LOCK_CQ);
+	lanes_drain(cq); /* what came before the call gives no event */
+	rearm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
+	lanes_drain(cq); /* what came meanwhile may not have seen the CQ armed */
+	if (cq_is_armed_with_completions(cq))
+		channel_note_unfinished(cq);
+	lock_release(&cq->lock, LOCK_CQ);
+	return 0;
+}
+
+bool cq_is_armed_with_completions(struct cq *cq)
+{
+	return (load_relaxed(&cq->record->arming) & CQ_ARMING_MASK) == CQ_ARMED &&
+	       load_relaxed(&cq->count);
+}
+
+bool cq_try_disarm(struct cq *cq)
+{
+	return atomic_fetch_and(&cq->record->arming, ~(uint32_t)CQ_ARMING_MASK) & CQ_ARMING_MASK;
+}
+
+void cq_fire(struct cq *cq, bool solicited)
+{
+	if ((solicited || (load_relaxed(&cq->record->arming) & CQ_ARMING_MASK) == CQ_ARMED) &&
+	    cq_try_disarm(cq))
+		channel_post(cq);
+}
+
+COLD struct completion *cq_overflow(struct cq *cq)
+{
+	if (cq->ignores_overrun) {
+		struct completion *oldest = &cq->ring[cq->head++ & cq->capacity];
+
+		if (oldest->is_send)
+			sq_retire(&oldest->qp->sq, oldest->sends_retired);
+		return &cq->ring[(cq->head + cq->capacity - 1) & cq->capacity];
+	}
+	if (!cq->overrun) {
+		cq->overrun = true;
+		explain("CQ %u overran its %u entries", cq->ibv.handle, cq->capacity);
+		context_raise(cq->object.context, &cq->object,
+			      (struct ibv_async_event){ .element.cq = &cq->ibv,
+							.event_type = IBV_EVENT_CQ_ERR });
+		attention_ask_self(ATTENTION_CQ, cq->record->id);
+	}
+	return NULL;
+}
+
+void cq_purge(struct cq *cq, const struct qp *qp)
+{
+	uint32_t count = load_relaxed(&cq->count), kept = 0;
+
+	for (uint32_t i = 0; i < count; i++) {
+		const struct completion *entry = &cq->ring[(cq->head + i) & cq->capacity];
+
+		if (entry->qp != qp)
+			cq->ring[(cq->head + kept++) & cq->capacity] = *entry;
+	}
+	store_relaxed(&cq->count, kept);
+}
+
+void cq_forget(void)
+{
+	table_fini(&cqs);
+}

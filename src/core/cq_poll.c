@@ -1,0 +1,80 @@
+/* ibv_poll_cq. */
+#include "core/cq.h"
+
+#include "core/lane.h"
+#include "core/qp.h"
+#include "shm/explain.h"
+
+/* Keeps a program that always has a send completion waiting from starving its receives. */
+#define RING_POLLS_BEFORE_LANES 16
+
+/* Keeps a poll short however many queue pairs wait. */
+#define STALLED_PER_POLL 4
+
+static NOINLINE void retry_stalled(struct cq *cq)
+{
+	uint64_t turns = min_u64(load_relaxed(&cq->stalled_count), STALLED_PER_POLL);
+
+	while (turns--) {
+		struct qp *qp = NULL;
+
+		lock_acquire(&cq->lock, LOCK_CQ);
+		if (!list_empty(&cq->stalled)) {
+			qp = container_of(cq->stalled.next, struct qp, sq.stalled_node);
+			list_remove(&qp->sq.stalled_node);
+			list_append(&cq->stalled, &qp->sq.stalled_node);
+			if (!lock_try(&qp->lock, LOCK_QP))
+				qp = NULL;
+		}
+		lock_release(&cq->lock, LOCK_CQ);
+		if (qp) {
+			sq_retry_from_poll(qp);
+			lock_release(&qp->lock, LOCK_QP);
+		}
+	}
+}
+
+static ALWAYS_INLINE int poll_ring(struct cq *cq, int max, struct ibv_wc *wc)
+{
+	uint32_t count = load_relaxed(&cq->count);
+	uint32_t taken = (uint32_t)min_u64(count, (uint32_t)max);
+
+	for (uint32_t i = 0; i < taken; i++) {
+		const struct completion *entry = &cq->ring[(cq->head + i) & cq->capacity];
+
+		wc[i] = entry->wc;
+		if (entry->is_send)
+			sq_retire(&entry->qp->sq, entry->sends_retired);
+	}
+	/* Starting over keeps the ring's used part in the cache, and the rest untouched. */
+	cq->head = taken == count ? 0 : cq->head + taken;
+	store_relaxed(&cq->count, count - taken);
+	return (int)taken;
+}
+
+int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
+{
+	int got = 0;
+
+	if (object_is_inherited(&cq->object))
+		return object_check(&cq->object);
+	if (unlikely(max <= 0))
+		return max ? refuse(-EINVAL, "ibv_poll_cq: num_entries is %d", max) : 0;
+	if (unlikely(load_relaxed(&cq->stalled_count)) && !load_relaxed(&cq->count))
+		retry_stalled(cq);
+
+	lock_acquire(&cq->lock, LOCK_CQ);
+	if (load_relaxed(&cq->count)) {
+		got = poll_ring(cq, max, wc);
+		if (got == max && unlikely(++cq->ring_polls >= RING_POLLS_BEFORE_LANES)) {
+			cq->ring_polls = 0;
+			lanes_drain(cq);
+		}
+	}
+	if (unlikely(cq->overrun))
+		got = got ? got : -EOVERFLOW;
+	else if (got < max && lanes_exist(cq))
+		got += lanes_poll(cq, max - got, wc + got);
+	lock_release(&cq->lock, LOCK_CQ);
+	return got;
+}

@@ -1,0 +1,86 @@
+/* Memory keys: the one check that every access passes, and this process's table of them. */
+#pragma once
+
+#include "memory/reach.h"
+
+#define KEY_TAG_BITS 8
+#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+/* Not an ibv_access_flags bit: regions have it, windows do not, and every use as an lkey needs it.
+ */
+#define ACCESS_AS_LKEY (1U << 31)
+
+enum key_verdict {
+	KEY_OK,
+	KEY_UNKNOWN,
+	KEY_WRONG_PD,
+	KEY_WRONG_QP,
+	KEY_NO_ACCESS,
+	KEY_OUT_OF_RANGE
+};
+
+struct key_use {
+	uint32_t pd, qpn, access;
+	bool accepted_before; /* takes a closing key too */
+};
+
+static ALWAYS_INLINE uint32_t key_index(const struct arena *arena, uint32_t key)
+{
+	return key >> KEY_TAG_BITS ^ arena->header->key_salt;
+}
+
+/* The record in the key's place, whatever its state, or NULL. */
+static ALWAYS_INLINE struct key_record *key_locate(struct arena *arena, uint32_t key)
+{
+	uint32_t index = key_index(arena, key);
+
+	return likely(index < load_acquire(&arena->header->key_end)) ? arena_key(arena, index)
+								     : NULL;
+}
+
+/* Checks `range`, whose `lkey` may be an rkey, and translates it to the owner's address. */
+static ALWAYS_INLINE enum key_verdict key_check(struct arena *arena, struct key_use use,
+						struct ibv_sge range, struct span *span)
+{
+	const struct key_record *record = key_locate(arena, range.lkey);
+
+	if (unlikely(!record))
+		return KEY_UNKNOWN;
+
+	uint64_t state = load_acquire(&record->state);
+
+	if (unlikely(state != key_state(range.lkey, KEY_VALID)) &&
+	    !(use.accepted_before && state == key_state(range.lkey, KEY_CLOSING)))
+		return KEY_UNKNOWN;
+	if (unlikely(record->pd != use.pd))
+		return KEY_WRONG_PD;
+	if (unlikely((record->access & use.access) != use.access))
+		return KEY_NO_ACCESS;
+	if (!(use.access & ACCESS_AS_LKEY) && unlikely(record->qpn && record->qpn != use.qpn))
+		return KEY_WRONG_QP;
+
+	uint64_t offset = range.addr - record->iova, length = record->length;
+
+	if (unlikely(offset > length || range.length > length - offset))
+		return KEY_OUT_OF_RANGE;
+	*span = (struct span){ record->address + offset, range.length, record->extent };
+	return KEY_OK;
+}
+
+/* Records why key_check() refused. `role` says whose key it is. */
+void key_explain(struct arena *arena, enum key_verdict verdict, struct key_use use,
+		 struct ibv_sge range, const char *role);
+
+/* The rest is about this process's own keys, and needs key_lock(). */
+void key_lock(void);
+void key_unlock(void);
+
+/* Gives `owner` a free key. Returns its record, which is not valid yet, or NULL. */
+struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key);
+void key_destroy(uint32_t key);
+
+/* Returns the region or window in the key's place if it is of that kind, whatever its tag. */
+void *key_owner(uint32_t key, enum key_kind kind);
+
+/* In the child of a fork. */
+void key_forget(void);

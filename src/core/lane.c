@@ -1,0 +1,171 @@
+#include "core/lane.h"
+
+#include "base/os.h"
+#include "core/arrival.h"
+#include "shm/explain.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static bool adopt(struct cq *cq, uint64_t offset, const struct lane_record *header)
+{
+	uint32_t cell_count = header->cell_count;
+	struct lane *lanes = reallocarray(cq->lanes, cq->lane_count + 1, sizeof(*lanes));
+
+	if (!lanes)
+		return false;
+	cq->lanes = lanes;
+	lanes[cq->lane_count] = (struct lane){
+		.record = os_map_shared(session.arena.fd, offset, lane_bytes(cell_count)),
+		.mask = cell_count - 1,
+		.producer_id = header->producer_id,
+		.offset = offset,
+	};
+	if (!lanes[cq->lane_count].record)
+		return false;
+	cq->lane_count++;
+	return true;
+}
+
+static COLD void adopt_new_lanes(struct cq *cq)
+{
+	uint64_t offset = atomic_exchange(&cq->record->new_lanes, 0);
+	struct lane_record header;
+	int cancellation;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+	for (; offset; offset = header.next) {
+		if (pread(session.arena.fd, &header, sizeof(header), (off_t)offset) !=
+			    sizeof(header) ||
+		    !adopt(cq, offset, &header)) {
+			explain("CQ %u cannot map the lane of a peer", cq->ibv.handle);
+			cq->ignores_overrun = false;
+			cq_overflow(cq);
+			break;
+		}
+	}
+	pthread_setcancelstate(cancellation, NULL);
+}
+
+static ALWAYS_INLINE struct cell *peek(const struct lane *lane)
+{
+	struct cell *cell = &lane->record->cells[lane->head & lane->mask];
+
+	/* Pairs with the producer's store of the stamp. */
+	return load_acquire(&cell->stamp) == lane->head + 1 ? cell : NULL;
+}
+
+static ALWAYS_INLINE void advance(struct lane *lane, const struct arrival *arrival)
+{
+	uint32_t first = lane->head & lane->mask;
+
+	/* Payload that is left where a stamp goes must not pass for one on the next lap. */
+	for (uint32_t i = 1; i < arrival->cells && first + i <= lane->mask; i++)
+		store_relaxed(&lane->record->cells[first + i].stamp, lane->head + i);
+	lane->head += arrival->cells;
+	lane->consumed++;
+}
+
+static ALWAYS_INLINE void give_credit(struct lane *lane, uint32_t room)
+{
+	store_release(&lane->record->credit, (uint64_t)lane->head << 32 | (lane->consumed + room));
+}
+
+static ALWAYS_INLINE int poll_lane(struct cq *cq, struct lane *lane, int max, struct ibv_wc *wc)
+{
+	struct cell *cell = peek(lane);
+	int got = 0;
+
+	if (!cell)
+		return 0;
+	do {
+		struct arrival arrival = arrival_complete(cq, cell, &wc[got]);
+
+		advance(lane, &arrival);
+		if (likely(arrival.qp)) {
+			got++;
+			cq_notify(cq, arrival.solicited);
+		}
+	} while (got < max && (cell = peek(lane)));
+	give_credit(lane, cq->capacity);
+	return got;
+}
+
+int lanes_poll(struct cq *cq, int max, struct ibv_wc *wc)
+{
+	int got = 0;
+
+	if (unlikely(load_relaxed(&cq->record->new_lanes)))
+		adopt_new_lanes(cq);
+	for (uint32_t turn = 0; turn < cq->lane_count && got < max; turn++) {
+		if (++cq->next_lane >= cq->lane_count)
+			cq->next_lane = 0;
+		got += poll_lane(cq, &cq->lanes[cq->next_lane], max - got, wc + got);
+	}
+	return got;
+}
+
+static void drain_lane(struct cq *cq, struct lane *lane)
+{
+	for (struct cell *cell; (cell = peek(lane));) {
+		struct ibv_wc wc;
+		struct arrival arrival = arrival_complete(cq, cell, &wc);
+		struct completion *entry = arrival.qp ? cq_append(cq) : NULL;
+
+		advance(lane, &arrival);
+		if (entry) {
+			*entry = (struct completion){ .wc = wc, .qp = arrival.qp };
+			cq_notify(cq, arrival.solicited);
+		}
+	}
+}
+
+void lanes_drain(struct cq *cq)
+{
+	if (load_acquire(&cq->record->new_lanes))
+		adopt_new_lanes(cq);
+	for (uint32_t i = 0; i < cq->lane_count; i++)
+		drain_lane(cq, &cq->lanes[i]);
+
+	uint32_t room = cq->capacity - load_relaxed(&cq->count);
+
+	for (uint32_t i = 0; i < cq->lane_count; i++) {
+		struct lane *lane = &cq->lanes[i];
+		bool due = load_acquire(&lane->record->wanted) == lane->consumed + 1;
+
+		if (!room && due && !cq->ignores_overrun)
+			cq_overflow(cq);
+		give_credit(lane, cq->ignores_overrun || cq->overrun ? cq->capacity : room);
+	}
+}
+
+static void drop(struct cq *cq, uint32_t index)
+{
+	struct lane *lane = &cq->lanes[index];
+	size_t bytes = lane_bytes(lane->mask + 1);
+
+	munmap(lane->record, bytes);
+	os_punch(session.arena.fd, lane->offset, align_up(bytes, os_page_size()));
+	*lane = cq->lanes[--cq->lane_count];
+}
+
+void lanes_drop_departed(struct cq *cq)
+{
+	lanes_drain(cq);
+	for (uint32_t i = cq->lane_count; i--;) {
+		if (member_is_present(cq->lanes[i].producer_id))
+			continue;
+		drain_lane(cq, &cq->lanes[i]);
+		drop(cq, i);
+	}
+}
+
+void lanes_drop_all(struct cq *cq)
+{
+	cq->overrun = true; /* nothing is left to report to */
+	adopt_new_lanes(cq);
+	while (cq->lane_count)
+		drop(cq, 0);
+	free(cq->lanes);
+}

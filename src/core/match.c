@@ -1,0 +1,76 @@
+#include "core/match.h"
+
+bool match_layout(struct arena *arena, const struct rq_record *rq, struct rq_layout *layout)
+{
+	uint64_t block = load_acquire(&rq->block);
+	uint64_t slots = 1ULL << rq->log_slots % 32, stride = rq->stride;
+
+	/* A visitor that has been cancelled can see any mixture of old and new. */
+	if (!block || stride < sizeof(struct receive_wqe) ||
+	    block % ARENA_CHUNK + slots * (stride + (rq->shared ? sizeof(uint32_t) : 0)) >
+		    ARENA_CHUNK)
+		return false;
+	*layout =
+		(struct rq_layout){ arena_at(arena, block), (uint32_t)stride, (uint32_t)slots - 1 };
+	return layout->wqes;
+}
+
+enum match_result match_claim(const struct guard *guard, struct rq_record *rq,
+			      const struct rq_layout *layout, struct qp_record *qp, uint64_t posted,
+			      uint32_t *number)
+{
+	for (;;) {
+		uint64_t position = load_acquire(&rq->taken), expected = position;
+
+		if ((int64_t)(posted - position) <= 0)
+			return MATCH_EMPTY;
+		*number = load_relaxed(rq_ring_entry(layout, position)) & layout->mask;
+		if (!guard_store32(guard, &qp->holding, *number))
+			return MATCH_CANCELLED;
+
+		enum guard_result claimed =
+			guard_cas64(guard, &rq_wqe(layout, *number)->claim, &expected,
+				    claim_by(load_relaxed(&qp->qpn)));
+
+		if (claimed == GUARD_CANCELLED)
+			return MATCH_CANCELLED;
+		/* Whoever sees the WQE claimed moves the queue on, so nobody waits for the winner.
+		 */
+		expected = position;
+		guard_cas64(guard, &rq->taken, &expected, position + 1);
+		if (claimed == GUARD_DONE)
+			return MATCH_TAKEN;
+	}
+}
+
+bool match_limit_reached(const struct guard *guard, struct rq_record *rq)
+{
+	uint64_t limit = load_relaxed(&rq->limit);
+
+	if (!limit)
+		return false;
+
+	uint64_t taken = load_acquire(&rq->taken);
+
+	return load_acquire(&rq->posted) - taken < limit &&
+	       guard_cas64(guard, &rq->limit, &limit, 0) == GUARD_DONE;
+}
+
+const struct fault_effects *match_fault_effects(enum qp_fault fault)
+{
+	static const struct fault_effects effects[] = {
+		[FAULT_NONE] = { IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR },
+		[FAULT_INVALID_REQUEST] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR, true,
+					    IBV_EVENT_QP_REQ_ERR },
+		[FAULT_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR, true,
+				   IBV_EVENT_QP_ACCESS_ERR },
+		[FAULT_RECEIVE_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR },
+		[FAULT_RECEIVE_LENGTH] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR },
+		[FAULT_RECEIVE_PROTECTION] = { IBV_WC_REM_OP_ERR, IBV_WC_LOC_PROT_ERR },
+		[FAULT_FATAL] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR, true,
+				  IBV_EVENT_QP_FATAL },
+		[FAULT_REPORTED] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR },
+	};
+
+	return &effects[fault < ARRAY_SIZE(effects) ? fault : FAULT_FATAL];
+}

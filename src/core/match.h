@@ -1,0 +1,118 @@
+/*
+ * A responder's rules, over the records of the queue pair that responds: which receive a message
+ * takes, and whether its memory may be touched. A peer applies them on a visit, and the owner to
+ * what it receives itself.
+ */
+#pragma once
+
+#include "core/key.h"
+#include "shm/explain.h"
+
+#define CLAIM_IDLE (UINT64_MAX >> 1)
+
+struct rq_layout {
+	char *wqes;
+	uint32_t stride, mask;
+};
+
+static ALWAYS_INLINE struct receive_wqe *rq_wqe(const struct rq_layout *layout, uint32_t number)
+{
+	return (struct receive_wqe *)(layout->wqes +
+				      (size_t)(number & layout->mask) * layout->stride);
+}
+
+static inline _Atomic uint32_t *rq_ring_entry(const struct rq_layout *layout, uint64_t position)
+{
+	char *ring = layout->wqes + ((size_t)layout->mask + 1) * layout->stride;
+
+	return (_Atomic uint32_t *)ring + (position & layout->mask);
+}
+
+/* Finds a queue's WQEs. Returns false while the owner is moving them. */
+bool match_layout(struct arena *arena, const struct rq_record *rq, struct rq_layout *layout);
+
+enum match_result { MATCH_TAKEN, MATCH_EMPTY, MATCH_CANCELLED };
+
+/*
+ * Claims for `qp` the oldest WQE of a shared queue, if it is among the first `posted`. The queue
+ * pair's `holding` names the WQE before the claim is made, so its owner can always flush it.
+ */
+enum match_result match_claim(const struct guard *guard, struct rq_record *rq,
+			      const struct rq_layout *layout, struct qp_record *qp, uint64_t posted,
+			      uint32_t *number);
+
+/* Whether this call found that a shared queue has fallen below its limit. True only once. */
+bool match_limit_reached(const struct guard *guard, struct rq_record *rq);
+
+struct scatter_list {
+	uint32_t count;
+	struct span spans[MAX_SGE];
+};
+
+/* Lists where `length` bytes go in a receive. The last span is cut to fit. */
+static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key_use use,
+						 const struct receive_wqe *wqe, uint32_t max_sge,
+						 uint32_t length, struct scatter_list *list)
+{
+	uint32_t num_sge = (uint32_t)min_u64(wqe->num_sge, max_sge), left = length;
+
+	use.access = ACCESS_AS_LKEY | IBV_ACCESS_LOCAL_WRITE;
+	list->count = 0;
+	for (uint32_t i = 0; left && i < num_sge; i++) {
+		struct ibv_sge sge = wqe->sges[i];
+
+		sge.length = (uint32_t)min_u64(sge.length, left);
+		if (!sge.length)
+			continue;
+
+		enum key_verdict verdict = key_check(arena, use, sge, &list->spans[list->count++]);
+
+		if (unlikely(verdict)) {
+			key_explain(arena, verdict, use, sge, "the receive's lkey");
+			return FAULT_RECEIVE_PROTECTION;
+		}
+		left -= sge.length;
+	}
+	if (unlikely(left))
+		return refuse(FAULT_RECEIVE_LENGTH, "a message of %u bytes met a receive of %u",
+			      length, length - left);
+	return FAULT_NONE;
+}
+
+/* Checks an RDMA or atomic request, which needs one of the remote access rights. */
+static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
+						       const struct qp_record *qp, uint32_t access,
+						       struct ibv_sge range, struct span *span)
+{
+	struct key_use use = { .pd = qp->pd, .qpn = load_relaxed(&qp->qpn), .access = access };
+
+	if (unlikely(!(load_relaxed(&qp->access) & access)))
+		return refuse(FAULT_INVALID_REQUEST, "QP %#x has qp_access_flags %#x, without %#x",
+			      use.qpn, load_relaxed(&qp->access), access);
+	if (access != IBV_ACCESS_REMOTE_WRITE && unlikely(!load_relaxed(&qp->max_dest_rd_atomic)))
+		return refuse(FAULT_INVALID_REQUEST, "QP %#x has a max_dest_rd_atomic of 0",
+			      use.qpn);
+	/* IBTA C9-88: the key and address of an empty request are not checked. */
+	if (unlikely(!range.length)) {
+		*span = (struct span){ 0 };
+		return FAULT_NONE;
+	}
+
+	enum key_verdict verdict = key_check(arena, use, range, span);
+
+	if (unlikely(verdict)) {
+		key_explain(arena, verdict, use, range, "rkey");
+		return FAULT_ACCESS;
+	}
+	return FAULT_NONE;
+}
+
+/* What each fault looks like from both sides (IBTA 9.9). */
+struct fault_effects {
+	enum ibv_wc_status requester;
+	enum ibv_wc_status receive; /* of the receive that was being filled, if one was */
+	bool has_event;
+	enum ibv_event_type event;
+};
+
+const struct fault_effects *match_fault_effects(enum qp_fault fault);

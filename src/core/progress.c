@@ -1,0 +1,113 @@
+#include "core/progress.h"
+
+#include "base/os.h"
+#include "core/watch.h"
+
+#include <poll.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+static bool running;
+static struct progress_hooks hooks;
+
+static void lose_fabric(void)
+{
+	session.lost = true;
+	explain("the fabric's manager has gone");
+	context_raise_everywhere(IBV_EVENT_DEVICE_FATAL);
+	qp_fail_users_of(NULL);
+	hooks.fabric_lost();
+}
+
+static uint64_t serve(bool manager_gone)
+{
+	adapter_lock();
+	if (manager_gone)
+		lose_fabric();
+	cq_serve_attention();
+	qp_serve_attention();
+	srq_serve_attention();
+	if (atomic_exchange(&session.arena.header->member_left, 0)) {
+		cq_drop_departed_lanes();
+		hooks.member_left();
+		peer_sweep();
+	}
+
+	uint64_t deadline_ns = watch_serve();
+
+	adapter_unlock();
+	return deadline_ns;
+}
+
+static void sleep_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
+{
+	uint64_t now_ns = os_now_ns(), left_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
+	struct timespec left = { (time_t)(left_ns / NS_PER_S), (long)(left_ns % NS_PER_S) };
+
+	ppoll(fds, count, deadline_ns == NEVER ? NULL : &left, NULL);
+}
+
+static void *run(void *started)
+{
+	struct pollfd fds[] = { { .fd = session.doorbell, .events = POLLIN },
+				{ .fd = session.socket, .events = POLLRDHUP } };
+	uint64_t deadline_ns = NEVER;
+
+	pthread_setname_np(pthread_self(), "softhca");
+	session_show_presence();
+	sem_post(started);
+	for (;;) {
+		eventfd_t rings;
+
+		sleep_until(fds, ARRAY_SIZE(fds), deadline_ns);
+
+		/* A program that closes every descriptor takes ours too. */
+		bool closed = fds[0].revents & POLLNVAL;
+		bool manager_gone = fds[1].fd >= 0 && (fds[1].revents || closed);
+
+		if (fds[0].revents & POLLIN && !(fds[1].revents & POLLNVAL))
+			eventfd_read(fds[0].fd, &rings);
+		if (closed || fds[1].revents & POLLNVAL)
+			fds[0].fd = -1;
+		if (manager_gone)
+			fds[1].fd = -1;
+		deadline_ns = serve(manager_gone);
+	}
+	return NULL;
+}
+
+int progress_start(void)
+{
+	sigset_t all, saved;
+	pthread_t thread;
+	sem_t started;
+
+	if (running)
+		return 0;
+	sem_init(&started, 0, 0);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+
+	int ret = pthread_create(&thread, NULL, run, &started);
+
+	if (!ret) {
+		pthread_detach(thread);
+		TEMP_FAILURE_RETRY(sem_wait(&started));
+		running = true;
+	}
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	sem_destroy(&started);
+	return -ret;
+}
+
+void progress_set_hooks(const struct progress_hooks *given)
+{
+	hooks = *given;
+}
+
+void progress_forget(void)
+{
+	running = false;
+}

@@ -1,0 +1,225 @@
+/* Creating and destroying queue pairs. */
+#include "core/qp.h"
+
+#include "base/tokens.h"
+#include "core/qpn.h"
+#include "core/watch.h"
+
+#include <stdlib.h>
+
+/* Programs that ask for no inline data, and then use a little, work on hardware. */
+#define MIN_INLINE_BYTES 64
+
+#define KNOWN_INIT_ATTRS \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+
+struct table qp_table;
+
+static int check_limit(const char *name, uint32_t value, uint32_t limit)
+{
+	return value > limit ? refuse(-EINVAL, "ibv_create_qp: %s is %u, above the limit of %u",
+				      name, value, limit)
+			     : 0;
+}
+
+static int check_capacities(const struct ibv_qp_init_attr_ex *attr)
+{
+	const struct limits *limits = adapter_limits();
+	const struct ibv_qp_cap *cap = &attr->cap;
+
+	if (check_limit("max_send_wr", cap->max_send_wr, limits->qp_wr) ||
+	    check_limit("max_send_sge", cap->max_send_sge, limits->sge) ||
+	    check_limit("max_inline_data", cap->max_inline_data, limits->inline_bytes))
+		return -EINVAL;
+	if (!attr->srq && (check_limit("max_recv_wr", cap->max_recv_wr, limits->qp_wr) ||
+			   check_limit("max_recv_sge", cap->max_recv_sge, limits->sge)))
+		return -EINVAL;
+	return 0;
+}
+
+static int check_features(const struct ibv_qp_init_attr_ex *attr)
+{
+	uint64_t send_ops = 0;
+
+	if (attr->comp_mask & ~(uint32_t)KNOWN_INIT_ATTRS ||
+	    (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags))
+		return refuse(-EOPNOTSUPP,
+			      "ibv_create_qp: comp_mask %#x or the create flags ask for "
+			      "a feature that the device lacks",
+			      attr->comp_mask);
+	for (unsigned opcode = 0; opcode < OPCODE_COUNT; opcode++)
+		if (opcodes[opcode].qp_types & QP_TYPE_BIT(attr->qp_type))
+			send_ops |= opcodes[opcode].send_ops_flag;
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && attr->send_ops_flags & ~send_ops)
+		return refuse(-EOPNOTSUPP, "ibv_create_qp: this type lacks send_ops_flags %#x",
+			      (unsigned)(attr->send_ops_flags & ~send_ops));
+	return 0;
+}
+
+static bool belongs(const struct object *object, const struct context *context)
+{
+	return object->context == context && !object_is_inherited(object);
+}
+
+static int check_objects(const struct context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
+	    !attr->recv_cq)
+		return refuse(-EINVAL, "ibv_create_qp: a PD and both CQs are needed");
+	if (to_pd(attr->pd)->object.context != context ||
+	    !belongs(&to_cq(attr->send_cq)->object, context) ||
+	    !belongs(&to_cq(attr->recv_cq)->object, context) ||
+	    (attr->srq && !belongs(&to_srq(attr->srq)->object, context)))
+		return refuse(-EINVAL,
+			      "ibv_create_qp: the PD, a CQ or the SRQ is of another context");
+	return 0;
+}
+
+static void count_as_user(struct qp *qp, uint32_t change)
+{
+	to_pd(qp->ibv.pd)->object.users += change;
+	qp->send_cq->object.users += change;
+	qp->recv_cq->object.users += change;
+	if (qp->ibv.srq)
+		to_srq(qp->ibv.srq)->object.users += change;
+}
+
+static void init_handle(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp_cap *cap = &qp->attr.cap;
+
+	qp->ibv = (struct ibv_qp){ .context = attr->pd->context,
+				   .qp_context = attr->qp_context,
+				   .pd = attr->pd,
+				   .send_cq = attr->send_cq,
+				   .recv_cq = attr->recv_cq,
+				   .srq = attr->srq,
+				   .qp_type = attr->qp_type,
+				   .mutex = PTHREAD_MUTEX_INITIALIZER,
+				   .cond = PTHREAD_COND_INITIALIZER };
+	qp->send_cq = to_cq(attr->send_cq);
+	qp->recv_cq = to_cq(attr->recv_cq);
+	qp->rq = attr->srq ? &to_srq(attr->srq)->rq : &qp->own_rq;
+	qp->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	lock_init(&qp->lock);
+	list_init(&qp->groups);
+
+	*cap = attr->cap;
+	cap->max_send_sge = (uint32_t)max_u64(cap->max_send_sge, 1);
+	cap->max_recv_sge = attr->srq ? 0 : (uint32_t)max_u64(cap->max_recv_sge, 1);
+	cap->max_recv_wr = attr->srq ? 0 : cap->max_recv_wr;
+	cap->max_inline_data = (uint32_t)max_u64(
+		cap->max_inline_data, min_u64(MIN_INLINE_BYTES, adapter_limits()->inline_bytes));
+}
+
+static int publish(struct qp *qp)
+{
+	int index = table_add(&qp_table, qp, ARENA_MAX_QPS);
+
+	if (index < 0)
+		return index;
+	qp->index = qp->ibv.handle = (uint32_t)index;
+	qp->ibv.qp_num = qpn_for_index(qp->index);
+
+	struct qp_record *record = qp->ibv.qp_num ? arena_qp(&session.arena, qp->index) : NULL;
+
+	if (!record) {
+		table_remove(&qp_table, qp->index);
+		return refuse(-ENOMEM, "ibv_create_qp: the fabric has no QP number left");
+	}
+	qp->record = record;
+	record->rq = qp->rq->record_offset;
+	record->cq = qp->recv_cq->record_offset;
+	record->pd = qp->ibv.pd->handle;
+	record->type = (uint8_t)qp->ibv.qp_type;
+	record->device = (uint8_t)qp->object.context->device;
+	record->has_srq = qp->rq->shared;
+	record->max_send_wr = qp->attr.cap.max_send_wr;
+	record->max_recv_wr = qp->attr.cap.max_recv_wr;
+	store_release(&record->qpn, qp->ibv.qp_num);
+	mark_raise(&session.arena.header->qp_end, qp->index + 1);
+	return 0;
+}
+
+int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
+	      const struct transport *transport, struct qp **result)
+{
+	struct qp *qp = calloc(1, sizeof(*qp));
+	int ret = qp ? object_init(&qp->object, context, RESOURCE_QP) : -ENOMEM;
+
+	if (ret)
+		goto free_qp;
+	if ((ret = check_features(attr)) || (ret = check_objects(context, attr)) ||
+	    (ret = check_capacities(attr)))
+		goto fini_object;
+	init_handle(qp, attr);
+	qp->transport = transport;
+	ret = sq_init(&qp->sq, &qp->attr.cap, attr->sq_sig_all);
+	if (ret)
+		goto fini_object;
+	if (!attr->srq && (ret = rq_init(&qp->own_rq, attr->pd->handle, qp->attr.cap.max_recv_wr,
+					 qp->attr.cap.max_recv_sge, false)))
+		goto fini_sq;
+	ret = transport->create(qp);
+	if (ret)
+		goto fini_rq;
+	ret = publish(qp);
+	if (ret)
+		goto destroy_link;
+	count_as_user(qp, 1);
+	attr->cap = qp->attr.cap;
+	*result = qp;
+	return 0;
+
+destroy_link:
+	transport->destroy(qp);
+fini_rq:
+	if (!attr->srq)
+		rq_fini(&qp->own_rq);
+fini_sq:
+	sq_fini(&qp->sq);
+fini_object:
+	object_fini(&qp->object);
+free_qp:
+	free(qp);
+	return ret;
+}
+
+int qp_destroy(struct qp *qp)
+{
+	if (object_is_inherited(&qp->object))
+		return 0;
+	if (!list_empty(&qp->groups))
+		return refuse(-EBUSY, "QP %#x is still attached to a multicast group",
+			      qp->ibv.qp_num);
+
+	lock_acquire(&qp->lock, LOCK_QP);
+	qp_enter_reset(qp);
+	lock_release(&qp->lock, LOCK_QP);
+	watch_remove(qp);
+	store_release(&qp->record->qpn, 0);
+	table_remove(&qp_table, qp->index);
+	context_purge_events(&qp->object);
+	qp->transport->destroy(qp);
+	if (!qp->rq->shared)
+		rq_fini(&qp->own_rq);
+	sq_fini(&qp->sq);
+	count_as_user(qp, -1U);
+	object_fini(&qp->object);
+	return 0;
+}
+
+void qp_free(struct qp *qp, bool wait)
+{
+	if (wait && !object_is_inherited(&qp->object))
+		tokens_await_acknowledgement(&qp->ibv.mutex, &qp->ibv.cond,
+					     &qp->ibv.events_completed, qp->object.async_handed);
+	free(qp);
+}
+
+void qp_forget(void)
+{
+	table_fini(&qp_table);
+	qpn_forget();
+	watch_forget();
+}

@@ -1,0 +1,92 @@
+/* Queue pairs: their life, their states, and the transport that carries their requests. */
+#pragma once
+
+#include "base/table.h"
+#include "core/cq.h"
+#include "core/sq.h"
+#include "core/srq.h"
+
+/* Each is called with the queue pair's lock held, or with the queue pair unknown to others. */
+struct transport {
+	int (*create)(struct qp *qp);
+	void (*destroy)(struct qp *qp);
+	/* Lets go of the peers. */
+	void (*disconnect)(struct qp *qp);
+	/* Returns an enum ibv_wc_status, or an enum sq_wait to be called again. */
+	int (*execute)(struct qp *qp, struct request *request, bool will_sleep);
+};
+
+struct qp {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	struct object object;
+	struct qp_record *record;
+	struct cq *send_cq, *recv_cq;
+	struct rq *rq; /* `own_rq`, or the SRQ's */
+	const struct transport *transport;
+	void *link; /* the transport's */
+
+	struct lock lock;		 /* for all that follows, and the send queue */
+	_Atomic enum ibv_qp_state state; /* ibv_post_recv reads it under the receive queue's lock */
+	struct sq sq;
+	struct ibv_qp_attr attr;
+	struct address address;
+	enum qp_fault fault; /* between qp_close() and qp_flush() */
+	bool contact_reported;
+
+	struct rq own_rq;
+	uint32_t index;
+	bool extended;
+	struct list groups; /* multicast attachments, under the adapter lock */
+};
+
+extern struct table qp_table;
+
+static inline struct qp *to_qp(struct ibv_qp *qp)
+{
+	return container_of(qp, struct qp, ibv);
+}
+
+static ALWAYS_INLINE struct qp *qp_by_index(uint32_t index)
+{
+	return table_get(&qp_table, index);
+}
+
+/* These need the adapter lock. qp_destroy() leaves the handle for qp_free(), which does not. */
+int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
+	      const struct transport *transport, struct qp **result);
+int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
+int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
+int qp_destroy(struct qp *qp);
+void qp_serve_attention(void);
+
+/* Puts in the error state those that use a CQ that has overrun, or all of them for NULL. */
+void qp_fail_users_of(const struct cq *cq);
+
+/* Waits until the queue pair's events are acknowledged if `wait` is set, and frees the handle. */
+void qp_free(struct qp *qp, bool wait);
+
+int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+
+/* Has the progress thread put the queue pair in the error state. Needs no lock. */
+void qp_fault_later(struct qp *qp, enum qp_fault fault);
+
+/* The rest needs the queue pair's lock, and is not to be called on a visit. */
+
+/* Changes the state. Where the new one takes no messages, no peer is at work on it afterwards. */
+void qp_close(struct qp *qp, enum ibv_qp_state state);
+
+/* After qp_close() to the error state: flushes the receives, and raises the events. */
+void qp_flush(struct qp *qp);
+
+void qp_enter_error(struct qp *qp);
+void qp_enter_reset(struct qp *qp);
+void qp_report_drained(struct qp *qp);
+
+/* Acts on what peers have written into the gate. */
+void qp_notice_gate(struct qp *qp);
+
+/* In the child of a fork. */
+void qp_forget(void);

@@ -1,0 +1,271 @@
+/* ibv_modify_qp and ibv_query_qp: the state machine of IBTA 10.3 and its attribute masks. */
+#include "core/qp.h"
+
+#define MAX_TIMER_CODE 31
+#define MAX_RETRIES 7
+
+#define PATH (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)
+#define PLACE (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
+#define PEER (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
+#define RC_SENDER (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+#define RC_RESPONDER (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define RUNNING_UC (IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | PATH)
+#define RUNNING                                                                               \
+	{                                                                                     \
+		RUNNING_UC | IBV_QP_MIN_RNR_TIMER, RUNNING_UC, IBV_QP_CUR_STATE | IBV_QP_QKEY \
+	}
+#define AT_INIT                                                                               \
+	{                                                                                     \
+		PLACE | IBV_QP_ACCESS_FLAGS, PLACE | IBV_QP_ACCESS_FLAGS, PLACE | IBV_QP_QKEY \
+	}
+#define AT_RTR (IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX)
+#define AT_SQD (IBV_QP_AV | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | PATH)
+
+/* Masks for RC, UC and UD, in that order. */
+struct transition {
+	enum ibv_qp_state from, to;
+	int required[3], optional[3];
+};
+
+/* Beside these, any state may go to RESET, and any but RESET to ERR, with no attribute. */
+static const struct transition transitions[] = {
+	{ IBV_QPS_RESET, IBV_QPS_INIT, .required = AT_INIT },
+	{ IBV_QPS_INIT, IBV_QPS_INIT, .optional = AT_INIT },
+	{ IBV_QPS_INIT, IBV_QPS_RTR, .required = { PEER | RC_RESPONDER, PEER, 0 },
+	  .optional = { AT_RTR, AT_RTR, IBV_QP_PKEY_INDEX | IBV_QP_QKEY } },
+	{ IBV_QPS_RTR, IBV_QPS_RTS,
+	  .required = { IBV_QP_SQ_PSN | RC_SENDER, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN },
+	  .optional = RUNNING },
+	{ IBV_QPS_RTS, IBV_QPS_RTS, .optional = RUNNING },
+	{ IBV_QPS_RTS, IBV_QPS_SQD,
+	  .optional = { IBV_QP_EN_SQD_ASYNC_NOTIFY, IBV_QP_EN_SQD_ASYNC_NOTIFY,
+			IBV_QP_EN_SQD_ASYNC_NOTIFY } },
+	{ IBV_QPS_SQD, IBV_QPS_RTS, .optional = RUNNING },
+	{ IBV_QPS_SQD, IBV_QPS_SQD,
+	  .optional = { AT_SQD | IBV_QP_PORT | RC_SENDER | RC_RESPONDER, AT_SQD,
+			IBV_QP_PKEY_INDEX | IBV_QP_QKEY } },
+	{ IBV_QPS_SQE, IBV_QPS_RTS,
+	  .optional = { 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS,
+			IBV_QP_CUR_STATE | IBV_QP_QKEY } },
+};
+
+/* The attributes that are one number: where each is, and the most that it may be. */
+static const struct attribute {
+	int bit;
+	const char *name;
+	size_t offset, size;
+	uint32_t max; /* 0 if any value will do, or if check_values() knows better */
+} attributes[] = {
+#define ATTRIBUTE(bit, field, max)                                   \
+	{                                                            \
+		bit, #field, offsetof(struct ibv_qp_attr, field),    \
+			sizeof((struct ibv_qp_attr){ 0 }.field), max \
+	}
+	ATTRIBUTE(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify, 0),
+	ATTRIBUTE(IBV_QP_ACCESS_FLAGS, qp_access_flags, 0),
+	ATTRIBUTE(IBV_QP_PKEY_INDEX, pkey_index, 0),
+	ATTRIBUTE(IBV_QP_PORT, port_num, 0),
+	ATTRIBUTE(IBV_QP_QKEY, qkey, 0),
+	ATTRIBUTE(IBV_QP_AV, ah_attr, 0),
+	ATTRIBUTE(IBV_QP_PATH_MTU, path_mtu, 0),
+	ATTRIBUTE(IBV_QP_TIMEOUT, timeout, MAX_TIMER_CODE),
+	ATTRIBUTE(IBV_QP_RETRY_CNT, retry_cnt, MAX_RETRIES),
+	ATTRIBUTE(IBV_QP_RNR_RETRY, rnr_retry, MAX_RETRIES),
+	ATTRIBUTE(IBV_QP_RQ_PSN, rq_psn, 0),
+	ATTRIBUTE(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, 0),
+	ATTRIBUTE(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, MAX_TIMER_CODE),
+	ATTRIBUTE(IBV_QP_SQ_PSN, sq_psn, 0),
+	ATTRIBUTE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0),
+	ATTRIBUTE(IBV_QP_DEST_QPN, dest_qp_num, 0),
+#undef ATTRIBUTE
+};
+
+static const char *first_attribute_name(int mask)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
+		if (mask & attributes[i].bit)
+			return attributes[i].name;
+	return "an attribute";
+}
+
+static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
+{
+	enum ibv_qp_state from = qp->state;
+	unsigned type = qp->ibv.qp_type - IBV_QPT_RC;
+	bool known = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
+	int required = 0, optional = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
+		if (transitions[i].from == from && transitions[i].to == to) {
+			known = true;
+			required = transitions[i].required[type];
+			optional = transitions[i].optional[type];
+		}
+	}
+
+	int missing = required & ~mask, extra = mask & ~(required | optional | IBV_QP_STATE);
+
+	if (!known)
+		return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->ibv.qp_num,
+			      qp_state_name(from), qp_state_name(to));
+	if (missing || extra)
+		return refuse(-EINVAL, "QP %#x from %s to %s %s %s (mask bits %#x)", qp->ibv.qp_num,
+			      qp_state_name(from), qp_state_name(to),
+			      missing ? "needs" : "cannot set",
+			      first_attribute_name(missing ? missing : extra),
+			      (unsigned)(missing ? missing : extra));
+	if (qp->attr.sq_draining && to != IBV_QPS_RESET && to != IBV_QPS_ERR)
+		return refuse(-EINVAL, "QP %#x has not drained yet", qp->ibv.qp_num);
+	return 0;
+}
+
+/* Checks the attributes as they would be afterwards. */
+static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	uint32_t rd_atomic = adapter_limits()->rd_atomic;
+	const struct port *port = NULL;
+
+	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
+		uint8_t value = *((const uint8_t *)attr + attributes[i].offset);
+
+		if (attributes[i].max && value > attributes[i].max)
+			return refuse(-EINVAL, "%s is %u, above %u", attributes[i].name, value,
+				      attributes[i].max);
+	}
+	if (attr->max_rd_atomic > rd_atomic || attr->max_dest_rd_atomic > rd_atomic)
+		return refuse(-EINVAL, "max_rd_atomic is %u and max_dest_rd_atomic %u, above %u",
+			      attr->max_rd_atomic, attr->max_dest_rd_atomic, rd_atomic);
+	if (attr->pkey_index)
+		return refuse(-EINVAL, "pkey_index is %u, but the table has one entry",
+			      attr->pkey_index);
+	if (mask & (IBV_QP_PORT | IBV_QP_PATH_MTU) &&
+	    !(port = context_port(qp->object.context, attr->port_num)))
+		return -EINVAL;
+	if (mask & IBV_QP_PATH_MTU && (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > port->mtu))
+		return refuse(-EINVAL, "path_mtu is %u, outside %u to the port's %u",
+			      attr->path_mtu, IBV_MTU_256, port->mtu);
+	if (mask & IBV_QP_AV && attr->ah_attr.port_num != attr->port_num)
+		return refuse(-EINVAL, "ah_attr.port_num is %u, but the queue pair is on port %u",
+			      attr->ah_attr.port_num, attr->port_num);
+	return 0;
+}
+
+static void publish_attributes(struct qp *qp, int mask)
+{
+	const struct ibv_qp_attr *attr = &qp->attr;
+	struct qp_record *record = qp->record;
+
+	if (mask & IBV_QP_PORT)
+		record->port = port_id(qp->object.context->device, attr->port_num);
+	if (mask & IBV_QP_DEST_QPN) {
+		record->dest_qpn = attr->dest_qp_num;
+		record->first_psn = attr->rq_psn;
+	}
+	if (mask & IBV_QP_SQ_PSN)
+		qp->sq.psn = attr->sq_psn;
+	if (mask & IBV_QP_AV)
+		qp->transport->disconnect(qp);
+	store_relaxed(&record->access, attr->qp_access_flags);
+	store_relaxed(&record->qkey, attr->qkey);
+	store_relaxed(&record->min_rnr_timer, attr->min_rnr_timer);
+	store_relaxed(&record->max_dest_rd_atomic, attr->max_dest_rd_atomic);
+}
+
+static void enter(struct qp *qp, enum ibv_qp_state state)
+{
+	if (state == IBV_QPS_RESET) {
+		qp_enter_reset(qp);
+	} else if (state == IBV_QPS_ERR) {
+		qp_enter_error(qp);
+	} else {
+		qp->attr.sq_draining = state == IBV_QPS_SQD && qp->state == IBV_QPS_RTS;
+		qp_close(qp, state);
+		sq_run(qp, false);
+	}
+}
+
+static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mask)
+{
+	qp_notice_gate(qp);
+
+	enum ibv_qp_state to = mask & IBV_QP_STATE ? given->qp_state : qp->state;
+	struct ibv_qp_attr attr = qp->attr;
+	struct address address = qp->address;
+	int ret = check_transition(qp, to, mask);
+
+	if (ret)
+		return ret;
+	if (mask & IBV_QP_CUR_STATE && given->cur_qp_state != qp->state)
+		return refuse(-EINVAL, "cur_qp_state is %s, but QP %#x is in %s",
+			      qp_state_name(given->cur_qp_state), qp->ibv.qp_num,
+			      qp_state_name(qp->state));
+	if (mask & IBV_QP_ALT_PATH ||
+	    (mask & IBV_QP_PATH_MIG_STATE && given->path_mig_state != IBV_MIG_MIGRATED))
+		return refuse(-EOPNOTSUPP, "the device has no automatic path migration");
+
+	if (to == IBV_QPS_SQD)
+		attr.en_sqd_async_notify = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
+		if (mask & attributes[i].bit)
+			memcpy((char *)&attr + attributes[i].offset,
+			       (const char *)given + attributes[i].offset, attributes[i].size);
+	/* Programs pass random numbers, and adapters take the low 24 bits. */
+	attr.rq_psn &= PSN_MASK;
+	attr.sq_psn &= PSN_MASK;
+	if (attr.dest_qp_num > QPN_MASK)
+		return refuse(-EINVAL, "dest_qp_num %#x has more than 24 bits", attr.dest_qp_num);
+	ret = check_values(qp, &attr, mask);
+	if (ret || (mask & IBV_QP_AV &&
+		    (ret = address_resolve(qp->object.context, &attr.ah_attr, &address))))
+		return ret;
+
+	qp->attr = attr;
+	qp->address = address;
+	publish_attributes(qp, mask);
+	enter(qp, to);
+	qp->ibv.state = to;
+	return 0;
+}
+
+int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	/* A program that has lost its device must still be able to flush and reset. */
+	bool tears_down = mask & IBV_QP_STATE &&
+			  (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET);
+	int ret = tears_down && !object_is_inherited(&qp->object) ? 0 : object_check(&qp->object);
+
+	if (ret)
+		return ret;
+	lock_acquire(&qp->lock, LOCK_QP);
+	ret = modify_locked(qp, attr, mask);
+	lock_release(&qp->lock, LOCK_QP);
+	return ret;
+}
+
+int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
+{
+	if (object_is_inherited(&qp->object))
+		return object_check(&qp->object);
+	lock_acquire(&qp->lock, LOCK_QP);
+	qp_notice_gate(qp);
+
+	uint64_t progress = load_relaxed(&qp->record->progress);
+
+	*attr = qp->attr;
+	attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->state;
+	if (qp->state >= IBV_QPS_RTS)
+		attr->sq_psn = qp->sq.psn & PSN_MASK;
+	if (qp_progress_is_of(progress, gate_session(load_relaxed(&qp->record->gate))))
+		attr->rq_psn = qp_progress_psn(progress);
+	lock_release(&qp->lock, LOCK_QP);
+
+	if (init)
+		*init = (struct ibv_qp_init_attr){ .qp_context = qp->ibv.qp_context,
+						   .send_cq = qp->ibv.send_cq,
+						   .recv_cq = qp->ibv.recv_cq,
+						   .srq = qp->ibv.srq,
+						   .cap = attr->cap,
+						   .qp_type = qp->ibv.qp_type,
+						   .sq_sig_all = qp->sq.signal_all };
+	return 0;
+}

@@ -1,0 +1,48 @@
+#include "core/qpn.h"
+
+#include "shm/session.h"
+
+#include <string.h>
+
+/* The first block has QP0 and QP1, and the last the multicast number. */
+#define USABLE_BLOCKS (QPN_BLOCKS - 2)
+
+static uint16_t blocks[ARENA_MAX_QPS / QPN_BLOCK];
+
+static uint16_t claim_block(uint32_t own_number)
+{
+	struct fabric *fabric = session.fabric;
+
+	for (uint32_t tries = 0; tries < USABLE_BLOCKS; tries++) {
+		uint32_t block = 1 + fabric->qpn_cursor++ % USABLE_BLOCKS;
+		uint64_t owner = 0;
+
+		if (atomic_compare_exchange_strong(&fabric->qpn_blocks[block], &owner,
+						   (uint64_t)session.id << 32 | own_number))
+			return (uint16_t)block;
+	}
+	return 0;
+}
+
+uint32_t qpn_for_index(uint32_t index)
+{
+	uint16_t *block = &blocks[index / QPN_BLOCK];
+
+	if (!*block)
+		*block = claim_block(index / QPN_BLOCK);
+	return *block ? *block * QPN_BLOCK + index % QPN_BLOCK : 0;
+}
+
+bool qpn_locate(uint32_t qpn, uint32_t *member_id, uint32_t *index)
+{
+	uint64_t owner = load_acquire(&session.fabric->qpn_blocks[qpn / QPN_BLOCK % QPN_BLOCKS]);
+
+	*member_id = (uint32_t)(owner >> 32);
+	*index = ((uint32_t)owner * QPN_BLOCK + qpn % QPN_BLOCK) % ARENA_MAX_QPS;
+	return owner;
+}
+
+void qpn_forget(void)
+{
+	memset(blocks, 0, sizeof(blocks));
+}

@@ -1,0 +1,16 @@
+/*
+ * Queue-pair numbers, unique across the fabric. A member claims them in blocks with one atomic
+ * instruction, so that creating a queue pair needs no word with the manager.
+ */
+#pragma once
+
+#include "base/util.h"
+
+/* The number of this process's record `index`, or 0 if none is left. Needs the adapter lock. */
+uint32_t qpn_for_index(uint32_t index);
+
+/* Finds whose record has the number. Returns false if nobody's can. */
+bool qpn_locate(uint32_t qpn, uint32_t *member_id, uint32_t *index);
+
+/* In the child of a fork. */
+void qpn_forget(void);

@@ -1,0 +1,38 @@
+#include "core/request.h"
+
+#define RC QP_TYPE_BIT(IBV_QPT_RC)
+#define UC QP_TYPE_BIT(IBV_QPT_UC)
+#define UD QP_TYPE_BIT(IBV_QPT_UD)
+
+const struct opcode_info opcodes[OPCODE_COUNT] = {
+	[IBV_WR_RDMA_WRITE] = { "RDMA write", RC | UC, IBV_QP_EX_WITH_RDMA_WRITE, IBV_WC_RDMA_WRITE,
+				.remote_access = IBV_ACCESS_REMOTE_WRITE },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { "RDMA write with immediate", RC | UC,
+					 IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, IBV_WC_RDMA_WRITE,
+					 .remote_access = IBV_ACCESS_REMOTE_WRITE,
+					 .cell_flags = CELL_WRITE | CELL_IMMEDIATE,
+					 .takes_receive = true },
+	[IBV_WR_SEND] = { "send", RC | UC | UD, IBV_QP_EX_WITH_SEND, IBV_WC_SEND,
+			  .takes_receive = true },
+	[IBV_WR_SEND_WITH_IMM] = { "send with immediate", RC | UC | UD,
+				   IBV_QP_EX_WITH_SEND_WITH_IMM, IBV_WC_SEND,
+				   .cell_flags = CELL_IMMEDIATE, .takes_receive = true },
+	[IBV_WR_RDMA_READ] = { "RDMA read", RC, IBV_QP_EX_WITH_RDMA_READ, IBV_WC_RDMA_READ,
+			       .remote_access = IBV_ACCESS_REMOTE_READ, .fills_buffers = true },
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = { "compare and swap", RC, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
+					IBV_WC_COMP_SWAP, .remote_access = IBV_ACCESS_REMOTE_ATOMIC,
+					.fills_buffers = true },
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { "fetch and add", RC, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
+					  IBV_WC_FETCH_ADD,
+					  .remote_access = IBV_ACCESS_REMOTE_ATOMIC,
+					  .fills_buffers = true },
+	[IBV_WR_LOCAL_INV] = { "local invalidate", RC | UC, IBV_QP_EX_WITH_LOCAL_INV,
+			       IBV_WC_LOCAL_INV, .is_local = true },
+	[IBV_WR_BIND_MW] = { "bind", RC | UC, IBV_QP_EX_WITH_BIND_MW, IBV_WC_BIND_MW,
+			     .is_local = true },
+	[IBV_WR_SEND_WITH_INV] = { "send with invalidate", RC, IBV_QP_EX_WITH_SEND_WITH_INV,
+				   IBV_WC_SEND, .cell_flags = CELL_INVALIDATE,
+				   .takes_receive = true },
+	[IBV_WR_ATOMIC_WRITE] = { "atomic write", RC, IBV_QP_EX_WITH_ATOMIC_WRITE,
+				  IBV_WC_ATOMIC_WRITE, .remote_access = IBV_ACCESS_REMOTE_WRITE },
+};

@@ -1,0 +1,90 @@
+/* A send request, and what each opcode means. */
+#pragma once
+
+#include "core/address.h"
+#include "core/match.h"
+#include "core/mw.h"
+
+#define MAX_MESSAGE_BYTES (1U << 31)
+#define ATOMIC_BYTES 8
+
+#define QP_TYPE_BIT(type) (1U << (type))
+
+struct opcode_info {
+	const char *name;
+	uint32_t qp_types;	/* QP_TYPE_BIT() of each that has it; 0 for an unknown opcode */
+	uint32_t send_ops_flag; /* its enum ibv_qp_create_send_ops_flags */
+	enum ibv_wc_opcode completion;
+	uint8_t remote_access; /* the right that it needs at the responder */
+	uint8_t cell_flags;
+	bool takes_receive;
+	bool fills_buffers; /* its SGEs are written, not read */
+	bool is_local;	    /* it sends nothing */
+};
+
+#define OPCODE_COUNT (IBV_WR_ATOMIC_WRITE + 1)
+
+extern const struct opcode_info opcodes[OPCODE_COUNT];
+
+struct request {
+	uint64_t wr_id;
+	const struct ibv_sge *sges; /* with IBV_SEND_INLINE, their keys do not count */
+	uint32_t length;
+	uint32_t done; /* how far the transport has come, should it have to stop */
+	uint8_t opcode, flags, num_sge;
+	uint32_t immediate; /* or the key to invalidate */
+	union {
+		struct {
+			uint64_t address;
+			uint32_t rkey;
+			uint64_t compare_add, swap; /* an atomic write's value is `swap` */
+		} remote;
+		struct {
+			struct address address;
+			uint32_t qpn, qkey;
+		} datagram;
+		struct mw_bind bind;
+	};
+};
+
+/* Checks and translates the request's own buffers, leaving out empty ones. For use on a visit. */
+static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct request *request, uint32_t pd,
+						       struct scatter_list *list)
+{
+	struct key_use use = {
+		.pd = pd,
+		.access = ACCESS_AS_LKEY |
+			  (opcodes[request->opcode].fills_buffers ? IBV_ACCESS_LOCAL_WRITE : 0),
+	};
+
+	list->count = 0;
+	for (uint32_t i = 0; i < request->num_sge; i++) {
+		struct ibv_sge sge = request->sges[i];
+
+		if (unlikely(!sge.length))
+			continue;
+
+		struct span *span = &list->spans[list->count++];
+
+		if (request->flags & IBV_SEND_INLINE) {
+			*span = (struct span){ sge.addr, sge.length, 0 };
+			continue;
+		}
+
+		enum key_verdict verdict = key_check(&session.arena, use, sge, span);
+
+		if (unlikely(verdict)) {
+			key_explain(&session.arena, verdict, use, sge, "lkey");
+			return IBV_WC_LOC_PROT_ERR;
+		}
+	}
+	return IBV_WC_SUCCESS;
+}
+
+static ALWAYS_INLINE void request_copy_out(const struct scatter_list *list, uint8_t *to)
+{
+	for (uint32_t i = 0; i < list->count; i++) {
+		copy_small(to, to_pointer(list->spans[i].address), list->spans[i].length);
+		to += list->spans[i].length;
+	}
+}

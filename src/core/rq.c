@@ -1,0 +1,152 @@
+#include "core/rq.h"
+
+#include "shm/attention.h"
+#include "shm/explain.h"
+#include "shm/heap.h"
+#include "shm/session.h"
+
+#include <stdlib.h>
+
+static size_t block_bytes(const struct rq *rq, uint32_t slots)
+{
+	return (size_t)slots * (rq->layout.stride + (rq->shared ? sizeof(uint32_t) : 0));
+}
+
+/* Gives the queue a block of `slots` WQEs, with the contents of the one that it had. */
+static int grow(struct rq *rq, uint32_t slots)
+{
+	uint64_t *wr_ids = reallocarray(rq->wr_ids, slots, sizeof(*wr_ids));
+
+	if (!wr_ids)
+		return -ENOMEM;
+	rq->wr_ids = wr_ids;
+	if (rq->shared) {
+		uint32_t *numbers = reallocarray(rq->free_numbers, slots, sizeof(*numbers));
+
+		if (!numbers)
+			return -ENOMEM;
+		rq->free_numbers = numbers;
+	}
+
+	uint64_t block = heap_alloc(block_bytes(rq, slots));
+	struct rq_layout old = rq->layout;
+
+	if (!block)
+		return -ENOMEM;
+	rq->layout.wqes = arena_at(&session.arena, block);
+	rq->layout.mask = slots - 1;
+	if (rq->block) {
+		store_release(&rq->record->block, 0);
+		visit_quiesce();
+		memcpy(rq->layout.wqes, old.wqes, (size_t)rq->used_numbers * old.stride);
+		for (uint64_t at = load_relaxed(&rq->record->taken); at != rq->posted; at++)
+			*rq_ring_entry(&rq->layout, at) = *rq_ring_entry(&old, at);
+		heap_free(rq->block, block_bytes(rq, old.mask + 1));
+	}
+	rq->block = block;
+	rq->record->log_slots = log2_ceil(slots);
+	store_release(&rq->record->block, block);
+	return 0;
+}
+
+int rq_init(struct rq *rq, uint32_t pd, uint32_t max_wr, uint32_t max_sge, bool shared)
+{
+	*rq = (struct rq){
+		.record_offset = heap_alloc(sizeof(*rq->record)),
+		.shared = shared,
+		.max_sge = max_sge,
+		.pd = pd,
+		.layout.stride = (uint32_t)(sizeof(struct receive_wqe) +
+					    max_u64(max_sge, 1) * sizeof(struct ibv_sge)),
+		.max_wr = max_wr,
+	};
+	if (!rq->record_offset)
+		return -ENOMEM;
+	lock_init(&rq->lock);
+	rq->record = arena_at(&session.arena, rq->record_offset);
+	*rq->record = (struct rq_record){
+		.stride = rq->layout.stride, .max_sge = max_sge, .pd = pd, .shared = shared
+	};
+
+	int ret = grow(rq, (uint32_t)pow2_ceil(max_wr));
+
+	if (ret)
+		rq_fini(rq);
+	return ret;
+}
+
+void rq_fini(struct rq *rq)
+{
+	if (rq->block)
+		heap_free(rq->block, block_bytes(rq, rq->layout.mask + 1));
+	heap_free(rq->record_offset, sizeof(*rq->record));
+	free(rq->wr_ids);
+	free(rq->free_numbers);
+}
+
+int rq_resize(struct rq *rq, uint32_t max_wr)
+{
+	int ret = 0;
+
+	lock_acquire(&rq->lock, LOCK_RQ);
+	if (rq->posted - load_relaxed(&rq->completed) > max_wr)
+		ret = refuse(-EINVAL, "a queue of %u cannot hold the receives that are posted",
+			     max_wr);
+	else if (max_wr > rq->layout.mask + 1)
+		ret = grow(rq, (uint32_t)pow2_ceil(max_wr));
+	if (!ret)
+		rq->max_wr = max_wr;
+	lock_release(&rq->lock, LOCK_RQ);
+	return ret;
+}
+
+static ALWAYS_INLINE void write_wqe(struct rq *rq, const struct ibv_recv_wr *wr)
+{
+	uint32_t number = (uint32_t)rq->posted & rq->layout.mask;
+
+	if (rq->shared)
+		number = rq->free_count ? rq->free_numbers[--rq->free_count] : rq->used_numbers++;
+
+	struct receive_wqe *wqe = rq_wqe(&rq->layout, number);
+
+	rq->wr_ids[number] = wr->wr_id;
+	wqe->num_sge = (uint32_t)wr->num_sge;
+	for (int i = 0; i < wr->num_sge; i++) {
+		struct key_record *key = key_locate(&session.arena, wr->sg_list[i].lkey);
+
+		wqe->sges[i] = wr->sg_list[i];
+		if (key && unlikely(!load_relaxed(&key->receives)))
+			store_relaxed(&key->receives, true);
+	}
+	if (rq->shared) {
+		store_release(&wqe->claim, rq->posted);
+		store_relaxed(rq_ring_entry(&rq->layout, rq->posted), number);
+	}
+	rq->posted++;
+}
+
+int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	int ret = 0;
+
+	for (; wr; wr = wr->next) {
+		if (unlikely((uint32_t)wr->num_sge > rq->max_sge))
+			ret = refuse(-EINVAL, "a receive has %d SGEs, and the queue allows %u",
+				     wr->num_sge, rq->max_sge);
+		else if (unlikely(rq->posted - load_acquire(&rq->completed) >= rq->max_wr))
+			ret = refuse(-ENOMEM, "the receive queue is full, at %u", rq->max_wr);
+		if (unlikely(ret)) {
+			*bad = wr;
+			break;
+		}
+		write_wqe(rq, wr);
+	}
+	store_release(&rq->record->posted, rq->posted); /* pairs with the senders' loads */
+	return ret;
+}
+
+COLD void rq_wake_senders(struct rq *rq)
+{
+	if (atomic_exchange(&rq->record->wanted, 0))
+		attention_wake_sleepers();
+}

@@ -1,0 +1,184 @@
+/* Running a send queue: order, completion, waiting and the retry timers. */
+#include "core/sq_run.h"
+
+#include "base/os.h"
+#include "core/watch.h"
+
+#include <stdlib.h>
+
+#define RNR_RETRY_FOREVER 7
+
+int sq_init(struct sq *sq, const struct ibv_qp_cap *cap, bool signal_all)
+{
+	size_t extra = max_u64(cap->max_send_sge * sizeof(struct ibv_sge),
+			       sizeof(struct ibv_sge) + cap->max_inline_data);
+	uint32_t slots = (uint32_t)pow2_ceil(cap->max_send_wr);
+
+	*sq = (struct sq){ .max_wr = cap->max_send_wr,
+			   .max_sge = cap->max_send_sge,
+			   .max_inline = cap->max_inline_data,
+			   .signal_all = signal_all,
+			   .stride = (uint32_t)align_up(sizeof(struct request) + extra, 8),
+			   .mask = slots - 1 };
+	list_init(&sq->stalled_node);
+	list_init(&sq->watch_node);
+	sq->slots = malloc((size_t)slots * sq->stride);
+	return sq->slots ? 0 : -ENOMEM;
+}
+
+void sq_fini(struct sq *sq)
+{
+	free(sq->slots);
+}
+
+static struct request *slot_at(const struct sq *sq, uint32_t count)
+{
+	return (struct request *)(sq->slots +
+				  (size_t)((count - sq->slot_base) & sq->mask) * sq->stride);
+}
+
+struct request *sq_slot(struct sq *sq, uint32_t extra)
+{
+	/* Starting over keeps the slots in use in the cache, and the rest untouched. */
+	if (sq->executed == sq->posted && !extra)
+		sq->slot_base = sq->posted;
+	return slot_at(sq, sq->posted + extra);
+}
+
+void sq_keep_buffers(struct request *request)
+{
+	struct ibv_sge *own = (struct ibv_sge *)(request + 1);
+	char *data = (char *)(own + 1);
+
+	if (request->flags & IBV_SEND_INLINE) {
+		for (uint32_t i = 0; i < request->num_sge; i++) {
+			if (request->sges[i].length)
+				memcpy(data, to_pointer(request->sges[i].addr),
+				       request->sges[i].length);
+			data += request->sges[i].length;
+		}
+		*own = (struct ibv_sge){ .addr = (uintptr_t)(own + 1), .length = request->length };
+		request->num_sge = 1;
+	} else {
+		for (uint32_t i = 0; i < request->num_sge; i++)
+			own[i] = request->sges[i];
+	}
+	request->sges = own;
+}
+
+uint64_t sq_rnr_delay_ns(uint8_t code)
+{
+	/* From code 2 on, the delay doubles at every second code. Code 0 is the longest. */
+	unsigned step = code ? code : 32;
+	uint64_t units = step == 1 ? 1 : (2ULL + step % 2) << (step / 2 - 1);
+
+	return units * 10 * NS_PER_US;
+}
+
+uint64_t sq_ack_timeout_ns(uint8_t code)
+{
+	return code ? 4096ULL << code : NEVER;
+}
+
+static uint64_t give_up_time(const struct qp *qp, enum sq_wait wait)
+{
+	const struct ibv_qp_attr *attr = &qp->attr;
+
+	if (wait == WAIT_RECEIVE && attr->rnr_retry != RNR_RETRY_FOREVER)
+		return os_now_ns() + attr->rnr_retry * sq_rnr_delay_ns(qp->sq.rnr_timer);
+	if (wait == WAIT_RESPONDER && attr->timeout)
+		return os_now_ns() + (attr->retry_cnt + 1U) * sq_ack_timeout_ns(attr->timeout);
+	return NEVER;
+}
+
+static void set_stalled(struct qp *qp, bool stalled)
+{
+	struct cq *cq = qp->send_cq;
+
+	if (qp->sq.stalled == stalled)
+		return;
+	qp->sq.stalled = stalled;
+	lock_acquire(&cq->lock, LOCK_CQ);
+	if (stalled)
+		list_append(&cq->stalled, &qp->sq.stalled_node);
+	else
+		list_remove(&qp->sq.stalled_node);
+	store_relaxed(&cq->stalled_count, load_relaxed(&cq->stalled_count) + (stalled ? 1U : -1U));
+	lock_release(&cq->lock, LOCK_CQ);
+}
+
+int sq_note_wait(struct qp *qp, enum sq_wait wait)
+{
+	struct sq *sq = &qp->sq;
+	bool is_new = wait != sq->wait;
+
+	if (is_new) {
+		sq->wait = wait;
+		sq->give_up_ns = give_up_time(qp, wait);
+	}
+	if (sq->give_up_ns != NEVER && os_now_ns() >= sq->give_up_ns) {
+		if (wait == WAIT_RECEIVE)
+			return refuse(IBV_WC_RNR_RETRY_EXC_ERR,
+				      "QP %#x had no receive for QP %#x, whose rnr_retry is %u",
+				      qp->attr.dest_qp_num, qp->ibv.qp_num, qp->attr.rnr_retry);
+		return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x got no answer from QP %#x: %s",
+			      qp->ibv.qp_num, qp->attr.dest_qp_num, sq->silence);
+	}
+	if (is_new) {
+		set_stalled(qp, true);
+		watch_stall(qp);
+	}
+	return wait;
+}
+
+COLD void sq_fail_request(struct qp *qp, const struct request *request, enum ibv_wc_status status)
+{
+	/* A reliable connection cannot go on. The others lose only their send queue. */
+	bool whole = qp->ibv.qp_type == IBV_QPT_RC;
+
+	qp_close(qp, whole ? IBV_QPS_ERR : IBV_QPS_SQE);
+	sq_complete(qp, request, status);
+	if (whole)
+		qp_flush(qp);
+}
+
+static bool may_run(const struct qp *qp)
+{
+	/* While it drains, a queue pair finishes only the request that it had begun. */
+	return qp->state == IBV_QPS_RTS || (qp->state == IBV_QPS_SQD && qp->sq.wait);
+}
+
+void sq_run(struct qp *qp, bool will_sleep)
+{
+	struct sq *sq = &qp->sq;
+
+	while (sq->executed != sq->posted) {
+		struct request *request = slot_at(sq, sq->executed);
+
+		if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
+			sq_complete(qp, request, IBV_WC_WR_FLUSH_ERR);
+		else if (!may_run(qp))
+			break;
+		else if (!sq_execute(qp, request, will_sleep))
+			return;
+	}
+	set_stalled(qp, false);
+	if (unlikely(qp->attr.sq_draining))
+		qp_report_drained(qp);
+}
+
+void sq_retry_from_poll(struct qp *qp)
+{
+	store_relaxed(&qp->sq.polls, load_relaxed(&qp->sq.polls) + 1);
+	sq_run(qp, false);
+}
+
+void sq_clear(struct qp *qp)
+{
+	struct sq *sq = &qp->sq;
+
+	set_stalled(qp, false);
+	sq->posted = sq->executed = sq->slot_base = 0;
+	store_relaxed(&sq->retired, 0);
+	sq->wait = WAIT_NONE;
+}

@@ -1,0 +1,92 @@
+/*
+ * Send queues. A request runs in the call that posts it. Only one that must wait, and those behind
+ * it, are copied into the queue; polling the CQ, or else the progress thread, then runs them.
+ *
+ * Unless a function says otherwise, the caller holds the queue pair's lock.
+ */
+#pragma once
+
+#include "core/request.h"
+
+struct qp;
+
+/* Why a transport cannot finish a request yet. Negative, beside the enum ibv_wc_status values. */
+enum sq_wait {
+	WAIT_NONE = 0,
+	WAIT_RECEIVE = -1,   /* as after an RNR NAK; the transport sets `rnr_timer` */
+	WAIT_RESPONDER = -2, /* as if no acknowledgement came; the transport sets `silence` */
+	WAIT_ROOM = -3,	     /* the responder is there but busy, which no timer limits */
+};
+
+struct sq {
+	uint32_t max_wr, max_sge, max_inline;
+	bool signal_all;
+	uint32_t posted, executed; /* free-running; those between wait in `slots` */
+	_Atomic uint32_t retired;  /* written under the send CQ's lock */
+	uint32_t psn;
+	char *slots;
+	uint32_t stride, mask;
+	uint32_t slot_base; /* the count that slot 0 stands for */
+
+	enum sq_wait wait;
+	uint8_t rnr_timer;
+	const char *silence; /* why the responder does not answer */
+	uint64_t give_up_ns;
+	struct list stalled_node; /* on the send CQ, under its lock */
+	bool stalled;
+	_Atomic uint32_t polls; /* how often a poller has tried again */
+
+	/* For the progress thread; see watch.h. */
+	struct list watch_node;
+	bool watched, watcher_sleeps;
+	uint32_t polls_seen;
+	uint64_t backoff_ns;
+
+	/* The ibv_wr_* batch that is being built after `posted`. */
+	struct request *batch_request; /* its latest */
+	uint32_t batch_count;
+	int batch_error;
+	bool batch_needs_address;
+};
+
+int sq_init(struct sq *sq, const struct ibv_qp_cap *cap, bool signal_all);
+void sq_fini(struct sq *sq);
+
+/* Takes the lock itself. Returns 0, or a negative errno and the request in `*bad`. */
+int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+
+/* The same for ibv_bind_mw, which is the one way to bind a type 1 window. */
+int sq_post_bind(struct qp *qp, struct mw *mw, const struct ibv_mw_bind *bind);
+
+/* What posting is made of, for the ibv_wr_* calls. Each returns 0 or a negative errno. */
+int sq_check_room(const struct qp *qp, uint32_t extra);
+int sq_check_opcode(const struct qp *qp, uint32_t opcode);
+int sq_set_buffers(const struct qp *qp, struct request *request, const struct ibv_sge *sges,
+		   size_t count);
+int sq_set_datagram(const struct qp *qp, struct request *request, struct ibv_ah *ah, uint32_t qpn,
+		    uint32_t qkey);
+int sq_set_bind(struct request *request, struct ibv_mw *mw, uint32_t key,
+		const struct ibv_mw_bind_info *info);
+
+/* The place of the request that comes `extra` after the last posted. */
+struct request *sq_slot(struct sq *sq, uint32_t extra);
+
+/* Makes a request in its slot independent of the caller's SGE list and inline data. */
+void sq_keep_buffers(struct request *request);
+
+/* Runs, or flushes, what waits. `will_sleep` asks the transport to arrange a wake-up. */
+void sq_run(struct qp *qp, bool will_sleep);
+void sq_retry_from_poll(struct qp *qp);
+
+/* Forgets every request, for a reset. */
+void sq_clear(struct qp *qp);
+
+/* Needs the send CQ's lock instead. */
+static ALWAYS_INLINE void sq_retire(struct sq *sq, uint32_t count)
+{
+	store_release(&sq->retired, count);
+}
+
+/* The delay of an RNR timer code (IBTA table 45), and of a local ACK timeout code. */
+uint64_t sq_rnr_delay_ns(uint8_t code);
+uint64_t sq_ack_timeout_ns(uint8_t code);

@@ -1,0 +1,198 @@
+/* Posting to a send queue: what is refused at once, and what becomes a request. */
+#include "core/sq_run.h"
+
+#define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
+
+static ALWAYS_INLINE int check_room(const struct qp *qp, uint32_t extra)
+{
+	const struct sq *sq = &qp->sq;
+
+	if (unlikely(qp->state < IBV_QPS_RTS))
+		return refuse(-EINVAL, "QP %#x takes no send in state %s", qp->ibv.qp_num,
+			      qp_state_name(qp->state));
+	/* As on hardware, a place is free only once a completion at or after it has been polled. */
+	if (unlikely(sq->posted + extra - load_acquire(&sq->retired) >= sq->max_wr))
+		return refuse(-ENOMEM, "the send queue of QP %#x is full, at %u", qp->ibv.qp_num,
+			      sq->max_wr);
+	return 0;
+}
+
+static ALWAYS_INLINE int check_opcode(const struct qp *qp, uint32_t opcode)
+{
+	if (unlikely(opcode >= OPCODE_COUNT || !opcodes[opcode].qp_types))
+		return refuse(-EINVAL, "opcode %u is not one that the device has", opcode);
+	if (unlikely(!(opcodes[opcode].qp_types & QP_TYPE_BIT(qp->ibv.qp_type))))
+		return refuse(-EINVAL, "QP %#x is of a type that has no %s", qp->ibv.qp_num,
+			      opcodes[opcode].name);
+	return 0;
+}
+
+static ALWAYS_INLINE int set_buffers(const struct qp *qp, struct request *request,
+				     const struct ibv_sge *sges, size_t count)
+{
+	uint64_t length = 0;
+
+	/* Like mlx5, we ignore the inline flag where no data is sent. */
+	if (opcodes[request->opcode].fills_buffers)
+		request->flags &= (uint8_t)~IBV_SEND_INLINE;
+	if (unlikely(count > qp->sq.max_sge) &&
+	    !(request->flags & IBV_SEND_INLINE && count <= MAX_SGE))
+		return refuse(-EINVAL, "a send has %zd SGEs, and QP %#x allows %u", (ssize_t)count,
+			      qp->ibv.qp_num, qp->sq.max_sge);
+	for (size_t i = 0; i < count; i++)
+		length += sges[i].length;
+	if (unlikely(length > MAX_MESSAGE_BYTES))
+		length = UINT32_MAX; /* which the transport reports in the completion */
+	if (request->flags & IBV_SEND_INLINE && unlikely(length > qp->sq.max_inline))
+		return refuse(-EINVAL, "an inline send has %u bytes, and QP %#x allows %u",
+			      (uint32_t)length, qp->ibv.qp_num, qp->sq.max_inline);
+	request->sges = sges;
+	request->num_sge = (uint8_t)count;
+	request->length = (uint32_t)length;
+	return 0;
+}
+
+int sq_check_room(const struct qp *qp, uint32_t extra)
+{
+	return check_room(qp, extra);
+}
+
+int sq_check_opcode(const struct qp *qp, uint32_t opcode)
+{
+	return check_opcode(qp, opcode);
+}
+
+int sq_set_buffers(const struct qp *qp, struct request *request, const struct ibv_sge *sges,
+		   size_t count)
+{
+	return set_buffers(qp, request, sges, count);
+}
+
+int sq_set_datagram(const struct qp *qp, struct request *request, struct ibv_ah *ah, uint32_t qpn,
+		    uint32_t qkey)
+{
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		return refuse(-EINVAL, "QP %#x is connected, and takes no address", qp->ibv.qp_num);
+	if (!ah || ah->pd != qp->ibv.pd)
+		return refuse(-EINVAL, "a datagram needs an address handle of its queue pair's PD");
+	request->datagram.address = to_ah(ah)->address;
+	request->datagram.qpn = qpn & QPN_MASK;
+	request->datagram.qkey = qkey;
+	return 0;
+}
+
+int sq_set_bind(struct request *request, struct ibv_mw *mw, uint32_t key,
+		const struct ibv_mw_bind_info *info)
+{
+	if (!mw || mw->type != IBV_MW_TYPE_2)
+		return refuse(-EINVAL,
+			      "a bind request needs a type 2 window; type 1 has ibv_bind_mw");
+	request->bind = mw_describe_bind(to_mw(mw), key, info);
+	return 0;
+}
+
+static ALWAYS_INLINE int translate(const struct qp *qp, const struct ibv_send_wr *wr,
+				   struct request *request)
+{
+	const struct opcode_info *info = &opcodes[wr->opcode];
+
+	request->wr_id = wr->wr_id;
+	request->done = 0;
+	request->opcode = (uint8_t)wr->opcode;
+	request->flags = (uint8_t)(wr->send_flags & KNOWN_FLAGS);
+	request->immediate = wr->imm_data;
+	if (unlikely(info->is_local)) {
+		set_buffers(qp, request, NULL, 0);
+		return wr->opcode != IBV_WR_BIND_MW
+			       ? 0
+			       : sq_set_bind(request, wr->bind_mw.mw, wr->bind_mw.rkey,
+					     &wr->bind_mw.bind_info);
+	}
+
+	int ret = set_buffers(qp, request, wr->sg_list, (size_t)wr->num_sge);
+
+	if (info->remote_access == IBV_ACCESS_REMOTE_ATOMIC) {
+		request->remote.address = wr->wr.atomic.remote_addr;
+		request->remote.rkey = wr->wr.atomic.rkey;
+		request->remote.compare_add = wr->wr.atomic.compare_add;
+		request->remote.swap = wr->wr.atomic.swap;
+	} else if (info->remote_access) {
+		request->remote.address = wr->wr.rdma.remote_addr;
+		request->remote.rkey = wr->wr.rdma.rkey;
+	} else if (qp->ibv.qp_type == IBV_QPT_UD && !ret) {
+		ret = sq_set_datagram(qp, request, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+				      wr->wr.ud.remote_qkey);
+	}
+	return ret;
+}
+
+static NOINLINE void enqueue(struct qp *qp, const struct request *request)
+{
+	struct request *slot = sq_slot(&qp->sq, 0);
+
+	*slot = *request;
+	sq_keep_buffers(slot);
+	qp->sq.posted++;
+	if (qp->state != IBV_QPS_RTS)
+		sq_run(qp, false);
+}
+
+/* Requests end before the next begins, so IBV_SEND_FENCE has nothing to wait for. */
+static ALWAYS_INLINE void submit(struct qp *qp, struct request *request)
+{
+	struct sq *sq = &qp->sq;
+
+	if (likely(qp->state == IBV_QPS_RTS && sq->executed == sq->posted)) {
+		sq->posted++;
+		if (likely(sq_execute(qp, request, false)))
+			return;
+		sq->posted--;
+	}
+	enqueue(qp, request);
+}
+
+int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	int ret = 0;
+
+	if (object_is_inherited(&qp->object)) {
+		*bad = wr;
+		return object_check(&qp->object);
+	}
+	lock_acquire(&qp->lock, LOCK_QP);
+	for (; wr; wr = wr->next) {
+		struct request request;
+
+		if (unlikely((ret = check_room(qp, 0)) || (ret = check_opcode(qp, wr->opcode)) ||
+			     (ret = translate(qp, wr, &request)))) {
+			*bad = wr;
+			break;
+		}
+		submit(qp, &request);
+	}
+	lock_release(&qp->lock, LOCK_QP);
+	return ret;
+}
+
+int sq_post_bind(struct qp *qp, struct mw *mw, const struct ibv_mw_bind *bind)
+{
+	struct request request = {
+		.wr_id = bind->wr_id,
+		.opcode = IBV_WR_BIND_MW,
+		.flags = (uint8_t)(bind->send_flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED)),
+		.bind = mw_describe_bind(mw, ibv_inc_rkey(mw->ibv.rkey), &bind->bind_info),
+	};
+
+	if (object_is_inherited(&qp->object))
+		return object_check(&qp->object);
+	lock_acquire(&qp->lock, LOCK_QP);
+
+	int ret = check_room(qp, 0);
+
+	if (!ret && !(ret = check_opcode(qp, IBV_WR_BIND_MW))) {
+		mw->ibv.rkey = request.bind.key;
+		submit(qp, &request);
+	}
+	lock_release(&qp->lock, LOCK_QP);
+	return ret;
+}

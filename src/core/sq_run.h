@@ -1,0 +1,59 @@
+/* The steps of one request, shared by posting and by running the queue. */
+#pragma once
+
+#include "core/qp.h"
+
+/* Returns `wait` to go on waiting, or the status with which the request's retries end. */
+int sq_note_wait(struct qp *qp, enum sq_wait wait);
+void sq_fail_request(struct qp *qp, const struct request *request, enum ibv_wc_status status);
+
+/* Ends the oldest request. */
+static ALWAYS_INLINE void sq_complete(struct qp *qp, const struct request *request,
+				      enum ibv_wc_status status)
+{
+	struct cq *cq = qp->send_cq;
+
+	qp->sq.executed++;
+	qp->sq.wait = WAIT_NONE;
+	if (!status && !(request->flags & IBV_SEND_SIGNALED) && !qp->sq.signal_all)
+		return;
+
+	lock_acquire(&cq->lock, LOCK_CQ);
+
+	struct completion *entry = cq_append(cq);
+
+	if (likely(entry)) {
+		*entry = (struct completion){ .wc = { .wr_id = request->wr_id,
+						      .status = status,
+						      .opcode = opcodes[request->opcode].completion,
+						      .byte_len = status ? 0 : request->length,
+						      .qp_num = qp->ibv.qp_num },
+					      .qp = qp,
+					      .sends_retired = qp->sq.executed,
+					      .is_send = true };
+		cq_notify(cq, status);
+	}
+	lock_release(&cq->lock, LOCK_CQ);
+}
+
+/* Tries the oldest request. Returns false if it has to wait. */
+static ALWAYS_INLINE bool sq_execute(struct qp *qp, struct request *request, bool will_sleep)
+{
+	int result;
+
+	if (likely(!opcodes[request->opcode].is_local))
+		result = qp->transport->execute(qp, request, will_sleep);
+	else if (request->opcode == IBV_WR_BIND_MW)
+		result = (int)mw_bind(qp->record, &request->bind);
+	else
+		result = (int)mw_invalidate(qp->record, request->immediate);
+
+	if (likely(result == IBV_WC_SUCCESS)) {
+		sq_complete(qp, request, IBV_WC_SUCCESS);
+		return true;
+	}
+	if (result < 0 && (result = sq_note_wait(qp, (enum sq_wait)result)) < 0)
+		return false;
+	sq_fail_request(qp, request, (enum ibv_wc_status)result);
+	return true;
+}

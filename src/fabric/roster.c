@@ -1,0 +1,216 @@
+#include "fabric/roster.h"
+
+#include "base/os.h"
+#include "fabric/groups.h"
+#include "shm/visit.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+struct shared_file {
+	struct list node;
+	uint32_t extent_id;
+	int fd;
+};
+
+static bool is_arena(int fd)
+{
+	struct stat status;
+
+	return !fstat(fd, &status) && S_ISREG(status.st_mode) &&
+	       (uint64_t)status.st_size == ARENA_SIZE;
+}
+
+int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
+		struct roster_entry **result)
+{
+	uint32_t slot = 0;
+
+	if (fds->count <= MEMBER_FD_DOORBELL || !is_arena(fds->fd[MEMBER_FD_ARENA]))
+		return -EINVAL;
+	while (slot < MAX_MEMBERS && roster->entries[slot])
+		slot++;
+	if (slot == MAX_MEMBERS)
+		return -EUSERS;
+
+	struct roster_entry *entry = calloc(1, sizeof(*entry));
+
+	if (!entry)
+		return -ENOMEM;
+
+	int ret = arena_open(&entry->arena, message_take_fd(fds, MEMBER_FD_ARENA));
+
+	if (ret) {
+		free(entry);
+		return ret;
+	}
+	roster->serial = roster->serial % (UINT32_MAX >> MEMBER_BITS) + 1;
+	entry->id = roster->serial << MEMBER_BITS | slot;
+	entry->pid = pid;
+	entry->fds = *fds;
+	entry->fds.fd[MEMBER_FD_ARENA] = entry->arena.fd;
+	fds->count = 0;
+	fcntl(entry->fds.fd[MEMBER_FD_DOORBELL], F_SETFL, O_NONBLOCK);
+	list_init(&entry->files);
+	roster->entries[slot] = entry;
+	mark_raise(&roster->fabric->member_end, slot + 1);
+	*result = entry;
+	return 0;
+}
+
+static void release_numbers(struct fabric *fabric, uint32_t member_id)
+{
+	uint64_t end = min_u64(fabric->qpn_cursor + 1ULL, QPN_BLOCKS);
+
+	for (uint32_t block = 0; block < end; block++)
+		if (fabric_qpn_owner(fabric, block * QPN_BLOCK) == member_id)
+			store_release(&fabric->qpn_blocks[block], 0);
+}
+
+static void drop_file(struct shared_file *file)
+{
+	list_remove(&file->node);
+	os_close(&file->fd);
+	free(file);
+}
+
+void roster_leave(struct roster *roster, struct roster_entry *entry)
+{
+	struct fabric *fabric = roster->fabric;
+	struct member *member = &fabric->members[member_slot(entry->id)];
+	bool died = atomic_exchange(&member->presence, 0) & FUTEX_OWNER_DIED;
+
+	roster->entries[member_slot(entry->id)] = NULL;
+	visit_cancel_all(fabric, entry->id);
+	groups_detach_member(fabric, entry->id);
+	release_numbers(fabric, entry->id);
+	traffic_retire_all(fabric, &entry->arena);
+	memset(member->usage, 0, sizeof(member->usage));
+	store_relaxed(&member->visited, 0);
+
+	/* Peers may keep the arena open for long. A process that only closed our socket needs it.
+	 */
+	if (died)
+		os_punch(entry->arena.fd, ARENA_LANES, ARENA_SIZE - ARENA_LANES);
+	list_for_each(struct shared_file, file, &entry->files, node)
+		drop_file(file);
+	message_take_fd(&entry->fds, MEMBER_FD_ARENA);
+	message_close_fds(&entry->fds);
+	arena_close(&entry->arena);
+	free(entry);
+
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
+		struct roster_entry *other = roster->entries[slot];
+
+		if (other && !atomic_exchange(&other->arena.header->member_left, 1))
+			os_signal(other->fds.fd[MEMBER_FD_DOORBELL]);
+	}
+}
+
+struct roster_entry *roster_find(const struct roster *roster, uint32_t member_id)
+{
+	struct roster_entry *entry = roster->entries[member_slot(member_id)];
+
+	return entry && entry->id == member_id ? entry : NULL;
+}
+
+static ssize_t read_proc(const struct roster_entry *entry, const char *path, char *text,
+			 size_t size)
+{
+	if (entry->fds.count <= MEMBER_FD_PROC)
+		return -EOPNOTSUPP;
+	return os_read_text(entry->fds.fd[MEMBER_FD_PROC], path, text, size);
+}
+
+struct control_process roster_describe(const struct roster_entry *entry)
+{
+	struct control_process process = { .pid = entry->pid };
+	char name[sizeof(process.name) + 1];
+	ssize_t length = read_proc(entry, "comm", name, sizeof(name));
+
+	if (length > 0)
+		memcpy(process.name, name, (size_t)length - 1);
+	return process;
+}
+
+bool roster_is_parked(const struct roster *roster, uint32_t visitor)
+{
+	const struct visitor *record = &roster->fabric->visitors[visitor % MAX_VISITORS];
+	const struct roster_entry *entry = roster_find(roster, load_acquire(&record->member_id));
+	char path[32], stat[256];
+
+	if (!entry)
+		return true;
+	if (!record->proc_tid)
+		return false;
+	snprintf(path, sizeof(path), "task/%u/stat", record->proc_tid);
+
+	ssize_t length = read_proc(entry, path, stat, sizeof(stat));
+	const char *name_end = length > 0 ? strrchr(stat, ')') : NULL;
+
+	if (!name_end)
+		return length == -ENOENT || length == -ESRCH;
+	return name_end[1] && name_end[2] != 'R' && name_end[2] != 'D';
+}
+
+static struct shared_file *find_file(struct roster_entry *entry, uint32_t extent_id)
+{
+	list_for_each(struct shared_file, file, &entry->files, node)
+		if (file->extent_id % MAX_EXTENTS == extent_id % MAX_EXTENTS)
+			return file;
+	return NULL;
+}
+
+int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int path_fd)
+{
+	struct stat status;
+	char path[32];
+
+	if (find_file(entry, extent_id) || fstat(path_fd, &status) || !S_ISREG(status.st_mode))
+		return -EINVAL;
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", path_fd);
+
+	int fd = os_open(AT_FDCWD, path, O_RDWR | O_NONBLOCK);
+
+	if (fd < 0)
+		return fd;
+
+	struct shared_file *file = malloc(sizeof(*file));
+
+	if (!file) {
+		os_close(&fd);
+		return -ENOMEM;
+	}
+	file->extent_id = extent_id;
+	file->fd = fd;
+	list_append(&entry->files, &file->node);
+	return 0;
+}
+
+void roster_unshare_file(struct roster_entry *entry, uint32_t extent_id)
+{
+	struct shared_file *file = find_file(entry, extent_id);
+
+	if (file)
+		drop_file(file);
+}
+
+int roster_file(struct roster_entry *entry, uint32_t extent_id)
+{
+	const struct shared_file *file = find_file(entry, extent_id);
+
+	return file && file->extent_id == extent_id ? file->fd : -ENOENT;
+}
+
+void roster_sum_traffic(const struct roster *roster, struct port_traffic *sum)
+{
+	traffic_sum_start(sum, roster->fabric);
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
+		if (roster->entries[slot])
+			traffic_sum_add(sum, &roster->entries[slot]->arena);
+}

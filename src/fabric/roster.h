@@ -1,0 +1,41 @@
+/* The manager's knowledge of each member: its descriptors, and what it leaves when it goes. */
+#pragma once
+
+#include "base/list.h"
+#include "shm/control.h"
+#include "shm/traffic.h"
+
+struct roster_entry {
+	uint32_t id;
+	pid_t pid;
+	struct message_fds fds; /* by enum member_fd */
+	struct arena arena;
+	struct list files; /* of the program's that peers may map */
+};
+
+struct roster {
+	struct fabric *fabric;
+	uint32_t serial;
+	struct roster_entry *entries[MAX_MEMBERS];
+};
+
+/* Takes over the descriptors on success. Returns 0 or a negative errno. */
+int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
+		struct roster_entry **result);
+
+/* Frees all that the member held, and tells the others. */
+void roster_leave(struct roster *roster, struct roster_entry *entry);
+
+struct roster_entry *roster_find(const struct roster *roster, uint32_t member_id);
+struct control_process roster_describe(const struct roster_entry *entry);
+
+/* Whether a visitor's thread is off its CPU, and not asleep inside a copy by system call. */
+bool roster_is_parked(const struct roster *roster, uint32_t visitor);
+
+int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int path_fd);
+void roster_unshare_file(struct roster_entry *entry, uint32_t extent_id);
+
+/* Returns a descriptor that stays the roster's, or -ENOENT. */
+int roster_file(struct roster_entry *entry, uint32_t extent_id);
+
+void roster_sum_traffic(const struct roster *roster, struct port_traffic *sum);

@@ -1,0 +1,302 @@
+#include "fabric/service.h"
+
+#include "base/os.h"
+#include "base/tokens.h"
+#include "fabric/groups.h"
+#include "fabric/sysfs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct service_channel {
+	struct cm_channel cm;
+	struct client *client;
+	struct list node;
+	uint32_t id;
+	int fd;
+};
+
+struct call {
+	struct service *service;
+	struct client *client;
+	struct control_message request;
+	struct control_message *reply;
+	struct message_fds *received, *to_send;
+};
+
+void service_init(struct service *service, struct fabric *fabric, int fabric_fd, int directory_fd)
+{
+	service->fabric = service->roster.fabric = fabric;
+	service->fabric_fd = fabric_fd;
+	service->directory_fd = directory_fd;
+	cm_init(&service->cm, fabric, os_random());
+}
+
+void service_client_init(struct client *client, pid_t pid)
+{
+	*client = (struct client){ .pid = pid };
+	list_init(&client->channels);
+}
+
+static void close_channel(struct service *service, struct service_channel *channel)
+{
+	cm_channel_fini(&service->cm, &channel->cm);
+	table_remove(&service->channels, channel->id);
+	list_remove(&channel->node);
+	os_close(&channel->fd);
+	free(channel);
+}
+
+void service_client_fini(struct service *service, struct client *client)
+{
+	if (client->member)
+		roster_leave(&service->roster, client->member);
+	list_for_each(struct service_channel, channel, &client->channels, node)
+		close_channel(service, channel);
+}
+
+static int give_fd(struct call *call, int fd)
+{
+	if (fd < 0)
+		return fd;
+	*call->to_send = (struct message_fds){ 1, { fd } };
+	return 0;
+}
+
+static int hello(struct call *call)
+{
+	const char *version = control_version();
+
+	control_set_data(call->reply, version, strlen(version));
+	call->reply->a = (uint32_t)getpid();
+	if (call->request.length != strlen(version) ||
+	    memcmp(call->request.data, version, call->request.length) != 0)
+		return -EPROTONOSUPPORT;
+	call->client->greeted = true;
+	return give_fd(call, call->service->fabric_fd);
+}
+
+/* The caller watches the pidfd, which this leaves with it. */
+static int hold(struct call *call)
+{
+	return call->received->count == 1 ? 0 : -EINVAL;
+}
+
+static int keep(struct call *call)
+{
+	call->service->kept = true;
+	return 0;
+}
+
+static int down(struct call *call)
+{
+	call->service->ended = true;
+	return 0;
+}
+
+static int join(struct call *call)
+{
+	struct client *client = call->client;
+	int ret = client->member ? -EALREADY
+				 : roster_join(&call->service->roster, client->pid, call->received,
+					       &client->member);
+
+	if (!ret)
+		call->reply->a = client->member->id;
+	return ret;
+}
+
+static int member(struct call *call)
+{
+	const struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+
+	if (!entry)
+		return -ESRCH;
+
+	struct control_process process = roster_describe(entry);
+
+	control_set_data(call->reply, &process, sizeof(process));
+	*call->to_send = entry->fds;
+	return 0;
+}
+
+static int is_parked(struct call *call)
+{
+	call->reply->a = roster_is_parked(&call->service->roster, call->request.a);
+	return 0;
+}
+
+static int file_share(struct call *call)
+{
+	if (call->received->count != 1)
+		return -EINVAL;
+	return roster_share_file(call->client->member, call->request.a, call->received->fd[0]);
+}
+
+static int file_unshare(struct call *call)
+{
+	roster_unshare_file(call->client->member, call->request.a);
+	return 0;
+}
+
+static int file_get(struct call *call)
+{
+	struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+
+	return entry ? give_fd(call, roster_file(entry, call->request.b)) : -ESRCH;
+}
+
+static int change_group(struct call *call)
+{
+	struct fabric *fabric = call->service->fabric;
+	uint32_t qpn = call->request.a;
+	union ibv_gid gid;
+
+	if (call->request.length != sizeof(gid) || qpn > QPN_MASK ||
+	    fabric_qpn_owner(fabric, qpn) != call->client->member->id)
+		return -EINVAL;
+	memcpy(gid.raw, call->request.data, sizeof(gid));
+	return call->request.code == CONTROL_GROUP_ATTACH ? groups_attach(fabric, &gid, qpn)
+							  : groups_detach(fabric, &gid, qpn);
+}
+
+static int counters(struct call *call)
+{
+	struct service *service = call->service;
+	struct port_traffic sum;
+
+	roster_sum_traffic(&service->roster, &sum);
+	return sysfs_update_counters(service->directory_fd, service->fabric, &sum);
+}
+
+static void count_event(struct cm_channel *cm_channel, int change)
+{
+	int fd = container_of(cm_channel, struct service_channel, cm)->fd;
+
+	if (change > 0)
+		tokens_add(fd);
+	else
+		tokens_withdraw(fd);
+}
+
+static int cm_open(struct call *call)
+{
+	int fd = tokens_create();
+
+	if (fd < 0)
+		return fd;
+
+	struct service_channel *channel = malloc(sizeof(*channel));
+	int id = channel ? table_add(&call->service->channels, channel, TABLE_CAPACITY) : -ENOMEM;
+
+	if (id < 0) {
+		free(channel);
+		os_close(&fd);
+		return id;
+	}
+	cm_channel_init(&channel->cm, count_event);
+	channel->client = call->client;
+	channel->id = call->reply->a = (uint32_t)id;
+	channel->fd = fd;
+	list_append(&call->client->channels, &channel->node);
+	return give_fd(call, fd);
+}
+
+static struct service_channel *own_channel(const struct call *call)
+{
+	struct service_channel *channel = table_get(&call->service->channels, call->request.a);
+
+	return channel && channel->client == call->client ? channel : NULL;
+}
+
+static int cm_close(struct call *call)
+{
+	struct service_channel *channel = own_channel(call);
+
+	if (!channel)
+		return -EBADF;
+	close_channel(call->service, channel);
+	return 0;
+}
+
+static int cm_command(struct call *call)
+{
+	struct service_channel *channel = own_channel(call);
+	struct cm_command command;
+	union cm_response response;
+
+	if (!channel)
+		return -EBADF;
+	memset(&command, 0, sizeof(command));
+	memcpy(&command, call->request.data, min_u64(call->request.length, sizeof(command)));
+
+	int length =
+		cm_execute(&call->service->cm, &channel->cm, &command, call->request.b, &response);
+
+	if (length < 0)
+		return length;
+	control_set_data(call->reply, &response, (size_t)length);
+	return 0;
+}
+
+static int cm_listener(struct call *call)
+{
+	struct control_listener listener;
+	struct cm_channel *channel =
+		cm_next_listener(&call->service->cm, &call->request.a, &listener);
+
+	if (!channel)
+		return -ENOENT;
+	listener.pid = container_of(channel, struct service_channel, cm)->client->pid;
+	call->reply->a = call->request.a;
+	control_set_data(call->reply, &listener, sizeof(listener));
+	return 0;
+}
+
+enum standing { ANYONE, GREETED, MEMBER };
+
+/* Any version may end a fabric, and a program that only reads sysfs has no need to greet. */
+static const struct {
+	int (*handle)(struct call *call);
+	enum standing needs;
+} handlers[CONTROL_OPS] = {
+	[CONTROL_HELLO] = { hello, ANYONE },
+	[CONTROL_DOWN] = { down, ANYONE },
+	[CONTROL_HOLD] = { hold, GREETED },
+	[CONTROL_KEEP] = { keep, GREETED },
+	[CONTROL_JOIN] = { join, GREETED },
+	[CONTROL_MEMBER] = { member, GREETED },
+	[CONTROL_IS_PARKED] = { is_parked, MEMBER },
+	[CONTROL_FILE_SHARE] = { file_share, MEMBER },
+	[CONTROL_FILE_UNSHARE] = { file_unshare, MEMBER },
+	[CONTROL_FILE_GET] = { file_get, MEMBER },
+	[CONTROL_GROUP_ATTACH] = { change_group, MEMBER },
+	[CONTROL_GROUP_DETACH] = { change_group, MEMBER },
+	[CONTROL_COUNTERS] = { counters, ANYONE },
+	[CONTROL_CM_OPEN] = { cm_open, GREETED },
+	[CONTROL_CM_CLOSE] = { cm_close, GREETED },
+	[CONTROL_CM_COMMAND] = { cm_command, GREETED },
+	[CONTROL_CM_LISTENER] = { cm_listener, GREETED },
+};
+
+void service_handle(struct service *service, struct client *client, struct exchange *exchange)
+{
+	struct call call = { service,
+			     client,
+			     exchange->message,
+			     &exchange->message,
+			     &exchange->received,
+			     &exchange->to_send };
+	enum standing standing = client->member ? MEMBER : client->greeted ? GREETED : ANYONE;
+	uint32_t op = (uint32_t)call.request.code;
+
+	memset(call.reply, 0, CONTROL_HEADER_BYTES);
+	exchange->to_send.count = 0;
+	if (op >= CONTROL_OPS)
+		call.reply->code = -EOPNOTSUPP;
+	else
+		call.reply->code =
+			standing < handlers[op].needs ? -EPERM : handlers[op].handle(&call);
+}

@@ -1,0 +1,34 @@
+/* What the manager does for each request of the control protocol. */
+#pragma once
+
+#include "fabric/roster.h"
+#include "mgmt/cm.h"
+
+struct service {
+	struct fabric *fabric;
+	int fabric_fd, directory_fd;
+	bool kept, ended;
+	struct roster roster;
+	struct cm cm;
+	struct table channels;
+};
+
+/* One connection. */
+struct client {
+	pid_t pid;
+	bool greeted;
+	struct roster_entry *member; /* once it has joined */
+	struct list channels;
+};
+
+/* A request that turns into its reply. */
+struct exchange {
+	struct control_message message;
+	struct message_fds received; /* what the service does not take, the caller closes */
+	struct message_fds to_send;  /* these stay the service's */
+};
+
+void service_init(struct service *service, struct fabric *fabric, int fabric_fd, int directory_fd);
+void service_client_init(struct client *client, pid_t pid);
+void service_client_fini(struct service *service, struct client *client);
+void service_handle(struct service *service, struct client *client, struct exchange *exchange);

@@ -1,0 +1,249 @@
+#include "memory/pages.h"
+
+#include "base/os.h"
+#include "memory/extent.h"
+#include "memory/hazards.h"
+#include "memory/move.h"
+#include "memory/shared_file.h"
+#include "shm/explain.h"
+#include "shm/session.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#define READ_WRITE (PROT_READ | PROT_WRITE)
+
+/* Peers touch a region to fill a receive, which needs local write access, or by its rkey. */
+#define TOUCHED_BY_PEERS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND)
+
+/* A part of the range that is all of one kind. */
+struct piece {
+	uint64_t start, end;
+	enum page_verdict verdict; /* PAGES_MOVED and PAGES_SHARED_FILE say that it could be */
+	struct extent *extent;	   /* if it has one already */
+	struct vma vma;
+};
+
+static bool is_mappable(enum page_verdict verdict)
+{
+	return verdict == PAGES_MOVED || verdict == PAGES_SHARED_FILE;
+}
+
+static bool holds(uint64_t start, uint64_t end, const void *pointer)
+{
+	return start <= (uintptr_t)pointer && (uintptr_t)pointer < end;
+}
+
+static enum page_verdict judge(const struct piece *piece)
+{
+	const struct vma *vma = &piece->vma;
+
+	if (vma->protection != READ_WRITE)
+		return PAGES_PROTECTION;
+	if (vma->shared)
+		return move_is_arena(vma) ? PAGES_NO_DESCRIPTOR : PAGES_SHARED_FILE;
+	if (vma->inode && !move_is_arena(vma))
+		return PAGES_FILE;
+	/* The kernel writes to a thread's control block whenever it schedules the thread. */
+	if (!strcmp(vma->name, "[stack]") ||
+	    holds(vma->start, vma->end, __builtin_frame_address(0)) ||
+	    holds(piece->start, piece->end, __builtin_thread_pointer()) ||
+	    holds(piece->start, piece->end, &errno))
+		return PAGES_STACK;
+	return piece->start < piece->end ? PAGES_MOVED : PAGES_PARTIAL;
+}
+
+static void describe(struct piece *piece, uint64_t start, uint64_t end)
+{
+	piece->start = max_u64(start, piece->vma.start);
+	piece->end = min_u64(end, piece->vma.end);
+	piece->extent =
+		piece->vma.shared ? extent_behind(&piece->vma, piece->start, piece->end) : NULL;
+	if (piece->extent) {
+		piece->verdict = piece->extent->in_arena ? PAGES_MOVED : PAGES_SHARED_FILE;
+		return;
+	}
+	if (!piece->vma.shared) {
+		piece->start = align_up(piece->start, os_page_size());
+		piece->end = max_u64(piece->start, align_down(piece->end, os_page_size()));
+	}
+	piece->verdict = judge(piece);
+}
+
+static bool is_new_move(const struct piece *piece)
+{
+	return piece->verdict == PAGES_MOVED && !piece->extent;
+}
+
+static bool is_better(const struct piece *piece, const struct piece *best)
+{
+	if (is_mappable(piece->verdict) != is_mappable(best->verdict))
+		return is_mappable(piece->verdict);
+	return piece->end - piece->start >= best->end - best->start;
+}
+
+/* Walks the range as pinning it would, and picks the piece that peers are to map. */
+static int survey(uint64_t start, uint64_t end, int protection, struct piece *best)
+{
+	struct piece piece, previous = { .verdict = PAGES_UNKNOWN };
+	struct vma_reader reader;
+	uint64_t at = start;
+
+	*best = previous;
+	if (vma_open(&reader, false)) {
+		at = align_down(start, os_page_size());
+		return os_advise(at, end - at, MADV_NORMAL) ? -EFAULT : 0;
+	}
+	while (at < end && vma_next(&reader, at, &piece.vma) && piece.vma.start <= at &&
+	       (piece.vma.protection & protection) == protection) {
+		describe(&piece, start, end);
+		if (is_new_move(&piece) && is_new_move(&previous) && previous.end == piece.start)
+			piece.start = previous.start;
+		if (is_better(&piece, best))
+			*best = piece;
+		previous = piece;
+		at = piece.vma.end;
+	}
+	vma_close(&reader);
+	if (at < end)
+		return refuse(-EFAULT, "ibv_reg_mr: address %#" PRIx64 " is not mapped %s", at,
+			      protection & PROT_WRITE ? "writable" : "readable");
+	return 0;
+}
+
+static enum page_verdict make_extent(struct piece *piece)
+{
+	if (!extent_slot_is_free())
+		return PAGES_LIMIT;
+	if (piece->verdict == PAGES_SHARED_FILE) {
+		int fd = shared_file_find(&piece->vma, piece->start, piece->end);
+
+		if (fd < 0)
+			return fd == -ENOENT ? PAGES_NO_DESCRIPTOR : PAGES_FILE;
+		piece->extent = extent_create_shared(&piece->vma, fd);
+		os_close(&fd);
+		return piece->extent ? PAGES_SHARED_FILE : PAGES_NO_DESCRIPTOR;
+	}
+
+	enum page_verdict verdict = hazards_check(piece->start, piece->end);
+
+	if (verdict != PAGES_MOVED)
+		return verdict;
+	piece->extent = extent_create_moved(piece->start, piece->end);
+	return piece->extent ? PAGES_MOVED : PAGES_LIMIT;
+}
+
+static void claim_piece(struct pages_claim *claim, struct piece *piece, uint32_t access)
+{
+	if (!(access & TOUCHED_BY_PEERS)) {
+		claim->verdict = PAGES_LOCAL_ONLY;
+		return;
+	}
+	if (session.fabric->memory_mode == MEMORY_COPY) {
+		claim->verdict = PAGES_COPY_MODE;
+		return;
+	}
+	claim->verdict = piece->verdict;
+	if (is_mappable(piece->verdict) && !piece->extent) {
+		claim->verdict = make_extent(piece);
+		claim->made_extent = piece->extent;
+	}
+	if (piece->extent) {
+		claim->extent = piece->extent->id;
+		list_append(&piece->extent->claims, &claim->node);
+	}
+}
+
+int pages_claim(struct pages_claim *claim, uint64_t start, uint64_t length, uint32_t access)
+{
+	int protection = access & IBV_ACCESS_LOCAL_WRITE ? READ_WRITE : PROT_READ;
+	struct piece best;
+
+	*claim = (struct pages_claim){ .start = start,
+				       .end = start + length,
+				       .verdict = PAGES_PARTIAL };
+	list_init(&claim->node);
+	if (!length)
+		return 0;
+
+	extent_lock();
+
+	int ret = survey(start, start + length, protection, &best);
+
+	if (!ret)
+		claim_piece(claim, &best, access);
+	extent_unlock();
+	return ret;
+}
+
+void pages_release(struct pages_claim *claim)
+{
+	if (!claim->extent)
+		return;
+	extent_lock();
+
+	struct extent *extent = extent_get(claim->extent);
+
+	list_remove(&claim->node);
+	/* Other claims lie within the first, so only its release can free pages at the ends. */
+	if (extent && (list_empty(&extent->claims) || (claim->made_extent && extent->in_arena))) {
+		uint64_t start = extent->end, end = extent->start;
+
+		list_for_each(struct pages_claim, other, &extent->claims, node) {
+			start = min_u64(start, align_down(other->start, os_page_size()));
+			end = max_u64(end, align_up(other->end, os_page_size()));
+		}
+		extent_shrink(extent, max_u64(start, extent->start), min_u64(end, extent->end),
+			      hazards_single_threaded());
+	}
+	extent_unlock();
+}
+
+bool pages_any_unusual(void)
+{
+	return extent_any() || extent_has_leftovers();
+}
+
+static void make_leftovers_anonymous(uint64_t start, uint64_t end)
+{
+	struct vma_reader reader;
+	struct vma vma;
+
+	if (vma_open(&reader, false))
+		return;
+	for (uint64_t at = start; at < end && vma_next(&reader, at, &vma); at = vma.end) {
+		vma.start = max_u64(vma.start, start);
+		vma.end = min_u64(vma.end, end);
+		if (vma.start < vma.end && !vma.shared && move_is_arena(&vma))
+			move_make_anonymous(&vma);
+	}
+	vma_close(&reader);
+}
+
+void pages_make_ordinary(uint64_t start, uint64_t end, bool anonymous, bool exclusive)
+{
+	extent_lock();
+	for (struct extent *extent = NULL; (extent = extent_next(extent));)
+		if (extent->in_arena && start < extent->end && end > extent->start)
+			extent_shrink(extent, 0, 0, exclusive && hazards_single_threaded());
+	if (anonymous && extent_has_leftovers())
+		make_leftovers_anonymous(start, end);
+	extent_unlock();
+}
+
+void pages_withdraw_file(int fd, off_t length)
+{
+	struct stat file;
+
+	if (!extent_any() || fstat(fd, &file) || length >= file.st_size)
+		return;
+	extent_lock();
+	for (struct extent *extent = NULL; (extent = extent_next(extent));)
+		if (!extent->in_arena && extent->device == file.st_dev &&
+		    extent->inode == file.st_ino)
+			extent_shrink(extent, 0, 0, false);
+	extent_unlock();
+}

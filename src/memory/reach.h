@@ -1,0 +1,81 @@
+/*
+ * Reads and writes a peer's memory on a visit, by the best way that each page allows.
+ *
+ * The functions return 0, or -EINTR if the visit was cancelled, -EBUSY if the pages are on the
+ * move, -ESRCH if the peer has gone, or -EFAULT if there is no way to the memory.
+ */
+#pragma once
+
+#include "shm/visit.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* A visit can be cancelled only between calls, so callers keep each to this size. */
+#define REACH_MAX_BYTES MIB
+
+/* Memory that has passed its key check. */
+struct span {
+	uint64_t address;
+	uint32_t length;
+	uint32_t extent;
+};
+
+/* Returns where the whole span is mapped here, or NULL. */
+static ALWAYS_INLINE char *reach_mapped(const struct visit *visit, struct peer *peer,
+					struct span span)
+{
+	if (unlikely(!visit->may_map))
+		return NULL;
+	if (peer->is_self)
+		return to_pointer(span.address);
+
+	const struct extent_record *extent =
+		&peer->arena->header->extents[span.extent % MAX_EXTENTS];
+	const struct peer_mapping *mapping = &peer->mappings[span.extent % MAX_EXTENTS];
+
+	if (!span.extent || load_acquire(&extent->id) != span.extent ||
+	    span.address < load_relaxed(&extent->start) ||
+	    span.address + span.length > load_relaxed(&extent->end))
+		return NULL;
+
+	uint64_t delta = likely(load_acquire(&mapping->extent_id) == span.extent)
+				 ? load_relaxed(&mapping->delta)
+				 : peer_map_extent(peer, span.extent);
+
+	return delta ? to_pointer(span.address + delta - 1) : NULL;
+}
+
+/* Programs poll on the end of a message: its last aligned word, or else its last byte. */
+static inline uint32_t reach_tail_bytes(struct span span)
+{
+	return span.length >= 8 && (span.address + span.length) % 8 == 0 ? 8 : 1;
+}
+
+/* Writes a span that is mapped at `to`, and its tail last. */
+static ALWAYS_INLINE int reach_write_mapped(const struct visit *visit, char *to, const char *from,
+					    struct span span)
+{
+	uint32_t tail = reach_tail_bytes(span), body = span.length - tail;
+	uint64_t word;
+
+	if (body && !guard_copy(&visit->guard, to, from, body))
+		return -EINTR;
+	if (tail == 1)
+		return guard_store8(&visit->guard, to + body, (uint8_t)from[body]) ? 0 : -EINTR;
+	memcpy(&word, from + body, sizeof(word));
+	return guard_store64(&visit->guard, to + body, word) ? 0 : -EINTR;
+}
+
+/* The span is not empty. A write's tail lands after the rest. */
+int reach_write(struct visit *visit, struct peer *peer, struct span span, const void *from);
+int reach_read(struct visit *visit, struct peer *peer, struct span span, void *to);
+
+struct atomic_request {
+	bool is_add;
+	uint64_t compare_add, swap;
+};
+
+/* A failed atomic has changed nothing. */
+int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
+		 const struct atomic_request *request, uint64_t *original);

@@ -1,0 +1,301 @@
+/* IDs and channels, and the dispatch of commands. */
+#include "mgmt/cm_id.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* librdmacm indexes a table of this size with them. */
+#define MAX_IDS 65536
+#define MAX_ACK_TIMEOUT 31
+
+void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed)
+{
+	memset(cm, 0, sizeof(*cm));
+	cm->fabric = fabric;
+	cm->random = seed;
+	for (size_t i = 0; i < ARRAY_SIZE(cm->bound); i++)
+		list_init(&cm->bound[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(cm->timers); i++)
+		list_init(&cm->timers[i]);
+}
+
+uint32_t cm_random(struct cm *cm)
+{
+	cm->random = cm->random * 6364136223846793005ULL + 1442695040888963407ULL;
+	return (uint32_t)(cm->random >> 32);
+}
+
+void cm_channel_init(struct cm_channel *channel, void (*count_event)(struct cm_channel *, int))
+{
+	list_init(&channel->ids);
+	list_init(&channel->events);
+	channel->count_event = count_event;
+}
+
+void cm_channel_fini(struct cm *cm, struct cm_channel *channel)
+{
+	/* A listener comes before the IDs of its unread requests, and destroys them with itself. */
+	while (!list_empty(&channel->ids))
+		cm_id_destroy(cm, container_of(channel->ids.next, struct cm_id, channel_node));
+}
+
+struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t port_space,
+			   bool is_datagram)
+{
+	struct cm_id *id = malloc(sizeof(*id));
+	int number = id ? table_add(&cm->ids, id, MAX_IDS) : -ENOMEM;
+
+	if (number < 0) {
+		free(id);
+		return NULL;
+	}
+	*id = (struct cm_id){ .number = (uint32_t)number,
+			      .channel = channel,
+			      .port_space = port_space,
+			      .is_datagram = is_datagram,
+			      .ack_timeout = CM_PACKET_LIFETIME + 1,
+			      .psn = cm_random(cm) & 0xffffff };
+	list_init(&id->bound_node);
+	list_init(&id->timer_node);
+	list_init(&id->joins);
+	list_append(&channel->ids, &id->channel_node);
+	return id;
+}
+
+static void leave_group(struct cm *cm, struct cm_join *join)
+{
+	cm_event_purge(cm, join->id, join);
+	list_remove(&join->node);
+	table_remove(&cm->joins, join->number);
+	free(join);
+}
+
+void cm_id_destroy(struct cm *cm, struct cm_id *id)
+{
+	list_remove(&id->channel_node);
+	list_remove(&id->bound_node);
+	cm_hang_up(cm, id);
+	list_for_each(struct cm_join, join, &id->joins, node)
+		leave_group(cm, join);
+	cm_event_purge(cm, id, NULL);
+	table_remove(&cm->ids, id->number);
+	free(id);
+}
+
+static int create_id(struct cm *cm, struct cm_channel *channel,
+		     const struct rdma_ucm_create_id *command, union cm_response *response)
+{
+	bool is_datagram = command->ps == RDMA_PS_UDP || command->ps == RDMA_PS_IPOIB ||
+			   (command->ps == RDMA_PS_IB && command->qp_type == IBV_QPT_UD);
+
+	if (!is_datagram && command->ps != RDMA_PS_TCP && command->ps != RDMA_PS_IB)
+		return -EINVAL;
+
+	struct cm_id *id = cm_id_create(cm, channel, command->ps, is_datagram);
+
+	if (!id)
+		return -ENOMEM;
+	id->uid = command->uid;
+	response->created.id = id->number;
+	return sizeof(response->created);
+}
+
+static union cm_address address_of(const struct sockaddr_in6 *given)
+{
+	union cm_address address = { .in6 = *given };
+
+	if (given->sin6_family == AF_INET)
+		memset((char *)&address + offsetof(struct sockaddr_in, sin_zero), 0,
+		       sizeof(address) - offsetof(struct sockaddr_in, sin_zero));
+	return address;
+}
+
+static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_join_ip_mcast *command,
+		      union cm_response *response)
+{
+	union cm_address address = address_of(&command->addr);
+	union ibv_gid gid;
+
+	if (!id->is_datagram || !id->port || id->state == CM_LISTENING ||
+	    id->state > CM_ROUTE_RESOLVED || !cm_multicast_gid(&address, &gid))
+		return -EINVAL;
+
+	struct cm_join *join = malloc(sizeof(*join));
+	int number = join ? table_add(&cm->joins, join, MAX_IDS) : -ENOMEM;
+
+	if (number < 0) {
+		free(join);
+		return number;
+	}
+	*join = (struct cm_join){ .id = id, .number = (uint32_t)number, .gid = gid };
+	list_append(&id->joins, &join->node);
+
+	struct cm_event *event = cm_event_queue(id, CM_EVENT_MULTICAST_JOIN, 0);
+
+	if (!event) {
+		leave_group(cm, join);
+		return -ENOMEM;
+	}
+	event->join = join;
+	event->body.uid = command->uid;
+	event->body.id = join->number;
+	event->body.param.ud = (struct rdma_ucm_ud_param){ .qp_num = QPN_MULTICAST,
+							   .qkey = CM_UDP_QKEY,
+							   .ah_attr = cm_ah_attr(id, &gid) };
+	response->created.id = join->number;
+	return sizeof(response->created);
+}
+
+static int leave(struct cm *cm, const struct cm_channel *channel, uint32_t number,
+		 union cm_response *response)
+{
+	struct cm_join *join = table_get(&cm->joins, number);
+
+	if (!join)
+		return -ENOENT;
+	if (join->id->channel != channel)
+		return -EINVAL;
+	response->destroyed.events_reported = join->events_reported;
+	leave_group(cm, join);
+	return sizeof(response->destroyed);
+}
+
+static int set_option(struct cm_id *id, const struct rdma_ucm_set_option *option)
+{
+	bool is_byte = option->optname == RDMA_OPTION_ID_TOS ||
+		       option->optname == RDMA_OPTION_ID_ACK_TIMEOUT;
+
+	if (option->level != RDMA_OPTION_ID || option->optname > RDMA_OPTION_ID_ACK_TIMEOUT)
+		return option->level == RDMA_OPTION_IB ? -EOPNOTSUPP : -ENOSYS;
+	if (option->optlen != (is_byte ? 1 : sizeof(int)))
+		return -EINVAL;
+
+	switch (option->optname) {
+	case RDMA_OPTION_ID_TOS:
+		id->tos = (uint8_t)option->optval;
+		return 0;
+	case RDMA_OPTION_ID_ACK_TIMEOUT:
+		if (id->is_datagram || option->optval > MAX_ACK_TIMEOUT)
+			return -EINVAL;
+		id->ack_timeout = (uint8_t)option->optval;
+		return 0;
+	case RDMA_OPTION_ID_REUSEADDR:
+		if (id->state != CM_IDLE && (!option->optval || id->state == CM_LISTENING))
+			return -EINVAL;
+		id->reuses_address = option->optval;
+		return 0;
+	default:
+		if (id->state != CM_IDLE && id->state != CM_BOUND)
+			return -EINVAL;
+		id->own_family_only = option->optval;
+		return 0;
+	}
+}
+
+static int resolve_route(struct cm_id *id)
+{
+	if (id->state != CM_ADDR_RESOLVED)
+		return -EINVAL;
+	id->state = CM_ROUTE_RESOLVED;
+	return cm_event_queue(id, CM_EVENT_ROUTE_RESOLVED, 0) ? 0 : -ENOMEM;
+}
+
+static int migrate(struct cm_id *id, struct cm_channel *to, union cm_response *response)
+{
+	cm_event_migrate(id, to);
+	response->migrated.events_reported = id->events_reported;
+	return sizeof(response->migrated);
+}
+
+static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_command *command,
+			 uint32_t hints, union cm_response *response)
+{
+	union cm_address first, second;
+
+	switch (command->header.cmd) {
+	case RDMA_USER_CM_CMD_DESTROY_ID:
+		response->destroyed.events_reported = id->events_reported;
+		cm_id_destroy(cm, id);
+		return sizeof(response->destroyed);
+	case RDMA_USER_CM_CMD_BIND_IP:
+		first = address_of(&command->bind_ip.addr);
+		return cm_bind(cm, id, &first, hints & CM_SOURCE_IS_LOCAL);
+	case RDMA_USER_CM_CMD_RESOLVE_IP:
+		first = address_of(&command->resolve_ip.src_addr);
+		second = address_of(&command->resolve_ip.dst_addr);
+		return cm_resolve_address(cm, id, &first, &second, hints);
+	case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
+		return resolve_route(id);
+	case RDMA_USER_CM_CMD_QUERY_ROUTE:
+		cm_describe_route(cm, id, &response->route);
+		return sizeof(response->route);
+	case RDMA_USER_CM_CMD_CONNECT:
+		return cm_connect(cm, id, &command->connect.conn_param);
+	case RDMA_USER_CM_CMD_LISTEN:
+		return cm_listen(cm, id);
+	case RDMA_USER_CM_CMD_ACCEPT:
+		return cm_accept(cm, id, &command->accept);
+	case RDMA_USER_CM_CMD_REJECT:
+		return cm_reject(id, &command->reject);
+	case RDMA_USER_CM_CMD_DISCONNECT:
+		return cm_disconnect(cm, id);
+	case RDMA_USER_CM_CMD_INIT_QP_ATTR:
+		return cm_qp_attr(cm, id, command->init_qp_attr.qp_state, &response->qp_attr);
+	case RDMA_USER_CM_CMD_SET_OPTION:
+		return set_option(id, &command->set_option);
+	case RDMA_USER_CM_CMD_NOTIFY:
+		return cm_notify(id, command->notify.event);
+	default:
+		return join_group(cm, id, &command->join, response);
+	}
+}
+
+#define ID_AT(field) offsetof(struct cm_command, field.id)
+
+/* Where each command that works on an ID has its number. */
+static const size_t id_offsets[] = {
+	[RDMA_USER_CM_CMD_DESTROY_ID] = ID_AT(destroy_id),
+	[RDMA_USER_CM_CMD_BIND_IP] = ID_AT(bind_ip),
+	[RDMA_USER_CM_CMD_RESOLVE_IP] = ID_AT(resolve_ip),
+	[RDMA_USER_CM_CMD_RESOLVE_ROUTE] = ID_AT(resolve_route),
+	[RDMA_USER_CM_CMD_QUERY_ROUTE] = ID_AT(query),
+	[RDMA_USER_CM_CMD_CONNECT] = ID_AT(connect),
+	[RDMA_USER_CM_CMD_LISTEN] = ID_AT(listen),
+	[RDMA_USER_CM_CMD_ACCEPT] = ID_AT(accept),
+	[RDMA_USER_CM_CMD_REJECT] = ID_AT(reject),
+	[RDMA_USER_CM_CMD_DISCONNECT] = ID_AT(disconnect),
+	[RDMA_USER_CM_CMD_INIT_QP_ATTR] = ID_AT(init_qp_attr),
+	[RDMA_USER_CM_CMD_SET_OPTION] = ID_AT(set_option),
+	[RDMA_USER_CM_CMD_NOTIFY] = ID_AT(notify),
+	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = ID_AT(join),
+	[RDMA_USER_CM_CMD_MIGRATE_ID] = ID_AT(migrate_id),
+};
+
+int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_command *command,
+	       uint32_t hints, union cm_response *response)
+{
+	uint32_t cmd = command->header.cmd, number;
+
+	memset(response, 0, sizeof(*response));
+	if (cmd == RDMA_USER_CM_CMD_CREATE_ID)
+		return create_id(cm, channel, &command->create_id, response);
+	if (cmd == RDMA_USER_CM_CMD_GET_EVENT)
+		return cm_event_get(channel, &response->event);
+	if (cmd == RDMA_USER_CM_CMD_LEAVE_MCAST)
+		return leave(cm, channel, command->destroy_id.id, response);
+	/* librdmacm probes for AF_IB with this one, and keeps to the IP commands if it fails. */
+	if (cmd == RDMA_USER_CM_CMD_BIND)
+		return -EAFNOSUPPORT;
+	if (cmd >= ARRAY_SIZE(id_offsets) || !id_offsets[cmd])
+		return -EOPNOTSUPP;
+	memcpy(&number, (const char *)command + id_offsets[cmd], sizeof(number));
+
+	struct cm_id *id = table_get(&cm->ids, number);
+
+	if (!id || id->is_unannounced)
+		return -ENOENT;
+	if (cmd == RDMA_USER_CM_CMD_MIGRATE_ID)
+		return migrate(id, channel, response);
+	return id->channel == channel ? execute_on_id(cm, id, command, hints, response) : -EINVAL;
+}

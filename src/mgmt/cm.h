@@ -1,0 +1,86 @@
+/*
+ * Connection management as the kernel's rdma_cm offers it to librdmacm, for all of a fabric.
+ * It does no I/O and reads no clock: commands and the time come in, and events go out.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/table.h"
+#include "shm/control.h"
+
+/* In this order: the kernel header then leaves the address types to libc. */
+#include <netinet/in.h>
+
+#include <rdma/rdma_user_cm.h>
+
+#define CM_PORT_BUCKETS 1024
+
+/* One open rdma_cm descriptor. */
+struct cm_channel {
+	struct list ids, events;
+	/* Told of each event that is queued (+1), or taken back before the program read it (-1). */
+	void (*count_event)(struct cm_channel *channel, int change);
+};
+
+enum cm_timer { CM_TIMER_ANSWER, CM_TIMER_TIMEWAIT, CM_TIMERS };
+
+struct cm {
+	struct fabric *fabric;
+	struct table ids, joins;
+	struct list bound[CM_PORT_BUCKETS];
+	struct list timers[CM_TIMERS]; /* each in order of expiry, as its duration is fixed */
+	uint64_t now_ns, random;
+};
+
+/* A command as librdmacm writes it, but for the one pointer that the library has followed. */
+struct cm_command {
+	struct rdma_ucm_cmd_hdr header;
+	union {
+		struct rdma_ucm_create_id create_id;
+		struct rdma_ucm_destroy_id destroy_id; /* also to leave a group */
+		struct rdma_ucm_bind_ip bind_ip;
+		struct rdma_ucm_resolve_ip resolve_ip;
+		struct rdma_ucm_resolve_route resolve_route;
+		struct rdma_ucm_query query;
+		struct rdma_ucm_connect connect;
+		struct rdma_ucm_listen listen;
+		struct rdma_ucm_accept accept;
+		struct rdma_ucm_reject reject;
+		struct rdma_ucm_disconnect disconnect;
+		struct rdma_ucm_init_qp_attr init_qp_attr;
+		struct rdma_ucm_get_event get_event;
+		struct rdma_ucm_set_option set_option; /* `optval` is the value itself */
+		struct rdma_ucm_notify notify;
+		struct rdma_ucm_join_ip_mcast join;
+		struct rdma_ucm_migrate_id migrate_id;
+	};
+};
+
+union cm_response {
+	struct rdma_ucm_create_id_resp created;
+	struct rdma_ucm_destroy_id_resp destroyed;
+	struct rdma_ucm_migrate_resp migrated;
+	struct rdma_ucm_query_route_resp route;
+	struct ib_uverbs_qp_attr qp_attr;
+	struct rdma_ucm_event_resp event;
+};
+
+void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed);
+void cm_channel_init(struct cm_channel *channel, void (*count_event)(struct cm_channel *, int));
+
+/* Destroys the channel's IDs, which their peers see as a disconnect or a reject. */
+void cm_channel_fini(struct cm *cm, struct cm_channel *channel);
+
+/*
+ * `hints` has enum cm_hint. Returns the length of the response, or a negative errno: -EAGAIN if
+ * there is no event to get.
+ */
+int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_command *command,
+	       uint32_t hints, union cm_response *response);
+
+/* Describes the first listener at or after `*number`, steps past it, and returns its channel. */
+struct cm_channel *cm_next_listener(struct cm *cm, uint32_t *number,
+				    struct control_listener *listener);
+
+/* Sets the time, acts on what has expired, and returns the next deadline or UINT64_MAX. */
+uint64_t cm_advance(struct cm *cm, uint64_t now_ns);

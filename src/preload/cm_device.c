@@ -1,0 +1,251 @@
+#include "preload/cm_device.h"
+
+#include "base/os.h"
+#include "base/tokens.h"
+#include "core/adapter.h"
+#include "mgmt/cm.h"
+#include "preload/export.h"
+#include "preload/symbols.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FDS_PER_BLOCK 1024
+#define BLOCKS 1024
+
+/* By descriptor: the epoch of the process that opened it, above its channel ID plus one. */
+static _Atomic(_Atomic uint64_t *) blocks[BLOCKS];
+
+static _Atomic uint64_t *entry_of(int fd)
+{
+	if (fd < 0 || fd >= BLOCKS * FDS_PER_BLOCK)
+		return NULL;
+
+	_Atomic uint64_t *block = load_acquire(&blocks[fd / FDS_PER_BLOCK]);
+
+	return block ? &block[fd % FDS_PER_BLOCK] : NULL;
+}
+
+static uint64_t look_up(int fd)
+{
+	const _Atomic uint64_t *entry = entry_of(fd);
+
+	return entry ? load_acquire(entry) : 0;
+}
+
+static bool is_own(uint64_t entry)
+{
+	return entry && entry >> 32 == session.epoch;
+}
+
+static uint32_t channel_id(uint64_t entry)
+{
+	return (uint32_t)entry - 1;
+}
+
+/* An address is local if a socket can be bound to it. Nothing is sent. */
+static bool is_local(struct sockaddr_in6 address)
+{
+	if (address.sin6_family != AF_INET && address.sin6_family != AF_INET6)
+		return false;
+
+	int fd = socket(address.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	address.sin6_port = 0;
+
+	bool local = fd >= 0 && !bind(fd, (struct sockaddr *)&address, sizeof(address));
+
+	os_close(&fd);
+	return local;
+}
+
+/* Does what the manager cannot from outside the process. Returns enum cm_hint, or an error. */
+static int prepare(struct cm_command *command)
+{
+	struct rdma_ucm_set_option *option = &command->set_option;
+	uint64_t value = 0;
+
+	switch (command->header.cmd) {
+	case RDMA_USER_CM_CMD_BIND_IP:
+		return is_local(command->bind_ip.addr) ? CM_SOURCE_IS_LOCAL : 0;
+	case RDMA_USER_CM_CMD_RESOLVE_IP:
+		return (is_local(command->resolve_ip.src_addr) ? CM_SOURCE_IS_LOCAL : 0) |
+		       (is_local(command->resolve_ip.dst_addr) ? CM_DESTINATION_IS_LOCAL : 0);
+	case RDMA_USER_CM_CMD_SET_OPTION:
+		if (!option->optval)
+			return -EFAULT;
+		memcpy(&value, to_pointer(option->optval), min_u64(option->optlen, sizeof(value)));
+		option->optval = value;
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+static int send_command(uint64_t entry, const struct cm_command *command, int hints,
+			struct control_message *message)
+{
+	message->code = CONTROL_CM_COMMAND;
+	message->a = channel_id(entry);
+	message->b = (uint32_t)hints;
+	control_set_data(message, command, sizeof(*command));
+	return session_call(message, NULL, NULL);
+}
+
+static int get_event(int fd, uint64_t entry, const struct cm_command *command,
+		     struct control_message *message)
+{
+	int ret;
+
+	do {
+		ret = tokens_take(fd);
+		if (!ret)
+			ret = send_command(entry, command, 0, message);
+		else if (ret != -EBADF)
+			return ret;
+	} while (ret == -EAGAIN && look_up(fd) == entry);
+
+	/*
+	 * Another thread has closed the channel. In the kernel this one would go on waiting, and
+	 * programs such as rping count on that while they exit.
+	 */
+	if (ret == -EBADF || ret == -EAGAIN)
+		for (;;)
+			pause();
+	return ret;
+}
+
+static int run_command(int fd, uint64_t entry, struct cm_command *command)
+{
+	/* Every command with a response has its address first, but for this one. */
+	uint64_t response = command->header.cmd == RDMA_USER_CM_CMD_CREATE_ID
+				    ? command->create_id.response
+				    : command->get_event.response;
+	struct control_message message;
+	int hints = prepare(command);
+
+	if (hints < 0)
+		return hints;
+
+	int ret = command->header.cmd == RDMA_USER_CM_CMD_GET_EVENT
+			  ? get_event(fd, entry, command, &message)
+			  : send_command(entry, command, hints, &message);
+
+	if (!ret && message.length && command->header.out)
+		memcpy(to_pointer(response), message.data,
+		       min_u64(message.length, command->header.out));
+	/* With the manager gone there is nothing left to destroy, and the program can clean up. */
+	if (ret == -EIO && command->header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) {
+		memset(to_pointer(response), 0, command->header.out);
+		return 0;
+	}
+	return ret;
+}
+
+static ssize_t hook_write(int fd, const void *data, size_t length)
+{
+	uint64_t entry = look_up(fd);
+	struct cm_command command;
+
+	if (!entry)
+		return write(fd, data, length);
+	/* The kernel, too, refuses a descriptor that came through fork. */
+	if (!is_own(entry) || length < sizeof(command.header))
+		return as_status(is_own(entry) ? -EINVAL : -EACCES);
+	memset(&command, 0, sizeof(command));
+	memcpy(&command, data, min_u64(length, sizeof(command)));
+	return as_status(run_command(fd, entry, &command)) ? -1 : (ssize_t)length;
+}
+
+static int hook_fstat(int fd, struct stat *status)
+{
+	int ret = fstat(fd, status);
+
+	if (!ret && look_up(fd))
+		status->st_mode = S_IFCHR | 0666;
+	return ret;
+}
+
+static int hook_fxstat(int version, int fd, struct stat *status)
+{
+	(void)version;
+	return hook_fstat(fd, status);
+}
+
+static int hook_close(int fd)
+{
+	uint64_t entry = look_up(fd);
+
+	if (is_own(entry))
+		session_ask(CONTROL_CM_CLOSE, channel_id(entry), 0, NULL);
+	if (entry)
+		store_release(entry_of(fd), 0);
+	return close(fd);
+}
+
+static int remember(int fd, uint32_t channel)
+{
+	if (fd >= BLOCKS * FDS_PER_BLOCK)
+		return -EMFILE;
+	if (!entry_of(fd))
+		store_release(&blocks[fd / FDS_PER_BLOCK], calloc(FDS_PER_BLOCK, sizeof(uint64_t)));
+
+	_Atomic uint64_t *entry = entry_of(fd);
+
+	if (!entry)
+		return -ENOMEM;
+	store_release(entry, (uint64_t)session.epoch << 32 | (channel + 1));
+	return 0;
+}
+
+static int open_channel(int flags)
+{
+	struct control_message message = { .code = CONTROL_CM_OPEN };
+	struct message_fds fds;
+	int ret = adapter_start();
+
+	if (ret || (ret = session_call(&message, NULL, &fds)))
+		return ret;
+
+	int fd = message_take_fd(&fds, 0);
+
+	ret = remember(fd, message.a);
+	if (ret) {
+		session_ask(CONTROL_CM_CLOSE, message.a, 0, NULL);
+		os_close(&fd);
+		return ret;
+	}
+	if (flags & O_NONBLOCK)
+		fcntl(fd, F_SETFL, O_NONBLOCK);
+	return fd;
+}
+
+int cm_device_open(int flags)
+{
+	static const struct symbol_patch patches[] = {
+		{ "write", (void *)hook_write },     { "close", (void *)hook_close },
+		{ "fstat", (void *)hook_fstat },     { "fstat64", (void *)hook_fstat },
+		{ "__fxstat", (void *)hook_fxstat }, { "__fxstat64", (void *)hook_fxstat },
+	};
+
+	adapter_lock();
+	symbols_patch("librdmacm", patches, ARRAY_SIZE(patches));
+
+	int fd = open_channel(flags);
+
+	adapter_unlock();
+	return fd < 0 ? as_status(fd) : fd;
+}
+
+void cm_device_wake_all(void)
+{
+	for (int fd = 0; fd < BLOCKS * FDS_PER_BLOCK; fd++)
+		if (is_own(look_up(fd)))
+			eventfd_write(fd, UINT32_MAX);
+}

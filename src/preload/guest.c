@@ -1,0 +1,71 @@
+/* The library as a guest in a process: its start, fork, and what it hides of the host. */
+#include "core/progress.h"
+#include "core/qp.h"
+#include "memory/snapshot.h"
+#include "preload/cm_device.h"
+#include "preload/export.h"
+#include "preload/symbols.h"
+#include "shm/heap.h"
+#include "transport/outlet.h"
+
+#include <linux/netlink.h>
+#include <sys/socket.h>
+
+/* gcc's AddressSanitizer otherwise refuses to start behind a preloaded library. */
+EXPORT const char *asan_default_options(void) __asm__("__asan_default_options");
+EARLY const char *asan_default_options(void)
+{
+	return "verify_asan_link_order=0";
+}
+
+/* Without it the stock libraries read sysfs, where they find our adapters and not the host's. */
+EXPORT int hook_socket(int domain, int type, int protocol) __asm__("socket");
+int hook_socket(int domain, int type, int protocol)
+{
+	if (domain == AF_NETLINK && protocol == NETLINK_RDMA && session_directory())
+		return as_status(-EPROTONOSUPPORT);
+	return NEXT(__typeof__(&hook_socket), "socket")(domain, type, protocol);
+}
+
+static void before_fork(void)
+{
+	adapter_lock();
+	snapshot_before_fork();
+	peer_lock_all();
+}
+
+static void in_parent(void)
+{
+	peer_unlock_all();
+	snapshot_in_parent();
+	adapter_unlock();
+}
+
+/* The child is no member of the fabric. It joins as a new one if it uses a verb. */
+static void in_child(void)
+{
+	snapshot_in_child();
+	peer_unlock_all();
+	if (session.fabric) {
+		outlet_forget();
+		qp_forget();
+		srq_forget();
+		cq_forget();
+		key_forget();
+		context_forget();
+		progress_forget();
+		heap_forget();
+		visit_forget();
+		peer_forget();
+		lock_forget();
+		session_forget();
+	}
+	adapter_unlock();
+}
+
+__attribute__((constructor)) static void start(void)
+{
+	session_directory(); /* before the program can change its environment */
+	progress_set_hooks(&(struct progress_hooks){ outlet_sweep, cm_device_wake_all });
+	pthread_atfork(before_fork, in_parent, in_child);
+}

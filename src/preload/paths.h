@@ -1,0 +1,14 @@
+/* The paths of RDMA devices in /sys and /dev, and the fabric's tree that stands in for them. */
+#pragma once
+
+#include "base/util.h"
+
+/* Quick, and safe for NULL. */
+bool paths_is_ours(const char *path);
+bool paths_is_cm_device(const char *path);
+
+/* Returns the path in the tree, in `buffer` of PATH_MAX bytes. Counters there are made current. */
+const char *paths_redirect(const char *path, char *buffer);
+
+/* Turns a path in the tree back into the one that the program knows. */
+void paths_restore(char *path);

@@ -1,0 +1,173 @@
+#include "preload/symbols.h"
+
+#include "base/os.h"
+#include "preload/export.h"
+
+#include <link.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define VERSION_HIDDEN 0x8000
+
+EARLY static uint64_t dynamic_value(const ElfW(Dyn) * dynamic, int64_t tag)
+{
+	for (; dynamic->d_tag != DT_NULL; dynamic++)
+		if (dynamic->d_tag == tag)
+			return dynamic->d_un.d_val;
+	return 0;
+}
+
+/* The loader relocates these entries in place, except where they are read-only. */
+EARLY static const void *dynamic_table(const ElfW(Dyn) * dynamic, uint64_t base, int64_t tag)
+{
+	uint64_t address = dynamic_value(dynamic, tag);
+
+	return (const void *)(address && address < base ? base + address : address);
+}
+
+EARLY static bool same_name(const char *a, const char *b)
+{
+	while (*a && *a == *b)
+		a++, b++;
+	return *a == *b;
+}
+
+/* Takes the default version of a function if there is one, else any. */
+EARLY static void *find_in(const struct link_map *object, const char *name)
+{
+	const uint32_t *hashes = dynamic_table(object->l_ld, object->l_addr, DT_GNU_HASH);
+	const ElfW(Sym) *symbols = dynamic_table(object->l_ld, object->l_addr, DT_SYMTAB);
+	const char *strings = dynamic_table(object->l_ld, object->l_addr, DT_STRTAB);
+	const uint16_t *versions = dynamic_table(object->l_ld, object->l_addr, DT_VERSYM);
+	uint32_t hash = 5381;
+	void *found = NULL;
+
+	if (!hashes || !hashes[0])
+		return NULL;
+	for (const char *c = name; *c; c++)
+		hash = hash * 33 + (uint8_t)*c;
+
+	/* Bucket count, first hashed symbol, Bloom filter size and shift; the filter; the buckets.
+	 */
+	const uint32_t *buckets = hashes + 4 + hashes[2] * (sizeof(ElfW(Addr)) / sizeof(*hashes));
+	const uint32_t *chain = buckets + hashes[0];
+
+	for (uint32_t i = buckets[hash % hashes[0]]; i && i >= hashes[1]; i++) {
+		const ElfW(Sym) *symbol = &symbols[i];
+
+		if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+		    same_name(strings + symbol->st_name, name)) {
+			found = (void *)(object->l_addr + symbol->st_value);
+			if (!versions || !(versions[i] & VERSION_HIDDEN))
+				break;
+		}
+		if (chain[i - hashes[1]] & 1)
+			break;
+	}
+	return found;
+}
+
+EARLY static const struct link_map *own_object(void)
+{
+	const struct link_map *object = _r_debug.r_map;
+
+	while (object && object->l_ld != _DYNAMIC)
+		object = object->l_next;
+	return object;
+}
+
+EARLY void *symbols_next(const char *name)
+{
+	const struct link_map *own = own_object();
+	void *found = NULL;
+
+	for (const struct link_map *object = own ? own->l_next : NULL; object && !found;
+	     object = object->l_next)
+		found = find_in(object, name);
+	/* Loaded by dlopen and not preloaded, the library comes after libc. */
+	for (const struct link_map *object = own ? own->l_prev : NULL; object && !found;
+	     object = object->l_prev)
+		found = find_in(object, name);
+	return found;
+}
+
+EARLY void *symbols_own(const char *name)
+{
+	const struct link_map *own = own_object();
+
+	return own ? find_in(own, name) : NULL;
+}
+
+struct patch_job {
+	const char *library;
+	const struct symbol_patch *patches;
+	size_t count;
+	const ElfW(Dyn) * dynamic;
+	uint64_t base, read_only_start, read_only_end;
+};
+
+static void write_slot(const struct patch_job *job, uint64_t address, void *value)
+{
+	void *page = to_pointer(align_down(address, os_page_size()));
+	bool read_only = address >= job->read_only_start && address < job->read_only_end;
+	_Atomic(void *) *slot = to_pointer(address);
+
+	if (load_relaxed(slot) == value ||
+	    (read_only && mprotect(page, os_page_size(), PROT_READ | PROT_WRITE)))
+		return;
+	store_release(slot, value);
+	if (read_only)
+		mprotect(page, os_page_size(), PROT_READ);
+}
+
+static void patch_relocations(const struct patch_job *job, int64_t table_tag, int64_t size_tag)
+{
+	const ElfW(Rela) *relocations = dynamic_table(job->dynamic, job->base, table_tag);
+	const ElfW(Sym) *symbols = dynamic_table(job->dynamic, job->base, DT_SYMTAB);
+	const char *strings = dynamic_table(job->dynamic, job->base, DT_STRTAB);
+	size_t count =
+		relocations ? dynamic_value(job->dynamic, size_tag) / sizeof(*relocations) : 0;
+
+	for (size_t i = 0; i < count; i++) {
+		const char *name = strings + symbols[ELF64_R_SYM(relocations[i].r_info)].st_name;
+
+		for (size_t j = 0; j < job->count; j++)
+			if (same_name(name, job->patches[j].name))
+				write_slot(job, job->base + relocations[i].r_offset,
+					   job->patches[j].replacement);
+	}
+}
+
+static int patch_object(struct dl_phdr_info *object, size_t size, void *data)
+{
+	struct patch_job job = *(const struct patch_job *)data;
+	const char *slash = strrchr(object->dlpi_name, '/');
+
+	(void)size;
+	if (!strstr(slash ? slash : object->dlpi_name, job.library))
+		return 0;
+	job.base = object->dlpi_addr;
+	for (size_t i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+		uint64_t start = job.base + segment->p_vaddr;
+
+		if (segment->p_type == PT_DYNAMIC)
+			job.dynamic = to_pointer(start);
+		if (segment->p_type == PT_GNU_RELRO) {
+			job.read_only_start = align_down(start, os_page_size());
+			job.read_only_end = align_down(start + segment->p_memsz, os_page_size());
+		}
+	}
+	if (job.dynamic) {
+		patch_relocations(&job, DT_JMPREL, DT_PLTRELSZ);
+		patch_relocations(&job, DT_RELA, DT_RELASZ);
+	}
+	return 0;
+}
+
+void symbols_patch(const char *library, const struct symbol_patch *patches, size_t count)
+{
+	struct patch_job job = { library, patches, count };
+
+	dl_iterate_phdr(patch_object, &job);
+}

@@ -1,0 +1,33 @@
+/*
+ * Looks up and patches symbols by reading the loaded objects' own tables. dlsym cannot serve, as
+ * the library interposes it, and these must work before any sanitizer or allocator is ready.
+ */
+#pragma once
+
+#include "base/util.h"
+
+/* The definition that the name would have without this library, or NULL. */
+void *symbols_next(const char *name);
+
+/* This library's own export of that name, or NULL. */
+void *symbols_own(const char *name);
+
+struct symbol_patch {
+	const char *name;
+	void *replacement;
+};
+
+/* Redirects the calls that one library makes: each whose file name contains `library`. */
+void symbols_patch(const char *library, const struct symbol_patch *patches, size_t count);
+
+/* symbols_next(), looked up once for each place that uses it. */
+#define NEXT(type, name)                               \
+	({                                             \
+		static _Atomic(void *) cached;         \
+		void *found = load_relaxed(&cached);   \
+		if (unlikely(!found)) {                \
+			found = symbols_next(name);    \
+			store_relaxed(&cached, found); \
+		}                                      \
+		(type) found;                          \
+	})

@@ -1,0 +1,221 @@
+/* Finding, opening and closing devices, and their asynchronous events. */
+#include "preload/verbs.h"
+
+#include "base/tokens.h"
+#include "core/multicast.h"
+#include "preload/dlsym.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct listed_device {
+	struct ibv_device ibv;
+	/* libibverbs keeps a reference count here, and libmlx5 looks here for its own tables. */
+	uint64_t stock_fields[16];
+	__be64 guid;
+};
+
+static struct listed_device devices[MAX_DEVICES];
+
+static struct listed_device *to_listed(struct ibv_device *device)
+{
+	return container_of(device, struct listed_device, ibv);
+}
+
+static void describe(struct listed_device *listed, uint32_t index)
+{
+	const struct device *device = &session.fabric->devices[index];
+	struct ibv_device *ibv = &listed->ibv;
+
+	listed->guid = device->guid;
+	ibv->node_type = IBV_NODE_CA;
+	ibv->transport_type = IBV_TRANSPORT_IB;
+	snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", index);
+	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
+		 index);
+	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
+		 device->name);
+}
+
+static int list_devices(struct ibv_device **list, int *count)
+{
+	int ret = session_connect();
+
+	/* A fabric that has ended is a host with no adapters. */
+	if (ret == -ENOENT || ret == -ECONNREFUSED || session.lost)
+		return 0;
+	for (uint32_t i = 0; !ret && i < session.fabric->device_count; i++) {
+		if (!devices[i].guid)
+			describe(&devices[i], i);
+		list[(*count)++] = &devices[i].ibv;
+	}
+	return ret;
+}
+
+EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+	struct ibv_device **list = calloc(MAX_DEVICES + 1, sizeof(struct ibv_device *));
+	int count = 0, ret = list ? LOCKED(list_devices(list, &count)) : -ENOMEM;
+
+	if (num_devices)
+		*num_devices = count;
+	if (!ret)
+		return list;
+	free(list);
+	return as_object(ret, NULL);
+}
+
+EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return to_listed(device)->guid;
+}
+
+EXPORT int ibv_get_device_index(struct ibv_device *device)
+{
+	return (int)(to_listed(device) - devices);
+}
+
+/*
+ * A stock verb that we do not interpose, as in a later release, calls through the context's `priv`.
+ * The one that libibverbs makes for a new provider answers EOPNOTSUPP to everything.
+ */
+static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
+{
+	static _Atomic(struct verbs_context *) donor;
+	enum { DONOR_BYTES = 8192 };
+
+	if (!donor) {
+		void *(*allocate)(struct ibv_device *, int, size_t, void *, uint32_t) =
+			(__typeof__(allocate))dlsym_stock_verb("_verbs_init_and_alloc_context");
+
+		donor = allocate ? allocate(device, -1, DONOR_BYTES, NULL, 0) : NULL;
+	}
+	if (!donor)
+		return NULL;
+
+	/* The structure grows at its front, so its size is found by where its last field is. */
+	const char *at = (const char *)donor + sizeof(struct ibv_context);
+
+	for (; at <= (const char *)donor + DONOR_BYTES; at += sizeof(void *)) {
+		const struct ibv_context *context = (const struct ibv_context *)at - 1;
+
+		if (context->device == device && context->abi_compat == __VERBS_ABI_IS_EXTENDED)
+			return container_of(context, struct verbs_context, context)->priv;
+	}
+	return NULL;
+}
+
+EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct context *context;
+	int ret = LOCKED(context_open(device, (uint32_t)ibv_get_device_index(device), &context));
+
+	if (ret)
+		return as_object(ret, NULL);
+	context->verbs.priv = borrow_private_ops(device);
+	verbs_add_query_ops(&context->verbs);
+	verbs_add_memory_ops(&context->verbs);
+	verbs_add_cq_ops(&context->verbs);
+	verbs_add_qp_ops(&context->verbs);
+	return &context->verbs.context;
+}
+
+EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	(void)cmd_fd;
+	return as_object(refuse(-EOPNOTSUPP, "ibv_import_device: contexts cannot be shared"), NULL);
+}
+
+/* As the kernel does for a context that is closed. */
+static void destroy_objects(struct list *objects)
+{
+	list_for_each(struct qp, qp, &objects[RESOURCE_QP], object.node) {
+		multicast_detach_all(qp);
+		qp_destroy(qp);
+		qp_free(qp, false);
+	}
+	list_for_each(struct srq, srq, &objects[RESOURCE_SRQ], object.node) {
+		srq_destroy(srq);
+		srq_free(srq, false);
+	}
+	list_for_each(struct cq, cq, &objects[RESOURCE_CQ], object.node) {
+		cq_destroy(cq);
+		cq_free(cq, false);
+	}
+	list_for_each(struct mw, mw, &objects[RESOURCE_MW], object.node)
+		mw_destroy(mw);
+	list_for_each(struct mr, mr, &objects[RESOURCE_MR], object.node)
+		mr_destroy(mr);
+	list_for_each(struct ah, ah, &objects[RESOURCE_AH], object.node)
+		ah_destroy(ah);
+	list_for_each(struct pd, pd, &objects[RESOURCE_PD], object.node)
+		pd_destroy(pd);
+}
+
+EXPORT int ibv_close_device(struct ibv_context *ibv_context)
+{
+	struct context *context = to_context(ibv_context);
+
+	adapter_lock();
+	if (context->epoch == session.epoch)
+		destroy_objects(context->objects);
+	context_close(context);
+	adapter_unlock();
+	return 0;
+}
+
+EXPORT int ibv_get_async_event(struct ibv_context *ibv_context, struct ibv_async_event *event)
+{
+	struct context *context = to_context(ibv_context);
+	int ret = context->epoch == session.epoch ? 0 : LOCKED(context_enter(context));
+
+	return as_status(ret ? ret : context_get_event(context, event));
+}
+
+EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	struct ibv_cq *cq = event->element.cq;
+	struct ibv_qp *qp = event->element.qp;
+	struct ibv_srq *srq = event->element.srq;
+
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		tokens_acknowledge(&cq->mutex, &cq->cond, &cq->async_events_completed, 1);
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		tokens_acknowledge(&qp->mutex, &qp->cond, &qp->events_completed, 1);
+		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		tokens_acknowledge(&srq->mutex, &srq->cond, &srq->events_completed, 1);
+		break;
+	default:
+		break;
+	}
+}
+
+/* A child gets its own copy of registered memory, so nothing needs keeping from it. */
+EXPORT int ibv_fork_init(void)
+{
+	return 0;
+}
+
+EXPORT enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	return IBV_FORK_UNNEEDED;
+}

@@ -1,0 +1,158 @@
+/* Queue pairs and shared receive queues. */
+#include "preload/verbs.h"
+
+#include "core/multicast.h"
+#include "transport/local.h"
+
+static const struct transport *transport_for(enum ibv_qp_type type)
+{
+	if (type == IBV_QPT_RC || type == IBV_QPT_UC)
+		return &local_connected;
+	return type == IBV_QPT_UD ? &local_datagram : NULL;
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	const struct transport *transport = transport_for(attr->qp_type);
+	bool is_known = attr->qp_type == IBV_QPT_RAW_PACKET || attr->qp_type == IBV_QPT_XRC_SEND ||
+			attr->qp_type == IBV_QPT_XRC_RECV || attr->qp_type == IBV_QPT_DRIVER;
+	struct qp *qp = NULL;
+	int ret = transport ? LOCKED(qp_create(to_context(context), attr, transport, &qp))
+			    : refuse(is_known ? -EOPNOTSUPP : -EINVAL,
+				     "ibv_create_qp: the device has no queue pairs of type %u",
+				     attr->qp_type);
+
+	if (!ret && qp->extended)
+		verbs_add_wr_ops(&qp->ex);
+	return as_object(ret, qp);
+}
+
+EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr = { .qp_context = qp_init_attr->qp_context,
+					    .send_cq = qp_init_attr->send_cq,
+					    .recv_cq = qp_init_attr->recv_cq,
+					    .srq = qp_init_attr->srq,
+					    .cap = qp_init_attr->cap,
+					    .qp_type = qp_init_attr->qp_type,
+					    .sq_sig_all = qp_init_attr->sq_sig_all,
+					    .comp_mask = IBV_QP_INIT_ATTR_PD,
+					    .pd = pd };
+	struct ibv_qp *qp = create_qp_ex(pd->context, &attr);
+
+	qp_init_attr->cap = attr.cap;
+	return qp;
+}
+
+EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	return to_qp(qp)->extended ? &to_qp(qp)->ex : NULL;
+}
+
+EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	return as_errno(LOCKED(qp_modify(to_qp(qp), attr, attr_mask)));
+}
+
+EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
+			struct ibv_qp_init_attr *init_attr)
+{
+	(void)attr_mask; /* a hint: every attribute may be returned */
+	return as_errno(LOCKED(qp_query(to_qp(qp), attr, init_attr)));
+}
+
+/* Only a write's last bytes are ordered after the rest, and this asks about all of them. */
+EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+{
+	(void)qp, (void)op, (void)flags;
+	return 0;
+}
+
+EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	int ret = LOCKED(qp_destroy(to_qp(qp)));
+
+	if (!ret)
+		qp_free(to_qp(qp), true);
+	return as_errno(ret);
+}
+
+/* On Ethernet a group is its GID alone. */
+EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	(void)lid;
+	return as_errno(LOCKED(multicast_attach(to_qp(qp), gid)));
+}
+
+EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	(void)lid;
+	return as_errno(LOCKED(multicast_detach(to_qp(qp), gid)));
+}
+
+EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+{
+	struct srq *srq = NULL;
+	int ret = LOCKED(srq_create(to_pd(pd), srq_init_attr, &srq));
+
+	return as_object(ret, srq);
+}
+
+/* The header's inline function sends a basic SRQ with a PD to ibv_create_srq. */
+static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
+{
+	(void)context;
+	if (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type != IBV_SRQT_BASIC)
+		return as_object(refuse(-EOPNOTSUPP, "the device has only basic SRQs"), NULL);
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
+		return as_object(refuse(-EINVAL, "an SRQ needs a PD"), NULL);
+
+	struct ibv_srq_init_attr basic = { attr->srq_context, attr->attr };
+	struct ibv_srq *srq = ibv_create_srq(attr->pd, &basic);
+
+	attr->attr = basic.attr;
+	return srq;
+}
+
+EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
+{
+	return as_errno(LOCKED(srq_modify(to_srq(srq), srq_attr, srq_attr_mask)));
+}
+
+EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
+{
+	return as_errno(LOCKED(srq_query(to_srq(srq), srq_attr)));
+}
+
+EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
+{
+	int ret = LOCKED(srq_destroy(to_srq(srq)));
+
+	if (!ret)
+		srq_free(to_srq(srq), true);
+	return as_errno(ret);
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	return as_errno(sq_post(to_qp(qp), wr, bad_wr));
+}
+
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return as_errno(qp_post_recv(to_qp(qp), wr, bad_wr));
+}
+
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return as_errno(srq_post(to_srq(srq), wr, bad_wr));
+}
+
+void verbs_add_qp_ops(struct verbs_context *verbs)
+{
+	verbs->create_qp_ex = create_qp_ex;
+	verbs->create_srq_ex = create_srq_ex;
+	verbs->context.ops.post_send = post_send;
+	verbs->context.ops.post_recv = post_recv;
+	verbs->context.ops.post_srq_recv = post_srq_recv;
+}

@@ -1,0 +1,267 @@
+/* What a device and its ports say of themselves. */
+#include "preload/verbs.h"
+
+#include "base/os.h"
+#include "core/request.h"
+#include "shm/identity.h"
+
+#include <stdio.h>
+
+#define DEVICE_CAPABILITIES                                                                     \
+	(IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_CHANGE_PHY_PORT | \
+	 IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |        \
+	 IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
+
+#define ACK_DELAY 15
+
+/* The part of the port's attributes that programs built before the extended API have room for. */
+#define OLD_PORT_ATTR_BYTES offsetof(struct ibv_port_attr, port_cap_flags2)
+
+/* libibverbs declares this for its own tools, outside its public header. */
+enum sysfs_gid_type { SYSFS_GID_IB_OR_ROCE_V1, SYSFS_GID_ROCE_V2 };
+EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
+			      enum sysfs_gid_type *type);
+
+static int enter(struct ibv_context *context)
+{
+	return LOCKED(context_enter(to_context(context)));
+}
+
+static int find_port(struct ibv_context *context, uint32_t number, struct port **port)
+{
+	int ret = enter(context);
+
+	return ret ? ret : (*port = context_port(to_context(context), number)) ? 0 : -EINVAL;
+}
+
+/* The caller's structure may be older and shorter than ours, or newer and longer. */
+static void copy_out(void *to, size_t size, const void *from, size_t our_size)
+{
+	memset(to, 0, size);
+	memcpy(to, from, min_u64(size, our_size));
+}
+
+static void describe_device(const struct device *device, struct ibv_device_attr *attr)
+{
+	const struct limits *limits = adapter_limits();
+
+	*attr = (struct ibv_device_attr){
+		.fw_ver = FIRMWARE_VERSION,
+		.node_guid = device->guid,
+		.sys_image_guid = device->guid,
+		.max_mr_size = UINT64_MAX,
+		.page_size_cap = ~(os_page_size() - 1),
+		.vendor_id = VENDOR_ID,
+		.vendor_part_id = PART_ID,
+		.hw_ver = HARDWARE_VERSION,
+		.max_qp = (int)limits->objects[RESOURCE_QP],
+		.max_qp_wr = (int)limits->qp_wr,
+		.device_cap_flags = DEVICE_CAPABILITIES,
+		.max_sge = (int)limits->sge,
+		.max_sge_rd = (int)limits->sge,
+		.max_cq = (int)limits->objects[RESOURCE_CQ],
+		.max_cqe = (int)limits->cqe,
+		.max_mr = (int)limits->objects[RESOURCE_MR],
+		.max_pd = (int)limits->objects[RESOURCE_PD],
+		.max_qp_rd_atom = (int)limits->rd_atomic,
+		.max_res_rd_atom = (int)(limits->rd_atomic * limits->objects[RESOURCE_QP]),
+		.max_qp_init_rd_atom = (int)limits->rd_atomic,
+		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_mw = (int)limits->objects[RESOURCE_MW],
+		.max_mcast_grp = MAX_GROUPS,
+		.max_mcast_qp_attach = MAX_GROUP_QPS,
+		.max_total_mcast_qp_attach = MAX_GROUPS * MAX_GROUP_QPS,
+		.max_ah = (int)limits->objects[RESOURCE_AH],
+		.max_srq = (int)limits->objects[RESOURCE_SRQ],
+		.max_srq_wr = (int)limits->srq_wr,
+		.max_srq_sge = (int)limits->sge,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = ACK_DELAY,
+		.phys_port_cnt = (uint8_t)device->port_count,
+	};
+}
+
+static int query_device_ex(struct ibv_context *context,
+			   const struct ibv_query_device_ex_input *input,
+			   struct ibv_device_attr_ex *attr, size_t size)
+{
+	struct ibv_device_attr_ex own = { .device_cap_flags_ex = DEVICE_CAPABILITIES };
+	int ret = enter(context);
+
+	if (ret || (input && input->comp_mask) || size < sizeof(own.orig_attr))
+		return as_errno(ret ? ret : -EINVAL);
+	describe_device(context_device(to_context(context)), &own.orig_attr);
+	own.phys_port_cnt_ex = own.orig_attr.phys_port_cnt;
+	copy_out(attr, size, &own, sizeof(own));
+	return 0;
+}
+
+EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+	int ret = enter(context);
+
+	if (!ret)
+		describe_device(context_device(to_context(context)), device_attr);
+	return as_errno(ret);
+}
+
+static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
+		      size_t size)
+{
+	struct port *port;
+	int ret = find_port(context, number, &port);
+
+	if (ret)
+		return as_errno(ret);
+
+	struct ibv_port_attr own = {
+		.state = (enum ibv_port_state)port->state,
+		.max_mtu = IBV_MTU_4096,
+		.active_mtu = (enum ibv_mtu)port->mtu,
+		.gid_tbl_len = GID_TABLE_SIZE,
+		.port_cap_flags = PORT_CAPABILITIES,
+		.max_msg_sz = MAX_MESSAGE_BYTES,
+		.qkey_viol_cntr = (uint32_t)min_u64(port->qkey_violations, UINT32_MAX),
+		.pkey_tbl_len = 1,
+		.max_vl_num = 1,
+		.active_width = PORT_WIDTH_4X,
+		.active_speed = PORT_SPEED_EDR,
+		.phys_state = PORT_PHYSICAL_LINK_UP,
+		.link_layer = IBV_LINK_LAYER_ETHERNET,
+		.flags = IBV_QPF_GRH_REQUIRED,
+	};
+
+	copy_out(attr, size, &own, sizeof(own));
+	return 0;
+}
+
+EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,
+			  struct _compat_ibv_port_attr *port_attr)
+{
+	return query_port(context, port_num, (struct ibv_port_attr *)port_attr,
+			  OLD_PORT_ATTR_BYTES);
+}
+
+/* Returns -ENODATA for an empty entry, which is filled in all the same. */
+static int read_gid(struct ibv_context *context, uint32_t number, uint32_t index,
+		    struct ibv_gid_entry *entry)
+{
+	struct port *port;
+	int ret = find_port(context, number, &port);
+
+	if (ret || index >= GID_TABLE_SIZE)
+		return ret ? ret : -EINVAL;
+	*entry = (struct ibv_gid_entry){ port->gids[index].gid, index, number, IBV_GID_TYPE_ROCE_V2,
+					 port->gids[index].ifindex };
+	return gid_is_empty(&entry->gid) ? -ENODATA : 0;
+}
+
+EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
+			 union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry = { 0 };
+	int ret = read_gid(context, port_num, (uint32_t)index, &entry);
+
+	if (ret && ret != -ENODATA)
+		return as_status(ret);
+	*gid = entry.gid;
+	return 0;
+}
+
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
+		       enum sysfs_gid_type *type)
+{
+	struct ibv_gid_entry entry;
+	int ret = read_gid(context, port_num, index, &entry);
+
+	if (ret && ret != -ENODATA)
+		return as_status(ret);
+	*type = ret ? SYSFS_GID_IB_OR_ROCE_V1 : SYSFS_GID_ROCE_V2;
+	return 0;
+}
+
+EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+			     struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	struct ibv_gid_entry own;
+	int ret = flags || entry_size < sizeof(own) ? -EINVAL
+						    : read_gid(context, port_num, gid_index, &own);
+
+	if (!ret)
+		copy_out(entry, entry_size, &own, sizeof(own));
+	return as_errno(ret);
+}
+
+EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+				    size_t max_entries, uint32_t flags, size_t entry_size)
+{
+	struct ibv_gid_entry own;
+	size_t count = 0;
+	int ret = flags || entry_size < sizeof(own) ? -EINVAL : enter(context);
+
+	if (ret)
+		return -as_errno(ret);
+	for (uint32_t number = 1; number <= context_device(to_context(context))->port_count;
+	     number++) {
+		for (uint32_t index = 0; index < GID_TABLE_SIZE; index++) {
+			if (read_gid(context, number, index, &own))
+				continue;
+			if (count == max_entries)
+				return -as_errno(-EINVAL);
+			copy_out((char *)entries + count++ * entry_size, entry_size, &own,
+				 sizeof(own));
+		}
+	}
+	return (ssize_t)count;
+}
+
+EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	struct port *port;
+	int ret = index ? -EINVAL : find_port(context, port_num, &port);
+
+	if (!ret)
+		*pkey = htobe16(DEFAULT_PKEY);
+	return as_status(ret);
+}
+
+EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
+{
+	struct port *port;
+	int ret = find_port(context, port_num, &port);
+
+	return as_status(ret ? ret : pkey == htobe16(DEFAULT_PKEY) ? 0 : -ENOENT);
+}
+
+static int find_mac(struct ibv_context *context, const union ibv_gid *gid, uint8_t mac[6])
+{
+	int ret = enter(context);
+
+	for (uint32_t device = 0; !ret && device < session.fabric->device_count; device++) {
+		for (uint32_t n = 0; n < session.fabric->devices[device].port_count; n++) {
+			const struct port *port = &session.fabric->devices[device].ports[n];
+
+			if (port_find_gid(port, gid) >= 0) {
+				memcpy(mac, port->mac, sizeof(port->mac));
+				return 0;
+			}
+		}
+	}
+	return ret ? ret : -EHOSTUNREACH;
+}
+
+EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+				       uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
+{
+	if (vid)
+		*vid = 0xffff; /* no VLAN */
+	return -as_errno(find_mac(context, &attr->grh.dgid, eth_mac));
+}
+
+void verbs_add_query_ops(struct verbs_context *verbs)
+{
+	verbs->query_port = query_port;
+	verbs->query_device_ex = query_device_ex;
+	verbs->context.ops._compat_query_device = ibv_query_device;
+	verbs->context.ops._compat_query_port = ibv_query_port;
+}

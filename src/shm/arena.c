@@ -1,0 +1,65 @@
+#include "shm/arena.h"
+
+#include "base/os.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int arena_create(struct arena *arena)
+{
+	struct rlimit file_size;
+
+	/* Growing a file past this limit would raise SIGXFSZ in the program. */
+	if (!getrlimit(RLIMIT_FSIZE, &file_size) && file_size.rlim_cur < ARENA_SIZE)
+		return -EFBIG;
+
+	int fd = memfd_create(ARENA_FILE_NAME, MFD_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	if (syscall(SYS_ftruncate, fd, ARENA_SIZE)) {
+		int ret = -errno;
+
+		os_close(&fd);
+		return ret;
+	}
+	return arena_open(arena, fd);
+}
+
+int arena_open(struct arena *arena, int fd)
+{
+	arena->fd = fd;
+	arena->header = arena_at(arena, 0);
+	if (arena->header)
+		return 0;
+	os_close(&arena->fd);
+	return -ENOMEM;
+}
+
+void arena_close(struct arena *arena)
+{
+	for (unsigned i = 0; i < ARENA_CHUNKS; i++) {
+		char *chunk = load_relaxed(&arena->chunks[i]);
+
+		if (chunk) {
+			munmap(chunk, ARENA_CHUNK);
+			store_relaxed(&arena->chunks[i], NULL);
+		}
+	}
+	arena->header = NULL;
+	os_close(&arena->fd);
+}
+
+COLD char *arena_map_chunk(struct arena *arena, uint64_t index)
+{
+	char *chunk = os_map_shared(arena->fd, index * ARENA_CHUNK, ARENA_CHUNK);
+	char *winner = NULL;
+
+	if (!chunk || atomic_compare_exchange_strong(&arena->chunks[index], &winner, chunk))
+		return chunk;
+	munmap(chunk, ARENA_CHUNK);
+	return winner;
+}

@@ -1,0 +1,64 @@
+/*
+ * A member's arena: one sparse memfd that holds all that its peers work on.
+ *
+ *   header | key records | queue-pair records | heap     mapped in chunks, on first use
+ *   lanes                                                mapped one by one, never reused
+ *   the program's moved pages                            mapped by extent, never reused
+ */
+#pragma once
+
+#include "shm/records.h"
+
+#define ARENA_CHUNK (32 * MIB)
+#define ARENA_CHUNKS 2048
+
+#define ARENA_MAX_KEYS (1U << 21)
+#define ARENA_MAX_QPS (1U << 21)
+
+#define ARENA_KEYS (1 * MIB)
+#define ARENA_QPS (ARENA_KEYS + (uint64_t)ARENA_MAX_KEYS * sizeof(struct key_record))
+#define ARENA_HEAP (24 * ARENA_CHUNK)
+#define ARENA_HEAP_END (ARENA_CHUNKS * ARENA_CHUNK)
+#define ARENA_LANES (1ULL << 40)
+#define ARENA_PAGES (1ULL << 56)
+#define ARENA_SIZE (1ULL << 62)
+
+#define ARENA_FILE_NAME "softhca-arena"
+
+_Static_assert(sizeof(struct arena_header) <= ARENA_KEYS, "the header fits");
+_Static_assert(ARENA_QPS + ARENA_MAX_QPS * sizeof(struct qp_record) <= ARENA_HEAP, "QPs fit");
+
+/* One process's view of an arena. Any thread may use it. */
+struct arena {
+	struct arena_header *header;
+	int fd;
+	_Atomic(char *) chunks[ARENA_CHUNKS];
+};
+
+/* Both take a zeroed `arena`, and return 0 or a negative errno. arena_open() takes over `fd`. */
+int arena_create(struct arena *arena);
+int arena_open(struct arena *arena, int fd);
+void arena_close(struct arena *arena);
+
+char *arena_map_chunk(struct arena *arena, uint64_t index);
+
+/* No object crosses a chunk's end. Returns NULL if the chunk cannot be mapped. */
+static ALWAYS_INLINE void *arena_at(struct arena *arena, uint64_t offset)
+{
+	uint64_t index = offset / ARENA_CHUNK % ARENA_CHUNKS;
+	char *chunk = load_acquire(&arena->chunks[index]);
+
+	if (unlikely(!chunk) && !(chunk = arena_map_chunk(arena, index)))
+		return NULL;
+	return chunk + offset % ARENA_CHUNK;
+}
+
+static ALWAYS_INLINE struct key_record *arena_key(struct arena *arena, uint32_t index)
+{
+	return arena_at(arena, ARENA_KEYS + (uint64_t)index * sizeof(struct key_record));
+}
+
+static inline struct qp_record *arena_qp(struct arena *arena, uint32_t index)
+{
+	return arena_at(arena, ARENA_QPS + (uint64_t)index * sizeof(struct qp_record));
+}

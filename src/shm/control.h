@@ -1,0 +1,93 @@
+/* The protocol between a fabric's manager and its clients: one reply for each request. */
+#pragma once
+
+#include "base/message.h"
+#include "shm/fabric.h"
+
+/* Names the fabric's directory to the library. `softhca run` and `softhca env` set it. */
+#define FABRIC_DIRECTORY_VARIABLE "SOFTHCA_DIR"
+#define CONTROL_SOCKET_NAME "control"
+#define FABRIC_TREE_NAME "tree"
+
+#define CONTROL_DATA_BYTES 1024
+
+enum control_op {
+	CONTROL_HELLO,	      /* data: control_version(). Gives the fabric segment. */
+	CONTROL_DOWN,	      /* Ends the fabric. */
+	CONTROL_HOLD,	      /* Takes a pidfd, which keeps the fabric up as any connection does. */
+	CONTROL_KEEP,	      /* Keeps the fabric up until CONTROL_DOWN. */
+	CONTROL_JOIN,	      /* Takes enum member_fd. Gives the member's ID. */
+	CONTROL_MEMBER,	      /* a: member ID. Gives its descriptors, and a control_process. */
+	CONTROL_IS_PARKED,    /* a: visitor number. Gives 1 if the thread is off its CPU. */
+	CONTROL_FILE_SHARE,   /* a: extent ID. Takes an O_PATH descriptor. */
+	CONTROL_FILE_UNSHARE, /* a: extent ID. */
+	CONTROL_FILE_GET,     /* a: member ID, b: extent ID. Gives a descriptor. */
+	CONTROL_GROUP_ATTACH, /* a: QP number, data: GID. */
+	CONTROL_GROUP_DETACH, /* The same. */
+	CONTROL_COUNTERS,     /* Brings the counter files up to date. */
+	CONTROL_CM_OPEN,      /* Gives a channel's ID and descriptor. */
+	CONTROL_CM_CLOSE,     /* a: channel ID. */
+	CONTROL_CM_COMMAND,   /* a: channel ID, b: enum cm_hint, data: an rdma_user_cm.h command. */
+	CONTROL_CM_LISTENER,  /* a: where to go on from. Gives the next, and a control_listener. */
+	CONTROL_OPS
+};
+
+/* The later ones are missing where /proc is. */
+enum member_fd { MEMBER_FD_ARENA, MEMBER_FD_DOORBELL, MEMBER_FD_PROC, MEMBER_FD_MEMORY };
+
+/* What only the calling process, in its network namespace, can tell about a CM command. */
+enum cm_hint { CM_SOURCE_IS_LOCAL = 1, CM_DESTINATION_IS_LOCAL = 2 };
+
+struct control_process {
+	int32_t pid; /* as the manager sees it */
+	char name[16];
+};
+
+struct control_listener {
+	int32_t pid;
+	uint16_t port, is_datagram;
+	char address[48];
+};
+
+/*
+ * In a request `code` is an enum control_op, and in a reply 0 or a negative errno. Only the used
+ * part of `data` is sent. This header, CONTROL_HELLO and CONTROL_DOWN stay the same in every
+ * version, so that one version can tell another, and end it.
+ */
+struct control_message {
+	int32_t code;
+	uint32_t a, b;
+	uint32_t length;
+	uint8_t data[CONTROL_DATA_BYTES];
+};
+
+#define CONTROL_HEADER_BYTES offsetof(struct control_message, data)
+
+/* The release, and a mark of the shared layouts. Both sides must have the same. */
+const char *control_version(void);
+
+/* Connects to the manager in `directory`. Returns a socket or a negative errno. */
+int control_connect(const char *directory);
+
+/* Fills in the socket's address, through `directory_fd` if the path is too long for one. */
+struct sockaddr_un;
+void control_address(struct sockaddr_un *address, const char *directory, int directory_fd);
+
+void control_set_data(struct control_message *message, const void *data, size_t length);
+int control_send(int socket, const struct control_message *message, const struct message_fds *fds);
+
+/* Returns 0, or a negative errno: -ECONNRESET at the end, -EPROTO for a malformed message. */
+int control_receive(int socket, struct control_message *message, struct message_fds *fds);
+
+/*
+ * Replaces the request in `message` with the reply, and returns its code or the socket's error.
+ * Either set of descriptors may be NULL.
+ */
+int control_call(int socket, struct control_message *message, const struct message_fds *give,
+		 struct message_fds *take);
+
+/*
+ * Greets the manager and maps the fabric segment. On -EPROTONOSUPPORT, `reply` has the manager's
+ * version as a string; on success `reply->a` is its PID.
+ */
+int control_hello(int socket, struct control_message *reply, struct fabric **fabric);

@@ -1,0 +1,172 @@
+/*
+ * The segment that every member of a fabric maps: adapters, members and the few tables that they
+ * share. Fields are the manager's to write unless a comment names another writer.
+ */
+#pragma once
+
+#include "base/util.h"
+
+#include <infiniband/verbs.h>
+#include <sys/uio.h>
+
+#define MAX_DEVICES 16
+#define MAX_PORTS 4
+#define GID_TABLE_SIZE 32
+#define MEMBER_BITS 10
+#define MAX_MEMBERS (1U << MEMBER_BITS)
+#define MAX_VISITORS 16384
+#define ATOMIC_LOCKS 512
+#define MAX_GROUPS 1024
+#define MAX_GROUP_QPS 256
+
+#define QPN_MASK 0xffffffU
+#define QPN_MULTICAST 0xffffffU
+#define QPN_BLOCK 1024U
+#define QPN_BLOCKS ((QPN_MASK + 1) / QPN_BLOCK)
+
+#define DEFAULT_PKEY 0xffff
+
+/* The kinds of object that an adapter has a limited number of. */
+enum resource {
+	RESOURCE_PD,
+	RESOURCE_AH,
+	RESOURCE_MR,
+	RESOURCE_MW,
+	RESOURCE_CQ,
+	RESOURCE_SRQ,
+	RESOURCE_QP,
+	RESOURCE_KINDS
+};
+
+struct limits {
+	uint32_t objects[RESOURCE_KINDS];
+	uint32_t qp_wr, srq_wr, sge, inline_bytes, cqe, rd_atomic, completion_vectors;
+};
+
+/* Data that crossed a port, or that a queue pair moved. */
+struct traffic {
+	_Atomic uint64_t out_bytes, out_packets, in_bytes, in_packets;
+};
+
+struct gid_entry {
+	union ibv_gid gid; /* all zeros if the entry is empty */
+	uint32_t ifindex;
+};
+
+struct port {
+	uint32_t state; /* enum ibv_port_state */
+	uint32_t mtu;	/* enum ibv_mtu */
+	uint8_t mac[6];
+	char netdev[16];
+	struct gid_entry gids[GID_TABLE_SIZE];
+	/* Members add to these atomically. `retired` is what ended connections had moved. */
+	struct traffic retired;
+	_Atomic uint64_t qkey_violations, receive_drops;
+};
+
+struct device {
+	char name[16];
+	__be64 guid;
+	uint32_t port_count;
+	struct port ports[MAX_PORTS];
+};
+
+/* A process that has opened an adapter. Its ID is a serial number above its slot. */
+struct member {
+	/*
+	 * The ID in the upper half. The lower half is a robust futex of the member's progress
+	 * thread, so the kernel changes it the moment that the process exits or execs.
+	 */
+	_Atomic uint64_t presence;
+	_Atomic uint32_t visited; /* set by any member that maps this one's arena */
+	_Atomic uint32_t usage[MAX_DEVICES][RESOURCE_KINDS] CACHE_ALIGNED; /* the member's */
+};
+
+/* A thread that works on a member's memory; see visit.h. */
+struct visitor {
+	_Atomic uint64_t word;
+	_Atomic uint32_t member_id; /* claimed by compare-and-swap; 0 if free */
+	uint32_t proc_tid;	    /* the thread's name under its /proc/self/task */
+	struct iovec parts[2];	    /* the local side of its copy by system call */
+} CACHE_ALIGNED;
+
+struct multicast_group {
+	union ibv_gid gid;
+	_Atomic uint32_t qp_count, end;
+	_Atomic uint32_t qpns[MAX_GROUP_QPS]; /* 0 in an empty place */
+};
+
+enum memory_mode { MEMORY_AUTO, MEMORY_COPY };
+
+struct fabric {
+	char name[64];
+	uint32_t memory_mode;
+	uint32_t asymmetric_fences;
+	uint32_t device_count;
+	struct limits limits;
+	_Atomic uint32_t member_end, group_end;
+	_Atomic uint32_t visitor_end, qpn_cursor; /* members raise these */
+	struct device devices[MAX_DEVICES];
+	struct member members[MAX_MEMBERS];
+	struct visitor visitors[MAX_VISITORS];
+	struct {
+		_Atomic uint64_t holder;
+	} CACHE_ALIGNED atomic_locks[ATOMIC_LOCKS];
+	/* The owner's ID above its own number for the block; claimed by compare-and-swap. */
+	_Atomic uint64_t qpn_blocks[QPN_BLOCKS];
+	struct multicast_group groups[MAX_GROUPS];
+};
+
+static inline uint32_t member_slot(uint32_t member_id)
+{
+	return member_id % MAX_MEMBERS;
+}
+
+/* Names a port across the fabric. Port numbers start at 1, so no ID is 0. */
+static inline uint16_t port_id(uint32_t device, uint32_t port_number)
+{
+	return (uint16_t)(device * MAX_PORTS + port_number);
+}
+
+static inline uint32_t port_id_device(uint16_t id)
+{
+	return (id - 1U) / MAX_PORTS % MAX_DEVICES;
+}
+
+static inline uint8_t port_id_number(uint16_t id)
+{
+	return (uint8_t)((id - 1U) % MAX_PORTS + 1);
+}
+
+static inline struct port *fabric_port(struct fabric *fabric, uint16_t id)
+{
+	return &fabric->devices[port_id_device(id)].ports[port_id_number(id) - 1];
+}
+
+/* The ID of the member that holds the number's block, or 0. */
+static inline uint32_t fabric_qpn_owner(struct fabric *fabric, uint32_t qpn)
+{
+	return (uint32_t)(load_acquire(&fabric->qpn_blocks[qpn / QPN_BLOCK % QPN_BLOCKS]) >> 32);
+}
+
+static inline uint32_t mtu_shift(uint32_t mtu)
+{
+	return mtu + 7;
+}
+
+bool gid_is_empty(const union ibv_gid *gid);
+bool gid_is_ipv4(const union ibv_gid *gid);
+bool gid_is_multicast(const union ibv_gid *gid);
+union ibv_gid gid_from_ipv4(__be32 address);
+
+/* Returns the index of `gid` in the port's table, or -1. */
+int port_find_gid(const struct port *port, const union ibv_gid *gid);
+
+/* Returns the group if it has queue pairs attached, else NULL. */
+struct multicast_group *fabric_find_group(struct fabric *fabric, const union ibv_gid *gid);
+
+/* How many objects of a kind all members together hold on a device. */
+uint64_t fabric_usage(struct fabric *fabric, uint32_t device, enum resource kind);
+
+const char *resource_name(enum resource kind);
+const char *qp_state_name(enum ibv_qp_state state);

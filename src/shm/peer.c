@@ -1,0 +1,238 @@
+#include "shm/peer.h"
+
+#include "base/os.h"
+#include "shm/session.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Leaves most of the 65,530 mappings that Linux allows a process to the program. */
+#define MAPPING_BUDGET 16384
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct peer *peers[MAX_MEMBERS]; /* each holds a reference */
+static _Atomic uint32_t mapping_count;
+
+static bool shows_presence(uint64_t presence, uint32_t member_id)
+{
+	return presence >> 32 == member_id && presence & FUTEX_TID_MASK;
+}
+
+bool member_is_present(uint32_t member_id)
+{
+	struct member *member = &session.fabric->members[member_slot(member_id)];
+
+	return shows_presence(load_acquire(&member->presence), member_id);
+}
+
+static bool process_vm_reaches(const struct arena_header *header)
+{
+	uint64_t cookie = 0;
+	struct iovec local = { &cookie, sizeof(cookie) };
+	struct iovec remote = { to_pointer(header->own_address +
+					   offsetof(struct arena_header, cookie)),
+				sizeof(cookie) };
+
+	return header->pid_namespace == session.arena.header->pid_namespace &&
+	       syscall(SYS_process_vm_readv, header->pid, &local, 1, &remote, 1, 0) ==
+		       sizeof(cookie) &&
+	       cookie == header->cookie &&
+	       syscall(SYS_process_vm_writev, header->pid, &local, 1, &remote, 1, 0) ==
+		       sizeof(cookie);
+}
+
+static void unmap(struct peer_mapping *mapping)
+{
+	if (!mapping->base)
+		return;
+	munmap(mapping->base, mapping->length);
+	mapping->base = NULL;
+	mapping_count--;
+}
+
+static void peer_destroy(struct peer *peer)
+{
+	for (unsigned i = 0; i < MAX_EXTENTS; i++)
+		unmap(&peer->mappings[i]);
+	if (peer->own_view.header)
+		arena_close(&peer->own_view);
+	os_close(&peer->doorbell);
+	os_close(&peer->memory_fd);
+	free(peer);
+}
+
+static int peer_create(uint32_t member_id, struct peer **result)
+{
+	struct member *member = &session.fabric->members[member_slot(member_id)];
+	uint64_t presence = load_acquire(&member->presence);
+	struct message_fds fds;
+
+	if (!shows_presence(presence, member_id))
+		return -ESRCH;
+
+	int ret = session_ask(CONTROL_MEMBER, member_id, 0, &fds);
+
+	if (ret)
+		return ret;
+
+	struct peer *peer = calloc(1, sizeof(*peer));
+
+	if (!peer) {
+		message_close_fds(&fds);
+		return -ENOMEM;
+	}
+	peer->member = member;
+	peer->presence = presence;
+	peer->id = member_id;
+	peer->is_self = member_id == session.id;
+	peer->arena = peer->is_self ? &session.arena : &peer->own_view;
+	peer->references = 1;
+	peer->doorbell = message_take_fd(&fds, MEMBER_FD_DOORBELL);
+	peer->memory_fd = message_take_fd(&fds, MEMBER_FD_MEMORY);
+	if (!peer->is_self)
+		ret = arena_open(peer->arena, message_take_fd(&fds, MEMBER_FD_ARENA));
+	message_close_fds(&fds);
+	if (ret) {
+		peer_destroy(peer);
+		return ret;
+	}
+
+	if (process_vm_reaches(peer->arena->header))
+		peer->copy_way = COPY_PROCESS_VM;
+	else if (peer->memory_fd >= 0)
+		peer->copy_way = COPY_PROC_MEM;
+	atomic_fetch_or(&peer->arena->header->copy_ways, 1U << peer->copy_way);
+	atomic_exchange(&member->visited, 1); /* a full fence, which visit_quiesce() relies on */
+	*result = peer;
+	return 0;
+}
+
+static void drop_if_gone(struct peer **place)
+{
+	if (*place && !peer_is_present(*place)) {
+		peer_put(*place);
+		*place = NULL;
+	}
+}
+
+int peer_get(uint32_t member_id, struct peer **result)
+{
+	struct peer **place = &peers[member_slot(member_id)];
+	int ret = 0;
+
+	pthread_mutex_lock(&mutex);
+	drop_if_gone(place);
+	if (!*place)
+		ret = peer_create(member_id, place);
+	else if ((*place)->id != member_id)
+		ret = -ESRCH;
+	if (!ret) {
+		*result = *place;
+		peer_hold(*place);
+	}
+	pthread_mutex_unlock(&mutex);
+	return ret;
+}
+
+void peer_hold(struct peer *peer)
+{
+	peer->references++;
+}
+
+void peer_put(struct peer *peer)
+{
+	if (--peer->references == 0)
+		peer_destroy(peer);
+}
+
+void peer_sweep(void)
+{
+	pthread_mutex_lock(&mutex);
+	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++)
+		drop_if_gone(&peers[slot]);
+	pthread_mutex_unlock(&mutex);
+}
+
+static void *map_program_file(struct peer *peer, uint32_t extent_id, uint64_t offset, size_t length)
+{
+	struct flock any_lock = { .l_type = F_WRLCK };
+	struct message_fds fds;
+
+	if (session_ask(CONTROL_FILE_GET, peer->id, extent_id, &fds) || !fds.count)
+		return NULL;
+
+	void *base = os_map_shared(fds.fd[0], offset, length);
+
+	/* Closing any descriptor of a file drops the record locks that our program holds on it. */
+	if (fcntl(fds.fd[0], F_OFD_GETLK, &any_lock) || any_lock.l_type == F_UNLCK)
+		message_close_fds(&fds);
+	return base;
+}
+
+COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
+{
+	struct extent_record *extent = &peer->arena->header->extents[extent_id % MAX_EXTENTS];
+	struct peer_mapping *mapping = &peer->mappings[extent_id % MAX_EXTENTS];
+	uint64_t delta = 0;
+
+	pthread_mutex_lock(&mutex);
+
+	uint64_t start = load_acquire(&extent->start), end = load_acquire(&extent->end);
+	uint64_t offset = start + extent->file_delta;
+	bool in_arena = extent->in_arena;
+
+	atomic_thread_fence(memory_order_acquire);
+	if (load_relaxed(&mapping->extent_id) == extent_id) {
+		delta = load_relaxed(&mapping->delta);
+	} else if (load_relaxed(&extent->id) == extent_id) {
+		/* The slot's last extent was withdrawn, so no thread of ours still copies to it. */
+		unmap(mapping);
+		mapping->length = end - start;
+		if (mapping_count < MAPPING_BUDGET)
+			mapping->base =
+				in_arena ? os_map_shared(peer->arena->fd, offset, end - start)
+					 : map_program_file(peer, extent_id, offset, end - start);
+		if (mapping->base) {
+			mapping_count++;
+			/* The lowest bit keeps a difference of 0 apart from a failure. */
+			delta = ((uintptr_t)mapping->base - start) | 1;
+		}
+		store_relaxed(&mapping->delta, delta);
+		store_release(&mapping->extent_id, extent_id);
+	}
+	pthread_mutex_unlock(&mutex);
+	return delta;
+}
+
+void peer_lock_all(void)
+{
+	pthread_mutex_lock(&mutex);
+}
+
+void peer_unlock_all(void)
+{
+	pthread_mutex_unlock(&mutex);
+}
+
+void peer_forget(void)
+{
+	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
+		struct peer *peer = peers[slot];
+
+		if (!peer)
+			continue;
+		if (peer->own_view.header)
+			os_close(&peer->own_view.fd);
+		os_close(&peer->doorbell);
+		os_close(&peer->memory_fd);
+		peers[slot] = NULL;
+	}
+	mapping_count = 0;
+}

@@ -1,0 +1,48 @@
+/* This process's handle on a member of the fabric, which may be itself. */
+#pragma once
+
+#include "shm/arena.h"
+
+/* Where an extent of the peer's is mapped here. */
+struct peer_mapping {
+	_Atomic uint32_t extent_id;
+	_Atomic uint64_t delta; /* our address minus the peer's, plus 1; 0 if not mapped */
+	void *base;
+	size_t length;
+};
+
+struct peer {
+	struct arena *arena;
+	struct member *member;
+	uint64_t presence;
+	uint32_t id;
+	bool is_self;
+	enum copy_way copy_way;
+	int doorbell, memory_fd;
+	_Atomic uint32_t references;
+	struct peer_mapping mappings[MAX_EXTENTS];
+	struct arena own_view;
+};
+
+/* Takes a reference. Returns 0, -ESRCH if the member has left, or another negative errno. */
+int peer_get(uint32_t member_id, struct peer **result);
+void peer_hold(struct peer *peer);
+void peer_put(struct peer *peer);
+
+/* Lets go of the members that have left. */
+void peer_sweep(void);
+
+/* Maps an extent, and returns its `delta`. */
+uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id);
+
+bool member_is_present(uint32_t member_id);
+
+static ALWAYS_INLINE bool peer_is_present(const struct peer *peer)
+{
+	return load_relaxed(&peer->member->presence) == peer->presence;
+}
+
+/* Around a fork. */
+void peer_lock_all(void);
+void peer_unlock_all(void);
+void peer_forget(void);

@@ -1,0 +1,272 @@
+/*
+ * The records in an arena. The owner writes a field unless its comment says that visitors do.
+ * Before the owner changes or frees what visitors read, it closes the way to it and calls
+ * visit_quiesce().
+ */
+#pragma once
+
+#include "shm/fabric.h"
+
+#define MAX_SGE 30
+
+/* ---- Memory ---- */
+
+#define EXTENT_BITS 10
+#define MAX_EXTENTS (1U << EXTENT_BITS)
+
+/* A run of the owner's pages that peers can map. Its ID is a serial number above its slot. */
+struct extent_record {
+	_Atomic uint32_t id; /* 0 when peers must not use it */
+	uint32_t in_arena;   /* else in a file of the program's, which the manager holds */
+	_Atomic uint64_t start, end;
+	uint64_t file_delta; /* file offset minus address */
+};
+
+/* Why a region's pages are mapped by peers, or are not. */
+enum page_verdict {
+	PAGES_MOVED,
+	PAGES_SHARED_FILE,
+	PAGES_COPY_MODE,
+	PAGES_LOCAL_ONLY,
+	PAGES_PARTIAL,
+	PAGES_STACK,
+	PAGES_FILE,
+	PAGES_NO_DESCRIPTOR,
+	PAGES_PROTECTION,
+	PAGES_THREADS,
+	PAGES_KERNEL_USE,
+	PAGES_ADVISED,
+	PAGES_LIMIT,
+	PAGES_UNKNOWN,
+	PAGES_WITHDRAWN,
+	PAGE_VERDICTS
+};
+
+enum key_kind { KEY_REGION, KEY_WINDOW_1, KEY_WINDOW_2 };
+
+/* A closing key is refused to new work, but still takes data that was accepted before. */
+enum key_phase { KEY_FREE, KEY_VALID, KEY_CLOSING };
+
+struct key_record {
+	_Atomic uint64_t state; /* key_state(); a visitor may free a type 2 window */
+	uint64_t iova, length, address;
+	uint32_t pd, access;
+	uint32_t qpn; /* of a type 2 window, else 0 */
+	uint32_t extent;
+	uint8_t kind, verdict, device;
+	_Atomic bool receives; /* a receive has been posted with it */
+} CACHE_ALIGNED;
+
+static inline uint64_t key_state(uint32_t key, enum key_phase phase)
+{
+	return (uint64_t)phase << 32 | key;
+}
+
+/* ---- Receive queues ---- */
+
+struct receive_wqe {
+	/* In a shared queue: its place in the ring, until a visitor puts claim_by() there. */
+	_Atomic uint64_t claim;
+	uint32_t num_sge;
+	struct ibv_sge sges[];
+};
+
+static inline uint64_t claim_by(uint32_t qpn)
+{
+	return 1ULL << 63 | qpn;
+}
+
+struct rq_record {
+	/* 2^log_slots WQEs; in a shared queue, a ring of as many WQE numbers follows them. */
+	_Atomic uint64_t block; /* 0 while the owner moves it */
+	uint32_t log_slots, stride, max_sge, pd;
+	uint32_t shared, srq_id;
+	_Atomic uint64_t wanted; /* set by a visitor that sleeps until a receive is posted */
+	_Atomic uint64_t limit;	 /* a visitor clears it as the limit is reached */
+	_Atomic uint64_t posted CACHE_ALIGNED;
+	_Atomic uint64_t taken CACHE_ALIGNED; /* by visitors of a shared queue; by a UD owner */
+};
+
+/* ---- Completion queues ---- */
+
+struct cq_record {
+	_Atomic uint64_t new_lanes; /* a stack of lane offsets, which visitors push onto */
+	_Atomic uint32_t arming;    /* a serial number above enum cq_arming */
+	_Atomic uint32_t capacity;
+	uint32_t id, serial;
+	uint32_t has_channel;
+} CACHE_ALIGNED;
+
+enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED, CQ_ARMING_MASK = 3 };
+
+enum cell_flags {
+	CELL_WRITE = 1 << 0, /* an RDMA write with immediate data, not a send */
+	CELL_IMMEDIATE = 1 << 1,
+	CELL_INVALIDATE = 1 << 2,
+	CELL_SOLICITED = 1 << 3,
+	CELL_PAYLOAD = 1 << 4, /* the data follows, and runs on over further cells */
+	CELL_DATAGRAM = 1 << 5,
+};
+
+#define CELL_PAYLOAD_BYTES 40
+#define GRH_BYTES 40
+#define MAX_CELL_PAYLOAD (4096 + GRH_BYTES)
+
+/* The arrival of one message. */
+struct cell {
+	_Atomic uint32_t stamp; /* its position in the lane plus one, stored last */
+	uint32_t qp_index;
+	uint32_t length;
+	uint32_t immediate; /* or the key that was invalidated */
+	/* Which WQE of a shared queue it took. For a datagram, how many had been posted. */
+	uint32_t receive;
+	uint32_t source_qpn : 24, flags : 8;
+	uint8_t payload[CELL_PAYLOAD_BYTES];
+};
+
+_Static_assert(sizeof(struct cell) == CACHE_LINE, "a small message is one cache line");
+
+/*
+ * A ring of cells from one process to one CQ. With a single producer it needs no lock that a
+ * stopped process could hold. Spare cells after the ring let a payload run past its end.
+ */
+struct lane_record {
+	uint64_t next;	     /* on the CQ's stack */
+	uint32_t cell_count; /* reads as 0 once the CQ has given the lane's memory back */
+	uint32_t producer_id;
+	_Atomic uint32_t wanted; /* the producer's message count plus one, when it found no room */
+	/* Cells consumed, above the message count at which the CQ is full. */
+	_Atomic uint64_t credit CACHE_ALIGNED;
+	struct cell cells[] __attribute__((aligned(2 * CACHE_LINE)));
+};
+
+static inline uint32_t cells_for(uint32_t payload_bytes)
+{
+	return (uint32_t)((offsetof(struct cell, payload) + payload_bytes + CACHE_LINE - 1) /
+			  CACHE_LINE);
+}
+
+static inline size_t lane_bytes(uint32_t cell_count)
+{
+	return sizeof(struct lane_record) +
+	       (size_t)(cell_count + cells_for(MAX_CELL_PAYLOAD)) * sizeof(struct cell);
+}
+
+/* ---- Queue pairs ---- */
+
+/* What a responder found wrong with a request. Each puts the queue pair in the error state. */
+enum qp_fault {
+	FAULT_NONE,
+	FAULT_INVALID_REQUEST,
+	FAULT_ACCESS,
+	FAULT_RECEIVE_ACCESS, /* a write with immediate data, which had taken a receive */
+	FAULT_RECEIVE_LENGTH,
+	FAULT_RECEIVE_PROTECTION,
+	FAULT_FATAL,
+	FAULT_REPORTED, /* the owner has already completed a receive with the error */
+};
+
+/* The gate is one word, so that a visitor checks it all with one load. */
+#define GATE_STATE 0x0fULL
+#define GATE_CONTACTED 0x10ULL /* a visitor came while the state was RTR */
+#define GATE_FAULT_SHIFT 8
+#define GATE_FAULT (0xffULL << GATE_FAULT_SHIFT)
+#define GATE_SESSION_SHIFT 32 /* counts resets, and outlives the queue pair */
+
+static inline enum ibv_qp_state gate_state(uint64_t gate)
+{
+	return (enum ibv_qp_state)(gate & GATE_STATE);
+}
+
+static inline enum qp_fault gate_fault(uint64_t gate)
+{
+	return (enum qp_fault)((gate & GATE_FAULT) >> GATE_FAULT_SHIFT);
+}
+
+static inline uint32_t gate_session(uint64_t gate)
+{
+	return (uint32_t)(gate >> GATE_SESSION_SHIFT);
+}
+
+static inline bool gate_receives(uint64_t gate)
+{
+	return gate_state(gate) >= IBV_QPS_RTR && gate_state(gate) <= IBV_QPS_SQE &&
+	       !gate_fault(gate);
+}
+
+#define PSN_MASK 0xffffffU
+
+/* How the kernel copies to and from a peer's memory where it is not mapped. */
+enum copy_way { COPY_NONE, COPY_PROCESS_VM, COPY_PROC_MEM };
+
+struct qp_record {
+	_Atomic uint64_t gate; /* visitors add a fault or GATE_CONTACTED by compare-and-swap */
+	uint64_t rq, cq;       /* offsets of its receive queue and receive CQ */
+	_Atomic uint32_t qpn;  /* 0 if the record is free */
+	uint32_t pd, dest_qpn, first_psn;
+	_Atomic uint32_t access, qkey;
+	uint16_t port;
+	uint8_t type, device, has_srq;
+	_Atomic uint8_t min_rnr_timer, max_dest_rd_atomic;
+
+	/* The connected peer writes this line. */
+	_Atomic uint64_t progress CACHE_ALIGNED; /* see qp_progress() */
+	_Atomic uint32_t holding;		 /* the shared queue's WQE that it last claimed */
+
+	/* For `softhca status` and the port counters. */
+	struct traffic traffic CACHE_ALIGNED;
+	_Atomic uint16_t remote_port; /* the other end of that traffic; 0 for datagrams */
+	_Atomic uint8_t copy_way;
+	_Atomic uint32_t peer_id;
+	uint32_t max_send_wr, max_recv_wr;
+} __attribute__((aligned(4 * CACHE_LINE)));
+
+/* The session is there so that a late store by a peer of an earlier one is ignored. */
+static inline uint64_t qp_progress(uint32_t session, uint32_t psn, uint64_t receives_taken)
+{
+	return 1ULL << 63 | (uint64_t)session << 48 | (uint64_t)(psn & PSN_MASK) << 24 |
+	       (receives_taken & 0xffffff);
+}
+
+static inline bool qp_progress_is_of(uint64_t progress, uint32_t session)
+{
+	return progress >> 48 == ((session & 0xffff) | 0x8000);
+}
+
+static inline uint32_t qp_progress_psn(uint64_t progress)
+{
+	return (uint32_t)(progress >> 24) & PSN_MASK;
+}
+
+/* ---- The header ---- */
+
+enum attention_kind { ATTENTION_QP, ATTENTION_CQ, ATTENTION_SRQ, ATTENTION_KINDS };
+
+#define ATTENTION_WORDS 64
+#define ATTENTION_BITS (ATTENTION_WORDS * 64)
+
+#define REASON_COUNT 8
+#define REASON_BYTES 200
+
+struct arena_header {
+	uint32_t key_salt;
+	_Atomic uint32_t key_end, qp_end;
+	int32_t pid; /* as the owner sees it */
+	uint64_t pid_namespace;
+	uint64_t own_address, cookie; /* with which a peer tests that the PID is the owner's */
+	_Atomic uint64_t frozen_start, frozen_end; /* pages on the move, which nobody may copy */
+
+	/* Visitors write these. */
+	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
+	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
+	_Atomic uint32_t member_left;
+	_Atomic uint64_t sleepers[MAX_MEMBERS / 64]; /* who waits for a receive or for room */
+	struct {
+		_Atomic uint64_t summary, words[ATTENTION_WORDS];
+	} attention[ATTENTION_KINDS];
+
+	struct extent_record extents[MAX_EXTENTS] CACHE_ALIGNED;
+
+	_Atomic uint32_t reason_count;
+	char reasons[REASON_COUNT][REASON_BYTES];
+};

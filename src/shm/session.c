@@ -1,0 +1,167 @@
+#include "shm/session.h"
+
+#include "base/fence.h"
+#include "base/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct session session = { .socket = -1, .doorbell = -1, .arena.fd = -1 };
+
+static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
+static char directory[PATH_MAX];
+
+const char *session_directory(void)
+{
+	if (!directory[0]) {
+		const char *value = getenv(FABRIC_DIRECTORY_VARIABLE);
+
+		if (!value || value[0] != '/' || strlen(value) >= sizeof(directory))
+			return NULL;
+		memcpy(directory, value, strlen(value));
+	}
+	return directory;
+}
+
+int session_connect(void)
+{
+	struct control_message reply;
+
+	if (session.fabric)
+		return 0;
+	if (!session_directory())
+		return -ENOENT;
+
+	int fd = control_connect(session_directory());
+
+	if (fd < 0)
+		return fd;
+
+	int ret = control_hello(fd, &reply, &session.fabric);
+
+	if (ret) {
+		os_close(&fd);
+		return ret;
+	}
+	session.socket = fd;
+	return 0;
+}
+
+static void describe_self(struct arena_header *header)
+{
+	struct stat namespace;
+
+	/* These two bits keep every key apart from 0 and from all ones. */
+	header->key_salt = ((uint32_t)os_random() & 0x3fffff) | 0x400000;
+	header->pid = getpid();
+	header->pid_namespace = stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino;
+	header->own_address = (uintptr_t)header;
+	header->cookie = os_random();
+}
+
+static int announce(void)
+{
+	struct control_message message = { .code = CONTROL_JOIN };
+	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
+	int memory = proc < 0 ? -1 : os_open(proc, "mem", O_RDWR);
+	struct message_fds fds = { .count = 2U + (proc >= 0) + (memory >= 0),
+				   .fd = { session.arena.fd, session.doorbell, proc, memory } };
+	int ret = session_call(&message, &fds, NULL);
+
+	os_close(&proc);
+	os_close(&memory);
+	if (ret)
+		return ret;
+	session.id = message.a;
+	session.member = &session.fabric->members[member_slot(session.id)];
+	return 0;
+}
+
+int session_join(void)
+{
+	int ret = session_connect();
+
+	if (ret || session.id)
+		return ret;
+
+	/* A member without membarrier could not answer the others' light fences. */
+	if (session.fabric->asymmetric_fences && !fence_register())
+		return -ENOSYS;
+	fence_asymmetric = session.fabric->asymmetric_fences;
+
+	ret = arena_create(&session.arena);
+	if (ret)
+		return ret;
+	describe_self(session.arena.header);
+	session.doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	ret = session.doorbell < 0 ? -errno : announce();
+	if (ret) {
+		os_close(&session.doorbell);
+		arena_close(&session.arena);
+		return ret;
+	}
+	/* Yama would otherwise refuse process_vm_writev to all but our ancestors. */
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+	return 0;
+}
+
+void session_show_presence(void)
+{
+	static struct robust_list_head head;
+	static struct robust_list entry;
+
+	_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the lower half");
+	entry.next = &head.list;
+	head.list.next = &entry;
+	head.futex_offset = (long)((uintptr_t)&session.member->presence - (uintptr_t)&entry);
+	store_release(&session.member->presence, (uint64_t)session.id << 32 | (uint32_t)gettid());
+	/* Where this fails, the manager still clears the word when the socket closes. */
+	syscall(SYS_set_robust_list, &head, sizeof(head));
+}
+
+int session_call(struct control_message *message, const struct message_fds *give,
+		 struct message_fds *take)
+{
+	int cancellation;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+	pthread_mutex_lock(&call_mutex);
+
+	int ret = control_call(session.socket, message, give, take);
+
+	pthread_mutex_unlock(&call_mutex);
+	pthread_setcancelstate(cancellation, NULL);
+	return ret == -ECONNRESET ? -EIO : ret;
+}
+
+int session_ask(enum control_op op, uint32_t a, uint32_t b, struct message_fds *take)
+{
+	struct control_message message = { .code = (int32_t)op, .a = a, .b = b };
+
+	return session_call(&message, NULL, take);
+}
+
+void session_forget(void)
+{
+	uint32_t epoch = session.epoch + 1;
+
+	/* The mappings were not inherited. */
+	os_close(&session.socket);
+	os_close(&session.doorbell);
+	os_close(&session.arena.fd);
+	memset(&session, 0, sizeof(session));
+	session.epoch = epoch;
+	session.socket = session.doorbell = session.arena.fd = -1;
+	pthread_mutex_init(&call_mutex, NULL);
+}

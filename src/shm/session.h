@@ -1,0 +1,41 @@
+/* This process's place in its fabric: the line to the manager, and its own arena. */
+#pragma once
+
+#include "shm/arena.h"
+#include "shm/control.h"
+
+struct session {
+	/* Rises in the child of a fork. An object of an earlier epoch is the parent's. */
+	uint32_t epoch;
+	uint32_t id;	   /* 0 until it has joined */
+	_Atomic bool lost; /* the manager has gone */
+	struct fabric *fabric;
+	struct member *member;
+	int socket, doorbell;
+	struct arena arena;
+};
+
+extern struct session session;
+
+/* The fabric's directory, or NULL if the program does not run under softhca. */
+const char *session_directory(void);
+
+/*
+ * Both do nothing the second time, and return 0 or a negative errno. Callers serialise.
+ * session_connect() is enough to see the adapters; session_join() makes this process a member.
+ */
+int session_connect(void);
+int session_join(void);
+
+/* Makes the calling thread, which must live as long as the process, the sign that it lives. */
+void session_show_presence(void);
+
+/* control_call() to the manager, from any thread. */
+int session_call(struct control_message *message, const struct message_fds *give,
+		 struct message_fds *take);
+
+/* The same, for a request of two numbers that gives nothing but descriptors. */
+int session_ask(enum control_op op, uint32_t a, uint32_t b, struct message_fds *take);
+
+/* In the child of a fork. */
+void session_forget(void);

@@ -1,0 +1,196 @@
+#include "shm/visit.h"
+
+#include "base/os.h"
+#include "shm/session.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Most visits end within the first of these; a preempted visitor may need our CPU. */
+#define SPIN_NS (20 * NS_PER_US)
+#define CANCEL_AFTER_NS (200 * NS_PER_US)
+#define ASK_AFTER_NS NS_PER_MS
+
+/* For a thread whose state /proc does not show, or that spins in a signal handler. */
+#define GIVE_UP_NS (5 * NS_PER_S)
+
+THREAD_LOCAL struct visit thread_visit;
+
+static pthread_once_t exit_key_once = PTHREAD_ONCE_INIT;
+static pthread_key_t exit_key;
+static bool have_exit_key;
+
+static void release_record(void *unused)
+{
+	(void)unused;
+	if (thread_visit.record)
+		store_release(&thread_visit.record->member_id, 0);
+	thread_visit.record = NULL;
+}
+
+static void create_exit_key(void)
+{
+	have_exit_key = pthread_key_create(&exit_key, release_record) == 0;
+}
+
+/* Differs from gettid() where /proc belongs to another PID namespace. */
+static uint32_t proc_tid(void)
+{
+	char link[64] = "";
+
+	if (readlink("/proc/thread-self", link, sizeof(link) - 1) <= 0 || !strrchr(link, '/'))
+		return 0;
+	return (uint32_t)strtoul(strrchr(link, '/') + 1, NULL, 10);
+}
+
+COLD bool visit_prepare_thread(void)
+{
+	struct visit *visit = &thread_visit;
+
+	for (uint32_t i = 0; i < MAX_VISITORS; i++) {
+		struct visitor *record = &session.fabric->visitors[i];
+		uint32_t owner = 0;
+
+		if (load_relaxed(&record->member_id) ||
+		    !atomic_compare_exchange_strong(&record->member_id, &owner, session.id))
+			continue;
+		record->proc_tid = proc_tid();
+		mark_raise(&session.fabric->visitor_end, i + 1);
+		visit->record = record;
+		visit->guard.word = &record->word;
+		visit->guard.expected = load_relaxed(&record->word);
+		visit->may_map = guard_init(&visit->guard);
+		pthread_once(&exit_key_once, create_exit_key);
+		if (have_exit_key)
+			pthread_setspecific(exit_key, visit);
+		return true;
+	}
+	return false;
+}
+
+static uint32_t host_of(uint64_t word)
+{
+	return (uint32_t)((word & (VISIT_SERIAL_UNIT - 1)) >> VISIT_HOST_SHIFT);
+}
+
+static bool still_active(struct visitor *visitor, uint64_t word)
+{
+	return (load_acquire(&visitor->word) & ~VISIT_CANCELLED) == word;
+}
+
+static void cancel(struct visitor *visitor, uint64_t word)
+{
+	uint64_t seen = word;
+
+	if (!atomic_compare_exchange_strong(&visitor->word, &seen, word | VISIT_CANCELLED) &&
+	    seen != (word | VISIT_CANCELLED))
+		return;
+	/* If this hits a later visit, its system call comes up short and it tries again. */
+	for (size_t i = 0; i < ARRAY_SIZE(visitor->parts); i++)
+		__atomic_store_n(&visitor->parts[i].iov_len, 0, __ATOMIC_SEQ_CST);
+}
+
+static bool is_parked(struct visitor *visitor)
+{
+	struct control_message message = { .code = CONTROL_IS_PARKED,
+					   .a = (uint32_t)(visitor - session.fabric->visitors) };
+
+	return !session_call(&message, NULL, NULL) && message.a;
+}
+
+/* Returns when the visit that `word` names has ended, or can do nothing more. */
+static void await(struct visitor *visitor, uint64_t word)
+{
+	if (!still_active(visitor, word))
+		return;
+
+	uint64_t start_ns = os_now_ns();
+	bool cancelled = false;
+
+	while (still_active(visitor, word)) {
+		uint64_t waited_ns = os_now_ns() - start_ns;
+
+		if (waited_ns < SPIN_NS) {
+			cpu_relax();
+		} else if (!cancelled && waited_ns > CANCEL_AFTER_NS) {
+			cancel(visitor, word);
+			cancelled = true;
+		} else if (cancelled && waited_ns > ASK_AFTER_NS &&
+			   (waited_ns > GIVE_UP_NS || is_parked(visitor))) {
+			uint64_t seen = word | VISIT_CANCELLED;
+
+			atomic_compare_exchange_strong(&visitor->word, &seen, word | VISIT_FLAGS);
+			return;
+		} else {
+			os_sleep_ns(min_u64(waited_ns / 4, 10 * NS_PER_MS));
+		}
+	}
+}
+
+void visit_quiesce(void)
+{
+	uint32_t me = member_slot(session.id) + 1;
+
+	atomic_thread_fence(memory_order_seq_cst);
+	if (load_relaxed(&session.member->visited))
+		fence_heavy();
+	else if (load_relaxed(&session.fabric->visitor_end))
+		fence_heavy_local();
+
+	uint32_t end = load_acquire(&session.fabric->visitor_end);
+
+	for (uint32_t i = 0; i < end && i < MAX_VISITORS; i++) {
+		struct visitor *visitor = &session.fabric->visitors[i];
+		uint64_t word = load_acquire(&visitor->word) & ~VISIT_FLAGS;
+
+		if (host_of(word) == me ||
+		    (host_of(word) && load_relaxed(&visitor->member_id) == session.id))
+			await(visitor, word);
+	}
+}
+
+bool visit_lock_word(struct visit *visit, uint64_t address)
+{
+	/* The offset in the page is the same in every process that shares the page. */
+	_Atomic uint64_t *lock = &session.fabric->atomic_locks[address / 8 % ATOMIC_LOCKS].holder;
+	uint64_t serial_mask = ~(VISIT_SERIAL_UNIT - 1);
+	uint64_t mine = (visit->guard.expected & serial_mask) |
+			(uint64_t)(visit->record - session.fabric->visitors);
+	uint64_t holder = load_relaxed(lock);
+
+	/* The lock names a visit, and is free as soon as that visit is over. */
+	while (guard_holds(&visit->guard)) {
+		struct visitor *other = &session.fabric->visitors[holder % MAX_VISITORS];
+		uint64_t word = load_acquire(&other->word) & ~VISIT_FLAGS;
+
+		if (other != visit->record && host_of(word) && !((word ^ holder) & serial_mask))
+			await(other, word);
+		if (atomic_compare_exchange_strong(lock, &holder, mine))
+			return true;
+	}
+	return false;
+}
+
+void visit_cancel_all(struct fabric *fabric, uint32_t host_id)
+{
+	uint32_t end = atomic_load(&fabric->visitor_end);
+
+	for (uint32_t i = 0; i < end && i < MAX_VISITORS; i++) {
+		struct visitor *visitor = &fabric->visitors[i];
+		uint64_t word = atomic_load(&visitor->word) & ~VISIT_FLAGS;
+
+		if (atomic_load(&visitor->member_id) == host_id) {
+			store_release(&visitor->word, word & ~(VISIT_SERIAL_UNIT - 1));
+			store_release(&visitor->member_id, 0);
+		} else if (host_of(word) == member_slot(host_id) + 1) {
+			cancel(visitor, word);
+		}
+	}
+}
+
+void visit_forget(void)
+{
+	thread_visit.record = NULL;
+}

@@ -1,0 +1,68 @@
+/*
+ * Visits: how a thread works on another member's memory so that the owner can always take that
+ * memory back, even from a thread that is stopped between its key check and its copy.
+ *
+ * A visitor first shows, in its word in the fabric segment, whom it visits. It then checks keys
+ * and states, and makes each change with guard.h or with a system call whose iovec is beside that
+ * word. An owner first closes the key or the gate, and then waits for the visits under way. One
+ * that lingers is cancelled: its word is marked and its iovec emptied. Once the thread has then
+ * been seen off its CPU, its next access is sure to fail, and it starts again from the checks.
+ */
+#pragma once
+
+#include "base/fence.h"
+#include "base/guard.h"
+#include "shm/peer.h"
+
+#define VISIT_CANCELLED 1ULL
+#define VISIT_PARKED 2ULL /* cancelled, and since seen off its CPU */
+#define VISIT_FLAGS (VISIT_CANCELLED | VISIT_PARKED)
+#define VISIT_HOST_SHIFT 2 /* the host's slot plus one; 0 between visits */
+#define VISIT_SERIAL_UNIT (1ULL << 16)
+
+struct visit {
+	struct guard guard;
+	struct visitor *record;
+	bool may_map; /* the thread has restartable sequences */
+};
+
+extern THREAD_LOCAL struct visit thread_visit;
+
+bool visit_prepare_thread(void);
+
+/* Visits do not nest. Returns NULL if the fabric has no room for another thread. */
+static ALWAYS_INLINE struct visit *visit_begin(uint32_t host_id)
+{
+	struct visit *visit = &thread_visit;
+
+	if (unlikely(!visit->record) && !visit_prepare_thread())
+		return NULL;
+	visit->guard.expected = (visit->guard.expected | (VISIT_SERIAL_UNIT - 1)) + 1 +
+				((member_slot(host_id) + 1) << VISIT_HOST_SHIFT);
+	store_relaxed(&visit->record->word, visit->guard.expected);
+	fence_light(); /* pairs with the fence in visit_quiesce() */
+	return visit;
+}
+
+static ALWAYS_INLINE void visit_end(struct visit *visit)
+{
+	store_release(&visit->record->word, visit->guard.expected & ~(VISIT_SERIAL_UNIT - 1));
+}
+
+/*
+ * Returns when no visit that began before the call can touch this process's memory, and no thread
+ * of this process can touch it on a visit elsewhere. Not to be called on a visit.
+ */
+void visit_quiesce(void);
+
+/*
+ * Takes the fabric's lock for the atomic word at `address`, until the visit ends. Atomics take it
+ * whichever way they reach the word. Returns false if this visit was cancelled meanwhile.
+ */
+bool visit_lock_word(struct visit *visit, uint64_t address);
+
+/* Cancels, without waiting, the visits to a member that has left. For the manager. */
+void visit_cancel_all(struct fabric *fabric, uint32_t host_id);
+
+/* In the child of a fork. */
+void visit_forget(void);

@@ -1,0 +1,74 @@
+#include "transport/route.h"
+
+#include "core/qpn.h"
+
+#define NO_GATE UINT64_MAX
+
+COLD const char *route_open(struct route *route, uint32_t qpn)
+{
+	uint32_t member_id;
+
+	*route = (struct route){ .gate = NO_GATE, .qpn = qpn };
+	if (!qpn_locate(qpn, &member_id, &route->index))
+		return "no process has that queue pair";
+
+	int ret = peer_get(member_id, &route->peer);
+
+	if (ret)
+		return ret == -ESRCH ? "its process has gone" : "its memory cannot be mapped";
+	route->target = arena_qp(route->peer->arena, route->index);
+	if (route->target && route->index < load_acquire(&route->peer->arena->header->qp_end))
+		return NULL;
+	route_close(route);
+	return "it does not exist";
+}
+
+static void drop_outlet(struct route *route)
+{
+	if (route->outlet)
+		outlet_put(route->outlet);
+	route->outlet = NULL;
+}
+
+void route_close(struct route *route)
+{
+	drop_outlet(route);
+	if (route->peer)
+		peer_put(route->peer);
+	route->peer = NULL;
+}
+
+COLD const char *route_refresh(struct route *route, enum ibv_qp_type type, bool *restarted)
+{
+	struct qp_record *target = route->target;
+	uint64_t gate = load_acquire(&target->gate);
+
+	if (!peer_is_present(route->peer))
+		return "its process has gone";
+	if (load_acquire(&target->qpn) != route->qpn)
+		return "it does not exist";
+	if (!gate_receives(gate))
+		return gate_state(gate) < IBV_QPS_RTR ? "it is not yet in RTR" : "it is in error";
+	if (target->type != type)
+		return "it is of another type";
+
+	*restarted = route->gate == NO_GATE || gate_session(gate) != gate_session(route->gate);
+	if (*restarted) {
+		drop_outlet(route);
+		route->rq = arena_at(route->peer->arena, target->rq);
+		route->cq = arena_at(route->peer->arena, target->cq);
+		if (!route->rq || !route->cq)
+			return "its memory cannot be mapped";
+	}
+	route->gate = gate;
+	return NULL;
+}
+
+COLD int route_open_outlet(struct route *route, struct visit *visit)
+{
+	int ret = outlet_get(visit, route->peer, route->cq, &route->outlet);
+
+	if (ret == -ENOMEM)
+		return refuse(IBV_WC_LOC_QP_OP_ERR, "no memory for a lane to QP %#x", route->qpn);
+	return ret ? VISIT_AGAIN : 0;
+}

@@ -1,0 +1,62 @@
+/* What a sender keeps about one queue pair that it sends to on this host. */
+#pragma once
+
+#include "core/qp.h"
+#include "transport/outlet.h"
+
+/* A transport's own result, beside those of its `execute`: the visit must start again. */
+#define VISIT_AGAIN (-100)
+
+struct route {
+	struct peer *peer; /* NULL while the route is closed */
+	struct qp_record *target;
+	uint64_t gate; /* the target's, when the rest was found to be right */
+	struct rq_record *rq;
+	struct cq_record *cq;
+	struct outlet *outlet; /* NULL until a message needs it */
+	uint32_t qpn, index;
+
+	/* For a connection, which is the only sender to its target. */
+	struct rq_layout layout;
+	uint64_t posted, taken; /* of the target's receives; `posted` as last seen */
+	uint32_t receive_pd, max_sge;
+	uint32_t psn;  /* that the target expects */
+	uint32_t held; /* the number, plus one, of a shared WQE that an unfinished send has */
+};
+
+/* Returns NULL, or why no such queue pair can be reached. */
+const char *route_open(struct route *route, uint32_t qpn);
+void route_close(struct route *route);
+
+/* On a visit: whether nothing has changed since the last route_refresh(). */
+static ALWAYS_INLINE bool route_is_current(const struct route *route)
+{
+	return likely(load_acquire(&route->target->gate) == route->gate) &&
+	       likely(peer_is_present(route->peer));
+}
+
+/*
+ * On a visit: looks at the target anew. Returns NULL if it takes messages of that type, else why
+ * not. `*restarted` says that it is not the connection that the route knew.
+ */
+const char *route_refresh(struct route *route, enum ibv_qp_type type, bool *restarted);
+
+/* Returns 0, VISIT_AGAIN, or the status for a lane that cannot be made. */
+int route_open_outlet(struct route *route, struct visit *visit);
+
+/* The header of a cell. */
+static ALWAYS_INLINE void route_fill_cell(const struct route *route, const struct qp *qp,
+					  const struct request *request, struct cell *cell,
+					  uint32_t flags)
+{
+	flags |= opcodes[request->opcode].cell_flags;
+	cell->qp_index = route->index;
+	cell->immediate = flags & (CELL_IMMEDIATE | CELL_INVALIDATE) ? request->immediate : 0;
+	cell->source_qpn = qp->ibv.qp_num & QPN_MASK;
+	cell->flags = (uint8_t)(flags | (request->flags & IBV_SEND_SOLICITED ? CELL_SOLICITED : 0));
+}
+
+static ALWAYS_INLINE uint8_t *cell_payload(struct cell *cell)
+{
+	return (uint8_t *)cell + offsetof(struct cell, payload);
+}
