@@ -57,7 +57,7 @@ static ALWAYS_INLINE void lock_acquire(struct lock *lock, enum lock_rank rank)
 }
 
 /* Never waits, so it may be called against the order of ranks. */
-static inline bool lock_try(struct lock *lock, enum lock_rank rank)
+static ALWAYS_INLINE bool lock_try(struct lock *lock, enum lock_rank rank)
 {
 	return lock_enter_biased(lock, rank) || lock_acquire_slowly(lock, rank, false);
 }

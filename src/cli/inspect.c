@@ -176,7 +176,7 @@ static json_t *describe_process(const struct fabric *fabric, const struct contro
 	}
 	for (uint32_t i = 0; i < header->key_end && i < ARENA_MAX_KEYS; i++) {
 		const struct key_record *record = arena_key(arena, i);
-		uint64_t state = record ? record->state : 0;
+		uint64_t state = record->state;
 
 		if (state >> 32 == KEY_VALID && record->kind == KEY_REGION)
 			json_array_append_new(

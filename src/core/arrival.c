@@ -41,7 +41,7 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 {
 	struct rq *rq = qp->rq;
 
-	if (cell->flags & CELL_DATAGRAM) {
+	if (cell_flags(cell) & CELL_DATAGRAM) {
 		if (!gate_fault(load_relaxed(&qp->record->gate)) &&
 		    take_for_datagram(qp, cell, number))
 			return true;
@@ -59,8 +59,9 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 static ALWAYS_INLINE enum qp_fault place_payload(struct rq *rq, uint32_t number,
 						 const struct cell *cell, uint32_t length)
 {
-	struct key_use use = { .pd = rq->pd, .accepted_before = !(cell->flags & CELL_DATAGRAM) };
-	const uint8_t *payload = (const uint8_t *)cell + offsetof(struct cell, payload);
+	struct key_use use = { .pd = rq->pd,
+			       .accepted_before = !(cell_flags(cell) & CELL_DATAGRAM) };
+	const uint8_t *payload = cell_payload(cell);
 	struct scatter_list list;
 	enum qp_fault fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, number),
 					    rq->max_sge, length, &list);
@@ -72,27 +73,12 @@ static ALWAYS_INLINE enum qp_fault place_payload(struct rq *rq, uint32_t number,
 	return fault;
 }
 
-static ALWAYS_INLINE void describe(const struct qp *qp, const struct cell *cell, struct ibv_wc *wc)
+NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell,
+					     struct ibv_wc *wc)
 {
-	unsigned flags = cell->flags;
-
-	*wc = (struct ibv_wc){
-		.opcode = flags & CELL_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
-		.byte_len = cell->length,
-		.imm_data = cell->immediate,
-		.qp_num = qp->ibv.qp_num,
-		.src_qp = cell->source_qpn,
-		.wc_flags = (flags & CELL_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
-			    (flags & CELL_INVALIDATE ? IBV_WC_WITH_INV : 0) |
-			    (flags & CELL_DATAGRAM ? IBV_WC_GRH : 0),
-	};
-}
-
-struct arrival arrival_complete(struct cq *cq, const struct cell *cell, struct ibv_wc *wc)
-{
-	uint32_t length = cell->flags & CELL_PAYLOAD ? cell->length : 0, number;
+	uint32_t length = cell_flags(cell) & CELL_PAYLOAD ? cell->length : 0, number;
 	struct arrival arrival = { .cells = cells_for((uint32_t)min_u64(length, MAX_CELL_PAYLOAD)),
-				   .solicited = cell->flags & CELL_SOLICITED };
+				   .solicited = cell_flags(cell) & CELL_SOLICITED };
 	struct qp *qp = qp_by_index(cell->qp_index);
 	enum qp_fault fault = FAULT_NONE;
 
@@ -106,7 +92,7 @@ struct arrival arrival_complete(struct cq *cq, const struct cell *cell, struct i
 	if (likely(find_receive(qp, cell, &number))) {
 		if (length)
 			fault = place_payload(rq, number, cell, length);
-		describe(qp, cell, wc);
+		arrival_describe(qp, cell, wc);
 		wc->wr_id = rq_release(rq, number);
 		arrival.qp = qp;
 	}
@@ -117,7 +103,7 @@ struct arrival arrival_complete(struct cq *cq, const struct cell *cell, struct i
 		wc->status = match_fault_effects(fault)->receive;
 		arrival.solicited = true;
 		qp_fault_later(qp, FAULT_REPORTED);
-	} else if (arrival.qp && cell->flags & CELL_DATAGRAM) {
+	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
 		counter_add(&qp->record->traffic.in_bytes, length - GRH_BYTES);
 		counter_add(&qp->record->traffic.in_packets, 1);
 	}
@@ -170,6 +156,7 @@ void arrival_discard(struct qp *qp)
 		store_relaxed(&rq->completed, 0);
 		store_relaxed(&rq->record->posted, 0);
 		store_relaxed(&rq->record->taken, 0);
+		rq_assure(rq, UINT32_MAX);
 	} else if (is_held_by(qp, holding)) {
 		rq_release(rq, holding);
 	}

@@ -54,11 +54,6 @@ struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
 
 	struct key_record *record = arena_key(&session.arena, (uint32_t)index);
 
-	if (!record) {
-		table_remove(&owners, (uint32_t)index);
-		return NULL;
-	}
-
 	/* A place's tag goes on counting, so the key that was last there does not come back. */
 	uint32_t last = (uint32_t)load_relaxed(&record->state);
 	uint8_t tag = (uint8_t)(last ? last + 1 : os_random());

@@ -26,7 +26,7 @@ struct key_use {
 
 static ALWAYS_INLINE uint32_t key_index(const struct arena *arena, uint32_t key)
 {
-	return key >> KEY_TAG_BITS ^ arena->header->key_salt;
+	return key >> KEY_TAG_BITS ^ arena->key_salt;
 }
 
 /* The record in the key's place, whatever its state, or NULL. */
@@ -38,12 +38,11 @@ static ALWAYS_INLINE struct key_record *key_locate(struct arena *arena, uint32_t
 								     : NULL;
 }
 
-/* Checks `range`, whose `lkey` may be an rkey, and translates it to the owner's address. */
-static ALWAYS_INLINE enum key_verdict key_check(struct arena *arena, struct key_use use,
-						struct ibv_sge range, struct span *span)
+/* key_check() for a record that key_locate() has given. */
+static ALWAYS_INLINE enum key_verdict key_check_record(const struct key_record *record,
+						       struct key_use use, struct ibv_sge range,
+						       struct span *span)
 {
-	const struct key_record *record = key_locate(arena, range.lkey);
-
 	if (unlikely(!record))
 		return KEY_UNKNOWN;
 
@@ -65,6 +64,13 @@ static ALWAYS_INLINE enum key_verdict key_check(struct arena *arena, struct key_
 		return KEY_OUT_OF_RANGE;
 	*span = (struct span){ record->address + offset, range.length, record->extent };
 	return KEY_OK;
+}
+
+/* Checks `range`, whose `lkey` may be an rkey, and translates it to the owner's address. */
+static ALWAYS_INLINE enum key_verdict key_check(struct arena *arena, struct key_use use,
+						struct ibv_sge range, struct span *span)
+{
+	return key_check_record(key_locate(arena, range.lkey), use, range, span);
 }
 
 /* Records why key_check() refused. `role` says whose key it is. */

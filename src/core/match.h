@@ -8,6 +8,7 @@
 #include "core/key.h"
 #include "shm/explain.h"
 
+#define RECEIVE_ACCESS (ACCESS_AS_LKEY | IBV_ACCESS_LOCAL_WRITE)
 #define CLAIM_IDLE (UINT64_MAX >> 1)
 
 struct rq_layout {
@@ -56,7 +57,7 @@ static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key
 {
 	uint32_t num_sge = (uint32_t)min_u64(wqe->num_sge, max_sge), left = length;
 
-	use.access = ACCESS_AS_LKEY | IBV_ACCESS_LOCAL_WRITE;
+	use.access = RECEIVE_ACCESS;
 	list->count = 0;
 	for (uint32_t i = 0; left && i < num_sge; i++) {
 		struct ibv_sge sge = wqe->sges[i];
@@ -79,19 +80,31 @@ static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key
 	return FAULT_NONE;
 }
 
+/* Whether the queue pair itself permits one of the remote access rights. */
+static ALWAYS_INLINE bool match_allows(const struct qp_record *qp, uint32_t access)
+{
+	return load_relaxed(&qp->access) & access &&
+	       (access == IBV_ACCESS_REMOTE_WRITE || load_relaxed(&qp->max_dest_rd_atomic));
+}
+
+static ALWAYS_INLINE struct key_use match_remote_use(const struct qp_record *qp, uint32_t access)
+{
+	return (struct key_use){ .pd = qp->pd, .qpn = load_relaxed(&qp->qpn), .access = access };
+}
+
 /* Checks an RDMA or atomic request, which needs one of the remote access rights. */
 static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
 						       const struct qp_record *qp, uint32_t access,
 						       struct ibv_sge range, struct span *span)
 {
-	struct key_use use = { .pd = qp->pd, .qpn = load_relaxed(&qp->qpn), .access = access };
+	struct key_use use = match_remote_use(qp, access);
 
-	if (unlikely(!(load_relaxed(&qp->access) & access)))
-		return refuse(FAULT_INVALID_REQUEST, "QP %#x has qp_access_flags %#x, without %#x",
-			      use.qpn, load_relaxed(&qp->access), access);
-	if (access != IBV_ACCESS_REMOTE_WRITE && unlikely(!load_relaxed(&qp->max_dest_rd_atomic)))
-		return refuse(FAULT_INVALID_REQUEST, "QP %#x has a max_dest_rd_atomic of 0",
-			      use.qpn);
+	if (unlikely(!match_allows(qp, access)))
+		return refuse(FAULT_INVALID_REQUEST,
+			      "QP %#x, with qp_access_flags %#x and max_dest_rd_atomic %u, does "
+			      "not allow access %#x",
+			      use.qpn, load_relaxed(&qp->access),
+			      load_relaxed(&qp->max_dest_rd_atomic), access);
 	/* IBTA C9-88: the key and address of an empty request are not checked. */
 	if (unlikely(!range.length)) {
 		*span = (struct span){ 0 };

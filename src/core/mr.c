@@ -113,6 +113,8 @@ int mr_destroy(struct mr *mr)
 	if (busy)
 		return refuse(-EBUSY, "ibv_dereg_mr: a memory window is bound to the region");
 
+	if (receives)
+		session.arena.header->receive_keys_closed++;
 	visit_quiesce();
 	if (receives)
 		cq_drain_all();

@@ -14,6 +14,11 @@ struct transport {
 	void (*disconnect)(struct qp *qp);
 	/* Returns an enum ibv_wc_status, or an enum sq_wait to be called again. */
 	int (*execute)(struct qp *qp, struct request *request, bool will_sleep);
+	/*
+	 * May be NULL. Carries out a send, write or read of one buffer straight from the program's
+	 * request. If anything is out of the ordinary it returns false, and `execute` gets it.
+	 */
+	bool (*express)(struct qp *qp, const struct ibv_send_wr *wr);
 };
 
 struct qp {

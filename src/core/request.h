@@ -47,15 +47,24 @@ struct request {
 	};
 };
 
+static inline uint32_t request_cell_flags(const struct request *request)
+{
+	return opcodes[request->opcode].cell_flags |
+	       (request->flags & IBV_SEND_SOLICITED ? CELL_SOLICITED : 0);
+}
+
+static ALWAYS_INLINE struct key_use request_key_use(uint32_t pd, bool fills_buffers)
+{
+	return (struct key_use){
+		.pd = pd, .access = ACCESS_AS_LKEY | (fills_buffers ? IBV_ACCESS_LOCAL_WRITE : 0)
+	};
+}
+
 /* Checks and translates the request's own buffers, leaving out empty ones. For use on a visit. */
 static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct request *request, uint32_t pd,
 						       struct scatter_list *list)
 {
-	struct key_use use = {
-		.pd = pd,
-		.access = ACCESS_AS_LKEY |
-			  (opcodes[request->opcode].fills_buffers ? IBV_ACCESS_LOCAL_WRITE : 0),
-	};
+	struct key_use use = request_key_use(pd, opcodes[request->opcode].fills_buffers);
 
 	list->count = 0;
 	for (uint32_t i = 0; i < request->num_sge; i++) {

@@ -15,11 +15,11 @@ static size_t block_bytes(const struct rq *rq, uint32_t slots)
 /* Gives the queue a block of `slots` WQEs, with the contents of the one that it had. */
 static int grow(struct rq *rq, uint32_t slots)
 {
-	uint64_t *wr_ids = reallocarray(rq->wr_ids, slots, sizeof(*wr_ids));
+	struct receive_note *notes = reallocarray(rq->notes, slots, sizeof(*notes));
 
-	if (!wr_ids)
+	if (!notes)
 		return -ENOMEM;
-	rq->wr_ids = wr_ids;
+	rq->notes = notes;
 	if (rq->shared) {
 		uint32_t *numbers = reallocarray(rq->free_numbers, slots, sizeof(*numbers));
 
@@ -68,6 +68,8 @@ int rq_init(struct rq *rq, uint32_t pd, uint32_t max_wr, uint32_t max_sge, bool 
 		.stride = rq->layout.stride, .max_sge = max_sge, .pd = pd, .shared = shared
 	};
 
+	rq_assure(rq, UINT32_MAX);
+
 	int ret = grow(rq, (uint32_t)pow2_ceil(max_wr));
 
 	if (ret)
@@ -80,7 +82,7 @@ void rq_fini(struct rq *rq)
 	if (rq->block)
 		heap_free(rq->block, block_bytes(rq, rq->layout.mask + 1));
 	heap_free(rq->record_offset, sizeof(*rq->record));
-	free(rq->wr_ids);
+	free(rq->notes);
 	free(rq->free_numbers);
 }
 
@@ -97,51 +99,6 @@ int rq_resize(struct rq *rq, uint32_t max_wr)
 	if (!ret)
 		rq->max_wr = max_wr;
 	lock_release(&rq->lock, LOCK_RQ);
-	return ret;
-}
-
-static ALWAYS_INLINE void write_wqe(struct rq *rq, const struct ibv_recv_wr *wr)
-{
-	uint32_t number = (uint32_t)rq->posted & rq->layout.mask;
-
-	if (rq->shared)
-		number = rq->free_count ? rq->free_numbers[--rq->free_count] : rq->used_numbers++;
-
-	struct receive_wqe *wqe = rq_wqe(&rq->layout, number);
-
-	rq->wr_ids[number] = wr->wr_id;
-	wqe->num_sge = (uint32_t)wr->num_sge;
-	for (int i = 0; i < wr->num_sge; i++) {
-		struct key_record *key = key_locate(&session.arena, wr->sg_list[i].lkey);
-
-		wqe->sges[i] = wr->sg_list[i];
-		if (key && unlikely(!load_relaxed(&key->receives)))
-			store_relaxed(&key->receives, true);
-	}
-	if (rq->shared) {
-		store_release(&wqe->claim, rq->posted);
-		store_relaxed(rq_ring_entry(&rq->layout, rq->posted), number);
-	}
-	rq->posted++;
-}
-
-int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
-{
-	int ret = 0;
-
-	for (; wr; wr = wr->next) {
-		if (unlikely((uint32_t)wr->num_sge > rq->max_sge))
-			ret = refuse(-EINVAL, "a receive has %d SGEs, and the queue allows %u",
-				     wr->num_sge, rq->max_sge);
-		else if (unlikely(rq->posted - load_acquire(&rq->completed) >= rq->max_wr))
-			ret = refuse(-ENOMEM, "the receive queue is full, at %u", rq->max_wr);
-		if (unlikely(ret)) {
-			*bad = wr;
-			break;
-		}
-		write_wqe(rq, wr);
-	}
-	store_release(&rq->record->posted, rq->posted); /* pairs with the senders' loads */
 	return ret;
 }
 

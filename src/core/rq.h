@@ -3,6 +3,15 @@
 
 #include "base/lock.h"
 #include "core/match.h"
+#include "shm/session.h"
+
+/* The owner's own notes on a WQE. */
+struct receive_note {
+	uint64_t wr_id;
+	/* Its first buffer, as checked when it was posted; good until a receive key is closed. */
+	uint64_t address;
+	uint32_t valid_bytes, keys_closed;
+};
 
 struct rq {
 	struct rq_record *record;
@@ -13,8 +22,8 @@ struct rq {
 	struct lock lock; /* for posting; in a shared queue, for all that follows */
 	struct rq_layout layout;
 	uint64_t block;
-	uint64_t *wr_ids; /* by WQE number */
-	uint32_t max_wr;
+	struct receive_note *notes; /* by WQE number */
+	uint32_t max_wr, assured_bytes;
 	uint64_t posted;
 	_Atomic uint64_t completed; /* in a private queue, written under its CQ's lock */
 	uint32_t *free_numbers;	    /* of a shared queue's WQEs, which complete in any order */
@@ -26,8 +35,67 @@ int rq_init(struct rq *rq, uint32_t pd, uint32_t max_wr, uint32_t max_sge, bool 
 void rq_fini(struct rq *rq);
 int rq_resize(struct rq *rq, uint32_t max_wr);
 
+/* Needs the queue's lock. */
+static inline void rq_assure(struct rq *rq, uint32_t bytes)
+{
+	rq->assured_bytes = bytes;
+	store_relaxed(&rq->record->assured_bytes, bytes);
+}
+
+static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *wr)
+{
+	struct key_use use = { .pd = rq->pd, .access = RECEIVE_ACCESS };
+	uint32_t keys_closed = load_acquire(&session.arena.header->receive_keys_closed);
+	uint32_t number = (uint32_t)rq->posted & rq->layout.mask, num_sge = (uint32_t)wr->num_sge;
+	struct span first = { 0 };
+
+	if (rq->shared)
+		number = rq->free_count ? rq->free_numbers[--rq->free_count] : rq->used_numbers++;
+
+	struct receive_wqe *wqe = rq_wqe(&rq->layout, number);
+
+	wqe->num_sge = num_sge;
+	for (uint32_t i = 0; i < num_sge; i++) {
+		struct ibv_sge sge = wr->sg_list[i];
+		struct key_record *key = key_locate(&session.arena, sge.lkey);
+
+		wqe->sges[i] = sge;
+		if (key && unlikely(!load_relaxed(&key->receives)))
+			store_relaxed(&key->receives, true);
+		if (i == 0)
+			key_check_record(key, use, sge, &first);
+	}
+	rq->notes[number] =
+		(struct receive_note){ wr->wr_id, first.address, first.length, keys_closed };
+	if (rq->shared) {
+		store_release(&wqe->claim, rq->posted);
+		store_relaxed(rq_ring_entry(&rq->layout, rq->posted), number);
+	} else if (unlikely(first.length < rq->assured_bytes)) {
+		rq_assure(rq, first.length);
+	}
+	rq->posted++;
+}
+
 /* Needs the queue's lock. Returns 0, or a negative errno and the request in `*bad`. */
-int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+static ALWAYS_INLINE int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	int ret = 0;
+
+	for (; wr; wr = wr->next) {
+		if (unlikely((uint32_t)wr->num_sge > rq->max_sge))
+			ret = refuse(-EINVAL, "a receive has %d SGEs, and the queue allows %u",
+				     wr->num_sge, rq->max_sge);
+		else if (unlikely(rq->posted - load_acquire(&rq->completed) >= rq->max_wr))
+			ret = refuse(-ENOMEM, "the receive queue is full, at %u", rq->max_wr);
+		if (unlikely(ret)) {
+			*bad = wr;
+			break;
+		}
+		rq_write_wqe(rq, wr);
+	}
+	store_release(&rq->record->posted, rq->posted); /* pairs with the senders' loads */
+	return ret;
+}
 
 void rq_wake_senders(struct rq *rq);
 
@@ -42,7 +110,7 @@ static ALWAYS_INLINE void rq_announce(struct rq *rq)
 /* Frees a WQE that has completed, and returns its wr_id. */
 static ALWAYS_INLINE uint64_t rq_release(struct rq *rq, uint32_t number)
 {
-	uint64_t wr_id = rq->wr_ids[number];
+	uint64_t wr_id = rq->notes[number].wr_id;
 
 	if (rq->shared) {
 		store_relaxed(&rq_wqe(&rq->layout, number)->claim, CLAIM_IDLE);

@@ -3,6 +3,12 @@
 
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
 
+/* As on hardware, a place is free only once a completion at or after it has been polled. */
+static ALWAYS_INLINE bool has_room(const struct sq *sq, uint32_t extra)
+{
+	return sq->posted + extra - load_acquire(&sq->retired) < sq->max_wr;
+}
+
 static ALWAYS_INLINE int check_room(const struct qp *qp, uint32_t extra)
 {
 	const struct sq *sq = &qp->sq;
@@ -10,8 +16,7 @@ static ALWAYS_INLINE int check_room(const struct qp *qp, uint32_t extra)
 	if (unlikely(qp->state < IBV_QPS_RTS))
 		return refuse(-EINVAL, "QP %#x takes no send in state %s", qp->ibv.qp_num,
 			      qp_state_name(qp->state));
-	/* As on hardware, a place is free only once a completion at or after it has been polled. */
-	if (unlikely(sq->posted + extra - load_acquire(&sq->retired) >= sq->max_wr))
+	if (unlikely(!has_room(sq, extra)))
 		return refuse(-ENOMEM, "the send queue of QP %#x is full, at %u", qp->ibv.qp_num,
 			      sq->max_wr);
 	return 0;
@@ -151,6 +156,34 @@ static ALWAYS_INLINE void submit(struct qp *qp, struct request *request)
 	enqueue(qp, request);
 }
 
+static NOINLINE int post_one(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	struct request request;
+	int ret = check_room(qp, 0);
+
+	if (!ret && !(ret = check_opcode(qp, wr->opcode)) && !(ret = translate(qp, wr, &request)))
+		submit(qp, &request);
+	return ret;
+}
+
+static ALWAYS_INLINE bool post_express(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	struct sq *sq = &qp->sq;
+
+	if (unlikely(qp->state != IBV_QPS_RTS || sq->executed != sq->posted || !has_room(sq, 0) ||
+		     wr->num_sge != 1 || !qp->transport->express))
+		return false;
+
+	uint32_t length = wr->sg_list->length;
+
+	if (unlikely(wr->send_flags & IBV_SEND_INLINE && length > sq->max_inline) ||
+	    unlikely(!qp->transport->express(qp, wr)))
+		return false;
+	sq->posted++;
+	sq_finish(qp, wr->wr_id, wr->opcode, wr->send_flags, length, IBV_WC_SUCCESS);
+	return true;
+}
+
 int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	int ret = 0;
@@ -161,14 +194,10 @@ int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 	}
 	lock_acquire(&qp->lock, LOCK_QP);
 	for (; wr; wr = wr->next) {
-		struct request request;
-
-		if (unlikely((ret = check_room(qp, 0)) || (ret = check_opcode(qp, wr->opcode)) ||
-			     (ret = translate(qp, wr, &request)))) {
+		if (!post_express(qp, wr) && (ret = post_one(qp, wr))) {
 			*bad = wr;
 			break;
 		}
-		submit(qp, &request);
 	}
 	lock_release(&qp->lock, LOCK_QP);
 	return ret;

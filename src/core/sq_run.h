@@ -7,15 +7,15 @@
 int sq_note_wait(struct qp *qp, enum sq_wait wait);
 void sq_fail_request(struct qp *qp, const struct request *request, enum ibv_wc_status status);
 
-/* Ends the oldest request. */
-static ALWAYS_INLINE void sq_complete(struct qp *qp, const struct request *request,
-				      enum ibv_wc_status status)
+/* Ends the oldest request, of which only the fields that a completion needs are given. */
+static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opcode, uint32_t flags,
+				    uint32_t length, enum ibv_wc_status status)
 {
 	struct cq *cq = qp->send_cq;
 
 	qp->sq.executed++;
 	qp->sq.wait = WAIT_NONE;
-	if (!status && !(request->flags & IBV_SEND_SIGNALED) && !qp->sq.signal_all)
+	if (!status && !(flags & IBV_SEND_SIGNALED) && !qp->sq.signal_all)
 		return;
 
 	lock_acquire(&cq->lock, LOCK_CQ);
@@ -23,10 +23,10 @@ static ALWAYS_INLINE void sq_complete(struct qp *qp, const struct request *reque
 	struct completion *entry = cq_append(cq);
 
 	if (likely(entry)) {
-		*entry = (struct completion){ .wc = { .wr_id = request->wr_id,
+		*entry = (struct completion){ .wc = { .wr_id = wr_id,
 						      .status = status,
-						      .opcode = opcodes[request->opcode].completion,
-						      .byte_len = status ? 0 : request->length,
+						      .opcode = opcodes[opcode].completion,
+						      .byte_len = status ? 0 : length,
 						      .qp_num = qp->ibv.qp_num },
 					      .qp = qp,
 					      .sends_retired = qp->sq.executed,
@@ -34,6 +34,12 @@ static ALWAYS_INLINE void sq_complete(struct qp *qp, const struct request *reque
 		cq_notify(cq, status);
 	}
 	lock_release(&cq->lock, LOCK_CQ);
+}
+
+static ALWAYS_INLINE void sq_complete(struct qp *qp, const struct request *request,
+				      enum ibv_wc_status status)
+{
+	sq_finish(qp, request->wr_id, request->opcode, request->flags, request->length, status);
 }
 
 /* Tries the oldest request. Returns false if it has to wait. */

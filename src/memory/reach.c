@@ -113,7 +113,7 @@ static int transfer(struct visit *visit, struct peer *peer, struct span span, ch
 		if (mapped && write)
 			ret = reach_write_mapped(visit, mapped, local, piece);
 		else if (mapped)
-			ret = guard_copy(&visit->guard, local, mapped, piece.length) ? 0 : -EINTR;
+			ret = reach_read_mapped(visit, peer, local, mapped, piece.length);
 		else if (write)
 			ret = write_by_kernel(visit, peer, piece, local);
 		else
@@ -134,11 +134,7 @@ int reach_write(struct visit *visit, struct peer *peer, struct span span, const 
 
 int reach_read(struct visit *visit, struct peer *peer, struct span span, void *to)
 {
-	int ret = transfer(visit, peer, span, to, false);
-
-	/* The pages of a member that has left are given back, and then read as zeros. */
-	atomic_thread_fence(memory_order_acquire);
-	return ret || peer_is_present(peer) ? ret : -ESRCH;
+	return transfer(visit, peer, span, to, false);
 }
 
 static uint64_t atomic_result(const struct atomic_request *request, uint64_t original)

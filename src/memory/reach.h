@@ -67,6 +67,16 @@ static ALWAYS_INLINE int reach_write_mapped(const struct visit *visit, char *to,
 	return guard_store64(&visit->guard, to + body, word) ? 0 : -EINTR;
 }
 
+static ALWAYS_INLINE int reach_read_mapped(const struct visit *visit, const struct peer *peer,
+					   char *to, const char *from, uint32_t length)
+{
+	if (!guard_copy(&visit->guard, to, from, length))
+		return -EINTR;
+	/* The pages of a member that has left are given back, and then read as zeros. */
+	atomic_thread_fence(memory_order_acquire);
+	return peer_is_present(peer) ? 0 : -ESRCH;
+}
+
 /* The span is not empty. A write's tail lands after the rest. */
 int reach_write(struct visit *visit, struct peer *peer, struct span span, const void *from);
 int reach_read(struct visit *visit, struct peer *peer, struct span span, void *to);

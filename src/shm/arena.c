@@ -26,17 +26,26 @@ int arena_create(struct arena *arena)
 		os_close(&fd);
 		return ret;
 	}
-	return arena_open(arena, fd);
+
+	int ret = arena_open(arena, fd);
+
+	/* The two top bits, 0 and 1, keep every key apart from 0 and from all ones. */
+	if (!ret)
+		arena->key_salt = arena->header->key_salt =
+			((uint32_t)os_random() & 0x3fffff) | 0x400000;
+	return ret;
 }
 
 int arena_open(struct arena *arena, int fd)
 {
 	arena->fd = fd;
-	arena->header = arena_at(arena, 0);
-	if (arena->header)
-		return 0;
-	os_close(&arena->fd);
-	return -ENOMEM;
+	arena->header = os_map_shared(fd, 0, ARENA_KEYS_END);
+	if (!arena->header) {
+		os_close(&arena->fd);
+		return -ENOMEM;
+	}
+	arena->key_salt = arena->header->key_salt;
+	return 0;
 }
 
 void arena_close(struct arena *arena)
@@ -49,6 +58,7 @@ void arena_close(struct arena *arena)
 			store_relaxed(&arena->chunks[i], NULL);
 		}
 	}
+	munmap(arena->header, ARENA_KEYS_END);
 	arena->header = NULL;
 	os_close(&arena->fd);
 }

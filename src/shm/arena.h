@@ -1,9 +1,10 @@
 /*
  * A member's arena: one sparse memfd that holds all that its peers work on.
  *
- *   header | key records | queue-pair records | heap     mapped in chunks, on first use
- *   lanes                                                mapped one by one, never reused
- *   the program's moved pages                            mapped by extent, never reused
+ *   header, key records          mapped whole
+ *   queue-pair records, heap     mapped in chunks, on first use
+ *   lanes                        mapped one by one, and never reused
+ *   the program's moved pages    mapped by extent, and never reused
  */
 #pragma once
 
@@ -16,7 +17,8 @@
 #define ARENA_MAX_QPS (1U << 21)
 
 #define ARENA_KEYS (1 * MIB)
-#define ARENA_QPS (ARENA_KEYS + (uint64_t)ARENA_MAX_KEYS * sizeof(struct key_record))
+#define ARENA_KEYS_END (ARENA_KEYS + (uint64_t)ARENA_MAX_KEYS * sizeof(struct key_record))
+#define ARENA_QPS (5 * ARENA_CHUNK)
 #define ARENA_HEAP (24 * ARENA_CHUNK)
 #define ARENA_HEAP_END (ARENA_CHUNKS * ARENA_CHUNK)
 #define ARENA_LANES (1ULL << 40)
@@ -26,11 +28,13 @@
 #define ARENA_FILE_NAME "softhca-arena"
 
 _Static_assert(sizeof(struct arena_header) <= ARENA_KEYS, "the header fits");
+_Static_assert(ARENA_KEYS_END <= ARENA_QPS, "the keys fit");
 _Static_assert(ARENA_QPS + ARENA_MAX_QPS * sizeof(struct qp_record) <= ARENA_HEAP, "QPs fit");
 
 /* One process's view of an arena. Any thread may use it. */
 struct arena {
 	struct arena_header *header;
+	uint32_t key_salt; /* a copy of the header's */
 	int fd;
 	_Atomic(char *) chunks[ARENA_CHUNKS];
 };
@@ -55,7 +59,7 @@ static ALWAYS_INLINE void *arena_at(struct arena *arena, uint64_t offset)
 
 static ALWAYS_INLINE struct key_record *arena_key(struct arena *arena, uint32_t index)
 {
-	return arena_at(arena, ARENA_KEYS + (uint64_t)index * sizeof(struct key_record));
+	return (struct key_record *)((char *)arena->header + ARENA_KEYS) + index;
 }
 
 static inline struct qp_record *arena_qp(struct arena *arena, uint32_t index)

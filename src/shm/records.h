@@ -84,6 +84,11 @@ struct rq_record {
 	_Atomic uint64_t wanted; /* set by a visitor that sleeps until a receive is posted */
 	_Atomic uint64_t limit;	 /* a visitor clears it as the limit is reached */
 	_Atomic uint64_t posted CACHE_ALIGNED;
+	/*
+	 * Every WQE had valid memory for this many bytes when it was posted. A shorter send need
+	 * not look at its WQE, which saves a cache line's trip each way.
+	 */
+	_Atomic uint32_t assured_bytes;
 	_Atomic uint64_t taken CACHE_ALIGNED; /* by visitors of a shared queue; by a UD owner */
 };
 
@@ -120,9 +125,21 @@ struct cell {
 	uint32_t immediate; /* or the key that was invalidated */
 	/* Which WQE of a shared queue it took. For a datagram, how many had been posted. */
 	uint32_t receive;
-	uint32_t source_qpn : 24, flags : 8;
+	uint32_t source; /* enum cell_flags above the sender's QP number */
 	uint8_t payload[CELL_PAYLOAD_BYTES];
 };
+
+#define CELL_FLAGS_SHIFT 24
+
+static inline uint32_t cell_flags(const struct cell *cell)
+{
+	return cell->source >> CELL_FLAGS_SHIFT;
+}
+
+static inline uint8_t *cell_payload(const struct cell *cell)
+{
+	return (uint8_t *)cell + offsetof(struct cell, payload);
+}
 
 _Static_assert(sizeof(struct cell) == CACHE_LINE, "a small message is one cache line");
 
@@ -251,7 +268,8 @@ enum attention_kind { ATTENTION_QP, ATTENTION_CQ, ATTENTION_SRQ, ATTENTION_KINDS
 struct arena_header {
 	uint32_t key_salt;
 	_Atomic uint32_t key_end, qp_end;
-	int32_t pid; /* as the owner sees it */
+	_Atomic uint32_t receive_keys_closed; /* each one voids `assured_bytes` for earlier WQEs */
+	int32_t pid;			      /* as the owner sees it */
 	uint64_t pid_namespace;
 	uint64_t own_address, cookie; /* with which a peer tests that the PID is the owner's */
 	_Atomic uint64_t frozen_start, frozen_end; /* pages on the move, which nobody may copy */

@@ -62,8 +62,6 @@ static void describe_self(struct arena_header *header)
 {
 	struct stat namespace;
 
-	/* These two bits keep every key apart from 0 and from all ones. */
-	header->key_salt = ((uint32_t)os_random() & 0x3fffff) | 0x400000;
 	header->pid = getpid();
 	header->pid_namespace = stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino;
 	header->own_address = (uintptr_t)header;

@@ -1,14 +1,10 @@
 #include "transport/local.h"
 
 #include "shm/attention.h"
-#include "transport/route.h"
+#include "transport/connection.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-/* Up to here a send travels in the lane. Past it, one copy is faster than two. */
-#define LANE_BYTES_IF_MAPPED 256
-#define LANE_BYTES_IF_NOT_MAPPED 4096
 
 /* An unreliable responder drops what it cannot take, and the requester does not learn of it. */
 #define DROPPED (-101)
@@ -89,6 +85,9 @@ static bool restart(struct delivery *d)
 	route->psn = resumes ? qp_progress_psn(progress) : route->target->first_psn;
 	route->taken = resumes ? posted - ((posted - progress) & 0xffffff) : 0;
 	route->posted = route->target->has_srq ? 0 : route->taken;
+	route->keys_closed = load_acquire(&route->peer->arena->header->receive_keys_closed);
+	route->assured_from = route->keys_closed ? load_acquire(&route->rq->posted) : 0;
+	route->assured_bytes = 0;
 	route->held = 0;
 	route->receive_pd = route->rq->pd;
 	route->max_sge = (uint32_t)min_u64(route->rq->max_sge, MAX_SGE);
@@ -129,7 +128,7 @@ static COLD int refresh(struct delivery *d)
 }
 
 /* Moves the rest of the message between the two lists, which are of one length. */
-static NOINLINE int transfer_pieces(struct delivery *d, const struct span *remote, bool write)
+static int transfer(struct delivery *d, const struct span *remote, bool write)
 {
 	const struct span *local = d->local.spans;
 	uint32_t local_start = 0, remote_start = 0;
@@ -157,27 +156,7 @@ static NOINLINE int transfer_pieces(struct delivery *d, const struct span *remot
 	return 0;
 }
 
-static ALWAYS_INLINE int write_remote(struct delivery *d, const struct span *remote)
-{
-	struct request *request = d->request;
-
-	if (likely(d->local.count == 1 && remote->length == request->length && !request->done &&
-		   request->length <= REACH_MAX_BYTES)) {
-		char *mapped = reach_mapped(d->visit, d->route->peer, *remote);
-
-		if (likely(mapped)) {
-			if (unlikely(reach_write_mapped(d->visit, mapped,
-							to_pointer(d->local.spans[0].address),
-							*remote)))
-				return VISIT_AGAIN;
-			request->done = request->length;
-			return 0;
-		}
-	}
-	return transfer_pieces(d, remote, true);
-}
-
-static ALWAYS_INLINE enum qp_fault check_remote(struct delivery *d, struct span *span)
+static enum qp_fault check_remote(struct delivery *d, struct span *span)
 {
 	const struct request *request = d->request;
 	struct ibv_sge range = { request->remote.address, request->length, request->remote.rkey };
@@ -186,7 +165,7 @@ static ALWAYS_INLINE enum qp_fault check_remote(struct delivery *d, struct span 
 				   opcodes[request->opcode].remote_access, range, span);
 }
 
-static NOINLINE int deliver_atomic(struct delivery *d)
+static int deliver_atomic(struct delivery *d)
 {
 	struct request *request = d->request;
 	struct atomic_request atomic = { request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD,
@@ -207,7 +186,7 @@ static NOINLINE int deliver_atomic(struct delivery *d)
 	if (fault)
 		return fail_responder(d, fault);
 	if (request->opcode == IBV_WR_ATOMIC_WRITE)
-		return write_remote(d, &span);
+		return transfer(d, &span, true);
 
 	int ret = reach_atomic(d->visit, d->route->peer, span, &atomic, &original);
 	const char *from = (const char *)&original;
@@ -219,7 +198,7 @@ static NOINLINE int deliver_atomic(struct delivery *d)
 	return 0;
 }
 
-static NOINLINE int no_receive(struct delivery *d)
+static int no_receive(struct delivery *d)
 {
 	struct route *route = d->route;
 
@@ -241,7 +220,7 @@ static NOINLINE int no_receive(struct delivery *d)
 	return load_acquire(&route->rq->posted) == route->posted ? WAIT_RECEIVE : VISIT_AGAIN;
 }
 
-static NOINLINE int take_shared_receive(struct delivery *d, uint32_t *number)
+static int take_shared_receive(struct delivery *d, uint32_t *number)
 {
 	struct route *route = d->route;
 	const struct guard *guard = &d->visit->guard;
@@ -268,30 +247,21 @@ static NOINLINE int take_shared_receive(struct delivery *d, uint32_t *number)
 }
 
 /* A private queue's WQE is only looked at here. It is taken when the cell is committed. */
-static ALWAYS_INLINE int find_receive(struct delivery *d, uint32_t *number)
+static int find_receive(struct delivery *d, uint32_t *number)
 {
 	struct route *route = d->route;
 
 	if (route->target->has_srq)
 		return take_shared_receive(d, number);
-	if (unlikely(route->taken == route->posted)) {
-		route->posted = load_acquire(&route->rq->posted);
-		if (route->taken == route->posted)
-			return no_receive(d);
-	}
+	if (!connection_has_receive(route))
+		return no_receive(d);
 	*number = (uint32_t)route->taken;
 	return 0;
 }
 
-/* Payload may use half of a lane, so that a receiver that is stopped runs out of receives first. */
-static ALWAYS_INLINE bool payload_fits(struct outlet *outlet, uint32_t cells)
-{
-	return outlet_has_room(outlet, cells == 1 ? 1 : cells + outlet->cell_count / 2);
-}
-
 #define NO_ROOM_FOR_PAYLOAD (-102)
 
-static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, bool with_payload)
+static int post_cell(struct delivery *d, uint32_t number, bool with_payload)
 {
 	struct route *route = d->route;
 	struct outlet *outlet = route->outlet;
@@ -300,7 +270,7 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, bool wit
 	int result = 0;
 
 	lock_acquire(&outlet->lock, LOCK_LANE);
-	if (unlikely(!payload_fits(outlet, cells))) {
+	if (unlikely(!connection_payload_fits(outlet, cells))) {
 		result = NO_ROOM_FOR_PAYLOAD;
 		if (cells == 1) {
 			outlet_wait(outlet, route->cq, d->will_sleep);
@@ -315,13 +285,14 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, bool wit
 			request_copy_out(&d->local, cell_payload(cell));
 		cell->length = request->length;
 		cell->receive = number;
-		route_fill_cell(route, d->qp, request, cell, with_payload ? CELL_PAYLOAD : 0);
+		route_fill_cell(route, d->qp, cell,
+				request_cell_flags(request) | (with_payload ? CELL_PAYLOAD : 0),
+				request->immediate);
 		if (likely(outlet_commit(outlet, d->visit, route->cq, cells,
 					 request->flags & IBV_SEND_SOLICITED))) {
 			route->taken++;
 			route->held = 0;
 		} else {
-			outlet_abandon(outlet, cells);
 			result = VISIT_AGAIN;
 		}
 	}
@@ -329,7 +300,7 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, bool wit
 	return result;
 }
 
-static NOINLINE int deliver_write_with_immediate(struct delivery *d)
+static int deliver_write_with_immediate(struct delivery *d)
 {
 	struct span span;
 	enum qp_fault fault = check_remote(d, &span);
@@ -344,7 +315,7 @@ static NOINLINE int deliver_write_with_immediate(struct delivery *d)
 		return result;
 	if (fault)
 		return fail_responder(d, FAULT_RECEIVE_ACCESS);
-	result = write_remote(d, &span);
+	result = transfer(d, &span, true);
 	return result ? result : post_cell(d, number, false);
 }
 
@@ -364,7 +335,7 @@ static COLD int invalidate_remote(struct delivery *d)
 	return 0;
 }
 
-static ALWAYS_INLINE bool travels_in_lane(struct delivery *d, const struct scatter_list *remote)
+static bool travels_in_lane(struct delivery *d, const struct scatter_list *remote)
 {
 	uint32_t length = d->request->length;
 
@@ -374,14 +345,14 @@ static ALWAYS_INLINE bool travels_in_lane(struct delivery *d, const struct scatt
 	       !reach_mapped(d->visit, d->route->peer, remote->spans[0]);
 }
 
-static ALWAYS_INLINE int deliver_send(struct delivery *d)
+static int deliver_send(struct delivery *d)
 {
 	struct route *route = d->route;
 	struct scatter_list remote;
 	uint32_t number;
 	int result = find_receive(d, &number);
 
-	if (unlikely(result))
+	if (result)
 		return result;
 
 	enum qp_fault fault = match_scatter(
@@ -397,11 +368,11 @@ static ALWAYS_INLINE int deliver_send(struct delivery *d)
 		if (likely(result != NO_ROOM_FOR_PAYLOAD))
 			return result;
 	}
-	result = write_remote(d, remote.spans);
+	result = transfer(d, remote.spans, true);
 	return result ? result : post_cell(d, number, false);
 }
 
-static ALWAYS_INLINE int deliver(struct delivery *d)
+static int deliver(struct delivery *d)
 {
 	const struct request *request = d->request;
 	const struct opcode_info *info = &opcodes[request->opcode];
@@ -423,31 +394,7 @@ static ALWAYS_INLINE int deliver(struct delivery *d)
 
 	if (unlikely(fault))
 		return fail_responder(d, fault);
-	return info->fills_buffers ? transfer_pieces(d, &span, false) : write_remote(d, &span);
-}
-
-/* Counts as if the message had gone in packets, which is also how PSNs advance. */
-static ALWAYS_INLINE void account(struct qp *qp, const struct request *request, bool delivered)
-{
-	struct traffic *traffic = &qp->record->traffic;
-	struct route *route = qp->link;
-	uint32_t packets =
-		request->length ? ((request->length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
-
-	if (opcodes[request->opcode].fills_buffers) {
-		counter_add(&traffic->out_packets, 1);
-		counter_add(&traffic->in_bytes, request->length);
-		counter_add(&traffic->in_packets, packets);
-	} else {
-		counter_add(&traffic->out_bytes, request->length);
-		counter_add(&traffic->out_packets, packets);
-	}
-	qp->sq.psn += packets;
-	if (delivered) {
-		route->psn = qp->sq.psn;
-		store_relaxed(&route->target->progress,
-			      qp_progress(gate_session(route->gate), route->psn, route->taken));
-	}
+	return transfer(d, &span, !info->fills_buffers);
 }
 
 /* A requester finds its own errors before it learns that nobody answers. */
@@ -481,7 +428,8 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 	} while (unlikely(result == VISIT_AGAIN));
 
 	if (likely(!result) || result == DROPPED) {
-		account(qp, request, !result);
+		connection_account(qp, request->length, opcodes[request->opcode].fills_buffers,
+				   !result);
 		return IBV_WC_SUCCESS;
 	}
 	return result;
@@ -503,4 +451,5 @@ static void destroy(struct qp *qp)
 	free(qp->link);
 }
 
-const struct transport local_connected = { create, destroy, disconnect, execute };
+const struct transport local_connected = { create, destroy, disconnect, execute,
+					   connection_express };

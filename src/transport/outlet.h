@@ -62,13 +62,18 @@ static ALWAYS_INLINE struct cell *outlet_next_cell(struct outlet *outlet)
 
 void outlet_ring_if_armed(struct outlet *outlet, const struct cq_record *cq, bool solicited);
 
+/* After a commit that failed: makes sure that no payload is left where a stamp goes. */
+void outlet_abandon(struct outlet *outlet, uint32_t cells);
+
 /* Delivers the next cell, which is filled in. Returns false if the visit was cancelled. */
 static ALWAYS_INLINE bool outlet_commit(struct outlet *outlet, const struct visit *visit,
 					const struct cq_record *cq, uint32_t cells, bool solicited)
 {
 	if (unlikely(!guard_store32(&visit->guard, &outlet_next_cell(outlet)->stamp,
-				    outlet->tail + 1)))
+				    outlet->tail + 1))) {
+		outlet_abandon(outlet, cells);
 		return false;
+	}
 	outlet->tail += cells;
 	outlet->sent++;
 	outlet->blocked_since_ns = 0;
@@ -76,6 +81,3 @@ static ALWAYS_INLINE bool outlet_commit(struct outlet *outlet, const struct visi
 		outlet_ring_if_armed(outlet, cq, solicited);
 	return true;
 }
-
-/* After a commit that failed: makes sure that no payload is left where a stamp goes. */
-void outlet_abandon(struct outlet *outlet, uint32_t cells);

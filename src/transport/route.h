@@ -19,6 +19,8 @@ struct route {
 	/* For a connection, which is the only sender to its target. */
 	struct rq_layout layout;
 	uint64_t posted, taken; /* of the target's receives; `posted` as last seen */
+	uint64_t assured_from;	/* the first receive that `assured_bytes` speaks for */
+	uint32_t assured_bytes, keys_closed;
 	uint32_t receive_pd, max_sge;
 	uint32_t psn;  /* that the target expects */
 	uint32_t held; /* the number, plus one, of a shared WQE that an unfinished send has */
@@ -46,17 +48,9 @@ int route_open_outlet(struct route *route, struct visit *visit);
 
 /* The header of a cell. */
 static ALWAYS_INLINE void route_fill_cell(const struct route *route, const struct qp *qp,
-					  const struct request *request, struct cell *cell,
-					  uint32_t flags)
+					  struct cell *cell, uint32_t flags, uint32_t immediate)
 {
-	flags |= opcodes[request->opcode].cell_flags;
 	cell->qp_index = route->index;
-	cell->immediate = flags & (CELL_IMMEDIATE | CELL_INVALIDATE) ? request->immediate : 0;
-	cell->source_qpn = qp->ibv.qp_num & QPN_MASK;
-	cell->flags = (uint8_t)(flags | (request->flags & IBV_SEND_SOLICITED ? CELL_SOLICITED : 0));
-}
-
-static ALWAYS_INLINE uint8_t *cell_payload(struct cell *cell)
-{
-	return (uint8_t *)cell + offsetof(struct cell, payload);
+	cell->immediate = flags & (CELL_IMMEDIATE | CELL_INVALIDATE) ? immediate : 0;
+	cell->source = flags << CELL_FLAGS_SHIFT | qp->ibv.qp_num;
 }

@@ -1,0 +1,50 @@
+/* What the general and the express way of a same-host connection share. */
+#pragma once
+
+#include "transport/route.h"
+
+/* Up to here a send travels in the lane. Past it, one copy is faster than two. */
+#define LANE_BYTES_IF_MAPPED 256
+#define LANE_BYTES_IF_NOT_MAPPED 4096
+
+bool connection_express(struct qp *qp, const struct ibv_send_wr *wr);
+
+/* For a target with a receive queue of its own. */
+static ALWAYS_INLINE bool connection_has_receive(struct route *route)
+{
+	if (likely(route->taken != route->posted))
+		return true;
+	route->posted = load_acquire(&route->rq->posted);
+	route->assured_bytes = load_relaxed(&route->rq->assured_bytes);
+	return route->taken != route->posted;
+}
+
+/* Payload may use half of a lane, so that a receiver that is stopped runs out of receives first. */
+static ALWAYS_INLINE bool connection_payload_fits(struct outlet *outlet, uint32_t cells)
+{
+	return outlet_has_room(outlet, cells == 1 ? 1 : cells + outlet->cell_count / 2);
+}
+
+/* Counts as if the message had gone in packets, which is also how PSNs advance. */
+static ALWAYS_INLINE void connection_account(struct qp *qp, uint32_t length, bool comes_back,
+					     bool delivered)
+{
+	struct traffic *traffic = &qp->record->traffic;
+	struct route *route = qp->link;
+	uint32_t packets = length ? ((length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
+
+	if (comes_back) {
+		counter_add(&traffic->out_packets, 1);
+		counter_add(&traffic->in_bytes, length);
+		counter_add(&traffic->in_packets, packets);
+	} else {
+		counter_add(&traffic->out_bytes, length);
+		counter_add(&traffic->out_packets, packets);
+	}
+	qp->sq.psn += packets;
+	if (delivered) {
+		route->psn = qp->sq.psn;
+		store_relaxed(&route->target->progress,
+			      qp_progress(gate_session(route->gate), route->psn, route->taken));
+	}
+}

@@ -1,0 +1,104 @@
+/*
+ * The common requests in a third of the instructions: one buffer, a route that is known to be good,
+ * and memory that is mapped. It applies the same checks as the general way, but reports nothing.
+ * It gives up instead, having done nothing that the general way will not do again.
+ */
+#include "transport/connection.h"
+
+/* Whether the next receive is known to take a small send, without a look at its WQE. */
+static ALWAYS_INLINE bool is_assured(struct route *route, uint32_t length)
+{
+	uint32_t keys_closed = load_acquire(&route->peer->arena->header->receive_keys_closed);
+
+	if (unlikely(keys_closed != route->keys_closed)) {
+		route->keys_closed = keys_closed;
+		route->assured_from = load_acquire(&route->rq->posted);
+	}
+	return length <= route->assured_bytes && route->taken >= route->assured_from;
+}
+
+static ALWAYS_INLINE bool send(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
+			       struct span local)
+{
+	struct route *route = qp->link;
+	struct outlet *outlet = route->outlet;
+	bool solicited = wr->send_flags & IBV_SEND_SOLICITED, done = false;
+	uint32_t cells = cells_for(local.length);
+
+	if (unlikely(local.length > LANE_BYTES_IF_MAPPED || !outlet || route->target->has_srq ||
+		     !connection_has_receive(route) || !is_assured(route, local.length)) ||
+	    unlikely(!lock_try(&outlet->lock, LOCK_LANE)))
+		return false;
+	if (likely(connection_payload_fits(outlet, cells))) {
+		struct cell *cell = outlet_next_cell(outlet);
+
+		copy_small(cell_payload(cell), to_pointer(local.address), local.length);
+		cell->length = local.length;
+		cell->receive = (uint32_t)route->taken;
+		route_fill_cell(route, qp, cell,
+				CELL_PAYLOAD | (wr->opcode == IBV_WR_SEND ? 0 : CELL_IMMEDIATE) |
+					(solicited ? CELL_SOLICITED : 0),
+				wr->imm_data);
+		done = outlet_commit(outlet, visit, route->cq, cells, solicited);
+	}
+	lock_release(&outlet->lock, LOCK_LANE);
+	route->taken += done;
+	return done;
+}
+
+static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
+				   struct span local, bool is_read)
+{
+	struct route *route = qp->link;
+	struct ibv_sge range = { wr->wr.rdma.remote_addr, local.length, wr->wr.rdma.rkey };
+	uint32_t access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+	struct span remote;
+
+	if (unlikely(!match_allows(route->target, access) ||
+		     key_check(route->peer->arena, match_remote_use(route->target, access), range,
+			       &remote)))
+		return false;
+
+	char *mapped = reach_mapped(visit, route->peer, remote),
+	     *buffer = to_pointer(local.address);
+
+	if (unlikely(!mapped))
+		return false;
+	return is_read ? !reach_read_mapped(visit, route->peer, buffer, mapped, remote.length)
+		       : !reach_write_mapped(visit, mapped, buffer, remote);
+}
+
+static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool is_send,
+			      bool is_read)
+{
+	struct route *route = qp->link;
+	struct ibv_sge sge = *wr->sg_list;
+	struct span local = { sge.addr, sge.length, 0 };
+	struct visit *visit;
+
+	if (unlikely(!route->peer || sge.length - 1 >= REACH_MAX_BYTES ||
+		     !(visit = visit_begin(route->peer->id))))
+		return false;
+
+	bool done =
+		route_is_current(route) &&
+		((wr->send_flags & IBV_SEND_INLINE && !is_read) ||
+		 likely(!key_check(&session.arena, request_key_use(qp->record->pd, is_read), sge,
+				   &local))) &&
+		(is_send ? send(qp, wr, visit, local) : transfer(qp, wr, visit, local, is_read));
+
+	visit_end(visit);
+	if (likely(done))
+		connection_account(qp, sge.length, is_read, true);
+	return done;
+}
+
+bool connection_express(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM)
+		return run(qp, wr, true, false);
+	if (wr->opcode == IBV_WR_RDMA_WRITE)
+		return run(qp, wr, false, false);
+	return wr->opcode == IBV_WR_RDMA_READ && qp->ibv.qp_type == IBV_QPT_RC &&
+	       run(qp, wr, false, true);
+}
