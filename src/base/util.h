@@ -102,3 +102,13 @@ static ALWAYS_INLINE void copy_small(void *to, const void *from, size_t length)
 		__builtin_memcpy(to, from, length);
 	}
 }
+
+/* Starts taking a cache line from another core. Any address will do. */
+static ALWAYS_INLINE void prefetch_for_write(uint64_t address)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+	__builtin_prefetch(to_pointer(address), 1);
+#endif
+}

@@ -40,6 +40,7 @@ static ALWAYS_INLINE bool send(struct qp *qp, const struct ibv_send_wr *wr, stru
 					(solicited ? CELL_SOLICITED : 0),
 				wr->imm_data);
 		done = outlet_commit(outlet, visit, route->cq, cells, solicited);
+		route->next_cell = (uintptr_t)outlet_next_cell(outlet);
 	}
 	lock_release(&outlet->lock, LOCK_LANE);
 	route->taken += done;
@@ -64,6 +65,7 @@ static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, 
 
 	if (unlikely(!mapped))
 		return false;
+	route->write_delta = (uintptr_t)mapped - range.addr;
 	return is_read ? !reach_read_mapped(visit, route->peer, buffer, mapped, remote.length)
 		       : !reach_write_mapped(visit, mapped, buffer, remote);
 }
@@ -76,6 +78,10 @@ static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool 
 	struct span local = { sge.addr, sge.length, 0 };
 	struct visit *visit;
 
+	/* The line comes from the other core while the checks run. */
+	if (!is_read)
+		prefetch_for_write(is_send ? route->next_cell
+					   : wr->wr.rdma.remote_addr + route->write_delta);
 	if (unlikely(!route->peer || sge.length - 1 >= REACH_MAX_BYTES ||
 		     !(visit = visit_begin(route->peer->id))))
 		return false;

@@ -21,6 +21,7 @@ struct route {
 	uint64_t posted, taken; /* of the target's receives; `posted` as last seen */
 	uint64_t assured_from;	/* the first receive that `assured_bytes` speaks for */
 	uint32_t assured_bytes, keys_closed;
+	uint64_t next_cell, write_delta; /* guesses at where the next request will store */
 	uint32_t receive_pd, max_sge;
 	uint32_t psn;  /* that the target expects */
 	uint32_t held; /* the number, plus one, of a shared WQE that an unfinished send has */
