@@ -15,7 +15,7 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint32_t count;
-static _Atomic bool leftovers;
+static _Atomic bool ever_moved, leftovers;
 
 static struct {
 	uint32_t serial, end;
@@ -36,6 +36,11 @@ void extent_unlock(void)
 bool extent_any(void)
 {
 	return count;
+}
+
+bool extent_ever_moved(void)
+{
+	return ever_moved;
 }
 
 bool extent_has_leftovers(void)
@@ -145,6 +150,7 @@ struct extent *extent_create_moved(uint64_t start, uint64_t end)
 		return NULL;
 	extents.arena_used += room;
 	extents.arena_inode = arena.st_ino;
+	ever_moved = true;
 
 	freeze(start, end, &signals);
 	end = start + move_in(start, end - start, offset);

@@ -22,6 +22,7 @@ void extent_unlock(void);
 
 /* Need no lock. Leftovers are what move_out_among_threads() leaves. */
 bool extent_any(void);
+bool extent_ever_moved(void);
 bool extent_has_leftovers(void);
 
 /* Returns the extent of that ID, or NULL if it has been withdrawn. */

@@ -24,7 +24,7 @@ bool move_out_alone(const struct vma *vma);
  */
 bool move_out_among_threads(const struct vma *vma);
 
-/* Turns such a private mapping into anonymous memory. No other thread may touch it meanwhile. */
+/* Turns private memory into one anonymous mapping. No other thread may touch it meanwhile. */
 void move_make_anonymous(const struct vma *vma);
 
 /* Returns an anonymous copy of a shared mapping of the arena, or NULL. */

@@ -234,6 +234,23 @@ void pages_make_ordinary(uint64_t start, uint64_t end, bool anonymous, bool excl
 	extent_unlock();
 }
 
+bool pages_rejoin(uint64_t start, uint64_t end)
+{
+	struct vma whole = { .start = start, .end = end, .protection = READ_WRITE }, vma;
+	struct vma_reader reader;
+	uint64_t at = start;
+
+	if (!extent_ever_moved() || vma_open(&reader, false))
+		return false;
+	while (at < end && vma_next(&reader, at, &vma) && vma.start <= at && !vma.shared &&
+	       vma.protection == READ_WRITE && (!vma.inode || move_is_arena(&vma)))
+		at = vma.end;
+	vma_close(&reader);
+	if (at >= end)
+		move_make_anonymous(&whole);
+	return at >= end;
+}
+
 void pages_withdraw_file(int fd, off_t length)
 {
 	struct stat file;

@@ -34,5 +34,8 @@ bool pages_any_unusual(void);
  */
 void pages_make_ordinary(uint64_t start, uint64_t end, bool anonymous, bool exclusive);
 
+/* Makes one mapping again of private memory that a move has left in parts. The caller owns it. */
+bool pages_rejoin(uint64_t start, uint64_t end);
+
 /* Before a file is cut short: stops peers from mapping it. */
 void pages_withdraw_file(int fd, off_t length);

@@ -53,8 +53,18 @@ EXPORT EARLY void *mremap(void *address, size_t old_length, size_t new_length, i
 
 	va_end(arguments);
 	if (pages_any_unusual())
-		make_ordinary(address, old_length, flags & MREMAP_MAYMOVE);
-	return NEXT(__typeof__(&mremap), "mremap")(address, old_length, new_length, flags, target);
+		make_ordinary(address, old_length, false);
+
+	__typeof__(&mremap) next = NEXT(__typeof__(&mremap), "mremap");
+	void *result = next(address, old_length, new_length, flags, target);
+	uint64_t start = (uintptr_t)address;
+
+	if (result != MAP_FAILED || errno != EFAULT || !(flags & MREMAP_MAYMOVE))
+		return result;
+	if (pages_rejoin(start, start + align_up(old_length, os_page_size())))
+		return next(address, old_length, new_length, flags, target);
+	errno = EFAULT;
+	return MAP_FAILED;
 }
 
 /* A peer that wrote past the file's new end would get SIGBUS. */

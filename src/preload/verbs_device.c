@@ -92,7 +92,7 @@ EXPORT int ibv_get_device_index(struct ibv_device *device)
  */
 static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
 {
-	static _Atomic(struct verbs_context *) donor;
+	static _Atomic(char *) donor;
 	enum { DONOR_BYTES = 8192 };
 
 	if (!donor) {
@@ -101,16 +101,13 @@ static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
 
 		donor = allocate ? allocate(device, -1, DONOR_BYTES, NULL, 0) : NULL;
 	}
-	if (!donor)
-		return NULL;
 
-	/* The structure grows at its front, so its size is found by where its last field is. */
-	const char *at = (const char *)donor + sizeof(struct ibv_context);
+	/* The structure grows at its front, so it is found by a field at its end. */
+	for (size_t at = 0; donor && at + sizeof(struct ibv_context) <= DONOR_BYTES;
+	     at += sizeof(void *)) {
+		const struct ibv_context *context = (const struct ibv_context *)(donor + at);
 
-	for (; at <= (const char *)donor + DONOR_BYTES; at += sizeof(void *)) {
-		const struct ibv_context *context = (const struct ibv_context *)at - 1;
-
-		if (context->device == device && context->abi_compat == __VERBS_ABI_IS_EXTENDED)
+		if (context->abi_compat == __VERBS_ABI_IS_EXTENDED)
 			return container_of(context, struct verbs_context, context)->priv;
 	}
 	return NULL;

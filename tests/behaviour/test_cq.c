@@ -1,0 +1,234 @@
+/* Completion queues, channels and events. */
+#include "link.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/time.h>
+
+static void expect_cq_event(const struct link *link)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	assert_true(becomes_readable(link->channel->fd, PATIENCE_MS));
+	assert_int_equal(ibv_get_cq_event(link->channel, &cq, &context), 0);
+	assert_ptr_equal(cq, link->recv_cq);
+	assert_ptr_equal(context, link->pd);
+	ibv_ack_cq_events(cq, 1);
+}
+
+/* B sends one message, which has arrived when this returns. */
+static void deliver_one(struct side *side, const struct link *link, unsigned flags)
+{
+	struct ibv_sge sge = slice(link, 0, 8);
+	struct ibv_send_wr wr = request(link, IBV_WR_SEND, &sge, link->peer.memory);
+
+	if (side->is_a)
+		post_receive(link, 1, sge);
+	meet(side);
+	if (!side->is_a) {
+		wr.send_flags |= flags;
+		post(link, &wr);
+		expect_completion(link->send_cq, 0, IBV_WC_SUCCESS);
+	}
+	meet(side);
+}
+
+PAIR_TEST(cq_gives_one_event_for_each_arming)
+{
+	struct link link = link_up(side, (struct shape){ .channel = true });
+
+	deliver_one(side, &link, 0);
+	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 0), 0);
+	assert_false(becomes_readable(link.channel->fd, 20));
+	deliver_one(side, &link, 0);
+	if (side->is_a)
+		expect_cq_event(&link);
+	deliver_one(side, &link, 0);
+	assert_false(becomes_readable(link.channel->fd, 20));
+}
+
+PAIR_TEST(cq_armed_for_solicited_ignores_the_rest_but_not_errors)
+{
+	struct link link = link_up(side, (struct shape){ .channel = true });
+
+	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 1), 0);
+	deliver_one(side, &link, 0);
+	assert_false(becomes_readable(link.channel->fd, 20));
+	deliver_one(side, &link, IBV_SEND_SOLICITED);
+	if (side->is_a)
+		expect_cq_event(&link);
+	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 1), 0);
+	post_receive(&link, 2, slice(&link, 0, 8));
+	assert_int_equal(move_to(link.qp, IBV_QPS_ERR), 0);
+	expect_cq_event(&link);
+}
+
+PAIR_TEST(cq_events_are_never_lost_in_a_ping_pong)
+{
+	struct link link = link_up(side, (struct shape){ .channel = true });
+	struct ibv_wc wc;
+
+	for (uint64_t turn = 0; turn < 3000; turn++) {
+		post_receive(&link, turn, slice(&link, 0, 8));
+		if (side->is_a)
+			assert_int_equal(send_slice(&link, 8, 8), IBV_WC_SUCCESS);
+		for (;;) {
+			assert_int_equal(ibv_req_notify_cq(link.recv_cq, 0), 0);
+			if (ibv_poll_cq(link.recv_cq, 1, &wc))
+				break;
+			expect_cq_event(&link);
+		}
+		assert_int_equal(wc.wr_id, turn);
+		if (!side->is_a)
+			assert_int_equal(send_slice(&link, 8, 8), IBV_WC_SUCCESS);
+	}
+}
+
+static struct link loopback_with_an_event(void)
+{
+	struct link link = link_create((struct shape){ .channel = true });
+
+	link_connect_to(&link, &link.own);
+	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 0), 0);
+	post_receive(&link, 1, slice(&link, 0, 8));
+	assert_int_equal(send_slice(&link, 0, 8), IBV_WC_SUCCESS);
+	assert_true(becomes_readable(link.channel->fd, PATIENCE_MS));
+	return link;
+}
+
+SOLO_TEST(cq_wakes_a_thread_that_would_sleep_on_unpolled_completions)
+{
+	struct link link = loopback_with_an_event();
+	struct ibv_cq *cq;
+	void *context;
+
+	expect_cq_event(&link);
+	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 0), 0);
+	assert_int_equal(ibv_get_cq_event(link.channel, &cq, &context), 0);
+	assert_ptr_equal(cq, link.recv_cq);
+}
+
+static void ignore(int number)
+{
+	(void)number;
+}
+
+SOLO_TEST(cq_destroy_takes_its_events_and_the_channel_acts_as_a_descriptor)
+{
+	struct link link = loopback_with_an_event();
+	struct itimerval often = { { 0, 5000 }, { 0, 5000 } };
+	struct ibv_cq *cq;
+	void *context;
+
+	assert_int_equal(ibv_destroy_comp_channel(link.channel), EBUSY);
+	assert_int_equal(ibv_destroy_cq(link.recv_cq), EBUSY);
+	assert_int_equal(ibv_destroy_qp(link.qp), 0);
+	assert_int_equal(ibv_destroy_cq(link.recv_cq), 0);
+	assert_false(becomes_readable(link.channel->fd, 0));
+
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = ignore }, NULL);
+	setitimer(ITIMER_REAL, &often, NULL);
+	assert_int_equal(ibv_get_cq_event(link.channel, &cq, &context), -1);
+	assert_int_equal(errno, EINTR);
+	fcntl(link.channel->fd, F_SETFL, O_NONBLOCK);
+	assert_int_equal(ibv_get_cq_event(link.channel, &cq, &context), -1);
+	assert_int_equal(errno, EAGAIN);
+}
+
+static _Atomic bool acknowledged;
+
+static void *acknowledge_later(void *cq)
+{
+	usleep(20000);
+	acknowledged = true;
+	ibv_ack_cq_events(cq, 1);
+	return NULL;
+}
+
+SOLO_TEST(cq_destroy_waits_for_the_acknowledgement)
+{
+	struct link link = loopback_with_an_event();
+	struct ibv_cq *cq;
+	pthread_t thread;
+	void *context;
+
+	assert_int_equal(ibv_get_cq_event(link.channel, &cq, &context), 0);
+	assert_int_equal(ibv_destroy_qp(link.qp), 0);
+	assert_int_equal(pthread_create(&thread, NULL, acknowledge_later, cq), 0);
+	assert_int_equal(ibv_destroy_cq(cq), 0);
+	assert_true(acknowledged);
+}
+
+PAIR_TEST(cq_overrun_is_an_error_of_the_cq_and_its_queue_pairs)
+{
+	struct link link = link_up(side, (struct shape){ .cqe = 4 });
+	struct ibv_sge sge = slice(&link, 0, 8);
+	struct ibv_send_wr wr = request(&link, IBV_WR_SEND, &sge, link.peer.memory);
+	struct ibv_wc wc[16];
+
+	for (int i = 0; i < link.recv_cq->cqe; i++)
+		deliver_one(side, &link, 0);
+	assert_false(becomes_readable(link.context->async_fd, 10));
+	post_receive(&link, 1, sge);
+	meet(side);
+	if (!side->is_a) {
+		post(&link, &wr);
+		return;
+	}
+	assert_ptr_equal(expect_event(&link, IBV_EVENT_CQ_ERR).element.cq, link.recv_cq);
+	expect_event(&link, IBV_EVENT_QP_FATAL);
+	assert_int_equal(state_of(link.qp), IBV_QPS_ERR);
+	assert_int_equal(ibv_poll_cq(link.recv_cq, 16, wc), link.recv_cq->cqe);
+	assert_true(ibv_poll_cq(link.recv_cq, 16, wc) < 0);
+}
+
+PAIR_TEST(cq_resize_keeps_its_completions)
+{
+	struct link link = link_up(side, (struct shape){ .cqe = 7 });
+
+	for (int i = 0; i < 5; i++)
+		deliver_one(side, &link, 0);
+	assert_int_equal(ibv_resize_cq(link.recv_cq, 4), side->is_a ? EINVAL : 0);
+	assert_int_equal(ibv_resize_cq(link.recv_cq, 40), 0);
+	assert_true(link.recv_cq->cqe >= 40);
+	for (int i = 0; i < 35; i++)
+		deliver_one(side, &link, 0);
+	for (int i = 0; side->is_a && i < 40; i++)
+		expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
+	expect_empty(link.recv_cq);
+}
+
+SOLO_TEST(cq_extended_polling_allows_posting_meanwhile)
+{
+	struct link link = link_create((struct shape){ 0 });
+	struct ibv_cq_init_attr_ex attr = { .cqe = 16, .wc_flags = IBV_WC_STANDARD_FLAGS };
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(link.context, &attr);
+	struct ibv_sge sge = slice(&link, 0, 24);
+	struct ibv_send_wr wr = request(&link, IBV_WR_SEND_WITH_IMM, &sge, link.own.memory);
+
+	link.send_cq = link.recv_cq = ibv_cq_ex_to_cq(cq);
+	link.qp = link_new_qp(&link);
+	link_to_init(&link);
+	link_connect_to(&link, &link.own);
+	assert_int_equal(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }), ENOENT);
+	post_receive(&link, 5, slice(&link, 100, 100));
+	wr.imm_data = 6;
+	post(&link, &wr);
+
+	assert_int_equal(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }), 0);
+	assert_int_equal(ibv_wc_read_opcode(cq), IBV_WC_SEND);
+	assert_int_equal(ibv_next_poll(cq), 0);
+	wr = request(&link, IBV_WR_RDMA_WRITE, &sge, link.own.memory);
+	post(&link, &wr);
+	assert_int_equal(cq->wr_id, 5);
+	assert_int_equal(ibv_wc_read_byte_len(cq), 24);
+	assert_int_equal(ibv_wc_read_imm_data(cq), 6);
+	assert_int_equal(ibv_wc_read_qp_num(cq), link.qp->qp_num);
+	assert_int_equal(ibv_next_poll(cq), 0);
+	assert_int_equal(ibv_wc_read_opcode(cq), IBV_WC_RDMA_WRITE);
+	assert_int_equal(ibv_next_poll(cq), ENOENT);
+	ibv_end_poll(cq);
+}

@@ -1,0 +1,17 @@
+/* A fuzz target. libFuzzer calls it, or else seeded.c does. It aborts on a finding. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* Pieces that make random input more likely to mean something. NULL ends the list. */
+extern const char *const fuzz_words[];
+
+static inline void require(int condition)
+{
+	if (!condition)
+		abort();
+}

@@ -1,0 +1,49 @@
+/* A command line, with spaces between its words; and the same bytes as text to print. */
+#include "fuzz.h"
+
+#include "cli/options.h"
+#include "cli/report.h"
+
+#include <jansson.h>
+#include <string.h>
+
+const char *const fuzz_words[] = { " --fabric ", " --devices ", " --ports=",	" --memory ",
+				   " --json",	 " -- ",	"copy",		"1",
+				   "16",	 "../",		"\xe2\x82\xac", NULL };
+
+static void check_printable(const uint8_t *data, size_t size)
+{
+	char text[64];
+
+	printable(text, sizeof(text), (const char *)data, size);
+	for (const char *c = text; *c; c++)
+		require((uint8_t)*c >= 0x20 && *c != 0x7f);
+
+	json_t *valid_utf8 = json_string(text);
+
+	require(valid_utf8 != NULL);
+	json_decref(valid_utf8);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static FILE *sink;
+	char *line = strndup((const char *)data, size), *words[64] = { NULL }, *rest = NULL;
+	FILE *real_stderr = stderr;
+	struct options options;
+
+	check_printable(data, size);
+	for (size_t i = 0; line && i + 1 < ARRAY_SIZE(words); i++)
+		words[i] = strtok_r(i ? NULL : line, " ", &rest);
+	stderr = sink = sink ? sink : fopen("/dev/null", "w");
+	if (options_parse(&options, "run", ~0U, words)) {
+		const struct fabric_settings *settings = &options.settings;
+
+		require(settings->name[0] && !strchr(settings->name, '/'));
+		require(settings->device_count - 1 < MAX_DEVICES &&
+			settings->port_count - 1 < MAX_PORTS);
+	}
+	stderr = real_stderr;
+	free(line);
+	return 0;
+}

@@ -1,0 +1,28 @@
+"""All eight of perftest's programs, with each option that they take."""
+
+import re
+
+from support import FabricTest
+
+# An atomic has one size; a write has no completion to wait for; a latency test has one queue pair.
+OPTIONS = {
+    "ib_send_bw": ["-a", "-R", "-e", "-b", "-q 4", "-c UC", "-c UD", "--use-srq"],
+    "ib_write_bw": ["-a", "-R", "-b", "-q 4", "-c UC", "-l 16"],
+    "ib_read_bw": ["-a", "-R", "-e", "-b", "-q 4"],
+    "ib_atomic_bw": ["-R", "-e", "-b", "-q 4", "-A CMP_AND_SWAP"],
+    "ib_send_lat": ["-a", "-R", "-e", "-c UD", "-R -c UD"],
+    "ib_write_lat": ["-a", "-R"],
+    "ib_read_lat": ["-a", "-R", "-e"],
+    "ib_atomic_lat": ["-R", "-e"],
+}
+
+
+class Perftest(FabricTest):
+    def test_each_runs_to_a_good_end(self):
+        for program, options in OPTIONS.items():
+            for option in options:
+                with self.subTest(program=program, option=option):
+                    _, output = self.run_tcp_pair(program, "-F", "-n", "320", *option.split())
+                    rows = re.findall(r"^ *(\d+) +(\d+) +\d+\.\d+", output, re.MULTILINE)
+                    self.assertEqual(len(rows), 23 if option == "-a" else 1, output)
+                    self.assertEqual(int(rows[-1][1]) % 320, 0)

@@ -1,0 +1,36 @@
+"""rdma-core's pyverbs suite, unchanged. A test in pyverbs_passes.txt may neither fail nor skip."""
+
+import gzip
+import re
+import shutil
+from pathlib import Path
+
+from support import FabricTest, softhca
+
+SUITE = Path("/usr/share/doc/rdma-core/tests")
+VENDOR_SPECIFIC = re.compile(r"mlx5|efa|cuda")
+
+
+class Pyverbs(FabricTest):
+    def unpack_suite(self):
+        self.assertTrue(SUITE.is_dir(), "scripts/setup installs the suite, with rdma-core")
+        copy = Path(shutil.copytree(SUITE, self.scratch / "tests"))
+        for packed in copy.glob("*.gz"):
+            packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+        return copy
+
+    def test_the_vendor_neutral_tests(self):
+        suite = self.unpack_suite()
+        modules = [file.stem for file in suite.glob("test_*.py") if not VENDOR_SPECIFIC.search(file.stem)]
+        required = set(Path(__file__).with_name("pyverbs_passes.txt").read_text().split())
+        for memory in ("auto", "copy"):
+            with self.subTest(memory=memory):
+                done = softhca("run", "--fabric", memory, "--memory", memory, "/usr/bin/python3",
+                               "run_tests.py", "--dev", "softhca0", "--gid", "1", "-v", *modules,
+                               cwd=suite)
+                results = dict(re.findall(r"^(test_\w+) \(tests\..*? \.\.\. (\w+)", done.stderr,
+                                          re.MULTILINE | re.DOTALL))
+                self.assertEqual(done.returncode, 0, done.stderr[-5000:])
+                # Another release of the suite has other tests, but most are the same.
+                self.assertGreater(len(required & results.keys()), 0.9 * len(required))
+                self.assertEqual({name for name in required if results.get(name, "ok") != "ok"}, set())
