@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(softhca VERSION 0.1.0 DESCRIPTION "A software RDMA adapter" LANGUAGES C ASM)
 
 include(CheckIPOSupported)
+include(CheckStructHasMember)
 include(GNUInstallDirs)
 
 option(SOFTHCA_WERROR "Treat warnings as errors" OFF)
@@ -35,6 +36,13 @@ endif()
 if(SOFTHCA_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
   add_link_options(-fsanitize=fuzzer-no-link)
+endif()
+
+# The headers of rdma-core before release 44, as in Ubuntu 22.04, lack the atomic write.
+check_struct_has_member("struct ibv_qp_ex" wr_atomic_write infiniband/verbs.h HAVE_ATOMIC_WRITE)
+if(NOT HAVE_ATOMIC_WRITE)
+  add_compile_definitions(SOFTHCA_OLD_VERBS IBV_WR_ATOMIC_WRITE=15 IBV_WC_ATOMIC_WRITE=9
+                          IBV_QP_EX_WITH_ATOMIC_WRITE=4096)
 endif()
 
 add_subdirectory(src)

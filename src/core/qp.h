@@ -26,6 +26,7 @@ struct qp {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
 	};
+	void *later_calls[8]; /* where newer headers than ours have further ibv_wr_* calls */
 	struct object object;
 	struct qp_record *record;
 	struct cq *send_cq, *recv_cq;

@@ -14,11 +14,11 @@
 #define GROWTH_ROOM (64 * GIB)
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint32_t count;
-static _Atomic bool ever_moved, leftovers;
+static _Atomic uint32_t count, slot_end;
+static _Atomic bool ever_moved;
 
 static struct {
-	uint32_t serial, end;
+	uint32_t serial;
 	uint64_t arena_used, arena_inode;
 	struct extent slots[MAX_EXTENTS];
 } extents;
@@ -38,14 +38,21 @@ bool extent_any(void)
 	return count;
 }
 
+bool extent_any_moved_in(uint64_t start, uint64_t end)
+{
+	for (uint32_t slot = 0; count && slot < slot_end; slot++) {
+		const struct extent_record *record = &session.arena.header->extents[slot];
+
+		if (load_acquire(&record->id) && record->in_arena && start < record->end &&
+		    end > record->start)
+			return true;
+	}
+	return false;
+}
+
 bool extent_ever_moved(void)
 {
 	return ever_moved;
-}
-
-bool extent_has_leftovers(void)
-{
-	return leftovers;
 }
 
 struct extent *extent_get(uint32_t id)
@@ -57,7 +64,7 @@ struct extent *extent_get(uint32_t id)
 
 struct extent *extent_next(struct extent *extent)
 {
-	for (extent = extent ? extent + 1 : extents.slots; extent < extents.slots + extents.end;
+	for (extent = extent ? extent + 1 : extents.slots; extent < extents.slots + slot_end;
 	     extent++)
 		if (extent->id)
 			return extent;
@@ -111,7 +118,7 @@ static struct extent *publish(struct extent value)
 
 	*extent = value;
 	list_init(&extent->claims);
-	extents.end = (uint32_t)max_u64(extents.end, value.id % MAX_EXTENTS + 1);
+	mark_raise(&slot_end, value.id % MAX_EXTENTS + 1);
 	count++;
 	record->in_arena = value.in_arena;
 	record->file_delta = value.file_delta;
@@ -184,10 +191,7 @@ struct extent *extent_create_shared(const struct vma *vma, int fd)
 
 static bool move_out(const struct vma *vma, bool alone)
 {
-	if (alone)
-		return move_out_alone(vma);
-	leftovers = true;
-	return move_out_among_threads(vma);
+	return alone ? move_out_alone(vma) : move_out_among_threads(vma);
 }
 
 /* Cuts a mapping down to the part that shows [from, to) of its file. */
@@ -273,8 +277,8 @@ void extent_shrink(struct extent *extent, uint64_t start, uint64_t end, bool alo
 
 void extent_forget(void)
 {
-	memset(extents.slots, 0, extents.end * sizeof(extents.slots[0]));
-	extents.end = 0;
+	memset(extents.slots, 0, slot_end * sizeof(extents.slots[0]));
+	slot_end = 0;
 	extents.arena_used = extents.arena_inode = 0;
 	count = 0;
 	pthread_mutex_init(&mutex, NULL);

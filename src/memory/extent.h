@@ -20,10 +20,10 @@ struct extent {
 void extent_lock(void);
 void extent_unlock(void);
 
-/* Need no lock. Leftovers are what move_out_among_threads() leaves. */
+/* These three need no lock. */
 bool extent_any(void);
+bool extent_any_moved_in(uint64_t start, uint64_t end);
 bool extent_ever_moved(void);
-bool extent_has_leftovers(void);
 
 /* Returns the extent of that ID, or NULL if it has been withdrawn. */
 struct extent *extent_get(uint32_t id);

@@ -202,35 +202,17 @@ void pages_release(struct pages_claim *claim)
 	extent_unlock();
 }
 
-bool pages_any_unusual(void)
+bool pages_any_moved(uint64_t start, uint64_t end)
 {
-	return extent_any() || extent_has_leftovers();
+	return extent_any_moved_in(start, end);
 }
 
-static void make_leftovers_anonymous(uint64_t start, uint64_t end)
-{
-	struct vma_reader reader;
-	struct vma vma;
-
-	if (vma_open(&reader, false))
-		return;
-	for (uint64_t at = start; at < end && vma_next(&reader, at, &vma); at = vma.end) {
-		vma.start = max_u64(vma.start, start);
-		vma.end = min_u64(vma.end, end);
-		if (vma.start < vma.end && !vma.shared && move_is_arena(&vma))
-			move_make_anonymous(&vma);
-	}
-	vma_close(&reader);
-}
-
-void pages_make_ordinary(uint64_t start, uint64_t end, bool anonymous, bool exclusive)
+void pages_give_back(uint64_t start, uint64_t end, bool exclusive)
 {
 	extent_lock();
 	for (struct extent *extent = NULL; (extent = extent_next(extent));)
 		if (extent->in_arena && start < extent->end && end > extent->start)
 			extent_shrink(extent, 0, 0, exclusive && hazards_single_threaded());
-	if (anonymous && extent_has_leftovers())
-		make_leftovers_anonymous(start, end);
 	extent_unlock();
 }
 
@@ -239,16 +221,21 @@ bool pages_rejoin(uint64_t start, uint64_t end)
 	struct vma whole = { .start = start, .end = end, .protection = READ_WRITE }, vma;
 	struct vma_reader reader;
 	uint64_t at = start;
+	bool is_whole = true;
 
-	if (!extent_ever_moved() || vma_open(&reader, false))
+	if (!extent_ever_moved() || start % os_page_size() || start >= end ||
+	    vma_open(&reader, false))
 		return false;
 	while (at < end && vma_next(&reader, at, &vma) && vma.start <= at && !vma.shared &&
-	       vma.protection == READ_WRITE && (!vma.inode || move_is_arena(&vma)))
+	       vma.protection == READ_WRITE && (!vma.inode || move_is_arena(&vma))) {
+		is_whole &= !vma.inode && vma.end >= end;
 		at = vma.end;
+	}
 	vma_close(&reader);
-	if (at >= end)
-		move_make_anonymous(&whole);
-	return at >= end;
+	if (at < end || is_whole)
+		return false;
+	move_make_anonymous(&whole);
+	return true;
 }
 
 void pages_withdraw_file(int fd, off_t length)

@@ -25,16 +25,16 @@ struct pages_claim {
 int pages_claim(struct pages_claim *claim, uint64_t start, uint64_t length, uint32_t access);
 void pages_release(struct pages_claim *claim);
 
-/* Whether pages_make_ordinary() could have anything to do. Needs no lock. */
-bool pages_any_unusual(void);
+/* Needs no lock, so that an allocator's calls on other memory never wait for us. */
+bool pages_any_moved(uint64_t start, uint64_t end);
+
+/* Before a call that treats shared pages differently: moves back the extents in the range. */
+void pages_give_back(uint64_t start, uint64_t end, bool exclusive);
 
 /*
- * Before a call that treats shared pages differently: gives back the extents in the range. With
- * `anonymous`, the caller owns the range, and it is made true anonymous memory.
+ * After a call has failed on memory that was moved back, and so is in parts or not quite anonymous:
+ * makes it one anonymous mapping. The caller owns the range. Returns whether to try again.
  */
-void pages_make_ordinary(uint64_t start, uint64_t end, bool anonymous, bool exclusive);
-
-/* Makes one mapping again of private memory that a move has left in parts. The caller owns it. */
 bool pages_rejoin(uint64_t start, uint64_t end);
 
 /* Before a file is cut short: stops peers from mapping it. */

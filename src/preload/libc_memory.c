@@ -14,22 +14,37 @@
 #define MADV_DONTNEED_LOCKED 24
 #endif
 
-static void make_ordinary(void *address, size_t length, bool anonymous)
+static uint64_t end_of(const void *address, size_t length)
 {
-	uint64_t start = (uintptr_t)address;
-	int saved = errno;
+	return (uintptr_t)address + align_up(length, os_page_size());
+}
+
+static void give_back(const void *address, size_t length)
+{
+	if (!pages_any_moved((uintptr_t)address, end_of(address, length)))
+		return;
 
 	/* The caller may be an allocator that the holder of the lock is waiting for. */
 	bool exclusive = adapter_trylock();
 
-	pages_make_ordinary(start, start + align_up(length, os_page_size()), anonymous, exclusive);
+	pages_give_back((uintptr_t)address, end_of(address, length), exclusive);
 	if (exclusive)
 		adapter_unlock();
+}
+
+static bool rejoin(const void *address, size_t length)
+{
+	int saved = errno;
+	bool done = pages_rejoin((uintptr_t)address, end_of(address, length));
+
 	errno = saved;
+	return done;
 }
 
 EXPORT EARLY int madvise(void *address, size_t length, int advice)
 {
+	__typeof__(&madvise) next = NEXT(__typeof__(&madvise), "madvise");
+	bool needs_anonymous = advice == MADV_FREE || advice == MADV_WIPEONFORK;
 	bool sticks =
 		advice == MADV_DONTFORK || advice == MADV_WIPEONFORK || advice == MADV_DONTDUMP;
 	bool discards = advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED ||
@@ -37,14 +52,20 @@ EXPORT EARLY int madvise(void *address, size_t length, int advice)
 
 	if (sticks)
 		hazards_note_advice((uintptr_t)address, (uintptr_t)address + length);
-	if ((sticks || discards) && pages_any_unusual())
-		make_ordinary(address, length, advice == MADV_FREE || advice == MADV_WIPEONFORK);
-	return NEXT(__typeof__(&madvise), "madvise")(address, length, advice);
+	if (sticks || discards)
+		give_back(address, length);
+
+	int ret = next(address, length, advice);
+
+	if (ret && errno == EINVAL && needs_anonymous && rejoin(address, length))
+		return next(address, length, advice);
+	return ret;
 }
 
 /* It fails across the edge of a mapping, and moved pages make new edges. */
 EXPORT EARLY void *mremap(void *address, size_t old_length, size_t new_length, int flags, ...)
 {
+	__typeof__(&mremap) next = NEXT(__typeof__(&mremap), "mremap");
 	va_list arguments;
 
 	va_start(arguments, flags);
@@ -52,19 +73,14 @@ EXPORT EARLY void *mremap(void *address, size_t old_length, size_t new_length, i
 	void *target = flags & MREMAP_FIXED ? va_arg(arguments, void *) : NULL;
 
 	va_end(arguments);
-	if (pages_any_unusual())
-		make_ordinary(address, old_length, false);
+	give_back(address, old_length);
 
-	__typeof__(&mremap) next = NEXT(__typeof__(&mremap), "mremap");
 	void *result = next(address, old_length, new_length, flags, target);
-	uint64_t start = (uintptr_t)address;
 
-	if (result != MAP_FAILED || errno != EFAULT || !(flags & MREMAP_MAYMOVE))
-		return result;
-	if (pages_rejoin(start, start + align_up(old_length, os_page_size())))
+	if (result == MAP_FAILED && errno == EFAULT && flags & MREMAP_MAYMOVE &&
+	    rejoin(address, old_length))
 		return next(address, old_length, new_length, flags, target);
-	errno = EFAULT;
-	return MAP_FAILED;
+	return result;
 }
 
 /* A peer that wrote past the file's new end would get SIGBUS. */

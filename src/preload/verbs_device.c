@@ -92,25 +92,22 @@ EXPORT int ibv_get_device_index(struct ibv_device *device)
  */
 static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
 {
-	static _Atomic(char *) donor;
 	enum { DONOR_BYTES = 8192 };
+	static _Atomic(struct verbs_context *) donor;
+	void *(*allocate)(struct ibv_device *, int, size_t, void *, uint32_t) =
+		donor ? NULL
+		      : (__typeof__(allocate))dlsym_stock_verb("_verbs_init_and_alloc_context");
+	char *made = allocate ? allocate(device, -1, DONOR_BYTES, NULL, 0) : NULL;
 
-	if (!donor) {
-		void *(*allocate)(struct ibv_device *, int, size_t, void *, uint32_t) =
-			(__typeof__(allocate))dlsym_stock_verb("_verbs_init_and_alloc_context");
-
-		donor = allocate ? allocate(device, -1, DONOR_BYTES, NULL, 0) : NULL;
-	}
-
-	/* The structure grows at its front, so it is found by a field at its end. */
-	for (size_t at = 0; donor && at + sizeof(struct ibv_context) <= DONOR_BYTES;
+	/* The structure grows at its front, so it is found by the fields at its end. */
+	for (size_t at = 0; made && !donor && at + sizeof(struct ibv_context) <= DONOR_BYTES;
 	     at += sizeof(void *)) {
-		const struct ibv_context *context = (const struct ibv_context *)(donor + at);
+		struct ibv_context *context = (struct ibv_context *)(made + at);
 
-		if (context->abi_compat == __VERBS_ABI_IS_EXTENDED)
-			return container_of(context, struct verbs_context, context)->priv;
+		if (context->device == device && context->abi_compat == __VERBS_ABI_IS_EXTENDED)
+			donor = container_of(context, struct verbs_context, context);
 	}
-	return NULL;
+	return donor ? donor->priv : NULL;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)

@@ -241,7 +241,11 @@ void verbs_add_wr_ops(struct ibv_qp_ex *qp)
 	qp->wr_rdma_write_imm = wr_rdma_write_imm;
 	qp->wr_atomic_cmp_swp = wr_atomic_cmp_swp;
 	qp->wr_atomic_fetch_add = wr_atomic_fetch_add;
+#ifdef SOFTHCA_OLD_VERBS
+	from_ex(qp)->later_calls[0] = (void *)wr_atomic_write;
+#else
 	qp->wr_atomic_write = wr_atomic_write;
+#endif
 	qp->wr_bind_mw = wr_bind_mw;
 	qp->wr_set_ud_addr = wr_set_ud_addr;
 	qp->wr_set_sge = wr_set_sge;

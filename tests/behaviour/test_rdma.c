@@ -188,8 +188,12 @@ PAIR_TEST(atomics_return_the_old_value)
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, word, UINT64_MAX, 0), 5);
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_CMP_AND_SWP, word, 3, 100), 4);
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_CMP_AND_SWP, word, 4, 1ULL << 40), 4);
+	assert_int_equal(
+		perform(&link, IBV_WR_ATOMIC_WRITE, slice(&link, 512, 8), offset_by(word, 8)),
+		IBV_WC_SUCCESS);
 	meet(side);
-	assert_int_equal(*(uint64_t *)link.buffer, 1ULL << 40);
+	assert_int_equal(((uint64_t *)link.buffer)[0], 1ULL << 40);
+	assert_int_equal(((uint64_t *)link.buffer)[1], 4);
 }
 
 /* B goes through the kernel, by a region too small to map, while A uses the CPU's own atomics. */

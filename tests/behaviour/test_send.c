@@ -356,7 +356,8 @@ PAIR_TEST(send_batch_by_the_wr_calls)
 	qp->wr_flags = 0;
 	ibv_wr_rdma_write(qp, link.peer.memory.rkey, link.peer.memory.address + 2000);
 	ibv_wr_set_sge(qp, link.mr->lkey, (uintptr_t)link.buffer, 500);
-	ibv_wr_atomic_write(qp, link.peer.memory.rkey, link.peer.memory.address + 3000, &word);
+	ibv_wr_rdma_write(qp, link.peer.memory.rkey, link.peer.memory.address + 3000);
+	ibv_wr_set_inline_data(qp, &word, sizeof(word));
 	qp->wr_id = 9;
 	qp->wr_flags = IBV_SEND_SIGNALED;
 	ibv_wr_send_imm(qp, 42);

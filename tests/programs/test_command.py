@@ -47,11 +47,15 @@ class Run(FabricTest):
         library = BUILD / "lib/softhca/libsofthca.so"
         linked = re.findall(r"=> (\S+/lib(?:c|ibverbs)\.so\S+)", run("ldd", LOOPBACK).stdout)
 
+        in_later_releases = {"ibv_reg_mr_ex", "ibv_alloc_buf", "ibv_free_buf", "ibv_reg_buf_mr",
+                             "ibv_export_buf_dmabuf_fd"}
+
         def exports(*files):
             lines = run("nm", "-D", "--defined-only", *files).stdout.splitlines()
             return {line.split()[2].split("@")[0] for line in lines if re.match(r"\w+ [TWi] ", line)}
 
-        self.assertEqual(exports(library) - exports(*linked), {"__asan_default_options"})
+        self.assertEqual(exports(library) - exports(*linked) - in_later_releases,
+                         {"__asan_default_options"})
         self.assertNotIn("libibverbs", run("ldd", library).stdout)
 
 
