@@ -54,11 +54,12 @@ static double line_latency_us(const char *first_cpu, const char *second_cpu)
 
 	if (echo < 0)
 		err(EXIT_FAILURE, "fork");
-	for (uint32_t turn = 1; !echo; turn++) {
-		await(there, turn);
-		store_release(back, turn);
-		if (turn == ROUND_TRIPS)
-			_exit(0);
+	if (!echo) {
+		for (uint32_t turn = 1; turn <= ROUND_TRIPS; turn++) {
+			await(there, turn);
+			store_release(back, turn);
+		}
+		_exit(0);
 	}
 	pin(first_cpu);
 

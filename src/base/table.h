@@ -10,7 +10,7 @@
 
 #define TABLE_BLOCK 1024
 #define TABLE_BLOCKS 2048
-#define TABLE_CAPACITY (TABLE_BLOCK * TABLE_BLOCKS)
+#define TABLE_CAPACITY ((uint32_t)(TABLE_BLOCK * TABLE_BLOCKS))
 
 struct table_block {
 	_Atomic(void *) objects[TABLE_BLOCK];

@@ -182,7 +182,7 @@ static void build_pci_function(struct builder *builder, uint32_t index, const st
 static void build_device(struct builder *builder, const struct fabric *fabric, uint32_t index)
 {
 	const struct device *device = &fabric->devices[index];
-	char uverbs[16], host[48] = "";
+	char uverbs[32], host[48] = "";
 
 	snprintf(uverbs, sizeof(uverbs), "uverbs%u", index);
 	gethostname(host, sizeof(host) - 1);

@@ -249,9 +249,9 @@ int cm_notify(struct cm_id *id, uint32_t event)
 
 void cm_hang_up(struct cm *cm, struct cm_id *id)
 {
-	if (id->state == CM_ESTABLISHED || (id->peer && id->peer->state == CM_ESTABLISHED))
+	if (id->peer && (id->state == CM_ESTABLISHED || id->peer->state == CM_ESTABLISHED))
 		report_disconnect(cm, part(id, CM_DISCONNECTED));
-	else if (is_connecting(id))
+	else if (id->peer)
 		refuse_peer(id, id->state == CM_REQ_SENT ? REJ_TIMEOUT : REJ_CONSUMER);
 	list_remove(&id->timer_node);
 }

@@ -194,7 +194,8 @@ static int remember(int fd, uint32_t channel)
 	if (fd >= BLOCKS * FDS_PER_BLOCK)
 		return -EMFILE;
 	if (!entry_of(fd))
-		store_release(&blocks[fd / FDS_PER_BLOCK], calloc(FDS_PER_BLOCK, sizeof(uint64_t)));
+		store_release(&blocks[fd / FDS_PER_BLOCK],
+			      calloc(FDS_PER_BLOCK, sizeof(_Atomic uint64_t)));
 
 	_Atomic uint64_t *entry = entry_of(fd);
 

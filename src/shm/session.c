@@ -29,7 +29,7 @@ const char *session_directory(void)
 
 		if (!value || value[0] != '/' || strlen(value) >= sizeof(directory))
 			return NULL;
-		memcpy(directory, value, strlen(value));
+		memcpy(directory, value, strlen(value) + 1);
 	}
 	return directory;
 }

@@ -135,10 +135,13 @@ static int transfer(struct delivery *d, const struct span *remote, bool write)
 	struct request *request = d->request;
 
 	while (request->done < request->length) {
+		/* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): neither list runs
+		 * out */
 		while (request->done - local_start >= local->length)
 			local_start += local++->length;
 		while (request->done - remote_start >= remote->length)
 			remote_start += remote++->length;
+		/* NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 
 		uint32_t local_at = request->done - local_start;
 		uint32_t remote_at = request->done - remote_start;
@@ -304,7 +307,7 @@ static int deliver_write_with_immediate(struct delivery *d)
 {
 	struct span span;
 	enum qp_fault fault = check_remote(d, &span);
-	uint32_t number;
+	uint32_t number = 0;
 
 	if (fault == FAULT_INVALID_REQUEST || (fault && !is_reliable(d->qp)))
 		return fail_responder(d, fault);
@@ -349,7 +352,7 @@ static int deliver_send(struct delivery *d)
 {
 	struct route *route = d->route;
 	struct scatter_list remote;
-	uint32_t number;
+	uint32_t number = 0;
 	int result = find_receive(d, &number);
 
 	if (result)

@@ -161,7 +161,7 @@ SOLO_TEST(mapping_loses_no_write_of_a_signal_handler)
 	uint8_t *memory = new_pages(BUSY_PAGES * PAGE);
 
 	busy.memory = memory;
-	signal(SIGALRM, count_on_signal);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count_on_signal }, NULL);
 	setitimer(ITIMER_REAL, &often, NULL);
 	while (busy.laps < 100)
 		deregister(register_all(&link, memory, BUSY_PAGES * PAGE));

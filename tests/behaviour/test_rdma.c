@@ -12,7 +12,7 @@ PAIR_TEST(rdma_write_and_read_of_every_size_and_alignment)
 	struct link link = link_up(side, (struct shape){ .bytes = 6 * MIB });
 
 	for (uint32_t i = 0; i < 3 * COUNT(sizes); i++) {
-		size_t size = sizes[i / 3], offset = PAGE - i % 3 * 4;
+		size_t size = sizes[i / 3], offset = PAGE - i % 3 * 4UL;
 		struct target target = offset_by(link.peer.memory, offset);
 
 		memset(link.buffer, 0xee, size + 2 * PAGE);

@@ -48,8 +48,7 @@ static void on_trap(int number)
 {
 	(void)number;
 	word = word_after_trap;
-	mprotect(trap, (size_t)getpagesize(),
-		 PROT_READ | PROT_WRITE); /* NOLINT(bugprone-signal-handler) */
+	mprotect(trap, (size_t)getpagesize(), PROT_READ | PROT_WRITE);
 }
 
 /* A fault in mid-copy stands for a stop at exactly that instruction. */
@@ -65,7 +64,7 @@ TEST(checks_again_after_an_interruption)
 		skip();
 	trap = pages + page;
 	memset(from, 0xaa, sizeof(from));
-	signal(SIGSEGV, on_trap);
+	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = on_trap }, NULL);
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(halves); i++) {
 		size_t half = halves[i / 2];
 		bool cancels = i % 2;
