@@ -3,6 +3,9 @@
 
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
 #define ROUNDS 25
 
@@ -102,6 +105,53 @@ PAIR_TEST(failure_stopped_peer_cannot_write_after_invalidation)
 PAIR_TEST(failure_stopped_peer_cannot_write_after_a_reset)
 {
 	revoke_under_writes(side, RESET_QP, true);
+}
+
+/* Holds B as it enters a copy by system call: past its checks, and before the kernel's work. */
+static void trap_b_entering_a_copy(const struct side *side)
+{
+	struct __ptrace_syscall_info call = { 0 };
+	int status;
+
+	if (ptrace(PTRACE_SEIZE, side->b, 0L, (long)PTRACE_O_TRACESYSGOOD))
+		skip_because("this host forbids ptrace");
+	assert_int_equal(ptrace(PTRACE_INTERRUPT, side->b, 0L, 0L), 0);
+	for (;;) {
+		assert_int_equal(waitpid(side->b, &status, 0), side->b);
+		assert_true(ptrace(PTRACE_GET_SYSCALL_INFO, side->b, sizeof(call), &call) > 0);
+		if (call.op == PTRACE_SYSCALL_INFO_ENTRY &&
+		    (call.entry.nr == SYS_pwritev || call.entry.nr == SYS_process_vm_writev))
+			return;
+		assert_int_equal(ptrace(PTRACE_SYSCALL, side->b, 0L, 0L), 0);
+	}
+}
+
+PAIR_TEST(failure_stopped_peer_cannot_finish_a_system_call_that_it_had_prepared)
+{
+	struct link link = link_up(side, (struct shape){ 0 });
+	uint8_t on_stack[16 * KIB];
+
+	for (size_t bytes = 8; bytes <= sizeof(on_stack); bytes *= 2 * KIB) {
+		struct ibv_mr *mr = register_memory(&link, on_stack, bytes, ALL_RIGHTS);
+
+		memset(on_stack, 0, bytes);
+		memset(link.buffer, 0xaa, bytes);
+
+		struct target target = share_region(side, mr);
+
+		while (!side->is_a &&
+		       !perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, bytes), target))
+			continue;
+		if (side->is_a) {
+			wait_for_a_write(on_stack);
+			trap_b_entering_a_copy(side);
+			assert_int_equal(ibv_dereg_mr(mr), 0);
+			memset(on_stack, 0, bytes);
+			assert_int_equal(ptrace(PTRACE_DETACH, side->b, 0L, 0L), 0);
+		}
+		link_reconnect(side, &link);
+		check_all(on_stack, bytes, 0);
+	}
 }
 
 /* Each deregistration cancels the visit of B's that it finds, which must then go on unharmed. */
