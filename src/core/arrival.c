@@ -3,6 +3,9 @@
 #include "core/lane.h"
 #include "shm/attention.h"
 
+/* On Ethernet, mlx5 gives a datagram's kind of header in `sl`, and UCX reads it there. */
+enum { SL_FOR_IPV6 = 1, SL_FOR_IPV4 = 2 };
+
 /* The owner is no visitor: nobody cancels what it does to its own records. */
 static const _Atomic uint64_t always;
 static THREAD_LOCAL uint64_t unused_descriptor;
@@ -104,6 +107,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 		arrival.solicited = true;
 		qp_fault_later(qp, FAULT_REPORTED);
 	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
+		wc->sl = cell_payload(cell)[0] >> 4 == 6 ? SL_FOR_IPV6 : SL_FOR_IPV4;
 		counter_add(&qp->record->traffic.in_bytes, length - GRH_BYTES);
 		counter_add(&qp->record->traffic.in_packets, 1);
 	}

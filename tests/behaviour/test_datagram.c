@@ -21,6 +21,7 @@ PAIR_TEST(datagram_has_its_ip_header_and_can_be_answered)
 	assert_int_equal(wc.byte_len, GRH + 4096);
 	assert_int_equal(wc.src_qp, link.peer.qpn);
 	assert_int_equal(wc.wc_flags, IBV_WC_GRH);
+	assert_int_equal(wc.sl, 2);
 	assert_int_equal(header->version, 4);
 	assert_int_equal(header->ttl, 9);
 	assert_int_equal(be16toh(header->tot_len), 20 + 8 + 12 + 8 + 4096 + 4);
@@ -50,6 +51,7 @@ PAIR_TEST(datagram_between_ipv6_gids_has_a_grh)
 
 	struct ibv_wc wc = expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
 
+	assert_int_equal(wc.sl, 1);
 	assert_int_equal(be32toh(grh->version_tclass_flow), 0x66812345);
 	assert_memory_equal(grh->sgid.raw, attr.grh.dgid.raw, 16);
 	assert_int_equal(
