@@ -1,7 +1,6 @@
 """Draws latency and bandwidth against message size."""
 
-import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import matplotlib
@@ -34,13 +33,13 @@ def series(machine: Machine, kind: str) -> Series:
     }
 
 
-def sweep(lines: Series, sizes: list[int], rounds: int) -> dict[str, list[float]]:
-    medians: dict[str, list[float]] = {label: [] for label in lines}
-    for size in sizes:
-        samples = [{label: line[0](size) for label, line in lines.items()} for _ in range(rounds)]
-        for label in lines:
-            medians[label].append(statistics.median(sample[label] for sample in samples))
-    return medians
+def sweep(lines: Series, sizes: list[int], rounds: int,
+          best: Callable[[Iterable[float]], float]) -> dict[str, list[float]]:
+    """Takes each point's best round: medians would mix a shared host's fast and slow spells."""
+    samples = [{(label, size): line[0](size) for size in sizes for label, line in lines.items()}
+               for _ in range(rounds)]
+    return {label: [best(sample[label, size] for sample in samples) for size in sizes]
+            for label in lines}
 
 
 def draw(machine: Machine, path: Path, rounds: int) -> None:
@@ -49,7 +48,7 @@ def draw(machine: Machine, path: Path, rounds: int) -> None:
               ("bw", BANDWIDTH_SIZES, "Bandwidth (GB/s), higher is better"))
     for axes, (kind, sizes, title) in zip(figure.subplots(1, 2), panels):
         lines = series(machine, kind)
-        for label, values in sweep(lines, sizes, rounds).items():
+        for label, values in sweep(lines, sizes, rounds, min if kind == "lat" else max).items():
             if kind == "bw":
                 values = [rate * size / 1e9 for rate, size in zip(values, sizes)]
             axes.loglog(sizes, values, marker=".", label=label, color=lines[label][1],
