@@ -25,29 +25,32 @@ static struct test tests[MAX_TESTS];
 static struct CMUnitTest units[MAX_TESTS];
 static size_t test_count;
 
-static void write_file(const char *path, const char *text)
+static bool map_own_user(uid_t uid)
 {
-	int fd = open(path, O_WRONLY);
+	char map[64];
+	int length = snprintf(map, sizeof(map), "%u %u 1", uid, uid);
+	int fd = open("/proc/self/uid_map", O_WRONLY);
 
-	assert_int_equal(write(fd, text, strlen(text)), strlen(text));
-	close(fd);
+	return write(fd, map, (size_t)length) == length && !close(fd);
 }
 
 static pid_t start_b(void)
 {
-	char map[64];
+	uid_t uid = getuid();
 
 	if (!getenv("SOFTHCA_TEST_PID_NAMESPACE"))
 		return fork();
-	snprintf(map, sizeof(map), "%u %u 1", getuid(), getuid());
 
 	pid_t pid = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0);
 
-	if (pid < 0 || (!pid && access("/proc/self/uid_map", W_OK)))
+	if (pid < 0 || (!pid && !map_own_user(uid)))
 		skip_because("this host forbids user namespaces");
-	if (!pid)
-		write_file("/proc/self/uid_map", map);
 	return pid;
+}
+
+static bool was_skipped(int status)
+{
+	return WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED;
 }
 
 static void expect_success(pid_t pid)
@@ -55,6 +58,8 @@ static void expect_success(pid_t pid)
 	int status;
 
 	assert_int_equal(waitpid(pid, &status, 0), pid);
+	if (was_skipped(status))
+		_exit(EXIT_SKIPPED);
 	assert_int_equal(status, 0);
 }
 
@@ -93,7 +98,7 @@ static void run_in_processes(void **state)
 		_exit(0);
 	}
 	assert_int_equal(waitpid(a, &status, 0), a);
-	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED)
+	if (was_skipped(status))
 		skip();
 	assert_int_equal(status, 0);
 }
@@ -134,13 +139,17 @@ void in_child(void (*body)(void *argument), void *argument)
 
 void exchange(struct side *side, const void *mine, void *theirs, size_t size)
 {
-	assert_int_equal(send(side->socket, mine, size, MSG_NOSIGNAL), size);
-	assert_int_equal(recv(side->socket, theirs, size, MSG_WAITALL), size);
+	if (send(side->socket, mine, size, MSG_NOSIGNAL) == (ssize_t)size &&
+	    recv(side->socket, theirs, size, MSG_WAITALL) == (ssize_t)size)
+		return;
+	if (side->b)
+		expect_success(side->b);
+	fail_msg("%s", "the other side has ended");
 }
 
 uint64_t exchange_number(struct side *side, uint64_t mine)
 {
-	uint64_t theirs;
+	uint64_t theirs = 0;
 
 	exchange(side, &mine, &theirs, sizeof(mine));
 	return theirs;
