@@ -100,6 +100,22 @@ PAIR_TEST(window_of_type_2_ends_by_local_or_remote_invalidation)
 	assert_int_equal(ibv_dereg_mr(link.mr), 0);
 }
 
+PAIR_TEST(window_of_type_2_is_invalidated_by_a_send_on_uc)
+{
+	struct link link = link_up(side, (struct shape){ .type = IBV_QPT_UC });
+	struct ibv_mw *mw = ibv_alloc_mw(link.pd, IBV_MW_TYPE_2);
+	struct ibv_send_wr wr = request(&link, IBV_WR_SEND_WITH_INV, NULL, link.peer.memory);
+
+	assert_int_equal(bind_window(&link, mw, window_at(&link, 1000, IBV_ACCESS_REMOTE_WRITE)),
+			 IBV_WC_SUCCESS);
+	post_receive(&link, 1, slice(&link, 0, 0));
+	wr.invalidate_rkey = (uint32_t)exchange_number(side, mw->rkey);
+	post(&link, &wr);
+	assert_int_equal(expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS).invalidated_rkey,
+			 mw->rkey);
+	assert_int_equal(ibv_dereg_mr(link.mr), 0);
+}
+
 PAIR_TEST(window_of_type_2_serves_only_its_queue_pair)
 {
 	struct link link = link_up(side, (struct shape){ 0 }), other = link;
