@@ -160,7 +160,7 @@ void arrival_discard(struct qp *qp)
 		store_relaxed(&rq->completed, 0);
 		store_relaxed(&rq->record->posted, 0);
 		store_relaxed(&rq->record->taken, 0);
-		rq_assure(rq, UINT32_MAX);
+		store_relaxed(&rq->record->assured_bytes, UINT32_MAX);
 	} else if (is_held_by(qp, holding)) {
 		rq_release(rq, holding);
 	}

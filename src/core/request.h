@@ -47,10 +47,10 @@ struct request {
 	};
 };
 
-static inline uint32_t request_cell_flags(const struct request *request)
+/* `send_flags` has enum ibv_send_flags. */
+static ALWAYS_INLINE uint32_t request_cell_flags(uint32_t opcode, uint32_t send_flags)
 {
-	return opcodes[request->opcode].cell_flags |
-	       (request->flags & IBV_SEND_SOLICITED ? CELL_SOLICITED : 0);
+	return opcodes[opcode].cell_flags | (send_flags & IBV_SEND_SOLICITED ? CELL_SOLICITED : 0);
 }
 
 static ALWAYS_INLINE struct key_use request_key_use(uint32_t pd, bool fills_buffers)

@@ -65,10 +65,12 @@ int rq_init(struct rq *rq, uint32_t pd, uint32_t max_wr, uint32_t max_sge, bool 
 	lock_init(&rq->lock);
 	rq->record = arena_at(&session.arena, rq->record_offset);
 	*rq->record = (struct rq_record){
-		.stride = rq->layout.stride, .max_sge = max_sge, .pd = pd, .shared = shared
+		.stride = rq->layout.stride,
+		.max_sge = max_sge,
+		.pd = pd,
+		.shared = shared,
+		.assured_bytes = UINT32_MAX,
 	};
-
-	rq_assure(rq, UINT32_MAX);
 
 	int ret = grow(rq, (uint32_t)pow2_ceil(max_wr));
 

@@ -23,7 +23,7 @@ struct rq {
 	struct rq_layout layout;
 	uint64_t block;
 	struct receive_note *notes; /* by WQE number */
-	uint32_t max_wr, assured_bytes;
+	uint32_t max_wr;
 	uint64_t posted;
 	_Atomic uint64_t completed; /* in a private queue, written under its CQ's lock */
 	uint32_t *free_numbers;	    /* of a shared queue's WQEs, which complete in any order */
@@ -34,13 +34,6 @@ struct rq {
 int rq_init(struct rq *rq, uint32_t pd, uint32_t max_wr, uint32_t max_sge, bool shared);
 void rq_fini(struct rq *rq);
 int rq_resize(struct rq *rq, uint32_t max_wr);
-
-/* Needs the queue's lock. */
-static inline void rq_assure(struct rq *rq, uint32_t bytes)
-{
-	rq->assured_bytes = bytes;
-	store_relaxed(&rq->record->assured_bytes, bytes);
-}
 
 static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *wr)
 {
@@ -70,8 +63,8 @@ static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *
 	if (rq->shared) {
 		store_release(&wqe->claim, rq->posted);
 		store_relaxed(rq_ring_entry(&rq->layout, rq->posted), number);
-	} else if (unlikely(first.length < rq->assured_bytes)) {
-		rq_assure(rq, first.length);
+	} else if (unlikely(first.length < load_relaxed(&rq->record->assured_bytes))) {
+		store_relaxed(&rq->record->assured_bytes, first.length);
 	}
 	rq->posted++;
 }

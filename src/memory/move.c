@@ -92,8 +92,7 @@ uint64_t move_in(uint64_t start, uint64_t length, uint64_t offset)
 	int pagemap = os_open(AT_FDCWD, "/proc/thread-self/pagemap", O_RDONLY);
 	uint64_t page = os_page_size(), done = 0;
 
-	/* The parts on either side can merge again only if the mapping was in use before the cut.
-	 */
+	/* The two sides can merge again only if the mapping was in use before the cut. */
 	os_advise(start, page, MADV_POPULATE_WRITE);
 	while (done < length) {
 		uint64_t pages = min_u64((length - done) / page, STEP_PAGES);

@@ -86,28 +86,37 @@ EXPORT int ibv_get_device_index(struct ibv_device *device)
 	return (int)(to_listed(device) - devices);
 }
 
+static struct verbs_ex_private *make_private_ops(struct ibv_device *device)
+{
+	enum { DONOR_BYTES = 8192 };
+	void *(*allocate)(struct ibv_device *, int, size_t, void *, uint32_t) =
+		(__typeof__(allocate))dlsym_stock_verb("_verbs_init_and_alloc_context");
+	char *donor = allocate ? allocate(device, -1, DONOR_BYTES, NULL, 0) : NULL;
+	struct verbs_ex_private *ops = NULL;
+
+	/* The structure grows at its front, so it is found by the fields at its end. */
+	for (size_t at = 0; donor && at + sizeof(struct ibv_context) <= DONOR_BYTES;
+	     at += sizeof(void *)) {
+		struct ibv_context *context = (struct ibv_context *)(donor + at);
+
+		if (context->device == device && context->abi_compat == __VERBS_ABI_IS_EXTENDED)
+			ops = container_of(context, struct verbs_context, context)->priv;
+	}
+	free(donor);
+	return ops;
+}
+
 /*
  * A stock verb that we do not interpose, as in a later release, calls through the context's `priv`.
  * The one that libibverbs makes for a new provider answers EOPNOTSUPP to everything.
  */
 static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
 {
-	enum { DONOR_BYTES = 8192 };
-	static _Atomic(struct verbs_context *) donor;
-	void *(*allocate)(struct ibv_device *, int, size_t, void *, uint32_t) =
-		donor ? NULL
-		      : (__typeof__(allocate))dlsym_stock_verb("_verbs_init_and_alloc_context");
-	char *made = allocate ? allocate(device, -1, DONOR_BYTES, NULL, 0) : NULL;
+	static _Atomic(struct verbs_ex_private *) borrowed;
 
-	/* The structure grows at its front, so it is found by the fields at its end. */
-	for (size_t at = 0; made && !donor && at + sizeof(struct ibv_context) <= DONOR_BYTES;
-	     at += sizeof(void *)) {
-		struct ibv_context *context = (struct ibv_context *)(made + at);
-
-		if (context->device == device && context->abi_compat == __VERBS_ABI_IS_EXTENDED)
-			donor = container_of(context, struct verbs_context, context);
-	}
-	return donor ? donor->priv : NULL;
+	if (!borrowed)
+		borrowed = make_private_ops(device);
+	return borrowed;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)

@@ -135,8 +135,7 @@ static int transfer(struct delivery *d, const struct span *remote, bool write)
 	struct request *request = d->request;
 
 	while (request->done < request->length) {
-		/* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): neither list runs
-		 * out */
+		/* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 		while (request->done - local_start >= local->length)
 			local_start += local++->length;
 		while (request->done - remote_start >= remote->length)
@@ -289,7 +288,8 @@ static int post_cell(struct delivery *d, uint32_t number, bool with_payload)
 		cell->length = request->length;
 		cell->receive = number;
 		route_fill_cell(route, d->qp, cell,
-				request_cell_flags(request) | (with_payload ? CELL_PAYLOAD : 0),
+				request_cell_flags(request->opcode, request->flags) |
+					(with_payload ? CELL_PAYLOAD : 0),
 				request->immediate);
 		if (likely(outlet_commit(outlet, d->visit, route->cq, cells,
 					 request->flags & IBV_SEND_SOLICITED))) {

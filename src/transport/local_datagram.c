@@ -89,7 +89,9 @@ static int post_cell(struct qp *qp, const struct request *request, struct route 
 	request_copy_out(&local, cell_payload(cell) + GRH_BYTES);
 	cell->length = GRH_BYTES + request->length;
 	cell->receive = (uint32_t)route->posted;
-	route_fill_cell(route, qp, cell, request_cell_flags(request) | CELL_PAYLOAD | CELL_DATAGRAM,
+	route_fill_cell(route, qp, cell,
+			request_cell_flags(request->opcode, request->flags) | CELL_PAYLOAD |
+				CELL_DATAGRAM,
 			request->immediate);
 	if (outlet_commit(outlet, visit, route->cq, cells, request->flags & IBV_SEND_SOLICITED))
 		return IBV_WC_SUCCESS;

@@ -1,7 +1,7 @@
 /*
- * The common requests in a third of the instructions: one buffer, a route that is known to be good,
- * and memory that is mapped. It applies the same checks as the general way, but reports nothing.
- * It gives up instead, having done nothing that the general way will not do again.
+ * A short way for the common requests: one buffer, a route that is known to be good, and memory
+ * that is mapped. It applies the same checks as the general way, but reports nothing. It gives up
+ * instead, having done nothing that the general way will not do again.
  */
 #include "transport/connection.h"
 
@@ -36,8 +36,7 @@ static ALWAYS_INLINE bool send(struct qp *qp, const struct ibv_send_wr *wr, stru
 		cell->length = local.length;
 		cell->receive = (uint32_t)route->taken;
 		route_fill_cell(route, qp, cell,
-				CELL_PAYLOAD | (wr->opcode == IBV_WR_SEND ? 0 : CELL_IMMEDIATE) |
-					(solicited ? CELL_SOLICITED : 0),
+				request_cell_flags(wr->opcode, wr->send_flags) | CELL_PAYLOAD,
 				wr->imm_data);
 		done = outlet_commit(outlet, visit, route->cq, cells, solicited);
 		route->next_cell = (uintptr_t)outlet_next_cell(outlet);
