@@ -10,7 +10,7 @@ set(library_directory lib/softhca)
 
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
-set(layout_files shm/arena.h shm/control.h shm/fabric.h shm/records.h shm/visit.h mgmt/cm.h)
+set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/records.h shm/visit.h mgmt/cm.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
 set(layout "")
 foreach(file IN LISTS layout_files)
@@ -36,16 +36,21 @@ layer(base STATIC Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(base PUBLIC SOFTHCA_VERSION="${PROJECT_VERSION}"
                                        SOFTHCA_LIBRARY_FROM_BIN="../${library_directory}")
+layer(wire STATIC base)
 layer(shm STATIC base)
+layer(net STATIC shm wire)
 layer(memory STATIC shm)
 layer(core STATIC memory)
 layer(transport STATIC core)
-layer(mgmt STATIC shm)
-layer(fabric STATIC mgmt)
+layer(roce STATIC core wire)
+layer(iwarp STATIC core wire)
+layer(link STATIC transport roce iwarp net)
+layer(mgmt STATIC shm wire)
+layer(fabric STATIC mgmt net)
 layer(cli STATIC fabric ${JANSSON_LIBRARY})
 
 # It is never linked with libibverbs: it must not change which one a program loads.
-layer(preload MODULE transport)
+layer(preload MODULE link)
 set_target_properties(preload PROPERTIES
   OUTPUT_NAME softhca
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory}

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -36,6 +38,15 @@ uint64_t os_random(void)
 uint64_t os_page_size(void)
 {
 	return (uint64_t)getpagesize();
+}
+
+uint64_t os_namespace(const char *kind)
+{
+	struct stat status;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/ns/%s", kind);
+	return stat(path, &status) ? 0 : status.st_ino;
 }
 
 int os_open(int directory, const char *path, int flags)

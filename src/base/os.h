@@ -18,6 +18,9 @@ void os_sleep_ns(uint64_t duration_ns);
 uint64_t os_random(void);
 uint64_t os_page_size(void);
 
+/* Names this process's namespace of a kind, such as "pid". Gives 0 without /proc. */
+uint64_t os_namespace(const char *kind);
+
 /* Opens close-on-exec. Returns the descriptor or a negative errno. */
 int os_open(int directory, const char *path, int flags);
 

@@ -31,7 +31,8 @@ static void close_from(int first)
 static void exec_manager(const struct fabric_settings *settings, const char *directory,
 			 int directory_fd, int client)
 {
-	char devices[16], ports[16];
+	struct option_text texts[OPTION_IDS];
+	char *words[OPTION_IDS + 4] = { "softhca", MANAGER_COMMAND }, **word = words + 2;
 	int null = open("/dev/null", O_RDWR);
 
 	directory_fd = fcntl(directory_fd, F_DUPFD, MANAGER_CLIENT_FD + 1);
@@ -42,11 +43,15 @@ static void exec_manager(const struct fabric_settings *settings, const char *dir
 	    dup2(client, MANAGER_CLIENT_FD) < 0)
 		return;
 	close_from(MANAGER_CLIENT_FD + 1);
-	snprintf(devices, sizeof(devices), "%u", settings->device_count);
-	snprintf(ports, sizeof(ports), "%u", settings->port_count);
-	execle("/proc/self/exe", "softhca", MANAGER_COMMAND, "--fabric", settings->name,
-	       "--devices", devices, "--ports", ports, "--memory",
-	       memory_mode_name(settings->memory_mode), directory, NULL, (char *[]){ NULL });
+	for (enum option_id id = 0; FABRIC_OPTIONS & OPTION_BIT(id); id++) {
+		struct option_text value = options_value(settings, id);
+
+		if (value.text[0] && snprintf(texts[id].text, sizeof(texts[id].text), "--%s=%s",
+					      options_name(id), value.text) > 0)
+			*word++ = texts[id].text;
+	}
+	*word = (char *)directory;
+	execve("/proc/self/exe", words, (char *[]){ NULL });
 	_exit(manager_run(settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD));
 }
 
@@ -89,8 +94,9 @@ static int start_manager(const struct fabric_settings *settings, const char *dir
 	return ret;
 }
 
-static int greet(struct attachment *attachment, const char *name, bool is_new)
+static int greet(struct attachment *attachment, const struct fabric_settings *settings, bool is_new)
 {
+	const char *name = settings->name;
 	struct timeval patience = { .tv_sec = PATIENCE_S };
 	struct control_message reply;
 
@@ -111,6 +117,18 @@ static int greet(struct attachment *attachment, const char *name, bool is_new)
 			    "cannot start fabric '%s': the file system of %s is full; free some "
 			    "space, or set " RUNTIME_DIRECTORY_VARIABLE,
 			    name, directory_base());
+	if (ret == -ENODEV)
+		return fail(ret, "there is no network interface '%s'; 'ip link' lists them",
+			    settings->netdev);
+	if (ret == -EADDRINUSE && settings->netdev[0])
+		return fail(ret,
+			    "UDP port 4791 on %s is taken, by another fabric, another program or a "
+			    "kernel RoCE device such as rxe; see 'ss -ulp' and 'rdma link'",
+			    settings->netdev);
+	if (ret == -EPERM && settings->netdev[0])
+		return fail(-EIO,
+			    "cannot bind a socket to %s; an ordinary user needs Linux 5.7 for that",
+			    settings->netdev);
 	if (ret == -EAGAIN)
 		return fail(-ETIMEDOUT,
 			    "the manager of fabric '%s' does not answer; is it stopped?", name);
@@ -158,31 +176,55 @@ static int try_attach(struct attachment *attachment, const struct fabric_setting
 		return fail(-EIO, "cannot reach fabric '%s': %s", settings->name, strerror(-ret));
 
 	attachment->socket = ret;
-	ret = mode == ATTACH_ANY_VERSION ? 0 : greet(attachment, settings->name, is_ours);
+	ret = mode == ATTACH_ANY_VERSION ? 0 : greet(attachment, settings, is_ours);
 	if (ret)
 		os_close(&attachment->socket);
 	return ret;
 }
 
-int attach(struct attachment *attachment, const struct options *options, enum attach_mode mode)
+static int attach_at(struct attachment *attachment, const struct fabric_settings *settings,
+		     enum attach_mode mode, uint64_t namespace)
 {
-	const char *name = options->settings.name;
 	uint64_t deadline_ns = os_now_ns() + PATIENCE_S * NS_PER_S;
 	int ret;
 
-	*attachment = (struct attachment){ .socket = -1 };
+	os_close(&attachment->socket);
+	attachment->fabric = NULL;
 	if (directory_base()[0] != '/' ||
-	    !directory_path(name, attachment->directory, sizeof(attachment->directory) / 2))
+	    !directory_path(settings->name, namespace, attachment->directory,
+			    sizeof(attachment->directory) / 2))
 		return fail(-EINVAL,
 			    RUNTIME_DIRECTORY_VARIABLE " must be an absolute path, and not "
 						       "an overlong one");
-	while ((ret = try_attach(attachment, &options->settings, mode)) == -EAGAIN) {
+	while ((ret = try_attach(attachment, settings, mode)) == -EAGAIN) {
 		if (os_now_ns() > deadline_ns)
 			return fail(-ETIMEDOUT,
 				    "fabric '%s' is locked by a manager that does not listen",
-				    name);
+				    settings->name);
 		os_sleep_ns(NS_PER_MS);
 	}
+	return ret;
+}
+
+/*
+ * To --netdev, another network namespace is another host. If the name is in use in another, the
+ * fabric gets a directory for this namespace alone, which every command looks for first.
+ */
+int attach(struct attachment *attachment, const struct options *options, enum attach_mode mode)
+{
+	const struct fabric_settings *settings = &options->settings;
+	uint64_t namespace = os_namespace("net");
+
+	*attachment = (struct attachment){ .socket = -1 };
+
+	int ret = attach_at(attachment, settings,
+			    mode == ATTACH_OR_START ? ATTACH_IF_RUNNING : mode, namespace);
+
+	if (ret == -ENOENT)
+		ret = attach_at(attachment, settings, mode, 0);
+	if (!ret && settings->netdev[0] && attachment->fabric &&
+	    attachment->fabric->network.namespace != namespace)
+		ret = attach_at(attachment, settings, mode, namespace);
 	return ret || !attachment->fabric || options_agree(options, attachment->fabric) ? ret
 											: -EINVAL;
 }

@@ -8,6 +8,7 @@
 #include "cli/report.h"
 #include "fabric/directory.h"
 #include "shm/arena.h"
+#include "wire/crc.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -89,6 +90,14 @@ static bool has_proc_mem(void)
 	return works;
 }
 
+static bool has_socket_buffers(void)
+{
+	char text[32];
+
+	return os_read_text(AT_FDCWD, "/proc/sys/net/core/rmem_max", text, sizeof(text)) <= 0 ||
+	       strtoull(text, NULL, 10) >= 2 * MIB;
+}
+
 static bool has_no_real_adapter(void)
 {
 	return access("/sys/class/infiniband_verbs/uverbs0", F_OK) || getenv("SOFTHCA_DIR");
@@ -119,8 +128,13 @@ static const struct check {
 	  "large messages to unmapped regions go at about half the speed",
 	  "set kernel.yama.ptrace_scope to 1 or 0, and allow the call in seccomp" },
 	{ "/proc/self/mem", has_proc_mem, false,
-	  "unmapped regions cannot be reached from another PID namespace",
+	  "programs in different PID namespaces talk by packets, not by shared memory",
 	  "mount /proc read-write" },
+	{ "ISA-L", crc_accelerate, false, "packets go at a fraction of the speed",
+	  "install libisal2" },
+	{ "UDP buffers", has_socket_buffers, false,
+	  "RoCE between hosts is slower, and long UC messages are lost",
+	  "set net.core.rmem_max to 2097152 or more" },
 	{ "no real adapter", has_no_real_adapter, false, "programs under softhca do not see it",
 	  "run them without softhca to use it" },
 };

@@ -71,6 +71,9 @@ static json_t *describe_port(const struct port *port, uint32_t number,
 			    json_integer((json_int_t)port->receive_drops));
 	json_object_set_new(counters, "qkey_violations",
 			    json_integer((json_int_t)port->qkey_violations));
+	for (enum counter counter = 0; counter < COUNTERS; counter++)
+		json_object_set_new(counters, counter_name(counter),
+				    json_integer((json_int_t)port->counters[counter]));
 	return json_pack("{si ss si so so so so}", "port", (int)number, "state",
 			 port->state == IBV_PORT_ACTIVE ? "ACTIVE" : "DOWN", "mtu",
 			 1 << mtu_shift(port->mtu), "netdev",
@@ -110,24 +113,35 @@ static json_t *device_name(const struct fabric *fabric, uint8_t index)
 	return text(device->name, sizeof(device->name));
 }
 
+static const char *const path_reasons[QP_PATHS] = {
+	[QP_PATH_SHARED] = "it reaches only this host",
+	[QP_PATH_REMOTE] = "it reaches another host",
+	[QP_PATH_ASKED] = "the fabric runs with --path wire",
+	[QP_PATH_LAST_WAY] = "the host lets one of the two processes copy to the other in no way",
+};
+
 static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *record)
 {
 	uint64_t gate = record->gate;
+	enum qp_path path = record->path % QP_PATHS;
 	bool has_peer = record->dest_qpn && record->type != IBV_QPT_UD;
 
-	return json_pack("{si ss ss so so so ss so si si so}", "qpn", (int)record->qpn, "type",
-			 record->type == IBV_QPT_RC   ? "RC"
-			 : record->type == IBV_QPT_UC ? "UC"
-						      : "UD",
-			 "state", qp_state_name(gate_fault(gate) ? IBV_QPS_ERR : gate_state(gate)),
-			 "device", device_name(fabric, record->device), "port",
-			 record->port ? json_integer(port_id_number(record->port)) : json_null(),
-			 "dest_qpn", has_peer ? json_integer(record->dest_qpn) : json_null(),
-			 "path", "shared-memory", "copy_way",
-			 record->peer_id ? json_string(copy_way_name(record->copy_way))
-					 : json_null(),
-			 "max_send_wr", (int)record->max_send_wr, "max_recv_wr",
-			 (int)record->max_recv_wr, "counters", describe_traffic(&record->traffic));
+	return json_pack(
+		"{si ss ss so so so ss ss so si si so}", "qpn", (int)record->qpn, "type",
+		record->type == IBV_QPT_RC   ? "RC"
+		: record->type == IBV_QPT_UC ? "UC"
+					     : "UD",
+		"state", qp_state_name(gate_fault(gate) ? IBV_QPS_ERR : gate_state(gate)), "device",
+		device_name(fabric, record->device), "port",
+		record->port ? json_integer(port_id_number(record->port)) : json_null(), "dest_qpn",
+		has_peer ? json_integer(record->dest_qpn) : json_null(), "path",
+		path == QP_PATH_SHARED	  ? "shared-memory"
+		: fabric_is_iwarp(fabric) ? "iwarp"
+					  : "roce",
+		"why", path_reasons[path], "copy_way",
+		record->peer_id ? json_string(copy_way_name(record->copy_way)) : json_null(),
+		"max_send_wr", (int)record->max_send_wr, "max_recv_wr", (int)record->max_recv_wr,
+		"counters", describe_traffic(&record->traffic));
 }
 
 static uint64_t mapped_bytes(const struct arena_header *header, const struct key_record *record)
@@ -244,10 +258,16 @@ json_t *inspect_fabric(const struct attachment *attachment)
 	}
 	for (uint32_t i = 0; i < fabric->device_count; i++)
 		json_array_append_new(devices, describe_device(fabric, i, &sum));
-	return json_pack("{so ss ss ss si so so so}", "fabric",
-			 text(fabric->name, sizeof(fabric->name)), "version", SOFTHCA_VERSION,
-			 "link", "roce", "memory", memory_mode_name(fabric->memory_mode),
-			 "manager_pid", (int)attachment->manager_pid, "devices", devices,
-			 "processes", processes, "listeners",
-			 describe_listeners(attachment->socket));
+
+	const struct fabric_settings *settings = &fabric->settings;
+
+	return json_pack("{so ss ss so ss ss si so so so}", "fabric",
+			 text(settings->name, sizeof(settings->name)), "version", SOFTHCA_VERSION,
+			 "link", options_value(settings, OPTION_LINK).text, "netdev",
+			 settings->netdev[0] ? text(settings->netdev, sizeof(settings->netdev))
+					     : json_null(),
+			 "path", options_value(settings, OPTION_PATH).text, "memory",
+			 options_value(settings, OPTION_MEMORY).text, "manager_pid",
+			 (int)attachment->manager_pid, "devices", devices, "processes", processes,
+			 "listeners", describe_listeners(attachment->socket));
 }

@@ -3,6 +3,7 @@
 #include "cli/report.h"
 
 #include <ctype.h>
+#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -10,80 +11,131 @@
 #define TEXT(number) TEXT_OF(number)
 #define TEXT_OF(number) #number
 
-#define DEFAULT_LINK "roce"
+struct option_info;
 
-static bool parse_name(struct fabric_settings *settings, const char *value)
+static bool parse_name(const struct option_info *info, void *field, const char *value);
+static bool parse_interface(const struct option_info *info, void *field, const char *value);
+static bool parse_count(const struct option_info *info, void *field, const char *value);
+static bool parse_choice(const struct option_info *info, void *field, const char *value);
+
+#define FIELD(name) offsetof(struct fabric_settings, name)
+#define CHOICE(field, first, second)                                          \
+	first "|" second, parse_choice, FIELD(field), first " or " second, 0, \
+	{                                                                     \
+		first, second                                                 \
+	}
+#define COUNT(field, max) "N", parse_count, FIELD(field), "a number from 1 to " TEXT(max), max
+
+static const struct option_info {
+	const char *name, *variable, *help, *value_name;
+	bool (*parse)(const struct option_info *info, void *field,
+		      const char *value); /* or a flag */
+	size_t offset;
+	const char *valid;
+	uint32_t max;
+	const char *choices[2]; /* the default first */
+} table[OPTION_IDS] = {
+	[OPTION_FABRIC] = { "fabric", "SOFTHCA_FABRIC",
+			    "which fabric; those of different names never meet (default: the link)",
+			    "NAME", parse_name, FIELD(name),
+			    "1 to " TEXT(FABRIC_NAME_MAX) " letters, digits, '.', '_' or '-'" },
+	[OPTION_LINK] = { "link", "SOFTHCA_LINK", "the kind of adapter (default roce)",
+			  CHOICE(link, "roce", "iwarp") },
+	[OPTION_NETDEV] = { "netdev", "SOFTHCA_NETDEV", "reach other hosts through this interface",
+			    "IF", parse_interface, FIELD(netdev),
+			    "the name of a network interface" },
+	[OPTION_DEVICES] = { "devices", "SOFTHCA_DEVICES",
+			     "how many adapters, up to " TEXT(MAX_DEVICES) " (default 1)",
+			     COUNT(device_count, MAX_DEVICES) },
+	[OPTION_PORTS] = { "ports", "SOFTHCA_PORTS",
+			   "ports on each adapter, up to " TEXT(MAX_PORTS) " (default 1)",
+			   COUNT(port_count, MAX_PORTS) },
+	[OPTION_PATH] = { "path", "SOFTHCA_PATH",
+			  "wire sends packets even on this host (default auto)",
+			  CHOICE(path, "auto", "wire") },
+	[OPTION_MEMORY] = { "memory", "SOFTHCA_MEMORY",
+			    "copy never remaps a program's pages (default auto)",
+			    CHOICE(memory_mode, "auto", "copy") },
+	[OPTION_GSO] = { "gso", "SOFTHCA_GSO",
+			 "off gives the kernel each RoCE packet alone (default on)",
+			 CHOICE(gso, "on", "off") },
+	[OPTION_MPA] = { "mpa", "SOFTHCA_MPA", "the MPA revision that iWARP asks for (default 2)",
+			 CHOICE(mpa, "2", "1") },
+	[OPTION_MPA_CRC] = { "mpa-crc", "SOFTHCA_MPA_CRC",
+			     "whether iWARP asks for CRC32c (default on)",
+			     CHOICE(mpa_crc, "on", "off") },
+	[OPTION_JSON] = { "json", NULL, "print JSON", "" },
+};
+
+static bool parse_name(const struct option_info *info, void *field, const char *value)
 {
 	static const char allowed[] =
 		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 	size_t length = strlen(value);
 
+	(void)info;
 	if (!length || length > FABRIC_NAME_MAX || strspn(value, allowed) != length)
 		return false;
-	memcpy(settings->name, value, length + 1);
+	memcpy(field, value, length + 1);
 	return true;
 }
 
-static bool parse_link(struct fabric_settings *settings, const char *value)
+static bool parse_interface(const struct option_info *info, void *field, const char *value)
 {
-	(void)settings;
-	return !strcasecmp(value, DEFAULT_LINK);
+	size_t length = strlen(value);
+
+	(void)info;
+	if (!length || length >= IF_NAMESIZE || strpbrk(value, "/: \t\r\n"))
+		return false;
+	memcpy(field, value, length + 1);
+	return true;
 }
 
-static bool parse_count(const char *value, uint32_t max, uint32_t *count)
+static bool parse_count(const struct option_info *info, void *field, const char *value)
 {
 	char *end;
 	unsigned long number = strtoul(value, &end, 10);
 
-	*count = (uint32_t)number;
-	return isdigit((unsigned char)value[0]) && !*end && number >= 1 && number <= max;
+	*(uint32_t *)field = (uint32_t)number;
+	return isdigit((unsigned char)value[0]) && !*end && number >= 1 && number <= info->max;
 }
 
-static bool parse_devices(struct fabric_settings *settings, const char *value)
+static bool parse_choice(const struct option_info *info, void *field, const char *value)
 {
-	return parse_count(value, MAX_DEVICES, &settings->device_count);
+	for (uint32_t i = 0; i < ARRAY_SIZE(info->choices); i++) {
+		if (!strcasecmp(value, info->choices[i])) {
+			*(uint32_t *)field = i;
+			return true;
+		}
+	}
+	return false;
 }
 
-static bool parse_ports(struct fabric_settings *settings, const char *value)
+const char *options_name(enum option_id id)
 {
-	return parse_count(value, MAX_PORTS, &settings->port_count);
+	return table[id].name;
 }
 
-const char *memory_mode_name(uint32_t mode)
+struct option_text options_value(const struct fabric_settings *settings, enum option_id id)
 {
-	return mode == MEMORY_COPY ? "copy" : "auto";
-}
+	const struct option_info *info = &table[id];
+	const void *field = (const char *)settings + info->offset;
+	struct option_text value;
 
-static bool parse_memory(struct fabric_settings *settings, const char *value)
-{
-	settings->memory_mode = strcasecmp(value, "copy") ? MEMORY_AUTO : MEMORY_COPY;
-	return !strcasecmp(value, memory_mode_name(settings->memory_mode));
+	if (info->parse == parse_count)
+		snprintf(value.text, sizeof(value.text), "%u", *(const uint32_t *)field);
+	else
+		snprintf(value.text, sizeof(value.text), "%s",
+			 info->parse == parse_choice ? info->choices[*(const uint32_t *)field %
+								     ARRAY_SIZE(info->choices)]
+						     : (const char *)field);
+	return value;
 }
-
-static const struct option_info {
-	const char *name, *value_name, *variable;
-	bool (*parse)(struct fabric_settings *settings, const char *value); /* NULL for a flag */
-	const char *valid, *help;
-} table[OPTION_IDS] = {
-	[OPTION_FABRIC] = { "fabric", "NAME", "SOFTHCA_FABRIC", parse_name,
-			    "1 to " TEXT(FABRIC_NAME_MAX) " letters, digits, '.', '_' or '-'",
-			    "which fabric; those of different names never meet (default roce)" },
-	[OPTION_LINK] = { "link", "roce", "SOFTHCA_LINK", parse_link, "roce",
-			  "the kind of adapter" },
-	[OPTION_DEVICES] = { "devices", "N", "SOFTHCA_DEVICES", parse_devices,
-			     "a number from 1 to " TEXT(MAX_DEVICES),
-			     "how many adapters, up to " TEXT(MAX_DEVICES) " (default 1)" },
-	[OPTION_PORTS] = { "ports", "N", "SOFTHCA_PORTS", parse_ports,
-			   "a number from 1 to " TEXT(MAX_PORTS),
-			   "ports on each adapter, up to " TEXT(MAX_PORTS) " (default 1)" },
-	[OPTION_MEMORY] = { "memory", "auto|copy", "SOFTHCA_MEMORY", parse_memory, "auto or copy",
-			    "copy never remaps a program's pages (default auto)" },
-	[OPTION_JSON] = { "json", "", NULL, NULL, NULL, "print JSON" },
-};
 
 static bool set(struct options *options, enum option_id id, const char *source, const char *value)
 {
-	if (table[id].parse && !table[id].parse(&options->settings, value))
+	if (table[id].parse &&
+	    !table[id].parse(&table[id], (char *)&options->settings + table[id].offset, value))
 		return fail(false, "%s%s must be %s, not '%s'",
 			    source == table[id].name ? "--" : "", source, table[id].valid, value);
 	options->given |= OPTION_BIT(id);
@@ -124,9 +176,7 @@ static bool take_option(struct options *options, const char *command, unsigned a
 
 bool options_parse(struct options *options, const char *command, unsigned allowed, char **words)
 {
-	*options = (struct options){
-		.settings = { .name = DEFAULT_LINK, .device_count = 1, .port_count = 1 }
-	};
+	*options = (struct options){ .settings = { .device_count = 1, .port_count = 1 } };
 	while (*words && (*words)[0] == '-' && (*words)[1]) {
 		if (!strcmp(*words, "--")) {
 			words++;
@@ -148,39 +198,30 @@ bool options_parse(struct options *options, const char *command, unsigned allowe
 		    !set(options, id, table[id].variable, value))
 			return false;
 	}
+	if (!options->settings.name[0])
+		parse_name(NULL, options->settings.name,
+			   options_value(&options->settings, OPTION_LINK).text);
 	return true;
-}
-
-static bool agrees(const struct options *options, enum option_id id, const char *asked,
-		   const char *has)
-{
-	if (!(options->given & OPTION_BIT(id)) || !strcmp(asked, has))
-		return true;
-	return fail(false,
-		    "fabric '%s' is running with --%s %s, not %s; leave the option out, or "
-		    "choose another --fabric",
-		    options->settings.name, table[id].name, has, asked);
-}
-
-static bool count_agrees(const struct options *options, enum option_id id, uint32_t asked,
-			 uint32_t has)
-{
-	char asked_text[16], has_text[16];
-
-	snprintf(asked_text, sizeof(asked_text), "%u", asked);
-	snprintf(has_text, sizeof(has_text), "%u", has);
-	return agrees(options, id, asked_text, has_text);
 }
 
 bool options_agree(const struct options *options, const struct fabric *fabric)
 {
-	const struct fabric_settings *asked = &options->settings;
+	for (enum option_id id = 0; id < OPTION_IDS; id++) {
+		if (!(options->given & FABRIC_OPTIONS & OPTION_BIT(id)))
+			continue;
 
-	return count_agrees(options, OPTION_DEVICES, asked->device_count, fabric->device_count) &&
-	       count_agrees(options, OPTION_PORTS, asked->port_count,
-			    fabric->devices[0].port_count) &&
-	       agrees(options, OPTION_MEMORY, memory_mode_name(asked->memory_mode),
-		      memory_mode_name(fabric->memory_mode));
+		struct option_text asked = options_value(&options->settings, id);
+		struct option_text has = options_value(&fabric->settings, id);
+
+		if (strcmp(asked.text, has.text) != 0)
+			return fail(
+				false,
+				"fabric '%s' is running %s --%s%s%s, not %s; leave the option out, "
+				"or choose another --fabric",
+				options->settings.name, has.text[0] ? "with" : "without",
+				table[id].name, has.text[0] ? " " : "", has.text, asked.text);
+	}
+	return true;
 }
 
 void options_print_help(FILE *out, unsigned allowed)

@@ -8,17 +8,20 @@
 enum option_id {
 	OPTION_FABRIC,
 	OPTION_LINK,
+	OPTION_NETDEV,
 	OPTION_DEVICES,
 	OPTION_PORTS,
+	OPTION_PATH,
 	OPTION_MEMORY,
+	OPTION_GSO,
+	OPTION_MPA,
+	OPTION_MPA_CRC,
 	OPTION_JSON,
 	OPTION_IDS
 };
 
 #define OPTION_BIT(id) (1U << (id))
-#define FABRIC_OPTIONS                                                                      \
-	(OPTION_BIT(OPTION_FABRIC) | OPTION_BIT(OPTION_LINK) | OPTION_BIT(OPTION_DEVICES) | \
-	 OPTION_BIT(OPTION_PORTS) | OPTION_BIT(OPTION_MEMORY))
+#define FABRIC_OPTIONS (OPTION_BIT(OPTION_JSON) - 1)
 
 struct options {
 	struct fabric_settings settings; /* with defaults for what was left out */
@@ -37,4 +40,11 @@ bool options_parse(struct options *options, const char *command, unsigned allowe
 bool options_agree(const struct options *options, const struct fabric *fabric);
 
 void options_print_help(FILE *out, unsigned allowed);
-const char *memory_mode_name(uint32_t mode);
+
+/* A setting as it is written on the command line. */
+struct option_text {
+	char text[FABRIC_NAME_MAX + 16];
+};
+
+struct option_text options_value(const struct fabric_settings *settings, enum option_id id);
+const char *options_name(enum option_id id);

@@ -47,6 +47,10 @@ static void print_port(const json_t *port)
 	       number(counters, "bytes_out"), number(counters, "bytes_in"),
 	       number(counters, "receive_drops") + number(counters, "qkey_violations"));
 	print_rows(port, "gids", print_gid);
+	for (enum counter counter = 0; counter < COUNTERS; counter++)
+		if (number(counters, counter_name(counter)))
+			printf("    %s %lld\n", counter_name(counter),
+			       number(counters, counter_name(counter)));
 }
 
 static void print_device(const json_t *device)
@@ -113,8 +117,9 @@ int command_status(const struct options *options)
 		json_dumpf(status, stdout, JSON_INDENT(2));
 		putchar('\n');
 	} else {
-		printf("fabric %s  link %s  memory %s  manager %lld\n", string(status, "fabric"),
-		       string(status, "link"), string(status, "memory"),
+		printf("fabric %s  link %s  netdev %s  path %s  memory %s  manager %lld\n",
+		       string(status, "fabric"), string(status, "link"), string(status, "netdev"),
+		       string(status, "path"), string(status, "memory"),
 		       number(status, "manager_pid"));
 		print_rows(status, "devices", print_device);
 		print_rows(status, "processes", print_process);

@@ -156,7 +156,8 @@ int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 
 	if (ret)
 		goto free_ah;
-	ret = address_resolve(context, attr, &ah->address);
+	ret = fabric_is_iwarp(session.fabric) ? refuse(-EOPNOTSUPP, "iWARP has no address handles")
+					      : address_resolve(context, attr, &ah->address);
 	if (ret)
 		goto fini_object;
 	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };

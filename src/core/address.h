@@ -3,13 +3,6 @@
 
 #include "core/pd.h"
 
-/* A checked address vector, with its source GID looked up. */
-struct address {
-	union ibv_gid sgid, dgid;
-	uint32_t flow_label;
-	uint8_t hop_limit, traffic_class;
-};
-
 struct ah {
 	struct ibv_ah ibv;
 	struct object object;

@@ -10,9 +10,20 @@ enum { SL_FOR_IPV6 = 1, SL_FOR_IPV4 = 2 };
 static const _Atomic uint64_t always;
 static THREAD_LOCAL uint64_t unused_descriptor;
 
-static bool take_for_datagram(struct qp *qp, const struct cell *cell, uint32_t *number)
+bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number)
 {
 	struct guard guard = { &always, 0, &unused_descriptor };
+	struct rq *rq = qp->rq;
+
+	if (match_claim(&guard, rq->record, &rq->layout, qp->record, posted, number) != MATCH_TAKEN)
+		return false;
+	if (match_limit_reached(&guard, rq->record))
+		attention_ask_self(ATTENTION_SRQ, rq->record->srq_id);
+	return true;
+}
+
+static bool take_for_datagram(struct qp *qp, const struct cell *cell, uint32_t *number)
+{
 	struct rq *rq = qp->rq;
 	uint64_t taken = load_relaxed(&rq->record->taken);
 	int32_t available = (int32_t)(cell->receive - (uint32_t)taken);
@@ -20,16 +31,10 @@ static bool take_for_datagram(struct qp *qp, const struct cell *cell, uint32_t *
 	/* Only a receive that was posted before the datagram was sent can take it. */
 	if (available <= 0)
 		return false;
-	if (!rq->shared) {
-		*number = (uint32_t)taken & rq->layout.mask;
-		store_relaxed(&rq->record->taken, taken + 1);
-		return true;
-	}
-	if (match_claim(&guard, rq->record, &rq->layout, qp->record, taken + (uint32_t)available,
-			number) != MATCH_TAKEN)
-		return false;
-	if (match_limit_reached(&guard, rq->record))
-		attention_ask_self(ATTENTION_SRQ, rq->record->srq_id);
+	if (rq->shared)
+		return arrival_claim_shared(qp, taken + (uint32_t)available, number);
+	*number = (uint32_t)taken & rq->layout.mask;
+	store_relaxed(&rq->record->taken, taken + 1);
 	return true;
 }
 
@@ -64,15 +69,12 @@ static ALWAYS_INLINE enum qp_fault place_payload(struct rq *rq, uint32_t number,
 {
 	struct key_use use = { .pd = rq->pd,
 			       .accepted_before = !(cell_flags(cell) & CELL_DATAGRAM) };
-	const uint8_t *payload = cell_payload(cell);
 	struct scatter_list list;
 	enum qp_fault fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, number),
 					    rq->max_sge, length, &list);
 
-	for (uint32_t i = 0; !fault && i < list.count; i++) {
-		copy_small(to_pointer(list.spans[i].address), payload, list.spans[i].length);
-		payload += list.spans[i].length;
-	}
+	if (!fault)
+		match_copy_in(&list, cell_payload(cell));
 	return fault;
 }
 
@@ -110,6 +112,19 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 		wc->sl = cell_payload(cell)[0] >> 4 == 6 ? SL_FOR_IPV6 : SL_FOR_IPV4;
 		counter_add(&qp->record->traffic.in_bytes, length - GRH_BYTES);
 		counter_add(&qp->record->traffic.in_packets, 1);
+	}
+	return arrival;
+}
+
+struct arrival arrival_queue(struct cq *cq, const struct cell *cell)
+{
+	struct ibv_wc wc;
+	struct arrival arrival = arrival_complete(cq, cell, &wc);
+	struct completion *entry = arrival.qp ? cq_append(cq) : NULL;
+
+	if (entry) {
+		*entry = (struct completion){ .wc = wc, .qp = arrival.qp };
+		cq_notify(cq, arrival.solicited);
 	}
 	return arrival;
 }

@@ -54,6 +54,12 @@ static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct
 	return (struct arrival){ qp, cells_for(length), flags & CELL_SOLICITED };
 }
 
+/* The same, with the completion going into the CQ's ring. */
+struct arrival arrival_queue(struct cq *cq, const struct cell *cell);
+
+/* Needs the shared queue's lock. Claims its oldest WQE, if that is among the first `posted`. */
+bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number);
+
 /*
  * For a queue pair whose gate is closed: completes what has arrived, and then the receives that it
  * still holds, the first of them with `first_status`.

@@ -19,6 +19,10 @@ static struct list contexts = { &contexts, &contexts };
 
 static void enlist(struct context *context)
 {
+	const struct port *port = fabric_port(session.fabric, NETWORK_PORT);
+
+	context->state_changes = port->state_changes;
+	context->gid_changes = port->gid_changes;
 	context->epoch = session.epoch;
 	for (unsigned kind = 0; kind < RESOURCE_KINDS; kind++)
 		list_init(&context->objects[kind]);
@@ -125,6 +129,32 @@ void context_raise_everywhere(enum ibv_event_type type)
 {
 	list_for_each(struct context, context, &contexts, node)
 		context_raise(context, NULL, (struct ibv_async_event){ .event_type = type });
+}
+
+static void raise_for_port(struct context *context, enum ibv_event_type type)
+{
+	context_raise(context, NULL,
+		      (struct ibv_async_event){ .element.port_num = port_id_number(NETWORK_PORT),
+						.event_type = type });
+}
+
+void context_report_port_changes(void)
+{
+	const struct port *port = fabric_port(session.fabric, NETWORK_PORT);
+	uint32_t state_changes = port->state_changes, gid_changes = port->gid_changes;
+
+	list_for_each(struct context, context, &contexts, node) {
+		if (context->device != port_id_device(NETWORK_PORT))
+			continue;
+		/* The count is odd while the port is down. */
+		while (context->state_changes != state_changes)
+			raise_for_port(context, ++context->state_changes % 2
+							? IBV_EVENT_PORT_ERR
+							: IBV_EVENT_PORT_ACTIVE);
+		if (context->gid_changes != gid_changes)
+			raise_for_port(context, IBV_EVENT_GID_CHANGE);
+		context->gid_changes = gid_changes;
+	}
 }
 
 void context_purge_events(struct object *object)

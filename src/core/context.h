@@ -9,6 +9,7 @@ struct context {
 	struct verbs_context verbs;
 	uint32_t device, epoch;
 	struct list node;
+	uint32_t state_changes, gid_changes; /* of the network port, as last reported */
 	struct list objects[RESOURCE_KINDS];
 	pthread_mutex_t events_mutex;
 	struct list events;
@@ -24,13 +25,14 @@ static inline struct device *context_device(const struct context *context)
 	return &session.fabric->devices[context->device];
 }
 
-/* These four need the adapter lock. A context to be closed has no objects left. */
+/* These five need the adapter lock. A context to be closed has no objects left. */
 int context_open(struct ibv_device *ibv_device, uint32_t device, struct context **result);
 void context_close(struct context *context);
 
 /* Makes the context ready for use, in the child of a fork too. Returns 0 or a negative errno. */
 int context_enter(struct context *context);
 void context_raise_everywhere(enum ibv_event_type type);
+void context_report_port_changes(void);
 
 /* Returns the port, or NULL if the device has none of that number. */
 struct port *context_port(const struct context *context, uint32_t number);

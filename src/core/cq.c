@@ -2,6 +2,7 @@
 
 #include "base/table.h"
 #include "base/tokens.h"
+#include "core/hooks.h"
 #include "core/lane.h"
 #include "core/qp.h"
 #include "shm/attention.h"
@@ -236,6 +237,8 @@ int cq_arm(struct cq *cq, bool solicited_only)
 	if (cq_is_armed_with_completions(cq))
 		channel_note_unfinished(cq);
 	lock_release(&cq->lock, LOCK_CQ);
+	if (load_relaxed(&cq->wire_users))
+		hooks.stop_polling();
 	return 0;
 }
 

@@ -44,6 +44,7 @@ struct cq {
 	bool ignores_overrun, overrun;
 	struct list stalled; /* queue pairs whose sends wait; polling tries them again */
 	_Atomic uint32_t stalled_count;
+	_Atomic uint32_t wire_users; /* queue pairs that packets can reach; needs no lock */
 
 	/* Held from ibv_start_poll to ibv_end_poll, between which the program may post. */
 	pthread_mutex_t batch_mutex;

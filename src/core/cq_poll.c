@@ -1,6 +1,7 @@
 /* ibv_poll_cq. */
 #include "core/cq.h"
 
+#include "core/hooks.h"
 #include "core/lane.h"
 #include "core/qp.h"
 #include "shm/explain.h"
@@ -62,6 +63,8 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 		return max ? refuse(-EINVAL, "ibv_poll_cq: num_entries is %d", max) : 0;
 	if (unlikely(load_relaxed(&cq->stalled_count)) && !load_relaxed(&cq->count))
 		retry_stalled(cq);
+	if (unlikely(load_relaxed(&cq->wire_users)) && !load_relaxed(&cq->count))
+		hooks.poll(load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
 
 	lock_acquire(&cq->lock, LOCK_CQ);
 	if (load_relaxed(&cq->count)) {

@@ -44,6 +44,22 @@ void key_unlock(void)
 	pthread_mutex_unlock(&mutex);
 }
 
+/* Undoes key_index(). The two top bits, 0 and 1, keep every key apart from 0 and from all ones. */
+static uint32_t key_for(uint32_t index, uint8_t tag)
+{
+	struct key_cipher cipher = session.arena.key_cipher;
+	uint32_t inverse = cipher.factor;
+
+	/* Newton's method: each step doubles the bits that are right. */
+	while (inverse * cipher.factor != 1)
+		inverse *= 2 - inverse * cipher.factor;
+
+	uint32_t place = index * inverse & KEY_PLACE_MASK;
+
+	place = ((place ^ place >> KEY_PLACE_BITS / 2) * inverse ^ cipher.salt) & KEY_PLACE_MASK;
+	return (1U << KEY_PLACE_BITS | place) << KEY_TAG_BITS | tag;
+}
+
 struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
 {
 	struct arena_header *header = session.arena.header;
@@ -54,11 +70,12 @@ struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
 
 	struct key_record *record = arena_key(&session.arena, (uint32_t)index);
 
-	/* A place's tag goes on counting, so the key that was last there does not come back. */
+	/* A place's tag goes on by a secret odd step, so an old key is long in coming back. */
 	uint32_t last = (uint32_t)load_relaxed(&record->state);
-	uint8_t tag = (uint8_t)(last ? last + 1 : os_random());
 
-	*key = ((uint32_t)index ^ header->key_salt) << KEY_TAG_BITS | tag;
+	if (!last)
+		record->tag_step = (uint8_t)os_random() | 1;
+	*key = key_for((uint32_t)index, (uint8_t)(last ? last + record->tag_step : os_random()));
 	record->kind = (uint8_t)kind;
 	store_release(&record->state, key_state(*key, KEY_FREE));
 	mark_raise(&header->key_end, (uint32_t)index + 1);

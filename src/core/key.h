@@ -24,9 +24,16 @@ struct key_use {
 	bool accepted_before; /* takes a closing key too */
 };
 
+#define KEY_PLACE_BITS 22
+#define KEY_PLACE_MASK ((1U << KEY_PLACE_BITS) - 1)
+
+/* A secret permutation, so that a key which a peer was given does not show it the others. */
 static ALWAYS_INLINE uint32_t key_index(const struct arena *arena, uint32_t key)
 {
-	return key >> KEY_TAG_BITS ^ arena->key_salt;
+	struct key_cipher cipher = arena->key_cipher;
+	uint32_t place = (key >> KEY_TAG_BITS ^ cipher.salt) * cipher.factor & KEY_PLACE_MASK;
+
+	return (place ^ place >> KEY_PLACE_BITS / 2) * cipher.factor & KEY_PLACE_MASK;
 }
 
 /* The record in the key's place, whatever its state, or NULL. */

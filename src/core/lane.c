@@ -109,15 +109,9 @@ int lanes_poll(struct cq *cq, int max, struct ibv_wc *wc)
 static void drain_lane(struct cq *cq, struct lane *lane)
 {
 	for (struct cell *cell; (cell = peek(lane));) {
-		struct ibv_wc wc;
-		struct arrival arrival = arrival_complete(cq, cell, &wc);
-		struct completion *entry = arrival.qp ? cq_append(cq) : NULL;
+		struct arrival arrival = arrival_queue(cq, cell);
 
 		advance(lane, &arrival);
-		if (entry) {
-			*entry = (struct completion){ .wc = wc, .qp = arrival.qp };
-			cq_notify(cq, arrival.solicited);
-		}
 	}
 }
 

@@ -1,5 +1,7 @@
 #include "core/match.h"
 
+#include <inttypes.h>
+
 bool match_layout(struct arena *arena, const struct rq_record *rq, struct rq_layout *layout)
 {
 	uint64_t block = load_acquire(&rq->block);
@@ -54,6 +56,44 @@ bool match_limit_reached(const struct guard *guard, struct rq_record *rq)
 
 	return load_acquire(&rq->posted) - taken < limit &&
 	       guard_cas64(guard, &rq->limit, &limit, 0) == GUARD_DONE;
+}
+
+void match_slice(const struct scatter_list *list, uint32_t offset, uint32_t length,
+		 struct scatter_list *part)
+{
+	part->count = 0;
+	for (uint32_t i = 0; length && i < list->count; i++) {
+		struct span span = list->spans[i];
+
+		if (offset >= span.length) {
+			offset -= span.length;
+			continue;
+		}
+		span.address += offset;
+		span.length = (uint32_t)min_u64(span.length - offset, length);
+		part->spans[part->count++] = span;
+		length -= span.length;
+		offset = 0;
+	}
+}
+
+enum qp_fault match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
+				  uint64_t address, uint32_t rkey, struct span *span)
+{
+	struct ibv_sge range = { address, ATOMIC_BYTES, rkey };
+	enum qp_fault fault = match_remote_access(arena, qp, access, range, span);
+
+	if (fault != FAULT_INVALID_REQUEST &&
+	    (address | (fault ? 0 : span->address)) % ATOMIC_BYTES)
+		return refuse(FAULT_INVALID_REQUEST,
+			      "an atomic at %#" PRIx64 " is not 8-byte aligned", address);
+	return fault;
+}
+
+enum qp_fault match_no_receive_on_iwarp(const struct qp_record *qp)
+{
+	return refuse(FAULT_FATAL, "QP %#x had no receive for a message, and iWARP does not retry",
+		      load_relaxed(&qp->qpn));
 }
 
 const struct fault_effects *match_fault_effects(enum qp_fault fault)

@@ -9,6 +9,7 @@
 #include "shm/explain.h"
 
 #define RECEIVE_ACCESS (ACCESS_AS_LKEY | IBV_ACCESS_LOCAL_WRITE)
+#define ATOMIC_BYTES 8
 #define CLAIM_IDLE (UINT64_MAX >> 1)
 
 struct rq_layout {
@@ -49,6 +50,16 @@ struct scatter_list {
 	uint32_t count;
 	struct span spans[MAX_SGE];
 };
+
+/* Gives a part of the bytes that `list` covers. */
+void match_slice(const struct scatter_list *list, uint32_t offset, uint32_t length,
+		 struct scatter_list *part);
+
+static ALWAYS_INLINE void match_copy_in(const struct scatter_list *list, const uint8_t *from)
+{
+	for (uint32_t i = 0; i < list->count; from += list->spans[i++].length)
+		copy_small(to_pointer(list->spans[i].address), from, list->spans[i].length);
+}
 
 /* Lists where `length` bytes go in a receive. The last span is cut to fit. */
 static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key_use use,
@@ -119,6 +130,13 @@ static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
 	}
 	return FAULT_NONE;
 }
+
+/* match_remote_access() for an atomic, whose word must also be aligned. */
+enum qp_fault match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
+				  uint64_t address, uint32_t rkey, struct span *span);
+
+/* iWARP has no RNR NAK, so a message that finds no receive ends the connection. */
+enum qp_fault match_no_receive_on_iwarp(const struct qp_record *qp);
 
 /* What each fault looks like from both sides (IBTA 9.9). */
 struct fault_effects {

@@ -10,7 +10,7 @@ struct attachment {
 static struct attachment *find(struct qp *qp, const union ibv_gid *gid)
 {
 	list_for_each(struct attachment, attachment, &qp->groups, node)
-		if (!memcmp(attachment->gid.raw, gid->raw, sizeof(gid->raw)))
+		if (gid_equal(&attachment->gid, gid))
 			return attachment;
 	return NULL;
 }

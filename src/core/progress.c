@@ -1,6 +1,7 @@
 #include "core/progress.h"
 
 #include "base/os.h"
+#include "core/hooks.h"
 #include "core/watch.h"
 
 #include <poll.h>
@@ -10,7 +11,8 @@
 #include <unistd.h>
 
 static bool running;
-static struct progress_hooks hooks;
+
+struct hooks hooks;
 
 static void lose_fabric(void)
 {
@@ -21,7 +23,7 @@ static void lose_fabric(void)
 	hooks.fabric_lost();
 }
 
-static uint64_t serve(bool manager_gone)
+static uint64_t serve(bool manager_gone, int *network_fd)
 {
 	adapter_lock();
 	if (manager_gone)
@@ -35,7 +37,9 @@ static uint64_t serve(bool manager_gone)
 		peer_sweep();
 	}
 
-	uint64_t deadline_ns = watch_serve();
+	context_report_port_changes();
+
+	uint64_t deadline_ns = min_u64(watch_serve(), hooks.serve(network_fd));
 
 	adapter_unlock();
 	return deadline_ns;
@@ -52,7 +56,8 @@ static void sleep_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
 static void *run(void *started)
 {
 	struct pollfd fds[] = { { .fd = session.doorbell, .events = POLLIN },
-				{ .fd = session.socket, .events = POLLRDHUP } };
+				{ .fd = session.socket, .events = POLLRDHUP },
+				{ .fd = -1, .events = POLLIN } };
 	uint64_t deadline_ns = NEVER;
 
 	pthread_setname_np(pthread_self(), "softhca");
@@ -73,7 +78,9 @@ static void *run(void *started)
 			fds[0].fd = -1;
 		if (manager_gone)
 			fds[1].fd = -1;
-		deadline_ns = serve(manager_gone);
+		deadline_ns = serve(manager_gone, &fds[2].fd);
+		if (fds[0].fd < 0)
+			fds[2].fd = -1;
 	}
 	return NULL;
 }
@@ -100,11 +107,6 @@ int progress_start(void)
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	sem_destroy(&started);
 	return -ret;
-}
-
-void progress_set_hooks(const struct progress_hooks *given)
-{
-	hooks = *given;
 }
 
 void progress_forget(void)

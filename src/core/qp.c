@@ -14,6 +14,7 @@
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
 struct table qp_table;
+struct lock qp_intake_lock = { .mutex = PTHREAD_MUTEX_INITIALIZER };
 
 static int check_limit(const char *name, uint32_t value, uint32_t limit)
 {
@@ -48,7 +49,7 @@ static int check_features(const struct ibv_qp_init_attr_ex *attr)
 			      "a feature that the device lacks",
 			      attr->comp_mask);
 	for (unsigned opcode = 0; opcode < OPCODE_COUNT; opcode++)
-		if (opcodes[opcode].qp_types & QP_TYPE_BIT(attr->qp_type))
+		if (request_is_offered(opcode, attr->qp_type))
 			send_ops |= opcodes[opcode].send_ops_flag;
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && attr->send_ops_flags & ~send_ops)
 		return refuse(-EOPNOTSUPP, "ibv_create_qp: this type lacks send_ops_flags %#x",
@@ -102,6 +103,7 @@ static void init_handle(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	qp->rq = attr->srq ? &to_srq(attr->srq)->rq : &qp->own_rq;
 	qp->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	lock_init(&qp->lock);
+	lock_init(&qp->batch_lock);
 	list_init(&qp->groups);
 
 	*cap = attr->cap;
@@ -110,6 +112,13 @@ static void init_handle(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	cap->max_recv_wr = attr->srq ? 0 : cap->max_recv_wr;
 	cap->max_inline_data = (uint32_t)max_u64(
 		cap->max_inline_data, min_u64(MIN_INLINE_BYTES, adapter_limits()->inline_bytes));
+}
+
+static void withdraw(const struct qp *qp)
+{
+	lock_acquire(&qp_intake_lock, LOCK_INTAKE);
+	table_remove(&qp_table, qp->index);
+	lock_release(&qp_intake_lock, LOCK_INTAKE);
 }
 
 static int publish(struct qp *qp)
@@ -124,7 +133,7 @@ static int publish(struct qp *qp)
 	struct qp_record *record = qp->ibv.qp_num ? arena_qp(&session.arena, qp->index) : NULL;
 
 	if (!record) {
-		table_remove(&qp_table, qp->index);
+		withdraw(qp);
 		return refuse(-ENOMEM, "ibv_create_qp: the fabric has no QP number left");
 	}
 	qp->record = record;
@@ -198,7 +207,7 @@ int qp_destroy(struct qp *qp)
 	lock_release(&qp->lock, LOCK_QP);
 	watch_remove(qp);
 	store_release(&qp->record->qpn, 0);
-	table_remove(&qp_table, qp->index);
+	withdraw(qp);
 	context_purge_events(&qp->object);
 	qp->transport->destroy(qp);
 	if (!qp->rq->shared)
@@ -220,6 +229,7 @@ void qp_free(struct qp *qp, bool wait)
 void qp_forget(void)
 {
 	table_fini(&qp_table);
+	lock_init(&qp_intake_lock);
 	qpn_forget();
 	watch_forget();
 }

@@ -6,7 +6,10 @@
 #include "core/sq.h"
 #include "core/srq.h"
 
-/* Each is called with the queue pair's lock held, or with the queue pair unknown to others. */
+/*
+ * Each is called with the queue pair's lock held, or with the queue pair unknown to others. A
+ * transport has either `execute` or `run`.
+ */
 struct transport {
 	int (*create)(struct qp *qp);
 	void (*destroy)(struct qp *qp);
@@ -19,7 +22,11 @@ struct transport {
 	 * request. If anything is out of the ordinary it returns false, and `execute` gets it.
 	 */
 	bool (*express)(struct qp *qp, const struct ibv_send_wr *wr);
+	/* Starts what it can of the send queue, and completes each request when its time comes. */
+	void (*run)(struct qp *qp);
 };
+
+struct wire_end;
 
 struct qp {
 	union {
@@ -32,7 +39,7 @@ struct qp {
 	struct cq *send_cq, *recv_cq;
 	struct rq *rq; /* `own_rq`, or the SRQ's */
 	const struct transport *transport;
-	void *link; /* the transport's */
+	void *link; /* the same-host transport's */
 
 	struct lock lock;		 /* for all that follows, and the send queue */
 	_Atomic enum ibv_qp_state state; /* ibv_post_recv reads it under the receive queue's lock */
@@ -41,6 +48,9 @@ struct qp {
 	struct address address;
 	enum qp_fault fault; /* between qp_close() and qp_flush() */
 	bool contact_reported;
+	struct wire_end *wire; /* NULL unless packets can reach it */
+
+	struct lock batch_lock; /* held from ibv_wr_start on; taken first by all who post */
 
 	struct rq own_rq;
 	uint32_t index;
@@ -50,6 +60,9 @@ struct qp {
 
 extern struct table qp_table;
 
+/* Held by the thread that takes packets in. What it finds in the table stays until it lets go. */
+extern struct lock qp_intake_lock;
+
 static inline struct qp *to_qp(struct ibv_qp *qp)
 {
 	return container_of(qp, struct qp, ibv);
@@ -58,6 +71,11 @@ static inline struct qp *to_qp(struct ibv_qp *qp)
 static ALWAYS_INLINE struct qp *qp_by_index(uint32_t index)
 {
 	return table_get(&qp_table, index);
+}
+
+static inline void qp_count(const struct qp *qp, enum counter counter)
+{
+	fabric_port(session.fabric, qp->record->port)->counters[counter]++;
 }
 
 /* These need the adapter lock. qp_destroy() leaves the handle for qp_free(), which does not. */
@@ -86,6 +104,15 @@ void qp_close(struct qp *qp, enum ibv_qp_state state);
 
 /* After qp_close() to the error state: flushes the receives, and raises the events. */
 void qp_flush(struct qp *qp);
+
+/* For iWARP, where a connection takes a queue pair to RTS. `attr` has the peer and the depths. */
+void qp_establish(struct qp *qp, const struct ibv_qp_attr *attr, const union ibv_gid *dgid);
+
+/* Enters the error state for what the responder has found. */
+void qp_fail(struct qp *qp, enum qp_fault fault);
+
+/* A message has come in RTR. */
+void qp_note_contact(struct qp *qp);
 
 void qp_enter_error(struct qp *qp);
 void qp_enter_reset(struct qp *qp);

@@ -1,6 +1,8 @@
 /* ibv_modify_qp and ibv_query_qp: the state machine of IBTA 10.3 and its attribute masks. */
 #include "core/qp.h"
 
+#include "core/hooks.h"
+
 #define MAX_TIMER_CODE 31
 #define MAX_RETRIES 7
 
@@ -86,6 +88,21 @@ static const char *first_attribute_name(int mask)
 		if (mask & attributes[i].bit)
 			return attributes[i].name;
 	return "an attribute";
+}
+
+/* An iWARP queue pair gets its peer, and goes to RTS, only by a connection. */
+static int check_iwarp_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
+{
+	enum ibv_qp_state from = qp->state;
+
+	if (mask & (PEER | IBV_QP_SQ_PSN | IBV_QP_QKEY) || (to == IBV_QPS_RTS && from != to))
+		return refuse(-EINVAL, "QP %#x is iWARP's, and only librdmacm can connect it",
+			      qp->ibv.qp_num);
+	if (to == from || to == IBV_QPS_RESET || (to == from + 1 && to <= IBV_QPS_RTR) ||
+	    (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
+		return 0;
+	return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->ibv.qp_num,
+		      qp_state_name(from), qp_state_name(to));
 }
 
 static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
@@ -191,7 +208,13 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? given->qp_state : qp->state;
 	struct ibv_qp_attr attr = qp->attr;
 	struct address address = qp->address;
-	int ret = check_transition(qp, to, mask);
+	bool is_iwarp = fabric_is_iwarp(session.fabric);
+
+	/* It is how librdmacm closes an iWARP connection. */
+	if (is_iwarp && to == IBV_QPS_SQD)
+		to = IBV_QPS_ERR;
+
+	int ret = is_iwarp ? check_iwarp_transition(qp, to, mask) : check_transition(qp, to, mask);
 
 	if (ret)
 		return ret;
@@ -218,6 +241,8 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 	if (ret || (mask & IBV_QP_AV &&
 		    (ret = address_resolve(qp->object.context, &attr.ah_attr, &address))))
 		return ret;
+	if (to == IBV_QPS_RTR && !is_iwarp && (ret = hooks.choose_path(qp, &attr, &address)))
+		return ret;
 
 	qp->attr = attr;
 	qp->address = address;
@@ -236,10 +261,33 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 	if (ret)
 		return ret;
+	/* What reached the host before this call must not be flushed by it. */
+	if (load_relaxed(&qp->recv_cq->wire_users))
+		hooks.take_in();
 	lock_acquire(&qp->lock, LOCK_QP);
 	ret = modify_locked(qp, attr, mask);
 	lock_release(&qp->lock, LOCK_QP);
 	return ret;
+}
+
+void qp_establish(struct qp *qp, const struct ibv_qp_attr *attr, const union ibv_gid *dgid)
+{
+	qp->attr.port_num = attr->port_num;
+	qp->attr.path_mtu = context_port(qp->object.context, attr->port_num)->mtu;
+	qp->attr.qp_access_flags = REMOTE_ACCESS;
+	qp->attr.max_rd_atomic = attr->max_rd_atomic;
+	qp->attr.max_dest_rd_atomic = attr->max_dest_rd_atomic;
+	qp->attr.timeout = 0; /* the stream says when the peer has gone */
+	qp->address.dgid = *dgid;
+	publish_attributes(qp, IBV_QP_PORT | IBV_QP_SQ_PSN);
+	qp_close(qp, IBV_QPS_RTS);
+	qp->ibv.state = IBV_QPS_RTS;
+
+	/* A peer on this host may be trying already, and this is what lets it in. */
+	qp->attr.dest_qp_num = attr->dest_qp_num;
+	qp->record->first_psn = 0;
+	atomic_thread_fence(memory_order_release);
+	qp->record->dest_qpn = attr->dest_qp_num;
 }
 
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)

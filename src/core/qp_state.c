@@ -1,7 +1,6 @@
 /* What happens when a queue pair's state changes, by a verb or by an error. */
 #include "core/qp.h"
 
-#include "base/os.h"
 #include "core/arrival.h"
 #include "shm/attention.h"
 #include "shm/traffic.h"
@@ -12,9 +11,9 @@ static void raise_event(struct qp *qp, enum ibv_event_type type)
 		      (struct ibv_async_event){ .element.qp = &qp->ibv, .event_type = type });
 }
 
-static void report_contact(struct qp *qp, uint64_t gate)
+void qp_note_contact(struct qp *qp)
 {
-	if (gate & GATE_CONTACTED && !qp->contact_reported) {
+	if (!qp->contact_reported) {
 		qp->contact_reported = true;
 		raise_event(qp, IBV_EVENT_COMM_EST);
 	}
@@ -86,6 +85,7 @@ void qp_enter_reset(struct qp *qp)
 	record->dest_qpn = 0;
 	store_relaxed(&record->remote_port, 0);
 	store_relaxed(&record->peer_id, 0);
+	store_relaxed(&record->path, QP_PATH_SHARED);
 	store_relaxed(&record->access, 0);
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	qp->contact_reported = false;
@@ -102,7 +102,8 @@ void qp_notice_gate(struct qp *qp)
 {
 	uint64_t gate = load_acquire(&qp->record->gate);
 
-	report_contact(qp, gate);
+	if (gate & GATE_CONTACTED)
+		qp_note_contact(qp);
 	if (gate_fault(gate))
 		qp_enter_error(qp);
 }
@@ -118,6 +119,12 @@ static void set_fault(struct qp *qp, enum qp_fault fault)
 		continue;
 }
 
+COLD void qp_fail(struct qp *qp, enum qp_fault fault)
+{
+	set_fault(qp, fault);
+	qp_enter_error(qp);
+}
+
 COLD void qp_fault_later(struct qp *qp, enum qp_fault fault)
 {
 	set_fault(qp, fault);
@@ -130,13 +137,7 @@ static void serve(uint32_t index)
 
 	if (!qp || !(load_acquire(&qp->record->gate) & (GATE_FAULT | GATE_CONTACTED)))
 		return;
-	/* Between ibv_wr_start and ibv_wr_complete, its holder may be waiting for the adapter lock.
-	 */
-	if (!lock_try(&qp->lock, LOCK_QP)) {
-		os_sleep_ns(50 * NS_PER_US);
-		attention_ask_self(ATTENTION_QP, index);
-		return;
-	}
+	lock_acquire(&qp->lock, LOCK_QP);
 	qp_notice_gate(qp);
 	lock_release(&qp->lock, LOCK_QP);
 }

@@ -1,6 +1,6 @@
 #include "core/qpn.h"
 
-#include "shm/session.h"
+#include "core/qp.h"
 
 #include <string.h>
 
@@ -40,6 +40,14 @@ bool qpn_locate(uint32_t qpn, uint32_t *member_id, uint32_t *index)
 	*member_id = (uint32_t)(owner >> 32);
 	*index = ((uint32_t)owner * QPN_BLOCK + qpn % QPN_BLOCK) % ARENA_MAX_QPS;
 	return owner;
+}
+
+struct qp *qpn_find_own(uint32_t qpn)
+{
+	uint32_t member_id, index;
+
+	return qpn_locate(qpn, &member_id, &index) && member_id == session.id ? qp_by_index(index)
+									      : NULL;
 }
 
 void qpn_forget(void)

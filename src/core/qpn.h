@@ -12,5 +12,8 @@ uint32_t qpn_for_index(uint32_t index);
 /* Finds whose record has the number. Returns false if nobody's can. */
 bool qpn_locate(uint32_t qpn, uint32_t *member_id, uint32_t *index);
 
+/* This process's queue pair of that number, or NULL. Needs the adapter or the intake lock. */
+struct qp *qpn_find_own(uint32_t qpn);
+
 /* In the child of a fork. */
 void qpn_forget(void);

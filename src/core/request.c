@@ -16,7 +16,8 @@ const struct opcode_info opcodes[OPCODE_COUNT] = {
 			  .takes_receive = true },
 	[IBV_WR_SEND_WITH_IMM] = { "send with immediate", RC | UC | UD,
 				   IBV_QP_EX_WITH_SEND_WITH_IMM, IBV_WC_SEND,
-				   .cell_flags = CELL_IMMEDIATE, .takes_receive = true },
+				   .cell_flags = CELL_IMMEDIATE, .takes_receive = true,
+				   .not_in_iwarp = true },
 	[IBV_WR_RDMA_READ] = { "RDMA read", RC, IBV_QP_EX_WITH_RDMA_READ, IBV_WC_RDMA_READ,
 			       .remote_access = IBV_ACCESS_REMOTE_READ, .fills_buffers = true },
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { "compare and swap", RC, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
@@ -34,5 +35,37 @@ const struct opcode_info opcodes[OPCODE_COUNT] = {
 				   IBV_WC_SEND, .cell_flags = CELL_INVALIDATE,
 				   .takes_receive = true },
 	[IBV_WR_ATOMIC_WRITE] = { "atomic write", RC, IBV_QP_EX_WITH_ATOMIC_WRITE,
-				  IBV_WC_ATOMIC_WRITE, .remote_access = IBV_ACCESS_REMOTE_WRITE },
+				  IBV_WC_ATOMIC_WRITE, .remote_access = IBV_ACCESS_REMOTE_WRITE,
+				  .not_in_iwarp = true },
 };
+
+enum ibv_wc_status request_open(const struct request *request, uint32_t pd,
+				struct scatter_list *list, struct visit **visit)
+{
+	enum ibv_wc_status status = request_check_length(request);
+
+	if (status)
+		return status;
+	*visit = visit_begin_at_home();
+	if (!*visit)
+		return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
+	status = request_gather(request, pd, list);
+	if (status)
+		visit_end(*visit);
+	return status;
+}
+
+enum ibv_wc_status request_fill(const struct request *request, uint32_t pd, uint32_t offset,
+				const void *data, uint32_t length)
+{
+	struct scatter_list list, part;
+	struct visit *visit;
+	enum ibv_wc_status status = request_open(request, pd, &list, &visit);
+
+	if (status)
+		return status;
+	match_slice(&list, offset, length, &part);
+	match_copy_in(&part, data);
+	visit_end(visit);
+	return IBV_WC_SUCCESS;
+}

@@ -6,7 +6,6 @@
 #include "core/mw.h"
 
 #define MAX_MESSAGE_BYTES (1U << 31)
-#define ATOMIC_BYTES 8
 
 #define QP_TYPE_BIT(type) (1U << (type))
 
@@ -20,11 +19,18 @@ struct opcode_info {
 	bool takes_receive;
 	bool fills_buffers; /* its SGEs are written, not read */
 	bool is_local;	    /* it sends nothing */
+	bool not_in_iwarp;
 };
 
 #define OPCODE_COUNT (IBV_WR_ATOMIC_WRITE + 1)
 
 extern const struct opcode_info opcodes[OPCODE_COUNT];
+
+static ALWAYS_INLINE bool request_is_offered(uint32_t opcode, enum ibv_qp_type type)
+{
+	return opcodes[opcode].qp_types & QP_TYPE_BIT(type) &&
+	       !(opcodes[opcode].not_in_iwarp && fabric_is_iwarp(session.fabric));
+}
 
 struct request {
 	uint64_t wr_id;
@@ -51,6 +57,12 @@ struct request {
 static ALWAYS_INLINE uint32_t request_cell_flags(uint32_t opcode, uint32_t send_flags)
 {
 	return opcodes[opcode].cell_flags | (send_flags & IBV_SEND_SOLICITED ? CELL_SOLICITED : 0);
+}
+
+/* A datagram's Q_Key with its top bit set stands for the queue pair's own. */
+static inline uint32_t request_qkey(const struct request *request, uint32_t own)
+{
+	return request->datagram.qkey >> 31 ? own : request->datagram.qkey;
 }
 
 static ALWAYS_INLINE struct key_use request_key_use(uint32_t pd, bool fills_buffers)
@@ -97,3 +109,31 @@ static ALWAYS_INLINE void request_copy_out(const struct scatter_list *list, uint
 		to += list->spans[i].length;
 	}
 }
+
+/* Whether it is one of those that a responder answers, and of which max_rd_atomic may be out. */
+static inline bool request_awaits_reply(const struct request *request)
+{
+	return opcodes[request->opcode].fills_buffers || request->opcode == IBV_WR_ATOMIC_WRITE;
+}
+
+/* Gives IBV_WC_LOC_LEN_ERR for a length that a connection cannot carry. */
+static ALWAYS_INLINE enum ibv_wc_status request_check_length(const struct request *request)
+{
+	if (unlikely(request->length > MAX_MESSAGE_BYTES))
+		return refuse(IBV_WC_LOC_LEN_ERR, "a message is longer than 2 GiB");
+	if (unlikely(request_awaits_reply(request)) && request->opcode != IBV_WR_RDMA_READ &&
+	    request->length != ATOMIC_BYTES)
+		return refuse(IBV_WC_LOC_LEN_ERR, "an atomic has %u bytes, not 8", request->length);
+	return IBV_WC_SUCCESS;
+}
+
+/*
+ * For a transport that sends packets: checks the request, and begins the visit at home on which
+ * `list` is good. After an error there is no visit.
+ */
+enum ibv_wc_status request_open(const struct request *request, uint32_t pd,
+				struct scatter_list *list, struct visit **visit);
+
+/* Puts part of a reply into the request's buffers. Not to be called on a visit. */
+enum ibv_wc_status request_fill(const struct request *request, uint32_t pd, uint32_t offset,
+				const void *data, uint32_t length);

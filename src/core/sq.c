@@ -6,8 +6,6 @@
 
 #include <stdlib.h>
 
-#define RNR_RETRY_FOREVER 7
-
 int sq_init(struct sq *sq, const struct ibv_qp_cap *cap, bool signal_all)
 {
 	size_t extra = max_u64(cap->max_send_sge * sizeof(struct ibv_sge),
@@ -31,18 +29,16 @@ void sq_fini(struct sq *sq)
 	free(sq->slots);
 }
 
-static struct request *slot_at(const struct sq *sq, uint32_t count)
-{
-	return (struct request *)(sq->slots +
-				  (size_t)((count - sq->slot_base) & sq->mask) * sq->stride);
-}
-
 struct request *sq_slot(struct sq *sq, uint32_t extra)
 {
-	/* Starting over keeps the slots in use in the cache, and the rest untouched. */
-	if (sq->executed == sq->posted && !extra)
+	/*
+	 * Starting over keeps the slots in use in the cache, and the rest untouched. A batch is
+	 * built without the queue pair's lock, but nobody else looks at the slots of an empty
+	 * queue.
+	 */
+	if (!extra && __atomic_load_n(&sq->executed, __ATOMIC_ACQUIRE) == sq->posted)
 		sq->slot_base = sq->posted;
-	return slot_at(sq, sq->posted + extra);
+	return sq_request(sq, sq->posted + extra);
 }
 
 void sq_keep_buffers(struct request *request)
@@ -107,6 +103,13 @@ static void set_stalled(struct qp *qp, bool stalled)
 	lock_release(&cq->lock, LOCK_CQ);
 }
 
+COLD enum ibv_wc_status sq_explain_no_receive(const struct qp *qp)
+{
+	return refuse(IBV_WC_RNR_RETRY_EXC_ERR,
+		      "QP %#x had no receive for QP %#x, whose rnr_retry is %u",
+		      qp->attr.dest_qp_num, qp->ibv.qp_num, qp->attr.rnr_retry);
+}
+
 int sq_note_wait(struct qp *qp, enum sq_wait wait)
 {
 	struct sq *sq = &qp->sq;
@@ -118,9 +121,7 @@ int sq_note_wait(struct qp *qp, enum sq_wait wait)
 	}
 	if (sq->give_up_ns != NEVER && os_now_ns() >= sq->give_up_ns) {
 		if (wait == WAIT_RECEIVE)
-			return refuse(IBV_WC_RNR_RETRY_EXC_ERR,
-				      "QP %#x had no receive for QP %#x, whose rnr_retry is %u",
-				      qp->attr.dest_qp_num, qp->ibv.qp_num, qp->attr.rnr_retry);
+			return (int)sq_explain_no_receive(qp);
 		return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x got no answer from QP %#x: %s",
 			      qp->ibv.qp_num, qp->attr.dest_qp_num, sq->silence);
 	}
@@ -142,6 +143,24 @@ COLD void sq_fail_request(struct qp *qp, const struct request *request, enum ibv
 		qp_flush(qp);
 }
 
+void sq_end_oldest(struct qp *qp, enum ibv_wc_status status)
+{
+	const struct request *request = sq_request(&qp->sq, qp->sq.executed);
+
+	if (likely(!status)) {
+		sq_complete(qp, request, status);
+		return;
+	}
+	sq_fail_request(qp, request, status);
+	sq_run(qp, false);
+}
+
+enum ibv_wc_status sq_perform_local(const struct qp *qp, const struct request *request)
+{
+	return request->opcode == IBV_WR_BIND_MW ? mw_bind(qp->record, &request->bind)
+						 : mw_invalidate(qp->record, request->immediate);
+}
+
 static bool may_run(const struct qp *qp)
 {
 	/* While it drains, a queue pair finishes only the request that it had begun. */
@@ -152,8 +171,12 @@ void sq_run(struct qp *qp, bool will_sleep)
 {
 	struct sq *sq = &qp->sq;
 
+	if (qp->transport->run && (qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD)) {
+		qp->transport->run(qp);
+		return;
+	}
 	while (sq->executed != sq->posted) {
-		struct request *request = slot_at(sq, sq->executed);
+		struct request *request = sq_request(sq, sq->executed);
 
 		if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
 			sq_complete(qp, request, IBV_WC_WR_FLUSH_ERR);

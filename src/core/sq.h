@@ -1,12 +1,15 @@
 /*
  * Send queues. A request runs in the call that posts it. Only one that must wait, and those behind
- * it, are copied into the queue; polling the CQ, or else the progress thread, then runs them.
+ * it, are copied into the queue; polling the CQ, or else the progress thread, then runs them. A
+ * transport that has several requests in flight keeps them all there until they complete.
  *
  * Unless a function says otherwise, the caller holds the queue pair's lock.
  */
 #pragma once
 
 #include "core/request.h"
+
+#define RNR_RETRY_FOREVER 7
 
 struct qp;
 
@@ -42,7 +45,7 @@ struct sq {
 	uint32_t polls_seen;
 	uint64_t backoff_ns;
 
-	/* The ibv_wr_* batch that is being built after `posted`. */
+	/* The ibv_wr_* batch that is being built after `posted`, under the batch lock. */
 	struct request *batch_request; /* its latest */
 	uint32_t batch_count;
 	int batch_error;
@@ -68,8 +71,18 @@ int sq_set_datagram(const struct qp *qp, struct request *request, struct ibv_ah 
 int sq_set_bind(struct request *request, struct ibv_mw *mw, uint32_t key,
 		const struct ibv_mw_bind_info *info);
 
+/* The queued request of that count, which is from `executed` up to `posted`. */
+static inline struct request *sq_request(const struct sq *sq, uint32_t count)
+{
+	return (struct request *)(sq->slots +
+				  (size_t)((count - sq->slot_base) & sq->mask) * sq->stride);
+}
+
 /* The place of the request that comes `extra` after the last posted. */
 struct request *sq_slot(struct sq *sq, uint32_t extra);
+
+/* Posts the batch. Returns 0, or -EINVAL if the queue pair was reset while it was built. */
+int sq_post_batch(struct qp *qp);
 
 /* Makes a request in its slot independent of the caller's SGE list and inline data. */
 void sq_keep_buffers(struct request *request);
@@ -77,6 +90,15 @@ void sq_keep_buffers(struct request *request);
 /* Runs, or flushes, what waits. `will_sleep` asks the transport to arrange a wake-up. */
 void sq_run(struct qp *qp, bool will_sleep);
 void sq_retry_from_poll(struct qp *qp);
+
+/* Ends the oldest request. After an error, the rest have been flushed too. */
+void sq_end_oldest(struct qp *qp, enum ibv_wc_status status);
+
+/* Records that the RNR retries have run out, and returns the status for that. */
+enum ibv_wc_status sq_explain_no_receive(const struct qp *qp);
+
+/* Carries out a bind or an invalidation. */
+enum ibv_wc_status sq_perform_local(const struct qp *qp, const struct request *request);
 
 /* Forgets every request, for a reset. */
 void sq_clear(struct qp *qp);

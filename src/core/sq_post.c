@@ -26,7 +26,7 @@ static ALWAYS_INLINE int check_opcode(const struct qp *qp, uint32_t opcode)
 {
 	if (unlikely(opcode >= OPCODE_COUNT || !opcodes[opcode].qp_types))
 		return refuse(-EINVAL, "opcode %u is not one that the device has", opcode);
-	if (unlikely(!(opcodes[opcode].qp_types & QP_TYPE_BIT(qp->ibv.qp_type))))
+	if (unlikely(!request_is_offered(opcode, qp->ibv.qp_type)))
 		return refuse(-EINVAL, "QP %#x is of a type that has no %s", qp->ibv.qp_num,
 			      opcodes[opcode].name);
 	return 0;
@@ -38,8 +38,12 @@ static ALWAYS_INLINE int set_buffers(const struct qp *qp, struct request *reques
 	uint64_t length = 0;
 
 	/* Like mlx5, we ignore the inline flag where no data is sent. */
-	if (opcodes[request->opcode].fills_buffers)
+	if (opcodes[request->opcode].fills_buffers) {
 		request->flags &= (uint8_t)~IBV_SEND_INLINE;
+		if (unlikely(count > 1) && fabric_is_iwarp(session.fabric))
+			return refuse(-EINVAL, "a %s has %zd SGEs, and iWARP allows one",
+				      opcodes[request->opcode].name, (ssize_t)count);
+	}
 	if (unlikely(count > qp->sq.max_sge) &&
 	    !(request->flags & IBV_SEND_INLINE && count <= MAX_SGE))
 		return refuse(-EINVAL, "a send has %zd SGEs, and QP %#x allows %u", (ssize_t)count,
@@ -142,12 +146,12 @@ static NOINLINE void enqueue(struct qp *qp, const struct request *request)
 		sq_run(qp, false);
 }
 
-/* Requests end before the next begins, so IBV_SEND_FENCE has nothing to wait for. */
+/* With `execute`, a request ends before the next begins, so a fence has nothing to wait for. */
 static ALWAYS_INLINE void submit(struct qp *qp, struct request *request)
 {
 	struct sq *sq = &qp->sq;
 
-	if (likely(qp->state == IBV_QPS_RTS && sq->executed == sq->posted)) {
+	if (likely(qp->state == IBV_QPS_RTS && sq->executed == sq->posted && !qp->transport->run)) {
 		sq->posted++;
 		if (likely(sq_execute(qp, request, false)))
 			return;
@@ -184,6 +188,22 @@ static ALWAYS_INLINE bool post_express(struct qp *qp, const struct ibv_send_wr *
 	return true;
 }
 
+static ALWAYS_INLINE void begin_posting(struct qp *qp)
+{
+	if (unlikely(qp->extended))
+		lock_acquire(&qp->batch_lock, LOCK_BATCH);
+	lock_acquire(&qp->lock, LOCK_QP);
+}
+
+static ALWAYS_INLINE void end_posting(struct qp *qp)
+{
+	if (unlikely(qp->transport->run))
+		sq_run(qp, false);
+	lock_release(&qp->lock, LOCK_QP);
+	if (unlikely(qp->extended))
+		lock_release(&qp->batch_lock, LOCK_BATCH);
+}
+
 int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	int ret = 0;
@@ -192,15 +212,27 @@ int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 		*bad = wr;
 		return object_check(&qp->object);
 	}
-	lock_acquire(&qp->lock, LOCK_QP);
+	begin_posting(qp);
 	for (; wr; wr = wr->next) {
 		if (!post_express(qp, wr) && (ret = post_one(qp, wr))) {
 			*bad = wr;
 			break;
 		}
 	}
-	lock_release(&qp->lock, LOCK_QP);
+	end_posting(qp);
 	return ret;
+}
+
+int sq_post_batch(struct qp *qp)
+{
+	int ret = qp->sq.batch_count ? check_room(qp, 0) : 0;
+
+	if (ret)
+		return ret;
+	qp->sq.posted += qp->sq.batch_count;
+	if (!qp->sq.wait)
+		sq_run(qp, false);
+	return 0;
 }
 
 int sq_post_bind(struct qp *qp, struct mw *mw, const struct ibv_mw_bind *bind)
@@ -214,7 +246,7 @@ int sq_post_bind(struct qp *qp, struct mw *mw, const struct ibv_mw_bind *bind)
 
 	if (object_is_inherited(&qp->object))
 		return object_check(&qp->object);
-	lock_acquire(&qp->lock, LOCK_QP);
+	begin_posting(qp);
 
 	int ret = check_room(qp, 0);
 
@@ -222,6 +254,6 @@ int sq_post_bind(struct qp *qp, struct mw *mw, const struct ibv_mw_bind *bind)
 		mw->ibv.rkey = request.bind.key;
 		submit(qp, &request);
 	}
-	lock_release(&qp->lock, LOCK_QP);
+	end_posting(qp);
 	return ret;
 }

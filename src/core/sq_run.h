@@ -13,7 +13,8 @@ static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opco
 {
 	struct cq *cq = qp->send_cq;
 
-	qp->sq.executed++;
+	__atomic_store_n(&qp->sq.executed, qp->sq.executed + 1,
+			 __ATOMIC_RELEASE); /* see sq_slot() */
 	qp->sq.wait = WAIT_NONE;
 	if (!status && !(flags & IBV_SEND_SIGNALED) && !qp->sq.signal_all)
 		return;
@@ -45,14 +46,9 @@ static ALWAYS_INLINE void sq_complete(struct qp *qp, const struct request *reque
 /* Tries the oldest request. Returns false if it has to wait. */
 static ALWAYS_INLINE bool sq_execute(struct qp *qp, struct request *request, bool will_sleep)
 {
-	int result;
-
-	if (likely(!opcodes[request->opcode].is_local))
-		result = qp->transport->execute(qp, request, will_sleep);
-	else if (request->opcode == IBV_WR_BIND_MW)
-		result = (int)mw_bind(qp->record, &request->bind);
-	else
-		result = (int)mw_invalidate(qp->record, request->immediate);
+	int result = likely(!opcodes[request->opcode].is_local)
+			     ? qp->transport->execute(qp, request, will_sleep)
+			     : (int)sq_perform_local(qp, request);
 
 	if (likely(result == IBV_WC_SUCCESS)) {
 		sq_complete(qp, request, IBV_WC_SUCCESS);

@@ -39,10 +39,14 @@ static unsigned long outer_uid(void)
 	}
 }
 
-bool directory_path(const char *fabric_name, char *path, size_t size)
+bool directory_path(const char *fabric_name, uint64_t namespace, char *path, size_t size)
 {
-	return (size_t)snprintf(path, size, "%s/softhca-%lu-%s", directory_base(), outer_uid(),
-				fabric_name) < size;
+	char suffix[24] = "";
+
+	if (namespace)
+		snprintf(suffix, sizeof(suffix), "@%llu", (unsigned long long)namespace);
+	return (size_t)snprintf(path, size, "%s/softhca-%lu-%s%s", directory_base(), outer_uid(),
+				fabric_name, suffix) < size;
 }
 
 int directory_open(const char *path, bool create)

@@ -11,8 +11,8 @@
 /* Where fabrics' directories go. */
 const char *directory_base(void);
 
-/* Returns false if the path does not fit. */
-bool directory_path(const char *fabric_name, char *path, size_t size);
+/* `namespace` is 0, or the network namespace that it is for. False if the path does not fit. */
+bool directory_path(const char *fabric_name, uint64_t namespace, char *path, size_t size);
 
 /*
  * Opens the directory, making it first if `create` is set. Returns the descriptor or a negative

@@ -4,6 +4,7 @@
 #include "fabric/directory.h"
 #include "fabric/service.h"
 #include "fabric/sysfs.h"
+#include "net/sockets.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +20,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum source_kind { SOURCE_LISTENER, SOURCE_SIGNALS, SOURCE_CLIENT, SOURCE_PROCESS };
+enum source_kind { SOURCE_LISTENER, SOURCE_SIGNALS, SOURCE_OUTSIDE, SOURCE_CLIENT, SOURCE_PROCESS };
 
 /* Something that the loop waits on. Clients and processes keep the fabric up. */
 struct source {
@@ -31,7 +32,7 @@ struct source {
 static struct {
 	int epoll, spare_fd;
 	uint32_t holders;
-	struct source listener, signals;
+	struct source listener, signals, outside;
 	struct service service;
 } manager;
 
@@ -86,15 +87,10 @@ static void accept_client(void)
 {
 	int fd = accept4(manager.listener.fd, NULL, NULL, SOCK_CLOEXEC);
 
-	if (fd >= 0) {
+	if (fd >= 0)
 		admit(fd);
-	} else if (errno == EMFILE || errno == ENFILE) {
-		/* Turn it away, or it would stay readable for ever. */
-		os_close(&manager.spare_fd);
-		fd = accept4(manager.listener.fd, NULL, NULL, SOCK_CLOEXEC);
-		os_close(&fd);
-		manager.spare_fd = dup(manager.epoll);
-	}
+	else if (errno == EMFILE || errno == ENFILE)
+		sockets_refuse_caller(manager.listener.fd, &manager.spare_fd);
 }
 
 static void serve_client(struct source *source)
@@ -110,12 +106,14 @@ static void serve_client(struct source *source)
 		service_handle(&manager.service, &source->client, &exchange);
 		if (is_hold && !exchange.message.code)
 			add_holder(SOURCE_PROCESS, message_take_fd(&exchange.received, 0), 0);
-		message_close_fds(&exchange.received);
 	} else if (ret == -EMFILE) {
 		exchange.message = (struct control_message){ .code = ret };
 		ret = 0;
 	}
-	if (ret || control_send(source->fd, &exchange.message, &exchange.to_send))
+	if (!ret)
+		ret = control_send(source->fd, &exchange.message, &exchange.to_send);
+	message_close_fds(&exchange.received);
+	if (ret)
 		remove_holder(source);
 }
 
@@ -137,9 +135,9 @@ static void serve(void)
 	while (!service->ended && (manager.holders || service->kept)) {
 		struct epoll_event events[64];
 		int count = epoll_wait(manager.epoll, events, ARRAY_SIZE(events),
-				       timeout_ms(cm_advance(&service->cm, os_now_ns())));
+				       timeout_ms(service_advance(service, os_now_ns())));
 
-		cm_advance(&service->cm, os_now_ns());
+		service_advance(service, os_now_ns());
 		for (int i = 0; i < count; i++) {
 			struct source *source = events[i].data.ptr;
 
@@ -147,6 +145,8 @@ static void serve(void)
 				accept_client();
 			else if (source->kind == SOURCE_SIGNALS)
 				service->ended = true;
+			else if (source->kind == SOURCE_OUTSIDE)
+				watchers_serve(source->fd);
 			else if (source->kind == SOURCE_CLIENT)
 				serve_client(source);
 			else
@@ -168,7 +168,10 @@ static int create_fabric(const struct fabric_settings *settings, int directory_f
 		return -ENOMEM;
 	settings_build_fabric(settings, fabric);
 	service_init(&manager.service, fabric, fd, directory_fd);
-	return sysfs_build(directory_fd, fabric);
+
+	int ret = outside_open(&manager.service.outside, fabric, &manager.service.cm);
+
+	return ret ? ret : sysfs_build(directory_fd, fabric);
 }
 
 static int open_sources(const char *directory, int directory_fd)
@@ -194,9 +197,11 @@ static int open_sources(const char *directory, int directory_fd)
 	    listen(manager.listener.fd, SOMAXCONN))
 		return -errno;
 
+	manager.outside = (struct source){ SOURCE_OUTSIDE, manager.service.outside.epoll };
+
 	int ret = watch(&manager.signals);
 
-	return ret ? ret : watch(&manager.listener);
+	return ret || (ret = watch(&manager.outside)) ? ret : watch(&manager.listener);
 }
 
 static void prepare_process(void)
@@ -226,6 +231,8 @@ int manager_run(const struct fabric_settings *settings, const char *directory, i
 		admit(first_client);
 		serve();
 	}
+	/* Before the directory goes, which lets the next manager start. */
+	hub_close(&manager.service.outside.hub);
 	directory_remove(directory_fd, directory);
 	if (ret) {
 		struct control_message message;

@@ -112,6 +112,13 @@ void roster_leave(struct roster *roster, struct roster_entry *entry)
 	}
 }
 
+void roster_ring_all(const struct roster *roster)
+{
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
+		if (roster->entries[slot])
+			os_signal(roster->entries[slot]->fds.fd[MEMBER_FD_DOORBELL]);
+}
+
 struct roster_entry *roster_find(const struct roster *roster, uint32_t member_id)
 {
 	struct roster_entry *entry = roster->entries[member_slot(member_id)];

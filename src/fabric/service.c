@@ -26,12 +26,27 @@ struct call {
 	struct message_fds *received, *to_send;
 };
 
+static void port_changed(struct outside *outside)
+{
+	struct service *service = container_of(outside, struct service, outside);
+
+	sysfs_update_network_port(service->directory_fd, service->fabric);
+	roster_ring_all(&service->roster);
+}
+
 void service_init(struct service *service, struct fabric *fabric, int fabric_fd, int directory_fd)
 {
 	service->fabric = service->roster.fabric = fabric;
 	service->fabric_fd = fabric_fd;
 	service->directory_fd = directory_fd;
 	cm_init(&service->cm, fabric, os_random());
+	service->outside.port_changed = port_changed;
+}
+
+uint64_t service_advance(struct service *service, uint64_t now_ns)
+{
+	return min_u64(cm_advance(&service->cm, now_ns),
+		       outside_advance(&service->outside, now_ns));
 }
 
 void service_client_init(struct client *client, pid_t pid)
@@ -51,8 +66,10 @@ static void close_channel(struct service *service, struct service_channel *chann
 
 void service_client_fini(struct service *service, struct client *client)
 {
-	if (client->member)
+	if (client->member) {
+		hub_release(&service->outside.hub, client->member->id);
 		roster_leave(&service->roster, client->member);
+	}
 	list_for_each(struct service_channel, channel, &client->channels, node)
 		close_channel(service, channel);
 }
@@ -103,9 +120,16 @@ static int join(struct call *call)
 				 : roster_join(&call->service->roster, client->pid, call->received,
 					       &client->member);
 
-	if (!ret)
-		call->reply->a = client->member->id;
-	return ret;
+	if (ret)
+		return ret;
+
+	struct member *member = &call->service->fabric->members[member_slot(client->member->id)];
+
+	member->gave_memory_fd = client->member->fds.count > MEMBER_FD_MEMORY;
+	/* A PID that is the same here is of our namespace, and so of every other such member's. */
+	member->has_process_vm = call->request.a && call->request.a == (uint32_t)client->pid;
+	call->reply->a = client->member->id;
+	return 0;
 }
 
 static int member(struct call *call)
@@ -148,18 +172,50 @@ static int file_get(struct call *call)
 	return entry ? give_fd(call, roster_file(entry, call->request.b)) : -ESRCH;
 }
 
+static bool owns_qpn(const struct call *call)
+{
+	return call->request.a <= QPN_MASK &&
+	       fabric_qpn_owner(call->service->fabric, call->request.a) == call->client->member->id;
+}
+
 static int change_group(struct call *call)
 {
 	struct fabric *fabric = call->service->fabric;
+	bool attaches = call->request.code == CONTROL_GROUP_ATTACH;
 	uint32_t qpn = call->request.a;
 	union ibv_gid gid;
 
-	if (call->request.length != sizeof(gid) || qpn > QPN_MASK ||
-	    fabric_qpn_owner(fabric, qpn) != call->client->member->id)
+	if (call->request.length != sizeof(gid) || !owns_qpn(call))
 		return -EINVAL;
 	memcpy(gid.raw, call->request.data, sizeof(gid));
-	return call->request.code == CONTROL_GROUP_ATTACH ? groups_attach(fabric, &gid, qpn)
-							  : groups_detach(fabric, &gid, qpn);
+
+	int ret = attaches ? groups_attach(fabric, &gid, qpn) : groups_detach(fabric, &gid, qpn);
+
+	if (!ret)
+		ret = hub_follow_group(&call->service->outside.hub, call->client->member->id, &gid);
+	if (ret && attaches)
+		groups_detach(fabric, &gid, qpn);
+	return ret;
+}
+
+static int udp_receiver(struct call *call)
+{
+	if (!owns_qpn(call))
+		return -EINVAL;
+	return give_fd(call, hub_steer(&call->service->outside.hub, call->client->member->id,
+				       call->request.a));
+}
+
+static int udp_sender(struct call *call)
+{
+	struct udp_socket socket;
+	int ret = udp_open(&call->service->fabric->network, UDP_SENDER, &socket);
+
+	if (ret)
+		return ret;
+	message_close_fds(call->received);
+	*call->to_send = *call->received = (struct message_fds){ 1, { socket.fd } };
+	return 0;
 }
 
 static int counters(struct call *call)
@@ -197,6 +253,7 @@ static int cm_open(struct call *call)
 		return id;
 	}
 	cm_channel_init(&channel->cm, count_event);
+	channel->cm.member_id = call->client->member ? call->client->member->id : 0;
 	channel->client = call->client;
 	channel->id = call->reply->a = (uint32_t)id;
 	channel->fd = fd;
@@ -241,6 +298,19 @@ static int cm_command(struct call *call)
 	return 0;
 }
 
+static int cm_stream(struct call *call)
+{
+	const struct service_channel *channel = own_channel(call);
+	struct stream_terms terms;
+	int fd = channel ? streams_hand_over(&call->service->cm, &channel->cm, call->request.b,
+					     &terms)
+			 : -EBADF;
+
+	if (fd >= 0)
+		control_set_data(call->reply, &terms, sizeof(terms));
+	return give_fd(call, fd);
+}
+
 static int cm_listener(struct call *call)
 {
 	struct control_listener listener;
@@ -279,6 +349,9 @@ static const struct {
 	[CONTROL_CM_CLOSE] = { cm_close, GREETED },
 	[CONTROL_CM_COMMAND] = { cm_command, GREETED },
 	[CONTROL_CM_LISTENER] = { cm_listener, GREETED },
+	[CONTROL_CM_STREAM] = { cm_stream, MEMBER },
+	[CONTROL_UDP_RECEIVER] = { udp_receiver, MEMBER },
+	[CONTROL_UDP_SENDER] = { udp_sender, MEMBER },
 };
 
 void service_handle(struct service *service, struct client *client, struct exchange *exchange)

@@ -1,8 +1,8 @@
 /* What the manager does for each request of the control protocol. */
 #pragma once
 
+#include "fabric/outside.h"
 #include "fabric/roster.h"
-#include "mgmt/cm.h"
 
 struct service {
 	struct fabric *fabric;
@@ -10,6 +10,7 @@ struct service {
 	bool kept, ended;
 	struct roster roster;
 	struct cm cm;
+	struct outside outside;
 	struct table channels;
 };
 
@@ -25,10 +26,15 @@ struct client {
 struct exchange {
 	struct control_message message;
 	struct message_fds received; /* what the service does not take, the caller closes */
-	struct message_fds to_send;  /* these stay the service's */
+	struct message_fds
+		to_send; /* these stay the service's, unless they are in `received` too */
 };
 
 void service_init(struct service *service, struct fabric *fabric, int fabric_fd, int directory_fd);
+
+/* Acts on what has expired, and returns the next deadline or NEVER. */
+uint64_t service_advance(struct service *service, uint64_t now_ns);
+
 void service_client_init(struct client *client, pid_t pid);
 void service_client_fini(struct service *service, struct client *client);
 void service_handle(struct service *service, struct client *client, struct exchange *exchange);

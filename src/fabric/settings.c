@@ -2,10 +2,10 @@
 
 #include "base/fence.h"
 #include "base/os.h"
+#include "fabric/netdev.h"
 #include "shm/records.h"
 
 #include <fcntl.h>
-#include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <stdio.h>
@@ -51,57 +51,10 @@ static uint32_t identity(const char *fabric_name)
 	return (uint32_t)(hash ^ hash >> 32);
 }
 
-/* Modified EUI-64, as in RFC 4291. */
-static __be64 eui64(const uint8_t mac[6])
-{
-	uint8_t bytes[8] = { mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5] };
-	__be64 value;
-
-	memcpy(&value, bytes, sizeof(value));
-	return value;
-}
-
-static void add_gid(struct port *port, union ibv_gid gid, uint32_t ifindex)
-{
-	if (port_find_gid(port, &gid) >= 0)
-		return;
-	for (unsigned i = 0; i < GID_TABLE_SIZE; i++) {
-		if (gid_is_empty(&port->gids[i].gid)) {
-			port->gids[i] = (struct gid_entry){ gid, ifindex };
-			return;
-		}
-	}
-}
-
-static void add_host_addresses(struct port *port)
-{
-	struct ifaddrs *addresses;
-
-	if (getifaddrs(&addresses))
-		return;
-	for (const struct ifaddrs *each = addresses; each; each = each->ifa_next) {
-		const void *address = each->ifa_addr;
-		union ibv_gid gid;
-
-		if (!address || !(each->ifa_flags & IFF_UP))
-			continue;
-		if (each->ifa_addr->sa_family == AF_INET)
-			gid = gid_from_ipv4(((const struct sockaddr_in *)address)->sin_addr.s_addr);
-		else if (each->ifa_addr->sa_family == AF_INET6)
-			memcpy(gid.raw, &((const struct sockaddr_in6 *)address)->sin6_addr,
-			       sizeof(gid));
-		else
-			continue;
-		add_gid(port, gid, if_nametoindex(each->ifa_name));
-	}
-	freeifaddrs(addresses);
-}
-
 static void build_port(struct port *port, uint32_t seed, uint32_t device, uint32_t number)
 {
 	uint32_t loopback = if_nametoindex(LOOPBACK_NAME);
 	__be32 seed_bytes = htobe32(seed);
-	union ibv_gid link_local = { .raw = { 0xfe, 0x80 } };
 
 	port->state = IBV_PORT_ACTIVE;
 	port->mtu = IBV_MTU_4096;
@@ -110,18 +63,36 @@ static void build_port(struct port *port, uint32_t seed, uint32_t device, uint32
 	port->mac[5] = (uint8_t)port_id(device, number);
 	snprintf(port->netdev, sizeof(port->netdev), LOOPBACK_NAME);
 
-	link_local.global.interface_id = eui64(port->mac);
-	add_gid(port, link_local, loopback);
+	port->gids[0] = (struct gid_entry){ netdev_link_local(port->mac), loopback };
 	/* 127.0.DEVICE.PORT, so that librdmacm can be pointed at any port. */
-	add_gid(port, gid_from_ipv4(htobe32(127U << 24 | device << 8 | number)), loopback);
+	port->gids[1] =
+		(struct gid_entry){ gid_from_ipv4(htobe32(127U << 24 | device << 8 | number)),
+				    loopback };
+}
+
+static void build_network(struct fabric *fabric)
+{
+	struct port *port = fabric_port(fabric, NETWORK_PORT);
+
+	fabric->network = (struct network){
+		.namespace = os_namespace("net"),
+		.ifindex = fabric->settings.netdev[0] ? if_nametoindex(fabric->settings.netdev) : 0,
+		.self = port->gids[1].gid,
+		.secret = os_random()
+	};
+	if (!fabric->network.ifindex) {
+		netdev_add_host_addresses(port);
+		return;
+	}
+	memcpy(port->netdev, fabric->settings.netdev, sizeof(port->netdev));
+	netdev_refresh(fabric);
 }
 
 void settings_build_fabric(const struct fabric_settings *settings, struct fabric *fabric)
 {
 	uint32_t seed = identity(settings->name);
 
-	snprintf(fabric->name, sizeof(fabric->name), "%s", settings->name);
-	fabric->memory_mode = settings->memory_mode;
+	fabric->settings = *settings;
 	fabric->asymmetric_fences = fence_register();
 	fabric->limits = default_limits;
 	fabric->device_count = settings->device_count;
@@ -132,7 +103,8 @@ void settings_build_fabric(const struct fabric_settings *settings, struct fabric
 		device->port_count = settings->port_count;
 		for (uint32_t number = 1; number <= device->port_count; number++)
 			build_port(&device->ports[number - 1], seed, i, number);
-		device->guid = eui64(device->ports[0].mac);
 	}
-	add_host_addresses(&fabric->devices[0].ports[0]);
+	build_network(fabric);
+	for (uint32_t i = 0; i < fabric->device_count && i < MAX_DEVICES; i++)
+		fabric->devices[i].guid = netdev_eui64(fabric->devices[i].ports[0].mac);
 }

@@ -24,6 +24,7 @@
 /* Writes files under one directory at a time, and keeps the first error. */
 struct builder {
 	int root, error;
+	const struct fabric *fabric;
 	char directory[PATH_BYTES];
 };
 
@@ -64,7 +65,7 @@ static struct path path_of(const struct builder *builder, const char *name)
 	return path;
 }
 
-/* Counters only grow, so writing over one never leaves a tail, and a reader never sees it empty. */
+/* Writes over a file, and only then cuts it, so that a reader never sees it empty. */
 static PRINTF_LIKE(3, 4) void put(struct builder *builder, const char *name, const char *format,
 				  ...)
 {
@@ -81,7 +82,7 @@ static PRINTF_LIKE(3, 4) void put(struct builder *builder, const char *name, con
 	length = min_u64(length, sizeof(text) - 2);
 	if (length)
 		text[length++] = '\n';
-	note(builder, fd < 0 || write(fd, text, length) < 0);
+	note(builder, fd < 0 || write(fd, text, length) < 0 || ftruncate(fd, (off_t)length));
 	os_close(&fd);
 }
 
@@ -112,18 +113,20 @@ static void put_hex(struct builder *builder, const char *name, const void *value
 
 static void build_gids(struct builder *builder, const char *base, const struct port *port)
 {
-	for (unsigned i = 0; i < GID_TABLE_SIZE; i++) {
-		const struct gid_entry *entry = &port->gids[i];
+	const char *type = fabric_is_iwarp(builder->fabric) ? "IB/RoCE v1" : "RoCE v2";
+
+	for (unsigned i = 0; i < fabric_gid_count(builder->fabric); i++) {
+		struct gid_entry entry = fabric_gid(builder->fabric, port, i);
 		char name[16], netdev[IF_NAMESIZE] = "";
-		bool empty = gid_is_empty(&entry->gid);
+		bool empty = gid_is_empty(&entry.gid);
 
 		snprintf(name, sizeof(name), "%u", i);
 		enter(builder, "%s/gids", base);
-		put_hex(builder, name, entry->gid.raw, sizeof(entry->gid.raw));
+		put_hex(builder, name, entry.gid.raw, sizeof(entry.gid.raw));
 		enter(builder, "%s/gid_attrs/types", base);
-		put(builder, name, "%s", empty ? "" : "RoCE v2");
+		put(builder, name, "%s", empty ? "" : type);
 		if (!empty)
-			if_indextoname(entry->ifindex, netdev);
+			if_indextoname(entry.ifindex, netdev);
 		enter(builder, "%s/gid_attrs/ndevs", base);
 		put(builder, name, "%s", netdev);
 	}
@@ -141,16 +144,18 @@ static struct path port_base(const struct fabric *fabric, uint32_t device, uint3
 static void build_port(struct builder *builder, const char *base, const struct port *port)
 {
 	static const char *const zero_counters[] = {
-		"symbol_error",	   "link_error_recovery", "link_downed",
-		"port_rcv_errors", "port_xmit_discards",  "port_xmit_wait",
+		"symbol_error",	      "link_error_recovery", "port_rcv_errors",
+		"port_xmit_discards", "port_xmit_wait",
 	};
+	bool is_up = port->state == IBV_PORT_ACTIVE;
 
 	enter(builder, "%s", base);
-	put(builder, "state", "%u: ACTIVE", port->state);
-	put(builder, "phys_state", "%u: LinkUp", PORT_PHYSICAL_LINK_UP);
+	put(builder, "state", "%u: %s", port->state, is_up ? "ACTIVE" : "DOWN");
+	put(builder, "phys_state", "%u: %s", identity_physical_state(port),
+	    is_up ? "LinkUp" : "Disabled");
 	put(builder, "link_layer", "Ethernet");
 	put(builder, "rate", PORT_RATE_TEXT);
-	put(builder, "cap_mask", "0x%08x", PORT_CAPABILITIES);
+	put(builder, "cap_mask", "0x%08x", identity_port_capabilities(builder->fabric));
 	put(builder, "lid", "0x0");
 	put(builder, "lid_mask_count", "0");
 	put(builder, "sm_lid", "0x0");
@@ -160,6 +165,7 @@ static void build_port(struct builder *builder, const char *base, const struct p
 	enter(builder, "%s/counters", base);
 	for (size_t i = 0; i < ARRAY_SIZE(zero_counters); i++)
 		put(builder, zero_counters[i], "0");
+	put(builder, "link_downed", "%u", (port->state_changes + 1) / 2);
 	build_gids(builder, base, port);
 }
 
@@ -190,14 +196,15 @@ static void build_device(struct builder *builder, const struct fabric *fabric, u
 
 	enter(builder, "sys/" ADAPTER, index, device->name);
 	point(builder, "device", "../../../5348:00:%02x.0", index);
-	put(builder, "node_type", "%d: CA", IBV_NODE_CA);
+	put(builder, "node_type", "%d: %s", identity_node_type(fabric),
+	    fabric_is_iwarp(fabric) ? "RNIC" : "CA");
 	put_hex(builder, "node_guid", &device->guid, sizeof(device->guid));
 	put_hex(builder, "sys_image_guid", &device->guid, sizeof(device->guid));
 	put(builder, "node_desc", "%s %s", host, device->name);
 	put(builder, "fw_ver", FIRMWARE_VERSION);
 	put(builder, "hw_rev", "0x%x", HARDWARE_VERSION);
 	put(builder, "hca_type", HCA_TYPE);
-	put(builder, "board_id", BOARD_ID);
+	put(builder, "board_id", "%s", identity_board(fabric));
 	for (uint32_t number = 1; number <= device->port_count; number++)
 		build_port(builder, port_base(fabric, index, number).text,
 			   &device->ports[number - 1]);
@@ -218,7 +225,7 @@ static void build_device(struct builder *builder, const struct fabric *fabric, u
 
 int sysfs_build(int directory_fd, struct fabric *fabric)
 {
-	struct builder builder = { .root = directory_fd };
+	struct builder builder = { .root = directory_fd, .fabric = fabric };
 	struct port_traffic none;
 
 	for (uint32_t i = 0; i < fabric->device_count && !builder.error; i++)
@@ -234,13 +241,25 @@ int sysfs_build(int directory_fd, struct fabric *fabric)
 	return builder.error ? builder.error : sysfs_update_counters(directory_fd, fabric, &none);
 }
 
+int sysfs_update_network_port(int directory_fd, struct fabric *fabric)
+{
+	struct builder builder = { .root = directory_fd, .fabric = fabric };
+
+	build_port(
+		&builder,
+		port_base(fabric, port_id_device(NETWORK_PORT), port_id_number(NETWORK_PORT)).text,
+		fabric_port(fabric, NETWORK_PORT));
+	return builder.error;
+}
+
 int sysfs_update_counters(int directory_fd, struct fabric *fabric, const struct port_traffic *sum)
 {
-	struct builder builder = { .root = directory_fd };
+	struct builder builder = { .root = directory_fd, .fabric = fabric };
 
 	for (uint32_t device = 0; device < fabric->device_count; device++) {
 		for (uint32_t number = 1; number <= fabric->devices[device].port_count; number++) {
 			const struct traffic *traffic = &sum->of[port_id(device, number)];
+			const struct port *port = fabric_port(fabric, port_id(device, number));
 			struct path base = port_base(fabric, device, number);
 
 			/* Data is counted in words of four bytes. */
@@ -253,8 +272,10 @@ int sysfs_update_counters(int directory_fd, struct fabric *fabric, const struct 
 			    load_relaxed(&traffic->in_packets));
 			enter(&builder, "%s/hw_counters", base.text);
 			put(&builder, "out_of_buffer", "%" PRIu64,
-			    load_relaxed(
-				    &fabric_port(fabric, port_id(device, number))->receive_drops));
+			    load_relaxed(&port->receive_drops));
+			for (enum counter counter = 0; counter < COUNTERS; counter++)
+				put(&builder, counter_name(counter), "%" PRIu64,
+				    load_relaxed(&port->counters[counter]));
 		}
 	}
 	return builder.error;

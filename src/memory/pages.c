@@ -142,7 +142,7 @@ static void claim_piece(struct pages_claim *claim, struct piece *piece, uint32_t
 		claim->verdict = PAGES_LOCAL_ONLY;
 		return;
 	}
-	if (session.fabric->memory_mode == MEMORY_COPY) {
+	if (session.fabric->settings.memory_mode == MEMORY_COPY) {
 		claim->verdict = PAGES_COPY_MODE;
 		return;
 	}

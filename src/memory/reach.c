@@ -16,7 +16,7 @@
 static long call_kernel(struct visit *visit, struct peer *peer, enum copy_way way, bool write,
 			struct span span, int part_count)
 {
-	struct iovec remote = { to_pointer(span.address), span.length };
+	struct iovec remote = span_iovec(span);
 	struct iovec *local = visit->record->parts;
 
 	if (way == COPY_PROCESS_VM)

@@ -21,6 +21,11 @@ struct span {
 	uint32_t extent;
 };
 
+static inline struct iovec span_iovec(struct span span)
+{
+	return (struct iovec){ to_pointer(span.address), span.length };
+}
+
 /* Returns where the whole span is mapped here, or NULL. */
 static ALWAYS_INLINE char *reach_mapped(const struct visit *visit, struct peer *peer,
 					struct span span)

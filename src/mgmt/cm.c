@@ -5,17 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* librdmacm indexes a table of this size with them. */
-#define MAX_IDS 65536
 #define MAX_ACK_TIMEOUT 31
+
+/* TCP backs off further than RoCE does, and needs longer to get through loss. */
+#define IWARP_ACK_TIMEOUT 20
 
 void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed)
 {
 	memset(cm, 0, sizeof(*cm));
 	cm->fabric = fabric;
 	cm->random = seed;
-	for (size_t i = 0; i < ARRAY_SIZE(cm->bound); i++)
+	cm->protocol = &cm_infiniband;
+	list_init(&cm->local_mads);
+	for (size_t i = 0; i < CM_BUCKETS; i++) {
 		list_init(&cm->bound[i]);
+		list_init(&cm->requested[i]);
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(cm->timers); i++)
 		list_init(&cm->timers[i]);
 }
@@ -38,13 +43,14 @@ void cm_channel_fini(struct cm *cm, struct cm_channel *channel)
 	/* A listener comes before the IDs of its unread requests, and destroys them with itself. */
 	while (!list_empty(&channel->ids))
 		cm_id_destroy(cm, container_of(channel->ids.next, struct cm_id, channel_node));
+	cm_deliver_local(cm);
 }
 
 struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t port_space,
 			   bool is_datagram)
 {
 	struct cm_id *id = malloc(sizeof(*id));
-	int number = id ? table_add(&cm->ids, id, MAX_IDS) : -ENOMEM;
+	int number = id ? table_add(&cm->ids, id, CM_MAX_IDS) : -ENOMEM;
 
 	if (number < 0) {
 		free(id);
@@ -54,8 +60,12 @@ struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t p
 			      .channel = channel,
 			      .port_space = port_space,
 			      .is_datagram = is_datagram,
-			      .ack_timeout = CM_PACKET_LIFETIME + 1,
+			      .ack_timeout = fabric_is_iwarp(cm->fabric) ? IWARP_ACK_TIMEOUT
+									 : CM_PACKET_LIFETIME + 1,
 			      .psn = cm_random(cm) & 0xffffff };
+	/* Hard to guess, never 0, and still an index. */
+	id->local_id = (cm_random(cm) % (CM_MAX_IDS - 1) + 1) * CM_MAX_IDS + id->number;
+	list_init(&id->requested_node);
 	list_init(&id->bound_node);
 	list_init(&id->timer_node);
 	list_init(&id->joins);
@@ -71,16 +81,27 @@ static void leave_group(struct cm *cm, struct cm_join *join)
 	free(join);
 }
 
+void cm_id_free(struct cm *cm, struct cm_id *id)
+{
+	cm_settle(cm, id);
+	list_remove(&id->timer_node);
+	list_remove(&id->requested_node);
+	table_remove(&cm->ids, id->number);
+	free(id);
+}
+
 void cm_id_destroy(struct cm *cm, struct cm_id *id)
 {
 	list_remove(&id->channel_node);
 	list_remove(&id->bound_node);
-	cm_hang_up(cm, id);
+	cm->protocol->hang_up(cm, id);
 	list_for_each(struct cm_join, join, &id->joins, node)
 		leave_group(cm, join);
 	cm_event_purge(cm, id, NULL);
-	table_remove(&cm->ids, id->number);
-	free(id);
+	id->channel = NULL;
+	id->uid = 0;
+	if (!id->is_remote || list_empty(&id->timer_node))
+		cm_id_free(cm, id);
 }
 
 static int create_id(struct cm *cm, struct cm_channel *channel,
@@ -91,6 +112,8 @@ static int create_id(struct cm *cm, struct cm_channel *channel,
 
 	if (!is_datagram && command->ps != RDMA_PS_TCP && command->ps != RDMA_PS_IB)
 		return -EINVAL;
+	if (fabric_is_iwarp(cm->fabric) && command->ps != RDMA_PS_TCP)
+		return -EOPNOTSUPP;
 
 	struct cm_id *id = cm_id_create(cm, channel, command->ps, is_datagram);
 
@@ -101,9 +124,9 @@ static int create_id(struct cm *cm, struct cm_channel *channel,
 	return sizeof(response->created);
 }
 
-static union cm_address address_of(const struct sockaddr_in6 *given)
+static union ip_address address_of(const struct sockaddr_in6 *given)
 {
-	union cm_address address = { .in6 = *given };
+	union ip_address address = { .in6 = *given };
 
 	if (given->sin6_family == AF_INET)
 		memset((char *)&address + offsetof(struct sockaddr_in, sin_zero), 0,
@@ -114,7 +137,7 @@ static union cm_address address_of(const struct sockaddr_in6 *given)
 static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_join_ip_mcast *command,
 		      union cm_response *response)
 {
-	union cm_address address = address_of(&command->addr);
+	union ip_address address = address_of(&command->addr);
 	union ibv_gid gid;
 
 	if (!id->is_datagram || !id->port || id->state == CM_LISTENING ||
@@ -122,7 +145,7 @@ static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_joi
 		return -EINVAL;
 
 	struct cm_join *join = malloc(sizeof(*join));
-	int number = join ? table_add(&cm->joins, join, MAX_IDS) : -ENOMEM;
+	int number = join ? table_add(&cm->joins, join, CM_MAX_IDS) : -ENOMEM;
 
 	if (number < 0) {
 		free(join);
@@ -201,6 +224,20 @@ static int resolve_route(struct cm_id *id)
 	return cm_event_queue(id, CM_EVENT_ROUTE_RESOLVED, 0) ? 0 : -ENOMEM;
 }
 
+static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_conn_param *param)
+{
+	if (id->state != CM_ROUTE_RESOLVED || !param->valid)
+		return -EINVAL;
+	return cm->protocol->connect(cm, id, param);
+}
+
+static int disconnect(struct cm *cm, struct cm_id *id)
+{
+	if (id->state == CM_ESTABLISHED)
+		cm->protocol->disconnect(cm, id);
+	return id->state < CM_REQ_SENT ? -EINVAL : 0;
+}
+
 static int migrate(struct cm_id *id, struct cm_channel *to, union cm_response *response)
 {
 	cm_event_migrate(id, to);
@@ -211,7 +248,7 @@ static int migrate(struct cm_id *id, struct cm_channel *to, union cm_response *r
 static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_command *command,
 			 uint32_t hints, union cm_response *response)
 {
-	union cm_address first, second;
+	union ip_address first, second;
 
 	switch (command->header.cmd) {
 	case RDMA_USER_CM_CMD_DESTROY_ID:
@@ -231,21 +268,21 @@ static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_comman
 		cm_describe_route(cm, id, &response->route);
 		return sizeof(response->route);
 	case RDMA_USER_CM_CMD_CONNECT:
-		return cm_connect(cm, id, &command->connect.conn_param);
+		return connect_id(cm, id, &command->connect.conn_param);
 	case RDMA_USER_CM_CMD_LISTEN:
 		return cm_listen(cm, id);
 	case RDMA_USER_CM_CMD_ACCEPT:
-		return cm_accept(cm, id, &command->accept);
+		return cm->protocol->accept(cm, id, &command->accept);
 	case RDMA_USER_CM_CMD_REJECT:
-		return cm_reject(id, &command->reject);
+		return cm->protocol->reject(cm, id, &command->reject);
 	case RDMA_USER_CM_CMD_DISCONNECT:
-		return cm_disconnect(cm, id);
+		return disconnect(cm, id);
 	case RDMA_USER_CM_CMD_INIT_QP_ATTR:
 		return cm_qp_attr(cm, id, command->init_qp_attr.qp_state, &response->qp_attr);
 	case RDMA_USER_CM_CMD_SET_OPTION:
 		return set_option(id, &command->set_option);
 	case RDMA_USER_CM_CMD_NOTIFY:
-		return cm_notify(id, command->notify.event);
+		return cm_notify(cm, id, command->notify.event);
 	default:
 		return join_group(cm, id, &command->join, response);
 	}
@@ -293,9 +330,14 @@ int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_comman
 
 	struct cm_id *id = table_get(&cm->ids, number);
 
-	if (!id || id->is_unannounced)
+	if (!id || id->is_unannounced || !id->channel)
 		return -ENOENT;
 	if (cmd == RDMA_USER_CM_CMD_MIGRATE_ID)
 		return migrate(id, channel, response);
-	return id->channel == channel ? execute_on_id(cm, id, command, hints, response) : -EINVAL;
+
+	int ret =
+		id->channel == channel ? execute_on_id(cm, id, command, hints, response) : -EINVAL;
+
+	cm_deliver_local(cm);
+	return ret;
 }

@@ -13,22 +13,79 @@
 
 #include <rdma/rdma_user_cm.h>
 
-#define CM_PORT_BUCKETS 1024
+#define CM_BUCKETS 1024
+
+/* enum rdma_cm_event_type, whose header cannot be included beside the kernel's. */
+enum cm_event_type {
+	CM_EVENT_ADDR_RESOLVED,
+	CM_EVENT_ADDR_ERROR,
+	CM_EVENT_ROUTE_RESOLVED,
+	CM_EVENT_ROUTE_ERROR,
+	CM_EVENT_CONNECT_REQUEST,
+	CM_EVENT_CONNECT_RESPONSE,
+	CM_EVENT_CONNECT_ERROR,
+	CM_EVENT_UNREACHABLE,
+	CM_EVENT_REJECTED,
+	CM_EVENT_ESTABLISHED,
+	CM_EVENT_DISCONNECTED,
+	CM_EVENT_DEVICE_REMOVAL,
+	CM_EVENT_MULTICAST_JOIN,
+	CM_EVENT_MULTICAST_ERROR,
+	CM_EVENT_ADDR_CHANGE,
+	CM_EVENT_TIMEWAIT_EXIT,
+};
 
 /* One open rdma_cm descriptor. */
 struct cm_channel {
 	struct list ids, events;
+	uint32_t member_id;
 	/* Told of each event that is queued (+1), or taken back before the program read it (-1). */
 	void (*count_event)(struct cm_channel *channel, int change);
 };
 
-enum cm_timer { CM_TIMER_ANSWER, CM_TIMER_TIMEWAIT, CM_TIMERS };
+#define CM_RETRY_TIMERS 5
+
+/* Each retry timer is twice as long as the one before. */
+enum cm_timer {
+	CM_TIMER_ANSWER,
+	CM_TIMER_TIMEWAIT,
+	CM_TIMER_RETRY,
+	CM_TIMERS = CM_TIMER_RETRY + CM_RETRY_TIMERS
+};
+
+struct cm;
+struct cm_id;
+
+/* How connections are made: by InfiniBand's datagrams, or by MPA on a stream. */
+struct cm_protocol {
+	int (*listen)(struct cm *cm, struct cm_id *id); /* may be NULL */
+	int (*connect)(struct cm *cm, struct cm_id *id, const struct rdma_ucm_conn_param *param);
+	int (*accept)(struct cm *cm, struct cm_id *id, const struct rdma_ucm_accept *command);
+	int (*reject)(struct cm *cm, struct cm_id *id, const struct rdma_ucm_reject *command);
+	void (*disconnect)(struct cm *cm, struct cm_id *id); /* for one that is established */
+	/* Tells the peer that the ID is going. One for another host stays while it has a timer. */
+	void (*hang_up)(struct cm *cm, struct cm_id *id);
+	void (*expire)(struct cm *cm, struct cm_id *id, enum cm_timer timer);
+};
+
+/* The way to other hosts. */
+struct cm_network {
+	/* Finds our address on the way to `destination`. Returns 0 or a negative errno. */
+	int (*route)(struct cm_network *network, const union ip_address *destination,
+		     union ip_address *source);
+	void (*send)(struct cm_network *network, const struct address *address, const uint8_t *mad);
+};
 
 struct cm {
 	struct fabric *fabric;
+	const struct cm_protocol *protocol;
+	struct cm_network *network; /* NULL without an interface */
 	struct table ids, joins;
-	struct list bound[CM_PORT_BUCKETS];
-	struct list timers[CM_TIMERS]; /* each in order of expiry, as its duration is fixed */
+	struct list bound[CM_BUCKETS];	   /* by port number */
+	struct list requested[CM_BUCKETS]; /* passive IDs, by the peer's communication ID */
+	struct list timers[CM_TIMERS];	   /* each in order of expiry, as its duration is fixed */
+	struct list local_mads;
+	uint32_t half_open;
 	uint64_t now_ns, random;
 };
 
@@ -81,6 +138,12 @@ int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_comman
 /* Describes the first listener at or after `*number`, steps past it, and returns its channel. */
 struct cm_channel *cm_next_listener(struct cm *cm, uint32_t *number,
 				    struct control_listener *listener);
+
+/* Takes a datagram that has come to QP1 from another host. */
+void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad, size_t length);
+
+/* The network has given back a datagram of ours, with a negative errno. */
+void cm_receive_error(struct cm *cm, const uint8_t *mad, size_t length, int error);
 
 /* Sets the time, acts on what has expired, and returns the next deadline or UINT64_MAX. */
 uint64_t cm_advance(struct cm *cm, uint64_t now_ns);

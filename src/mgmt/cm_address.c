@@ -8,35 +8,25 @@
 #define FIRST_EPHEMERAL 32768
 #define EPHEMERAL_COUNT 28232
 
-static sa_family_t family(const union cm_address *address)
+static sa_family_t family(const union ip_address *address)
 {
 	return address->in.sin_family;
 }
 
-static union ibv_gid gid_of(const union cm_address *address)
-{
-	union ibv_gid gid;
-
-	if (family(address) == AF_INET)
-		return gid_from_ipv4(address->in.sin_addr.s_addr);
-	memcpy(gid.raw, &address->in6.sin6_addr, sizeof(gid.raw));
-	return gid;
-}
-
-static bool is_wildcard(const union cm_address *address)
+static bool is_wildcard(const union ip_address *address)
 {
 	return family(address) == AF_INET ? !address->in.sin_addr.s_addr
 					  : IN6_IS_ADDR_UNSPECIFIED(&address->in6.sin6_addr);
 }
 
-static bool same_host(const union cm_address *a, const union cm_address *b)
+static bool same_host(const union ip_address *a, const union ip_address *b)
 {
-	union ibv_gid first = gid_of(a), second = gid_of(b);
+	union ibv_gid first = gid_from_ip(a), second = gid_from_ip(b);
 
-	return !memcmp(first.raw, second.raw, sizeof(first.raw));
+	return gid_equal(&first, &second);
 }
 
-static void set_host(union cm_address *address, const union cm_address *host)
+static void set_host(union ip_address *address, const union ip_address *host)
 {
 	in_port_t port = address->in.sin_port;
 
@@ -44,17 +34,17 @@ static void set_host(union cm_address *address, const union cm_address *host)
 	address->in.sin_port = port;
 }
 
-static union cm_address loopback(sa_family_t of_family)
+static union ip_address loopback(sa_family_t of_family)
 {
 	if (of_family == AF_INET)
-		return (union cm_address){ .in = { AF_INET, 0, { htobe32(INADDR_LOOPBACK) } } };
-	return (union cm_address){ .in6 = { .sin6_family = AF_INET6,
+		return (union ip_address){ .in = { AF_INET, 0, { htobe32(INADDR_LOOPBACK) } } };
+	return (union ip_address){ .in6 = { .sin6_family = AF_INET6,
 					    .sin6_addr = IN6ADDR_LOOPBACK_INIT } };
 }
 
-bool cm_multicast_gid(const union cm_address *address, union ibv_gid *gid)
+bool cm_multicast_gid(const union ip_address *address, union ibv_gid *gid)
 {
-	*gid = gid_of(address);
+	*gid = gid_from_ip(address);
 	return (family(address) == AF_INET || family(address) == AF_INET6) && gid_is_multicast(gid);
 }
 
@@ -62,42 +52,35 @@ bool cm_multicast_gid(const union cm_address *address, union ibv_gid *gid)
  * Finds the port that has an address as a GID. Any other local address, such as one of another
  * network namespace, belongs to the first port. Returns false for an address of another host.
  */
-static bool locate(struct cm *cm, const union cm_address *address, bool is_local, uint16_t *port,
+static bool locate(struct cm *cm, const union ip_address *address, bool is_local, uint16_t *port,
 		   uint8_t *gid_index)
 {
-	union ibv_gid gid = gid_of(address);
+	union ibv_gid gid = gid_from_ip(address);
+	uint16_t owner = fabric_find_port(cm->fabric, &gid);
 
-	for (uint32_t device = 0; device < cm->fabric->device_count; device++) {
-		for (uint32_t n = 1; n <= cm->fabric->devices[device].port_count; n++) {
-			int index =
-				port_find_gid(fabric_port(cm->fabric, port_id(device, n)), &gid);
+	if (!owner && !is_local)
+		return false;
+	*port = owner ? owner : port_id(0, 1);
 
-			if (index >= 0) {
-				*port = port_id(device, n);
-				*gid_index = (uint8_t)index;
-				return true;
-			}
-		}
-	}
-	if (is_local) {
-		*port = port_id(0, 1);
-		*gid_index = gid_is_ipv4(&gid);
-	}
-	return is_local;
+	const struct port *found = fabric_port(cm->fabric, *port);
+
+	*gid_index = owner ? (uint8_t)port_find_gid(found, &gid)
+			   : gid_is_ipv4(&gid) && !gid_is_empty(&found->gids[1].gid);
+	return true;
 }
 
 static struct list *bucket(struct cm *cm, in_port_t port)
 {
-	return &cm->bound[be16toh(port) % CM_PORT_BUCKETS];
+	return &cm->bound[be16toh(port) % CM_BUCKETS];
 }
 
 static bool shares_port(const struct cm_id *id, uint16_t port_space,
-			const union cm_address *address)
+			const union ip_address *address)
 {
 	return id->port_space == port_space && id->source.in.sin_port == address->in.sin_port;
 }
 
-static bool covers(const struct cm_id *id, const union cm_address *address)
+static bool covers(const struct cm_id *id, const union ip_address *address)
 {
 	if (!is_wildcard(&id->source))
 		return same_host(&id->source, address);
@@ -141,7 +124,7 @@ static int take_port_number(struct cm *cm, struct cm_id *id)
 	return -EADDRNOTAVAIL;
 }
 
-int cm_bind(struct cm *cm, struct cm_id *id, const union cm_address *address, bool is_local)
+int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bool is_local)
 {
 	if (family(address) != AF_INET && family(address) != AF_INET6)
 		return -EAFNOSUPPORT;
@@ -165,7 +148,7 @@ int cm_bind(struct cm *cm, struct cm_id *id, const union cm_address *address, bo
 
 int cm_listen(struct cm *cm, struct cm_id *id)
 {
-	union cm_address any = { .in.sin_family = AF_INET };
+	union ip_address any = { .in.sin_family = AF_INET };
 	int ret = id->state == CM_IDLE ? cm_bind(cm, id, &any, true) : 0;
 
 	if (ret || id->state == CM_LISTENING)
@@ -174,15 +157,31 @@ int cm_listen(struct cm *cm, struct cm_id *id)
 		return -EINVAL;
 	if (id->reuses_address && is_taken(cm, id, false))
 		return -EADDRINUSE;
+	if (cm->protocol->listen && (ret = cm->protocol->listen(cm, id)))
+		return ret;
 	id->state = CM_LISTENING;
 	return 0;
 }
 
-int cm_resolve_address(struct cm *cm, struct cm_id *id, const union cm_address *source,
-		       const union cm_address *destination, uint32_t hints)
+/* Finds the source for another host, or for a group. Returns 0 or a negative errno. */
+static int route_outward(struct cm *cm, const struct cm_id *id, const union ip_address *target,
+			 union ip_address *source)
 {
-	union cm_address any = { .in.sin_family = family(destination) };
-	union cm_address target = *destination, local = loopback(family(destination));
+	int ret = cm->network ? cm->network->route(cm->network, target, source) : -EHOSTUNREACH;
+
+	if (ret)
+		return ret;
+
+	union ibv_gid gid = gid_from_ip(is_wildcard(&id->source) ? source : &id->source);
+
+	return fabric_find_port(cm->fabric, &gid) == NETWORK_PORT ? 0 : -ENETUNREACH;
+}
+
+int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *source,
+		       const union ip_address *destination, uint32_t hints)
+{
+	union ip_address any = { .in.sin_family = family(destination) };
+	union ip_address target = *destination, local = loopback(family(destination));
 	uint16_t port;
 	uint8_t index;
 
@@ -203,29 +202,39 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union cm_address *
 	if (is_wildcard(&target))
 		set_host(&target, is_wildcard(&id->source) ? &local : &id->source);
 
-	if (!cm_multicast_gid(&target, &id->dgid)) {
-		if (!locate(cm, &target, hints & CM_DESTINATION_IS_LOCAL, &port, &index))
-			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, -EHOSTUNREACH) ? 0 : -ENOMEM;
+	bool is_group = cm_multicast_gid(&target, &id->dgid);
+	uint32_t mtu = IBV_MTU_4096;
+
+	if (!is_group && locate(cm, &target, hints & CM_DESTINATION_IS_LOCAL, &port, &index)) {
 		id->dgid = fabric_port(cm->fabric, port)->gids[index].gid;
-		local = target;
+		mtu = fabric_port(cm->fabric, port)->mtu;
+		local = target; /* as routing would have it, a local destination is its own source
+				 */
+	} else {
+		union ip_address outward;
+		int ret = route_outward(cm, id, &target, &outward);
+
+		if (ret && !is_group)
+			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, ret) ? 0 : -ENOMEM;
+		id->is_remote = !is_group;
+		local = ret ? local : outward;
 	}
-	/* As routing would have it, a local destination is its own source. */
 	if (is_wildcard(&id->source)) {
 		set_host(&id->source, &local);
 		locate(cm, &local, true, &id->port, &id->sgid_index);
 	}
+	id->mtu = (uint8_t)min_u64(mtu, fabric_port(cm->fabric, id->port)->mtu);
 	id->destination = target;
 	id->state = CM_ADDR_RESOLVED;
 	return cm_event_queue(id, CM_EVENT_ADDR_RESOLVED, 0) ? 0 : -ENOMEM;
 }
 
-struct cm_id *cm_find_listener(struct cm *cm, const struct cm_id *active)
+struct cm_id *cm_find_listener(struct cm *cm, uint16_t port_space, bool is_datagram,
+			       const union ip_address *wanted)
 {
-	const union cm_address *wanted = &active->destination;
-
 	list_for_each(struct cm_id, id, bucket(cm, wanted->in.sin_port), bound_node)
-		if (id->state == CM_LISTENING && shares_port(id, active->port_space, wanted) &&
-		    id->is_datagram == active->is_datagram && covers(id, wanted))
+		if (id->state == CM_LISTENING && shares_port(id, port_space, wanted) &&
+		    id->is_datagram == is_datagram && covers(id, wanted))
 			return id;
 	return NULL;
 }
@@ -234,7 +243,7 @@ struct cm_channel *cm_next_listener(struct cm *cm, uint32_t *number,
 				    struct control_listener *listener)
 {
 	for (const struct cm_id *id; (id = table_next(&cm->ids, number));) {
-		const union cm_address *source = &id->source;
+		const union ip_address *source = &id->source;
 
 		if (id->state != CM_LISTENING)
 			continue;
@@ -249,10 +258,17 @@ struct cm_channel *cm_next_listener(struct cm *cm, uint32_t *number,
 	return NULL;
 }
 
-void cm_mirror_addresses(struct cm *cm, struct cm_id *passive, const struct cm_id *active)
+void cm_set_addresses(struct cm *cm, struct cm_id *id, const union ip_address *own,
+		      const union ip_address *peer)
 {
-	passive->source = active->destination;
-	passive->destination = active->source;
-	locate(cm, &passive->source, true, &passive->port, &passive->sgid_index);
-	passive->dgid = fabric_port(cm->fabric, active->port)->gids[active->sgid_index].gid;
+	id->source = *own;
+	id->destination = *peer;
+	locate(cm, own, true, &id->port, &id->sgid_index);
+
+	const struct port *port = fabric_port(cm->fabric, id->port);
+
+	id->mtu = (uint8_t)port->mtu;
+	if (family(own) == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&own->in6.sin6_addr))
+		id->source.in6.sin6_scope_id = id->destination.in6.sin6_scope_id =
+			port->gids[id->sgid_index].ifindex;
 }

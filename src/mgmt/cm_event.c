@@ -23,6 +23,18 @@ struct cm_event *cm_event_queue(struct cm_id *id, enum cm_event_type type, int s
 	return event;
 }
 
+void cm_event_set_data(struct cm_event *event, bool is_datagram, const uint8_t *data,
+		       uint8_t length)
+{
+	if (is_datagram) {
+		memcpy(event->body.param.ud.private_data, data, length);
+		event->body.param.ud.private_data_len = length;
+	} else {
+		memcpy(event->body.param.conn.private_data, data, length);
+		event->body.param.conn.private_data_len = length;
+	}
+}
+
 int cm_event_get(struct cm_channel *channel, struct rdma_ucm_event_resp *body)
 {
 	if (list_empty(&channel->events))

@@ -2,26 +2,7 @@
 #pragma once
 
 #include "mgmt/cm.h"
-
-/* enum rdma_cm_event_type, whose header cannot be included beside the kernel's. */
-enum cm_event_type {
-	CM_EVENT_ADDR_RESOLVED,
-	CM_EVENT_ADDR_ERROR,
-	CM_EVENT_ROUTE_RESOLVED,
-	CM_EVENT_ROUTE_ERROR,
-	CM_EVENT_CONNECT_REQUEST,
-	CM_EVENT_CONNECT_RESPONSE,
-	CM_EVENT_CONNECT_ERROR,
-	CM_EVENT_UNREACHABLE,
-	CM_EVENT_REJECTED,
-	CM_EVENT_ESTABLISHED,
-	CM_EVENT_DISCONNECTED,
-	CM_EVENT_DEVICE_REMOVAL,
-	CM_EVENT_MULTICAST_JOIN,
-	CM_EVENT_MULTICAST_ERROR,
-	CM_EVENT_ADDR_CHANGE,
-	CM_EVENT_TIMEWAIT_EXIT,
-};
+#include "wire/cm_mad.h"
 
 /* From CM_REQ_SENT on, these are the states of IBTA 12.9.5. */
 enum cm_state {
@@ -35,6 +16,7 @@ enum cm_state {
 	CM_REP_SENT,
 	CM_REP_RECEIVED,
 	CM_ESTABLISHED,
+	CM_DREQ_SENT,
 	CM_DISCONNECTED,
 	CM_FAILED, /* rejected or timed out; for a UD lookup, answered too */
 };
@@ -43,16 +25,16 @@ enum cm_state {
 #define CM_HOP_LIMIT 64
 #define CM_PACKET_LIFETIME 16
 
-union cm_address {
-	struct sockaddr_in in;
-	struct sockaddr_in6 in6;
-};
+/* librdmacm indexes a table of this size with them. */
+#define CM_MAX_IDS 65536
+
+struct stream;
 
 struct cm_id {
 	uint32_t number;
-	uint64_t uid; /* the library's; 0 on the passive side until it accepts */
-	struct cm_channel *channel;
-	struct list channel_node, bound_node, timer_node, joins;
+	uint64_t uid;		    /* the library's; 0 on the passive side until it accepts */
+	struct cm_channel *channel; /* NULL once the program has destroyed it */
+	struct list channel_node, bound_node, requested_node, timer_node, joins;
 	enum cm_state state;
 	uint16_t port_space;
 	bool is_datagram;
@@ -60,16 +42,22 @@ struct cm_id {
 	uint32_t events_reported, events_queued;
 	uint64_t expires_ns;
 
-	union cm_address source, destination;
+	union ip_address source, destination;
 	uint16_t port; /* its port ID, or 0 while it has no device */
-	uint8_t sgid_index;
+	uint8_t sgid_index, mtu;
+	bool is_remote, is_half_open;
 	union ibv_gid dgid;
 
 	uint8_t tos, ack_timeout;
 	bool reuses_address, own_family_only;
 
-	struct cm_id *peer;
-	uint32_t psn, remote_psn, remote_qpn;
+	struct stream *stream; /* for iWARP; the rest is for InfiniBand's protocol */
+	uint32_t local_id, remote_id;
+	uint64_t transaction;
+	struct cm_message last_sent;
+	uint8_t tries;
+	bool was_given_time;
+	uint32_t qpn, psn, remote_psn, remote_qpn;
 	uint8_t responder_resources, initiator_depth, retry_count, rnr_retry_count;
 };
 
@@ -84,6 +72,7 @@ struct cm_join {
 struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t port_space,
 			   bool is_datagram);
 void cm_id_destroy(struct cm *cm, struct cm_id *id);
+void cm_id_free(struct cm *cm, struct cm_id *id);
 uint32_t cm_random(struct cm *cm);
 
 /* cm_event.c */
@@ -97,6 +86,8 @@ struct cm_event {
 
 /* Queues an event for the caller to fill in further. NULL if there is none to be had. */
 struct cm_event *cm_event_queue(struct cm_id *id, enum cm_event_type type, int status);
+void cm_event_set_data(struct cm_event *event, bool is_datagram, const uint8_t *data,
+		       uint8_t length);
 int cm_event_get(struct cm_channel *channel, struct rdma_ucm_event_resp *body);
 
 /* Drops the ID's unread events: those of `join` alone, if that is given. */
@@ -104,25 +95,37 @@ void cm_event_purge(struct cm *cm, struct cm_id *id, const struct cm_join *join)
 void cm_event_migrate(struct cm_id *id, struct cm_channel *to);
 
 /* cm_address.c */
-int cm_bind(struct cm *cm, struct cm_id *id, const union cm_address *address, bool is_local);
+int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bool is_local);
 int cm_listen(struct cm *cm, struct cm_id *id);
-int cm_resolve_address(struct cm *cm, struct cm_id *id, const union cm_address *source,
-		       const union cm_address *destination, uint32_t hints);
-struct cm_id *cm_find_listener(struct cm *cm, const struct cm_id *active);
+int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *source,
+		       const union ip_address *destination, uint32_t hints);
+struct cm_id *cm_find_listener(struct cm *cm, uint16_t port_space, bool is_datagram,
+			       const union ip_address *wanted);
 
-/* Gives a new passive ID the addresses and the port at the other end of `active`. */
-void cm_mirror_addresses(struct cm *cm, struct cm_id *passive, const struct cm_id *active);
-bool cm_multicast_gid(const union cm_address *address, union ibv_gid *gid);
+/* Gives a new passive ID its addresses, and the port that has its own. */
+void cm_set_addresses(struct cm *cm, struct cm_id *id, const union ip_address *own,
+		      const union ip_address *peer);
+bool cm_multicast_gid(const union ip_address *address, union ibv_gid *gid);
+
+/* cm_state.c */
+
+/* Stops the ID's timer too. */
+void cm_enter(struct cm *cm, struct cm_id *id, enum cm_state state);
+void cm_start_timer(struct cm *cm, struct cm_id *id, enum cm_timer timer);
+
+/* It no longer counts as half open. */
+void cm_settle(struct cm *cm, struct cm_id *id);
+
+/* Queues a connect request, whose `child` is a new passive ID. NULL if there is no room. */
+struct cm_event *cm_announce(struct cm *cm, struct cm_id *listener, const union ip_address *own,
+			     const union ip_address *peer, bool is_remote);
+int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event);
 
 /* cm_connection.c */
-int cm_connect(struct cm *cm, struct cm_id *id, const struct rdma_ucm_conn_param *param);
-int cm_accept(struct cm *cm, struct cm_id *id, const struct rdma_ucm_accept *command);
-int cm_reject(struct cm_id *id, const struct rdma_ucm_reject *command);
-int cm_disconnect(struct cm *cm, struct cm_id *id);
-int cm_notify(struct cm_id *id, uint32_t event);
+extern const struct cm_protocol cm_infiniband;
 
-/* Tells the peer that the ID is going. */
-void cm_hang_up(struct cm *cm, struct cm_id *id);
+/* Delivers the datagrams between IDs of this fabric, and their answers. */
+void cm_deliver_local(struct cm *cm);
 
 /* cm_path.c */
 struct ib_uverbs_ah_attr cm_ah_attr(const struct cm_id *id, const union ibv_gid *dgid);

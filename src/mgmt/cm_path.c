@@ -34,9 +34,9 @@ void cm_describe_route(struct cm *cm, const struct cm_id *id,
 	route->ibdev_index = port_id_device(id->port);
 	route->node_guid = cm->fabric->devices[route->ibdev_index].guid;
 	route->port_num = port_id_number(id->port);
-	route->num_paths = id->state >= CM_ROUTE_RESOLVED;
+	route->num_paths = id->state >= CM_ROUTE_RESOLVED && !fabric_is_iwarp(cm->fabric);
 	*path = (struct ib_user_path_rec){ .reversible = 1,
-					   .mtu = port->mtu,
+					   .mtu = id->mtu ? id->mtu : port->mtu,
 					   .pkey = htobe16(DEFAULT_PKEY),
 					   .hop_limit = CM_HOP_LIMIT,
 					   .traffic_class = id->tos,
@@ -72,6 +72,14 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 		return -EINVAL;
 	attr->qp_state = qp_state;
 	attr->port_num = port_id_number(id->port);
+	if (fabric_is_iwarp(cm->fabric)) {
+		/* The connection does the rest, and takes the queue pair to RTS. */
+		attr->qp_attr_mask =
+			IBV_QP_PORT |
+			(qp_state == IBV_QPS_RTS ? 0 : IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
+		attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+		return sizeof(*attr);
+	}
 	/* Linux gives the first state's attributes for any state, while there is no connection. */
 	if (qp_state == IBV_QPS_INIT || id->is_datagram || id->state < CM_REQ_SENT) {
 		describe_init(id, attr);
@@ -80,7 +88,7 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 				     IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
 				     IBV_QP_MIN_RNR_TIMER;
 		attr->ah_attr = cm_ah_attr(id, &id->dgid);
-		attr->path_mtu = fabric_port(cm->fabric, id->port)->mtu;
+		attr->path_mtu = id->mtu;
 		attr->dest_qp_num = id->remote_qpn;
 		attr->rq_psn = id->remote_psn;
 		attr->max_dest_rd_atomic = id->responder_resources;

@@ -2,7 +2,8 @@
 
 #include "base/os.h"
 #include "base/tokens.h"
-#include "core/adapter.h"
+#include "core/qpn.h"
+#include "link/tcp_link.h"
 #include "mgmt/cm.h"
 #include "preload/export.h"
 #include "preload/symbols.h"
@@ -65,6 +66,59 @@ static bool is_local(struct sockaddr_in6 address)
 	return local;
 }
 
+/* On iWARP the connection moves the queue pair to RTS, so it must have one. */
+static int check_qp(const struct rdma_ucm_conn_param *param)
+{
+	if (!fabric_is_iwarp(session.fabric) || !param->valid)
+		return 0;
+	adapter_lock();
+
+	const struct qp *qp = qpn_find_own(param->qp_num);
+	bool is_ready = qp && (qp->state == IBV_QPS_INIT || qp->state == IBV_QPS_RTR);
+
+	adapter_unlock();
+	return is_ready ? 0
+			: refuse(-EINVAL,
+				 "an iWARP connection needs a QP in INIT or RTR, and %#x is none",
+				 param->qp_num);
+}
+
+/* Two threads may both come for it, and the second must not go on before the first has done. */
+static int attach_stream(uint64_t entry, uint32_t id)
+{
+	struct control_message message = { .code = CONTROL_CM_STREAM,
+					   .a = channel_id(entry),
+					   .b = id };
+	struct stream_terms terms;
+	struct message_fds fds;
+
+	adapter_lock();
+
+	int ret = session_call(&message, NULL, &fds);
+
+	if (!ret) {
+		memcpy(&terms, message.data, sizeof(terms));
+		ret = tcp_link_attach(fds.fd[0], &terms);
+	}
+	adapter_unlock();
+	return ret == -EALREADY ? 0 : ret;
+}
+
+/* Does what an event asks of this process before the program sees it. */
+static void act_on_event(uint64_t entry, uint8_t *data)
+{
+	struct rdma_ucm_event_resp event;
+
+	memcpy(&event, data, sizeof(event));
+	if (event.event == CM_EVENT_ESTABLISHED && fabric_is_iwarp(session.fabric) &&
+	    (event.status = (uint32_t)attach_stream(entry, event.id)))
+		event.event = CM_EVENT_CONNECT_ERROR;
+	if ((int32_t)event.status < 0)
+		explain("rdma_cm ID %u cannot reach its peer: %s", event.id,
+			strerror(-(int32_t)event.status));
+	memcpy(data, &event, sizeof(event));
+}
+
 /* Does what the manager cannot from outside the process. Returns enum cm_hint, or an error. */
 static int prepare(struct cm_command *command)
 {
@@ -77,6 +131,10 @@ static int prepare(struct cm_command *command)
 	case RDMA_USER_CM_CMD_RESOLVE_IP:
 		return (is_local(command->resolve_ip.src_addr) ? CM_SOURCE_IS_LOCAL : 0) |
 		       (is_local(command->resolve_ip.dst_addr) ? CM_DESTINATION_IS_LOCAL : 0);
+	case RDMA_USER_CM_CMD_CONNECT:
+		return check_qp(&command->connect.conn_param);
+	case RDMA_USER_CM_CMD_ACCEPT:
+		return check_qp(&command->accept.conn_param);
 	case RDMA_USER_CM_CMD_SET_OPTION:
 		if (!option->optval)
 			return -EFAULT;
@@ -118,6 +176,8 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 	if (ret == -EBADF || ret == -EAGAIN)
 		for (;;)
 			pause();
+	if (!ret)
+		act_on_event(entry, message->data);
 	return ret;
 }
 
@@ -137,6 +197,9 @@ static int run_command(int fd, uint64_t entry, struct cm_command *command)
 			  ? get_event(fd, entry, command, &message)
 			  : send_command(entry, command, hints, &message);
 
+	if (!ret && command->header.cmd == RDMA_USER_CM_CMD_ACCEPT &&
+	    fabric_is_iwarp(session.fabric))
+		ret = attach_stream(entry, command->accept.id);
 	if (!ret && message.length && command->header.out)
 		memcpy(to_pointer(response), message.data,
 		       min_u64(message.length, command->header.out));

@@ -1,6 +1,9 @@
 /* The library as a guest in a process: its start, fork, and what it hides of the host. */
+#include "core/hooks.h"
 #include "core/progress.h"
-#include "core/qp.h"
+#include "link/pump.h"
+#include "link/tcp_link.h"
+#include "link/udp_link.h"
 #include "memory/snapshot.h"
 #include "preload/cm_device.h"
 #include "preload/export.h"
@@ -47,6 +50,9 @@ static void in_child(void)
 	snapshot_in_child();
 	peer_unlock_all();
 	if (session.fabric) {
+		tcp_link_forget();
+		udp_link_forget();
+		pump_forget();
 		outlet_forget();
 		qp_forget();
 		srq_forget();
@@ -66,6 +72,17 @@ static void in_child(void)
 __attribute__((constructor)) static void start(void)
 {
 	session_directory(); /* before the program can change its environment */
-	progress_set_hooks(&(struct progress_hooks){ outlet_sweep, cm_device_wake_all });
+	hooks = (struct hooks){ .member_left = outlet_sweep,
+				.fabric_lost = cm_device_wake_all,
+				.serve = pump_serve,
+				.choose_path = udp_link_choose,
+				.poll = pump_poll,
+				.stop_polling = pump_stop_polling,
+				.take_in = pump_take_in_all };
 	pthread_atfork(before_fork, in_parent, in_child);
+}
+
+__attribute__((destructor)) static void finish(void)
+{
+	pump_finish();
 }

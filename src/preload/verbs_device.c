@@ -4,6 +4,7 @@
 #include "base/tokens.h"
 #include "core/multicast.h"
 #include "preload/dlsym.h"
+#include "shm/identity.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,8 +29,9 @@ static void describe(struct listed_device *listed, uint32_t index)
 	struct ibv_device *ibv = &listed->ibv;
 
 	listed->guid = device->guid;
-	ibv->node_type = IBV_NODE_CA;
-	ibv->transport_type = IBV_TRANSPORT_IB;
+	ibv->node_type = identity_node_type(session.fabric);
+	ibv->transport_type =
+		fabric_is_iwarp(session.fabric) ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
 	snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
 	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", index);
 	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",

@@ -4,8 +4,10 @@
 #include "core/multicast.h"
 #include "transport/local.h"
 
-static const struct transport *transport_for(enum ibv_qp_type type)
+static const struct transport *transport_for(const struct ibv_device *device, enum ibv_qp_type type)
 {
+	if (type != IBV_QPT_RC && device->transport_type == IBV_TRANSPORT_IWARP)
+		return NULL;
 	if (type == IBV_QPT_RC || type == IBV_QPT_UC)
 		return &local_connected;
 	return type == IBV_QPT_UD ? &local_datagram : NULL;
@@ -13,8 +15,9 @@ static const struct transport *transport_for(enum ibv_qp_type type)
 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	const struct transport *transport = transport_for(attr->qp_type);
-	bool is_known = attr->qp_type == IBV_QPT_RAW_PACKET || attr->qp_type == IBV_QPT_XRC_SEND ||
+	const struct transport *transport = transport_for(context->device, attr->qp_type);
+	bool is_known = attr->qp_type == IBV_QPT_UC || attr->qp_type == IBV_QPT_UD ||
+			attr->qp_type == IBV_QPT_RAW_PACKET || attr->qp_type == IBV_QPT_XRC_SEND ||
 			attr->qp_type == IBV_QPT_XRC_RECV || attr->qp_type == IBV_QPT_DRIVER;
 	struct qp *qp = NULL;
 	int ret = transport ? LOCKED(qp_create(to_context(context), attr, transport, &qp))

@@ -7,10 +7,10 @@
 
 #include <stdio.h>
 
-#define DEVICE_CAPABILITIES                                                                    \
-	(IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | \
-	 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |           \
-	 IBV_DEVICE_MEM_WINDOW_TYPE_2B)
+#define DEVICE_CAPABILITIES                                                                   \
+	(IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | \
+	 IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |      \
+	 IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
 #define ACK_DELAY 15
 
@@ -79,18 +79,26 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 		.local_ca_ack_delay = ACK_DELAY,
 		.phys_port_cnt = (uint8_t)device->port_count,
 	};
+	if (!fabric_is_iwarp(session.fabric))
+		return;
+	attr->device_cap_flags &= ~(unsigned)(IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_BAD_PKEY_CNTR |
+					      IBV_DEVICE_RC_RNR_NAK_GEN);
+	attr->max_sge_rd = 1;
+	attr->max_ah = attr->max_mcast_grp = attr->max_mcast_qp_attach = 0;
+	attr->max_total_mcast_qp_attach = 0;
 }
 
 static int query_device_ex(struct ibv_context *context,
 			   const struct ibv_query_device_ex_input *input,
 			   struct ibv_device_attr_ex *attr, size_t size)
 {
-	struct ibv_device_attr_ex own = { .device_cap_flags_ex = DEVICE_CAPABILITIES };
+	struct ibv_device_attr_ex own = { 0 };
 	int ret = enter(context);
 
 	if (ret || (input && input->comp_mask) || size < sizeof(own.orig_attr))
 		return as_errno(ret ? ret : -EINVAL);
 	describe_device(context_device(to_context(context)), &own.orig_attr);
+	own.device_cap_flags_ex = own.orig_attr.device_cap_flags;
 	own.phys_port_cnt_ex = own.orig_attr.phys_port_cnt;
 	copy_out(attr, size, &own, sizeof(own));
 	return 0;
@@ -118,17 +126,18 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 		.state = (enum ibv_port_state)port->state,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = (enum ibv_mtu)port->mtu,
-		.gid_tbl_len = GID_TABLE_SIZE,
-		.port_cap_flags = PORT_CAPABILITIES,
+		.gid_tbl_len = (int)fabric_gid_count(session.fabric),
+		.port_cap_flags = identity_port_capabilities(session.fabric),
 		.max_msg_sz = MAX_MESSAGE_BYTES,
+		.bad_pkey_cntr = (uint32_t)min_u64(port->counters[COUNT_BAD_PKEY], UINT32_MAX),
 		.qkey_viol_cntr = (uint32_t)min_u64(port->qkey_violations, UINT32_MAX),
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
 		.active_width = PORT_WIDTH_4X,
 		.active_speed = PORT_SPEED_EDR,
-		.phys_state = PORT_PHYSICAL_LINK_UP,
+		.phys_state = identity_physical_state(port),
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.flags = IBV_QPF_GRH_REQUIRED,
+		.flags = fabric_is_iwarp(session.fabric) ? 0 : IBV_QPF_GRH_REQUIRED,
 	};
 
 	copy_out(attr, size, &own, sizeof(own));
@@ -149,10 +158,15 @@ static int read_gid(struct ibv_context *context, uint32_t number, uint32_t index
 	struct port *port;
 	int ret = find_port(context, number, &port);
 
-	if (ret || index >= GID_TABLE_SIZE)
+	if (ret || index >= fabric_gid_count(session.fabric))
 		return ret ? ret : -EINVAL;
-	*entry = (struct ibv_gid_entry){ port->gids[index].gid, index, number, IBV_GID_TYPE_ROCE_V2,
-					 port->gids[index].ifindex };
+
+	struct gid_entry shown = fabric_gid(session.fabric, port, index);
+
+	*entry = (struct ibv_gid_entry){ shown.gid, index, number,
+					 fabric_is_iwarp(session.fabric) ? IBV_GID_TYPE_IB
+									 : IBV_GID_TYPE_ROCE_V2,
+					 shown.ifindex };
 	return gid_is_empty(&entry->gid) ? -ENODATA : 0;
 }
 
@@ -176,7 +190,8 @@ int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned i
 
 	if (ret && ret != -ENODATA)
 		return as_status(ret);
-	*type = ret ? SYSFS_GID_IB_OR_ROCE_V1 : SYSFS_GID_ROCE_V2;
+	*type = ret || entry.gid_type == IBV_GID_TYPE_IB ? SYSFS_GID_IB_OR_ROCE_V1
+							 : SYSFS_GID_ROCE_V2;
 	return 0;
 }
 
@@ -236,18 +251,11 @@ EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __b
 static int find_mac(struct ibv_context *context, const union ibv_gid *gid, uint8_t mac[6])
 {
 	int ret = enter(context);
+	uint16_t port = ret ? 0 : fabric_find_port(session.fabric, gid);
 
-	for (uint32_t device = 0; !ret && device < session.fabric->device_count; device++) {
-		for (uint32_t n = 0; n < session.fabric->devices[device].port_count; n++) {
-			const struct port *port = &session.fabric->devices[device].ports[n];
-
-			if (port_find_gid(port, gid) >= 0) {
-				memcpy(mac, port->mac, sizeof(port->mac));
-				return 0;
-			}
-		}
-	}
-	return ret ? ret : -EHOSTUNREACH;
+	if (port)
+		memcpy(mac, fabric_port(session.fabric, port)->mac, ETHERNET_LL_SIZE);
+	return ret ? ret : port ? 0 : -EHOSTUNREACH;
 }
 
 EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,

@@ -196,7 +196,7 @@ static void wr_start(struct ibv_qp_ex *ex)
 		qp->sq.batch_error = object_check(&qp->object);
 		return;
 	}
-	lock_acquire(&qp->lock, LOCK_QP);
+	lock_acquire(&qp->batch_lock, LOCK_BATCH);
 	qp->sq.batch_count = 0;
 	qp->sq.batch_error = 0;
 	qp->sq.batch_needs_address = false;
@@ -207,7 +207,7 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	struct qp *qp = from_ex(ex);
 
 	if (!object_is_inherited(&qp->object))
-		lock_release(&qp->lock, LOCK_QP);
+		lock_release(&qp->batch_lock, LOCK_BATCH);
 }
 
 static int wr_complete(struct ibv_qp_ex *ex)
@@ -219,9 +219,9 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	int ret = qp->sq.batch_error;
 
 	if (!ret) {
-		qp->sq.posted += qp->sq.batch_count;
-		if (!qp->sq.wait)
-			sq_run(qp, false);
+		lock_acquire(&qp->lock, LOCK_QP);
+		ret = sq_post_batch(qp);
+		lock_release(&qp->lock, LOCK_QP);
 	}
 	wr_abort(ex);
 	return as_errno(ret);

@@ -29,10 +29,9 @@ int arena_create(struct arena *arena)
 
 	int ret = arena_open(arena, fd);
 
-	/* The two top bits, 0 and 1, keep every key apart from 0 and from all ones. */
 	if (!ret)
-		arena->key_salt = arena->header->key_salt =
-			((uint32_t)os_random() & 0x3fffff) | 0x400000;
+		arena->key_cipher = arena->header->key_cipher =
+			(struct key_cipher){ (uint32_t)os_random(), (uint32_t)os_random() | 1 };
 	return ret;
 }
 
@@ -44,7 +43,7 @@ int arena_open(struct arena *arena, int fd)
 		os_close(&arena->fd);
 		return -ENOMEM;
 	}
-	arena->key_salt = arena->header->key_salt;
+	arena->key_cipher = arena->header->key_cipher;
 	return 0;
 }
 

@@ -34,7 +34,7 @@ _Static_assert(ARENA_QPS + ARENA_MAX_QPS * sizeof(struct qp_record) <= ARENA_HEA
 /* One process's view of an arena. Any thread may use it. */
 struct arena {
 	struct arena_header *header;
-	uint32_t key_salt; /* a copy of the header's */
+	struct key_cipher key_cipher; /* a copy of the header's */
 	int fd;
 	_Atomic(char *) chunks[ARENA_CHUNKS];
 };

@@ -12,11 +12,12 @@
 #define CONTROL_DATA_BYTES 1024
 
 enum control_op {
-	CONTROL_HELLO,	      /* data: control_version(). Gives the fabric segment. */
-	CONTROL_DOWN,	      /* Ends the fabric. */
-	CONTROL_HOLD,	      /* Takes a pidfd, which keeps the fabric up as any connection does. */
-	CONTROL_KEEP,	      /* Keeps the fabric up until CONTROL_DOWN. */
-	CONTROL_JOIN,	      /* Takes enum member_fd. Gives the member's ID. */
+	CONTROL_HELLO, /* data: control_version(). Gives the fabric segment. */
+	CONTROL_DOWN,  /* Ends the fabric. */
+	CONTROL_HOLD,  /* Takes a pidfd, which keeps the fabric up as any connection does. */
+	CONTROL_KEEP,  /* Keeps the fabric up until CONTROL_DOWN. */
+	CONTROL_JOIN, /* a: its PID if process_vm works, else 0. Takes enum member_fd. Gives its ID.
+		       */
 	CONTROL_MEMBER,	      /* a: member ID. Gives its descriptors, and a control_process. */
 	CONTROL_IS_PARKED,    /* a: visitor number. Gives 1 if the thread is off its CPU. */
 	CONTROL_FILE_SHARE,   /* a: extent ID. Takes an O_PATH descriptor. */
@@ -29,6 +30,10 @@ enum control_op {
 	CONTROL_CM_CLOSE,     /* a: channel ID. */
 	CONTROL_CM_COMMAND,   /* a: channel ID, b: enum cm_hint, data: an rdma_user_cm.h command. */
 	CONTROL_CM_LISTENER,  /* a: where to go on from. Gives the next, and a control_listener. */
+	CONTROL_CM_STREAM, /* a: channel ID, b: CM ID. Gives its stream once, and stream_terms. */
+	CONTROL_UDP_RECEIVER, /* a: QP number, whose block is steered to the socket that it gives.
+			       */
+	CONTROL_UDP_SENDER,   /* Gives a new socket. */
 	CONTROL_OPS
 };
 
@@ -41,6 +46,17 @@ enum cm_hint { CM_SOURCE_IS_LOCAL = 1, CM_DESTINATION_IS_LOCAL = 2 };
 struct control_process {
 	int32_t pid; /* as the manager sees it */
 	char name[16];
+};
+
+/* What the two ends of an iWARP connection have agreed. */
+struct stream_terms {
+	union ibv_gid dgid;
+	uint32_t qpn, peer_qpn; /* the peer's is known only on this host */
+	uint32_t max_ulpdu;
+	uint8_t path; /* enum qp_path */
+	uint8_t port_number, ird, ord;
+	uint8_t ready; /* one enum mpa_ready, or 0 */
+	bool is_initiator, has_crc;
 };
 
 struct control_listener {

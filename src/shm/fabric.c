@@ -1,41 +1,52 @@
 #include "shm/fabric.h"
 
-#include <string.h>
-
-static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
-
-bool gid_is_empty(const union ibv_gid *gid)
-{
-	return !gid->global.subnet_prefix && !gid->global.interface_id;
-}
-
-bool gid_is_ipv4(const union ibv_gid *gid)
-{
-	return !memcmp(gid->raw, ipv4_prefix, sizeof(ipv4_prefix));
-}
-
-bool gid_is_multicast(const union ibv_gid *gid)
-{
-	return gid_is_ipv4(gid) ? gid->raw[12] >> 4 == 0xe : gid->raw[0] == 0xff;
-}
-
-union ibv_gid gid_from_ipv4(__be32 address)
-{
-	union ibv_gid gid;
-
-	memcpy(gid.raw, ipv4_prefix, sizeof(ipv4_prefix));
-	memcpy(gid.raw + sizeof(ipv4_prefix), &address, sizeof(address));
-	return gid;
-}
-
 int port_find_gid(const struct port *port, const union ibv_gid *gid)
 {
 	if (gid_is_empty(gid))
 		return -1;
 	for (int i = 0; i < GID_TABLE_SIZE; i++)
-		if (!memcmp(port->gids[i].gid.raw, gid->raw, sizeof(gid->raw)))
+		if (gid_equal(&port->gids[i].gid, gid))
 			return i;
 	return -1;
+}
+
+uint16_t fabric_find_port(const struct fabric *fabric, const union ibv_gid *gid)
+{
+	for (uint32_t device = 0; device < fabric->device_count; device++)
+		for (uint32_t n = 0; n < fabric->devices[device].port_count; n++)
+			if (port_find_gid(&fabric->devices[device].ports[n], gid) >= 0)
+				return port_id(device, n + 1);
+	return 0;
+}
+
+enum qp_path fabric_path_between(const struct fabric *fabric, uint32_t first_id, uint32_t second_id)
+{
+	const struct member *first = &fabric->members[member_slot(first_id)];
+	const struct member *second = &fabric->members[member_slot(second_id)];
+
+	if (fabric->settings.path == PATH_WIRE)
+		return QP_PATH_ASKED;
+	if (!second_id || first_id == second_id ||
+	    (first->gave_memory_fd && second->gave_memory_fd) ||
+	    (first->has_process_vm && second->has_process_vm))
+		return QP_PATH_SHARED;
+	return QP_PATH_LAST_WAY;
+}
+
+uint32_t fabric_gid_count(const struct fabric *fabric)
+{
+	return fabric_is_iwarp(fabric) ? 1 : GID_TABLE_SIZE;
+}
+
+struct gid_entry fabric_gid(const struct fabric *fabric, const struct port *port, uint32_t index)
+{
+	struct gid_entry entry = port->gids[index];
+
+	if (fabric_is_iwarp(fabric)) {
+		entry.gid = (union ibv_gid){ 0 };
+		memcpy(entry.gid.raw, port->mac, sizeof(port->mac));
+	}
+	return entry;
 }
 
 struct multicast_group *fabric_find_group(struct fabric *fabric, const union ibv_gid *gid)
@@ -45,8 +56,7 @@ struct multicast_group *fabric_find_group(struct fabric *fabric, const union ibv
 	for (uint32_t i = 0; i < end && i < MAX_GROUPS; i++) {
 		struct multicast_group *group = &fabric->groups[i];
 
-		if (load_acquire(&group->qp_count) &&
-		    !memcmp(group->gid.raw, gid->raw, sizeof(gid->raw)))
+		if (load_acquire(&group->qp_count) && gid_equal(&group->gid, gid))
 			return group;
 	}
 	return NULL;

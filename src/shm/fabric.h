@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "base/gid.h"
+#include "shm/counters.h"
 
-#include <infiniband/verbs.h>
 #include <sys/uio.h>
 
 #define MAX_DEVICES 16
@@ -25,6 +25,7 @@
 #define QPN_BLOCKS ((QPN_MASK + 1) / QPN_BLOCK)
 
 #define DEFAULT_PKEY 0xffff
+#define PKEY_FULL_MEMBER 0x8000
 
 /* The kinds of object that an adapter has a limited number of. */
 enum resource {
@@ -59,9 +60,11 @@ struct port {
 	uint8_t mac[6];
 	char netdev[16];
 	struct gid_entry gids[GID_TABLE_SIZE];
+	_Atomic uint32_t state_changes, gid_changes; /* raised after the change */
 	/* Members add to these atomically. `retired` is what ended connections had moved. */
 	struct traffic retired;
 	_Atomic uint64_t qkey_violations, receive_drops;
+	_Atomic uint64_t counters[COUNTERS];
 };
 
 struct device {
@@ -79,6 +82,7 @@ struct member {
 	 */
 	_Atomic uint64_t presence;
 	_Atomic uint32_t visited; /* set by any member that maps this one's arena */
+	bool gave_memory_fd, has_process_vm;
 	_Atomic uint32_t usage[MAX_DEVICES][RESOURCE_KINDS] CACHE_ALIGNED; /* the member's */
 };
 
@@ -96,11 +100,39 @@ struct multicast_group {
 	_Atomic uint32_t qpns[MAX_GROUP_QPS]; /* 0 in an empty place */
 };
 
+#define FABRIC_NAME_MAX 48
+
 enum memory_mode { MEMORY_AUTO, MEMORY_COPY };
+enum link_type { LINK_ROCE, LINK_IWARP };
+enum path_mode { PATH_AUTO, PATH_WIRE };
+enum on_off { ON, OFF };
+enum mpa_mode { MPA_REVISION_2, MPA_REVISION_1 };
+
+/* What a fabric is made with. Each enum's default is 0. */
+struct fabric_settings {
+	char name[FABRIC_NAME_MAX + 1];
+	uint32_t device_count, port_count;
+	uint32_t memory_mode, link, path, gso, mpa, mpa_crc;
+	char netdev[16]; /* empty if nothing listens on the network */
+};
+
+/* What carries a queue pair's messages, and why. A UD queue pair may use both ways. */
+enum qp_path { QP_PATH_SHARED, QP_PATH_REMOTE, QP_PATH_ASKED, QP_PATH_LAST_WAY, QP_PATHS };
+
+/* With --netdev, this port stands on the interface. The others reach only this host. */
+#define NETWORK_PORT 1
+
+struct network {
+	uint64_t namespace; /* the manager's */
+	uint32_t ifindex;   /* 0 without --netdev */
+	uint16_t udp_port;  /* that every member receives on; 0 until one needs it */
+	union ibv_gid self; /* where packets for this host go */
+	uint64_t secret;    /* shows that an envelope is from this fabric */
+};
 
 struct fabric {
-	char name[64];
-	uint32_t memory_mode;
+	struct fabric_settings settings;
+	struct network network;
 	uint32_t asymmetric_fences;
 	uint32_t device_count;
 	struct limits limits;
@@ -116,6 +148,11 @@ struct fabric {
 	_Atomic uint64_t qpn_blocks[QPN_BLOCKS];
 	struct multicast_group groups[MAX_GROUPS];
 };
+
+static inline bool fabric_is_iwarp(const struct fabric *fabric)
+{
+	return fabric->settings.link == LINK_IWARP;
+}
 
 static inline uint32_t member_slot(uint32_t member_id)
 {
@@ -154,13 +191,19 @@ static inline uint32_t mtu_shift(uint32_t mtu)
 	return mtu + 7;
 }
 
-bool gid_is_empty(const union ibv_gid *gid);
-bool gid_is_ipv4(const union ibv_gid *gid);
-bool gid_is_multicast(const union ibv_gid *gid);
-union ibv_gid gid_from_ipv4(__be32 address);
-
 /* Returns the index of `gid` in the port's table, or -1. */
 int port_find_gid(const struct port *port, const union ibv_gid *gid);
+
+/* Returns the ID of the port that has `gid`, or 0. */
+uint16_t fabric_find_port(const struct fabric *fabric, const union ibv_gid *gid);
+
+/* The path between two members, which both find alike. The second ID may be 0, for nobody. */
+enum qp_path fabric_path_between(const struct fabric *fabric, uint32_t first_id,
+				 uint32_t second_id);
+
+/* The GID table that programs see. An iWARP port shows its MAC, and none of its addresses. */
+uint32_t fabric_gid_count(const struct fabric *fabric);
+struct gid_entry fabric_gid(const struct fabric *fabric, const struct port *port, uint32_t index);
 
 /* Returns the group if it has queue pairs attached, else NULL. */
 struct multicast_group *fabric_find_group(struct fabric *fabric, const union ibv_gid *gid);

@@ -1,6 +1,8 @@
 /* What every adapter says of itself, in the verbs and in sysfs alike. */
 #pragma once
 
+#include "shm/fabric.h"
+
 /* A locally administered value, which the IEEE gives to no company. */
 #define VENDOR_ID 0x025348
 #define PCI_VENDOR_ID 0x5348
@@ -8,11 +10,30 @@
 #define HARDWARE_VERSION 1
 #define FIRMWARE_VERSION SOFTHCA_VERSION
 #define HCA_TYPE "softhca"
-#define BOARD_ID "SOFTHCA_ROCE"
 
 /* Nominal: four lanes of 25 Gb/s. Nothing is slowed to match. */
 #define PORT_WIDTH_4X 2
 #define PORT_SPEED_EDR 32
 #define PORT_RATE_TEXT "100 Gb/sec (4X EDR)"
-#define PORT_PHYSICAL_LINK_UP 5
-#define PORT_CAPABILITIES (IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS)
+
+enum { PORT_PHYSICAL_DISABLED = 3, PORT_PHYSICAL_LINK_UP = 5 };
+
+static inline enum ibv_node_type identity_node_type(const struct fabric *fabric)
+{
+	return fabric_is_iwarp(fabric) ? IBV_NODE_RNIC : IBV_NODE_CA;
+}
+
+static inline const char *identity_board(const struct fabric *fabric)
+{
+	return fabric_is_iwarp(fabric) ? "SOFTHCA_IWARP" : "SOFTHCA_ROCE";
+}
+
+static inline uint32_t identity_port_capabilities(const struct fabric *fabric)
+{
+	return IBV_PORT_CM_SUP | (fabric_is_iwarp(fabric) ? 0U : IBV_PORT_IP_BASED_GIDS);
+}
+
+static inline uint8_t identity_physical_state(const struct port *port)
+{
+	return port->state == IBV_PORT_ACTIVE ? PORT_PHYSICAL_LINK_UP : PORT_PHYSICAL_DISABLED;
+}

@@ -53,7 +53,7 @@ struct key_record {
 	uint32_t pd, access;
 	uint32_t qpn; /* of a type 2 window, else 0 */
 	uint32_t extent;
-	uint8_t kind, verdict, device;
+	uint8_t kind, verdict, device, tag_step;
 	_Atomic bool receives; /* a receive has been posted with it */
 } CACHE_ALIGNED;
 
@@ -233,7 +233,7 @@ struct qp_record {
 	/* For `softhca status` and the port counters. */
 	struct traffic traffic CACHE_ALIGNED;
 	_Atomic uint16_t remote_port; /* the other end of that traffic; 0 for datagrams */
-	_Atomic uint8_t copy_way;
+	_Atomic uint8_t copy_way, path;
 	_Atomic uint32_t peer_id;
 	uint32_t max_send_wr, max_recv_wr;
 } __attribute__((aligned(4 * CACHE_LINE)));
@@ -265,8 +265,13 @@ enum attention_kind { ATTENTION_QP, ATTENTION_CQ, ATTENTION_SRQ, ATTENTION_KINDS
 #define REASON_COUNT 8
 #define REASON_BYTES 200
 
+/* The secrets by which a key names its record; see key_index(). */
+struct key_cipher {
+	uint32_t salt, factor;
+};
+
 struct arena_header {
-	uint32_t key_salt;
+	struct key_cipher key_cipher;
 	_Atomic uint32_t key_end, qp_end;
 	_Atomic uint32_t receive_keys_closed; /* each one voids `assured_bytes` for earlier WQEs */
 	int32_t pid;			      /* as the owner sees it */

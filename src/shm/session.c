@@ -13,7 +13,6 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -60,17 +59,26 @@ int session_connect(void)
 
 static void describe_self(struct arena_header *header)
 {
-	struct stat namespace;
-
 	header->pid = getpid();
-	header->pid_namespace = stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino;
+	header->pid_namespace = os_namespace("pid");
 	header->own_address = (uintptr_t)header;
 	header->cookie = os_random();
 }
 
+/* Whether this process may make the call, and others may make it on this one. */
+static bool has_process_vm(void)
+{
+	uint64_t word = 0;
+	struct iovec part = { &word, sizeof(word) };
+
+	return prctl(PR_GET_DUMPABLE) == 1 &&
+	       syscall(SYS_process_vm_writev, getpid(), &part, 1, &part, 1, 0) == sizeof(word);
+}
+
 static int announce(void)
 {
-	struct control_message message = { .code = CONTROL_JOIN };
+	struct control_message message = { .code = CONTROL_JOIN,
+					   .a = has_process_vm() ? (uint32_t)getpid() : 0 };
 	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
 	int memory = proc < 0 ? -1 : os_open(proc, "mem", O_RDWR);
 	struct message_fds fds = { .count = 2U + (proc >= 0) + (memory >= 0),

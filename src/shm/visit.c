@@ -114,7 +114,8 @@ static void await(struct visitor *visitor, uint64_t word)
 
 		if (waited_ns < SPIN_NS) {
 			cpu_relax();
-		} else if (!cancelled && waited_ns > CANCEL_AFTER_NS) {
+		} else if (!cancelled && waited_ns > CANCEL_AFTER_NS &&
+			   host_of(word) != VISIT_AT_HOME) {
 			cancel(visitor, word);
 			cancelled = true;
 		} else if (cancelled && waited_ns > ASK_AFTER_NS &&

@@ -18,6 +18,7 @@
 #define VISIT_PARKED 2ULL /* cancelled, and since seen off its CPU */
 #define VISIT_FLAGS (VISIT_CANCELLED | VISIT_PARKED)
 #define VISIT_HOST_SHIFT 2 /* the host's slot plus one; 0 between visits */
+#define VISIT_AT_HOME (MAX_MEMBERS + 1)
 #define VISIT_SERIAL_UNIT (1ULL << 16)
 
 struct visit {
@@ -30,18 +31,32 @@ extern THREAD_LOCAL struct visit thread_visit;
 
 bool visit_prepare_thread(void);
 
-/* Visits do not nest. Returns NULL if the fabric has no room for another thread. */
-static ALWAYS_INLINE struct visit *visit_begin(uint32_t host_id)
+static ALWAYS_INLINE struct visit *visit_show(uint32_t host)
 {
 	struct visit *visit = &thread_visit;
 
 	if (unlikely(!visit->record) && !visit_prepare_thread())
 		return NULL;
-	visit->guard.expected = (visit->guard.expected | (VISIT_SERIAL_UNIT - 1)) + 1 +
-				((member_slot(host_id) + 1) << VISIT_HOST_SHIFT);
+	visit->guard.expected =
+		(visit->guard.expected | (VISIT_SERIAL_UNIT - 1)) + 1 + (host << VISIT_HOST_SHIFT);
 	store_relaxed(&visit->record->word, visit->guard.expected);
 	fence_light(); /* pairs with the fence in visit_quiesce() */
 	return visit;
+}
+
+/* Visits do not nest. Returns NULL if the fabric has no room for another thread. */
+static ALWAYS_INLINE struct visit *visit_begin(uint32_t host_id)
+{
+	return visit_show(member_slot(host_id) + 1);
+}
+
+/*
+ * A visit to this process's own memory. It is waited for and never cancelled, so it needs no
+ * guard, but must take no lock of base/lock.h.
+ */
+static ALWAYS_INLINE struct visit *visit_begin_at_home(void)
+{
+	return visit_show(VISIT_AT_HOME);
 }
 
 static ALWAYS_INLINE void visit_end(struct visit *visit)

@@ -3,7 +3,6 @@
 #include "shm/attention.h"
 #include "transport/connection.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 /* An unreliable responder drops what it cannot take, and the requester does not learn of it. */
@@ -174,29 +173,20 @@ static int deliver_atomic(struct delivery *d)
 					 request->remote.compare_add, request->remote.swap };
 	struct span span;
 	uint64_t original;
+	enum qp_fault fault = match_atomic_access(
+		d->route->peer->arena, d->route->target, opcodes[request->opcode].remote_access,
+		request->remote.address, request->remote.rkey, &span);
 
-	if (request->length != ATOMIC_BYTES)
-		return refuse(IBV_WC_LOC_LEN_ERR, "an atomic has %u bytes, not 8", request->length);
-
-	enum qp_fault fault = check_remote(d, &span);
-
-	if (fault != FAULT_INVALID_REQUEST &&
-	    (request->remote.address | (fault ? 0 : span.address)) % ATOMIC_BYTES)
-		fault = refuse(FAULT_INVALID_REQUEST,
-			       "an atomic at %#" PRIx64 " is not 8-byte aligned",
-			       request->remote.address);
 	if (fault)
 		return fail_responder(d, fault);
 	if (request->opcode == IBV_WR_ATOMIC_WRITE)
 		return transfer(d, &span, true);
 
 	int ret = reach_atomic(d->visit, d->route->peer, span, &atomic, &original);
-	const char *from = (const char *)&original;
 
 	if (ret)
 		return fail_reach(d, ret);
-	for (uint32_t i = 0; i < d->local.count; from += d->local.spans[i++].length)
-		memcpy(to_pointer(d->local.spans[i].address), from, d->local.spans[i].length);
+	match_copy_in(&d->local, (const uint8_t *)&original);
 	return 0;
 }
 
@@ -208,6 +198,8 @@ static int no_receive(struct delivery *d)
 		fabric_port(session.fabric, route->target->port)->receive_drops++;
 		return silence(d->qp, "it had no receive");
 	}
+	if (fabric_is_iwarp(session.fabric))
+		return fail_responder(d, match_no_receive_on_iwarp(route->target));
 	d->qp->sq.rnr_timer = load_relaxed(&route->target->min_rnr_timer);
 	if (!d->will_sleep)
 		return WAIT_RECEIVE;
@@ -412,14 +404,14 @@ static COLD int open_route(struct delivery *d)
 static int execute(struct qp *qp, struct request *request, bool will_sleep)
 {
 	struct delivery d;
-	int result;
+	int result = (int)request_check_length(request);
 
 	d.qp = qp;
 	d.request = request;
 	d.route = qp->link;
 	d.will_sleep = will_sleep;
-	if (unlikely(request->length > MAX_MESSAGE_BYTES))
-		return refuse(IBV_WC_LOC_LEN_ERR, "a message is longer than 2 GiB");
+	if (unlikely(result))
+		return result;
 	do {
 		if (unlikely(!d.route->peer) && (result = open_route(&d)))
 			break;

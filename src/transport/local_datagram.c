@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #define ROUTES 64
-#define QKEY_USE_OWN 0x80000000U
 
 /* A receiver that makes no room in this time is stopped, and must not hold up the others. */
 #define DROP_AFTER_NS (100 * NS_PER_MS)
@@ -37,7 +36,6 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 {
 	const union ibv_gid *dgid = &request->datagram.address.dgid;
 	struct route *route = &entry->route;
-	uint32_t qkey = request->datagram.qkey;
 	bool restarted = false;
 	const char *why =
 		route_is_current(route) ? NULL : route_refresh(route, IBV_QPT_UD, &restarted);
@@ -47,13 +45,13 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 
 	struct port *port = fabric_port(session.fabric, route->target->port);
 
-	if (restarted || memcmp(entry->dgid.raw, dgid->raw, sizeof(dgid->raw)) != 0) {
+	if (restarted || !gid_equal(&entry->dgid, dgid)) {
 		entry->dgid = (union ibv_gid){ 0 };
 		if (!gid_is_multicast(dgid) && port_find_gid(port, dgid) < 0)
 			return "its port does not have the destination GID";
 		entry->dgid = *dgid;
 	}
-	if ((qkey & QKEY_USE_OWN ? qp->attr.qkey : qkey) != load_relaxed(&route->target->qkey)) {
+	if (request_qkey(request, qp->attr.qkey) != load_relaxed(&route->target->qkey)) {
 		port->qkey_violations++;
 		return "the Q_Key does not match";
 	}
@@ -169,7 +167,7 @@ static int send_to_group(struct qp *qp, struct request *request, bool will_sleep
 	return IBV_WC_SUCCESS;
 }
 
-static int execute(struct qp *qp, struct request *request, bool will_sleep)
+int local_datagram_check(const struct qp *qp, const struct request *request)
 {
 	uint32_t mtu_bytes = 1U << mtu_shift(fabric_port(session.fabric, qp->record->port)->mtu);
 	struct scatter_list local;
@@ -177,9 +175,12 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 	if (request->length > mtu_bytes)
 		return refuse(IBV_WC_LOC_LEN_ERR, "a datagram has %u bytes, and the MTU is %u",
 			      request->length, mtu_bytes);
+	return (int)request_gather(request, qp->record->pd, &local);
+}
 
-	/* A bad key is an error even if the datagram reaches nobody. */
-	int result = (int)request_gather(request, qp->record->pd, &local);
+static int execute(struct qp *qp, struct request *request, bool will_sleep)
+{
+	int result = local_datagram_check(qp, request);
 
 	if (result)
 		return result;

@@ -17,8 +17,8 @@ static ALWAYS_INLINE bool is_assured(struct route *route, uint32_t length)
 	return length <= route->assured_bytes && route->taken >= route->assured_from;
 }
 
-static ALWAYS_INLINE bool send(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
-			       struct span local)
+static ALWAYS_INLINE bool send_small(struct qp *qp, const struct ibv_send_wr *wr,
+				     struct visit *visit, struct span local)
 {
 	struct route *route = qp->link;
 	struct outlet *outlet = route->outlet;
@@ -85,12 +85,12 @@ static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool 
 		     !(visit = visit_begin(route->peer->id))))
 		return false;
 
-	bool done =
-		route_is_current(route) &&
-		((wr->send_flags & IBV_SEND_INLINE && !is_read) ||
-		 likely(!key_check(&session.arena, request_key_use(qp->record->pd, is_read), sge,
-				   &local))) &&
-		(is_send ? send(qp, wr, visit, local) : transfer(qp, wr, visit, local, is_read));
+	bool done = route_is_current(route) &&
+		    ((wr->send_flags & IBV_SEND_INLINE && !is_read) ||
+		     likely(!key_check(&session.arena, request_key_use(qp->record->pd, is_read),
+				       sge, &local))) &&
+		    (is_send ? send_small(qp, wr, visit, local)
+			     : transfer(qp, wr, visit, local, is_read));
 
 	visit_end(visit);
 	if (likely(done))

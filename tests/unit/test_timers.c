@@ -37,7 +37,7 @@ static struct rdma_ucm_event_resp last_event(struct cm_channel *channel)
 
 TEST(a_request_that_nobody_answers_times_out)
 {
-	union cm_address address = { .in = { AF_INET, 7, { htobe32(INADDR_LOOPBACK) } } },
+	union ip_address address = { .in = { AF_INET, 7, { htobe32(INADDR_LOOPBACK) } } },
 			 none = { 0 };
 	struct cm_channel server, client;
 
@@ -54,7 +54,9 @@ TEST(a_request_that_nobody_answers_times_out)
 	assert_int_equal(cm_listen(&cm, listener), 0);
 	assert_int_equal(cm_resolve_address(&cm, active, &none, &address, 0), 0);
 	active->state = CM_ROUTE_RESOLVED;
-	assert_int_equal(cm_connect(&cm, active, &(struct rdma_ucm_conn_param){ .valid = 1 }), 0);
+	assert_int_equal(
+		cm.protocol->connect(&cm, active, &(struct rdma_ucm_conn_param){ .valid = 1 }), 0);
+	cm_deliver_local(&cm);
 
 	struct cm_id *passive = table_get(&cm.ids, last_event(&server).id);
 	uint64_t deadline_ns = cm_advance(&cm, 0);
@@ -64,8 +66,9 @@ TEST(a_request_that_nobody_answers_times_out)
 	assert_int_equal(last_event(&client).event, CM_EVENT_ADDR_RESOLVED);
 	assert_int_equal(cm_advance(&cm, deadline_ns), NEVER);
 	assert_int_equal(last_event(&client).event, CM_EVENT_UNREACHABLE);
-	assert_int_equal(cm_accept(&cm, passive, &(struct rdma_ucm_accept){ 2, { .valid = 1 } }),
-			 -EINVAL);
+	assert_int_equal(
+		cm.protocol->accept(&cm, passive, &(struct rdma_ucm_accept){ 2, { .valid = 1 } }),
+		-EINVAL);
 	cm_channel_fini(&cm, &server);
 	cm_channel_fini(&cm, &client);
 }

@@ -1,0 +1,13 @@
+/*
+ * iWARP queue pairs, joined to the streams that the manager has started. Where two programs of this
+ * host share memory instead, their stream carries nothing, and only shows when the peer has gone.
+ */
+#pragma once
+
+#include "core/qp.h"
+
+/* Needs the adapter lock. Takes over `fd`. Returns 0 or a negative errno. */
+int tcp_link_attach(int fd, const struct stream_terms *terms);
+
+/* In the child of a fork, while the parent's queue pairs are still listed. */
+void tcp_link_forget(void);

@@ -1,0 +1,10 @@
+/* Queue pairs whose packets go by UDP: the RoCE engine, joined to this process's sockets. */
+#pragma once
+
+#include "core/qp.h"
+
+/* See `choose_path` in core/hooks.h. */
+int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address);
+
+/* In the child of a fork. */
+void udp_link_forget(void);

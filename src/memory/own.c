@@ -1,0 +1,92 @@
+#include "memory/own.h"
+
+#include "base/os.h"
+#include "shm/session.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+/* About what one batch of packets brings. */
+#define MAX_AHEAD (128 * KIB)
+
+/* This process, as another would see it. */
+static struct peer *view;
+static bool can_populate;
+
+static THREAD_LOCAL struct {
+	uint64_t start, end;
+	bool writable;
+} trusted;
+
+int own_start(void)
+{
+	if (view)
+		return 0;
+	view = calloc(1, sizeof(*view));
+	if (!view)
+		return -ENOMEM;
+	view->arena = &session.arena;
+	view->id = session.id;
+	view->memory_fd = os_open(AT_FDCWD, "/proc/self/mem", O_RDWR);
+	can_populate = !os_advise((uintptr_t)session.arena.header, 1, MADV_POPULATE_READ);
+	return 0;
+}
+
+void own_distrust(void)
+{
+	trusted.end = 0;
+}
+
+/* Before Linux 5.14 only the mapping can be asked about, and not its protection. */
+static bool ask_kernel(uint64_t start, uint64_t end, bool write)
+{
+	start = align_down(start, os_page_size());
+	if (can_populate ? os_advise(start, end - start,
+				     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)
+			 : syscall(SYS_msync, start, end - start, MS_ASYNC))
+		return false;
+	trusted.start = start;
+	trusted.end = align_up(end, os_page_size());
+	trusted.writable = write;
+	return true;
+}
+
+char *own_locate(const struct visit *visit, struct span span, uint32_t ahead, bool write)
+{
+	char *mapped = reach_mapped(visit, view, span);
+	uint64_t end = span.address + span.length;
+
+	if (mapped)
+		return mapped;
+	if ((span.address >= trusted.start && end <= trusted.end && trusted.writable >= write) ||
+	    (ahead && ask_kernel(span.address, end + min_u64(ahead, MAX_AHEAD), write)) ||
+	    ask_kernel(span.address, end, write))
+		return to_pointer(span.address);
+	return NULL;
+}
+
+bool own_write(const struct visit *visit, struct span span, uint32_t ahead, const void *from)
+{
+	char *to = own_locate(visit, span, ahead, true);
+
+	if (likely(to))
+		return !reach_write_mapped(visit, to, from, span);
+	/* Like an adapter, this way goes on working after the program's mprotect. */
+	return syscall(SYS_pwrite64, view->memory_fd, from, span.length, span.address) ==
+	       span.length;
+}
+
+void own_forget(void)
+{
+	if (view)
+		os_close(&view->memory_fd);
+	view = NULL;
+}

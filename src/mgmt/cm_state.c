@@ -1,0 +1,107 @@
+/* What every protocol's IDs share on the way to a connection: states, timers and new passive IDs.
+ */
+#include "mgmt/cm_id.h"
+
+#include <errno.h>
+
+/* Requests of other hosts: those unread at one listener, and all that are not yet established. */
+#define MAX_UNREAD 1024
+#define MAX_HALF_OPEN 8192
+
+static uint64_t duration_ns(enum cm_timer timer)
+{
+	/* What Linux's 16 tries of 4.3 seconds come to; and twice a packet's life, with the ACK
+	 * delay. */
+	if (timer == CM_TIMER_ANSWER)
+		return 16 * (4096ULL << 20);
+	if (timer == CM_TIMER_TIMEWAIT)
+		return 4096ULL << (CM_PACKET_LIFETIME + 2);
+	return 4096ULL << (CM_PACKET_LIFETIME + timer - CM_TIMER_RETRY);
+}
+
+void cm_settle(struct cm *cm, struct cm_id *id)
+{
+	cm->half_open -= id->is_half_open;
+	id->is_half_open = false;
+}
+
+void cm_enter(struct cm *cm, struct cm_id *id, enum cm_state state)
+{
+	id->state = state;
+	list_remove(&id->timer_node);
+	if (state == CM_ESTABLISHED)
+		cm_settle(cm, id);
+}
+
+void cm_start_timer(struct cm *cm, struct cm_id *id, enum cm_timer timer)
+{
+	id->expires_ns = cm->now_ns + duration_ns(timer);
+	list_append(&cm->timers[timer], &id->timer_node);
+}
+
+struct cm_event *cm_announce(struct cm *cm, struct cm_id *listener, const union ip_address *own,
+			     const union ip_address *peer, bool is_remote)
+{
+	if (is_remote &&
+	    (listener->events_queued >= MAX_UNREAD || cm->half_open >= MAX_HALF_OPEN)) {
+		fabric_port(cm->fabric, NETWORK_PORT)->counters[COUNT_CM_DROP]++;
+		return NULL;
+	}
+
+	struct cm_id *id =
+		cm_id_create(cm, listener->channel, listener->port_space, listener->is_datagram);
+	struct cm_event *event = id ? cm_event_queue(listener, CM_EVENT_CONNECT_REQUEST, 0) : NULL;
+
+	if (!event) {
+		if (id)
+			cm_id_destroy(cm, id);
+		return NULL;
+	}
+	event->child = id;
+	event->body.id = id->number;
+	id->is_unannounced = true;
+	id->is_half_open = id->is_remote = is_remote;
+	cm->half_open += is_remote;
+	id->state = CM_REQ_RECEIVED;
+	cm_set_addresses(cm, id, own, peer);
+	return event;
+}
+
+int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event)
+{
+	if (event != IBV_EVENT_COMM_EST)
+		return -EINVAL;
+	if (id->state != CM_REP_SENT)
+		return id->state == CM_ESTABLISHED ? -EISCONN : -EINVAL;
+	cm_enter(cm, id, CM_ESTABLISHED);
+	cm_event_queue(id, CM_EVENT_ESTABLISHED, 0);
+	return 0;
+}
+
+static struct cm_id *first_of(struct cm *cm, enum cm_timer timer)
+{
+	struct list *timers = &cm->timers[timer];
+
+	return list_empty(timers) ? NULL : container_of(timers->next, struct cm_id, timer_node);
+}
+
+uint64_t cm_advance(struct cm *cm, uint64_t now_ns)
+{
+	uint64_t deadline_ns = UINT64_MAX;
+	struct cm_id *id;
+
+	cm->now_ns = now_ns;
+	for (enum cm_timer timer = 0; timer < CM_TIMERS; timer++) {
+		while ((id = first_of(cm, timer)) && id->expires_ns <= now_ns) {
+			list_remove(&id->timer_node);
+			cm->protocol->expire(cm, id, timer);
+			if (!id->channel && list_empty(&id->timer_node))
+				cm_id_free(cm, id);
+		}
+	}
+	cm_deliver_local(cm);
+	for (enum cm_timer timer = 0; timer < CM_TIMERS; timer++)
+		if ((id = first_of(cm, timer)))
+			deadline_ns = min_u64(deadline_ns, id->expires_ns);
+	return deadline_ns;
+}

@@ -1,0 +1,116 @@
+#include "net/tcp.h"
+
+#include "base/os.h"
+#include "net/sockets.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#define KEEPALIVE_S 5
+#define PAIR_PATIENCE_MS 1000
+
+int tcp_listen(uint32_t ifindex, const union ip_address *address, bool own_family_only)
+{
+	int fd = sockets_open(address->any.sa_family, SOCK_STREAM, ifindex);
+
+	if (fd < 0)
+		return fd;
+	sockets_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	sockets_set(fd, SOL_IPV6, IPV6_V6ONLY, own_family_only);
+	if (bind(fd, &address->any, sizeof(*address)) || listen(fd, SOMAXCONN))
+		return sockets_abandon(fd);
+	return fd;
+}
+
+static union ip_address unmapped(union ip_address address)
+{
+	union ibv_gid gid = gid_from_ip(&address);
+
+	return gid_is_ipv4(&gid) ? gid_to_ip(&gid, address.in.sin_port) : address;
+}
+
+int tcp_accept(int listener, union ip_address *own, union ip_address *peer)
+{
+	socklen_t size = sizeof(*peer);
+	int fd = accept4(listener, &peer->any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	*own = unmapped(sockets_own_name(fd));
+	*peer = unmapped(*peer);
+	return fd;
+}
+
+static int start_connection(uint32_t ifindex, const union ip_address *source,
+			    const union ip_address *destination)
+{
+	int fd = sockets_open(destination->any.sa_family, SOCK_STREAM, ifindex);
+
+	if (fd >= 0 &&
+	    (bind(fd, &source->any, sizeof(*source)) ||
+	     (connect(fd, &destination->any, sizeof(*destination)) && errno != EINPROGRESS)))
+		return sockets_abandon(fd);
+	return fd;
+}
+
+int tcp_connect(uint32_t ifindex, union ip_address *source, const union ip_address *destination)
+{
+	int fd = start_connection(ifindex, source, destination);
+
+	if (fd == -EADDRINUSE) {
+		source->in.sin_port = 0;
+		fd = start_connection(ifindex, source, destination);
+	}
+	if (fd >= 0)
+		source->in.sin_port = sockets_own_name(fd).in.sin_port;
+	return fd;
+}
+
+/* Another user could get in first, and is then turned away. */
+static int accept_only(int listener, const union ip_address *wanted)
+{
+	struct pollfd ready = { listener, POLLIN };
+	union ip_address own, peer;
+
+	for (int tries = 0; tries < 8 && poll(&ready, 1, PAIR_PATIENCE_MS) == 1; tries++) {
+		int fd = tcp_accept(listener, &own, &peer);
+
+		if (fd < 0 || (peer.in.sin_port == wanted->in.sin_port &&
+			       peer.in.sin_addr.s_addr == wanted->in.sin_addr.s_addr))
+			return fd;
+		os_close(&fd);
+	}
+	return -ETIMEDOUT;
+}
+
+int tcp_pair(int fds[2])
+{
+	union ip_address source = { .in = { AF_INET, 0, { htobe32(INADDR_LOOPBACK) } } };
+	int listener = tcp_listen(0, &source, true);
+
+	if (listener < 0)
+		return listener;
+
+	union ip_address destination = sockets_own_name(listener);
+
+	fds[0] = tcp_connect(0, &source, &destination);
+	fds[1] = fds[0] < 0 ? fds[0] : accept_only(listener, &source);
+	os_close(&listener);
+	if (fds[1] < 0)
+		os_close(&fds[0]);
+	return fds[1] < 0 ? fds[1] : 0;
+}
+
+void tcp_tune(int fd, uint8_t tos, uint32_t patience_ms)
+{
+	sockets_set(fd, SOL_TCP, TCP_NODELAY, 1);
+	sockets_set(fd, SOL_IP, IP_TOS, tos);
+	sockets_set(fd, SOL_IPV6, IPV6_TCLASS, tos);
+	if (!patience_ms)
+		return;
+	sockets_set(fd, SOL_TCP, TCP_USER_TIMEOUT, (int)patience_ms);
+	sockets_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	sockets_set(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_S);
+	sockets_set(fd, SOL_TCP, TCP_KEEPINTVL, KEEPALIVE_S);
+}

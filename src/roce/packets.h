@@ -1,0 +1,55 @@
+/* Cutting messages into packets, and where the packets go. */
+#pragma once
+
+#include "core/qp.h"
+#include "wire/bth.h"
+
+/* The most packets that are made on one visit. */
+#define MAX_BURST 64
+
+struct packet_sink {
+	/* The payload is NULL or has `packet->length` bytes, which stay in place until `release`.
+	 */
+	void (*emit)(struct packet_sink *sink, const struct packet *packet,
+		     const struct scatter_list *payload);
+	void (*release)(struct packet_sink *sink);
+};
+
+/* One run of the engine. */
+struct turn {
+	struct qp *qp;
+	struct packet_sink *sink;
+	uint64_t now_ns;
+};
+
+static inline uint32_t packets_mtu(const struct qp *qp)
+{
+	return 1U << mtu_shift(qp->attr.path_mtu);
+}
+
+static inline uint32_t packets_for(const struct qp *qp, uint32_t length)
+{
+	return length ? ((length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
+}
+
+/* Adds the service, and the P_Key, and counts it. */
+void packets_emit(const struct turn *turn, struct packet *packet,
+		  const struct scatter_list *payload);
+
+/* A run of one request's packets. */
+struct burst {
+	uint32_t first_psn, dest_qpn; /* of the request */
+	uint32_t position, count;
+	bool wants_ack; /* for the last of them */
+};
+
+/* For a send or a write. */
+enum ibv_wc_status packets_send_data(const struct turn *turn, const struct request *request,
+				     const struct burst *burst);
+
+/* For a read, of which it asks for the burst's part, or an atomic. */
+enum ibv_wc_status packets_send_request(const struct turn *turn, const struct request *request,
+					const struct burst *burst);
+
+/* The enum cell_flags of the completion that a message's last packet gives. */
+uint32_t packets_cell_flags(const struct packet *packet);

@@ -1,0 +1,406 @@
+#include "roce/requester.h"
+
+#include "base/os.h"
+
+/* A long read is asked for in parts, so that the window holds back its responses too. */
+#define READ_PART_BYTES (64 * KIB)
+#define READ_PARTS_WANTED 4
+
+/* A responder in software cannot promise to be quicker. Adapters, too, have a least timeout. */
+#define MIN_TIMEOUT_CODE 10
+#define MAX_PROBE_DOUBLINGS 12
+
+/* Beside the enum ibv_wc_status values. */
+#define BLOCKED (-1)
+
+static bool is_running(const struct qp *qp)
+{
+	return qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD;
+}
+
+static struct request *request_at(const struct qp *qp, struct cursor cursor)
+{
+	return sq_request(&qp->sq, cursor.count);
+}
+
+static uint32_t packets_left(const struct qp *qp, struct cursor cursor)
+{
+	return packets_for(qp, request_at(qp, cursor)->length) - (cursor.psn - cursor.first_psn);
+}
+
+/* `packets` is at most what its request has left. */
+static void step(const struct qp *qp, struct cursor *cursor, uint32_t packets)
+{
+	bool ends = packets == packets_left(qp, *cursor);
+
+	cursor->psn += packets;
+	if (ends)
+		*cursor = (struct cursor){ cursor->count + 1, cursor->psn, cursor->psn };
+}
+
+static uint32_t depth(const struct qp *qp)
+{
+	return (uint32_t)max_u64(qp->attr.max_rd_atomic, 1);
+}
+
+/* A part's end never moves, since a responder takes a repeated read only within the first. */
+static uint32_t packets_left_in_part(const struct qp *qp, struct cursor cursor)
+{
+	uint32_t part = packets_for(qp, READ_PART_BYTES) *
+			(uint32_t)max_u64(READ_PARTS_WANTED / depth(qp), 1);
+
+	return (uint32_t)min_u64(packets_left(qp, cursor),
+				 part - (cursor.psn - cursor.first_psn) % part);
+}
+
+static uint64_t time_after(uint64_t now_ns, uint64_t duration_ns)
+{
+	return duration_ns == NEVER ? NEVER : now_ns + duration_ns;
+}
+
+static uint64_t timeout_of(const struct qp *qp)
+{
+	uint8_t code = qp->attr.timeout;
+
+	return sq_ack_timeout_ns(code ? (uint8_t)max_u64(code, MIN_TIMEOUT_CODE) : 0);
+}
+
+static void set_probe(struct requester *r, const struct turn *turn)
+{
+	uint64_t delay_ns = window_patience_ns(&r->window)
+			    << min_u64(r->probes / 2, MAX_PROBE_DOUBLINGS);
+
+	r->probe_ns = turn->qp->attr.retry_cnt && delay_ns < timeout_of(turn->qp)
+			      ? turn->now_ns + delay_ns
+			      : NEVER;
+}
+
+static void restart_timers(struct requester *r, const struct turn *turn)
+{
+	r->timeouts = r->probes = 0;
+	r->timeout_ns = time_after(turn->now_ns, timeout_of(turn->qp));
+	set_probe(r, turn);
+}
+
+static void go_back(struct requester *r)
+{
+	r->next = r->oldest;
+	r->replies_due = 0;
+	window_stop_timing(&r->window);
+}
+
+static void go_back_for_loss(struct requester *r)
+{
+	window_note_loss(&r->window, r->oldest.psn, r->end_psn);
+	go_back(r);
+}
+
+/* ---- Responses ---- */
+
+static void advance(struct requester *r, const struct turn *turn, uint32_t packets)
+{
+	uint32_t count = r->oldest.count;
+
+	step(turn->qp, &r->oldest, packets);
+	if ((int32_t)(r->oldest.psn - r->next.psn) > 0)
+		go_back(r);
+	window_advance(&r->window, packets, r->oldest.psn, turn->now_ns);
+	restart_timers(r, turn);
+	r->saw_gap = r->awaits_receive = false;
+	r->rnr_retries = 0;
+	r->rnr_until_ns = 0;
+	if (r->oldest.count != count)
+		sq_end_oldest(turn->qp, IBV_WC_SUCCESS);
+}
+
+/* Returns false if a read or an atomic before `end_psn` still lacks its response. */
+static bool acknowledge(struct requester *r, const struct turn *turn, uint32_t end_psn)
+{
+	while (r->oldest.psn != end_psn) {
+		if (request_awaits_reply(request_at(turn->qp, r->oldest)))
+			return false;
+		advance(r, turn,
+			(uint32_t)min_u64(packets_left(turn->qp, r->oldest),
+					  end_psn - r->oldest.psn));
+	}
+	return true;
+}
+
+/* Goes back once for each pass of the responder's, which shows by a PSN that does not rise. */
+static void note_gap(struct requester *r, const struct qp *qp, uint32_t psn)
+{
+	if (!r->saw_gap || (int32_t)(psn - r->gap_psn) <= 0) {
+		qp_count(qp, COUNT_SEQUENCE_NAK);
+		go_back_for_loss(r);
+	}
+	r->saw_gap = true;
+	r->gap_psn = psn;
+}
+
+static enum ibv_wc_status fill(const struct qp *qp, struct cursor at, const struct packet *packet)
+{
+	const struct request *request = request_at(qp, at);
+	uint32_t offset = (at.psn - at.first_psn) * packets_mtu(qp);
+	bool is_read = request->opcode == IBV_WR_RDMA_READ;
+	bool is_atomic = !is_read && opcodes[request->opcode].fills_buffers;
+
+	if (!request_awaits_reply(request) ||
+	    is_atomic != (bth_operation(packet) == BTH_ATOMIC_ACKNOWLEDGE) ||
+	    packet->length != (is_read ? min_u64(request->length - offset, packets_mtu(qp)) : 0))
+		return refuse(IBV_WC_BAD_RESP_ERR,
+			      "QP %#x got opcode %#x with %u bytes in answer to a %s; do the path "
+			      "MTUs differ?",
+			      qp->ibv.qp_num, packet->opcode, packet->length,
+			      opcodes[request->opcode].name);
+	if (is_atomic)
+		return request_fill(request, qp->record->pd, 0, &packet->original, ATOMIC_BYTES);
+	return request_fill(request, qp->record->pd, offset, packet->payload, packet->length);
+}
+
+static void take_reply(struct requester *r, const struct turn *turn, const struct packet *packet)
+{
+	enum ibv_wc_status status = fill(turn->qp, r->oldest, packet);
+
+	if (status) {
+		sq_end_oldest(turn->qp, status);
+		return;
+	}
+	if (r->replies_due && packets_left_in_part(turn->qp, r->oldest) == 1)
+		r->replies_due--;
+	advance(r, turn, 1);
+}
+
+static void take_rnr_nak(struct requester *r, const struct turn *turn, uint8_t timer_code)
+{
+	struct qp *qp = turn->qp;
+
+	qp_count(qp, COUNT_RNR_NAK);
+	/* A try that came before its time, on the responder's word or as a probe, is not counted.
+	 */
+	if (turn->now_ns >= r->rnr_until_ns) {
+		if (qp->attr.rnr_retry != RNR_RETRY_FOREVER &&
+		    r->rnr_retries++ == qp->attr.rnr_retry) {
+			sq_end_oldest(qp, sq_explain_no_receive(qp));
+			return;
+		}
+		r->rnr_until_ns = turn->now_ns + sq_rnr_delay_ns(timer_code);
+	}
+	r->awaits_receive = true;
+	go_back(r);
+}
+
+static void take_nak(struct requester *r, const struct turn *turn, uint8_t syndrome)
+{
+	struct qp *qp = turn->qp;
+
+	if (syndrome == AETH_NAK_SEQUENCE) {
+		qp_count(qp, COUNT_SEQUENCE_NAK);
+		if (!r->awaits_receive)
+			go_back_for_loss(r);
+		return;
+	}
+
+	enum ibv_wc_status status = syndrome == AETH_NAK_INVALID_REQUEST ? IBV_WC_REM_INV_REQ_ERR
+				    : syndrome == AETH_NAK_ACCESS	 ? IBV_WC_REM_ACCESS_ERR
+				    : syndrome == AETH_NAK_OPERATION	 ? IBV_WC_REM_OP_ERR
+									 : IBV_WC_BAD_RESP_ERR;
+
+	explain("QP %#x at %s refused a %s of QP %#x with NAK code %u", qp->attr.dest_qp_num,
+		gid_to_text(&qp->address.dgid).text,
+		opcodes[request_at(qp, r->oldest)->opcode].name, qp->ibv.qp_num,
+		syndrome & AETH_VALUE_MASK);
+	sq_end_oldest(qp, status);
+}
+
+/* An acknowledgement of nothing new that has a credit says that a receive has been posted. */
+static bool gives_credit(const struct packet *packet)
+{
+	return packet->syndrome > AETH_ACK && packet->syndrome < AETH_ACK_NO_CREDIT_COUNT;
+}
+
+void requester_receive(struct requester *r, const struct turn *turn, const struct packet *packet)
+{
+	bool is_bare = bth_operation(packet) == BTH_ACKNOWLEDGE;
+	unsigned kind =
+		bth_traits(packet) & BTH_HAS_AETH ? packet->syndrome & AETH_KIND_MASK : AETH_ACK;
+	int32_t distance = psn_distance(packet->psn, r->oldest.psn);
+	uint32_t psn = r->oldest.psn + (uint32_t)distance;
+
+	if (!r->started || distance < 0 || (uint32_t)distance >= r->end_psn - r->oldest.psn) {
+		if (r->awaits_receive && distance == -1 && is_bare && gives_credit(packet)) {
+			r->awaits_receive = false;
+			restart_timers(r, turn);
+		} else {
+			qp_count(turn->qp, COUNT_STALE);
+		}
+	} else if (!acknowledge(r, turn, psn + (is_bare && kind == AETH_ACK))) {
+		note_gap(r, turn->qp, psn);
+	} else if (kind == AETH_RNR_NAK) {
+		take_rnr_nak(r, turn, packet->syndrome & AETH_VALUE_MASK);
+	} else if (kind != AETH_ACK) {
+		take_nak(r, turn, packet->syndrome);
+	} else if (!is_bare) {
+		take_reply(r, turn, packet);
+	}
+}
+
+/* ---- Requests ---- */
+
+static enum ibv_wc_status send_from(const struct turn *turn, struct cursor at, uint32_t count,
+				    bool wants_ack)
+{
+	const struct request *request = request_at(turn->qp, at);
+	struct burst burst = { at.first_psn, turn->qp->attr.dest_qp_num, at.psn - at.first_psn,
+			       count, wants_ack };
+
+	return request_awaits_reply(request) ? packets_send_request(turn, request, &burst)
+					     : packets_send_data(turn, request, &burst);
+}
+
+/* Whether more will be sent after these packets, without waiting for their acknowledgement. */
+static bool more_follows(const struct qp *qp, struct cursor after)
+{
+	if (after.psn != after.first_psn)
+		return true;
+	if (after.count == qp->sq.posted || qp->state != IBV_QPS_RTS)
+		return false;
+
+	const struct request *request = request_at(qp, after);
+
+	return !opcodes[request->opcode].is_local && !request_awaits_reply(request);
+}
+
+static int send_next(struct requester *r, const struct turn *turn)
+{
+	struct qp *qp = turn->qp;
+	const struct request *request = request_at(qp, r->next);
+	bool awaits_reply = request_awaits_reply(request);
+	uint32_t in_flight = r->next.psn - r->oldest.psn, window = r->window.packets;
+	uint32_t count = awaits_reply ? packets_left_in_part(qp, r->next)
+				      : (uint32_t)min_u64(packets_left(qp, r->next),
+							  min_u64(window / 2, MAX_BURST));
+
+	if ((in_flight && in_flight + count > window) ||
+	    (awaits_reply && r->replies_due >= depth(qp)) ||
+	    (request->flags & IBV_SEND_FENCE && r->next.psn == r->next.first_psn && r->replies_due))
+		return BLOCKED;
+
+	struct cursor after = r->next;
+
+	step(qp, &after, count);
+
+	bool is_new = r->next.psn == r->end_psn;
+	bool wants_ack =
+		awaits_reply || r->unasked + count >= window / 4 || !more_follows(qp, after);
+	enum ibv_wc_status status = send_from(turn, r->next, count, wants_ack);
+
+	if (status)
+		return (int)status;
+	if (r->oldest.psn == r->end_psn)
+		restart_timers(r, turn);
+	if (!is_new)
+		fabric_port(session.fabric, qp->record->port)->counters[COUNT_RESENT] +=
+			awaits_reply ? 1 : count;
+	else if (wants_ack)
+		window_time(&r->window, after.psn - 1, turn->now_ns);
+	if ((int32_t)(after.psn - r->end_psn) > 0) {
+		qp->sq.psn = r->end_psn = after.psn;
+		r->begun = r->next.count + 1;
+	}
+	r->unasked = wants_ack ? 0 : r->unasked + count;
+	r->replies_due += awaits_reply;
+	r->next = after;
+	return 0;
+}
+
+/* A bind, an invalidation and a request in error each wait until all before them are complete. */
+static void send_all(struct requester *r, const struct turn *turn)
+{
+	struct qp *qp = turn->qp;
+
+	while (is_running(qp) &&
+	       r->next.count != (qp->state == IBV_QPS_RTS ? qp->sq.posted : r->begun)) {
+		const struct request *request = request_at(qp, r->next);
+		bool is_local = opcodes[request->opcode].is_local;
+		int result = is_local ? 0 : send_next(r, turn);
+
+		if (!is_local && !result)
+			continue;
+		if (result == BLOCKED || r->next.count != r->oldest.count)
+			return;
+		r->begun = r->next.count = ++r->oldest.count;
+		sq_end_oldest(qp, is_local ? sq_perform_local(qp, request)
+					   : (enum ibv_wc_status)result);
+	}
+}
+
+/*
+ * A lost acknowledgement, NAK or last packet would otherwise cost a whole timeout. Repeating the
+ * newest packet draws an ACK or a NAK. A responder that sends only one NAK needs the oldest.
+ */
+static void probe(struct requester *r, const struct turn *turn)
+{
+	struct qp *qp = turn->qp;
+	struct cursor at = r->oldest;
+
+	if (r->probes++ % 2 == 0)
+		while (r->end_psn - at.psn > 1)
+			step(qp, &at,
+			     (uint32_t)min_u64(packets_left(qp, at), r->end_psn - at.psn - 1));
+	send_from(turn, at,
+		  request_awaits_reply(request_at(qp, at)) ? packets_left_in_part(qp, at) : 1,
+		  true);
+	qp_count(qp, COUNT_RESENT);
+	window_stop_timing(&r->window);
+	set_probe(r, turn);
+}
+
+static void expire(struct requester *r, const struct turn *turn)
+{
+	struct qp *qp = turn->qp;
+
+	if (r->awaits_receive) {
+		r->awaits_receive = turn->now_ns < r->rnr_until_ns;
+		restart_timers(r, turn);
+	} else if (turn->now_ns >= r->timeout_ns) {
+		qp_count(qp, COUNT_TIMEOUT);
+		r->timeout_ns = turn->now_ns + timeout_of(qp);
+		go_back_for_loss(r);
+		if (r->timeouts++ == qp->attr.retry_cnt)
+			sq_end_oldest(qp,
+				      refuse(IBV_WC_RETRY_EXC_ERR,
+					     "QP %#x got no answer from QP %#x at %s in %u tries",
+					     qp->ibv.qp_num, qp->attr.dest_qp_num,
+					     gid_to_text(&qp->address.dgid).text, r->timeouts));
+	} else if (turn->now_ns >= r->probe_ns) {
+		probe(r, turn);
+	}
+}
+
+static void start(struct requester *r, const struct qp *qp)
+{
+	r->started = true;
+	r->oldest = r->next = (struct cursor){ qp->sq.executed, qp->sq.psn, qp->sq.psn };
+	r->end_psn = qp->sq.psn;
+	r->begun = qp->sq.executed;
+	window_init(&r->window, packets_mtu(qp), qp->sq.psn);
+}
+
+uint64_t requester_transmit(struct requester *r, const struct turn *turn)
+{
+	struct qp *qp = turn->qp;
+
+	if (!is_running(qp))
+		return NEVER;
+	if (!r->started)
+		start(r, qp);
+	if (r->oldest.psn != r->end_psn)
+		expire(r, turn);
+	if (!r->awaits_receive)
+		send_all(r, turn);
+	if (qp->attr.sq_draining && r->oldest.count == r->begun)
+		qp_report_drained(qp);
+	if (!is_running(qp) || r->oldest.psn == r->end_psn)
+		return NEVER;
+	return r->awaits_receive ? r->rnr_until_ns : min_u64(r->timeout_ns, r->probe_ns);
+}
