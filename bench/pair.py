@@ -29,9 +29,9 @@ def tcp_listens(port: int) -> bool:
     return any(row[1].endswith(f":{port:04X}") and row[3] == TCP_LISTEN for row in rows)
 
 
-def fabric_status(softhca: str, fabric: str) -> dict[str, Any]:
+def fabric_status(softhca: str, fabric: str, prefix: Sequence[str] = ()) -> dict[str, Any]:
     """What `softhca status --json` prints, or nothing if the fabric is not running."""
-    done = subprocess.run([softhca, "status", "--json", "--fabric", fabric],
+    done = subprocess.run([*prefix, softhca, "status", "--json", "--fabric", fabric],
                           capture_output=True, text=True, check=False)
     return json.loads(done.stdout) if done.returncode == 0 else {}
 

@@ -20,6 +20,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#define LINGER_NS NS_PER_S
+
 enum source_kind { SOURCE_LISTENER, SOURCE_SIGNALS, SOURCE_OUTSIDE, SOURCE_CLIENT, SOURCE_PROCESS };
 
 /* Something that the loop waits on. Clients and processes keep the fabric up. */
@@ -128,14 +130,32 @@ static int timeout_ms(uint64_t deadline_ns)
 		       : (int)min_u64((deadline_ns - now_ns) / NS_PER_MS + 1, INT_MAX);
 }
 
+/* With nobody left, it stays a moment to see its disconnects through. */
+static bool is_needed(uint64_t *deadline_ns)
+{
+	static uint64_t leave_ns;
+	struct service *service = &manager.service;
+	uint64_t now_ns = os_now_ns();
+
+	*deadline_ns = service_advance(service, now_ns);
+	if (manager.holders || service->kept) {
+		leave_ns = NEVER;
+		return true;
+	}
+	leave_ns = min_u64(leave_ns, now_ns + LINGER_NS);
+	*deadline_ns = min_u64(*deadline_ns, leave_ns);
+	return now_ns < leave_ns && outside_is_parting(&service->outside);
+}
+
 static void serve(void)
 {
 	struct service *service = &manager.service;
+	uint64_t deadline_ns;
 
-	while (!service->ended && (manager.holders || service->kept)) {
+	while (!service->ended && is_needed(&deadline_ns)) {
 		struct epoll_event events[64];
 		int count = epoll_wait(manager.epoll, events, ARRAY_SIZE(events),
-				       timeout_ms(service_advance(service, os_now_ns())));
+				       timeout_ms(deadline_ns));
 
 		service_advance(service, os_now_ns());
 		for (int i = 0; i < count; i++) {

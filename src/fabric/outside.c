@@ -62,3 +62,9 @@ uint64_t outside_advance(struct outside *outside, uint64_t now_ns)
 {
 	return outside->streams.cm ? streams_advance(&outside->streams, now_ns) : NEVER;
 }
+
+bool outside_is_parting(struct outside *outside)
+{
+	return outside->streams.cm ? !list_empty(&outside->streams.parting)
+				   : cm_is_parting(outside->hub.cm);
+}

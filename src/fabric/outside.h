@@ -18,3 +18,6 @@ int outside_open(struct outside *outside, struct fabric *fabric, struct cm *cm);
 
 /* Acts on what has expired, and returns the next deadline or NEVER. */
 uint64_t outside_advance(struct outside *outside, uint64_t now_ns);
+
+/* Whether another host has yet to be told that a connection has ended. */
+bool outside_is_parting(struct outside *outside);

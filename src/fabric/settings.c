@@ -86,6 +86,8 @@ static void build_network(struct fabric *fabric)
 	}
 	memcpy(port->netdev, fabric->settings.netdev, sizeof(port->netdev));
 	netdev_refresh(fabric);
+	/* Another host may still know the numbers that the last fabric here began with. */
+	fabric->qpn_cursor = (uint32_t)(os_random() % QPN_BLOCKS);
 }
 
 void settings_build_fabric(const struct fabric_settings *settings, struct fabric *fabric)

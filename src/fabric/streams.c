@@ -16,6 +16,12 @@
 #define MAX_STRANGERS 256
 #define STRANGER_PATIENCE_NS (10 * NS_PER_S)
 
+/*
+ * Our FIN to another host waits this long. Linux's siw fails a send that it is still in when the
+ * FIN comes, even if the peer has answered that very send.
+ */
+#define PARTING_NS (20 * NS_PER_MS)
+
 /* As on RoCE, where a connection ends after so many ACK timeouts. */
 #define TIMEOUTS 8
 
@@ -28,7 +34,7 @@ struct stream {
 	bool is_remote, awaits_owner;
 
 	union ip_address own, peer;
-	struct list stranger_node;
+	struct list stranger_node, parting_node;
 	uint64_t expires_ns;
 
 	size_t frame_bytes;
@@ -61,6 +67,7 @@ static struct stream *create(struct streams *streams, int fd, enum qp_path path)
 	stream->terms.path = (uint8_t)path;
 	stream->is_remote = path == QP_PATH_REMOTE;
 	list_init(&stream->stranger_node);
+	list_init(&stream->parting_node);
 	return stream;
 }
 
@@ -70,17 +77,33 @@ static void meet(struct stream *stream)
 	list_remove(&stream->stranger_node);
 }
 
-/* The process has a descriptor too, so closing ours is not enough. */
+/* The process has a descriptor too, so closing ours would not end the stream. */
+static void part(struct stream *stream)
+{
+	struct streams *streams = stream->streams;
+
+	expect(stream, 0, NULL);
+	if (!stream->is_remote) {
+		shutdown(stream->watcher.fd, SHUT_WR);
+		return;
+	}
+	stream->expires_ns = streams->cm->now_ns + PARTING_NS;
+	list_append(&streams->parting, &stream->parting_node);
+}
+
+/* One that is parting stays until its time. */
 static void destroy(struct stream *stream)
 {
 	meet(stream);
 	expect(stream, 0, NULL);
-	shutdown(stream->watcher.fd, SHUT_WR);
-	os_close(&stream->watcher.fd);
 	if (stream->other)
 		stream->other->other = NULL;
 	if (stream->id)
 		stream->id->stream = NULL;
+	stream->id = NULL;
+	if (!list_empty(&stream->parting_node))
+		return;
+	os_close(&stream->watcher.fd);
 	free(stream);
 }
 
@@ -150,20 +173,17 @@ static void put_private_data(struct cm_event *event, const struct mpa_start *sta
 
 static void disconnect_id(struct cm *cm, struct cm_id *id)
 {
-	expect(id->stream, 0, NULL);
-	shutdown(id->stream->watcher.fd, SHUT_WR);
+	part(id->stream);
 	cm_enter(cm, id, CM_DISCONNECTED);
 	cm_event_queue(id, CM_EVENT_DISCONNECTED, 0);
 }
 
-/* Our half stays open, for what the process has still to send as it reads to the end. */
+/* The peer has shut its half, or our process has shut the reading side. */
 static void on_close(struct watcher *watcher)
 {
 	struct stream *stream = container_of(watcher, struct stream, watcher);
 
-	expect(stream, 0, NULL);
-	cm_enter(stream->streams->cm, stream->id, CM_DISCONNECTED);
-	cm_event_queue(stream->id, CM_EVENT_DISCONNECTED, 0);
+	disconnect_id(stream->streams->cm, stream->id);
 }
 
 static struct cm_event *establish(struct stream *stream)
@@ -189,22 +209,23 @@ static struct cm_event *fail(struct cm *cm, struct cm_id *id, int error)
 			      error);
 }
 
-static void abandon(struct stream *stream, int error)
+static bool give_up(struct cm *cm, struct cm_id *id, int error)
 {
-	fail(stream->streams->cm, stream->id, error);
-	destroy(stream);
+	return (error == -ECONNREFUSED && cm_try_again(cm, id)) || fail(cm, id, error);
 }
 
-static void expire(struct cm *cm, struct cm_id *id, enum cm_timer timer)
+static void abandon(struct stream *stream, int error)
 {
-	(void)cm, (void)timer;
-	abandon(id->stream, -ETIMEDOUT);
+	give_up(stream->streams->cm, stream->id, error);
+	destroy(stream);
 }
 
 static void hang_up(struct cm *cm, struct cm_id *id)
 {
 	if (id->state == CM_REQ_RECEIVED)
 		send_reply(id->stream, NULL, NULL, 0);
+	if (id->state == CM_ESTABLISHED)
+		part(id->stream);
 	if (id->stream)
 		destroy(id->stream);
 	cm_enter(cm, id, CM_FAILED);
@@ -280,7 +301,7 @@ static void await_request(struct stream *stream)
 		turn_away(stream);
 }
 
-uint64_t streams_advance(struct streams *streams, uint64_t now_ns)
+static uint64_t drop_strangers(struct streams *streams, uint64_t now_ns)
 {
 	list_for_each(struct stream, stream, &streams->strangers, stranger_node) {
 		if (stream->expires_ns > now_ns)
@@ -288,6 +309,24 @@ uint64_t streams_advance(struct streams *streams, uint64_t now_ns)
 		turn_away(stream);
 	}
 	return NEVER;
+}
+
+static uint64_t finish_parting(struct streams *streams, uint64_t now_ns)
+{
+	list_for_each(struct stream, stream, &streams->parting, parting_node) {
+		if (stream->expires_ns > now_ns)
+			return stream->expires_ns;
+		list_remove(&stream->parting_node);
+		shutdown(stream->watcher.fd, SHUT_WR);
+		if (!stream->id)
+			destroy(stream);
+	}
+	return NEVER;
+}
+
+uint64_t streams_advance(struct streams *streams, uint64_t now_ns)
+{
+	return min_u64(drop_strangers(streams, now_ns), finish_parting(streams, now_ns));
 }
 
 static void on_caller(struct watcher *watcher)
@@ -437,12 +476,15 @@ static int call_locally(struct cm *cm, struct cm_id *id, uint32_t qpn, struct st
 static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_conn_param *param)
 {
 	struct stream *stream = NULL;
+
+	id->offer = *param;
+
 	int ret = id->is_remote
 			  ? tcp_connect(cm->fabric->network.ifindex, &id->source, &id->destination)
 			  : call_locally(cm, id, param->qp_num, &stream);
 
 	if (ret == -ECONNREFUSED || ret == -ENETUNREACH || ret == -EHOSTUNREACH)
-		return fail(cm, id, ret) ? 0 : -ENOMEM;
+		return give_up(cm, id, ret) ? 0 : -ENOMEM;
 	if (id->is_remote && ret >= 0)
 		stream = create(streams_of(cm), ret, QP_PATH_REMOTE);
 	if (!stream)
@@ -463,6 +505,17 @@ static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_con
 	return 0;
 }
 
+static void expire(struct cm *cm, struct cm_id *id, enum cm_timer timer)
+{
+	struct rdma_ucm_conn_param offer = id->offer;
+	int ret;
+
+	if (timer == CM_TIMER_ANSWER)
+		abandon(id->stream, -ETIMEDOUT);
+	else if ((ret = connect_id(cm, id, &offer)))
+		fail(cm, id, ret);
+}
+
 void streams_init(struct streams *streams, struct cm *cm, int epoll)
 {
 	*streams = (struct streams){ { listen_id, connect_id, accept_id, reject_id, disconnect_id,
@@ -471,5 +524,6 @@ void streams_init(struct streams *streams, struct cm *cm, int epoll)
 				     epoll,
 				     dup(epoll) };
 	list_init(&streams->strangers);
+	list_init(&streams->parting);
 	cm->protocol = &streams->protocol;
 }

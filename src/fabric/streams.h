@@ -12,12 +12,13 @@ struct streams {
 	int epoll, spare_fd;
 	struct list strangers; /* streams whose request has not come, oldest first */
 	uint32_t stranger_count;
+	struct list parting; /* those whose FIN is due, soonest first */
 };
 
 /* Becomes the protocol of `cm`. */
 void streams_init(struct streams *streams, struct cm *cm, int epoll);
 
-/* Drops the strangers whose time is up, and returns the next deadline. */
+/* Acts on what has expired, and returns the next deadline. */
 uint64_t streams_advance(struct streams *streams, uint64_t now_ns);
 
 /* Returns an established ID's descriptor, which stays ours, or -EALREADY the second time. */

@@ -304,6 +304,7 @@ uint64_t iwarp_transmit(struct iwarp *iwarp, uint64_t now_ns)
 		if (qp->state != IBV_QPS_RTS)
 			return NEVER;
 	}
+	has_more |= framer_is_blocked(&framer); /* should this flush clear it */
 	flush(iwarp, &framer);
 	return has_more && !framer_is_blocked(&framer) ? now_ns : NEVER;
 }

@@ -105,14 +105,15 @@ static unsigned take_in(uint32_t index, bool by_poller)
 	return activity;
 }
 
-/* Only our half is shut, so that what has been written still arrives. The peer shuts the other. */
+/* Shutting the reading side tells the manager, which ends the stream. What was written still goes.
+ */
 static void disconnect(struct qp *qp)
 {
 	struct tcp_end *end = end_of(qp);
 
 	local_connected.disconnect(qp);
 	if (end->events)
-		shutdown(end->fd, SHUT_WR);
+		shutdown(end->fd, SHUT_RD);
 	watch(end, 0);
 	if (qp->state != IBV_QPS_RESET)
 		return;

@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "memory/move.h"
+#include "memory/own.h"
 #include "shm/session.h"
 #include "shm/visit.h"
 
@@ -88,7 +89,7 @@ struct extent *extent_behind(const struct vma *vma, uint64_t start, uint64_t end
 bool extent_is_moved(const struct vma *vma)
 {
 	return vma->shared && vma->inode == extents.arena_inode && vma->offset >= ARENA_PAGES &&
-	       move_is_arena(vma);
+	       move_is_arena(vma) && !own_is_second_mapping(vma->start);
 }
 
 bool extent_slot_is_free(void)

@@ -84,6 +84,14 @@ bool own_write(const struct visit *visit, struct span span, uint32_t ahead, cons
 	       span.length;
 }
 
+bool own_is_second_mapping(uint64_t start)
+{
+	for (unsigned i = 0; view && i < MAX_EXTENTS; i++)
+		if (view->mappings[i].base == to_pointer(start))
+			return true;
+	return false;
+}
+
 void own_forget(void)
 {
 	if (view)

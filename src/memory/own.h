@@ -22,5 +22,8 @@ char *own_locate(const struct visit *visit, struct span span, uint32_t ahead, bo
 /* On a visit at home. The span is not empty, and its tail lands last. */
 bool own_write(const struct visit *visit, struct span span, uint32_t ahead, const void *from);
 
+/* Whether a mapping is one of the second ones, and so not the program's. */
+bool own_is_second_mapping(uint64_t start);
+
 /* In the child of a fork. */
 void own_forget(void);

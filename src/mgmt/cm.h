@@ -145,5 +145,8 @@ void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad
 /* The network has given back a datagram of ours, with a negative errno. */
 void cm_receive_error(struct cm *cm, const uint8_t *mad, size_t length, int error);
 
+/* Whether another host has yet to confirm a disconnect. */
+bool cm_is_parting(struct cm *cm);
+
 /* Sets the time, acts on what has expired, and returns the next deadline or UINT64_MAX. */
 uint64_t cm_advance(struct cm *cm, uint64_t now_ns);

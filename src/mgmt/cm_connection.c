@@ -426,6 +426,9 @@ static void end_connection(struct cm *cm, struct cm_id *id, int status)
 
 static void take_refusal(struct cm *cm, struct cm_id *id, const struct cm_message *refusal)
 {
+	if (id->state == CM_REQ_SENT && refusal->reason == REJ_INVALID_SERVICE &&
+	    cm_try_again(cm, id))
+		return;
 	if (is_connecting(id)) {
 		finish(cm, id, CM_FAILED);
 		id->last_sent.attribute = 0;
@@ -465,7 +468,8 @@ static void take_for_id(struct cm *cm, struct cm_id *id, const struct origin *or
 			end_connection(cm, id, 0);
 		break;
 	default:
-		if (id->state == CM_REQ_SENT)
+		if (id->state == CM_REQ_SENT &&
+		    !(message->reason == SIDR_UNSUPPORTED && cm_try_again(cm, id)))
 			take_lookup_reply(cm, id, message);
 	}
 }
@@ -547,6 +551,8 @@ static void give_up(struct cm *cm, struct cm_id *id, int error)
 		end_connection(cm, id, error == -ECONNREFUSED ? 0 : error);
 		return;
 	}
+	if (id->state == CM_REQ_SENT && error == -ECONNREFUSED && cm_try_again(cm, id))
+		return;
 	send_refusal(cm, id, REJ_TIMEOUT, NULL, 0);
 	/* A host without the port open is told as one on which nothing listens. */
 	if (error != -ECONNREFUSED)
@@ -577,6 +583,8 @@ static void expire(struct cm *cm, struct cm_id *id, enum cm_timer timer)
 	} else if (timer == CM_TIMER_ANSWER ||
 		   ++id->tries >= (id->state == CM_DREQ_SENT ? DISCONNECT_TRIES : TRIES)) {
 		give_up(cm, id, -ETIMEDOUT);
+	} else if (!id->is_remote) {
+		send_and_await(cm, id, CM_REQ_SENT);
 	} else {
 		cm_start_timer(cm, id,
 			       CM_TIMER_RETRY + (unsigned)min_u64(id->tries, CM_RETRY_TIMERS - 1));

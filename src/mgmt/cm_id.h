@@ -45,13 +45,17 @@ struct cm_id {
 	union ip_address source, destination;
 	uint16_t port; /* its port ID, or 0 while it has no device */
 	uint8_t sgid_index, mtu;
-	bool is_remote, is_half_open;
+	bool is_remote, is_half_open, had_second_try;
 	union ibv_gid dgid;
 
 	uint8_t tos, ack_timeout;
 	bool reuses_address, own_family_only;
 
-	struct stream *stream; /* for iWARP; the rest is for InfiniBand's protocol */
+	/* For iWARP. */
+	struct stream *stream;
+	struct rdma_ucm_conn_param offer;
+
+	/* For InfiniBand's protocol. */
 	uint32_t local_id, remote_id;
 	uint64_t transaction;
 	struct cm_message last_sent;
@@ -112,6 +116,12 @@ bool cm_multicast_gid(const union ip_address *address, union ibv_gid *gid);
 /* Stops the ID's timer too. */
 void cm_enter(struct cm *cm, struct cm_id *id, enum cm_state state);
 void cm_start_timer(struct cm *cm, struct cm_id *id, enum cm_timer timer);
+
+/*
+ * For a request that found no listener: starts the timer for one more try, or returns false.
+ * perftest and others connect while their peer is about to listen, and count on being the slower.
+ */
+bool cm_try_again(struct cm *cm, struct cm_id *id);
 
 /* It no longer counts as half open. */
 void cm_settle(struct cm *cm, struct cm_id *id);

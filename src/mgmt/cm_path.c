@@ -90,12 +90,12 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 		attr->ah_attr = cm_ah_attr(id, &id->dgid);
 		attr->path_mtu = id->mtu;
 		attr->dest_qp_num = id->remote_qpn;
-		attr->rq_psn = id->remote_psn;
+		attr->rq_psn = id->psn; /* a REQ or a REP says where its receiver is to start */
 		attr->max_dest_rd_atomic = id->responder_resources;
 	} else if (knows_peer && qp_state == IBV_QPS_RTS) {
 		attr->qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
 				     IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-		attr->sq_psn = id->psn;
+		attr->sq_psn = id->remote_psn;
 		attr->timeout = id->ack_timeout;
 		attr->retry_cnt = id->retry_count;
 		attr->rnr_retry = id->rnr_retry_count;

@@ -39,6 +39,16 @@ void cm_start_timer(struct cm *cm, struct cm_id *id, enum cm_timer timer)
 	list_append(&cm->timers[timer], &id->timer_node);
 }
 
+bool cm_try_again(struct cm *cm, struct cm_id *id)
+{
+	if (id->had_second_try)
+		return false;
+	id->had_second_try = true;
+	cm_enter(cm, id, CM_REQ_SENT);
+	cm_start_timer(cm, id, CM_TIMER_RETRY);
+	return true;
+}
+
 struct cm_event *cm_announce(struct cm *cm, struct cm_id *listener, const union ip_address *own,
 			     const union ip_address *peer, bool is_remote)
 {
@@ -76,6 +86,14 @@ int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event)
 	cm_enter(cm, id, CM_ESTABLISHED);
 	cm_event_queue(id, CM_EVENT_ESTABLISHED, 0);
 	return 0;
+}
+
+bool cm_is_parting(struct cm *cm)
+{
+	table_for_each(struct cm_id, id, &cm->ids)
+		if (id->state == CM_DREQ_SENT)
+			return true;
+	return false;
 }
 
 static struct cm_id *first_of(struct cm *cm, enum cm_timer timer)

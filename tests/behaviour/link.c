@@ -1,4 +1,4 @@
-#include "link.h"
+#include "cm_link.h"
 
 #include <sched.h>
 #include <sys/mman.h>
@@ -22,6 +22,20 @@ struct ibv_context *open_device(int index)
 	return context;
 }
 
+union ibv_gid gid_of(struct ibv_context *context)
+{
+	union ibv_gid gid = { .raw = { [10] = 0xff,
+				       0xff,
+				       127,
+				       0,
+				       (uint8_t)ibv_get_device_index(context->device),
+				       1 } };
+
+	if (!is_iwarp())
+		assert_int_equal(ibv_query_gid(context, 1, GID_INDEX, &gid), 0);
+	return gid;
+}
+
 struct ibv_qp *link_new_qp(const struct link *link)
 {
 	const struct shape *shape = &link->shape;
@@ -36,6 +50,10 @@ struct ibv_qp *link_new_qp(const struct link *link)
 		.pd = link->pd,
 		.send_ops_flags = shape->type == IBV_QPT_RC ? ALL_RC_OPS : IBV_QP_EX_WITH_SEND,
 	};
+
+	if (is_iwarp())
+		attr.send_ops_flags &= ~(uint64_t)IBV_QP_EX_WITH_SEND_WITH_IMM;
+
 	struct ibv_qp *qp = ibv_create_qp_ex(link->context, &attr);
 
 	assert_non_null(qp);
@@ -59,6 +77,8 @@ void link_to_init(struct link *link)
 struct link link_create(struct shape shape)
 {
 	shape.type = shape.type ? shape.type : IBV_QPT_RC;
+	if (shape.type != IBV_QPT_RC)
+		needs_infiniband("UC or UD queue pairs");
 	shape.bytes = shape.bytes ? shape.bytes : 64 * KIB;
 	shape.depth = shape.depth ? shape.depth : 64;
 	shape.cqe = shape.cqe ? shape.cqe : 2 * (int)shape.depth;
@@ -76,7 +96,7 @@ struct link link_create(struct shape shape)
 	link.buffer = new_pages(shape.bytes);
 	link.mr = register_memory(&link, link.buffer, shape.bytes, ALL_RIGHTS);
 	link.own.memory = (struct target){ (uintptr_t)link.buffer, link.mr->rkey };
-	assert_int_equal(ibv_query_gid(link.context, 1, GID_INDEX, &link.own.gid), 0);
+	link.own.gid = gid_of(link.context);
 	link_to_init(&link);
 	return link;
 }
@@ -90,8 +110,24 @@ struct ibv_ah_attr address_of(union ibv_gid gid)
 	};
 }
 
+static void connect_to_twin(struct link *link)
+{
+	struct link twin = *link;
+
+	link->twin = twin.qp = link_new_qp(link);
+	link_to_init(&twin);
+	link->peer = twin.own;
+	cm_link_locally(link->qp, twin.qp);
+}
+
 void link_connect_to(struct link *link, const struct endpoint *peer)
 {
+	if (is_iwarp() && peer == &link->own) {
+		connect_to_twin(link);
+		return;
+	}
+	needs_infiniband("connection by ibv_modify_qp");
+
 	const struct shape *shape = &link->shape;
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR,
 				    .path_mtu = IBV_MTU_1024,
@@ -102,8 +138,10 @@ void link_connect_to(struct link *link, const struct endpoint *peer)
 				    .max_rd_atomic = 16,
 				    .max_dest_rd_atomic = 16,
 				    .min_rnr_timer = 20, /* 10.24 ms */
-				    .timeout = shape->impatient ? 12 : 19,
-				    .retry_cnt = shape->impatient ? 2 : 7,
+				    .timeout = !shape->impatient ? 19
+					       : by_packets()	 ? 14
+								 : 12,
+				    .retry_cnt = shape->impatient ? 2 + by_packets() : 7,
 				    .rnr_retry = shape->limits_rnr ? shape->rnr_retry : 7 };
 	int rtr = IBV_QP_STATE, rts = IBV_QP_STATE | IBV_QP_SQ_PSN;
 
@@ -123,12 +161,28 @@ void link_connect_to(struct link *link, const struct endpoint *peer)
 		assert_int_equal(ibv_modify_qp(link->qp, &attr, rts), 0);
 }
 
+void link_connect_both(struct link *first, struct link *second)
+{
+	first->peer = second->own;
+	second->peer = first->own;
+	if (is_iwarp()) {
+		cm_link_locally(first->qp, second->qp);
+		return;
+	}
+	link_connect_to(first, &second->own);
+	link_connect_to(second, &first->own);
+}
+
 static void connect_sides(struct side *side, struct link *link)
 {
 	struct endpoint peer;
 
 	exchange(side, &link->own, &peer, sizeof(peer));
-	link_connect_to(link, &peer);
+	link->peer = peer;
+	if (is_iwarp())
+		cm_link_sides(side, link, &peer);
+	else
+		link_connect_to(link, &peer);
 	meet(side);
 }
 
@@ -155,9 +209,15 @@ struct target share_region(struct side *side, const struct ibv_mr *mr)
 	return (struct target){ address, (uint32_t)exchange_number(side, mr ? mr->rkey : 0) };
 }
 
-void link_destroy(struct link *link)
+void link_destroy_qp(struct link *link)
 {
 	assert_int_equal(ibv_destroy_qp(link->qp), 0);
+	assert_true(!link->twin || !ibv_destroy_qp(link->twin));
+}
+
+void link_destroy(struct link *link)
+{
+	link_destroy_qp(link);
 	assert_true(!link->ah || !ibv_destroy_ah(link->ah));
 	assert_true(!link->srq || !ibv_destroy_srq(link->srq));
 	assert_int_equal(ibv_destroy_cq(link->send_cq), 0);
@@ -222,9 +282,16 @@ enum ibv_wc_status perform(const struct link *link, enum ibv_wr_opcode opcode, s
 			   struct target target)
 {
 	struct ibv_send_wr wr = request(link, opcode, &sge, target);
+	struct ibv_send_wr read = request(link, IBV_WR_RDMA_READ, NULL, target);
 
+	if (by_stream() && opcode <= IBV_WR_SEND)
+		wr.next = &read;
 	post(link, &wr);
-	return next_completion(link->send_cq).status;
+
+	enum ibv_wc_status status = next_completion(link->send_cq).status;
+	enum ibv_wc_status later = wr.next ? next_completion(link->send_cq).status : status;
+
+	return status ? status : later;
 }
 
 enum ibv_wc_status send_slice(const struct link *link, size_t offset, size_t length)
@@ -232,12 +299,20 @@ enum ibv_wc_status send_slice(const struct link *link, size_t offset, size_t len
 	return perform(link, IBV_WR_SEND, slice(link, offset, length), link->peer.memory);
 }
 
+void await_delivery(const struct link *link)
+{
+	if (by_stream())
+		assert_int_equal(
+			perform(link, IBV_WR_RDMA_READ, slice(link, 0, 0), link->peer.memory),
+			IBV_WC_SUCCESS);
+}
+
 void post_receive(const struct link *link, uint64_t wr_id, struct ibv_sge sge)
 {
 	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = &sge, .num_sge = 1 }, *bad;
 
 	assert_int_equal(link->srq ? ibv_post_srq_recv(link->srq, &wr, &bad)
-				   : ibv_post_recv(link->qp, &wr, &bad),
+				   : ibv_post_recv(link->twin ? link->twin : link->qp, &wr, &bad),
 			 0);
 }
 
@@ -287,6 +362,14 @@ enum ibv_qp_state state_of(struct ibv_qp *qp)
 
 	assert_int_equal(ibv_query_qp(qp, &attr, IBV_QP_STATE, &init), 0);
 	return attr.qp_state;
+}
+
+void expect_state_after_peers_error(struct ibv_qp *qp)
+{
+	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS;
+	     is_iwarp() && state_of(qp) != IBV_QPS_ERR && now_ms() < deadline_ms;)
+		usleep(100);
+	assert_int_equal(state_of(qp), is_iwarp() ? IBV_QPS_ERR : IBV_QPS_RTS);
 }
 
 int move_to(struct ibv_qp *qp, enum ibv_qp_state state)

@@ -1,7 +1,7 @@
 /* A queue pair with all that it needs, connected to the other side's. */
 #pragma once
 
-#include "harness.h"
+#include "path.h"
 
 #define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define ALL_RIGHTS (IBV_ACCESS_LOCAL_WRITE | REMOTE_RIGHTS | IBV_ACCESS_MW_BIND)
@@ -40,6 +40,7 @@ struct link {
 	struct ibv_cq *send_cq, *recv_cq;
 	struct ibv_srq *srq;
 	struct ibv_qp *qp;
+	struct ibv_qp *twin; /* on iWARP, the other end of a link that is connected to itself */
 	struct ibv_ah *ah;
 	uint8_t *buffer;
 	struct ibv_mr *mr;
@@ -48,11 +49,15 @@ struct link {
 
 struct ibv_context *open_device(int index);
 
+/* That of port 1's IPv4 address. */
+union ibv_gid gid_of(struct ibv_context *context);
+
 /* Everything but the connection. The queue pair is in INIT. */
 struct link link_create(struct shape shape);
 struct ibv_qp *link_new_qp(const struct link *link);
 void link_to_init(struct link *link);
 void link_connect_to(struct link *link, const struct endpoint *peer);
+void link_connect_both(struct link *first, struct link *second);
 
 /* Both sides call these. */
 struct link link_up(struct side *side, struct shape shape);
@@ -61,6 +66,7 @@ void link_reconnect(struct side *side, struct link *link);
 /* Gives each side the other's region; either may be NULL. */
 struct target share_region(struct side *side, const struct ibv_mr *mr);
 
+void link_destroy_qp(struct link *link);
 void link_destroy(struct link *link);
 
 struct ibv_mr *register_memory(const struct link *link, void *memory, size_t bytes, int access);
@@ -73,10 +79,16 @@ struct ibv_send_wr request(const struct link *link, enum ibv_wr_opcode opcode, s
 			   struct target target);
 void post(const struct link *link, struct ibv_send_wr *wr);
 
-/* Posts and waits. Returns the completion's status. */
+/*
+ * Posts and waits until the peer has acted. Returns the completion's status. On a stream that takes
+ * an empty read behind the request, and the status is the first error of the two.
+ */
 enum ibv_wc_status perform(const struct link *link, enum ibv_wr_opcode opcode, struct ibv_sge sge,
 			   struct target target);
 enum ibv_wc_status send_slice(const struct link *link, size_t offset, size_t length);
+
+/* After a send or a write that was posted by hand has completed: waits until it has arrived. */
+void await_delivery(const struct link *link);
 
 void post_receive(const struct link *link, uint64_t wr_id, struct ibv_sge sge);
 
@@ -88,4 +100,7 @@ void expect_empty(struct ibv_cq *cq);
 struct ibv_async_event expect_event(const struct link *link, enum ibv_event_type type);
 
 enum ibv_qp_state state_of(struct ibv_qp *qp);
+
+/* On iWARP an error ends the connection, and the peer follows. Elsewhere it stays in RTS. */
+void expect_state_after_peers_error(struct ibv_qp *qp);
 int move_to(struct ibv_qp *qp, enum ibv_qp_state state);

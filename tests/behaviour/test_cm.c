@@ -58,6 +58,12 @@ static struct seen expect_cm(struct rdma_event_channel *channel, enum rdma_cm_ev
 	return seen;
 }
 
+/* InfiniBand's reason, or what iWARP gives for any. */
+static int rejection(int reason)
+{
+	return is_iwarp() ? -ECONNREFUSED : reason;
+}
+
 static void add_qp(struct rdma_cm_id *id)
 {
 	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1 },
@@ -119,8 +125,10 @@ static struct rdma_cm_id *establish(struct side *side, struct rdma_cm_id *id)
 		expect_cm(id->channel, RDMA_CM_EVENT_ESTABLISHED, 0);
 		return id;
 	}
-	assert_int_equal(rdma_connect(id, &param), -1);
-	assert_int_equal(errno, EINVAL);
+	if (!is_iwarp()) {
+		assert_int_equal(rdma_connect(id, &param), -1);
+		assert_int_equal(errno, EINVAL);
+	}
 	param.private_data_len--;
 	assert_int_equal(rdma_connect(id, &param), 0);
 	check_filled(expect_cm(id->channel, RDMA_CM_EVENT_ESTABLISHED, 0).private_data, 196, 1);
@@ -135,6 +143,7 @@ static void swap_messages(struct side *side, struct rdma_cm_id *id)
 
 	fill(buffer, 100, side->is_a);
 	assert_int_equal(rdma_post_recv(id, NULL, buffer + 100, 100, mr), 0);
+	pace(side);
 	assert_int_equal(rdma_post_send(id, NULL, buffer, 100, mr, 0), 0);
 	assert_true(rdma_get_send_comp(id, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
 	assert_true(rdma_get_recv_comp(id, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
@@ -169,7 +178,7 @@ PAIR_TEST(cm_connects_carries_data_and_disconnects)
 			assert_int_equal(rdma_disconnect(id), 0);
 		expect_cm(id->channel, RDMA_CM_EVENT_DISCONNECTED, 0);
 		assert_int_equal(rdma_disconnect(id), 0);
-		if (i == 0)
+		if (i == 0 && !is_iwarp())
 			expect_cm(id->channel, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0);
 		rdma_destroy_qp(id);
 		assert_int_equal(rdma_destroy_id(id), 0);
@@ -191,13 +200,24 @@ PAIR_TEST(cm_reject_carries_its_reason_and_data)
 		return;
 	}
 	assert_int_equal(rdma_connect(id, NULL), 0);
-	check_filled(expect_cm(id->channel, RDMA_CM_EVENT_REJECTED, 28).private_data, sizeof(data),
-		     1);
+	check_filled(expect_cm(id->channel, RDMA_CM_EVENT_REJECTED, rejection(28)).private_data,
+		     sizeof(data), 1);
 
 	id = new_id(RDMA_PS_TCP);
 	resolve(id, "127.0.0.1", htobe16(9));
 	assert_int_equal(rdma_connect(id, NULL), 0);
-	expect_cm(id->channel, RDMA_CM_EVENT_REJECTED, 8);
+	expect_cm(id->channel, RDMA_CM_EVENT_REJECTED, rejection(8));
+}
+
+SOLO_TEST(cm_request_finds_a_listener_that_comes_just_after_it)
+{
+	struct rdma_cm_id *listener = new_id(RDMA_PS_TCP), *id = new_id(RDMA_PS_TCP);
+
+	assert_int_equal(rdma_bind_addr(listener, ADDRESS("127.0.0.1", 0)), 0);
+	resolve(id, "127.0.0.1", rdma_get_src_port(listener));
+	assert_int_equal(rdma_connect(id, NULL), 0);
+	assert_int_equal(rdma_listen(listener, 1), 0);
+	expect_cm(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 }
 
 PAIR_TEST(cm_listener_that_goes_rejects_its_unread_requests)
@@ -211,7 +231,7 @@ PAIR_TEST(cm_listener_that_goes_rejects_its_unread_requests)
 		assert_false(becomes_readable(channel->fd, 0));
 	} else {
 		assert_int_equal(rdma_connect(id, NULL), 0);
-		expect_cm(channel, RDMA_CM_EVENT_REJECTED, 28);
+		expect_cm(channel, RDMA_CM_EVENT_REJECTED, rejection(28));
 	}
 }
 
@@ -228,6 +248,8 @@ PAIR_TEST(cm_killed_peer_is_a_disconnect)
 
 PAIR_TEST(cm_looks_up_a_datagram_service)
 {
+	needs_infiniband("datagrams");
+
 	struct rdma_cm_id *id = prepare(side, RDMA_PS_UDP, "0.0.0.0", "127.0.0.1");
 	uint8_t buffer[GRH + 20];
 
@@ -260,6 +282,8 @@ PAIR_TEST(cm_looks_up_a_datagram_service)
 
 SOLO_TEST(cm_joins_and_leaves_a_group)
 {
+	needs_infiniband("datagrams");
+
 	struct rdma_cm_id *id = new_id(RDMA_PS_UDP);
 	uint8_t buffer[GRH + 8] = { 0 };
 
@@ -317,7 +341,8 @@ SOLO_TEST(cm_port_numbers_follow_the_socket_rules)
 	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "::", port), EADDRINUSE);
 	assert_int_equal(bind_error(id_with(RDMA_OPTION_ID_AFONLY), "::", port), 0);
 	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "127.0.0.2", port), 0);
-	assert_int_equal(bind_error(new_id(RDMA_PS_UDP), "127.0.0.1", port), 0);
+	if (!is_iwarp())
+		assert_int_equal(bind_error(new_id(RDMA_PS_UDP), "127.0.0.1", port), 0);
 }
 
 /* Resolving sends nothing: without a network interface, another host is simply out of reach. */
@@ -332,6 +357,8 @@ SOLO_TEST(cm_address_of_another_host_is_an_error)
 
 PAIR_TEST(cm_options_reach_the_queue_pair)
 {
+	needs_infiniband("address vectors or ACK timeouts");
+
 	struct rdma_cm_id *id = prepare(side, RDMA_PS_TCP, "0.0.0.0", "127.0.0.1");
 	uint8_t tos = 0x60, timeout = 21;
 	struct ibv_qp_init_attr init;

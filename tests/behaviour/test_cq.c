@@ -32,6 +32,7 @@ static void deliver_one(struct side *side, const struct link *link, unsigned fla
 		wr.send_flags |= flags;
 		post(link, &wr);
 		expect_completion(link->send_cq, 0, IBV_WC_SUCCESS);
+		await_delivery(link);
 	}
 	meet(side);
 }
@@ -62,6 +63,7 @@ PAIR_TEST(cq_armed_for_solicited_ignores_the_rest_but_not_errors)
 		expect_cq_event(&link);
 	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 1), 0);
 	post_receive(&link, 2, slice(&link, 0, 8));
+	meet(side);
 	assert_int_equal(move_to(link.qp, IBV_QPS_ERR), 0);
 	expect_cq_event(&link);
 }
@@ -73,6 +75,7 @@ PAIR_TEST(cq_events_are_never_lost_in_a_ping_pong)
 
 	for (uint64_t turn = 0; turn < 3000; turn++) {
 		post_receive(&link, turn, slice(&link, 0, 8));
+		pace(side);
 		if (side->is_a)
 			assert_int_equal(send_slice(&link, 8, 8), IBV_WC_SUCCESS);
 		for (;;) {
@@ -125,7 +128,7 @@ SOLO_TEST(cq_destroy_takes_its_events_and_the_channel_acts_as_a_descriptor)
 
 	assert_int_equal(ibv_destroy_comp_channel(link.channel), EBUSY);
 	assert_int_equal(ibv_destroy_cq(link.recv_cq), EBUSY);
-	assert_int_equal(ibv_destroy_qp(link.qp), 0);
+	link_destroy_qp(&link);
 	assert_int_equal(ibv_destroy_cq(link.recv_cq), 0);
 	assert_false(becomes_readable(link.channel->fd, 0));
 
@@ -156,7 +159,7 @@ SOLO_TEST(cq_destroy_waits_for_the_acknowledgement)
 	void *context;
 
 	assert_int_equal(ibv_get_cq_event(link.channel, &cq, &context), 0);
-	assert_int_equal(ibv_destroy_qp(link.qp), 0);
+	link_destroy_qp(&link);
 	assert_int_equal(pthread_create(&thread, NULL, acknowledge_later, cq), 0);
 	assert_int_equal(ibv_destroy_cq(cq), 0);
 	assert_true(acknowledged);
@@ -207,7 +210,7 @@ SOLO_TEST(cq_extended_polling_allows_posting_meanwhile)
 	struct ibv_cq_init_attr_ex attr = { .cqe = 16, .wc_flags = IBV_WC_STANDARD_FLAGS };
 	struct ibv_cq_ex *cq = ibv_create_cq_ex(link.context, &attr);
 	struct ibv_sge sge = slice(&link, 0, 24);
-	struct ibv_send_wr wr = request(&link, IBV_WR_SEND_WITH_IMM, &sge, link.own.memory);
+	struct ibv_send_wr wr = request(&link, IBV_WR_RDMA_WRITE_WITH_IMM, &sge, link.own.memory);
 
 	link.send_cq = link.recv_cq = ibv_cq_ex_to_cq(cq);
 	link.qp = link_new_qp(&link);
@@ -218,17 +221,43 @@ SOLO_TEST(cq_extended_polling_allows_posting_meanwhile)
 	wr.imm_data = 6;
 	post(&link, &wr);
 
-	assert_int_equal(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }), 0);
-	assert_int_equal(ibv_wc_read_opcode(cq), IBV_WC_SEND);
-	assert_int_equal(ibv_next_poll(cq), 0);
-	wr = request(&link, IBV_WR_RDMA_WRITE, &sge, link.own.memory);
-	post(&link, &wr);
-	assert_int_equal(cq->wr_id, 5);
-	assert_int_equal(ibv_wc_read_byte_len(cq), 24);
-	assert_int_equal(ibv_wc_read_imm_data(cq), 6);
-	assert_int_equal(ibv_wc_read_qp_num(cq), link.qp->qp_num);
-	assert_int_equal(ibv_next_poll(cq), 0);
-	assert_int_equal(ibv_wc_read_opcode(cq), IBV_WC_RDMA_WRITE);
-	assert_int_equal(ibv_next_poll(cq), ENOENT);
+	uint64_t deadline_ms = now_ms() + PATIENCE_MS;
+	int ret, writes = 0, receives = 0;
+
+	while ((ret = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 })) &&
+	       now_ms() < deadline_ms)
+		continue;
+	for (; writes + receives < 3 && now_ms() < deadline_ms; ret = ibv_next_poll(cq)) {
+		if (ret || ibv_wc_read_opcode(cq) == IBV_WC_RDMA_WRITE) {
+			writes += !ret;
+			continue;
+		}
+		wr = request(&link, IBV_WR_RDMA_WRITE, &sge, link.own.memory);
+		post(&link, &wr);
+		assert_int_equal(cq->wr_id, 5);
+		assert_int_equal(ibv_wc_read_byte_len(cq), 24);
+		assert_int_equal(ibv_wc_read_imm_data(cq), 6);
+		assert_int_equal(ibv_wc_read_qp_num(cq), link.peer.qpn);
+		receives++;
+	}
+	assert_true(writes == 2 && receives == 1 && ret == ENOENT);
 	ibv_end_poll(cq);
+}
+
+/* An adapter goes on working while a batch is open, and so lets a program poll inside one. */
+PAIR_TEST(cq_can_be_polled_inside_a_batch_of_wr_calls)
+{
+	struct link link = link_up(side, (struct shape){ .extended = true });
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(link.qp);
+
+	post_receive(&link, 1, slice(&link, 0, 8));
+	if (side->is_a)
+		ibv_wr_start(qp);
+	meet(side);
+	if (!side->is_a) {
+		assert_int_equal(send_slice(&link, 8, 8), IBV_WC_SUCCESS);
+		return;
+	}
+	expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
+	ibv_wr_abort(qp);
 }

@@ -92,6 +92,7 @@ PAIR_TEST(datagram_is_dropped_for_a_wrong_qkey_qpn_or_gid)
 		expect_completion(link.send_cq, 0, IBV_WC_SUCCESS);
 	}
 	assert_int_equal(expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS).imm_data, 3);
+	meet(side);
 	assert_int_equal(qkey_violations(&link), before + 2);
 }
 
@@ -99,12 +100,14 @@ PAIR_TEST(datagram_does_not_wait_for_a_later_receive)
 {
 	for (int srq = 0; srq < 2; srq++) {
 		struct link link = link_up(side, (struct shape){ .type = IBV_QPT_UD, .srq = srq });
+		unsigned long long before = receive_drops();
 
 		post_receive(&link, 1, slice(&link, 100, 100));
 		meet(side);
 		for (size_t size = 1; size <= 3; size++)
 			assert_int_equal(send_slice(&link, 0, size), IBV_WC_SUCCESS);
 		meet(side);
+		await_receive_drops(before + 4);
 		post_receive(&link, 2, slice(&link, 100, 100));
 		meet(side);
 		assert_int_equal(send_slice(&link, 0, 4), IBV_WC_SUCCESS);
@@ -117,19 +120,19 @@ PAIR_TEST(datagram_does_not_wait_for_a_later_receive)
 
 PAIR_TEST(datagrams_of_two_senders_complete_in_posting_order)
 {
-	enum { EACH = 500 };
+	const uint32_t each = by_packets() ? 10 : 500; /* what any socket has room for */
 	struct link link = link_up(
-		side, (struct shape){ .type = IBV_QPT_UD, .depth = 2 * EACH, .bytes = 8 * MIB });
+		side, (struct shape){ .type = IBV_QPT_UD, .depth = 2 * each, .bytes = 8 * MIB });
 
-	for (uint32_t i = 0; side->is_a && i < 2 * EACH; i++)
+	for (uint32_t i = 0; side->is_a && i < 2 * each; i++)
 		post_receive(&link, i, slice(&link, (i + 1) * (8 * KIB), 8 * KIB));
 	if (side->is_a)
 		link.peer.qpn = link.own.qpn;
 	fill(link.buffer, 3000, 1);
 	meet(side);
-	for (uint32_t i = 0; i < EACH; i++)
+	for (uint32_t i = 0; i < each; i++)
 		assert_int_equal(send_slice(&link, 0, 3000), IBV_WC_SUCCESS);
-	for (uint32_t i = 0; side->is_a && i < 2 * EACH; i++) {
+	for (uint32_t i = 0; side->is_a && i < 2 * each; i++) {
 		expect_completion(link.recv_cq, i, IBV_WC_SUCCESS);
 		check_filled(link.buffer + (i + 1) * (8 * KIB) + GRH, 3000, 1);
 	}

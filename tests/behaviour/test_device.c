@@ -6,19 +6,10 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-static unsigned long long read_number(const char *path)
-{
-	char text[64] = "";
-	FILE *file = fopen(path, "r");
-
-	assert_non_null(file);
-	assert_non_null(fgets(text, sizeof(text), file));
-	fclose(file);
-	return strtoull(text, NULL, 0);
-}
-
 SOLO_TEST(device_guid_gid_and_mac_agree)
 {
+	needs_infiniband("GIDs from IP addresses");
+
 	struct ibv_context *context = open_device(0);
 	struct ibv_ah_attr attr = { .port_num = 1 };
 	struct ibv_gid_entry entry;
@@ -38,6 +29,31 @@ SOLO_TEST(device_guid_gid_and_mac_agree)
 	assert_int_equal(ibv_query_gid(context, 1, -1, &entry.gid), -1);
 	assert_int_equal(ibv_query_port(context, 0, &(struct ibv_port_attr){ 0 }), EINVAL);
 	assert_int_equal(ibv_get_pkey_index(context, 1, 0xffff), 0);
+}
+
+SOLO_TEST(device_on_iwarp_is_an_rnic_with_its_rules)
+{
+	struct link link = link_create((struct shape){ 0 });
+	struct ibv_qp_init_attr datagram = { .send_cq = link.send_cq,
+					     .recv_cq = link.send_cq,
+					     .qp_type = IBV_QPT_UD };
+	struct ibv_ah_attr address = address_of(link.own.gid);
+	__be64 guid = ibv_get_device_guid(link.context->device);
+	const uint8_t *eui = (const uint8_t *)&guid;
+	union ibv_gid gid;
+
+	assert_int_equal(link.context->device->node_type, is_iwarp() ? IBV_NODE_RNIC : IBV_NODE_CA);
+	assert_int_equal(ibv_create_qp(link.pd, &datagram) ? 0 : errno, is_iwarp() * EOPNOTSUPP);
+	assert_int_equal(ibv_create_ah(link.pd, &address) ? 0 : errno, is_iwarp() * EOPNOTSUPP);
+	if (!is_iwarp())
+		return;
+	assert_int_equal(link.context->device->transport_type, IBV_TRANSPORT_IWARP);
+	assert_int_equal(ibv_query_gid(link.context, 1, 0, &gid), 0);
+	assert_memory_equal(
+		gid.raw, ((uint8_t[16]){ eui[0] ^ 2, eui[1], eui[2], eui[5], eui[6], eui[7] }), 16);
+	assert_int_equal(ibv_query_gid(link.context, 1, 1, &gid), -1);
+	assert_int_equal(move_to(link.qp, IBV_QPS_RTR), 0);
+	assert_int_equal(move_to(link.qp, IBV_QPS_RTS), EINVAL);
 }
 
 SOLO_TEST(device_is_in_sysfs_like_a_pci_card)
@@ -71,7 +87,7 @@ PAIR_TEST(device_counters_follow_traffic_between_two_adapters)
 		link.send_cq = link.recv_cq = ibv_create_cq(link.context, 8, NULL, NULL, 0);
 		link.qp = link_new_qp(&link);
 		link.own.memory.rkey = register_memory(&link, link.buffer, 4000, ALL_RIGHTS)->rkey;
-		assert_int_equal(ibv_query_gid(link.context, 1, GID_INDEX, &link.own.gid), 0);
+		link.own.gid = gid_of(link.context);
 	}
 	link_reconnect(side, &link);
 	if (side->is_a) {
@@ -185,7 +201,7 @@ PAIR_TEST(device_close_ends_its_queue_pairs_and_regions)
 		memset(link.buffer + 8, 0xaa, 8);
 		assert_int_equal(
 			perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 8, 8), link.peer.memory),
-			IBV_WC_RETRY_EXC_ERR);
+			status_without_peer());
 	}
 	meet(side);
 	check_all(link.buffer, 8, 0);
@@ -235,6 +251,12 @@ PAIR_TEST(device_thread_sleeps_through_traffic_and_idleness_with_signals_blocked
 			perform(&link, IBV_WR_RDMA_READ, slice(&link, 8, 8), link.peer.memory),
 			IBV_WC_SUCCESS);
 		expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
+	}
+	/* Packets wake it, or have it look in on the poller. That must end with them. */
+	if (by_packets()) {
+		meet(side);
+		usleep(200000);
+		before = wakeups();
 	}
 	usleep(200000);
 	assert_in_range(wakeups() - before, 0, 10);

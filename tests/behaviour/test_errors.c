@@ -54,7 +54,9 @@ PAIR_TEST(error_for_a_bad_rkey_or_range)
 	for (size_t i = 0; i < COUNT(bad) * COUNT(opcodes); i++)
 		expect_refusal(side, &link, opcodes[i % COUNT(opcodes)], 8, bad[i / COUNT(opcodes)],
 			       IBV_WC_REM_ACCESS_ERR);
-	expect_refusal(side, &link, IBV_WR_RDMA_WRITE, PAGE + 1, good, IBV_WC_REM_ACCESS_ERR);
+	/* A stream has no length in advance, so it is refused only at the segment that strays. */
+	expect_refusal(side, &link, IBV_WR_RDMA_WRITE, by_stream() ? 9 : PAGE + 1,
+		       offset_by(good, by_stream() ? PAGE - 8 : 0), IBV_WC_REM_ACCESS_ERR);
 	expect_refusal(side, &link, IBV_WR_ATOMIC_FETCH_AND_ADD, 8, offset_by(good, 4),
 		       IBV_WC_REM_INV_REQ_ERR);
 
@@ -99,7 +101,10 @@ PAIR_TEST(error_for_a_bad_lkey_flushes_the_rest)
 			expect_completion(link.recv_cq, 3, IBV_WC_WR_FLUSH_ERR);
 		}
 		meet(side);
-		assert_int_equal(state_of(link.qp), side->is_a ? IBV_QPS_ERR : IBV_QPS_RTS);
+		if (side->is_a)
+			assert_int_equal(state_of(link.qp), IBV_QPS_ERR);
+		else
+			expect_state_after_peers_error(link.qp);
 		check_all(link.buffer, 8, side->is_a ? 0xaa : 0);
 		link_reconnect(side, &link);
 	}
@@ -107,14 +112,14 @@ PAIR_TEST(error_for_a_bad_lkey_flushes_the_rest)
 
 enum receive_flaw { TOO_SHORT, BAD_KEY, DEREGISTERED, BAD_WRITE };
 
-static void break_a_receive(struct side *side, struct link *link, enum receive_flaw flaw,
-			    size_t size)
+static void break_a_receive(struct side *side, bool srq, enum receive_flaw flaw, size_t size)
 {
 	static const enum ibv_wc_status at_sender[] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_OP_ERR,
 							IBV_WC_REM_OP_ERR, IBV_WC_REM_ACCESS_ERR };
 	static const enum ibv_wc_status at_receiver[] = { IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR,
 							  IBV_WC_LOC_PROT_ERR,
 							  IBV_WC_LOC_ACCESS_ERR };
+	struct link whole = link_up(side, (struct shape){ .srq = srq }), *link = &whole;
 	struct ibv_mr *mr = register_memory(link, link->buffer, size, ALL_RIGHTS);
 	struct ibv_sge sge = { (uintptr_t)link->buffer, (uint32_t)size - (flaw == TOO_SHORT),
 			       mr->lkey ^ (flaw == BAD_KEY) };
@@ -138,8 +143,18 @@ static void break_a_receive(struct side *side, struct link *link, enum receive_f
 				slice(link, 0, size), (struct target){ 0 }),
 			at_sender[flaw]);
 	} else {
-		expect_completion(link->recv_cq, 1, at_receiver[flaw]);
-		check_all(link->buffer, size, 0);
+		/* A write can fail before the packet with its immediate data has taken the receive.
+		 */
+		bool is_untaken = flaw == BAD_WRITE && by_packets() && (is_iwarp() || size > 1024);
+		/* The packets before the one that overflows have been placed. */
+		size_t from = flaw == TOO_SHORT && by_packets() ? size - 1 : 0;
+
+		if (!is_untaken || !link->srq)
+			expect_completion(link->recv_cq, 1,
+					  is_untaken ? IBV_WC_WR_FLUSH_ERR : at_receiver[flaw]);
+		else
+			expect_event(link, IBV_EVENT_QP_ACCESS_ERR);
+		check_all(link->buffer + from, size - from, 0);
 	}
 	assert_int_equal(state_of(link->qp), IBV_QPS_ERR);
 	link_reconnect(side, link);
@@ -148,12 +163,9 @@ static void break_a_receive(struct side *side, struct link *link, enum receive_f
 PAIR_TEST(error_in_a_receive_is_seen_on_both_sides)
 {
 	for (int srq = 0; srq < 2; srq++) {
-		struct link link = link_up(side, (struct shape){ .srq = srq });
-
-		for (enum receive_flaw flaw = TOO_SHORT; flaw <= BAD_WRITE; flaw++) {
-			break_a_receive(side, &link, flaw, 16);
-			break_a_receive(side, &link, flaw, 10000);
-		}
+		for (enum receive_flaw flaw = TOO_SHORT; flaw <= BAD_WRITE; flaw++)
+			for (size_t size = 16; size <= 10000; size *= 625)
+				break_a_receive(side, srq, flaw, size);
 	}
 }
 
@@ -172,6 +184,8 @@ PAIR_TEST(error_on_uc_is_silent)
 
 PAIR_TEST(error_when_rnr_retries_run_out)
 {
+	needs_infiniband("RNR retry");
+
 	for (uint8_t retries = 0; retries <= 3; retries += 3) {
 		struct link link =
 			link_up(side, (struct shape){ .limits_rnr = true, .rnr_retry = retries });
@@ -186,6 +200,20 @@ PAIR_TEST(error_when_rnr_retries_run_out)
 	}
 }
 
+PAIR_TEST(error_for_want_of_a_receive_ends_only_an_iwarp_responder)
+{
+	struct link link = link_up(side, (struct shape){ .limits_rnr = true });
+
+	if (side->is_a)
+		assert_int_equal(send_slice(&link, 0, 8),
+				 is_iwarp() ? IBV_WC_REM_OP_ERR : IBV_WC_RNR_RETRY_EXC_ERR);
+	else if (is_iwarp())
+		expect_event(&link, IBV_EVENT_QP_FATAL);
+	meet(side);
+	if (!side->is_a)
+		expect_state_after_peers_error(link.qp);
+}
+
 PAIR_TEST(error_when_nobody_answers)
 {
 	enum { WRONG_QPN, WRONG_PSN, WRONG_GID, IN_ERROR, IN_INIT, WAYS };
@@ -196,7 +224,7 @@ PAIR_TEST(error_when_nobody_answers)
 
 		exchange(side, &link.own, &peer, sizeof(peer));
 		peer.qpn += side->is_a && way == WRONG_QPN ? 500 : 0;
-		peer.psn += !side->is_a && way == WRONG_PSN;
+		peer.psn -= !side->is_a && way == WRONG_PSN;
 		peer.gid.raw[13] ^= side->is_a && way == WRONG_GID ? 0x55 : 0;
 		if (side->is_a || way != IN_INIT)
 			link_connect_to(&link, &peer);
@@ -245,15 +273,13 @@ static void expect_post_refused(const struct link *link, struct ibv_send_wr wr)
 
 SOLO_TEST(error_at_once_for_a_malformed_request)
 {
-	struct link link = link_create((struct shape){ 0 }),
-		    ud = link_create((struct shape){ .type = IBV_QPT_UD });
+	struct link link = link_create((struct shape){ 0 });
 	struct ibv_sge sges[5] = { slice(&link, 0, 257) };
 	struct ibv_send_wr wr = request(&link, IBV_WR_RDMA_WRITE, sges, link.own.memory);
 	struct ibv_recv_wr receive = { .sg_list = sges, .num_sge = -1 }, *bad;
 
 	expect_post_refused(&link, wr); /* in INIT */
 	link_connect_to(&link, &link.own);
-	link_connect_to(&ud, &ud.own);
 	assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, sges[0], link.own.memory),
 			 IBV_WC_SUCCESS);
 
@@ -265,13 +291,29 @@ SOLO_TEST(error_at_once_for_a_malformed_request)
 	expect_post_refused(&link, request(&link, IBV_WR_TSO, sges, link.own.memory));
 	expect_post_refused(&link, request(&link, (enum ibv_wr_opcode)200, sges, link.own.memory));
 	expect_post_refused(&link, request(&link, IBV_WR_BIND_MW, NULL, link.own.memory));
-	expect_post_refused(&ud, request(&ud, IBV_WR_RDMA_WRITE, NULL, ud.own.memory));
-	ud.ah = NULL;
-	expect_post_refused(&ud, request(&ud, IBV_WR_SEND, NULL, ud.own.memory));
+	if (is_iwarp()) {
+		expect_post_refused(&link,
+				    request(&link, IBV_WR_SEND_WITH_IMM, sges, link.own.memory));
+		expect_post_refused(&link,
+				    request(&link, IBV_WR_ATOMIC_WRITE, sges, link.own.memory));
+		wr.opcode = IBV_WR_RDMA_READ;
+		wr.num_sge = 2;
+		expect_post_refused(&link, wr);
+	}
 	assert_int_equal(ibv_post_recv(link.qp, &receive, &bad), EINVAL);
 	assert_int_equal(
 		perform(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, slice(&link, 0, 4), link.own.memory),
 		IBV_WC_LOC_LEN_ERR);
+}
+
+SOLO_TEST(error_at_once_for_a_malformed_datagram)
+{
+	struct link ud = link_create((struct shape){ .type = IBV_QPT_UD });
+
+	link_connect_to(&ud, &ud.own);
+	expect_post_refused(&ud, request(&ud, IBV_WR_RDMA_WRITE, NULL, ud.own.memory));
+	ud.ah = NULL;
+	expect_post_refused(&ud, request(&ud, IBV_WR_SEND, NULL, ud.own.memory));
 }
 
 static int registration_error(struct ibv_pd *pd, void *address, size_t length, unsigned access)

@@ -79,7 +79,7 @@ static void revoke_under_writes(struct side *side, enum revocation how, bool sto
 			memset(link.buffer, 0, bytes);
 			continue_b(side);
 		} else {
-			assert_int_equal(status, how == RESET_QP ? IBV_WC_RETRY_EXC_ERR
+			assert_int_equal(status, how == RESET_QP ? status_without_peer()
 								 : IBV_WC_REM_ACCESS_ERR);
 		}
 		link_reconnect(side, &link);
@@ -128,6 +128,8 @@ static void trap_b_entering_a_copy(const struct side *side)
 
 PAIR_TEST(failure_stopped_peer_cannot_finish_a_system_call_that_it_had_prepared)
 {
+	needs_shared_memory();
+
 	struct link link = link_up(side, (struct shape){ 0 });
 	uint8_t on_stack[16 * KIB];
 
@@ -157,6 +159,8 @@ PAIR_TEST(failure_stopped_peer_cannot_finish_a_system_call_that_it_had_prepared)
 /* Each deregistration cancels the visit of B's that it finds, which must then go on unharmed. */
 PAIR_TEST(failure_stopped_peer_goes_on_where_it_was)
 {
+	needs_infiniband("RNR retry");
+
 	enum { SLOT = 300000 };
 	struct link link =
 		link_up(side, (struct shape){ .bytes = 2 * MIB, .srq = true, .depth = 4 });
@@ -205,6 +209,8 @@ PAIR_TEST(failure_stopped_peer_holds_up_no_atomic_and_loses_none)
 
 PAIR_TEST(failure_stopped_target_is_still_served)
 {
+	needs_shared_memory();
+
 	struct link link = link_up(side, (struct shape){ .bytes = MIB });
 
 	for (uint64_t i = 0; i < 64; i++)
@@ -258,18 +264,21 @@ PAIR_TEST(failure_killed_peer_gives_a_retry_error_and_keeps_what_it_sent)
 	struct ibv_send_wr wr = request(&waiting, IBV_WR_SEND, NULL, waiting.peer.memory);
 
 	post_receive(&link, 1, slice(&link, 100, 100));
+	pace(side);
 	fill(link.buffer, 30, 1);
 	assert_int_equal(send_slice(&link, 0, 30), IBV_WC_SUCCESS);
 	assert_int_equal(perform(&link, IBV_WR_RDMA_READ, slice(&link, 200, 8), link.peer.memory),
 			 IBV_WC_SUCCESS);
-	post(&waiting, &wr);
+	if (!is_iwarp())
+		post(&waiting, &wr);
 	meet(side);
 	if (!side->is_a)
 		pause();
 	kill_b(side);
 	assert_int_equal(perform(&link, IBV_WR_RDMA_READ, slice(&link, 200, 8), link.peer.memory),
-			 IBV_WC_RETRY_EXC_ERR);
-	expect_completion(waiting.send_cq, 0, IBV_WC_RETRY_EXC_ERR);
+			 status_without_peer());
+	if (!is_iwarp())
+		expect_completion(waiting.send_cq, 0, IBV_WC_RETRY_EXC_ERR);
 	expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
 	check_filled(link.buffer + 100, 30, 1);
 	link_destroy(&link);
@@ -323,6 +332,6 @@ PAIR_TEST(failure_killed_target_never_gives_wrong_data)
 		if (i == 2)
 			kill(side->b, SIGKILL);
 	}
-	assert_int_equal(status, IBV_WC_RETRY_EXC_ERR);
+	assert_int_equal(status, status_without_peer());
 	kill_b(side);
 }

@@ -44,7 +44,8 @@ PAIR_TEST(rdma_read_scatters_and_reports_its_length)
 
 	fill(link.buffer, 5003, side->is_a);
 	meet(side);
-	wr.num_sge = 2;
+	wr.num_sge = is_iwarp() ? 1 : 2;
+	sges[0].length += is_iwarp() ? sges[1].length : 0;
 	post(&link, &wr);
 
 	struct ibv_wc wc = expect_completion(link.send_cq, 0, IBV_WC_SUCCESS);
@@ -56,7 +57,8 @@ PAIR_TEST(rdma_read_scatters_and_reports_its_length)
 
 PAIR_TEST(rdma_write_with_immediate_takes_a_receive_and_leaves_it_alone)
 {
-	for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UC; type++) {
+	for (enum ibv_qp_type type = IBV_QPT_RC; type <= (is_iwarp() ? IBV_QPT_RC : IBV_QPT_UC);
+	     type++) {
 		struct link link = link_up(side, (struct shape){ .type = type });
 		struct ibv_sge sge = slice(&link, 0, 300);
 		struct ibv_send_wr wr = request(&link, IBV_WR_RDMA_WRITE_WITH_IMM, &sge,
@@ -76,6 +78,35 @@ PAIR_TEST(rdma_write_with_immediate_takes_a_receive_and_leaves_it_alone)
 		check_filled(link.buffer + 1000, 300, !side->is_a);
 		check_all(link.buffer + 2000, 8, 0);
 	}
+}
+
+PAIR_TEST(rdma_fence_holds_a_write_until_the_reads_before_it_are_done)
+{
+	enum { READS = 40, BYTES = 50000 };
+	struct link link = link_up(side, (struct shape){ .bytes = 4 * MIB });
+	struct ibv_send_wr wrs[READS + 1];
+	struct ibv_sge sges[READS + 1];
+
+	fill(link.buffer, BYTES, side->is_a);
+	for (size_t i = 0; i <= READS; i++) {
+		sges[i] = slice(&link, i < READS ? (i + 1) * BYTES : 0, BYTES);
+		wrs[i] = request(&link, i < READS ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, &sges[i],
+				 link.peer.memory);
+		wrs[i].wr_id = i;
+		wrs[i].next = i < READS ? &wrs[i + 1] : NULL;
+	}
+	wrs[READS].send_flags |= IBV_SEND_FENCE;
+	meet(side);
+	if (side->is_a) {
+		post(&link, wrs);
+		for (size_t i = 0; i <= READS; i++) {
+			expect_completion(link.send_cq, i, IBV_WC_SUCCESS);
+			check_filled((void *)(uintptr_t)sges[i].addr, BYTES, i == READS);
+		}
+		await_delivery(&link);
+	}
+	meet(side);
+	check_filled(link.buffer, BYTES, 1);
 }
 
 PAIR_TEST(rdma_of_no_bytes_needs_no_key)
@@ -188,9 +219,9 @@ PAIR_TEST(atomics_return_the_old_value)
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, word, UINT64_MAX, 0), 5);
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_CMP_AND_SWP, word, 3, 100), 4);
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_CMP_AND_SWP, word, 4, 1ULL << 40), 4);
-	assert_int_equal(
-		perform(&link, IBV_WR_ATOMIC_WRITE, slice(&link, 512, 8), offset_by(word, 8)),
-		IBV_WC_SUCCESS);
+	assert_int_equal(perform(&link, is_iwarp() ? IBV_WR_RDMA_WRITE : IBV_WR_ATOMIC_WRITE,
+				 slice(&link, 512, 8), offset_by(word, 8)),
+			 IBV_WC_SUCCESS);
 	meet(side);
 	assert_int_equal(((uint64_t *)link.buffer)[0], 1ULL << 40);
 	assert_int_equal(((uint64_t *)link.buffer)[1], 4);

@@ -12,7 +12,10 @@ static void send_every_size(struct side *side, struct shape shape)
 
 	struct link link = link_up(side, shape);
 
-	for (uint32_t i = 0; i < COUNT(sizes); i++) {
+	/* Nothing holds UC's packets back, so a long message may overflow the socket. */
+	size_t count = COUNT(sizes) - (shape.type == IBV_QPT_UC && by_packets());
+
+	for (uint32_t i = 0; i < count; i++) {
 		if (side->is_a) {
 			fill(link.buffer + 3, sizes[i], i);
 			meet(side);
@@ -62,24 +65,27 @@ PAIR_TEST(send_gathers_and_scatters)
 		struct ibv_sge scatter[] = { slice(&link, 30000, 2 * unit), slice(&link, 0, 1),
 					     slice(&link, 1, 2 * unit) };
 		struct ibv_send_wr wr =
-			request(&link, IBV_WR_SEND_WITH_IMM, gather, link.peer.memory);
+			request(&link, is_iwarp() ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM, gather,
+				link.peer.memory);
 		struct ibv_recv_wr receive = { .sg_list = scatter, .num_sge = 3 }, *bad;
 
 		wr.num_sge = 3;
 		wr.imm_data = htobe32(0xfeedface);
 		if (side->is_a) {
 			fill(link.buffer, 3 * unit, 1);
+			pace(side);
 			post(&link, &wr);
 			assert_int_equal(expect_completion(link.send_cq, 0, IBV_WC_SUCCESS).opcode,
 					 IBV_WC_SEND);
 			continue;
 		}
 		assert_int_equal(ibv_post_recv(link.qp, &receive, &bad), 0);
+		pace(side);
 
 		struct ibv_wc wc = expect_completion(link.recv_cq, 0, IBV_WC_SUCCESS);
 
-		assert_int_equal(wc.wc_flags, IBV_WC_WITH_IMM);
-		assert_int_equal(be32toh(wc.imm_data), 0xfeedface);
+		assert_int_equal(wc.wc_flags, is_iwarp() ? 0 : IBV_WC_WITH_IMM);
+		assert_int_equal(be32toh(wc.imm_data), is_iwarp() ? 0 : 0xfeedface);
 		memcpy(link.buffer + 30000 + 2 * unit, link.buffer, unit);
 		check_filled(link.buffer + 30000, 3 * unit, 1);
 	}
@@ -87,6 +93,8 @@ PAIR_TEST(send_gathers_and_scatters)
 
 PAIR_TEST(send_inline_data_is_taken_when_posted)
 {
+	needs_infiniband("RNR retry");
+
 	struct link link = link_up(side, (struct shape){ 0 });
 	uint8_t data[200];
 	struct ibv_sge sge = { (uintptr_t)data, sizeof(data), 0xbad };
@@ -109,6 +117,8 @@ PAIR_TEST(send_inline_data_is_taken_when_posted)
 /* A is blocked in a socket read, so only the library's own thread can send it. */
 PAIR_TEST(send_that_waits_goes_when_a_receive_is_posted)
 {
+	needs_infiniband("RNR retry");
+
 	for (int srq = 0; srq < 2; srq++) {
 		struct link link = link_up(side, (struct shape){ .srq = srq });
 		struct ibv_sge sge = slice(&link, 0, 5000);
@@ -133,6 +143,8 @@ PAIR_TEST(send_that_waits_goes_when_a_receive_is_posted)
 
 PAIR_TEST(send_holds_back_the_requests_behind_it)
 {
+	needs_infiniband("RNR retry");
+
 	struct link link = link_up(side, (struct shape){ 0 });
 	struct ibv_sge sge = slice(&link, 0, 8);
 	struct ibv_send_wr write =
@@ -170,7 +182,7 @@ static size_t stream_size(uint64_t *random)
 	return (choice >> 8) % (choice % 8 ? 300 : STREAM_SLOT);
 }
 
-static void stream_out(const struct link *link, uint64_t random)
+static void stream_out(struct side *side, const struct link *link, uint64_t random)
 {
 	for (uint32_t i = 0; i < STREAM_MESSAGES + STREAM_DEPTH; i++) {
 		size_t offset = i % STREAM_DEPTH * STREAM_SLOT;
@@ -181,18 +193,22 @@ static void stream_out(const struct link *link, uint64_t random)
 			expect_completion(link->send_cq, i - STREAM_DEPTH, IBV_WC_SUCCESS);
 		wr.wr_id = i;
 		fill(link->buffer + offset, sge.length, i);
+		if (i < STREAM_MESSAGES && i % STREAM_DEPTH == 0)
+			pace(side);
 		if (i < STREAM_MESSAGES)
 			post(link, &wr);
 	}
 }
 
-static void stream_in(const struct link *link, uint64_t random)
+static void stream_in(struct side *side, const struct link *link, uint64_t random)
 {
 	for (uint32_t i = 0; i < STREAM_DEPTH; i++)
 		post_receive(link, i, slice(link, i * STREAM_SLOT, STREAM_SLOT));
 	for (uint32_t i = 0; i < STREAM_MESSAGES; i++) {
 		size_t offset = i % STREAM_DEPTH * STREAM_SLOT, size = stream_size(&random);
 
+		if (i % STREAM_DEPTH == 0)
+			pace(side);
 		assert_int_equal(expect_completion(link->recv_cq, i, IBV_WC_SUCCESS).byte_len,
 				 size);
 		check_filled(link->buffer + offset, size, i);
@@ -208,7 +224,7 @@ PAIR_TEST(send_stream_of_random_sizes_arrives_once_and_in_order)
 						      .depth = STREAM_DEPTH,
 						      .srq = seed == 2 });
 
-		(side->is_a ? stream_out : stream_in)(&link, seed);
+		(side->is_a ? stream_out : stream_in)(side, &link, seed);
 		meet(side);
 		link_destroy(&link);
 	}
@@ -243,6 +259,7 @@ PAIR_TEST(send_is_in_place_once_its_region_is_deregistered)
 	struct ibv_mr *mr = register_memory(&link, memory, PAGE, IBV_ACCESS_LOCAL_WRITE);
 
 	post_receive(&link, 1, (struct ibv_sge){ (uintptr_t)memory, 64, mr->lkey });
+	pace(side);
 	fill(link.buffer, 16, 4);
 	assert_int_equal(send_slice(&link, 0, 16), IBV_WC_SUCCESS);
 	meet(side);
@@ -256,9 +273,12 @@ PAIR_TEST(send_is_in_place_once_its_region_is_deregistered)
 PAIR_TEST(send_on_uc_without_a_receive_is_dropped)
 {
 	struct link link = link_up(side, (struct shape){ .type = IBV_QPT_UC });
+	unsigned long long before = receive_drops();
 
+	meet(side);
 	assert_int_equal(send_slice(&link, 0, 10), IBV_WC_SUCCESS);
 	meet(side);
+	await_receive_drops(before + 2);
 	post_receive(&link, 1, slice(&link, 100, 100));
 	meet(side);
 	assert_int_equal(send_slice(&link, 0, 20), IBV_WC_SUCCESS);
@@ -311,20 +331,28 @@ static void *send_numbers(void *argument)
 
 PAIR_TEST(send_from_many_threads_on_one_queue_pair)
 {
-	struct link link = link_up(side, (struct shape){ 0 });
-	const uint32_t *message = (const uint32_t *)link.buffer;
+	enum { MESSAGES = THREADS * THREAD_MESSAGES };
+	struct link link =
+		link_up(side, (struct shape){ .depth = MESSAGES, .bytes = 8UL * MESSAGES });
+	uint32_t posted = 0;
 	struct sender senders[THREADS];
 	pthread_t threads[THREADS];
 	uint32_t expected[THREADS] = { 0 };
 
+	for (; is_iwarp() && posted < MESSAGES; posted++)
+		post_receive(&link, posted, slice(&link, 8UL * posted, 8));
+	pace(side);
 	for (uint32_t i = 0; side->is_a && i < THREADS; i++) {
 		senders[i] = (struct sender){ &link, i };
 		assert_int_equal(pthread_create(&threads[i], NULL, send_numbers, &senders[i]), 0);
 	}
 	for (uint32_t i = 0; side->is_a && i < THREADS; i++)
 		pthread_join(threads[i], NULL);
-	for (uint32_t i = 0; !side->is_a && i < THREADS * THREAD_MESSAGES; i++) {
-		post_receive(&link, i, slice(&link, 0, 8));
+	for (uint32_t i = 0; !side->is_a && i < MESSAGES; i++) {
+		const uint32_t *message = (const uint32_t *)(link.buffer + 8UL * i);
+
+		if (i >= posted)
+			post_receive(&link, i, slice(&link, 8UL * i, 8));
 		expect_completion(link.recv_cq, i, IBV_WC_SUCCESS);
 		assert_int_equal(message[1], expected[message[0] % THREADS]++);
 	}
@@ -360,7 +388,11 @@ PAIR_TEST(send_batch_by_the_wr_calls)
 	ibv_wr_set_inline_data(qp, &word, sizeof(word));
 	qp->wr_id = 9;
 	qp->wr_flags = IBV_SEND_SIGNALED;
-	ibv_wr_send_imm(qp, 42);
+	if (is_iwarp())
+		ibv_wr_rdma_write_imm(qp, link.peer.memory.rkey, link.peer.memory.address + 1000,
+				      42);
+	else
+		ibv_wr_send_imm(qp, 42);
 	ibv_wr_set_inline_data_list(qp, 2,
 				    (struct ibv_data_buf[]){ { data, 10 }, { data + 10, 20 } });
 	assert_int_equal(ibv_wr_complete(qp), 0);
@@ -378,8 +410,7 @@ SOLO_TEST(send_between_two_queue_pairs_of_one_process)
 	struct link first = link_create((struct shape){ 0 }),
 		    second = link_create((struct shape){ 0 });
 
-	link_connect_to(&first, &second.own);
-	link_connect_to(&second, &first.own);
+	link_connect_both(&first, &second);
 	fill(first.buffer, 9000, 7);
 	post_receive(&second, 1, slice(&second, 0, 9000));
 	assert_int_equal(send_slice(&first, 0, 9000), IBV_WC_SUCCESS);

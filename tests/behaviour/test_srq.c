@@ -38,6 +38,7 @@ PAIR_TEST(srq_outlives_a_queue_pair_in_error)
 	assert_int_equal(ibv_post_recv(link.qp, &wr, &bad), EINVAL);
 	assert_int_equal(ibv_destroy_srq(link.srq), EBUSY);
 	post_receive(&link, 1, slice(&link, 0, 8));
+	meet(side);
 	assert_int_equal(move_to(link.qp, IBV_QPS_ERR), 0);
 	assert_ptr_equal(expect_event(&link, IBV_EVENT_QP_LAST_WQE_REACHED).element.qp, link.qp);
 	expect_empty(link.recv_cq);
@@ -48,6 +49,8 @@ PAIR_TEST(srq_outlives_a_queue_pair_in_error)
 
 PAIR_TEST(srq_grows_under_traffic_and_loses_no_receive)
 {
+	needs_infiniband("RNR retry");
+
 	enum { MESSAGES = 4000 };
 	struct link link = link_up(
 		side, (struct shape){

@@ -15,6 +15,8 @@ static struct ibv_qp_attr good_rtr(const struct link *link)
 
 SOLO_TEST(state_change_needs_exactly_its_attributes)
 {
+	needs_infiniband("connection by ibv_modify_qp");
+
 	struct link link = link_create((struct shape){ 0 });
 	struct ibv_qp_attr attr = good_rtr(&link);
 
@@ -32,6 +34,8 @@ SOLO_TEST(state_change_needs_exactly_its_attributes)
 
 SOLO_TEST(state_change_with_a_bad_value_changes_nothing)
 {
+	needs_infiniband("connection by ibv_modify_qp");
+
 	struct link link = link_create((struct shape){ 0 });
 	struct ibv_qp_attr bad[9], now;
 	struct ibv_qp_init_attr init;
@@ -57,6 +61,8 @@ SOLO_TEST(state_change_with_a_bad_value_changes_nothing)
 
 PAIR_TEST(state_query_shows_psns_advance_by_packets)
 {
+	needs_infiniband("PSNs");
+
 	struct link link = link_up(side, (struct shape){ 0 });
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr;
@@ -75,6 +81,8 @@ PAIR_TEST(state_query_shows_psns_advance_by_packets)
 
 PAIR_TEST(state_error_flushes_in_order_after_what_had_arrived)
 {
+	needs_infiniband("RNR retry");
+
 	struct link link = link_up(side, (struct shape){ 0 });
 	struct ibv_sge sge = slice(&link, 0, 8);
 	struct ibv_send_wr wr = request(&link, IBV_WR_SEND, &sge, link.peer.memory);
@@ -114,12 +122,15 @@ PAIR_TEST(state_reset_forgets_requests_and_completions)
 	expect_empty(link.send_cq);
 	expect_empty(link.recv_cq);
 	post_receive(&link, 3, sge);
+	pace(side);
 	assert_int_equal(send_slice(&link, 0, 8), IBV_WC_SUCCESS);
 	expect_completion(link.recv_cq, 3, IBV_WC_SUCCESS);
 }
 
 PAIR_TEST(state_sqd_finishes_what_has_begun_and_holds_the_rest)
 {
+	needs_infiniband("SQD state");
+
 	struct link link = link_up(side, (struct shape){ 0 });
 	struct ibv_sge sge = slice(&link, 0, 8);
 	struct ibv_send_wr wr = request(&link, IBV_WR_SEND, &sge, link.peer.memory);

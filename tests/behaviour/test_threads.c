@@ -89,6 +89,8 @@ static void *disturb(void *argument)
 
 PAIR_TEST(threads_share_a_cq_while_objects_come_and_go)
 {
+	needs_infiniband("RNR retry");
+
 	struct link link = link_create((struct shape){ 0 });
 	pthread_t threads[WORKERS], disturber;
 

@@ -85,6 +85,7 @@ PAIR_TEST(window_of_type_2_ends_by_local_or_remote_invalidation)
 		assert_int_equal(bind_window(&link, mw, zero_based), IBV_WC_SUCCESS);
 		write_through(side, &link, mw->rkey, 0, IBV_WC_SUCCESS);
 		post_receive(&link, 1, slice(&link, 0, 0));
+		pace(side);
 		wr.invalidate_rkey =
 			remotely ? (uint32_t)exchange_number(side, mw->rkey) : mw->rkey;
 		post(&link, &wr);

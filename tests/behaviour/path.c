@@ -1,0 +1,69 @@
+#include "path.h"
+
+#include <stdio.h>
+
+static bool is_set(const char *variable, const char *value)
+{
+	const char *found = getenv(variable);
+
+	return found && !strcmp(found, value);
+}
+
+bool is_iwarp(void)
+{
+	return is_set("SOFTHCA_LINK", "iwarp");
+}
+
+bool by_packets(void)
+{
+	return is_set("SOFTHCA_PATH", "wire");
+}
+
+void needs_infiniband(const char *feature)
+{
+	char reason[128];
+
+	snprintf(reason, sizeof(reason), "iWARP has no %s", feature);
+	if (is_iwarp())
+		skip_because(reason);
+}
+
+void needs_shared_memory(void)
+{
+	if (by_packets())
+		skip_because("only on shared memory does the poster do the responder's work");
+}
+
+void pace(struct side *side)
+{
+	if (is_iwarp())
+		meet(side);
+}
+
+enum ibv_wc_status status_without_peer(void)
+{
+	return is_iwarp() ? IBV_WC_WR_FLUSH_ERR : IBV_WC_RETRY_EXC_ERR;
+}
+
+unsigned long long read_number(const char *path)
+{
+	char text[64] = "";
+	FILE *file = fopen(path, "r");
+
+	assert_non_null(file);
+	assert_non_null(fgets(text, sizeof(text), file));
+	fclose(file);
+	return strtoull(text, NULL, 0);
+}
+
+unsigned long long receive_drops(void)
+{
+	return read_number("/sys/class/infiniband/softhca0/ports/1/hw_counters/out_of_buffer");
+}
+
+void await_receive_drops(unsigned long long count)
+{
+	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS;
+	     by_packets() && receive_drops() < count;)
+		assert_true(now_ms() < deadline_ms);
+}

@@ -1,0 +1,32 @@
+/* The path that the suite is running on, where a test must expect what that path does. */
+#pragma once
+
+#include "harness.h"
+
+bool is_iwarp(void);
+
+/* RoCE packets or an iWARP stream, and so not shared memory. */
+bool by_packets(void);
+
+static inline bool by_stream(void)
+{
+	return is_iwarp() && by_packets();
+}
+
+/* Each skips a test of something that the path does not have. */
+void needs_infiniband(const char *feature);
+void needs_shared_memory(void);
+
+/* iWARP has no RNR retry, so there the sides meet once the receives have been posted. */
+void pace(struct side *side);
+
+/* What a request gets once the peer has gone. */
+enum ibv_wc_status status_without_peer(void);
+
+unsigned long long read_number(const char *path);
+
+/* Messages that softhca0's first port has dropped for want of a receive. */
+unsigned long long receive_drops(void);
+
+/* Where packets take their time, waits until the port has dropped so many. */
+void await_receive_drops(unsigned long long count);
