@@ -89,8 +89,16 @@ static void go_back(struct requester *r)
 	window_stop_timing(&r->window);
 }
 
-static void go_back_for_loss(struct requester *r)
+/*
+ * A sign of loss that comes too soon to be an answer to the last try is ignored. Otherwise a
+ * network that reorders or duplicates would turn each try into several more.
+ */
+static void go_back_for_loss(struct requester *r, const struct turn *turn)
 {
+	if (r->oldest.psn == r->retried_psn && turn->now_ns < r->retry_heard_ns)
+		return;
+	r->retried_psn = r->oldest.psn;
+	r->retry_heard_ns = turn->now_ns + window_soonest_answer_ns(&r->window);
 	window_note_loss(&r->window, r->oldest.psn, r->end_psn);
 	go_back(r);
 }
@@ -127,11 +135,11 @@ static bool acknowledge(struct requester *r, const struct turn *turn, uint32_t e
 }
 
 /* Goes back once for each pass of the responder's, which shows by a PSN that does not rise. */
-static void note_gap(struct requester *r, const struct qp *qp, uint32_t psn)
+static void note_gap(struct requester *r, const struct turn *turn, uint32_t psn)
 {
 	if (!r->saw_gap || (int32_t)(psn - r->gap_psn) <= 0) {
-		qp_count(qp, COUNT_SEQUENCE_NAK);
-		go_back_for_loss(r);
+		qp_count(turn->qp, COUNT_SEQUENCE_NAK);
+		go_back_for_loss(r, turn);
 	}
 	r->saw_gap = true;
 	r->gap_psn = psn;
@@ -196,7 +204,7 @@ static void take_nak(struct requester *r, const struct turn *turn, uint8_t syndr
 	if (syndrome == AETH_NAK_SEQUENCE) {
 		qp_count(qp, COUNT_SEQUENCE_NAK);
 		if (!r->awaits_receive)
-			go_back_for_loss(r);
+			go_back_for_loss(r, turn);
 		return;
 	}
 
@@ -234,7 +242,7 @@ void requester_receive(struct requester *r, const struct turn *turn, const struc
 			qp_count(turn->qp, COUNT_STALE);
 		}
 	} else if (!acknowledge(r, turn, psn + (is_bare && kind == AETH_ACK))) {
-		note_gap(r, turn->qp, psn);
+		note_gap(r, turn, psn);
 	} else if (kind == AETH_RNR_NAK) {
 		take_rnr_nak(r, turn, packet->syndrome & AETH_VALUE_MASK);
 	} else if (kind != AETH_ACK) {
@@ -365,7 +373,7 @@ static void expire(struct requester *r, const struct turn *turn)
 	} else if (turn->now_ns >= r->timeout_ns) {
 		qp_count(qp, COUNT_TIMEOUT);
 		r->timeout_ns = turn->now_ns + timeout_of(qp);
-		go_back_for_loss(r);
+		go_back_for_loss(r, turn);
 		if (r->timeouts++ == qp->attr.retry_cnt)
 			sq_end_oldest(qp,
 				      refuse(IBV_WC_RETRY_EXC_ERR,

@@ -22,6 +22,8 @@ struct requester {
 
 	bool saw_gap; /* in the responses, and has gone back for it */
 	uint32_t gap_psn;
+	uint32_t retried_psn;	 /* to which it last went back for a loss */
+	uint64_t retry_heard_ns; /* the soonest that an answer to that can come */
 
 	uint64_t timeout_ns, probe_ns; /* when each falls due */
 	uint32_t timeouts, probes;

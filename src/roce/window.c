@@ -70,3 +70,8 @@ uint64_t window_patience_ns(const struct window *window)
 		return FIRST_PATIENCE_NS;
 	return max_u64(2 * window->round_trip_ns + 2 * window->deviation_ns, MIN_PATIENCE_NS);
 }
+
+uint64_t window_soonest_answer_ns(const struct window *window)
+{
+	return window->round_trip_ns ? window->round_trip_ns / 2 : MIN_PATIENCE_NS;
+}

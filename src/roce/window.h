@@ -33,3 +33,4 @@ void window_note_loss(struct window *window, uint32_t lost_psn, uint32_t end_psn
 
 /* After this long without an answer, a packet or its acknowledgement is probably lost. */
 uint64_t window_patience_ns(const struct window *window);
+uint64_t window_soonest_answer_ns(const struct window *window);

@@ -15,3 +15,17 @@ static inline void require(int condition)
 	if (!condition)
 		abort();
 }
+
+struct input {
+	const uint8_t *data;
+	size_t size;
+};
+
+/* Gives 0 once the input has run out. */
+static inline uint8_t take(struct input *input)
+{
+	if (!input->size)
+		return 0;
+	input->size--;
+	return *input->data++;
+}

@@ -14,19 +14,6 @@ static struct fabric fabric;
 static struct service service;
 static struct client clients[CLIENTS];
 
-struct input {
-	const uint8_t *data;
-	size_t size;
-};
-
-static uint8_t take(struct input *input)
-{
-	if (!input->size)
-		return 0;
-	input->size--;
-	return *input->data++;
-}
-
 static void call(uint32_t client, struct control_message message)
 {
 	struct exchange exchange = { .message = message };

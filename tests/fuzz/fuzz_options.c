@@ -9,7 +9,8 @@
 
 const char *const fuzz_words[] = { " --fabric ", " --devices ", " --ports=",	" --memory ",
 				   " --json",	 " -- ",	"copy",		"1",
-				   "16",	 "../",		"\xe2\x82\xac", NULL };
+				   "16",	 " --link ",	"iwarp",	" --netdev=",
+				   " --mpa ",	 "../",		"\xe2\x82\xac", NULL };
 
 static void check_printable(const uint8_t *data, size_t size)
 {
