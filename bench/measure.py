@@ -1,13 +1,15 @@
 """One measurement of each program. A latency is in microseconds, and a rate in messages a second."""
 
+import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from pair import fabric_status, free_port, run_pair, tcp_listens
+from pair import PairError, fabric_status, free_port, run_pair, tcp_listens
 
 
 def iterations(size: int, is_latency: bool) -> int:
@@ -15,6 +17,11 @@ def iterations(size: int, is_latency: bool) -> int:
     if is_latency:
         return min(200_000, max(200, 2_000_000_000 // size))
     return min(3_000_000, max(200, 10_000_000_000 // size))
+
+
+def ucx_mean_us(output: str) -> float:
+    # iterations; latency: median, last, overall; MB/s: last, overall; rate: last, overall
+    return float([line.split() for line in output.splitlines() if line.strip()[:1].isdigit()][-1][3])
 
 
 @dataclass(frozen=True)
@@ -57,9 +64,7 @@ class Machine:
             [*command, "127.0.0.1", "-c", str(self.client_cpu), "-t", test, "-s", str(size),
              "-n", str(count), "-w", str(max(2, count // 20)), "-f"],
             lambda: tcp_listens(port))
-        # iterations; latency: median, last, overall; MB/s: last, overall; rate: last, overall
-        columns = [line.split() for line in output.splitlines() if line.strip()[:1].isdigit()][-1]
-        return float(columns[3]) if is_latency else 1e6 / float(columns[3])
+        return ucx_mean_us(output) if is_latency else 1e6 / ucx_mean_us(output)
 
     def floor(self, size: int, is_latency: bool) -> float:
         arguments = (["line", self.client_cpu, self.server_cpu] if is_latency
@@ -89,3 +94,26 @@ class Machine:
             output, _ = program.communicate()
         figures = {name: float(value) for name, value in map(str.split, output.splitlines())}
         return {**figures, "manager_mib": manager_kib / 1024}
+
+
+def add_common_arguments(parser: argparse.ArgumentParser) -> None:
+    def rounds(text: str) -> int:
+        if int(text) < 1:
+            raise argparse.ArgumentTypeError("must be at least 1")
+        return int(text)
+
+    parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parents[1] / "build")
+    parser.add_argument("--rounds", type=rounds, default=7)
+    parser.add_argument("--only", metavar="TEXT", default="",
+                        help="just the rows with this in their name, such as 'send_lat'")
+
+
+def find_machine(build: Path, *programs: str) -> Machine:
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        raise PairError("two CPUs are needed")
+    machine = Machine(build.resolve(), cpus[0], cpus[1])
+    for program in (machine.softhca, "ib_send_lat", "ucx_perftest", *programs):
+        if not shutil.which(program):
+            raise PairError(f"{program} is missing; run 'scripts/setup bench' and scripts/build")
+    return machine

@@ -22,8 +22,8 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def tcp_listens(port: int) -> bool:
-    tables = [Path("/proc/net/tcp"), Path("/proc/net/tcp6")]
+def tcp_listens(port: int, net: Path = Path("/proc/net")) -> bool:
+    tables = [net / "tcp", net / "tcp6"]
     rows = [line.split() for table in tables if table.exists()
             for line in table.read_text().splitlines()[1:]]
     return any(row[1].endswith(f":{port:04X}") and row[3] == TCP_LISTEN for row in rows)

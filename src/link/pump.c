@@ -13,6 +13,10 @@
 #define TICK_NS NS_PER_MS
 #define POLLS_IN_A_TICK 8
 
+/* Each tick takes a CPU from the program, so they slow down for one that goes on polling. */
+#define SLOW_TICK_NS (4 * NS_PER_MS)
+#define TICKS_BEFORE_SLOW 32
+
 /*
  * A program that polls for its own requests, and then spins on memory for its peer's, would wait a
  * tick each time. Once it has, the thread watches the sockets for this long, whoever polls.
@@ -42,6 +46,7 @@ static struct pump {
 	_Atomic uint32_t polls, empty_polls; /* racing increments lose little */
 	_Atomic bool thread_rests;	     /* it leaves the descriptors to the pollers */
 	_Atomic uint64_t thread_wakes_ns;
+	_Atomic uint32_t ticks_rested;
 	uint64_t vigil_ns, vigil_end_ns;
 } pump;
 
@@ -111,6 +116,11 @@ void pump_detach(struct wire_end *end)
 	qp->wire = NULL;
 }
 
+static uint64_t tick_ns(void)
+{
+	return load_relaxed(&pump.ticks_rested) < TICKS_BEFORE_SLOW ? TICK_NS : SLOW_TICK_NS;
+}
+
 /* A deadline that moves later stays as it was, and the end is then called for nothing. */
 void pump_set_deadline(struct wire_end *end, uint64_t deadline_ns)
 {
@@ -123,7 +133,7 @@ void pump_set_deadline(struct wire_end *end, uint64_t deadline_ns)
 	if (deadline_ns < pump.next_deadline_ns)
 		pump.next_deadline_ns = deadline_ns;
 	pthread_mutex_unlock(&pump.mutex);
-	if (deadline_ns + TICK_NS < pump.thread_wakes_ns) {
+	if (deadline_ns + tick_ns() < pump.thread_wakes_ns) {
 		pump.thread_wakes_ns = deadline_ns;
 		os_signal(session.doorbell);
 	}
@@ -276,8 +286,10 @@ uint64_t pump_serve(int *network_fd)
 
 	if (may_rest && pump.polls >= POLLS_IN_A_TICK) {
 		pump.polls = 0;
-		return pump.thread_wakes_ns = now_ns + TICK_NS;
+		pump.ticks_rested++;
+		return pump.thread_wakes_ns = now_ns + tick_ns();
 	}
+	pump.ticks_rested = 0;
 	pump.thread_rests = false;
 	pump.thread_wakes_ns = 0;
 	if (rested || !may_rest)

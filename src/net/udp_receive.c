@@ -142,15 +142,27 @@ static size_t read_controls(struct msghdr *message, struct address *address)
 	return segment_bytes;
 }
 
+/* Asking for a second datagram delays the first, so one that breaks a silence is read alone. */
+static long read_datagrams(struct udp_inbox *inbox, int fd)
+{
+	if (inbox->wanted > 1)
+		return syscall(SYS_recvmmsg, fd, inbox->messages, inbox->wanted, MSG_DONTWAIT,
+			       NULL);
+
+	long length = syscall(SYS_recvmsg, fd, &inbox->messages[0].msg_hdr, MSG_DONTWAIT);
+
+	inbox->messages[0].msg_len = (unsigned)length;
+	return length >= 0;
+}
+
 unsigned udp_receive(struct udp_inbox *inbox, struct fabric *fabric,
 		     const struct udp_socket *socket, struct udp_reader *reader)
 {
-	long count = syscall(SYS_recvmmsg, socket->fd, inbox->messages, inbox->wanted, MSG_DONTWAIT,
-			     NULL);
+	long count = read_datagrams(inbox, socket->fd);
 
+	inbox->wanted = count > 0 ? MESSAGES : 1;
 	if (count <= 0)
 		return 0;
-	inbox->wanted = MESSAGES;
 	for (unsigned i = 0; i < count; i++) {
 		struct udp_arrival arrival = {
 			.flow = { .address.sgid = gid_from_ip(&inbox->names[i]),

@@ -3,6 +3,9 @@
 #include "wire/bytes.h"
 
 #include <dlfcn.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 #include <pthread.h>
 
 /* The polynomials, with x^0 in the top bit. */
@@ -66,6 +69,65 @@ static uint32_t by_table(const struct slices *table, uint32_t crc, const uint8_t
 	return ~state;
 }
 
+#ifdef __x86_64__
+/*
+ * ISA-L multiplies 16 bytes at a time unless the CPU has AVX-512. Those that can do 32 without it
+ * (AMD's Zen 3, Intel's desktop parts) first fold a long message onto one block with the same CRC.
+ */
+#define FOLD_LANES 4
+#define FOLD_BYTES (FOLD_LANES * sizeof(__m256i))
+
+static uint32_t (*finish_folded)(uint32_t crc, const void *data, uint64_t length);
+static long long fold_factors[2];
+
+__attribute__((target("avx2,vpclmulqdq"))) static uint32_t fold(uint32_t crc, const void *data,
+								uint64_t length)
+{
+	if (length < 4 * FOLD_BYTES)
+		return finish_folded(crc, data, length);
+
+	const __m256i_u *at = data, *end = at + length / FOLD_BYTES * FOLD_LANES;
+	__m256i by = _mm256_set_epi64x(fold_factors[1], fold_factors[0], fold_factors[1],
+				       fold_factors[0]);
+	__m256i lanes[FOLD_LANES] = { at[0] ^ _mm256_set_epi64x(0, 0, 0, ~crc), at[1], at[2],
+				      at[3] };
+
+	while ((at += FOLD_LANES) < end)
+#pragma GCC unroll 4
+		for (unsigned i = 0; i < FOLD_LANES; i++)
+			lanes[i] = _mm256_clmulepi64_epi128(lanes[i], by, 0x00) ^
+				   _mm256_clmulepi64_epi128(lanes[i], by, 0x11) ^ at[i];
+	crc = finish_folded(UINT32_MAX, (__m256i[]){ lanes[0], lanes[1], lanes[2], lanes[3] },
+			    FOLD_BYTES);
+	return length % FOLD_BYTES ? finish_folded(crc, end, length % FOLD_BYTES) : crc;
+}
+
+static long long fold_factor(size_t exponent)
+{
+	uint32_t power = ONE;
+
+	while (exponent--)
+		power = times_x(power, IEEE);
+	return (long long)power << 1;
+}
+
+static void fold_if_faster(void)
+{
+	__builtin_cpu_init();
+	if (!isal_ieee || !__builtin_cpu_supports("vpclmulqdq") ||
+	    !__builtin_cpu_supports("avx2") || __builtin_cpu_supports("avx512f"))
+		return;
+	fold_factors[0] = fold_factor(8 * FOLD_BYTES + 32);
+	fold_factors[1] = fold_factor(8 * FOLD_BYTES - 32);
+	finish_folded = isal_ieee;
+	isal_ieee = fold;
+}
+#else
+static void fold_if_faster(void)
+{
+}
+#endif
+
 static void load_library(void)
 {
 	void *library = dlopen("libisal.so.2", RTLD_NOW | RTLD_LOCAL);
@@ -77,6 +139,7 @@ static void load_library(void)
 	isal_ieee =
 		(uint32_t(*)(uint32_t, const void *, uint64_t))dlsym(library, "crc32_gzip_refl");
 	isal_castagnoli = (unsigned (*)(const void *, int, unsigned))dlsym(library, "crc32_iscsi");
+	fold_if_faster();
 }
 
 bool crc_accelerate(void)

@@ -1,0 +1,47 @@
+#include "unit.h"
+#include "wire/crc.h"
+
+#define MAX_BYTES 1400
+
+static uint32_t bit_by_bit(uint32_t polynomial, uint32_t crc, const uint8_t *data, size_t length)
+{
+	crc = ~crc;
+	for (size_t bit = 0; bit < 8 * length; bit++)
+		crc = crc >> 1 ^ ((crc ^ (uint32_t)data[bit / 8] >> bit % 8) & 1 ? polynomial : 0);
+	return ~crc;
+}
+
+static void check_every_length(void)
+{
+	uint8_t data[MAX_BYTES + 64];
+	uint32_t seed = 1;
+
+	assert_int_equal(crc32_ieee(0, "123456789", 9), 0xcbf43926);
+	assert_int_equal(crc32_castagnoli(0, "123456789", 9), 0xe3069283);
+	for (size_t i = 0; i < sizeof(data); i++)
+		data[i] = (uint8_t)((seed = seed * 1103515245 + 12345) >> 16);
+	for (size_t length = 0; length <= MAX_BYTES; length++, seed *= 69069) {
+		const uint8_t *start = data + length % 61;
+
+		assert_int_equal(crc32_ieee(seed, start, length),
+				 bit_by_bit(0xedb88320, seed, start, length));
+		assert_int_equal(crc32_castagnoli(seed, start, length),
+				 bit_by_bit(0x82f63b78, seed, start, length));
+	}
+}
+
+TEST(the_tables_and_the_fast_ways_give_the_defined_values)
+{
+	check_every_length();
+	assert_true(crc_accelerate());
+	check_every_length();
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(the_tables_and_the_fast_ways_give_the_defined_values),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
