@@ -90,6 +90,7 @@ int hub_open(struct hub *hub)
 	if (ret)
 		return ret;
 	network->udp_port = own->port;
+	udp_report_whole_header(own);
 	hub->count = 1;
 	hub->reader.take = take;
 	hub->receiver = (struct watcher){ own->fd, .ready = receive };

@@ -4,6 +4,7 @@
 #include "base/tokens.h"
 #include "fabric/groups.h"
 #include "fabric/sysfs.h"
+#include "net/sockets.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -208,13 +209,13 @@ static int udp_receiver(struct call *call)
 
 static int udp_sender(struct call *call)
 {
-	struct udp_socket socket;
-	int ret = udp_open(&call->service->fabric->network, UDP_SENDER, &socket);
+	int fd = sockets_open(call->request.a ? AF_INET : AF_INET6, SOCK_DGRAM,
+			      call->service->fabric->network.ifindex);
 
-	if (ret)
-		return ret;
+	if (fd < 0)
+		return fd;
 	message_close_fds(call->received);
-	*call->to_send = *call->received = (struct message_fds){ 1, { socket.fd } };
+	*call->to_send = *call->received = (struct message_fds){ 1, { fd } };
 	return 0;
 }
 

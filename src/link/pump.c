@@ -36,10 +36,12 @@ static struct pump {
 	pump_take_in *take_in; /* NULL until started */
 	int epoll;
 
-	pthread_mutex_t mutex; /* for the next four, and each end's timer */
+	pthread_mutex_t mutex; /* for the next fields, and each end's timer */
 	struct list timers;
 	_Atomic uint64_t next_deadline_ns;
 	uint32_t watched, id_sum;
+	int fd_sum;
+	bool is_unlisted; /* the sole descriptor is out of `epoll` */
 	_Atomic uint64_t
 		sole; /* the ID plus one, if one descriptor is watched, and only for input */
 
@@ -75,21 +77,40 @@ static uint32_t weight(uint32_t events)
 	return events == EPOLLIN ? 1 : events ? 2 : 0;
 }
 
+/*
+ * Needs the mutex. While only pollers read the sole descriptor, its senders need not pay for
+ * telling `epoll` of each packet.
+ */
+static void unlist(bool wanted)
+{
+	struct epoll_event event = { EPOLLIN, { .u32 = pump.id_sum } };
+
+	if (pump.sole && wanted != pump.is_unlisted &&
+	    !epoll_ctl(pump.epoll, wanted ? EPOLL_CTL_DEL : EPOLL_CTL_ADD, pump.fd_sum, &event))
+		pump.is_unlisted = wanted;
+}
+
 int pump_watch(int fd, uint32_t id, uint32_t old_events, uint32_t events)
 {
 	struct epoll_event event = { events, { .u32 = id } };
 	int operation = !old_events ? EPOLL_CTL_ADD : events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL;
+	int change = !!events - !!old_events;
 
 	if (events == old_events)
 		return 0;
-	if (epoll_ctl(pump.epoll, operation, fd, &event) && events)
-		return -errno;
 	pthread_mutex_lock(&pump.mutex);
-	pump.watched += weight(events) - weight(old_events);
-	pump.id_sum += (events ? id : 0) - (old_events ? id : 0);
-	pump.sole = pump.watched == 1 ? pump.id_sum + 1ULL : 0;
+	unlist(false);
+
+	int ret = epoll_ctl(pump.epoll, operation, fd, &event) && events ? -errno : 0;
+
+	if (!ret) {
+		pump.watched += weight(events) - weight(old_events);
+		pump.id_sum += (uint32_t)change * id;
+		pump.fd_sum += change * fd;
+		pump.sole = pump.watched == 1 ? pump.id_sum + 1ULL : 0;
+	}
 	pthread_mutex_unlock(&pump.mutex);
-	return 0;
+	return ret;
 }
 
 void pump_attach(struct wire_end *end, struct qp *qp, enum qp_path path, bool is_polled)
@@ -274,6 +295,14 @@ static void keep_vigil(uint64_t now_ns)
 	pump.vigil_end_ns = now_ns + pump.vigil_ns;
 }
 
+static void count_ticks(uint32_t rested)
+{
+	pthread_mutex_lock(&pump.mutex);
+	pump.ticks_rested = rested;
+	unlist(rested > 1);
+	pthread_mutex_unlock(&pump.mutex);
+}
+
 uint64_t pump_serve(int *network_fd)
 {
 	*network_fd = -1;
@@ -286,10 +315,10 @@ uint64_t pump_serve(int *network_fd)
 
 	if (may_rest && pump.polls >= POLLS_IN_A_TICK) {
 		pump.polls = 0;
-		pump.ticks_rested++;
+		count_ticks(pump.ticks_rested + 1);
 		return pump.thread_wakes_ns = now_ns + tick_ns();
 	}
-	pump.ticks_rested = 0;
+	count_ticks(0);
 	pump.thread_rests = false;
 	pump.thread_wakes_ns = 0;
 	if (rested || !may_rest)

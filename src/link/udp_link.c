@@ -54,8 +54,10 @@ static void open_outbox(struct outbox *outbox, struct qp *qp, const struct addre
 {
 	outbox->turn = (struct turn){ qp, &outbox->sink };
 	outbox->sink = (struct packet_sink){ emit, release };
-	udp_batch_init(&outbox->batch, session.fabric, udp_ports_sender(dest_qpn), address,
-		       is_for_this_host);
+	udp_batch_init(&outbox->batch, session.fabric,
+		       is_for_this_host ? udp_ports_receiver()
+					: udp_ports_sender(address, dest_qpn),
+		       address, is_for_this_host);
 }
 
 static void open_connection(struct outbox *outbox, struct qp *qp, uint64_t now_ns)
@@ -352,6 +354,8 @@ int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 		return refuse(ret, "QP %#x cannot get a UDP socket: %s", qp->ibv.qp_num,
 			      strerror(-ret));
 	}
+	if (qp->ibv.qp_type == IBV_QPT_UD)
+		udp_report_whole_header(udp_ports_receiver());
 	end->wire.expire = expire;
 	end->is_for_this_host = path != QP_PATH_REMOTE;
 	pump_attach(&end->wire, qp, path, true);

@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <pthread.h>
 
-#define SENDERS 8
+#define SENDERS 16 /* half for each family */
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct udp_socket receiver, senders[SENDERS]; /* open if the port is not 0 */
@@ -37,17 +37,16 @@ const struct udp_socket *udp_ports_receiver(void)
 	return &receiver;
 }
 
-const struct udp_socket *udp_ports_sender(uint32_t dest_qpn)
+const struct udp_socket *udp_ports_sender(const struct address *address, uint32_t dest_qpn)
 {
-	uint32_t place = dest_qpn / QPN_BLOCK % SENDERS;
+	bool is_ipv4 = gid_is_ipv4(&address->sgid);
+	uint32_t place = (dest_qpn / QPN_BLOCK * 2 + is_ipv4) % SENDERS;
 	struct message_fds fds;
 
-	if (!session.fabric->network.ifindex)
-		return &receiver;
 	if (unlikely(!load_acquire(&is_ready[place]))) {
 		pthread_mutex_lock(&mutex);
-		if (!is_ready[place] && !session_ask(CONTROL_UDP_SENDER, 0, 0, &fds))
-			senders[place] = udp_adopt(fds.fd[0]);
+		if (!is_ready[place] && !session_ask(CONTROL_UDP_SENDER, is_ipv4, 0, &fds))
+			udp_dedicate(fds.fd[0], address, &senders[place]);
 		is_ready[place] = true;
 		pthread_mutex_unlock(&mutex);
 	}

@@ -16,7 +16,7 @@ const struct udp_socket *udp_ports_receiver(void);
  * A network card merges the packets of one flow before they are steered. So those for different
  * processes of a host leave by different source ports, as far as a few sockets allow.
  */
-const struct udp_socket *udp_ports_sender(uint32_t dest_qpn);
+const struct udp_socket *udp_ports_sender(const struct address *address, uint32_t dest_qpn);
 
 /* In the child of a fork. */
 void udp_ports_forget(void);

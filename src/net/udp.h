@@ -17,6 +17,9 @@ struct udp_socket {
 	int fd;
 	uint16_t port;
 	bool has_ipv6;
+	/* If dedicated, what its packets have without saying so, which would cost time. */
+	union ibv_gid source;
+	uint8_t hop_limit, traffic_class;
 };
 
 enum udp_role { UDP_FIRST_RECEIVER, UDP_RECEIVER, UDP_SENDER };
@@ -29,6 +32,15 @@ int udp_open(const struct network *network, enum udp_role role, struct udp_socke
 
 /* Learns about a descriptor that udp_open() gave in another process. */
 struct udp_socket udp_adopt(int fd);
+
+/*
+ * Makes a sender of an unbound socket from sockets_open(). It is quickest for the source, hop limit
+ * and traffic class of `address`, and can send any others of that family. Takes over `fd`.
+ */
+int udp_dedicate(int fd, const struct address *address, struct udp_socket *result);
+
+/* Makes a receiver report the hop limit and the traffic class, which only a GRH needs. */
+void udp_report_whole_header(const struct udp_socket *socket);
 
 /* Returns 0 or a negative errno. */
 int udp_set_membership(const struct udp_socket *socket, const struct network *network,
@@ -115,5 +127,12 @@ void udp_forward(struct fabric *fabric, const struct udp_socket *socket,
 		 const struct udp_arrival *arrival);
 
 /* For the parts of this module. */
+
+/* Programs leave it 0, with which no packet could go. */
+static inline uint8_t udp_hop_limit(const struct address *address)
+{
+	return address->hop_limit ? address->hop_limit : gid_is_multicast(&address->dgid) ? 1 : 64;
+}
+
 socklen_t udp_name(const struct udp_socket *socket, const union ibv_gid *gid, uint16_t port,
 		   union ip_address *name);

@@ -51,26 +51,33 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	message->msg_controllen += CMSG_SPACE(size);
 }
 
-static void add_ip_controls(struct msghdr *message, const struct address *address)
+static void add_source(struct msghdr *message, const union ibv_gid *sgid)
 {
-	bool is_ipv4 = gid_is_ipv4(&address->dgid);
-	int level = is_ipv4 ? SOL_IP : SOL_IPV6;
-	int traffic_class = address->traffic_class, hop_limit = address->hop_limit;
-	union ip_address source = gid_to_ip(&address->sgid, 0);
+	union ip_address source = gid_to_ip(sgid, 0);
 
-	if (is_ipv4)
-		add_control(message, level, IP_PKTINFO,
+	if (gid_is_ipv4(sgid))
+		add_control(message, SOL_IP, IP_PKTINFO,
 			    &(struct in_pktinfo){ .ipi_spec_dst = source.in.sin_addr },
 			    sizeof(struct in_pktinfo));
 	else
-		add_control(message, level, IPV6_PKTINFO,
+		add_control(message, SOL_IPV6, IPV6_PKTINFO,
 			    &(struct in6_pktinfo){ .ipi6_addr = source.in6.sin6_addr },
 			    sizeof(struct in6_pktinfo));
-	if (traffic_class)
+}
+
+static void add_ip_controls(struct msghdr *message, const struct udp_socket *socket,
+			    const struct address *address)
+{
+	bool is_ipv4 = gid_is_ipv4(&address->dgid);
+	int level = is_ipv4 ? SOL_IP : SOL_IPV6;
+	int traffic_class = address->traffic_class, hop_limit = udp_hop_limit(address);
+
+	if (!gid_equal(&address->sgid, &socket->source))
+		add_source(message, &address->sgid);
+	if (traffic_class != socket->traffic_class)
 		add_control(message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS, &traffic_class,
 			    sizeof(int));
-	/* Programs leave it 0, with which no packet could go. */
-	if (hop_limit)
+	if (hop_limit != socket->hop_limit)
 		add_control(message, level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit,
 			    sizeof(int));
 }
@@ -103,7 +110,7 @@ static void begin_message(struct udp_batch *batch, uint32_t length)
 				    .msg_iov = batch->gather.parts + batch->gather.count,
 				    .msg_control = &batch->controls[batch->count] };
 	if (!batch->is_wrapped)
-		add_ip_controls(message, &batch->flow.address);
+		add_ip_controls(message, batch->socket, &batch->flow.address);
 	batch->count++;
 	batch->segments = batch->total_bytes = 0;
 	batch->segment_bytes = length;

@@ -35,9 +35,12 @@ static const struct option for_receiving[] = {
 	{ SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES },
 	{ SOL_UDP, UDP_GRO, 1 },
 	{ SOL_UDP, UDP_NO_CHECK6_RX, 1 }, /* adapters send no UDP checksum */
+	{ SOL_IPV6, IPV6_RECVPKTINFO, 1 },
+};
+
+static const struct option for_whole_header[] = {
 	{ SOL_IP, IP_RECVTOS, 1 },
 	{ SOL_IP, IP_RECVTTL, 1 },
-	{ SOL_IPV6, IPV6_RECVPKTINFO, 1 },
 	{ SOL_IPV6, IPV6_RECVTCLASS, 1 },
 	{ SOL_IPV6, IPV6_RECVHOPLIMIT, 1 },
 };
@@ -94,6 +97,35 @@ int udp_open(const struct network *network, enum udp_role role, struct udp_socke
 	sockets_set(fd, SOL_SOCKET, SO_REUSEPORT, role != UDP_SENDER);
 	*result = udp_adopt(fd);
 	return 0;
+}
+
+int udp_dedicate(int fd, const struct address *address, struct udp_socket *result)
+{
+	union ip_address name = gid_to_ip(&address->sgid, 0);
+	int hop_limit = udp_hop_limit(address);
+	const struct option for_address[] = {
+		{ SOL_IP, IP_TOS, address->traffic_class },
+		{ SOL_IP, IP_TTL, hop_limit },
+		{ SOL_IP, IP_MULTICAST_TTL, hop_limit },
+		{ SOL_IPV6, IPV6_TCLASS, address->traffic_class },
+		{ SOL_IPV6, IPV6_UNICAST_HOPS, hop_limit },
+		{ SOL_IPV6, IPV6_MULTICAST_HOPS, hop_limit },
+	};
+
+	set_options(fd, for_sending, ARRAY_SIZE(for_sending));
+	set_options(fd, for_address, ARRAY_SIZE(for_address));
+	if (bind(fd, &name.any, sizeof(name)))
+		return sockets_abandon(fd);
+	*result = udp_adopt(fd);
+	result->source = address->sgid;
+	result->hop_limit = (uint8_t)hop_limit;
+	result->traffic_class = address->traffic_class;
+	return 0;
+}
+
+void udp_report_whole_header(const struct udp_socket *socket)
+{
+	set_options(socket->fd, for_whole_header, ARRAY_SIZE(for_whole_header));
 }
 
 int udp_set_membership(const struct udp_socket *socket, const struct network *network,

@@ -33,7 +33,7 @@ enum control_op {
 	CONTROL_CM_STREAM, /* a: channel ID, b: CM ID. Gives its stream once, and stream_terms. */
 	CONTROL_UDP_RECEIVER, /* a: QP number, whose block is steered to the socket that it gives.
 			       */
-	CONTROL_UDP_SENDER,   /* Gives a new socket. */
+	CONTROL_UDP_SENDER,   /* a: whether for IPv4. Gives a new, unbound socket. */
 	CONTROL_OPS
 };
 
