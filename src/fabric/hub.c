@@ -9,6 +9,7 @@
 #include <linux/filter.h>
 #include <sys/epoll.h>
 
+#define UDP_HEADER_BYTES 8
 #define DETH_BYTES 8
 
 static void take(struct udp_reader *reader, const struct udp_arrival *arrival)
@@ -74,6 +75,25 @@ static int open_cm_socket(struct hub *hub)
 	return watcher_set(hub->epoll, &hub->sender, EPOLLERR);
 }
 
+/*
+ * Where just one socket wants a group's packet, newer kernels steer it as if it were unicast. So
+ * the manager's socket asks for every group too, and has the kernel drop its copy.
+ */
+static void keep_groups_unsteered(int fd)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, UDP_HEADER_BYTES + BTH_QPN_OFFSET),
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, QPN_MULTICAST, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, 0),
+		BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+	};
+	struct sock_fprog program = { ARRAY_SIZE(code), code };
+
+	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
+	sockets_set(fd, SOL_IP, IP_MULTICAST_ALL, 1);
+}
+
 int hub_open(struct hub *hub)
 {
 	struct network *network = &hub->fabric->network;
@@ -91,6 +111,7 @@ int hub_open(struct hub *hub)
 		return ret;
 	network->udp_port = own->port;
 	udp_report_whole_header(own);
+	keep_groups_unsteered(own->fd);
 	hub->count = 1;
 	hub->reader.take = take;
 	hub->receiver = (struct watcher){ own->fd, .ready = receive };

@@ -72,7 +72,7 @@ void framer_flush(struct framer *framer)
 		written = write_parts(framer, gather->parts, gather->count);
 	if (!backlog->error)
 		keep(backlog, gather, written);
-	gather_init(gather);
+	gather_clear(gather);
 }
 
 void framer_release(struct framer *framer)
@@ -100,9 +100,11 @@ void framer_add(struct framer *framer, const struct segment *segment,
 	for (uint32_t i = 0; i < pieces; i++) {
 		struct iovec piece = span_iovec(payload->spans[i]);
 
-		gather_add(gather, piece, segment->length);
+		/* A wrong CRC ends the connection, so no buffer is trusted to keep still. */
+		const void *bytes = gather_add(gather, piece, segment->length, framer->with_crc);
+
 		if (framer->with_crc)
-			crc = crc32_castagnoli(crc, piece.iov_base, piece.iov_len);
+			crc = crc32_castagnoli(crc, bytes, piece.iov_len);
 	}
 	if (framer->with_crc && padding)
 		crc = crc32_castagnoli(crc, zeros, padding);

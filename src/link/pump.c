@@ -28,6 +28,10 @@
 #define QUIET_AFTER_POLLS 4096
 #define QUIET_POLL_INTERVAL 32
 
+/* A descriptor that has had all the traffic lately is read unasked, and the others less often. */
+#define HITS_TO_BE_FAVOURITE 16
+#define POLLS_FOR_FAVOURITE 8
+
 #define ROUNDS_IN_A_TURN 64
 #define TIMERS_IN_A_TURN 64
 #define SCAN_NS_FOR_EACH_TIMER 100
@@ -49,6 +53,7 @@ static struct pump {
 	_Atomic bool thread_rests;	     /* it leaves the descriptors to the pollers */
 	_Atomic uint64_t thread_wakes_ns;
 	_Atomic uint32_t ticks_rested;
+	uint32_t favourite, hits, turns; /* under the intake lock */
 	uint64_t vigil_ns, vigil_end_ns;
 } pump;
 
@@ -211,11 +216,19 @@ static unsigned take_in_once(bool by_poller)
 	own_distrust();
 	if (sole)
 		return pump.take_in((uint32_t)(sole - 1), by_poller);
+	if (by_poller && pump.hits == HITS_TO_BE_FAVOURITE && ++pump.turns % POLLS_FOR_FAVOURITE)
+		return pump.take_in(pump.favourite, by_poller);
 
 	long count = syscall(SYS_epoll_pwait, pump.epoll, events, ARRAY_SIZE(events), 0, NULL, 0);
 
-	for (long i = 0; i < count; i++)
-		activity |= pump.take_in(events[i].data.u32, by_poller);
+	for (long i = 0; i < count; i++) {
+		uint32_t id = events[i].data.u32;
+
+		pump.hits =
+			id == pump.favourite ? pump.hits + (pump.hits < HITS_TO_BE_FAVOURITE) : 0;
+		pump.favourite = id;
+		activity |= pump.take_in(id, by_poller);
+	}
 	return activity;
 }
 
@@ -249,6 +262,8 @@ void pump_poll(bool is_armed)
 	int saved = errno;
 	bool is_covered = !is_armed && load_relaxed(&pump.thread_rests);
 
+	if (empty_polls > QUIET_AFTER_POLLS)
+		pump.hits = 0;
 	/* Timers come second, so that none runs out with the answer waiting in the socket. */
 	if (take_in_once(is_covered)) {
 		store_relaxed(&pump.empty_polls, 0);

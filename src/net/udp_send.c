@@ -51,29 +51,30 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	message->msg_controllen += CMSG_SPACE(size);
 }
 
-static void add_source(struct msghdr *message, const union ibv_gid *sgid)
+static void add_source(struct msghdr *message, const union ibv_gid *sgid, uint32_t ifindex)
 {
 	union ip_address source = gid_to_ip(sgid, 0);
 
 	if (gid_is_ipv4(sgid))
 		add_control(message, SOL_IP, IP_PKTINFO,
-			    &(struct in_pktinfo){ .ipi_spec_dst = source.in.sin_addr },
+			    &(struct in_pktinfo){ (int)ifindex, source.in.sin_addr },
 			    sizeof(struct in_pktinfo));
 	else
 		add_control(message, SOL_IPV6, IPV6_PKTINFO,
-			    &(struct in6_pktinfo){ .ipi6_addr = source.in6.sin6_addr },
+			    &(struct in6_pktinfo){ source.in6.sin6_addr, ifindex },
 			    sizeof(struct in6_pktinfo));
 }
 
-static void add_ip_controls(struct msghdr *message, const struct udp_socket *socket,
-			    const struct address *address)
+static void add_ip_controls(struct msghdr *message, const struct udp_batch *batch)
 {
+	const struct udp_socket *socket = batch->socket;
+	const struct address *address = &batch->flow.address;
 	bool is_ipv4 = gid_is_ipv4(&address->dgid);
 	int level = is_ipv4 ? SOL_IP : SOL_IPV6;
 	int traffic_class = address->traffic_class, hop_limit = udp_hop_limit(address);
 
 	if (!gid_equal(&address->sgid, &socket->source))
-		add_source(message, &address->sgid);
+		add_source(message, &address->sgid, batch->fabric->network.ifindex);
 	if (traffic_class != socket->traffic_class)
 		add_control(message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS, &traffic_class,
 			    sizeof(int));
@@ -110,7 +111,7 @@ static void begin_message(struct udp_batch *batch, uint32_t length)
 				    .msg_iov = batch->gather.parts + batch->gather.count,
 				    .msg_control = &batch->controls[batch->count] };
 	if (!batch->is_wrapped)
-		add_ip_controls(message, batch->socket, &batch->flow.address);
+		add_ip_controls(message, batch);
 	batch->count++;
 	batch->segments = batch->total_bytes = 0;
 	batch->segment_bytes = length;
@@ -155,10 +156,10 @@ void udp_batch_add(struct udp_batch *batch, const struct packet *packet,
 	uint32_t crc = icrc_of_headers(&batch->flow, (uint16_t)batch->segments, length, header,
 				       header_bytes);
 
-	for (uint32_t i = 0; i < pieces; i++) {
-		gather_add(gather, payload[i], packet->length);
-		crc = crc32_ieee(crc, payload[i].iov_base, payload[i].iov_len);
-	}
+	for (uint32_t i = 0; i < pieces; i++)
+		crc = crc32_ieee(crc,
+				 gather_add(gather, payload[i], packet->length, packet->may_change),
+				 payload[i].iov_len);
 
 	uint8_t *end = gather_reserve(gather, padding + ICRC_BYTES);
 
@@ -201,5 +202,5 @@ void udp_batch_flush(struct udp_batch *batch)
 		done += (uint32_t)sent;
 	}
 	batch->count = 0;
-	gather_init(&batch->gather);
+	gather_clear(&batch->gather);
 }

@@ -72,12 +72,14 @@ struct udp_socket udp_adopt(int fd)
 
 int udp_open(const struct network *network, enum udp_role role, struct udp_socket *result)
 {
-	int fd = network->ifindex ? sockets_open(AF_INET6, SOCK_DGRAM, network->ifindex)
-				  : -EAFNOSUPPORT;
+	/* A sender names the interface in each packet, or it would miss this host's own ICMP
+	 * errors. */
+	uint32_t ifindex = role == UDP_SENDER ? 0 : network->ifindex;
+	int fd = network->ifindex ? sockets_open(AF_INET6, SOCK_DGRAM, ifindex) : -EAFNOSUPPORT;
 	union ip_address name = { .in6.sin6_family = AF_INET6 };
 
 	if (fd == -EAFNOSUPPORT) {
-		fd = sockets_open(AF_INET, SOCK_DGRAM, network->ifindex);
+		fd = sockets_open(AF_INET, SOCK_DGRAM, ifindex);
 		name.in = (struct sockaddr_in){
 			AF_INET, 0, { network->ifindex ? 0 : htobe32(INADDR_LOOPBACK) }
 		};

@@ -35,6 +35,7 @@ enum ibv_wc_status packets_send_data(const struct turn *turn, const struct reque
 	bool is_datagram = qp->ibv.qp_type == IBV_QPT_UD;
 	uint32_t mtu = is_datagram ? request->length : packets_mtu(qp);
 	struct packet packet = { .dest_qpn = burst->dest_qpn,
+				 .may_change = burst->is_repeat,
 				 .immediate = request->immediate,
 				 .dma_length = request->length };
 	struct scatter_list list, part;

@@ -41,6 +41,7 @@ struct burst {
 	uint32_t first_psn, dest_qpn; /* of the request */
 	uint32_t position, count;
 	bool wants_ack; /* for the last of them */
+	bool is_repeat; /* perhaps as the program changed the bytes under their ICRC */
 };
 
 /* For a send or a write. */

@@ -77,6 +77,7 @@ static enum qp_fault send_burst(struct reply *reply, const struct turn *turn)
 	struct packet packet = { .opcode = BTH_ATOMIC_ACKNOWLEDGE,
 				 .dest_qpn = turn->qp->attr.dest_qp_num,
 				 .syndrome = AETH_ACK_NO_CREDIT_COUNT,
+				 .may_change = true,
 				 .psn = reply->psn,
 				 .msn = reply->msn,
 				 .original = reply->original };

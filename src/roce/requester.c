@@ -254,12 +254,14 @@ void requester_receive(struct requester *r, const struct turn *turn, const struc
 
 /* ---- Requests ---- */
 
-static enum ibv_wc_status send_from(const struct turn *turn, struct cursor at, uint32_t count,
-				    bool wants_ack)
+static enum ibv_wc_status send_from(const struct requester *r, const struct turn *turn,
+				    struct cursor at, uint32_t count, bool wants_ack)
 {
 	const struct request *request = request_at(turn->qp, at);
-	struct burst burst = { at.first_psn, turn->qp->attr.dest_qp_num, at.psn - at.first_psn,
-			       count, wants_ack };
+	struct burst burst = {
+		at.first_psn, turn->qp->attr.dest_qp_num, at.psn - at.first_psn, count,
+		wants_ack,    at.psn != r->end_psn
+	};
 
 	return request_awaits_reply(request) ? packets_send_request(turn, request, &burst)
 					     : packets_send_data(turn, request, &burst);
@@ -300,7 +302,7 @@ static int send_next(struct requester *r, const struct turn *turn)
 	bool is_new = r->next.psn == r->end_psn;
 	bool wants_ack =
 		awaits_reply || r->unasked + count >= window / 4 || !more_follows(qp, after);
-	enum ibv_wc_status status = send_from(turn, r->next, count, wants_ack);
+	enum ibv_wc_status status = send_from(r, turn, r->next, count, wants_ack);
 
 	if (status)
 		return (int)status;
@@ -355,7 +357,7 @@ static void probe(struct requester *r, const struct turn *turn)
 		while (r->end_psn - at.psn > 1)
 			step(qp, &at,
 			     (uint32_t)min_u64(packets_left(qp, at), r->end_psn - at.psn - 1));
-	send_from(turn, at,
+	send_from(r, turn, at,
 		  request_awaits_reply(request_at(qp, at)) ? packets_left_in_part(qp, at) : 1,
 		  true);
 	qp_count(qp, COUNT_RESENT);

@@ -78,6 +78,7 @@ enum aeth_syndrome {
 struct packet {
 	uint8_t opcode;
 	bool solicited, wants_ack;
+	bool may_change; /* the payload, while it is being sent */
 	uint8_t syndrome;
 	uint16_t pkey;
 	uint32_t dest_qpn, psn, msn;

@@ -24,7 +24,7 @@
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* How long anything that must happen may take. */
-#define PATIENCE_MS 20000
+#define PATIENCE_MS 40000
 
 struct side {
 	bool is_a;

@@ -248,3 +248,17 @@ PAIR_TEST(atomics_stay_atomic_when_peers_use_different_ways)
 	if (side->is_a)
 		assert_int_equal(*counter, done);
 }
+
+PAIR_TEST(rdma_of_memory_that_keeps_changing_succeeds)
+{
+	struct link link = link_up(side, (struct shape){ 0 });
+
+	while (!side->is_a && !other_side_waits(side))
+		for (size_t at = 0; at < link.shape.bytes; at += 64)
+			((volatile uint8_t *)link.buffer)[at]++;
+	for (int turn = 0; side->is_a && turn < 300; turn++)
+		assert_int_equal(perform(&link, IBV_WR_RDMA_READ,
+					 slice(&link, 0, turn % 2 ? 200 : 60000), link.peer.memory),
+				 IBV_WC_SUCCESS);
+	meet(side);
+}

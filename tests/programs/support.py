@@ -56,7 +56,7 @@ class FabricTest(unittest.TestCase):
             self.wait_until(lambda: not list(self.runtime.iterdir()))
         finally:
             for left in self.runtime.iterdir():
-                softhca("down", "--fabric", left.name.split("-", 2)[2])
+                softhca("down", "--fabric", left.name.split("-", 2)[2].split("@")[0])
 
     def wait_until(self, condition):
         deadline = time.monotonic() + PATIENCE_S
