@@ -26,6 +26,7 @@ struct iwarp {
 	struct stream_terms terms;
 	struct backlog backlog;
 	uint64_t quiet_until_ns; /* unless the peer sends first */
+	uint64_t nudge_ns;	 /* likewise */
 
 	uint32_t next, offset; /* the count of the request to be framed, and how much has been */
 	uint32_t written;      /* the count of the first request that is not all in the stream */

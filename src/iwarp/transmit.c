@@ -15,6 +15,12 @@
  */
 #define RESPONDER_PAUSE_NS (200 * NS_PER_MS)
 
+/*
+ * siw overlooks what comes while it is still accepting, until more comes. So an initiator that has
+ * heard nothing for this long sends an empty write, which changes nothing.
+ */
+#define NUDGE_NS (200 * NS_PER_MS)
+
 /* Some adapters refuse an STag of 0 even for no bytes. */
 #define EMPTY_STAG 1
 
@@ -57,6 +63,9 @@ void iwarp_init(struct iwarp *iwarp, struct qp *qp, struct stream_sink *sink,
 	*iwarp = (struct iwarp){ .qp = qp,
 				 .sink = sink,
 				 .terms = *terms,
+				 .nudge_ns = terms->is_initiator && terms->path == QP_PATH_REMOTE
+						     ? now_ns + NUDGE_NS
+						     : NEVER,
 				 .next = qp->sq.executed,
 				 .written = qp->sq.executed };
 	if (!terms->is_initiator) {
@@ -290,6 +299,10 @@ uint64_t iwarp_transmit(struct iwarp *iwarp, uint64_t now_ns)
 		return NEVER;
 	if (!iwarp->has_heard && now_ns < iwarp->quiet_until_ns)
 		return iwarp->quiet_until_ns;
+	if (!iwarp->has_heard && now_ns >= iwarp->nudge_ns && !iwarp->offset)
+		send_alone(iwarp, (struct segment){ RDMAP_WRITE, true, .sink.stag = EMPTY_STAG });
+	if (iwarp->has_heard || now_ns >= iwarp->nudge_ns)
+		iwarp->nudge_ns = NEVER;
 	open_framer(iwarp, &framer);
 	flush(iwarp, &framer);
 
@@ -306,5 +319,5 @@ uint64_t iwarp_transmit(struct iwarp *iwarp, uint64_t now_ns)
 	}
 	has_more |= framer_is_blocked(&framer); /* should this flush clear it */
 	flush(iwarp, &framer);
-	return has_more && !framer_is_blocked(&framer) ? now_ns : NEVER;
+	return has_more && !framer_is_blocked(&framer) ? now_ns : iwarp->nudge_ns;
 }

@@ -7,7 +7,8 @@ void packets_emit(const struct turn *turn, struct packet *packet,
 {
 	struct traffic *traffic = &turn->qp->record->traffic;
 
-	packet->opcode = (uint8_t)(roce_service(turn->qp->ibv.qp_type) | bth_operation(packet));
+	packet->opcode =
+		(uint8_t)((unsigned)roce_service(turn->qp->ibv.qp_type) | bth_operation(packet));
 	packet->pkey = DEFAULT_PKEY;
 	counter_add(&traffic->out_bytes, packet->length);
 	counter_add(&traffic->out_packets, 1);

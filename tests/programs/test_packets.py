@@ -30,7 +30,8 @@ class Captured(HostsTest):
             self.finish(capture)
 
     def tshark(self, *words):
-        done = run("tshark", "-n", "-r", self.file, *GUESSERS, "-o", "tcp.try_heuristic_first:TRUE", *words)
+        done = run("tshark", "-n", "-r", self.file, *GUESSERS, "-o", "tcp.try_heuristic_first:TRUE",
+                   "-o", "tcp.reassemble_out_of_order:TRUE", *words)
         self.assertEqual(done.returncode, 0, done.stderr)
         return done.stdout
 

@@ -214,10 +214,26 @@ TEST(atomics_follow_their_masks)
 	destroy_ends();
 }
 
+TEST(an_initiator_that_hears_nothing_from_another_host_nudges_it_once)
+{
+	uint64_t start_ns = now_ns;
+
+	connect_ends((struct stream_terms){
+		.max_ulpdu = 1000, .path = QP_PATH_REMOTE, .ready = MPA_READY_WRITE });
+	run(ends[0].node.qp);
+	while (advance())
+		continue;
+	assert_true(now_ns - start_ns >= 200 * NS_PER_MS);
+	assert_int_equal(ends[1].node.qp->record->traffic.in_packets, 2);
+	assert_int_equal(ends[1].node.qp->state, IBV_QPS_RTS);
+	destroy_ends();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_request_takes_effect_once_and_in_order),
+		cmocka_unit_test(an_initiator_that_hears_nothing_from_another_host_nudges_it_once),
 		cmocka_unit_test(a_bad_segment_gets_the_terminate_that_names_its_fault),
 		cmocka_unit_test(atomics_follow_their_masks),
 	};
