@@ -318,6 +318,12 @@ static void count_ticks(uint32_t rested)
 	pthread_mutex_unlock(&pump.mutex);
 }
 
+static uint64_t plan_wake(uint64_t wake_ns)
+{
+	pump.thread_wakes_ns = wake_ns;
+	return wake_ns;
+}
+
 uint64_t pump_serve(int *network_fd)
 {
 	*network_fd = -1;
@@ -331,7 +337,7 @@ uint64_t pump_serve(int *network_fd)
 	if (may_rest && pump.polls >= POLLS_IN_A_TICK) {
 		pump.polls = 0;
 		count_ticks(pump.ticks_rested + 1);
-		return pump.thread_wakes_ns = now_ns + tick_ns();
+		return plan_wake(now_ns + tick_ns());
 	}
 	count_ticks(0);
 	pump.thread_rests = false;
@@ -352,7 +358,7 @@ uint64_t pump_serve(int *network_fd)
 							: NEVER;
 
 	pump.thread_wakes_ns = wake_ns; /* before the timers are read */
-	return pump.thread_wakes_ns = min_u64(pump.next_deadline_ns, wake_ns);
+	return plan_wake(min_u64(pump.next_deadline_ns, wake_ns));
 }
 
 /* Another thread may hold a lock for good by now, and a signal handler may be this one's caller. */

@@ -58,7 +58,8 @@ void udp_ports_forget(void)
 	for (unsigned i = 0; i < SENDERS; i++) {
 		if (senders[i].port)
 			os_close(&senders[i].fd);
-		senders[i].port = is_ready[i] = false;
+		senders[i].port = 0;
+		is_ready[i] = false;
 	}
 	if (receiver.port)
 		os_close(&receiver.fd);

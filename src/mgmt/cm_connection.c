@@ -535,6 +535,7 @@ void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad
 void cm_deliver_local(struct cm *cm)
 {
 	while (!list_empty(&cm->local_mads)) {
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses list_remove()'s effect */
 		list_for_each(struct queued_mad, mad, &cm->local_mads, node) {
 			take_mad(cm, &mad->address, mad->bytes, MAD_BYTES, false);
 			list_remove(&mad->node);

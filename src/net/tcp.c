@@ -71,7 +71,7 @@ int tcp_connect(uint32_t ifindex, union ip_address *source, const union ip_addre
 static int accept_only(int listener, const union ip_address *wanted)
 {
 	struct pollfd ready = { listener, POLLIN };
-	union ip_address own, peer;
+	union ip_address own, peer = { .in6 = { 0 } };
 
 	for (int tries = 0; tries < 8 && poll(&ready, 1, PAIR_PATIENCE_MS) == 1; tries++) {
 		int fd = tcp_accept(listener, &own, &peer);

@@ -67,7 +67,7 @@ static struct packet plausible_packet(struct input *input)
 	packet.wants_ack = choice & 4;
 	packet.length = bth_traits(&packet) & BTH_HAS_PAYLOAD ? lengths[choice / 8 % 5] : 0;
 	packet.dma_length = place % 2 ? packet.length : lengths[take(input) % ARRAY_SIZE(lengths)];
-	packet.address = place < 128 ? place * 8U : REGION_BYTES - (place - 160U) * 4ULL;
+	packet.address = place < 128 ? place * 8ULL : REGION_BYTES - (place - 160U) * 4ULL;
 	packet.immediate = packet.rkey = node.mr->key + (choice == 255);
 	packet.syndrome = choice % 2 ? AETH_ACK_NO_CREDIT_COUNT : take(input);
 	return packet;

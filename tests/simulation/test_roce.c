@@ -231,8 +231,8 @@ TEST(rnr_retries_are_counted_and_timed)
 		start(attr);
 		post(IBV_WR_SEND, 3000);
 		assert_int_equal(await(IBV_WC_RNR_RETRY_EXC_ERR),
-				 attr.rnr_retry * 640 * NS_PER_US +
-					 (attr.rnr_retry + 1U) * 2 * network.delay_ns);
+				 attr.rnr_retry * 640ULL * NS_PER_US +
+					 (attr.rnr_retry + 1ULL) * 2 * network.delay_ns);
 		destroy_ends();
 	}
 }
