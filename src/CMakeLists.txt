@@ -10,7 +10,8 @@ set(library_directory lib/softhca)
 
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
-set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/records.h shm/visit.h mgmt/cm.h)
+set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/records.h shm/visit.h
+                 core/tag_match.h core/xrc_target.c mgmt/cm.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
 set(layout "")
 foreach(file IN LISTS layout_files)
@@ -33,18 +34,18 @@ function(layer name kind)
 endfunction()
 
 layer(base STATIC Threads::Threads ${CMAKE_DL_LIBS})
-target_include_directories(base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(base PUBLIC SOFTHCA_VERSION="${PROJECT_VERSION}"
                                        SOFTHCA_LIBRARY_FROM_BIN="../${library_directory}")
 layer(wire STATIC base)
 layer(shm STATIC base)
 layer(net STATIC shm wire)
 layer(memory STATIC shm)
-layer(core STATIC memory)
+layer(core STATIC memory wire)
 layer(transport STATIC core)
-layer(roce STATIC core wire)
-layer(iwarp STATIC core wire)
-layer(link STATIC transport roce iwarp net)
+layer(roce STATIC transport)
+layer(iwarp STATIC core)
+layer(link STATIC roce iwarp net)
 layer(mgmt STATIC shm wire)
 layer(fabric STATIC mgmt net)
 layer(cli STATIC fabric ${JANSSON_LIBRARY})

@@ -103,7 +103,8 @@ bool lock_acquire_slowly(struct lock *lock, enum lock_rank rank, bool wait)
 	if (lock->last != self) {
 		lock->last = self;
 		lock->streak = 0;
-	} else if (++lock->streak >= BIAS_STREAK && fence_asymmetric && self != &anonymous) {
+	} else if ((++lock->streak >= BIAS_STREAK || lock->is_eager) && fence_asymmetric &&
+		   self != &anonymous) {
 		store_release(&lock->bias, self);
 	}
 	return true;

@@ -25,6 +25,7 @@ struct lock {
 	_Atomic(struct lock_thread *) bias; /* written under `mutex` */
 	struct lock_thread *last;
 	uint32_t streak;
+	bool is_eager; /* one thread uses it at a time, so a streak of two is enough */
 	pthread_mutex_t mutex;
 };
 

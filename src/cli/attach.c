@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "cli/report.h"
 #include "fabric/directory.h"
+#include "fabric/limits.h"
 #include "fabric/manager.h"
 
 #include <errno.h>
@@ -17,6 +18,7 @@
 #define PATIENCE_S 10
 
 /* Where a new manager finds what it is given. */
+#define LIMITS_VARIABLE "SOFTHCA_MANAGER_LIMITS"
 enum { MANAGER_DIRECTORY_FD = 3, MANAGER_CLIENT_FD };
 
 static void close_from(int first)
@@ -34,6 +36,9 @@ static void exec_manager(const struct fabric_settings *settings, const char *dir
 	struct option_text texts[OPTION_IDS];
 	char *words[OPTION_IDS + 4] = { "softhca", MANAGER_COMMAND }, **word = words + 2;
 	int null = open("/dev/null", O_RDWR);
+	char limits[1024] = LIMITS_VARIABLE "=";
+	const char *name;
+	uint32_t value;
 
 	directory_fd = fcntl(directory_fd, F_DUPFD, MANAGER_CLIENT_FD + 1);
 	client = fcntl(client, F_DUPFD, MANAGER_CLIENT_FD + 1);
@@ -43,29 +48,37 @@ static void exec_manager(const struct fabric_settings *settings, const char *dir
 	    dup2(client, MANAGER_CLIENT_FD) < 0)
 		return;
 	close_from(MANAGER_CLIENT_FD + 1);
-	for (enum option_id id = 0; FABRIC_OPTIONS & OPTION_BIT(id); id++) {
-		struct option_text value = options_value(settings, id);
+	for (enum option_id id = 0; id < OPTION_SETTINGS; id++) {
+		struct option_text given = options_value(settings, id);
 
-		if (value.text[0] && snprintf(texts[id].text, sizeof(texts[id].text), "--%s=%s",
-					      options_name(id), value.text) > 0)
+		if (given.text[0] && snprintf(texts[id].text, sizeof(texts[id].text), "--%s=%s",
+					      options_name(id), given.text) > 0)
 			*word++ = texts[id].text;
 	}
 	*word = (char *)directory;
-	execve("/proc/self/exe", words, (char *[]){ NULL });
+	for (size_t i = 0, used = strlen(limits);
+	     used < sizeof(limits) && (name = limits_describe(&settings->limits, i, &value)); i++)
+		used += (size_t)snprintf(limits + used, sizeof(limits) - used, "%s=%u\n", name,
+					 value);
+	execve("/proc/self/exe", words, (char *[]){ limits, NULL });
 	_exit(manager_run(settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD));
 }
 
 int attach_become_manager(const struct options *options)
 {
-	const char *directory = options->arguments[0];
+	const char *directory = options->arguments[0], *limits = getenv(LIMITS_VARIABLE);
+	struct fabric_settings settings = options->settings;
+	struct limits_error error;
 	int type;
 	socklen_t size = sizeof(type);
 
-	if (!directory || getsockopt(MANAGER_CLIENT_FD, SOL_SOCKET, SO_TYPE, &type, &size) ||
+	if (!directory || !limits ||
+	    !limits_parse(&settings.limits, limits, strlen(limits), &error) ||
+	    getsockopt(MANAGER_CLIENT_FD, SOL_SOCKET, SO_TYPE, &type, &size) ||
 	    type != SOCK_SEQPACKET)
 		return fail(EXIT_USAGE, "the manager starts by itself; see 'softhca up'");
 	prctl(PR_SET_NAME, "softhca");
-	return manager_run(&options->settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD);
+	return manager_run(&settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD);
 }
 
 /* Returns a socket to the new manager, or a negative errno. */

@@ -1,6 +1,7 @@
 #include "cli/inspect.h"
 
 #include "cli/report.h"
+#include "fabric/limits.h"
 #include "shm/traffic.h"
 
 #include <arpa/inet.h>
@@ -24,6 +25,9 @@ static const char *const verdict_reasons[PAGE_VERDICTS] = {
 	[PAGES_LIMIT] = "the process has as many mapped regions as it can",
 	[PAGES_UNKNOWN] = "/proc does not show its mapping",
 	[PAGES_WITHDRAWN] = "madvise, mremap or ftruncate took its pages back",
+	[PAGES_ON_DEMAND] = "it is paged on demand",
+	[PAGES_FLEETING] =
+		"it was registered only briefly a moment ago, and moving it again would cost more",
 };
 
 static json_t *text(const char *from, size_t length)
@@ -92,10 +96,10 @@ static json_t *describe_device(struct fabric *fabric, uint32_t index,
 		json_array_append_new(ports, describe_port(&device->ports[number - 1], number,
 							   &sum->of[port_id(index, number)]));
 	for (enum resource kind = 0; kind < RESOURCE_KINDS; kind++)
-		json_object_set_new(resources, resource_name(kind),
-				    json_pack("{sI sI}", "used",
-					      (json_int_t)fabric_usage(fabric, index, kind),
-					      "limit", (json_int_t)fabric->limits.objects[kind]));
+		json_object_set_new(
+			resources, resource_name(kind),
+			json_pack("{sI sI}", "used", (json_int_t)fabric_usage(fabric, index, kind),
+				  "limit", (json_int_t)fabric->settings.limits.objects[kind]));
 	return json_pack("{so so so so}", "name", text(device->name, sizeof(device->name)), "guid",
 			 hex_groups(&device->guid, sizeof(device->guid), 2), "resources", resources,
 			 "ports", ports);
@@ -128,10 +132,8 @@ static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *
 
 	return json_pack(
 		"{si ss ss so so so ss ss so si si so}", "qpn", (int)record->qpn, "type",
-		record->type == IBV_QPT_RC   ? "RC"
-		: record->type == IBV_QPT_UC ? "UC"
-					     : "UD",
-		"state", qp_state_name(gate_fault(gate) ? IBV_QPS_ERR : gate_state(gate)), "device",
+		qp_type_name(record->type), "state",
+		qp_state_name(gate_fault(gate) ? IBV_QPS_ERR : gate_state(gate)), "device",
 		device_name(fabric, record->device), "port",
 		record->port ? json_integer(port_id_number(record->port)) : json_null(), "dest_qpn",
 		has_peer ? json_integer(record->dest_qpn) : json_null(), "path",
@@ -165,7 +167,8 @@ static json_t *describe_region(const struct fabric *fabric, const struct arena_h
 			       const struct key_record *record, uint32_t key)
 {
 	uint64_t mapped = mapped_bytes(header, record);
-	unsigned verdict = record->extent && !mapped ? PAGES_WITHDRAWN : record->verdict;
+	unsigned verdict =
+		record->extent > EXTENT_UNPINNED && !mapped ? PAGES_WITHDRAWN : record->verdict;
 
 	return json_pack("{sI so so sI ss sI ss}", "key", (json_int_t)key, "device",
 			 device_name(fabric, record->device), "address",
@@ -185,14 +188,14 @@ static json_t *describe_process(const struct fabric *fabric, const struct contro
 	for (uint32_t i = 0; i < header->qp_end && i < ARENA_MAX_QPS; i++) {
 		const struct qp_record *record = arena_qp(arena, i);
 
-		if (record && record->qpn)
+		if (record && record->qpn && record->type != QPT_XRC_DOOR)
 			json_array_append_new(qps, describe_qp(fabric, record));
 	}
 	for (uint32_t i = 0; i < header->key_end && i < ARENA_MAX_KEYS; i++) {
 		const struct key_record *record = arena_key(arena, i);
 		uint64_t state = record->state;
 
-		if (state >> 32 == KEY_VALID && record->kind == KEY_REGION)
+		if (key_is_open(state) && record->kind == KEY_REGION)
 			json_array_append_new(
 				regions, describe_region(fabric, header, record, (uint32_t)state));
 	}
@@ -261,13 +264,21 @@ json_t *inspect_fabric(const struct attachment *attachment)
 
 	const struct fabric_settings *settings = &fabric->settings;
 
-	return json_pack("{so ss ss so ss ss si so so so}", "fabric",
+	json_t *limits = json_object();
+	const char *name;
+	uint32_t value;
+
+	for (size_t i = 0; (name = limits_describe(&settings->limits, i, &value)); i++)
+		json_object_set_new(limits, name, json_integer(value));
+	return json_pack("{so ss ss so ss ss ss so si so so so}", "fabric",
 			 text(settings->name, sizeof(settings->name)), "version", SOFTHCA_VERSION,
 			 "link", options_value(settings, OPTION_LINK).text, "netdev",
 			 settings->netdev[0] ? text(settings->netdev, sizeof(settings->netdev))
 					     : json_null(),
 			 "path", options_value(settings, OPTION_PATH).text, "memory",
-			 options_value(settings, OPTION_MEMORY).text, "manager_pid",
-			 (int)attachment->manager_pid, "devices", devices, "processes", processes,
-			 "listeners", describe_listeners(attachment->socket));
+			 options_value(settings, OPTION_MEMORY).text, "profile",
+			 options_value(settings, OPTION_PROFILE).text, "limits", limits,
+			 "manager_pid", (int)attachment->manager_pid, "devices", devices,
+			 "processes", processes, "listeners",
+			 describe_listeners(attachment->socket));
 }

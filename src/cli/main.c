@@ -74,7 +74,7 @@ static int dispatch(char **words)
 		if (options.arguments[0] && !command->arguments)
 			return fail(EXIT_USAGE, "%s takes no argument, but got '%s'", command->name,
 				    options.arguments[0]);
-		return command->run(&options);
+		return options_read_limits(&options) ? command->run(&options) : EXIT_USAGE;
 	}
 	return fail(EXIT_USAGE, "unknown %s '%s'; see 'softhca --help'",
 		    words[0][0] == '-' ? "option" : "command", words[0]);

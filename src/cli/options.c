@@ -1,8 +1,10 @@
 #include "cli/options.h"
 
 #include "cli/report.h"
+#include "fabric/limits.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +20,9 @@ static bool parse_interface(const struct option_info *info, void *field, const c
 static bool parse_count(const struct option_info *info, void *field, const char *value);
 static bool parse_choice(const struct option_info *info, void *field, const char *value);
 
-#define FIELD(name) offsetof(struct fabric_settings, name)
+static bool parse_path(const struct option_info *info, void *field, const char *value);
+
+#define FIELD(name) offsetof(struct options, settings.name)
 #define CHOICE(field, first, second)                                          \
 	first "|" second, parse_choice, FIELD(field), first " or " second, 0, \
 	{                                                                     \
@@ -33,7 +37,7 @@ static const struct option_info {
 	size_t offset;
 	const char *valid;
 	uint32_t max;
-	const char *choices[2]; /* the default first */
+	const char *choices[3]; /* the default first */
 } table[OPTION_IDS] = {
 	[OPTION_FABRIC] = { "fabric", "SOFTHCA_FABRIC",
 			    "which fabric; those of different names never meet (default: the link)",
@@ -64,6 +68,18 @@ static const struct option_info {
 	[OPTION_MPA_CRC] = { "mpa-crc", "SOFTHCA_MPA_CRC",
 			     "whether iWARP asks for CRC32c (default on)",
 			     CHOICE(mpa_crc, "on", "off") },
+	[OPTION_PROFILE] = { "profile",
+			     "SOFTHCA_PROFILE",
+			     "the adapter's limits: default, small or tiny",
+			     "NAME",
+			     parse_choice,
+			     FIELD(profile),
+			     "default, small or tiny",
+			     0,
+			     { "default", "small", "tiny" } },
+	[OPTION_SETTINGS] = { "settings", "SOFTHCA_SETTINGS", "a file that changes single limits",
+			      "FILE", parse_path, offsetof(struct options, settings_file),
+			      "the name of a file" },
 	[OPTION_JSON] = { "json", NULL, "print JSON", "" },
 };
 
@@ -102,13 +118,44 @@ static bool parse_count(const struct option_info *info, void *field, const char 
 
 static bool parse_choice(const struct option_info *info, void *field, const char *value)
 {
-	for (uint32_t i = 0; i < ARRAY_SIZE(info->choices); i++) {
+	for (uint32_t i = 0; i < ARRAY_SIZE(info->choices) && info->choices[i]; i++) {
 		if (!strcasecmp(value, info->choices[i])) {
 			*(uint32_t *)field = i;
 			return true;
 		}
 	}
 	return false;
+}
+
+static bool parse_path(const struct option_info *info, void *field, const char *value)
+{
+	(void)info;
+	*(const char **)field = value;
+	return *value;
+}
+
+bool options_read_limits(struct options *options)
+{
+	static char text[LIMITS_FILE_BYTES + 1];
+	const char *path = options->settings_file;
+	struct limits_error error;
+
+	limits_choose(&options->settings.limits, options->settings.profile);
+	if (!path)
+		return true;
+
+	FILE *file = fopen(path, "re");
+	size_t length = file ? fread(text, 1, sizeof(text), file) : 0;
+	int failure = !file || ferror(file) ? errno : 0;
+
+	if (file)
+		fclose(file);
+	if (failure)
+		return fail(false, "cannot read the settings in %s: %s", path, strerror(failure));
+	if (length == sizeof(text))
+		return fail(false, "%s is too long for settings, which have at most 64 KiB", path);
+	return limits_parse(&options->settings.limits, text, length, &error) ||
+	       fail(false, "%s, line %u: %s", path, error.line, error.text);
 }
 
 const char *options_name(enum option_id id)
@@ -119,7 +166,8 @@ const char *options_name(enum option_id id)
 struct option_text options_value(const struct fabric_settings *settings, enum option_id id)
 {
 	const struct option_info *info = &table[id];
-	const void *field = (const char *)settings + info->offset;
+	const void *field =
+		(const char *)settings + (info->offset - offsetof(struct options, settings));
 	struct option_text value;
 
 	if (info->parse == parse_count)
@@ -135,7 +183,7 @@ struct option_text options_value(const struct fabric_settings *settings, enum op
 static bool set(struct options *options, enum option_id id, const char *source, const char *value)
 {
 	if (table[id].parse &&
-	    !table[id].parse(&table[id], (char *)&options->settings + table[id].offset, value))
+	    !table[id].parse(&table[id], (char *)options + table[id].offset, value))
 		return fail(false, "%s%s must be %s, not '%s'",
 			    source == table[id].name ? "--" : "", source, table[id].valid, value);
 	options->given |= OPTION_BIT(id);
@@ -204,9 +252,26 @@ bool options_parse(struct options *options, const char *command, unsigned allowe
 	return true;
 }
 
+static bool limits_agree(const struct options *options, const struct fabric *fabric)
+{
+	struct limits wanted = fabric->settings.limits;
+	uint32_t asked, has;
+	const char *name;
+
+	if (options->settings_file)
+		wanted = options->settings.limits;
+	for (size_t i = 0; (name = limits_describe(&wanted, i, &asked)); i++)
+		if (limits_describe(&fabric->settings.limits, i, &has) && has != asked)
+			return fail(false,
+				    "fabric '%s' is running with a %s of %u, not %u; leave "
+				    "--settings out, or choose another --fabric",
+				    options->settings.name, name, has, asked);
+	return true;
+}
+
 bool options_agree(const struct options *options, const struct fabric *fabric)
 {
-	for (enum option_id id = 0; id < OPTION_IDS; id++) {
+	for (enum option_id id = 0; id < OPTION_SETTINGS; id++) {
 		if (!(options->given & FABRIC_OPTIONS & OPTION_BIT(id)))
 			continue;
 
@@ -221,7 +286,7 @@ bool options_agree(const struct options *options, const struct fabric *fabric)
 				options->settings.name, has.text[0] ? "with" : "without",
 				table[id].name, has.text[0] ? " " : "", has.text, asked.text);
 	}
-	return true;
+	return limits_agree(options, fabric);
 }
 
 void options_print_help(FILE *out, unsigned allowed)

@@ -16,6 +16,8 @@ enum option_id {
 	OPTION_GSO,
 	OPTION_MPA,
 	OPTION_MPA_CRC,
+	OPTION_PROFILE,
+	OPTION_SETTINGS,
 	OPTION_JSON,
 	OPTION_IDS
 };
@@ -26,6 +28,7 @@ enum option_id {
 struct options {
 	struct fabric_settings settings; /* with defaults for what was left out */
 	unsigned given;			 /* OPTION_BIT() of each */
+	const char *settings_file;
 	bool wants_help;
 	char **arguments; /* what follows the options */
 };
@@ -38,6 +41,9 @@ bool options_parse(struct options *options, const char *command, unsigned allowe
 
 /* Returns false, after reporting it, if an option that was given contradicts the fabric. */
 bool options_agree(const struct options *options, const struct fabric *fabric);
+
+/* Sets the limits from the profile and the settings file. Returns false after reporting. */
+bool options_read_limits(struct options *options);
 
 void options_print_help(FILE *out, unsigned allowed);
 

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int saved_cancellation;
@@ -42,7 +43,8 @@ int adapter_start(void)
 	return ret ? ret : progress_start();
 }
 
-int object_init(struct object *object, struct context *context, enum resource kind)
+int object_init_sized(struct object *object, struct context *context, enum resource kind,
+		      uint32_t share)
 {
 	int ret = context_enter(context);
 
@@ -53,15 +55,30 @@ int object_init(struct object *object, struct context *context, enum resource ki
 	_Atomic uint32_t *usage = &session.member->usage[context->device][kind];
 	uint32_t limit = adapter_limits()->objects[kind];
 
-	++*usage;
-	if (fabric_usage(session.fabric, context->device, kind) > limit) {
-		--*usage;
+	share = context->is_keeper ? 0 : share;
+	*usage += share;
+	if (share && fabric_usage(session.fabric, context->device, kind) > limit) {
+		*usage -= share;
 		return refuse(-ENOMEM, "the device has its max_%s of %u already",
 			      resource_name(kind), limit);
 	}
-	*object = (struct object){ .epoch = session.epoch, .kind = kind, .context = context };
+	*object = (struct object){
+		.epoch = session.epoch, .kind = kind, .context = context, .share = share
+	};
 	list_append(&context->objects[kind], &object->node);
 	return 0;
+}
+
+void *object_create(struct context *context, enum resource kind, size_t size, size_t offset)
+{
+	char *whole = calloc(1, size);
+	int ret = whole ? object_init((struct object *)(whole + offset), context, kind) : -ENOMEM;
+
+	if (!ret)
+		return whole;
+	free(whole);
+	errno = -ret;
+	return NULL;
 }
 
 void object_fini(struct object *object)
@@ -69,7 +86,7 @@ void object_fini(struct object *object)
 	if (object_is_inherited(object))
 		return;
 	list_remove(&object->node);
-	session.member->usage[object->context->device][object->kind]--;
+	session.member->usage[object->context->device][object->kind] -= object->share;
 }
 
 int object_check(const struct object *object)

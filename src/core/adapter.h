@@ -7,6 +7,8 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/os.h"
+#include "shm/explain.h"
 #include "shm/session.h"
 
 struct context;
@@ -17,7 +19,9 @@ struct object {
 	enum resource kind;
 	struct context *context;
 	struct list node;
+	uint32_t share;	       /* of the device's limit */
 	uint32_t users;	       /* objects that depend on this one */
+	uint32_t *shown_users; /* where other processes see that, or NULL */
 	uint32_t async_handed; /* asynchronous events that the program has been given */
 };
 
@@ -33,7 +37,16 @@ void adapter_unlock(void);
 int adapter_start(void);
 
 /* Counts a new object against the device's limit. Returns 0, -ENOMEM, or -EIO without a fabric. */
-int object_init(struct object *object, struct context *context, enum resource kind);
+int object_init_sized(struct object *object, struct context *context, enum resource kind,
+		      uint32_t share);
+
+static inline int object_init(struct object *object, struct context *context, enum resource kind)
+{
+	return object_init_sized(object, context, kind, 1);
+}
+
+/* Allocates a zeroed structure whose object is at `offset`. NULL, with errno set, on failure. */
+void *object_create(struct context *context, enum resource kind, size_t size, size_t offset);
 void object_fini(struct object *object);
 
 /* An object from before a fork is the parent's: the child may free its handle, but not use it. */
@@ -42,13 +55,31 @@ static ALWAYS_INLINE bool object_is_inherited(const struct object *object)
 	return unlikely(object->epoch != session.epoch);
 }
 
+static inline void object_count_users(struct object *object, int change)
+{
+	object->users += (uint32_t)change;
+	if (object->shown_users && !object_is_inherited(object))
+		*object->shown_users = object->users;
+}
+
+static inline bool object_belongs(const struct object *object, const struct context *context)
+{
+	return object->context == context && !object_is_inherited(object);
+}
+
 /* Returns 0, or -EIO if the object is inherited or the fabric has gone. */
 int object_check(const struct object *object);
+
+/* The first half of that, which needs no lock. */
+static inline int object_check_own(const struct object *object)
+{
+	return object_is_inherited(object) ? object_check(object) : 0;
+}
 
 /* Returns 0, or -EBUSY if other objects depend on this one. */
 int object_check_unused(const struct object *object);
 
 static inline const struct limits *adapter_limits(void)
 {
-	return &session.fabric->limits;
+	return &session.fabric->settings.limits;
 }

@@ -161,7 +161,7 @@ int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 	if (ret)
 		goto fini_object;
 	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };
-	pd->object.users++;
+	object_count_users(&pd->object, 1);
 	*result = ah;
 	return 0;
 
@@ -174,7 +174,7 @@ free_ah:
 
 int ah_destroy(struct ah *ah)
 {
-	to_pd(ah->ibv.pd)->object.users--;
+	object_count_users(&to_pd(ah->ibv.pd)->object, -1);
 	object_fini(&ah->object);
 	free(ah);
 	return 0;

@@ -1,18 +1,16 @@
 #include "core/arrival.h"
 
+#include "core/indirect.h"
 #include "core/lane.h"
+#include "core/tags.h"
 #include "shm/attention.h"
 
 /* On Ethernet, mlx5 gives a datagram's kind of header in `sl`, and UCX reads it there. */
 enum { SL_FOR_IPV6 = 1, SL_FOR_IPV4 = 2 };
 
-/* The owner is no visitor: nobody cancels what it does to its own records. */
-static const _Atomic uint64_t always;
-static THREAD_LOCAL uint64_t unused_descriptor;
-
 bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number)
 {
-	struct guard guard = { &always, 0, &unused_descriptor };
+	struct guard guard = match_owner_guard();
 	struct rq *rq = qp->rq;
 
 	if (match_claim(&guard, rq->record, &rq->layout, qp->record, posted, number) != MATCH_TAKEN)
@@ -73,9 +71,38 @@ static ALWAYS_INLINE enum qp_fault place_payload(struct rq *rq, uint32_t number,
 	enum qp_fault fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, number),
 					    rq->max_sge, length, &list);
 
-	if (!fault)
-		match_copy_in(&list, cell_payload(cell));
-	return fault;
+	return fault || indirect_copy_in(&list, cell_payload(cell)) ? fault
+								    : FAULT_RECEIVE_PROTECTION;
+}
+
+static COLD struct arrival complete_tagged(struct qp *qp, const struct cell *cell,
+					   struct ibv_wc *wc)
+{
+	struct tag_note note;
+	bool is_held;
+
+	memcpy(&note, cell_payload(cell), sizeof(note));
+	arrival_describe(qp, cell, wc);
+	wc->opcode = note.outcome == TAG_UNTAGGED ? IBV_WC_TM_NO_TAG : IBV_WC_TM_RECV;
+	qp->recv_cq->next_extras.tm = (struct ibv_wc_tm_info){ 0 };
+	lock_acquire(&qp->rq->lock, LOCK_RQ);
+	if (tag_has_matched(&note))
+		is_held = tags_complete(qp, &note, wc);
+	else if ((is_held = is_held_by(qp, cell->receive)))
+		wc->wr_id = rq_release(qp->rq, cell->receive);
+	lock_release(&qp->rq->lock, LOCK_RQ);
+	return (struct arrival){ is_held ? qp : NULL, cells_for(sizeof(note)),
+				 cell_flags(cell) & CELL_SOLICITED || wc->status };
+}
+
+/* A door stands for every XRC queue pair, and outlives their errors. */
+static COLD void describe_for_door(const struct cell *cell, struct ibv_wc *wc)
+{
+	wc->qp_num = wc->src_qp;
+	wc->src_qp = 0;
+	if (cell_flags(cell) & CELL_FAILED)
+		*wc = (struct ibv_wc){ wc->wr_id, (enum ibv_wc_status)cell->immediate, IBV_WC_RECV,
+				       .qp_num = wc->qp_num };
 }
 
 NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell,
@@ -87,8 +114,12 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	struct qp *qp = qp_by_index(cell->qp_index);
 	enum qp_fault fault = FAULT_NONE;
 
+	if (unlikely(cell_flags(cell) & CELL_TAGGED))
+		arrival.cells = cells_for(sizeof(struct tag_note));
 	if (unlikely(!qp || qp->recv_cq != cq || length > MAX_CELL_PAYLOAD))
 		return arrival;
+	if (unlikely(cell_flags(cell) & CELL_TAGGED))
+		return qp->record->has_tags ? complete_tagged(qp, cell, wc) : arrival;
 
 	struct rq *rq = qp->rq;
 
@@ -104,10 +135,13 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	if (rq->shared)
 		lock_release(&rq->lock, LOCK_RQ);
 
+	if (unlikely(qp->ibv.qp_type == QPT_XRC_DOOR) && arrival.qp)
+		describe_for_door(cell, wc);
 	if (unlikely(fault)) {
 		wc->status = match_fault_effects(fault)->receive;
 		arrival.solicited = true;
-		qp_fault_later(qp, FAULT_REPORTED);
+		if (qp->ibv.qp_type != QPT_XRC_DOOR)
+			qp_fault_later(qp, FAULT_REPORTED);
 	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
 		wc->sl = cell_payload(cell)[0] >> 4 == 6 ? SL_FOR_IPV6 : SL_FOR_IPV4;
 		counter_add(&qp->record->traffic.in_bytes, length - GRH_BYTES);
@@ -129,9 +163,8 @@ struct arrival arrival_queue(struct cq *cq, const struct cell *cell)
 	return arrival;
 }
 
-static void complete_with(struct qp *qp, uint32_t number, enum ibv_wc_status status)
+static void complete_with(struct qp *qp, uint64_t wr_id, enum ibv_wc_status status)
 {
-	uint64_t wr_id = rq_release(qp->rq, number);
 	struct completion *entry = cq_append(qp->recv_cq);
 
 	if (!entry)
@@ -152,10 +185,12 @@ void arrival_flush(struct qp *qp, enum ibv_wc_status first_status)
 	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
 	lanes_drain(qp->recv_cq);
 	lock_acquire(&rq->lock, LOCK_RQ);
+	for (uint64_t wr_id; tags_take_back(qp, &wr_id); first_status = IBV_WC_WR_FLUSH_ERR)
+		complete_with(qp, wr_id, first_status);
 	if (rq->shared && is_held_by(qp, holding))
-		complete_with(qp, holding, first_status);
+		complete_with(qp, rq_release(rq, holding), first_status);
 	for (uint64_t at = load_relaxed(&rq->completed); !rq->shared && at != rq->posted; at++) {
-		complete_with(qp, (uint32_t)at & rq->layout.mask, first_status);
+		complete_with(qp, rq_release(rq, (uint32_t)at & rq->layout.mask), first_status);
 		first_status = IBV_WC_WR_FLUSH_ERR;
 	}
 	lock_release(&rq->lock, LOCK_RQ);
@@ -179,6 +214,8 @@ void arrival_discard(struct qp *qp)
 	} else if (is_held_by(qp, holding)) {
 		rq_release(rq, holding);
 	}
+	for (uint64_t wr_id; tags_take_back(qp, &wr_id);)
+		continue;
 	lock_release(&rq->lock, LOCK_RQ);
 	lock_release(&qp->recv_cq->lock, LOCK_CQ);
 }

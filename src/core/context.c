@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "base/tokens.h"
+#include "core/sharing.h"
 #include "shm/explain.h"
 
 #include <errno.h>
@@ -17,6 +18,8 @@ struct queued_event {
 
 static struct list contexts = { &contexts, &contexts };
 
+static struct context *keepers[MAX_DEVICES];
+
 static void enlist(struct context *context)
 {
 	const struct port *port = fabric_port(session.fabric, NETWORK_PORT);
@@ -28,10 +31,27 @@ static void enlist(struct context *context)
 		list_init(&context->objects[kind]);
 	pthread_mutex_init(&context->events_mutex, NULL);
 	list_init(&context->events);
+	if (context->is_keeper)
+		return;
 	list_append(&contexts, &context->node);
+	context->key =
+		key_list(context, &(struct key_record){ .kind = KEY_CONTEXT,
+							.device = (uint8_t)context->device });
 }
 
-int context_open(struct ibv_device *ibv_device, uint32_t device, struct context **result)
+struct context *context_keeper(uint32_t device)
+{
+	if (!keepers[device] && (keepers[device] = calloc(1, sizeof(**keepers)))) {
+		keepers[device]->device = device;
+		keepers[device]->is_keeper = true;
+		keepers[device]->verbs.context.num_comp_vectors = 1;
+		enlist(keepers[device]);
+	}
+	return keepers[device];
+}
+
+int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd,
+		 struct context **result)
 {
 	int ret = adapter_start();
 
@@ -43,13 +63,13 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, struct context 
 	if (async_fd < 0)
 		return async_fd;
 
-	/* No command goes through it, but programs duplicate it. It is what the uverbs node is. */
-	int cmd_fd = os_open(AT_FDCWD, "/dev/null", O_RDWR);
+	int cmd_fd = imported_fd < 0 ? sharing_make_descriptor(device) : imported_fd;
 	struct context *context = cmd_fd < 0 ? NULL : calloc(1, sizeof(*context));
 
 	if (!context) {
 		ret = cmd_fd < 0 ? cmd_fd : -ENOMEM;
-		os_close(&cmd_fd);
+		if (imported_fd < 0)
+			os_close(&cmd_fd);
 		os_close(&async_fd);
 		return ret;
 	}
@@ -72,6 +92,8 @@ void context_close(struct context *context)
 {
 	if (context->epoch == session.epoch) {
 		list_remove(&context->node);
+		if (context->key)
+			key_unlist(context->key);
 		list_for_each(struct queued_event, queued, &context->events, node)
 			free(queued);
 	}
@@ -113,7 +135,7 @@ struct port *context_port(const struct context *context, uint32_t number)
 COLD void context_raise(struct context *context, struct object *object,
 			struct ibv_async_event event)
 {
-	struct queued_event *queued = malloc(sizeof(*queued));
+	struct queued_event *queued = context->is_keeper ? NULL : malloc(sizeof(*queued));
 
 	if (!queued)
 		return;
@@ -198,4 +220,5 @@ int context_get_event(struct context *context, struct ibv_async_event *event)
 void context_forget(void)
 {
 	list_init(&contexts);
+	memset(keepers, 0, sizeof(keepers));
 }

@@ -7,7 +7,10 @@ struct context {
 	/* Newer releases of libibverbs put further verbs in front, and must find none there. */
 	void *later_verbs[64];
 	struct verbs_context verbs;
+	const struct softhcadv_ops *extensions; /* where <softhca/dv.h> looks */
 	uint32_t device, epoch;
+	uint32_t key;
+	bool is_keeper;
 	struct list node;
 	uint32_t state_changes, gid_changes; /* of the network port, as last reported */
 	struct list objects[RESOURCE_KINDS];
@@ -25,8 +28,14 @@ static inline struct device *context_device(const struct context *context)
 	return &session.fabric->devices[context->device];
 }
 
-/* These five need the adapter lock. A context to be closed has no objects left. */
-int context_open(struct ibv_device *ibv_device, uint32_t device, struct context **result);
+/* These need the adapter lock. A context to be closed has no objects left. */
+/* Takes over the `cmd_fd` of a context that is imported, which is otherwise -1. */
+int context_open(struct ibv_device *ibv_device, uint32_t device, int cmd_fd,
+		 struct context **result);
+
+/* The device's context for the library's own objects, which no limit counts. NULL without memory.
+ */
+struct context *context_keeper(uint32_t device);
 void context_close(struct context *context);
 
 /* Makes the context ready for use, in the child of a fork too. Returns 0 or a negative errno. */

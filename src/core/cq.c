@@ -13,6 +13,14 @@
 
 #define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
 
+#define KNOWN_ATTRS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
+#define TIME_FIELDS \
+	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+#define EXTRA_FIELDS (TIME_FIELDS | IBV_WC_EX_WITH_TM_INFO)
+#define KNOWN_FIELDS \
+	(IBV_WC_STANDARD_FLAGS | EXTRA_FIELDS | IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG)
+
+static struct list moderated = { &moderated, &moderated };
 static struct table cqs;
 static uint32_t last_serial;
 
@@ -24,35 +32,56 @@ static int check_size(int64_t entries)
 	return 0;
 }
 
+static uint32_t flags_of(const struct ibv_cq_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+}
+
 static int check_attributes(const struct context *context, const struct ibv_cq_init_attr_ex *attr)
 {
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
+	    (!attr->parent_domain || !to_pd(attr->parent_domain)->parent.pd ||
+	     attr->parent_domain->context != &context->verbs.context))
+		return refuse(-EINVAL, "the CQ's parent_domain is no parent domain of its context");
 	if (attr->comp_vector >= (uint32_t)context->verbs.context.num_comp_vectors)
 		return refuse(-EINVAL, "completion vector %d is not below %d",
 			      (int)attr->comp_vector, context->verbs.context.num_comp_vectors);
 	if (attr->channel && (attr->channel->context != &context->verbs.context ||
 			      to_channel(attr->channel)->epoch != session.epoch))
 		return refuse(-EINVAL, "the completion channel is of another context");
-	if (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS)
-		return refuse(-EOPNOTSUPP, "completions have only the standard fields");
-	if (attr->comp_mask & ~(uint32_t)IBV_CQ_INIT_ATTR_MASK_FLAGS ||
-	    (attr->comp_mask && attr->flags & ~(uint32_t)KNOWN_FLAGS))
+	if (attr->wc_flags & ~(uint64_t)KNOWN_FIELDS || attr->comp_mask & ~(uint32_t)KNOWN_ATTRS ||
+	    flags_of(attr) & ~(uint32_t)KNOWN_FLAGS)
 		return refuse(-EOPNOTSUPP,
-			      "the CQ's comp_mask or flags ask for an unknown feature");
+			      "the CQ's wc_flags, comp_mask or flags ask for an unknown feature");
 	return check_size(attr->cqe);
 }
 
 /* Rounds up as adapters do, since programs come to depend on the slack. */
-static int set_capacity(struct cq *cq, uint32_t entries)
+static int set_capacity(struct cq *cq, uint32_t entries, bool has_extras)
 {
 	uint32_t size = (uint32_t)pow2_ceil(entries + 1), count = load_relaxed(&cq->count);
-	struct completion *ring = malloc(size * sizeof(*ring));
+	struct pd_buffer buffer =
+		pd_buffer_alloc(cq->parent, PD_BUFFER_CQ,
+				size * (sizeof(*cq->ring) + has_extras * sizeof(*cq->extras)));
+	struct completion *ring = buffer.memory;
 
 	if (!ring)
 		return -ENOMEM;
-	for (uint32_t i = 0; i < count; i++)
+
+	struct completion_extras *extras =
+		has_extras ? (struct completion_extras *)(ring + size) : NULL;
+
+	for (uint32_t i = 0; i < count; i++) {
 		ring[i] = cq->ring[(cq->head + i) & cq->capacity];
-	free(cq->ring);
+		if (extras)
+			extras[i] = cq->extras[(cq->head + i) & cq->capacity];
+	}
+	pd_buffer_free(cq->buffer);
+	cq->buffer = buffer;
 	cq->ring = ring;
+	cq->extras = extras;
+	if (cq->key)
+		key_locate(&session.arena, cq->key)->length = size - 1;
 	cq->head = 0;
 	cq->capacity = size - 1;
 	cq->ibv.cqe = (int)cq->capacity;
@@ -67,13 +96,16 @@ static void init_handle(struct cq *cq, const struct ibv_cq_init_attr_ex *attr)
 	cq->ibv.cq_context = attr->cq_context;
 	pthread_mutex_init(&cq->ibv.mutex, NULL);
 	pthread_cond_init(&cq->ibv.cond, NULL);
-	lock_init(&cq->lock);
+	cq->parent = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? to_pd(attr->parent_domain) : NULL;
+	pd_init_lock(cq->parent, &cq->lock);
+	list_init(&cq->moderation.node);
 	list_init(&cq->stalled);
 	list_init(&cq->channel_entry.ready_node);
 	list_init(&cq->channel_entry.unfinished_node);
 	pthread_mutex_init(&cq->batch_mutex, NULL);
-	cq->single_threaded = attr->comp_mask && attr->flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
-	cq->ignores_overrun = attr->comp_mask && attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+	cq->single_threaded =
+		flags_of(attr) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED || cq->lock.is_eager;
+	cq->ignores_overrun = flags_of(attr) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 }
 
 int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **result)
@@ -100,9 +132,18 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 	cq->record = arena_at(&session.arena, cq->record_offset);
 	*cq->record = (struct cq_record){ .id = (uint32_t)id,
 					  .serial = ++last_serial,
-					  .has_channel = attr->channel != NULL };
-	if (set_capacity(cq, attr->cqe))
+					  .has_channel = attr->channel != NULL,
+					  .wants_times = attr->wc_flags & TIME_FIELDS };
+	if (set_capacity(cq, attr->cqe, attr->wc_flags & EXTRA_FIELDS))
 		goto remove_id;
+	if (!context->is_keeper)
+		cq->key = key_list(cq, &(struct key_record){ .kind = KEY_CQ,
+							     .length = cq->capacity,
+							     .device = (uint8_t)context->device });
+	if (cq->key)
+		cq->object.shown_users = &key_locate(&session.arena, cq->key)->users;
+	if (cq->parent)
+		object_count_users(&cq->parent->object, 1);
 	if (attr->channel)
 		attr->channel->refcnt++;
 	*result = cq;
@@ -131,10 +172,27 @@ int cq_resize(struct cq *cq, int entries)
 		ret = refuse(-EINVAL, "ibv_resize_cq: %d entries cannot hold the %u completions",
 			     entries, load_relaxed(&cq->count));
 	else
-		ret = set_capacity(cq, (uint32_t)entries);
+		ret = set_capacity(cq, (uint32_t)entries, cq->extras);
 	lanes_drain(cq);
 	lock_release(&cq->lock, LOCK_CQ);
 	return ret;
+}
+
+int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr)
+{
+	int ret = object_check(&cq->object);
+
+	if (ret || attr->attr_mask & ~(uint32_t)IBV_CQ_ATTR_MODERATE)
+		return ret ? ret
+			   : refuse(-EINVAL, "ibv_modify_cq: attr_mask %#x has unknown bits",
+				    attr->attr_mask);
+	if (!attr->attr_mask)
+		return 0;
+	lock_acquire(&cq->lock, LOCK_CQ);
+	cq->moderation.count = attr->moderate.cq_period ? attr->moderate.cq_count : 0;
+	cq->moderation.period_us = attr->moderate.cq_period;
+	lock_release(&cq->lock, LOCK_CQ);
+	return 0;
 }
 
 int cq_destroy(struct cq *cq)
@@ -145,6 +203,12 @@ int cq_destroy(struct cq *cq)
 		return ret;
 	table_remove(&cqs, cq->record->id);
 	lanes_drop_all(cq);
+	list_remove(&cq->moderation.node);
+	pd_buffer_free(cq->buffer);
+	if (cq->parent)
+		object_count_users(&cq->parent->object, -1);
+	if (cq->key)
+		key_unlist(cq->key);
 	if (cq->ibv.channel) {
 		channel_purge(cq);
 		cq->ibv.channel->refcnt--;
@@ -165,7 +229,8 @@ void cq_free(struct cq *cq, bool wait)
 					     &cq->ibv.async_events_completed,
 					     cq->object.async_handed);
 	}
-	free(cq->ring);
+	if (object_is_inherited(&cq->object))
+		pd_buffer_free(cq->buffer);
 	free(cq);
 }
 
@@ -210,6 +275,9 @@ static void serve(uint32_t id)
 
 	bool overrun = cq->overrun;
 
+	if (cq->moderation.held && list_empty(&cq->moderation.node))
+		list_append(&moderated, &cq->moderation.node);
+
 	lock_release(&cq->lock, LOCK_CQ);
 	attention_wake_sleepers();
 	if (overrun && !cq->overrun_reported) {
@@ -218,9 +286,29 @@ static void serve(uint32_t id)
 	}
 }
 
-void cq_serve_attention(void)
+static void give_event(struct cq *cq)
 {
+	cq->moderation.held = 0;
+	if (cq_try_disarm(cq))
+		channel_post(cq);
+}
+
+uint64_t cq_serve_attention(void)
+{
+	uint64_t next_ns = NEVER;
+
 	attention_serve(ATTENTION_CQ, load_relaxed(&cqs.end), serve);
+	list_for_each(struct cq, cq, &moderated, moderation.node) {
+		lock_acquire(&cq->lock, LOCK_CQ);
+		if (cq->moderation.held && os_now_ns() >= cq->moderation.due_ns)
+			give_event(cq);
+		if (cq->moderation.held)
+			next_ns = min_u64(next_ns, cq->moderation.due_ns);
+		else
+			list_remove(&cq->moderation.node);
+		lock_release(&cq->lock, LOCK_CQ);
+	}
+	return next_ns;
 }
 
 int cq_arm(struct cq *cq, bool solicited_only)
@@ -255,9 +343,23 @@ bool cq_try_disarm(struct cq *cq)
 
 void cq_fire(struct cq *cq, bool solicited)
 {
-	if ((solicited || (load_relaxed(&cq->record->arming) & CQ_ARMING_MASK) == CQ_ARMED) &&
-	    cq_try_disarm(cq))
-		channel_post(cq);
+	if (!solicited && (load_relaxed(&cq->record->arming) & CQ_ARMING_MASK) != CQ_ARMED)
+		return;
+	if (++cq->moderation.held >= cq->moderation.count) {
+		give_event(cq);
+	} else if (cq->moderation.held == 1) {
+		cq->moderation.due_ns = os_now_ns() + cq->moderation.period_us * NS_PER_US;
+		attention_ask_self(ATTENTION_CQ, cq->record->id);
+	}
+}
+
+NOINLINE struct completion *cq_add_extras(struct cq *cq, struct completion *entry)
+{
+	if (!cq->next_extras.time_ns && cq->record->wants_times)
+		cq->next_extras.time_ns = os_now_ns();
+	cq->extras[entry - cq->ring] = cq->next_extras;
+	cq->next_extras = (struct completion_extras){ 0 };
+	return entry;
 }
 
 COLD struct completion *cq_overflow(struct cq *cq)
@@ -267,7 +369,10 @@ COLD struct completion *cq_overflow(struct cq *cq)
 
 		if (oldest->is_send)
 			sq_retire(&oldest->qp->sq, oldest->sends_retired);
-		return &cq->ring[(cq->head + cq->capacity - 1) & cq->capacity];
+
+		struct completion *entry = &cq->ring[(cq->head + cq->capacity - 1) & cq->capacity];
+
+		return cq->extras ? cq_add_extras(cq, entry) : entry;
 	}
 	if (!cq->overrun) {
 		cq->overrun = true;
@@ -287,8 +392,11 @@ void cq_purge(struct cq *cq, const struct qp *qp)
 	for (uint32_t i = 0; i < count; i++) {
 		const struct completion *entry = &cq->ring[(cq->head + i) & cq->capacity];
 
-		if (entry->qp != qp)
-			cq->ring[(cq->head + kept++) & cq->capacity] = *entry;
+		if (entry->qp == qp)
+			continue;
+		if (cq->extras)
+			cq->extras[(cq->head + kept) & cq->capacity] = cq->extras[entry - cq->ring];
+		cq->ring[(cq->head + kept++) & cq->capacity] = *entry;
 	}
 	store_relaxed(&cq->count, kept);
 }
@@ -296,4 +404,5 @@ void cq_purge(struct cq *cq, const struct qp *qp)
 void cq_forget(void)
 {
 	table_fini(&cqs);
+	list_init(&moderated);
 }

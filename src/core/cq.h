@@ -6,6 +6,7 @@
 
 #include "base/lock.h"
 #include "core/channel.h"
+#include "core/pd.h"
 
 struct qp;
 
@@ -14,6 +15,12 @@ struct completion {
 	struct qp *qp;
 	uint32_t sends_retired; /* polling it frees the send queue up to here */
 	bool is_send;
+};
+
+/* What only the extended way to poll can show, and only a CQ that asks for it keeps. */
+struct completion_extras {
+	uint64_t time_ns; /* of os_now_ns(), which is the device's clock */
+	struct ibv_wc_tm_info tm;
 };
 
 /* The consumer's side of a lane_record. */
@@ -42,6 +49,14 @@ struct cq {
 	struct lane *lanes;
 	uint32_t lane_count, next_lane;
 	bool ignores_overrun, overrun;
+	struct completion_extras *extras;     /* one for each entry of the ring, or NULL */
+	struct completion_extras next_extras; /* for the entry that is about to be appended */
+	struct {
+		uint32_t count, period_us;
+		uint32_t held; /* completions that would have given an event */
+		uint64_t due_ns;
+		struct list node; /* under the adapter lock */
+	} moderation;
 	struct list stalled; /* queue pairs whose sends wait; polling tries them again */
 	_Atomic uint32_t stalled_count;
 	_Atomic uint32_t wire_users; /* queue pairs that packets can reach; needs no lock */
@@ -50,9 +65,13 @@ struct cq {
 	pthread_mutex_t batch_mutex;
 	bool single_threaded;
 	struct ibv_wc current;
+	struct completion_extras current_extras;
 
 	bool overrun_reported; /* under the adapter lock */
 	uint64_t record_offset;
+	uint32_t key;
+	struct pd *parent; /* or NULL */
+	struct pd_buffer buffer;
 	struct channel_entry channel_entry;
 };
 
@@ -64,16 +83,23 @@ static inline struct cq *to_cq(struct ibv_cq *cq)
 /* These need the adapter lock. cq_destroy() leaves the handle for cq_free(), which does not. */
 int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **result);
 int cq_resize(struct cq *cq, int entries);
+int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr);
 int cq_destroy(struct cq *cq);
 void cq_drain_all(void);
 void cq_drop_departed_lanes(void);
-void cq_serve_attention(void);
+
+/* Returns when a moderated event is next due. */
+uint64_t cq_serve_attention(void);
 
 /* Waits until the CQ's events are acknowledged if `wait` is set, and frees the handle. */
 void cq_free(struct cq *cq, bool wait);
 
 /* Returns how many it polled, or a negative errno. */
 int cq_poll(struct cq *cq, int max, struct ibv_wc *wc);
+
+/* Polls one into `current` and `current_extras`. */
+int cq_poll_current(struct cq *cq);
+
 int cq_arm(struct cq *cq, bool solicited_only);
 
 /* For the channel; they take no lock. */
@@ -95,6 +121,7 @@ static ALWAYS_INLINE void cq_notify(struct cq *cq, bool solicited)
 }
 
 struct completion *cq_overflow(struct cq *cq);
+struct completion *cq_add_extras(struct cq *cq, struct completion *entry);
 
 /* Returns a new last entry for the caller to fill in, or NULL if the CQ has overrun. */
 static ALWAYS_INLINE struct completion *cq_append(struct cq *cq)
@@ -104,7 +131,10 @@ static ALWAYS_INLINE struct completion *cq_append(struct cq *cq)
 	if (unlikely(count == cq->capacity || cq->overrun))
 		return cq_overflow(cq);
 	store_relaxed(&cq->count, count + 1);
-	return &cq->ring[(cq->head + count) & cq->capacity];
+
+	struct completion *entry = &cq->ring[(cq->head + count) & cq->capacity];
+
+	return unlikely(cq->extras) ? cq_add_extras(cq, entry) : entry;
 }
 
 /* In the child of a fork. */

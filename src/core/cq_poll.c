@@ -53,6 +53,14 @@ static ALWAYS_INLINE int poll_ring(struct cq *cq, int max, struct ibv_wc *wc)
 	return (int)taken;
 }
 
+static ALWAYS_INLINE void drive(struct cq *cq)
+{
+	if (unlikely(load_relaxed(&cq->stalled_count)) && !load_relaxed(&cq->count))
+		retry_stalled(cq);
+	if (unlikely(load_relaxed(&cq->wire_users)) && !load_relaxed(&cq->count))
+		hooks.poll(load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
+}
+
 int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 {
 	int got = 0;
@@ -61,11 +69,7 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 		return object_check(&cq->object);
 	if (unlikely(max <= 0))
 		return max ? refuse(-EINVAL, "ibv_poll_cq: num_entries is %d", max) : 0;
-	if (unlikely(load_relaxed(&cq->stalled_count)) && !load_relaxed(&cq->count))
-		retry_stalled(cq);
-	if (unlikely(load_relaxed(&cq->wire_users)) && !load_relaxed(&cq->count))
-		hooks.poll(load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
-
+	drive(cq);
 	lock_acquire(&cq->lock, LOCK_CQ);
 	if (load_relaxed(&cq->count)) {
 		got = poll_ring(cq, max, wc);
@@ -78,6 +82,24 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 		got = got ? got : -EOVERFLOW;
 	else if (got < max && lanes_exist(cq))
 		got += lanes_poll(cq, max - got, wc + got);
+	lock_release(&cq->lock, LOCK_CQ);
+	return got;
+}
+
+int cq_poll_current(struct cq *cq)
+{
+	if (likely(!cq->extras) || object_is_inherited(&cq->object))
+		return cq_poll(cq, 1, &cq->current);
+	drive(cq);
+	lock_acquire(&cq->lock, LOCK_CQ);
+	lanes_drain(cq);
+	if (load_relaxed(&cq->count))
+		cq->current_extras = cq->extras[cq->head & cq->capacity];
+
+	int got = poll_ring(cq, 1, &cq->current);
+
+	if (!got && cq->overrun)
+		got = -EOVERFLOW;
 	lock_release(&cq->lock, LOCK_CQ);
 	return got;
 }

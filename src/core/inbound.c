@@ -1,7 +1,10 @@
 #include "core/inbound.h"
 
 #include "core/arrival.h"
+#include "core/indirect.h"
 #include "memory/own.h"
+
+#include <stdlib.h>
 
 /* As from a lane, a short send goes straight into the buffer that the program posted for it. */
 #define TRUSTED_BYTES MAX_CELL_PAYLOAD
@@ -30,6 +33,7 @@ bool inbound_take_receive(struct qp *qp, struct inbound *inbound)
 	struct rq *rq = qp->rq;
 
 	inbound->length = 0;
+	inbound->note.outcome = TAG_UNDECIDED;
 	if (inbound->has_receive)
 		return true;
 	if (rq->shared) {
@@ -43,25 +47,62 @@ bool inbound_take_receive(struct qp *qp, struct inbound *inbound)
 	return inbound->has_receive;
 }
 
+bool inbound_begin_send(struct qp *qp, struct inbound *inbound, const void *data, uint32_t length)
+{
+	if (likely(!qp->record->has_tags))
+		return inbound_take_receive(qp, inbound);
+
+	struct tag_list *list = arena_at(&session.arena, qp->rq->record->tags);
+	struct guard guard = match_owner_guard();
+	struct tag_note *note = &inbound->note;
+
+	*note = (struct tag_note){ TAG_UNDECIDED };
+	inbound->length = 0;
+	memcpy(note->header, data, min_u64(length, sizeof(note->header)));
+	tag_match(&guard, list, qp->record, length, inbound->has_receive, note);
+	if (!note->outcome && inbound_take_receive(qp, inbound))
+		tag_match(&guard, list, qp->record, length, true, note);
+	return note->outcome;
+}
+
+static bool write_span(const struct visit *visit, struct span span, uint32_t ahead,
+		       const void *data)
+{
+	return span_is_indirect(span) ? !indirect_pass_own(span, (void *)data, true, NULL)
+				      : own_write(visit, span, ahead, data);
+}
+
 static enum qp_fault place(const struct rq *rq, const struct inbound *inbound,
 			   const struct visit *visit, const uint8_t *data, uint32_t length)
 {
-	uint32_t end = inbound->length + length;
+	uint32_t start = inbound->length, end = start + length;
+	struct key_use use = { rq->pd, .knows_pages = end > TRUSTED_BYTES };
 	struct scatter_list list, part;
-	enum qp_fault fault =
-		match_scatter(&session.arena, (struct key_use){ rq->pd },
-			      rq_wqe(&rq->layout, inbound->number), rq->max_sge, end, &list);
+	enum qp_fault fault;
 
+	if (unlikely(tag_has_matched(&inbound->note))) {
+		uint32_t skipped = sizeof(struct ibv_tmh);
+
+		if (inbound->note.outcome == TAG_RENDEZVOUS)
+			return FAULT_NONE;
+		data += start ? 0 : skipped;
+		start -= start ? skipped : 0;
+		length = end - skipped - start;
+		fault = tag_scatter(&session.arena, rq->record, &inbound->note, end - skipped,
+				    &list);
+	} else {
+		fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, inbound->number),
+				      rq->max_sge, end, &list);
+	}
 	if (fault)
 		return fault;
-	match_slice(&list, inbound->length, length, &part);
-	if (end <= TRUSTED_BYTES) {
-		match_copy_in(&part, data);
-		return FAULT_NONE;
-	}
+	match_slice(&list, start, length, &part);
+	if (end <= TRUSTED_BYTES)
+		return indirect_copy_in(&part, data) ? FAULT_NONE
+						     : unreachable(FAULT_RECEIVE_PROTECTION);
 	/* The length is unknown, so guess that as much again follows. */
 	for (uint32_t i = 0; i < part.count; data += part.spans[i++].length)
-		if (!own_write(visit, part.spans[i], end, data))
+		if (!write_span(visit, part.spans[i], end, data))
 			return unreachable(FAULT_RECEIVE_PROTECTION);
 	return FAULT_NONE;
 }
@@ -99,22 +140,29 @@ static void deliver(struct qp *qp, struct cell *cell, uint32_t flags, uint32_t s
 enum qp_fault inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t flags,
 			       uint32_t immediate)
 {
-	struct cell cell = { .length = inbound->length,
-			     .immediate = immediate,
-			     .receive = inbound->number };
+	union {
+		struct cell cell;
+		uint8_t bytes[sizeof(struct cell) + sizeof(inbound->note)];
+	} whole;
 
+	whole.cell = (struct cell){ .length = inbound->length,
+				    .immediate = immediate,
+				    .receive = inbound->number };
 	if (flags & CELL_INVALIDATE) {
 		struct key_record *record =
 			mw_find_to_invalidate(&session.arena, qp->record, immediate);
-		uint64_t valid = key_state(immediate, KEY_VALID);
+		struct guard guard = match_owner_guard();
 
 		if (!record)
 			return FAULT_ACCESS;
-		atomic_compare_exchange_strong(&record->state, &valid,
-					       key_state(immediate, KEY_FREE));
+		key_revoke(&guard, record, immediate);
 	}
-	inbound->has_receive = false;
-	deliver(qp, &cell, flags, qp->attr.dest_qp_num);
+	if (unlikely(inbound->note.outcome)) {
+		memcpy(cell_payload(&whole.cell), &inbound->note, sizeof(inbound->note));
+		flags |= CELL_TAGGED;
+	}
+	inbound->has_receive &= tag_has_matched(&inbound->note);
+	deliver(qp, &whole.cell, flags, qp->attr.dest_qp_num);
 	return FAULT_NONE;
 }
 
@@ -167,30 +215,50 @@ enum qp_fault inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t 
 	enum qp_fault fault = match_remote_access(&session.arena, qp->record,
 						  IBV_ACCESS_REMOTE_WRITE, range, &span);
 
-	if (!fault && span.length && !own_write(visit, span, ahead, data))
+	if (!fault && span.length && !write_span(visit, span, ahead, data))
 		fault = unreachable(FAULT_ACCESS);
 	visit_end(visit);
 	return fault;
 }
 
-enum qp_fault inbound_open_read(const struct qp *qp, struct ibv_sge range, struct span *span,
-				struct visit **visit)
+static bool locate_read(struct inbound_read *read)
 {
-	*visit = visit_begin_at_home();
-	if (!*visit)
+	struct span span = read->span;
+
+	if (span_is_indirect(span) && (read->copy = malloc(span.length)) &&
+	    !indirect_pass_own(span, read->copy, false, NULL))
+		read->span = (struct span){ (uintptr_t)read->copy, span.length };
+	else
+		read->span.address = span_is_indirect(span)
+					     ? 0
+					     : (uintptr_t)own_locate(read->visit, span, 0, false);
+	return read->span.address;
+}
+
+enum qp_fault inbound_open_read(const struct qp *qp, struct ibv_sge range,
+				struct inbound_read *read)
+{
+	*read = (struct inbound_read){ .visit = visit_begin_at_home() };
+	if (!read->visit)
 		return no_visit();
-	*span = (struct span){ 0 };
 	if (!range.length)
 		return FAULT_NONE;
 
 	enum qp_fault fault = match_remote_access(&session.arena, qp->record,
-						  IBV_ACCESS_REMOTE_READ, range, span);
+						  IBV_ACCESS_REMOTE_READ, range, &read->span);
 
-	if (!fault && !(span->address = (uintptr_t)own_locate(*visit, *span, 0, false)))
+	if (!fault && !locate_read(read))
 		fault = unreachable(FAULT_ACCESS);
 	if (fault)
-		visit_end(*visit);
+		inbound_close_read(read);
 	return fault;
+}
+
+void inbound_close_read(struct inbound_read *read)
+{
+	if (read->visit)
+		visit_end(read->visit);
+	free(read->copy);
 }
 
 static uint64_t atomic_result(const struct inbound_atomic *atomic, uint64_t original)
@@ -221,6 +289,22 @@ static bool update(struct visit *visit, struct span span, char *word,
 	return result == GUARD_DONE;
 }
 
+/* Only whole words can be changed through an indirect key. */
+static enum qp_fault update_indirectly(struct span span, const struct inbound_atomic *atomic,
+				       uint64_t *original)
+{
+	bool is_add = atomic->kind == INBOUND_ADD, is_store = atomic->kind == INBOUND_STORE;
+	struct atomic_request request = { is_add, is_add ? atomic->value : atomic->compare,
+					  atomic->value };
+
+	if (is_add ? atomic->value_mask : !is_store && ~(atomic->value_mask & atomic->compare_mask))
+		return refuse(FAULT_INVALID_REQUEST, "a masked atomic cannot use an indirect key");
+	*original = atomic->value;
+	return indirect_pass_own(span, original, true, is_store ? NULL : &request)
+		       ? unreachable(FAULT_ACCESS)
+		       : FAULT_NONE;
+}
+
 /* This is a visit like a peer's, since peers on this host may wait for its lock. */
 enum qp_fault inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,
 			     uint64_t *original)
@@ -237,6 +321,12 @@ enum qp_fault inbound_atomic(const struct qp *qp, const struct inbound_atomic *a
 
 		enum qp_fault fault = match_atomic_access(&session.arena, qp->record, access,
 							  atomic->address, atomic->rkey, &span);
+
+		if (!fault && span_is_indirect(span)) {
+			visit_end(visit);
+			return update_indirectly(span, atomic, original);
+		}
+
 		char *word = fault ? NULL : own_locate(visit, span, 0, true);
 		bool done = !word || update(visit, span, word, atomic, original);
 

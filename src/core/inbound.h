@@ -5,15 +5,21 @@
 #pragma once
 
 #include "core/qp.h"
+#include "core/tag_match.h"
 
 /* The receive that a connection is filling. All zeros is none. */
 struct inbound {
 	bool has_receive;
 	uint32_t number, length;
+	struct tag_note note; /* of a send to a tag-matching SRQ */
 };
 
 /* Starts a message, with a new receive or with the one that an abandoned message had. */
 bool inbound_take_receive(struct qp *qp, struct inbound *inbound);
+
+/* The same for a send, which may match a tag by its first bytes. */
+bool inbound_begin_send(struct qp *qp, struct inbound *inbound, const void *data, uint32_t length);
+
 bool inbound_receive_is_posted(const struct qp *qp);
 
 /* Appends to the message. */
@@ -39,9 +45,17 @@ enum qp_fault inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge
 enum qp_fault inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
 			    const void *data);
 
-/* Begins the visit at home on which `*span` can be read. After a fault there is no visit. */
-enum qp_fault inbound_open_read(const struct qp *qp, struct ibv_sge range, struct span *span,
-				struct visit **visit);
+/* The bytes that a peer reads, which stay in place until inbound_close_read(). */
+struct inbound_read {
+	struct span span;
+	struct visit *visit; /* or NULL */
+	void *copy;	     /* or NULL */
+};
+
+/* After a fault there is nothing to close. */
+enum qp_fault inbound_open_read(const struct qp *qp, struct ibv_sge range,
+				struct inbound_read *read);
+void inbound_close_read(struct inbound_read *read);
 
 enum inbound_atomic_kind { INBOUND_ADD, INBOUND_SWAP, INBOUND_STORE };
 

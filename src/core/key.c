@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "base/table.h"
+#include "memory/own.h"
 #include "shm/explain.h"
 #include "shm/session.h"
 
@@ -11,13 +12,79 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct table owners;
 
+struct key_record *key_find(struct arena *arena, uint32_t key)
+{
+	struct key_record *record = key_locate(arena, key);
+	uint64_t state = record ? load_acquire(&record->state) : 0;
+
+	return key_is_open(state) && (uint32_t)state == key ? record : NULL;
+}
+
+struct peer *key_find_in_kin(struct arena *arena, uint32_t key)
+{
+	for (uint32_t word = 0; word < MAX_MEMBERS / 64; word++) {
+		for (uint64_t bits = load_relaxed(&arena->header->kin[word]); bits;
+		     bits &= bits - 1) {
+			struct member *member =
+				&session.fabric
+					 ->members[word * 64 + (unsigned)__builtin_ctzll(bits)];
+			struct peer *peer;
+
+			if (peer_get((uint32_t)(load_acquire(&member->presence) >> 32), &peer))
+				continue;
+			if (key_find(peer->arena, key))
+				return peer;
+			peer_put(peer);
+		}
+	}
+	return NULL;
+}
+
+NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use use,
+					   struct ibv_sge range, struct span *span)
+{
+	const struct key_record *record = key_find(arena, range.lkey);
+	struct peer *kin = record ? NULL : key_find_in_kin(arena, range.lkey);
+
+	if (kin)
+		record = key_locate(kin->arena, range.lkey);
+
+	enum key_verdict verdict = record ? key_check_use(record, use, range, span) : KEY_UNKNOWN;
+
+	if (!verdict && (kin || record->kind == KEY_NULL || record->kind == KEY_INDIRECT))
+		*span = (struct span){ range.addr, range.length, range.lkey };
+	if (kin)
+		peer_put(kin);
+	if (!verdict && span->extent == EXTENT_UNPINNED && arena == &session.arena &&
+	    range.length && !use.knows_pages &&
+	    !own_fault_in(span->address, span->address + span->length, use.access & WRITING_ACCESS))
+		return KEY_NOT_MAPPED;
+	return verdict;
+}
+
+bool key_revoke(const struct guard *guard, struct key_record *record, uint32_t key)
+{
+	uint64_t state = load_relaxed(&record->state);
+
+	return !key_is_open(state) || (uint32_t)state != key ||
+	       guard_cas64(guard, &record->state, &state, key_state(key, KEY_FREE)) !=
+		       GUARD_CANCELLED;
+}
+
 COLD void key_explain(struct arena *arena, enum key_verdict verdict, struct key_use use,
 		      struct ibv_sge range, const char *role)
 {
-	const struct key_record *record = key_locate(arena, range.lkey);
+	const struct key_record *record = key_find(arena, range.lkey);
 
-	if (verdict == KEY_UNKNOWN || !record)
+	if (verdict == KEY_UNKNOWN)
 		explain("%s %#x is not a valid key", role, range.lkey);
+	else if (!record)
+		explain("%s %#x is another process's, and its PD, rights or range do not fit", role,
+			range.lkey);
+	else if (verdict == KEY_NOT_MAPPED)
+		explain("%s %#x is paged on demand, and %u bytes at %#" PRIx64
+			" are not mapped for this use",
+			role, range.lkey, range.length, range.addr);
 	else if (verdict == KEY_WRONG_PD)
 		explain("%s %#x is of PD %u, not of the queue's PD %u", role, range.lkey,
 			record->pd, use.pd);
@@ -97,6 +164,33 @@ void *key_owner(uint32_t key, enum key_kind kind)
 	if (!record || record->kind != kind)
 		return NULL;
 	return table_get(&owners, key_index(&session.arena, key));
+}
+
+uint32_t key_list(void *owner, const struct key_record *facts)
+{
+	uint32_t key = 0;
+
+	key_lock();
+
+	struct key_record *record = key_create(owner, facts->kind, &key);
+
+	if (record) {
+		record->iova = record->access = record->qpn = record->extent = record->users = 0;
+		record->pd = facts->pd;
+		record->device = facts->device;
+		record->address = facts->address;
+		record->length = facts->length;
+		store_release(&record->state, key_state(key, KEY_SPECIAL));
+	}
+	key_unlock();
+	return key;
+}
+
+void key_unlist(uint32_t key)
+{
+	key_lock();
+	key_destroy(key);
+	key_unlock();
 }
 
 void key_forget(void)

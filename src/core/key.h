@@ -6,6 +6,8 @@
 #define KEY_TAG_BITS 8
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
+#define WRITING_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+
 /* Not an ibv_access_flags bit: regions have it, windows do not, and every use as an lkey needs it.
  */
 #define ACCESS_AS_LKEY (1U << 31)
@@ -16,12 +18,14 @@ enum key_verdict {
 	KEY_WRONG_PD,
 	KEY_WRONG_QP,
 	KEY_NO_ACCESS,
-	KEY_OUT_OF_RANGE
+	KEY_OUT_OF_RANGE,
+	KEY_NOT_MAPPED
 };
 
 struct key_use {
 	uint32_t pd, qpn, access;
 	bool accepted_before; /* takes a closing key too */
+	bool knows_pages;     /* need not ask whether memory that is paged on demand is there */
 };
 
 #define KEY_PLACE_BITS 22
@@ -45,19 +49,11 @@ static ALWAYS_INLINE struct key_record *key_locate(struct arena *arena, uint32_t
 								     : NULL;
 }
 
-/* key_check() for a record that key_locate() has given. */
-static ALWAYS_INLINE enum key_verdict key_check_record(const struct key_record *record,
-						       struct key_use use, struct ibv_sge range,
-						       struct span *span)
+/* The part of the check that is the same in every phase. */
+static ALWAYS_INLINE enum key_verdict key_check_use(const struct key_record *record,
+						    struct key_use use, struct ibv_sge range,
+						    struct span *span)
 {
-	if (unlikely(!record))
-		return KEY_UNKNOWN;
-
-	uint64_t state = load_acquire(&record->state);
-
-	if (unlikely(state != key_state(range.lkey, KEY_VALID)) &&
-	    !(use.accepted_before && state == key_state(range.lkey, KEY_CLOSING)))
-		return KEY_UNKNOWN;
 	if (unlikely(record->pd != use.pd))
 		return KEY_WRONG_PD;
 	if (unlikely((record->access & use.access) != use.access))
@@ -73,6 +69,22 @@ static ALWAYS_INLINE enum key_verdict key_check_record(const struct key_record *
 	return KEY_OK;
 }
 
+/* key_check() for a record that key_locate() has given. */
+static ALWAYS_INLINE enum key_verdict key_check_record(const struct key_record *record,
+						       struct key_use use, struct ibv_sge range,
+						       struct span *span)
+{
+	if (unlikely(!record))
+		return KEY_UNKNOWN;
+
+	uint64_t state = load_acquire(&record->state);
+
+	if (unlikely(state != key_state(range.lkey, KEY_VALID)) &&
+	    !(use.accepted_before && state == key_state(range.lkey, KEY_CLOSING)))
+		return KEY_UNKNOWN;
+	return key_check_use(record, use, range, span);
+}
+
 /* Checks `range`, whose `lkey` may be an rkey, and translates it to the owner's address. */
 static ALWAYS_INLINE enum key_verdict key_check(struct arena *arena, struct key_use use,
 						struct ibv_sge range, struct span *span)
@@ -80,7 +92,28 @@ static ALWAYS_INLINE enum key_verdict key_check(struct arena *arena, struct key_
 	return key_check_record(key_locate(arena, range.lkey), use, range, span);
 }
 
-/* Records why key_check() refused. `role` says whose key it is. */
+enum key_verdict key_resolve_rare(struct arena *arena, struct key_use use, struct ibv_sge range,
+				  struct span *span);
+
+/* key_check() for a caller that can take any span: see span_is_indirect() and EXTENT_UNPINNED. */
+static ALWAYS_INLINE enum key_verdict key_resolve(struct arena *arena, struct key_use use,
+						  struct ibv_sge range, struct span *span)
+{
+	enum key_verdict verdict = key_check(arena, use, range, span);
+
+	return likely(verdict != KEY_UNKNOWN) ? verdict : key_resolve_rare(arena, use, range, span);
+}
+
+/* The key's record if it is valid or special, else NULL. */
+struct key_record *key_find(struct arena *arena, uint32_t key);
+
+/* Looks among the members that share a context with the arena's owner. The caller puts the peer. */
+struct peer *key_find_in_kin(struct arena *arena, uint32_t key);
+
+/* Makes an open key free, for any process. Returns false if the visit was cancelled. */
+bool key_revoke(const struct guard *guard, struct key_record *record, uint32_t key);
+
+/* Records why key_resolve() refused. `role` says whose key it is. */
 void key_explain(struct arena *arena, enum key_verdict verdict, struct key_use use,
 		 struct ibv_sge range, const char *role);
 
@@ -94,6 +127,13 @@ void key_destroy(uint32_t key);
 
 /* Returns the region or window in the key's place if it is of that kind, whatever its tag. */
 void *key_owner(uint32_t key, enum key_kind kind);
+
+/*
+ * These two take the lock themselves. They list an object that gives no access, with the kind, PD,
+ * device, address and length of `facts`. key_list() returns its key, or 0.
+ */
+uint32_t key_list(void *owner, const struct key_record *facts);
+void key_unlist(uint32_t key);
 
 /* In the child of a fork. */
 void key_forget(void);

@@ -109,8 +109,13 @@ int lanes_poll(struct cq *cq, int max, struct ibv_wc *wc)
 static void drain_lane(struct cq *cq, struct lane *lane)
 {
 	for (struct cell *cell; (cell = peek(lane));) {
+		if (unlikely(cq->record->wants_times))
+			cq->next_extras.time_ns =
+				lane_times(lane->record, lane->mask + 1)[lane->head & lane->mask];
+
 		struct arrival arrival = arrival_queue(cq, cell);
 
+		cq->next_extras.time_ns = 0;
 		advance(lane, &arrival);
 	}
 }

@@ -17,6 +17,14 @@ bool match_layout(struct arena *arena, const struct rq_record *rq, struct rq_lay
 	return layout->wqes;
 }
 
+struct guard match_owner_guard(void)
+{
+	static const _Atomic uint64_t always;
+	static THREAD_LOCAL uint64_t unused_descriptor;
+
+	return (struct guard){ &always, 0, &unused_descriptor };
+}
+
 enum match_result match_claim(const struct guard *guard, struct rq_record *rq,
 			      const struct rq_layout *layout, struct qp_record *qp, uint64_t posted,
 			      uint32_t *number)

@@ -33,6 +33,9 @@ static inline _Atomic uint32_t *rq_ring_entry(const struct rq_layout *layout, ui
 /* Finds a queue's WQEs. Returns false while the owner is moving them. */
 bool match_layout(struct arena *arena, const struct rq_record *rq, struct rq_layout *layout);
 
+/* The owner is no visitor: nobody cancels what it does to its own records. */
+struct guard match_owner_guard(void);
+
 enum match_result { MATCH_TAKEN, MATCH_EMPTY, MATCH_CANCELLED };
 
 /*
@@ -62,22 +65,23 @@ static ALWAYS_INLINE void match_copy_in(const struct scatter_list *list, const u
 }
 
 /* Lists where `length` bytes go in a receive. The last span is cut to fit. */
-static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key_use use,
-						 const struct receive_wqe *wqe, uint32_t max_sge,
-						 uint32_t length, struct scatter_list *list)
+static ALWAYS_INLINE enum qp_fault match_scatter_sges(struct arena *arena, struct key_use use,
+						      const struct ibv_sge *sges, uint64_t num_sge,
+						      uint32_t length, struct scatter_list *list)
 {
-	uint32_t num_sge = (uint32_t)min_u64(wqe->num_sge, max_sge), left = length;
+	uint32_t left = length;
 
 	use.access = RECEIVE_ACCESS;
 	list->count = 0;
 	for (uint32_t i = 0; left && i < num_sge; i++) {
-		struct ibv_sge sge = wqe->sges[i];
+		struct ibv_sge sge = sges[i];
 
 		sge.length = (uint32_t)min_u64(sge.length, left);
 		if (!sge.length)
 			continue;
 
-		enum key_verdict verdict = key_check(arena, use, sge, &list->spans[list->count++]);
+		enum key_verdict verdict =
+			key_resolve(arena, use, sge, &list->spans[list->count++]);
 
 		if (unlikely(verdict)) {
 			key_explain(arena, verdict, use, sge, "the receive's lkey");
@@ -89,6 +93,14 @@ static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key
 		return refuse(FAULT_RECEIVE_LENGTH, "a message of %u bytes met a receive of %u",
 			      length, length - left);
 	return FAULT_NONE;
+}
+
+static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key_use use,
+						 const struct receive_wqe *wqe, uint32_t max_sge,
+						 uint32_t length, struct scatter_list *list)
+{
+	return match_scatter_sges(arena, use, wqe->sges, min_u64(wqe->num_sge, max_sge), length,
+				  list);
 }
 
 /* Whether the queue pair itself permits one of the remote access rights. */
@@ -103,6 +115,17 @@ static ALWAYS_INLINE struct key_use match_remote_use(const struct qp_record *qp,
 	return (struct key_use){ .pd = qp->pd, .qpn = load_relaxed(&qp->qpn), .access = access };
 }
 
+static ALWAYS_INLINE enum qp_fault match_check_rights(const struct qp_record *qp, uint32_t access)
+{
+	if (likely(match_allows(qp, access)))
+		return FAULT_NONE;
+	return refuse(FAULT_INVALID_REQUEST,
+		      "QP %#x, with qp_access_flags %#x and max_dest_rd_atomic %u, does not allow "
+		      "access %#x",
+		      load_relaxed(&qp->qpn), load_relaxed(&qp->access),
+		      load_relaxed(&qp->max_dest_rd_atomic), access);
+}
+
 /* Checks an RDMA or atomic request, which needs one of the remote access rights. */
 static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
 						       const struct qp_record *qp, uint32_t access,
@@ -110,19 +133,15 @@ static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
 {
 	struct key_use use = match_remote_use(qp, access);
 
-	if (unlikely(!match_allows(qp, access)))
-		return refuse(FAULT_INVALID_REQUEST,
-			      "QP %#x, with qp_access_flags %#x and max_dest_rd_atomic %u, does "
-			      "not allow access %#x",
-			      use.qpn, load_relaxed(&qp->access),
-			      load_relaxed(&qp->max_dest_rd_atomic), access);
+	if (unlikely(match_check_rights(qp, access)))
+		return FAULT_INVALID_REQUEST;
 	/* IBTA C9-88: the key and address of an empty request are not checked. */
 	if (unlikely(!range.length)) {
 		*span = (struct span){ 0 };
 		return FAULT_NONE;
 	}
 
-	enum key_verdict verdict = key_check(arena, use, range, span);
+	enum key_verdict verdict = key_resolve(arena, use, range, span);
 
 	if (unlikely(verdict)) {
 		key_explain(arena, verdict, use, range, "rkey");

@@ -2,102 +2,175 @@
 
 #include "core/cq.h"
 #include "core/key.h"
+#include "core/mkey.h"
 #include "core/mw.h"
+#include "core/sharing.h"
+#include "memory/own.h"
 #include "shm/explain.h"
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define KNOWN_ACCESS                                                                           \
 	(IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
 	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
 
-static int check_request(uint64_t address, size_t length, uint64_t iova, uint32_t access)
+int mr_check_access(uint32_t access)
 {
 	if (access & ~(uint32_t)KNOWN_ACCESS)
-		return refuse(-EINVAL, "ibv_reg_mr: unknown access flags %#x",
+		return refuse(-EINVAL, "a region has unknown access flags %#x",
 			      access & ~(uint32_t)KNOWN_ACCESS);
 	if (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
 	    !(access & IBV_ACCESS_LOCAL_WRITE))
 		return refuse(-EINVAL,
-			      "ibv_reg_mr: remote write and atomic access need local write");
-	if (access & IBV_ACCESS_ON_DEMAND)
-		return refuse(-EOPNOTSUPP, "ibv_reg_mr: the device has no on-demand paging");
-	if (address + length < address || (length && iova + (length - 1) < iova))
-		return refuse(-EINVAL, "ibv_reg_mr: %zu bytes wrap around the address space",
-			      length);
+			      "a region's remote write and atomic access need local write");
 	return 0;
 }
 
-static int publish(struct mr *mr, uint64_t iova, uint32_t access)
+static int claim(const struct key_record *wanted, struct pages_claim **result)
 {
-	key_lock();
+	uint64_t length = wanted->length;
+	int ret = mr_check_access(wanted->access);
 
-	struct key_record *record = key_create(mr, KEY_REGION, &mr->key);
+	if (ret)
+		return ret;
+	if (wanted->address + length < length ||
+	    (length && wanted->iova + (length - 1) < wanted->iova))
+		return refuse(-EINVAL,
+			      "ibv_reg_mr: %" PRIu64 " bytes wrap around the address space",
+			      length);
 
-	if (record) {
-		record->iova = iova;
-		record->length = mr->ibv.length;
-		record->address = (uintptr_t)mr->ibv.addr;
-		record->pd = mr->ibv.pd->handle;
-		record->access = access | ACCESS_AS_LKEY;
-		record->qpn = 0;
-		record->extent = mr->pages.extent;
-		record->verdict = (uint8_t)mr->pages.verdict;
-		record->device = (uint8_t)mr->object.context->device;
-		store_relaxed(&record->receives, false);
-		store_release(&record->state, key_state(mr->key, KEY_VALID));
-		mr->record = record;
-		mr->ibv.handle = key_index(&session.arena, mr->key);
-		mr->ibv.lkey = mr->ibv.rkey = mr->key;
+	struct pages_claim *pages = malloc(sizeof(*pages));
+
+	ret = pages ? pages_claim(pages, wanted->address, length, wanted->access) : -ENOMEM;
+	if (ret)
+		free(pages);
+	else
+		*result = pages;
+	return ret;
+}
+
+static void release(struct pages_claim *pages)
+{
+	if (pages)
+		pages_release(pages);
+	free(pages);
+}
+
+/* Needs key_lock(). */
+static void publish(struct mr *mr, const struct key_record *wanted)
+{
+	struct key_record *record = mr->record;
+
+	record->iova = wanted->iova;
+	record->length = wanted->length;
+	record->address = wanted->address;
+	record->pd = mr->ibv.pd->handle;
+	record->access = (wanted->access & ~(uint32_t)IBV_ACCESS_OPTIONAL_RANGE) | ACCESS_AS_LKEY;
+	record->qpn = 0;
+	record->extent = wanted->access & IBV_ACCESS_ON_DEMAND ? EXTENT_UNPINNED
+			 : mr->pages			       ? mr->pages->extent
+							       : wanted->extent;
+	record->verdict = (uint8_t)(mr->pages ? mr->pages->verdict : 0);
+	record->device = (uint8_t)mr->object.context->device;
+	if (record->kind != KEY_INDIRECT)
+		store_release(&record->state, key_state(mr->key, mr_phase(mr)));
+}
+
+static int make_handle(struct pd *pd, uint64_t address, uint64_t length, struct mr **result)
+{
+	struct mr *mr = calloc(1, sizeof(*mr));
+	int ret = mr ? object_init(&mr->object, pd->object.context, RESOURCE_MR) : -ENOMEM;
+
+	if (ret) {
+		free(mr);
+		return ret;
 	}
-	key_unlock();
-	return record ? 0 : refuse(-ENOMEM, "ibv_reg_mr: the process has no key left");
+	mr->ibv = (struct ibv_mr){ pd->ibv.context, &pd->ibv, to_pointer(address), length };
+	list_init(&mr->windows);
+	object_count_users(&pd->object, 1);
+	*result = mr;
+	return 0;
+}
+
+static void free_handle(struct mr *mr)
+{
+	release(mr->pages);
+	if (mr->mkey)
+		mkey_free(mr->mkey);
+	if (mr->memory)
+		mr->memory->users--;
+	object_count_users(&to_pd(mr->ibv.pd)->object, -1);
+	object_fini(&mr->object);
+	free(mr);
+}
+
+static int create(struct pd *pd, const struct key_record *wanted, struct mr **result)
+{
+	struct mr *mr;
+	int ret = make_handle(pd, wanted->address, wanted->length, &mr);
+
+	if (ret)
+		return ret;
+	if (wanted->kind != KEY_REGION || wanted->extent || !(ret = claim(wanted, &mr->pages))) {
+		key_lock();
+		mr->record = key_create(mr, wanted->kind, &mr->key);
+		if (mr->record) {
+			store_relaxed(&mr->record->receives, false);
+			publish(mr, wanted);
+		}
+		key_unlock();
+		ret = mr->record ? 0 : refuse(-ENOMEM, "ibv_reg_mr: the process has no key left");
+	}
+	if (ret) {
+		free_handle(mr);
+		return ret;
+	}
+	mr->ibv.handle = mr->ibv.lkey = mr->ibv.rkey = mr->key;
+	*result = mr;
+	return 0;
 }
 
 int mr_create(struct pd *pd, void *address, size_t length, uint64_t iova, uint32_t access,
 	      struct mr **result)
 {
-	if (access & IBV_ACCESS_ZERO_BASED)
-		iova = 0;
-
-	int ret = check_request((uintptr_t)address, length, iova, access);
-
-	if (ret)
-		return ret;
-
-	struct mr *mr = calloc(1, sizeof(*mr));
-
-	ret = mr ? object_init(&mr->object, pd->object.context, RESOURCE_MR) : -ENOMEM;
-	if (ret)
-		goto free_mr;
-	mr->ibv = (struct ibv_mr){
-		.context = pd->ibv.context, .pd = &pd->ibv, .addr = address, .length = length
-	};
-	list_init(&mr->windows);
-	ret = pages_claim(&mr->pages, (uintptr_t)address, length, access);
-	if (ret)
-		goto fini_object;
-	ret = publish(mr, iova, access & ~(uint32_t)IBV_ACCESS_OPTIONAL_RANGE);
-	if (ret)
-		goto release_pages;
-	pd->object.users++;
-	*result = mr;
-	return 0;
-
-release_pages:
-	pages_release(&mr->pages);
-fini_object:
-	object_fini(&mr->object);
-free_mr:
-	free(mr);
-	return ret;
+	return create(pd,
+		      &(struct key_record){ .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+					    .length = length,
+					    .address = (uintptr_t)address,
+					    .access = access,
+					    .kind = KEY_REGION },
+		      result);
 }
 
-int mr_destroy(struct mr *mr)
+/* Its spans come out indirect, with the memory's key. */
+int mr_create_over(struct pd *pd, struct ibv_sge part, uint32_t access, struct mr **result)
 {
-	if (object_is_inherited(&mr->object))
-		return 0;
+	int ret = mr_check_access(access);
 
+	return ret ? ret
+		   : create(pd,
+			    &(struct key_record){ .length = part.length,
+						  .address = part.addr,
+						  .access = access,
+						  .extent = part.lkey,
+						  .kind = KEY_REGION },
+			    result);
+}
+
+int mr_create_empty(struct pd *pd, enum key_kind kind, struct mr **result)
+{
+	return create(pd,
+		      &(struct key_record){ .length = SIZE_MAX,
+					    .access = IBV_ACCESS_LOCAL_WRITE,
+					    .kind = (uint8_t)kind },
+		      result);
+}
+
+/* Afterwards no peer touches the memory, and every receive into it is in place. */
+static int close_key(struct mr *mr)
+{
 	/* Small messages wait in the CQ's lanes. Datagrams there have not been accepted yet. */
 	bool receives = load_relaxed(&mr->record->receives);
 
@@ -105,25 +178,149 @@ int mr_destroy(struct mr *mr)
 		cq_drain_all();
 	key_lock();
 
+	uint32_t key = (uint32_t)load_relaxed(&mr->record->state);
 	bool busy = mw_any_bound(mr);
 
 	if (!busy)
-		store_release(&mr->record->state, key_state(mr->key, KEY_CLOSING));
+		store_release(&mr->record->state,
+			      key_state(key, mr_phase(mr) == KEY_VALID ? KEY_CLOSING : KEY_FREE));
 	key_unlock();
 	if (busy)
-		return refuse(-EBUSY, "ibv_dereg_mr: a memory window is bound to the region");
-
+		return refuse(-EBUSY, "a memory window is bound to region %#x", mr->key);
 	if (receives)
 		session.arena.header->receive_keys_closed++;
 	visit_quiesce();
 	if (receives)
 		cq_drain_all();
-	key_lock();
-	key_destroy(mr->key);
-	key_unlock();
-	pages_release(&mr->pages);
-	to_pd(mr->ibv.pd)->object.users--;
-	object_fini(&mr->object);
-	free(mr);
 	return 0;
+}
+
+int mr_destroy(struct mr *mr)
+{
+	if (object_is_inherited(&mr->object))
+		return 0;
+
+	int ret = mr->record ? close_key(mr) : sharing_revoke(mr->key);
+
+	if (ret)
+		return ret;
+	if (mr->record)
+		key_unlist(mr->key);
+	free_handle(mr);
+	return 0;
+}
+
+int mr_change(struct mr *mr, int flags, struct pd *pd, void *address, size_t length,
+	      uint32_t access)
+{
+	int ret = object_check(&mr->object);
+
+	if (ret)
+		return ret;
+	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || !mr->pages || mr->memory)
+		return refuse(-EINVAL,
+			      "ibv_rereg_mr: flags %#x are unknown, or the region is not of this "
+			      "process's memory",
+			      (unsigned)flags);
+	if (!(flags & IBV_REREG_MR_CHANGE_PD))
+		pd = to_pd(mr->ibv.pd);
+	if (!pd || pd->object.context != mr->object.context)
+		return refuse(-EINVAL, "ibv_rereg_mr: the PD is of another context");
+
+	const struct key_record *old = mr->record;
+	struct key_record wanted = { .iova = old->iova,
+				     .length = old->length,
+				     .address = old->address,
+				     .access = flags & IBV_REREG_MR_CHANGE_ACCESS
+						       ? access
+						       : old->access & ~ACCESS_AS_LKEY };
+	struct pages_claim *pages, *old_pages = mr->pages;
+
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+		if (!length)
+			return refuse(-EINVAL, "ibv_rereg_mr: the new length is 0");
+		wanted.iova = wanted.address = (uintptr_t)address;
+		wanted.length = length;
+	}
+	if (wanted.access & IBV_ACCESS_ZERO_BASED)
+		wanted.iova = 0;
+	if ((ret = claim(&wanted, &pages)))
+		return ret;
+	if ((ret = close_key(mr))) {
+		release(pages);
+		return ret;
+	}
+	object_count_users(&to_pd(mr->ibv.pd)->object, -1);
+	object_count_users(&pd->object, 1);
+	mr->ibv.pd = &pd->ibv;
+	mr->ibv.addr = to_pointer(wanted.address);
+	mr->ibv.length = wanted.length;
+	mr->pages = pages;
+	key_lock();
+	publish(mr, &wanted);
+	key_unlock();
+	release(old_pages);
+	return 0;
+}
+
+int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct ibv_sge *sges,
+	      uint32_t count)
+{
+	enum { PREFETCH_NO_FAULT = IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE + 1 };
+	bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+	struct key_use use = { pd->ibv.handle,
+			       .access = ACCESS_AS_LKEY | (writes ? IBV_ACCESS_LOCAL_WRITE : 0) };
+
+	if (advice > PREFETCH_NO_FAULT)
+		return refuse(-EOPNOTSUPP, "ibv_advise_mr: advice %u is unknown", advice);
+	if (flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH || !session.id)
+		return refuse(-EINVAL,
+			      "ibv_advise_mr: flags %#x are unknown, or the process has no region",
+			      flags);
+	for (const struct ibv_sge *sge = sges; sge < sges + count; sge++) {
+		const struct key_record *record = key_find(&session.arena, sge->lkey);
+		struct span span;
+
+		if (!record || record->extent != EXTENT_UNPINNED)
+			return refuse(record ? -EINVAL : -ENOENT,
+				      "ibv_advise_mr: lkey %#x is not of a region that is paged on "
+				      "demand",
+				      sge->lkey);
+
+		enum key_verdict verdict = key_check_use(record, use, *sge, &span);
+
+		/* Only a caller that waits for the pages learns that they are missing. */
+		if (!verdict && advice != PREFETCH_NO_FAULT && span.length &&
+		    !own_fault_in(span.address, span.address + span.length, writes) && flags)
+			verdict = KEY_NOT_MAPPED;
+		if (verdict) {
+			key_explain(&session.arena, verdict, use, *sge, "ibv_advise_mr: lkey");
+			return verdict < KEY_OUT_OF_RANGE ? -EPERM : -EFAULT;
+		}
+	}
+	return 0;
+}
+
+int mr_import(struct pd *pd, uint32_t handle, struct mr **result)
+{
+	struct key_record found;
+	int ret = sharing_find(pd->object.context, handle, KEY_REGION, &found);
+
+	if (!ret && found.pd != pd->ibv.handle)
+		ret = refuse(-EINVAL, "ibv_import_mr: region %#x is of PD %u, not %u", handle,
+			     found.pd, pd->ibv.handle);
+	if (ret || (ret = make_handle(pd, 0, found.length, result)))
+		return ret;
+	(*result)->ibv.handle = (*result)->ibv.lkey = (*result)->ibv.rkey = (*result)->key = handle;
+	return 0;
+}
+
+void mr_unimport(struct mr *mr)
+{
+	if (object_is_inherited(&mr->object))
+		return;
+	if (!mr->record)
+		free_handle(mr);
+	else if (!key_find(&session.arena, mr->key))
+		mr_destroy(mr);
 }

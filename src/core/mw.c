@@ -1,6 +1,7 @@
 #include "core/mw.h"
 
 #include "core/key.h"
+#include "core/mkey.h"
 #include "shm/explain.h"
 
 #include <inttypes.h>
@@ -10,7 +11,7 @@
 
 static bool is_bound(const struct mw *mw)
 {
-	return load_acquire(&mw->record->state) >> 32 == KEY_VALID;
+	return key_is_open(load_acquire(&mw->record->state));
 }
 
 static void unbind(struct mw *mw)
@@ -50,7 +51,7 @@ int mw_create(struct pd *pd, enum ibv_mw_type type, struct mw **result)
 				   .rkey = mw->first_key,
 				   .handle = key_index(&session.arena, mw->first_key),
 				   .type = type };
-	pd->object.users++;
+	object_count_users(&pd->object, 1);
 	*result = mw;
 	return 0;
 
@@ -69,7 +70,7 @@ int mw_destroy(struct mw *mw)
 	unbind(mw);
 	key_destroy(mw->first_key);
 	key_unlock();
-	to_pd(mw->ibv.pd)->object.users--;
+	object_count_users(&to_pd(mw->ibv.pd)->object, -1);
 	object_fini(&mw->object);
 	free(mw);
 	return 0;
@@ -93,7 +94,7 @@ static struct mr *check_region(uint32_t pd, const struct mw_bind *bind)
 {
 	struct mr *mr = key_owner(bind->region_key, KEY_REGION);
 
-	if (!mr || load_relaxed(&mr->record->state) != key_state(bind->region_key, KEY_VALID))
+	if (!mr || !key_find(&session.arena, bind->region_key))
 		return refuse(NULL, "bind: region %#x is not registered", bind->region_key);
 
 	const struct key_record *region = mr->record;
@@ -145,7 +146,7 @@ static enum ibv_wc_status bind_locked(const struct qp_record *qp, const struct m
 		record->extent = mr->record->extent;
 		list_append(&mr->windows, &mw->mr_node);
 	}
-	store_release(&record->state, key_state(bind->key, mr ? KEY_VALID : KEY_FREE));
+	store_release(&record->state, key_state(bind->key, mr ? mr_phase(mr) : KEY_FREE));
 	return IBV_WC_SUCCESS;
 }
 
@@ -160,13 +161,14 @@ enum ibv_wc_status mw_bind(const struct qp_record *qp, const struct mw_bind *bin
 }
 
 /* A window that is free already may be invalidated again. */
-static struct key_record *find_type_2(struct arena *arena, uint32_t pd, uint32_t key)
+static struct key_record *find_revocable(struct arena *arena, uint32_t pd, uint32_t key)
 {
 	struct key_record *record = key_locate(arena, key);
 
 	if (!record || (uint32_t)load_acquire(&record->state) != key ||
-	    record->kind != KEY_WINDOW_2 || record->pd != pd)
-		return refuse(NULL, "invalidate: %#x is not the key of a type 2 window of PD %u",
+	    (record->kind != KEY_WINDOW_2 && record->kind != KEY_INDIRECT) || record->pd != pd)
+		return refuse(NULL,
+			      "invalidate: %#x is neither a type 2 window nor an mkey of PD %u",
 			      key, pd);
 	return record;
 }
@@ -175,21 +177,24 @@ enum ibv_wc_status mw_invalidate(const struct qp_record *qp, uint32_t key)
 {
 	key_lock();
 
-	struct mw *mw =
-		find_type_2(&session.arena, qp->pd, key) ? key_owner(key, KEY_WINDOW_2) : NULL;
+	const struct key_record *record = find_revocable(&session.arena, qp->pd, key);
+	struct mw *mw = record ? key_owner(key, KEY_WINDOW_2) : NULL;
+	struct mr *mr = record ? key_owner(key, KEY_INDIRECT) : NULL;
 
 	if (mw)
 		unbind(mw);
+	if (mr && mr->mkey)
+		mkey_invalidate(mr->mkey, key);
 	key_unlock();
-	return mw ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
+	return mw || mr ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
 }
 
 struct key_record *mw_find_to_invalidate(struct arena *arena, const struct qp_record *qp,
 					 uint32_t key)
 {
-	struct key_record *record = find_type_2(arena, qp->pd, key);
+	struct key_record *record = find_revocable(arena, qp->pd, key);
 
-	if (record && load_acquire(&record->state) >> 32 == KEY_VALID &&
+	if (record && key_is_open(load_acquire(&record->state)) && record->qpn &&
 	    record->qpn != load_relaxed(&qp->qpn))
 		return refuse(NULL, "invalidate: window %#x is bound to QP %#x", key, record->qpn);
 	return record;

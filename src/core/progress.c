@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "core/hooks.h"
 #include "core/watch.h"
+#include "core/xrc.h"
 
 #include <poll.h>
 #include <semaphore.h>
@@ -28,19 +29,21 @@ static uint64_t serve(bool manager_gone, int *network_fd)
 	adapter_lock();
 	if (manager_gone)
 		lose_fabric();
-	cq_serve_attention();
+
+	uint64_t deadline_ns = cq_serve_attention();
+
 	qp_serve_attention();
 	srq_serve_attention();
+	xrc_target_serve_attention();
 	if (atomic_exchange(&session.arena.header->member_left, 0)) {
 		cq_drop_departed_lanes();
+		xrc_target_sweep();
 		hooks.member_left();
 		peer_sweep();
 	}
 
 	context_report_port_changes();
-
-	uint64_t deadline_ns = min_u64(watch_serve(), hooks.serve(network_fd));
-
+	deadline_ns = min_u64(deadline_ns, min_u64(watch_serve(), hooks.serve(network_fd)));
 	adapter_unlock();
 	return deadline_ns;
 }

@@ -3,6 +3,7 @@
 
 #include "base/tokens.h"
 #include "core/qpn.h"
+#include "core/tags.h"
 #include "core/watch.h"
 
 #include <stdlib.h>
@@ -10,8 +11,9 @@
 /* Programs that ask for no inline data, and then use a little, work on hardware. */
 #define MIN_INLINE_BYTES 64
 
-#define KNOWN_INIT_ATTRS \
-	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+#define KNOWN_INIT_ATTRS                                                               \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | \
+	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
 struct table qp_table;
 struct lock qp_intake_lock = { .mutex = PTHREAD_MUTEX_INITIALIZER };
@@ -38,12 +40,18 @@ static int check_capacities(const struct ibv_qp_init_attr_ex *attr)
 	return 0;
 }
 
+static uint32_t create_flags_of(const struct ibv_qp_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? attr->create_flags : 0;
+}
+
 static int check_features(const struct ibv_qp_init_attr_ex *attr)
 {
 	uint64_t send_ops = 0;
 
 	if (attr->comp_mask & ~(uint32_t)KNOWN_INIT_ATTRS ||
-	    (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags))
+	    create_flags_of(attr) &
+		    ~(attr->qp_type == IBV_QPT_UD ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB : 0U))
 		return refuse(-EOPNOTSUPP,
 			      "ibv_create_qp: comp_mask %#x or the create flags ask for "
 			      "a feature that the device lacks",
@@ -57,32 +65,71 @@ static int check_features(const struct ibv_qp_init_attr_ex *attr)
 	return 0;
 }
 
-static bool belongs(const struct object *object, const struct context *context)
-{
-	return object->context == context && !object_is_inherited(object);
-}
-
 static int check_objects(const struct context *context, const struct ibv_qp_init_attr_ex *attr)
 {
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
 	    !attr->recv_cq)
 		return refuse(-EINVAL, "ibv_create_qp: a PD and both CQs are needed");
+	if (attr->srq &&
+	    (to_srq(attr->srq)->door || (to_srq(attr->srq)->tags && attr->qp_type != IBV_QPT_RC)))
+		return refuse(-EINVAL,
+			      "ibv_create_qp: a queue pair of type %s cannot have this SRQ",
+			      qp_type_name(attr->qp_type));
 	if (to_pd(attr->pd)->object.context != context ||
-	    !belongs(&to_cq(attr->send_cq)->object, context) ||
-	    !belongs(&to_cq(attr->recv_cq)->object, context) ||
-	    (attr->srq && !belongs(&to_srq(attr->srq)->object, context)))
+	    !object_belongs(&to_cq(attr->send_cq)->object, context) ||
+	    !object_belongs(&to_cq(attr->recv_cq)->object, context) ||
+	    (attr->srq && !object_belongs(&to_srq(attr->srq)->object, context)))
 		return refuse(-EINVAL,
 			      "ibv_create_qp: the PD, a CQ or the SRQ is of another context");
 	return 0;
 }
 
-static void count_as_user(struct qp *qp, uint32_t change)
+static bool has_tags(const struct ibv_qp_init_attr_ex *attr)
 {
-	to_pd(qp->ibv.pd)->object.users += change;
-	qp->send_cq->object.users += change;
-	qp->recv_cq->object.users += change;
+	return attr->srq && to_srq(attr->srq)->tags;
+}
+
+/* Gives a queue pair what its type leaves out, so that the rest need not ask. */
+static struct ibv_qp_init_attr_ex complete_attributes(const struct ibv_qp_init_attr_ex *given)
+{
+	struct ibv_qp_init_attr_ex attr = { 0 };
+
+	/* A program that was built with older headers has a shorter structure. */
+	memcpy(&attr, given, offsetof(struct ibv_qp_init_attr_ex, xrcd));
+	attr.create_flags = create_flags_of(given);
+	attr.send_ops_flags =
+		given->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ? given->send_ops_flags : 0;
+	if (attr.qp_type == IBV_QPT_XRC_SEND) {
+		attr.recv_cq = attr.send_cq;
+		attr.srq = NULL;
+		attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
+	} else if (has_tags(&attr)) {
+		attr.recv_cq = &to_srq(attr.srq)->cq->ibv;
+		attr.send_cq = attr.send_cq ? attr.send_cq : attr.recv_cq;
+		attr.cap = (struct ibv_qp_cap){ 0 };
+	}
+	return attr;
+}
+
+static int init_send_queue(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
+{
+	static const struct ibv_qp_cap for_rendezvous = { RENDEZVOUS_SLOTS, 0, MAX_TAG_SGE, 0,
+							  MAX_RENDEZVOUS_BYTES };
+	int ret = has_tags(attr)
+			  ? sq_init(&qp->sq, to_pd(attr->pd), &for_rendezvous, false)
+			  : sq_init(&qp->sq, to_pd(attr->pd), &qp->attr.cap, attr->sq_sig_all);
+
+	qp->sq.max_wr = qp->attr.cap.max_send_wr;
+	return ret;
+}
+
+static void count_as_user(struct qp *qp, int change)
+{
+	object_count_users(&to_pd(qp->ibv.pd)->object, change);
+	object_count_users(&qp->send_cq->object, change);
+	object_count_users(&qp->recv_cq->object, change);
 	if (qp->ibv.srq)
-		to_srq(qp->ibv.srq)->object.users += change;
+		object_count_users(&to_srq(qp->ibv.srq)->object, change);
 }
 
 static void init_handle(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
@@ -102,8 +149,11 @@ static void init_handle(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	qp->recv_cq = to_cq(attr->recv_cq);
 	qp->rq = attr->srq ? &to_srq(attr->srq)->rq : &qp->own_rq;
 	qp->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-	lock_init(&qp->lock);
-	lock_init(&qp->batch_lock);
+	qp->takes_no_receive = attr->srq || attr->qp_type == IBV_QPT_XRC_SEND;
+	qp->blocks_loopback = attr->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+	pd_init_lock(to_pd(attr->pd), &qp->lock);
+	pd_init_lock(to_pd(attr->pd), &qp->batch_lock);
+	list_init(&qp->rendezvous);
 	list_init(&qp->groups);
 
 	*cap = attr->cap;
@@ -143,6 +193,9 @@ static int publish(struct qp *qp)
 	record->type = (uint8_t)qp->ibv.qp_type;
 	record->device = (uint8_t)qp->object.context->device;
 	record->has_srq = qp->rq->shared;
+	record->has_tags = qp->rq->record->tags != 0;
+	record->xrc_domain = 0;
+	record->xrc_share = 0;
 	record->max_send_wr = qp->attr.cap.max_send_wr;
 	record->max_recv_wr = qp->attr.cap.max_recv_wr;
 	store_release(&record->qpn, qp->ibv.qp_num);
@@ -150,23 +203,25 @@ static int publish(struct qp *qp)
 	return 0;
 }
 
-int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
+int qp_create(struct context *context, struct ibv_qp_init_attr_ex *given,
 	      const struct transport *transport, struct qp **result)
 {
+	const struct ibv_qp_init_attr_ex completed = complete_attributes(given), *attr = &completed;
 	struct qp *qp = calloc(1, sizeof(*qp));
 	int ret = qp ? object_init(&qp->object, context, RESOURCE_QP) : -ENOMEM;
 
 	if (ret)
 		goto free_qp;
-	if ((ret = check_features(attr)) || (ret = check_objects(context, attr)) ||
-	    (ret = check_capacities(attr)))
+	if (!context->is_keeper &&
+	    ((ret = check_features(attr)) || (ret = check_objects(context, attr)) ||
+	     (ret = check_capacities(attr))))
 		goto fini_object;
 	init_handle(qp, attr);
-	qp->transport = transport;
-	ret = sq_init(&qp->sq, &qp->attr.cap, attr->sq_sig_all);
+	qp->transport = qp->local_transport = transport;
+	ret = init_send_queue(qp, attr);
 	if (ret)
 		goto fini_object;
-	if (!attr->srq && (ret = rq_init(&qp->own_rq, attr->pd->handle, qp->attr.cap.max_recv_wr,
+	if (!attr->srq && (ret = rq_init(&qp->own_rq, to_pd(attr->pd), qp->attr.cap.max_recv_wr,
 					 qp->attr.cap.max_recv_sge, false)))
 		goto fini_sq;
 	ret = transport->create(qp);
@@ -176,7 +231,7 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 	if (ret)
 		goto destroy_link;
 	count_as_user(qp, 1);
-	attr->cap = qp->attr.cap;
+	given->cap = qp->attr.cap;
 	*result = qp;
 	return 0;
 
@@ -192,6 +247,14 @@ fini_object:
 free_qp:
 	free(qp);
 	return ret;
+}
+
+int qp_block_loopback(struct qp *qp, bool blocks)
+{
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		return refuse(-EINVAL, "QP %#x is not UD, and has no multicast", qp->ibv.qp_num);
+	qp->blocks_loopback = blocks;
+	return object_check(&qp->object);
 }
 
 int qp_destroy(struct qp *qp)
@@ -213,7 +276,7 @@ int qp_destroy(struct qp *qp)
 	if (!qp->rq->shared)
 		rq_fini(&qp->own_rq);
 	sq_fini(&qp->sq);
-	count_as_user(qp, -1U);
+	count_as_user(qp, -1);
 	object_fini(&qp->object);
 	return 0;
 }

@@ -39,7 +39,8 @@ struct qp {
 	struct cq *send_cq, *recv_cq;
 	struct rq *rq; /* `own_rq`, or the SRQ's */
 	const struct transport *transport;
-	void *link; /* the same-host transport's */
+	const struct transport *local_transport; /* that it was made with */
+	void *link;				 /* that one's */
 
 	struct lock lock;		 /* for all that follows, and the send queue */
 	_Atomic enum ibv_qp_state state; /* ibv_post_recv reads it under the receive queue's lock */
@@ -54,8 +55,10 @@ struct qp {
 
 	struct rq own_rq;
 	uint32_t index;
-	bool extended;
-	struct list groups; /* multicast attachments, under the adapter lock */
+	bool extended, takes_no_receive;
+	_Atomic bool blocks_loopback;
+	struct list rendezvous; /* under the receive CQ's lock; see tags.h */
+	struct list groups;	/* multicast attachments, under the adapter lock */
 };
 
 extern struct table qp_table;
@@ -73,6 +76,17 @@ static ALWAYS_INLINE struct qp *qp_by_index(uint32_t index)
 	return table_get(&qp_table, index);
 }
 
+static inline bool qp_is_reliable(const struct qp *qp)
+{
+	return qp->ibv.qp_type != IBV_QPT_UC && qp->ibv.qp_type != IBV_QPT_UD;
+}
+
+/* For a place in a multicast group, which may be empty. */
+static inline bool qp_multicasts_to(const struct qp *qp, uint32_t qpn)
+{
+	return qpn && (qpn != qp->ibv.qp_num || !load_relaxed(&qp->blocks_loopback));
+}
+
 static inline void qp_count(const struct qp *qp, enum counter counter)
 {
 	fabric_port(session.fabric, qp->record->port)->counters[counter]++;
@@ -81,6 +95,7 @@ static inline void qp_count(const struct qp *qp, enum counter counter)
 /* These need the adapter lock. qp_destroy() leaves the handle for qp_free(), which does not. */
 int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 	      const struct transport *transport, struct qp **result);
+int qp_block_loopback(struct qp *qp, bool blocks);
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
 int qp_destroy(struct qp *qp);

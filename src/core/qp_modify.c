@@ -105,17 +105,25 @@ static int check_iwarp_transition(const struct qp *qp, enum ibv_qp_state to, int
 		      qp_state_name(from), qp_state_name(to));
 }
 
+/* An XRC queue pair is half of an RC one. As in Linux, the other half's attributes are ignored. */
+static int ignored_attributes(const struct qp *qp)
+{
+	return qp->ibv.qp_type == IBV_QPT_XRC_SEND   ? RC_RESPONDER
+	       : qp->ibv.qp_type == IBV_QPT_XRC_RECV ? RC_SENDER & ~IBV_QP_TIMEOUT
+						     : 0;
+}
+
 static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 {
 	enum ibv_qp_state from = qp->state;
-	unsigned type = qp->ibv.qp_type - IBV_QPT_RC;
+	unsigned type = qp_is_reliable(qp) ? 0 : qp->ibv.qp_type - IBV_QPT_RC;
 	bool known = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
 	int required = 0, optional = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
 		if (transitions[i].from == from && transitions[i].to == to) {
 			known = true;
-			required = transitions[i].required[type];
+			required = transitions[i].required[type] & ~ignored_attributes(qp);
 			optional = transitions[i].optional[type];
 		}
 	}
@@ -179,7 +187,7 @@ static void publish_attributes(struct qp *qp, int mask)
 		record->first_psn = attr->rq_psn;
 	}
 	if (mask & IBV_QP_SQ_PSN)
-		qp->sq.psn = attr->sq_psn;
+		qp->sq.psn = record->first_send_psn = attr->sq_psn;
 	if (mask & IBV_QP_AV)
 		qp->transport->disconnect(qp);
 	store_relaxed(&record->access, attr->qp_access_flags);
@@ -265,7 +273,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (load_relaxed(&qp->recv_cq->wire_users))
 		hooks.take_in();
 	lock_acquire(&qp->lock, LOCK_QP);
-	ret = modify_locked(qp, attr, mask);
+	ret = modify_locked(qp, attr, mask & ~ignored_attributes(qp));
 	lock_release(&qp->lock, LOCK_QP);
 	return ret;
 }

@@ -2,11 +2,15 @@
 #include "core/qp.h"
 
 #include "core/arrival.h"
+#include "core/tags.h"
+#include "core/xrc.h"
 #include "shm/attention.h"
 #include "shm/traffic.h"
 
 static void raise_event(struct qp *qp, enum ibv_event_type type)
 {
+	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
+		xrc_target_raise(qp, type);
 	context_raise(qp->object.context, &qp->object,
 		      (struct ibv_async_event){ .element.qp = &qp->ibv, .event_type = type });
 }
@@ -75,6 +79,7 @@ void qp_enter_reset(struct qp *qp)
 		return;
 	qp_close(qp, IBV_QPS_RESET);
 	arrival_discard(qp);
+	tags_drop_rendezvous(qp);
 	purge_completions(qp, qp->recv_cq);
 	purge_completions(qp, qp->send_cq);
 	sq_clear(qp);
@@ -135,10 +140,13 @@ static void serve(uint32_t index)
 {
 	struct qp *qp = qp_by_index(index);
 
-	if (!qp || !(load_acquire(&qp->record->gate) & (GATE_FAULT | GATE_CONTACTED)))
+	if (!qp || !(load_acquire(&qp->record->gate) & (GATE_FAULT | GATE_CONTACTED) ||
+		     qp->record->has_tags))
 		return;
 	lock_acquire(&qp->lock, LOCK_QP);
 	qp_notice_gate(qp);
+	if (qp->record->has_tags)
+		tags_start_rendezvous(qp);
 	lock_release(&qp->lock, LOCK_QP);
 }
 
@@ -162,10 +170,12 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 	struct rq *rq = &qp->own_rq;
 	int ret;
 
-	if (object_is_inherited(&qp->object) || unlikely(qp->ibv.srq)) {
+	if (object_is_inherited(&qp->object) || unlikely(qp->takes_no_receive)) {
 		*bad = wr;
-		return qp->ibv.srq ? refuse(-EINVAL, "QP %#x receives from an SRQ", qp->ibv.qp_num)
-				   : object_check(&qp->object);
+		return qp->takes_no_receive
+			       ? refuse(-EINVAL, "QP %#x has no receive queue of its own",
+					qp->ibv.qp_num)
+			       : object_check(&qp->object);
 	}
 	lock_acquire(&rq->lock, LOCK_RQ);
 

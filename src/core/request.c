@@ -1,6 +1,10 @@
 #include "core/request.h"
 
-#define RC QP_TYPE_BIT(IBV_QPT_RC)
+#include "core/indirect.h"
+
+#include <stdlib.h>
+
+#define RC (QP_TYPE_BIT(IBV_QPT_RC) | QP_TYPE_BIT(IBV_QPT_XRC_SEND))
 #define UC QP_TYPE_BIT(IBV_QPT_UC)
 #define UD QP_TYPE_BIT(IBV_QPT_UD)
 
@@ -27,20 +31,99 @@ const struct opcode_info opcodes[OPCODE_COUNT] = {
 					  IBV_WC_FETCH_ADD,
 					  .remote_access = IBV_ACCESS_REMOTE_ATOMIC,
 					  .fills_buffers = true },
-	[IBV_WR_LOCAL_INV] = { "local invalidate", RC | UC, IBV_QP_EX_WITH_LOCAL_INV,
+	[IBV_WR_LOCAL_INV] = { "local invalidate", RC | UC | UD, IBV_QP_EX_WITH_LOCAL_INV,
 			       IBV_WC_LOCAL_INV, .is_local = true },
 	[IBV_WR_BIND_MW] = { "bind", RC | UC, IBV_QP_EX_WITH_BIND_MW, IBV_WC_BIND_MW,
 			     .is_local = true },
 	[IBV_WR_SEND_WITH_INV] = { "send with invalidate", RC | UC, IBV_QP_EX_WITH_SEND_WITH_INV,
 				   IBV_WC_SEND, .cell_flags = CELL_INVALIDATE,
 				   .takes_receive = true },
+	[WR_REGISTER] = { "registration", RC | UC | UD, 0, IBV_WC_DRIVER1, .is_local = true },
 	[IBV_WR_ATOMIC_WRITE] = { "atomic write", RC, IBV_QP_EX_WITH_ATOMIC_WRITE,
 				  IBV_WC_ATOMIC_WRITE, .remote_access = IBV_ACCESS_REMOTE_WRITE,
 				  .not_in_iwarp = true },
 };
 
-enum ibv_wc_status request_open(const struct request *request, uint32_t pd,
-				struct scatter_list *list, struct visit **visit)
+static enum ibv_wc_status resolve(const struct request *request, uint32_t pd,
+				  struct scatter_list *list, bool *is_indirect)
+{
+	struct key_use use = request_key_use(pd, opcodes[request->opcode].fills_buffers);
+
+	use.knows_pages = request->flags & REQUEST_KNOWS_PAGES;
+	list->count = 0;
+	for (const struct ibv_sge *sge = request->sges; sge < request->sges + request->num_sge;
+	     sge++) {
+		if (!sge->length)
+			continue;
+
+		enum key_verdict verdict =
+			key_resolve(&session.arena, use, *sge, &list->spans[list->count]);
+
+		if (verdict) {
+			key_explain(&session.arena, verdict, use, *sge, "lkey");
+			return IBV_WC_LOC_PROT_ERR;
+		}
+		*is_indirect |= span_is_indirect(list->spans[list->count++]);
+	}
+	return IBV_WC_SUCCESS;
+}
+
+static enum ibv_wc_status pass_extra(const struct request *request, const struct scatter_list *list,
+				     bool write)
+{
+	char *at = request->extra;
+
+	for (uint32_t i = 0; i < list->count; at += list->spans[i++].length)
+		if (indirect_pass_own(list->spans[i], at, write, NULL))
+			return refuse(IBV_WC_LOC_PROT_ERR,
+				      "a %s cannot reach the memory behind its lkey",
+				      opcodes[request->opcode].name);
+	return IBV_WC_SUCCESS;
+}
+
+/* Transports know only plain memory, so a message with an indirect key goes through a copy. */
+NOINLINE enum ibv_wc_status request_gather_rare(struct request *request, uint32_t pd,
+						struct scatter_list *list)
+{
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+	bool is_indirect = false;
+
+	if (!(request->flags & REQUEST_HAS_EXTRA)) {
+		status = resolve(request, pd, list, &is_indirect);
+		request->flags |= status ? 0 : REQUEST_KNOWS_PAGES;
+		if (status || !is_indirect)
+			return status;
+		request->extra = malloc(request->length);
+		if (!request->extra)
+			return refuse(IBV_WC_LOC_QP_OP_ERR, "no memory for a message of %u bytes",
+				      request->length);
+		request->flags |= REQUEST_HAS_EXTRA;
+		if (!opcodes[request->opcode].fills_buffers)
+			status = pass_extra(request, list, false);
+		if (status)
+			return request_settle(request, pd, status);
+	}
+	*list = (struct scatter_list){ 1, { { (uintptr_t)request->extra, request->length } } };
+	return status;
+}
+
+enum ibv_wc_status request_settle(struct request *request, uint32_t pd, enum ibv_wc_status status)
+{
+	struct scatter_list list;
+	bool is_indirect = false;
+
+	if (!(request->flags & REQUEST_HAS_EXTRA))
+		return status;
+	if (!status && opcodes[request->opcode].fills_buffers &&
+	    !(status = resolve(request, pd, &list, &is_indirect)))
+		status = pass_extra(request, &list, true);
+	free(request->extra);
+	request->flags &= (uint8_t)~REQUEST_HAS_EXTRA;
+	return status;
+}
+
+enum ibv_wc_status request_open(struct request *request, uint32_t pd, struct scatter_list *list,
+				struct visit **visit)
 {
 	enum ibv_wc_status status = request_check_length(request);
 
@@ -55,7 +138,7 @@ enum ibv_wc_status request_open(const struct request *request, uint32_t pd,
 	return status;
 }
 
-enum ibv_wc_status request_fill(const struct request *request, uint32_t pd, uint32_t offset,
+enum ibv_wc_status request_fill(struct request *request, uint32_t pd, uint32_t offset,
 				const void *data, uint32_t length)
 {
 	struct scatter_list list, part;

@@ -32,6 +32,17 @@ static ALWAYS_INLINE bool request_is_offered(uint32_t opcode, enum ibv_qp_type t
 	       !(opcodes[opcode].not_in_iwarp && fabric_is_iwarp(session.fabric));
 }
 
+/* The opcode of a registration by <softhca/dv.h>. */
+#define WR_REGISTER IBV_WR_DRIVER1
+
+/* Beside enum ibv_send_flags. */
+enum request_flags {
+	REQUEST_KNOWS_PAGES = 1 << 5,
+	REQUEST_HAS_EXTRA = 1 << 6,
+	REQUEST_IS_RENDEZVOUS = 1 << 7, /* the library's own, for a tag-matching SRQ */
+	REQUEST_IS_RARE = REQUEST_HAS_EXTRA | REQUEST_IS_RENDEZVOUS,
+};
+
 struct request {
 	uint64_t wr_id;
 	const struct ibv_sge *sges; /* with IBV_SEND_INLINE, their keys do not count */
@@ -39,10 +50,12 @@ struct request {
 	uint32_t done; /* how far the transport has come, should it have to stop */
 	uint8_t opcode, flags, num_sge;
 	uint32_t immediate; /* or the key to invalidate */
+	/* Its own, if flagged: a registration, or the message itself where an lkey is indirect. */
+	void *extra;
 	union {
 		struct {
 			uint64_t address;
-			uint32_t rkey;
+			uint32_t rkey, srqn;
 			uint64_t compare_add, swap; /* an atomic write's value is `swap` */
 		} remote;
 		struct {
@@ -72,8 +85,11 @@ static ALWAYS_INLINE struct key_use request_key_use(uint32_t pd, bool fills_buff
 	};
 }
 
+enum ibv_wc_status request_gather_rare(struct request *request, uint32_t pd,
+				       struct scatter_list *list);
+
 /* Checks and translates the request's own buffers, leaving out empty ones. For use on a visit. */
-static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct request *request, uint32_t pd,
+static ALWAYS_INLINE enum ibv_wc_status request_gather(struct request *request, uint32_t pd,
 						       struct scatter_list *list)
 {
 	struct key_use use = request_key_use(pd, opcodes[request->opcode].fills_buffers);
@@ -91,16 +107,14 @@ static ALWAYS_INLINE enum ibv_wc_status request_gather(const struct request *req
 			*span = (struct span){ sge.addr, sge.length, 0 };
 			continue;
 		}
-
-		enum key_verdict verdict = key_check(&session.arena, use, sge, span);
-
-		if (unlikely(verdict)) {
-			key_explain(&session.arena, verdict, use, sge, "lkey");
-			return IBV_WC_LOC_PROT_ERR;
-		}
+		if (unlikely(key_check(&session.arena, use, sge, span)))
+			return request_gather_rare(request, pd, list);
 	}
 	return IBV_WC_SUCCESS;
 }
+
+/* As the request ends: passes a reply on from `extra`, and frees that. Returns the final status. */
+enum ibv_wc_status request_settle(struct request *request, uint32_t pd, enum ibv_wc_status status);
 
 static ALWAYS_INLINE void request_copy_out(const struct scatter_list *list, uint8_t *to)
 {
@@ -131,9 +145,9 @@ static ALWAYS_INLINE enum ibv_wc_status request_check_length(const struct reques
  * For a transport that sends packets: checks the request, and begins the visit at home on which
  * `list` is good. After an error there is no visit.
  */
-enum ibv_wc_status request_open(const struct request *request, uint32_t pd,
-				struct scatter_list *list, struct visit **visit);
+enum ibv_wc_status request_open(struct request *request, uint32_t pd, struct scatter_list *list,
+				struct visit **visit);
 
 /* Puts part of a reply into the request's buffers. Not to be called on a visit. */
-enum ibv_wc_status request_fill(const struct request *request, uint32_t pd, uint32_t offset,
+enum ibv_wc_status request_fill(struct request *request, uint32_t pd, uint32_t offset,
 				const void *data, uint32_t length);

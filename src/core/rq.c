@@ -49,25 +49,25 @@ static int grow(struct rq *rq, uint32_t slots)
 	return 0;
 }
 
-int rq_init(struct rq *rq, uint32_t pd, uint32_t max_wr, uint32_t max_sge, bool shared)
+int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge, bool shared)
 {
 	*rq = (struct rq){
 		.record_offset = heap_alloc(sizeof(*rq->record)),
 		.shared = shared,
 		.max_sge = max_sge,
-		.pd = pd,
+		.pd = pd->ibv.handle,
 		.layout.stride = (uint32_t)(sizeof(struct receive_wqe) +
 					    max_u64(max_sge, 1) * sizeof(struct ibv_sge)),
 		.max_wr = max_wr,
 	};
 	if (!rq->record_offset)
 		return -ENOMEM;
-	lock_init(&rq->lock);
+	pd_init_lock(pd, &rq->lock);
 	rq->record = arena_at(&session.arena, rq->record_offset);
 	*rq->record = (struct rq_record){
 		.stride = rq->layout.stride,
 		.max_sge = max_sge,
-		.pd = pd,
+		.pd = pd->ibv.handle,
 		.shared = shared,
 		.assured_bytes = UINT32_MAX,
 	};

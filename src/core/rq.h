@@ -3,6 +3,7 @@
 
 #include "base/lock.h"
 #include "core/match.h"
+#include "core/pd.h"
 #include "shm/session.h"
 
 /* The owner's own notes on a WQE. */
@@ -31,7 +32,7 @@ struct rq {
 };
 
 /* These three need the adapter lock. */
-int rq_init(struct rq *rq, uint32_t pd, uint32_t max_wr, uint32_t max_sge, bool shared);
+int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge, bool shared);
 void rq_fini(struct rq *rq);
 int rq_resize(struct rq *rq, uint32_t max_wr);
 

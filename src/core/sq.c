@@ -1,12 +1,14 @@
 /* Running a send queue: order, completion, waiting and the retry timers. */
+#include "core/mkey.h"
 #include "core/sq_run.h"
+#include "core/tags.h"
 
 #include "base/os.h"
 #include "core/watch.h"
 
 #include <stdlib.h>
 
-int sq_init(struct sq *sq, const struct ibv_qp_cap *cap, bool signal_all)
+int sq_init(struct sq *sq, struct pd *pd, const struct ibv_qp_cap *cap, bool signal_all)
 {
 	size_t extra = max_u64(cap->max_send_sge * sizeof(struct ibv_sge),
 			       sizeof(struct ibv_sge) + cap->max_inline_data);
@@ -20,13 +22,13 @@ int sq_init(struct sq *sq, const struct ibv_qp_cap *cap, bool signal_all)
 			   .mask = slots - 1 };
 	list_init(&sq->stalled_node);
 	list_init(&sq->watch_node);
-	sq->slots = malloc((size_t)slots * sq->stride);
-	return sq->slots ? 0 : -ENOMEM;
+	sq->slots = pd_buffer_alloc(pd, PD_BUFFER_SEND_QUEUE, (size_t)slots * sq->stride);
+	return sq->slots.memory ? 0 : -ENOMEM;
 }
 
 void sq_fini(struct sq *sq)
 {
-	free(sq->slots);
+	pd_buffer_free(sq->slots);
 }
 
 struct request *sq_slot(struct sq *sq, uint32_t extra)
@@ -132,10 +134,10 @@ int sq_note_wait(struct qp *qp, enum sq_wait wait)
 	return wait;
 }
 
-COLD void sq_fail_request(struct qp *qp, const struct request *request, enum ibv_wc_status status)
+COLD void sq_fail_request(struct qp *qp, struct request *request, enum ibv_wc_status status)
 {
 	/* A reliable connection cannot go on. The others lose only their send queue. */
-	bool whole = qp->ibv.qp_type == IBV_QPT_RC;
+	bool whole = qp_is_reliable(qp);
 
 	qp_close(qp, whole ? IBV_QPS_ERR : IBV_QPS_SQE);
 	sq_complete(qp, request, status);
@@ -143,9 +145,24 @@ COLD void sq_fail_request(struct qp *qp, const struct request *request, enum ibv
 		qp_flush(qp);
 }
 
+NOINLINE void sq_complete_rare(struct qp *qp, struct request *request, enum ibv_wc_status status)
+{
+	enum ibv_wc_status settled = request_settle(request, qp->record->pd, status);
+	struct request done = *request; /* its slot is free once it has finished */
+
+	if (settled != status)
+		qp_fault_later(qp, FAULT_REPORTED);
+	if (!(done.flags & REQUEST_IS_RENDEZVOUS)) {
+		sq_finish(qp, done.wr_id, done.opcode, done.flags, done.length, settled);
+		return;
+	}
+	sq_finish(qp, 0, done.opcode, 0, 0, IBV_WC_SUCCESS);
+	tags_end_request(qp, &done, settled);
+}
+
 void sq_end_oldest(struct qp *qp, enum ibv_wc_status status)
 {
-	const struct request *request = sq_request(&qp->sq, qp->sq.executed);
+	struct request *request = sq_request(&qp->sq, qp->sq.executed);
 
 	if (likely(!status)) {
 		sq_complete(qp, request, status);
@@ -157,6 +174,8 @@ void sq_end_oldest(struct qp *qp, enum ibv_wc_status status)
 
 enum ibv_wc_status sq_perform_local(const struct qp *qp, const struct request *request)
 {
+	if (request->opcode == WR_REGISTER)
+		return mkey_register(qp->record, request->extra);
 	return request->opcode == IBV_WR_BIND_MW ? mw_bind(qp->record, &request->bind)
 						 : mw_invalidate(qp->record, request->immediate);
 }
@@ -196,10 +215,17 @@ void sq_retry_from_poll(struct qp *qp)
 	sq_run(qp, false);
 }
 
+void sq_abandon(struct sq *sq, uint32_t first, uint32_t end)
+{
+	while (first != end)
+		request_settle(sq_request(sq, first++), 0, IBV_WC_WR_FLUSH_ERR);
+}
+
 void sq_clear(struct qp *qp)
 {
 	struct sq *sq = &qp->sq;
 
+	sq_abandon(sq, sq->executed, sq->posted);
 	set_stalled(qp, false);
 	sq->posted = sq->executed = sq->slot_base = 0;
 	store_relaxed(&sq->retired, 0);

@@ -27,7 +27,7 @@ struct sq {
 	uint32_t posted, executed; /* free-running; those between wait in `slots` */
 	_Atomic uint32_t retired;  /* written under the send CQ's lock */
 	uint32_t psn;
-	char *slots;
+	struct pd_buffer slots;
 	uint32_t stride, mask;
 	uint32_t slot_base; /* the count that slot 0 stands for */
 
@@ -52,7 +52,7 @@ struct sq {
 	bool batch_needs_address;
 };
 
-int sq_init(struct sq *sq, const struct ibv_qp_cap *cap, bool signal_all);
+int sq_init(struct sq *sq, struct pd *pd, const struct ibv_qp_cap *cap, bool signal_all);
 void sq_fini(struct sq *sq);
 
 /* Takes the lock itself. Returns 0, or a negative errno and the request in `*bad`. */
@@ -74,12 +74,15 @@ int sq_set_bind(struct request *request, struct ibv_mw *mw, uint32_t key,
 /* The queued request of that count, which is from `executed` up to `posted`. */
 static inline struct request *sq_request(const struct sq *sq, uint32_t count)
 {
-	return (struct request *)(sq->slots +
+	return (struct request *)((char *)sq->slots.memory +
 				  (size_t)((count - sq->slot_base) & sq->mask) * sq->stride);
 }
 
 /* The place of the request that comes `extra` after the last posted. */
 struct request *sq_slot(struct sq *sq, uint32_t extra);
+
+/* Queues a request of the library's own, for which the caller has made sure of a slot. */
+void sq_enqueue(struct qp *qp, const struct request *request);
 
 /* Posts the batch. Returns 0, or -EINVAL if the queue pair was reset while it was built. */
 int sq_post_batch(struct qp *qp);
@@ -99,6 +102,9 @@ enum ibv_wc_status sq_explain_no_receive(const struct qp *qp);
 
 /* Carries out a bind or an invalidation. */
 enum ibv_wc_status sq_perform_local(const struct qp *qp, const struct request *request);
+
+/* Frees what the requests of those counts own. */
+void sq_abandon(struct sq *sq, uint32_t first, uint32_t end);
 
 /* Forgets every request, for a reset. */
 void sq_clear(struct qp *qp);

@@ -112,6 +112,9 @@ static ALWAYS_INLINE int translate(const struct qp *qp, const struct ibv_send_wr
 	request->immediate = wr->imm_data;
 	if (unlikely(info->is_local)) {
 		set_buffers(qp, request, NULL, 0);
+		if (wr->opcode == WR_REGISTER)
+			return refuse(-EINVAL, "only <softhca/dv.h> can post opcode %u",
+				      wr->opcode);
 		return wr->opcode != IBV_WR_BIND_MW
 			       ? 0
 			       : sq_set_bind(request, wr->bind_mw.mw, wr->bind_mw.rkey,
@@ -120,6 +123,7 @@ static ALWAYS_INLINE int translate(const struct qp *qp, const struct ibv_send_wr
 
 	int ret = set_buffers(qp, request, wr->sg_list, (size_t)wr->num_sge);
 
+	request->remote.srqn = wr->qp_type.xrc.remote_srqn;
 	if (info->remote_access == IBV_ACCESS_REMOTE_ATOMIC) {
 		request->remote.address = wr->wr.atomic.remote_addr;
 		request->remote.rkey = wr->wr.atomic.rkey;
@@ -135,7 +139,7 @@ static ALWAYS_INLINE int translate(const struct qp *qp, const struct ibv_send_wr
 	return ret;
 }
 
-static NOINLINE void enqueue(struct qp *qp, const struct request *request)
+NOINLINE void sq_enqueue(struct qp *qp, const struct request *request)
 {
 	struct request *slot = sq_slot(&qp->sq, 0);
 
@@ -157,7 +161,7 @@ static ALWAYS_INLINE void submit(struct qp *qp, struct request *request)
 			return;
 		sq->posted--;
 	}
-	enqueue(qp, request);
+	sq_enqueue(qp, request);
 }
 
 static NOINLINE int post_one(struct qp *qp, const struct ibv_send_wr *wr)
@@ -230,6 +234,7 @@ int sq_post_batch(struct qp *qp)
 	if (ret)
 		return ret;
 	qp->sq.posted += qp->sq.batch_count;
+	qp->sq.batch_count = 0;
 	if (!qp->sq.wait)
 		sq_run(qp, false);
 	return 0;

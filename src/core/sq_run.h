@@ -5,7 +5,7 @@
 
 /* Returns `wait` to go on waiting, or the status with which the request's retries end. */
 int sq_note_wait(struct qp *qp, enum sq_wait wait);
-void sq_fail_request(struct qp *qp, const struct request *request, enum ibv_wc_status status);
+void sq_fail_request(struct qp *qp, struct request *request, enum ibv_wc_status status);
 
 /* Ends the oldest request, of which only the fields that a completion needs are given. */
 static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opcode, uint32_t flags,
@@ -37,10 +37,16 @@ static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opco
 	lock_release(&cq->lock, LOCK_CQ);
 }
 
-static ALWAYS_INLINE void sq_complete(struct qp *qp, const struct request *request,
+void sq_complete_rare(struct qp *qp, struct request *request, enum ibv_wc_status status);
+
+static ALWAYS_INLINE void sq_complete(struct qp *qp, struct request *request,
 				      enum ibv_wc_status status)
 {
-	sq_finish(qp, request->wr_id, request->opcode, request->flags, request->length, status);
+	if (unlikely(request->flags & REQUEST_IS_RARE))
+		sq_complete_rare(qp, request, status);
+	else
+		sq_finish(qp, request->wr_id, request->opcode, request->flags, request->length,
+			  status);
 }
 
 /* Tries the oldest request. Returns false if it has to wait. */

@@ -2,6 +2,8 @@
 
 #include "base/table.h"
 #include "base/tokens.h"
+#include "core/tags.h"
+#include "core/xrc.h"
 #include "shm/attention.h"
 
 #include <stdlib.h>
@@ -21,29 +23,84 @@ static int check_size(uint32_t max_wr, uint32_t max_sge)
 	return 0;
 }
 
-int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **result)
+static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
+}
+
+static int check_objects(const struct context *context, const struct ibv_srq_init_attr_ex *attr)
+{
+	static const uint32_t needs[] = {
+		[IBV_SRQT_BASIC] = IBV_SRQ_INIT_ATTR_PD,
+		[IBV_SRQT_XRC] =
+			IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_XRCD,
+		[IBV_SRQT_TM] = IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_TM,
+	};
+	enum ibv_srq_type type = type_of(attr);
+
+	if (type >= ARRAY_SIZE(needs) || attr->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED)
+		return refuse(-EINVAL, "an SRQ's type, %u, or comp_mask, %#x, is unknown", type,
+			      attr->comp_mask);
+	if (type != IBV_SRQT_BASIC && fabric_is_iwarp(session.fabric))
+		return refuse(-EOPNOTSUPP, "iWARP has only basic SRQs");
+	if (needs[type] & ~attr->comp_mask)
+		return refuse(-EINVAL, "an SRQ of type %u needs comp_mask bits %#x", type,
+			      needs[type] & ~attr->comp_mask);
+	if (!attr->pd || to_pd(attr->pd)->object.context != context ||
+	    (type != IBV_SRQT_BASIC &&
+	     (!attr->cq || !object_belongs(&to_cq(attr->cq)->object, context))) ||
+	    (type == IBV_SRQT_XRC &&
+	     (!attr->xrcd || !object_belongs(&to_xrcd(attr->xrcd)->object, context))))
+		return refuse(-EINVAL,
+			      "an SRQ's PD, CQ or XRC domain is missing, or of another context");
+	return 0;
+}
+
+static int specialise(struct srq *srq, const struct ibv_srq_init_attr_ex *attr)
+{
+	if (type_of(attr) == IBV_SRQT_BASIC)
+		return 0;
+	srq->cq = to_cq(attr->cq);
+	object_count_users(&srq->cq->object, 1);
+	return type_of(attr) == IBV_SRQT_TM ? tags_create(srq, &attr->tm_cap)
+					    : xrc_open_door(srq, to_xrcd(attr->xrcd));
+}
+
+int srq_create(struct context *context, struct ibv_srq_init_attr_ex *attr, struct srq **result)
 {
 	uint32_t max_sge = (uint32_t)max_u64(attr->attr.max_sge, 1);
-	struct srq *srq = calloc(1, sizeof(*srq));
-	int ret = srq ? object_init(&srq->object, pd->object.context, RESOURCE_SRQ) : -ENOMEM;
+	struct srq *srq =
+		object_create(context, RESOURCE_SRQ, sizeof(*srq), offsetof(struct srq, object));
+	int ret;
 
-	if (ret)
-		goto free_srq;
-	ret = check_size(attr->attr.max_wr, max_sge);
-	if (ret || (ret = rq_init(&srq->rq, pd->ibv.handle, attr->attr.max_wr, max_sge, true)))
+	if (!srq)
+		return -errno;
+	if ((ret = check_objects(context, attr)) ||
+	    (ret = check_size(attr->attr.max_wr, max_sge)) ||
+	    (ret = rq_init(&srq->rq, to_pd(attr->pd), attr->attr.max_wr, max_sge, true)))
 		goto fini_object;
 	ret = table_add(&srqs, srq, TABLE_CAPACITY);
 	if (ret < 0)
 		goto fini_rq;
 	srq->rq.record->srq_id = (uint32_t)ret;
-	srq->ibv = (struct ibv_srq){ .context = pd->ibv.context,
+	srq->ibv = (struct ibv_srq){ .context = attr->pd->context,
 				     .srq_context = attr->srq_context,
-				     .pd = &pd->ibv,
+				     .pd = attr->pd,
 				     .handle = (uint32_t)ret,
 				     .mutex = PTHREAD_MUTEX_INITIALIZER,
 				     .cond = PTHREAD_COND_INITIALIZER };
+	object_count_users(&to_pd(attr->pd)->object, 1);
+	ret = specialise(srq, attr);
+	if (ret) {
+		srq_destroy(srq);
+		free(srq);
+		return ret;
+	}
+	srq->key = key_list(srq, &(struct key_record){ .kind = KEY_SRQ,
+						       .pd = attr->pd->handle,
+						       .length = type_of(attr),
+						       .device = (uint8_t)context->device });
 	attr->attr.max_sge = max_sge;
-	pd->object.users++;
 	*result = srq;
 	return 0;
 
@@ -51,7 +108,6 @@ fini_rq:
 	rq_fini(&srq->rq);
 fini_object:
 	object_fini(&srq->object);
-free_srq:
 	free(srq);
 	return ret;
 }
@@ -101,14 +157,23 @@ int srq_query(struct srq *srq, struct ibv_srq_attr *attr)
 
 int srq_destroy(struct srq *srq)
 {
+	if (srq->door && !object_is_inherited(&srq->object))
+		xrc_close_door(srq);
+
 	int ret = object_check_unused(&srq->object);
 
 	if (ret || object_is_inherited(&srq->object))
 		return ret;
 	table_remove(&srqs, srq->rq.record->srq_id);
 	context_purge_events(&srq->object);
+	if (srq->key)
+		key_unlist(srq->key);
+	if (srq->tags)
+		tags_destroy(srq);
+	if (srq->cq)
+		object_count_users(&srq->cq->object, -1);
 	rq_fini(&srq->rq);
-	to_pd(srq->ibv.pd)->object.users--;
+	object_count_users(&to_pd(srq->ibv.pd)->object, -1);
 	object_fini(&srq->object);
 	return 0;
 }

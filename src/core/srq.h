@@ -8,6 +8,11 @@ struct srq {
 	struct ibv_srq ibv;
 	struct object object;
 	struct rq rq;
+	struct cq *cq;	   /* of one for XRC or for tags */
+	struct tags *tags; /* or NULL */
+	struct qp *door;   /* of one for XRC */
+	struct object *xrcd;
+	uint32_t key;
 	bool armed; /* under the adapter lock; stays set until the limit event has been raised */
 };
 
@@ -17,7 +22,7 @@ static inline struct srq *to_srq(struct ibv_srq *srq)
 }
 
 /* These need the adapter lock. srq_destroy() leaves the handle for srq_free(), which does not. */
-int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **result);
+int srq_create(struct context *context, struct ibv_srq_init_attr_ex *attr, struct srq **result);
 int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask);
 int srq_query(struct srq *srq, struct ibv_srq_attr *attr);
 int srq_destroy(struct srq *srq);

@@ -4,7 +4,7 @@
 
 static struct multicast_group *create_group(struct fabric *fabric, const union ibv_gid *gid)
 {
-	for (uint32_t i = 0; i < MAX_GROUPS; i++) {
+	for (uint32_t i = 0; i < fabric->settings.limits.groups && i < MAX_GROUPS; i++) {
 		struct multicast_group *group = &fabric->groups[i];
 
 		if (load_relaxed(&group->qp_count))
@@ -35,7 +35,7 @@ int groups_attach(struct fabric *fabric, const union ibv_gid *gid, uint32_t qpn)
 
 	_Atomic uint32_t *place = find_place(group, 0);
 
-	if (!place)
+	if (!place || group->qp_count >= fabric->settings.limits.group_qps)
 		return -ENOMEM;
 	store_release(place, qpn);
 	mark_raise(&group->end, (uint32_t)(place - group->qpns) + 1);

@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "base/tokens.h"
 #include "fabric/groups.h"
+#include "fabric/nldev.h"
 #include "fabric/sysfs.h"
 #include "net/sockets.h"
 
@@ -40,6 +41,7 @@ void service_init(struct service *service, struct fabric *fabric, int fabric_fd,
 	service->fabric = service->roster.fabric = fabric;
 	service->fabric_fd = fabric_fd;
 	service->directory_fd = directory_fd;
+	list_init(&service->domains.holds);
 	cm_init(&service->cm, fabric, os_random());
 	service->outside.port_changed = port_changed;
 }
@@ -68,6 +70,7 @@ static void close_channel(struct service *service, struct service_channel *chann
 void service_client_fini(struct service *service, struct client *client)
 {
 	if (client->member) {
+		domains_close(&service->domains, client->member->id, 0);
 		hub_release(&service->outside.hub, client->member->id);
 		roster_leave(&service->roster, client->member);
 	}
@@ -207,16 +210,42 @@ static int udp_receiver(struct call *call)
 				       call->request.a));
 }
 
-static int udp_sender(struct call *call)
+/* For a descriptor that the service does not keep. */
+static int give_fd_away(struct call *call, int fd)
 {
-	int fd = sockets_open(call->request.a ? AF_INET : AF_INET6, SOCK_DGRAM,
-			      call->service->fabric->network.ifindex);
-
 	if (fd < 0)
 		return fd;
 	message_close_fds(call->received);
 	*call->to_send = *call->received = (struct message_fds){ 1, { fd } };
 	return 0;
+}
+
+static int udp_sender(struct call *call)
+{
+	return give_fd_away(call, sockets_open(call->request.a ? AF_INET : AF_INET6, SOCK_DGRAM,
+					       call->service->fabric->network.ifindex));
+}
+
+static int xrcd_open(struct call *call)
+{
+	int fd = message_take_fd(call->received, 0);
+	int ret = domains_open(&call->service->domains, call->client->member->id, call->request.a,
+			       &fd, (int)call->request.b, &call->reply->a);
+
+	os_close(&fd);
+	return ret;
+}
+
+static int xrcd_close(struct call *call)
+{
+	domains_close(&call->service->domains, call->client->member->id, call->request.a);
+	return 0;
+}
+
+static int netlink(struct call *call)
+{
+	return give_fd_away(call, nldev_answer(&call->service->roster, &call->service->cm,
+					       call->request.data, call->request.length));
 }
 
 static int counters(struct call *call)
@@ -353,6 +382,9 @@ static const struct {
 	[CONTROL_CM_STREAM] = { cm_stream, MEMBER },
 	[CONTROL_UDP_RECEIVER] = { udp_receiver, MEMBER },
 	[CONTROL_UDP_SENDER] = { udp_sender, MEMBER },
+	[CONTROL_XRCD_OPEN] = { xrcd_open, MEMBER },
+	[CONTROL_XRCD_CLOSE] = { xrcd_close, MEMBER },
+	[CONTROL_NETLINK] = { netlink, GREETED },
 };
 
 void service_handle(struct service *service, struct client *client, struct exchange *exchange)

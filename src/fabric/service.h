@@ -1,6 +1,7 @@
 /* What the manager does for each request of the control protocol. */
 #pragma once
 
+#include "fabric/domains.h"
 #include "fabric/outside.h"
 #include "fabric/roster.h"
 
@@ -12,6 +13,7 @@ struct service {
 	struct cm cm;
 	struct outside outside;
 	struct table channels;
+	struct domains domains;
 };
 
 /* One connection. */

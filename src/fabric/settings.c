@@ -2,6 +2,7 @@
 
 #include "base/fence.h"
 #include "base/os.h"
+#include "fabric/limits.h"
 #include "fabric/netdev.h"
 #include "shm/records.h"
 
@@ -14,23 +15,6 @@
 
 /* Without a network interface of its own, a port stands on this one. */
 #define LOOPBACK_NAME "lo"
-
-static const struct limits default_limits = {
-	.objects = { [RESOURCE_PD] = 1 << 20,
-		     [RESOURCE_AH] = 1 << 20,
-		     [RESOURCE_MR] = 1 << 20,
-		     [RESOURCE_MW] = 1 << 20,
-		     [RESOURCE_CQ] = 1 << 18,
-		     [RESOURCE_SRQ] = 1 << 17,
-		     [RESOURCE_QP] = 1 << 17 },
-	.qp_wr = 32768,
-	.srq_wr = 65536,
-	.sge = MAX_SGE,
-	.inline_bytes = 1024,
-	.cqe = (1 << 22) - 1,
-	.rd_atomic = 128,
-	.completion_vectors = 8,
-};
 
 static uint64_t hash_text(uint64_t hash, const char *text)
 {
@@ -96,7 +80,8 @@ void settings_build_fabric(const struct fabric_settings *settings, struct fabric
 
 	fabric->settings = *settings;
 	fabric->asymmetric_fences = fence_register();
-	fabric->limits = default_limits;
+	if (!settings->limits.qp_wr)
+		limits_choose(&fabric->settings.limits, settings->profile);
 	fabric->device_count = settings->device_count;
 	for (uint32_t i = 0; i < settings->device_count && i < MAX_DEVICES; i++) {
 		struct device *device = &fabric->devices[i];

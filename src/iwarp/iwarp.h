@@ -73,4 +73,4 @@ void iwarp_terminate(struct iwarp *iwarp, enum terminate_cause cause, const uint
 void iwarp_complete(struct iwarp *iwarp, uint32_t end);
 
 /* Where a read's response is asked to go. */
-struct tagged iwarp_sink_of(const struct request *request);
+struct tagged iwarp_sink_of(struct request *request);

@@ -30,7 +30,7 @@ static struct verdict refusal(const struct qp *qp, enum qp_fault fault, uint32_t
 
 	if (fault != FAULT_ACCESS)
 		return fault ? verdict : ACCEPTED;
-	switch (key_check(&session.arena, match_remote_use(qp->record, access), range, &span)) {
+	switch (key_resolve(&session.arena, match_remote_use(qp->record, access), range, &span)) {
 	case KEY_NO_ACCESS:
 		verdict.cause = TERMINATE_ACCESS_RIGHTS;
 		break;
@@ -170,7 +170,7 @@ static struct verdict take_response(struct iwarp *iwarp, const struct segment *s
 	/* A response shows that all before its request has left. */
 	iwarp_complete(iwarp, iwarp->next);
 
-	const struct request *request = sq_request(&qp->sq, qp->sq.executed);
+	struct request *request = sq_request(&qp->sq, qp->sq.executed);
 	struct tagged sink = iwarp_sink_of(request);
 
 	if (is_read != (request->opcode == IBV_WR_RDMA_READ) ||

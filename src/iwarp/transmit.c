@@ -105,7 +105,7 @@ void iwarp_complete(struct iwarp *iwarp, uint32_t end)
 		sq_end_oldest(iwarp->qp, IBV_WC_SUCCESS);
 }
 
-struct tagged iwarp_sink_of(const struct request *request)
+struct tagged iwarp_sink_of(struct request *request)
 {
 	return request->length ? (struct tagged){ request->sges->lkey, request->sges->addr }
 			       : (struct tagged){ EMPTY_STAG };
@@ -129,7 +129,7 @@ static void add_data(struct iwarp *iwarp, struct framer *framer, struct segment 
 	} while (length -= segment.length);
 }
 
-static uint8_t send_opcode(const struct request *request)
+static uint8_t send_opcode(struct request *request)
 {
 	bool solicited = request->flags & IBV_SEND_SOLICITED;
 
@@ -139,7 +139,7 @@ static uint8_t send_opcode(const struct request *request)
 }
 
 /* Returns whether that was the last of it. */
-static bool add_message(struct iwarp *iwarp, struct framer *framer, const struct request *request,
+static bool add_message(struct iwarp *iwarp, struct framer *framer, struct request *request,
 			const struct scatter_list *list)
 {
 	uint32_t length = (uint32_t)min_u64(request->length - iwarp->offset, BURST_BYTES);
@@ -163,8 +163,7 @@ static bool add_message(struct iwarp *iwarp, struct framer *framer, const struct
 	return ends;
 }
 
-static void add_read_or_atomic(struct iwarp *iwarp, struct framer *framer,
-			       const struct request *request)
+static void add_read_or_atomic(struct iwarp *iwarp, struct framer *framer, struct request *request)
 {
 	struct segment segment = { .opcode = RDMAP_ATOMIC_REQUEST,
 				   .is_last = true,
@@ -189,7 +188,7 @@ static void add_read_or_atomic(struct iwarp *iwarp, struct framer *framer,
 	iwarp->replies_due++;
 }
 
-static int add_request(struct iwarp *iwarp, struct framer *framer, const struct request *request)
+static int add_request(struct iwarp *iwarp, struct framer *framer, struct request *request)
 {
 	bool awaits_reply = request_awaits_reply(request), ends = true;
 	struct scatter_list list;
@@ -234,7 +233,7 @@ static bool serve_send_queue(struct iwarp *iwarp, struct framer *framer)
 	if (iwarp->next == qp->sq.posted)
 		return false;
 
-	const struct request *request = sq_request(&qp->sq, iwarp->next);
+	struct request *request = sq_request(&qp->sq, iwarp->next);
 	bool is_local = opcodes[request->opcode].is_local;
 	int result = is_local ? 0 : add_request(iwarp, framer, request);
 
@@ -257,8 +256,7 @@ static void serve_owed(struct iwarp *iwarp, struct framer *framer)
 	struct owed *owed = &iwarp->owed[iwarp->owed_head % MAX_OWED];
 	struct segment segment = { .opcode = RDMAP_READ_RESPONSE, .sink = owed->sink };
 	struct ibv_sge range = owed->rest;
-	struct scatter_list list;
-	struct visit *visit;
+	struct inbound_read read;
 
 	if (owed->is_atomic) {
 		segment = (struct segment){ RDMAP_ATOMIC_RESPONSE, true,
@@ -270,7 +268,7 @@ static void serve_owed(struct iwarp *iwarp, struct framer *framer)
 	}
 	range.length = (uint32_t)min_u64(range.length, BURST_BYTES);
 
-	enum qp_fault fault = inbound_open_read(iwarp->qp, range, list.spans, &visit);
+	enum qp_fault fault = inbound_open_read(iwarp->qp, range, &read);
 
 	if (fault) {
 		framer_flush(framer);
@@ -278,14 +276,14 @@ static void serve_owed(struct iwarp *iwarp, struct framer *framer)
 		qp_fail(iwarp->qp, fault);
 		return;
 	}
-	list.count = 1;
 	owed->rest.addr += range.length;
 	owed->rest.length -= range.length;
 	owed->sink.offset += range.length;
 	iwarp->in_reply = owed->rest.length;
-	add_data(iwarp, framer, segment, &list, 0, range.length, !iwarp->in_reply);
+	add_data(iwarp, framer, segment, &(struct scatter_list){ 1, { read.span } }, 0,
+		 range.length, !iwarp->in_reply);
 	framer_release(framer);
-	visit_end(visit);
+	inbound_close_read(&read);
 	iwarp->owed_head += !iwarp->in_reply;
 }
 

@@ -37,7 +37,7 @@
 #define SCAN_NS_FOR_EACH_TIMER 100
 
 static struct pump {
-	pump_take_in *take_in; /* NULL until started */
+	pump_take_in *_Atomic take_in; /* NULL until started */
 	int epoll;
 
 	pthread_mutex_t mutex; /* for the next fields, and each end's timer */
@@ -246,6 +246,8 @@ void pump_poll(bool is_armed)
 {
 	uint32_t empty_polls = load_relaxed(&pump.empty_polls);
 
+	if (!pump.take_in)
+		return;
 	/* A program that polls an armed CQ is about to sleep. */
 	if (!is_armed)
 		store_relaxed(&pump.polls, load_relaxed(&pump.polls) + 1);
@@ -299,7 +301,8 @@ static unsigned take_in_all(void)
 
 void pump_take_in_all(void)
 {
-	take_in_all();
+	if (pump.take_in)
+		take_in_all();
 }
 
 static void keep_vigil(uint64_t now_ns)

@@ -107,7 +107,7 @@ static int execute_unreliable(struct qp *qp, struct request *request, bool will_
 	return (int)status;
 }
 
-static int send_datagram(struct qp *qp, const struct request *request, uint32_t qpn,
+static int send_datagram(struct qp *qp, struct request *request, uint32_t qpn,
 			 bool is_for_this_host)
 {
 	const struct address *address = &request->datagram.address;
@@ -123,7 +123,7 @@ static int send_datagram(struct qp *qp, const struct request *request, uint32_t 
 	return (int)status;
 }
 
-static int send_to_local_group(struct qp *qp, const struct request *request)
+static int send_to_local_group(struct qp *qp, struct request *request)
 {
 	const struct multicast_group *group =
 		fabric_find_group(session.fabric, &request->datagram.address.dgid);
@@ -132,7 +132,7 @@ static int send_to_local_group(struct qp *qp, const struct request *request)
 	for (uint32_t i = 0; group && !status && i < min_u64(group->end, MAX_GROUP_QPS); i++) {
 		uint32_t qpn = load_acquire(&group->qpns[i]);
 
-		if (qpn)
+		if (qp_multicasts_to(qp, qpn))
 			status = send_datagram(qp, request, qpn, true);
 	}
 	return status;
@@ -275,16 +275,11 @@ static unsigned take_in(uint32_t id, bool by_poller)
 
 /* ---- Choosing the path ---- */
 
-static const struct transport *local_transport(const struct qp *qp)
-{
-	return qp->ibv.qp_type == IBV_QPT_UD ? &local_datagram : &local_connected;
-}
-
 static void disconnect(struct qp *qp)
 {
 	struct udp_end *end = end_of(qp);
 
-	local_transport(qp)->disconnect(qp);
+	qp->local_transport->disconnect(qp);
 	/* An acknowledgement that was being held back goes now. */
 	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_RESET)
 		transmit(qp, os_now_ns(), ROCE_OTHER);
@@ -293,7 +288,7 @@ static void disconnect(struct qp *qp)
 	pump_detach(&end->wire);
 	roce_fini(&end->roce);
 	free(end);
-	qp->transport = local_transport(qp);
+	qp->transport = qp->local_transport;
 }
 
 /* A queue pair is reset before it is destroyed, which gives it back to the local transport. */
@@ -359,7 +354,7 @@ int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 	end->wire.expire = expire;
 	end->is_for_this_host = path != QP_PATH_REMOTE;
 	pump_attach(&end->wire, qp, path, true);
-	qp->transport = &transports[qp->ibv.qp_type];
+	qp->transport = &transports[qp_is_reliable(qp) ? IBV_QPT_RC : qp->ibv.qp_type];
 	return 0;
 }
 

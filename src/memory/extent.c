@@ -108,7 +108,7 @@ static uint32_t next_id(void)
 
 	while (extents.slots[slot].id)
 		slot++;
-	extents.serial = extents.serial % (UINT32_MAX >> EXTENT_BITS) + 1;
+	extents.serial = extents.serial % ((EXTENT_ID_END >> EXTENT_BITS) - 1) + 1;
 	return extents.serial << EXTENT_BITS | slot;
 }
 

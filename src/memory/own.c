@@ -19,7 +19,6 @@
 
 /* This process, as another would see it. */
 static struct peer *view;
-static bool can_populate;
 
 static THREAD_LOCAL struct {
 	uint64_t start, end;
@@ -36,7 +35,6 @@ int own_start(void)
 	view->arena = &session.arena;
 	view->id = session.id;
 	view->memory_fd = os_open(AT_FDCWD, "/proc/self/mem", O_RDWR);
-	can_populate = !os_advise((uintptr_t)session.arena.header, 1, MADV_POPULATE_READ);
 	return 0;
 }
 
@@ -46,14 +44,24 @@ void own_distrust(void)
 }
 
 /* Before Linux 5.14 only the mapping can be asked about, and not its protection. */
+bool own_fault_in(uint64_t start, uint64_t end, bool write)
+{
+	static _Atomic int can_populate; /* 0 until known */
+
+	if (!can_populate)
+		can_populate =
+			os_advise((uintptr_t)session.arena.header, 1, MADV_POPULATE_READ) ? -1 : 1;
+	start = align_down(start, os_page_size());
+	return can_populate > 0 ? !os_advise(start, end - start,
+					     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)
+				: !syscall(SYS_msync, start, end - start, MS_ASYNC);
+}
+
 static bool ask_kernel(uint64_t start, uint64_t end, bool write)
 {
-	start = align_down(start, os_page_size());
-	if (can_populate ? os_advise(start, end - start,
-				     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)
-			 : syscall(SYS_msync, start, end - start, MS_ASYNC))
+	if (!own_fault_in(start, end, write))
 		return false;
-	trusted.start = start;
+	trusted.start = align_down(start, os_page_size());
 	trusted.end = align_up(end, os_page_size());
 	trusted.writable = write;
 	return true;
@@ -80,8 +88,8 @@ bool own_write(const struct visit *visit, struct span span, uint32_t ahead, cons
 	if (likely(to))
 		return !reach_write_mapped(visit, to, from, span);
 	/* Like an adapter, this way goes on working after the program's mprotect. */
-	return syscall(SYS_pwrite64, view->memory_fd, from, span.length, span.address) ==
-	       span.length;
+	return span.extent != EXTENT_UNPINNED && syscall(SYS_pwrite64, view->memory_fd, from,
+							 span.length, span.address) == span.length;
 }
 
 bool own_is_second_mapping(uint64_t start)

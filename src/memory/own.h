@@ -13,6 +13,9 @@ int own_start(void);
 /* Makes this thread ask the kernel anew. For the start of each batch of packets. */
 void own_distrust(void);
 
+/* Brings pages in, and returns whether they can be used. This needs no own_start(). */
+bool own_fault_in(uint64_t start, uint64_t end, bool write);
+
 /*
  * On a visit: returns where the span can be used, or NULL. `ahead` says how many bytes after it
  * are about to be used too.

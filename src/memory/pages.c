@@ -27,6 +27,45 @@ struct piece {
 	struct vma vma;
 };
 
+/*
+ * Moving pages there and back costs more than it saves for a buffer that is registered for one
+ * transfer. So a range that has just been registered briefly is left in place the next time.
+ * Leaving it moved would be quicker still, but could not be hidden from the program.
+ */
+#define FLEETING_RANGES 256
+#define FLEETING_NS (20 * NS_PER_MS)
+#define FLEETING_NS_FOR_EACH_KIB 1000
+#define REMEMBERED_NS NS_PER_S
+
+static struct fleeting {
+	uint64_t start, end, until_ns;
+} fleeting[FLEETING_RANGES];
+
+static struct fleeting *fleeting_place(const struct pages_claim *claim)
+{
+	return &fleeting[(claim->start ^ claim->end << 7) * 0x9e3779b97f4a7c15ULL >> 56];
+}
+
+static bool is_fleeting(const struct pages_claim *claim)
+{
+	const struct fleeting *last = fleeting_place(claim);
+
+	return last->start == claim->start && last->end == claim->end &&
+	       os_now_ns() < last->until_ns;
+}
+
+static void note_lifetime(const struct pages_claim *claim)
+{
+	uint64_t now_ns = os_now_ns();
+	uint64_t brief_ns =
+		FLEETING_NS + (claim->end - claim->start) / KIB * FLEETING_NS_FOR_EACH_KIB;
+
+	*fleeting_place(claim) = (struct fleeting){ claim->start, claim->end,
+						    now_ns - claim->since_ns < brief_ns
+							    ? now_ns + brief_ns + REMEMBERED_NS
+							    : 0 };
+}
+
 static bool is_mappable(enum page_verdict verdict)
 {
 	return verdict == PAGES_MOVED || verdict == PAGES_SHARED_FILE;
@@ -146,8 +185,8 @@ static void claim_piece(struct pages_claim *claim, struct piece *piece, uint32_t
 		claim->verdict = PAGES_COPY_MODE;
 		return;
 	}
-	claim->verdict = piece->verdict;
-	if (is_mappable(piece->verdict) && !piece->extent) {
+	claim->verdict = is_new_move(piece) && is_fleeting(claim) ? PAGES_FLEETING : piece->verdict;
+	if (is_mappable(claim->verdict) && !piece->extent) {
 		claim->verdict = make_extent(piece);
 		claim->made_extent = piece->extent;
 	}
@@ -166,7 +205,9 @@ int pages_claim(struct pages_claim *claim, uint64_t start, uint64_t length, uint
 				       .end = start + length,
 				       .verdict = PAGES_PARTIAL };
 	list_init(&claim->node);
-	if (!length)
+	if (access & IBV_ACCESS_ON_DEMAND)
+		claim->verdict = PAGES_ON_DEMAND;
+	if (!length || access & IBV_ACCESS_ON_DEMAND)
 		return 0;
 
 	extent_lock();
@@ -176,11 +217,15 @@ int pages_claim(struct pages_claim *claim, uint64_t start, uint64_t length, uint
 	if (!ret)
 		claim_piece(claim, &best, access);
 	extent_unlock();
+	claim->since_ns = os_now_ns();
 	return ret;
 }
 
 void pages_release(struct pages_claim *claim)
 {
+	if (claim->verdict == PAGES_FLEETING ||
+	    (claim->verdict == PAGES_MOVED && claim->made_extent))
+		note_lifetime(claim);
 	if (!claim->extent)
 		return;
 	extent_lock();

@@ -12,7 +12,7 @@
 /* A region's hold on an extent. */
 struct pages_claim {
 	struct list node;
-	uint64_t start, end;
+	uint64_t start, end, since_ns;
 	uint32_t extent; /* 0 if peers copy through the kernel */
 	enum page_verdict verdict;
 	bool made_extent;

@@ -44,7 +44,11 @@ static int copy_by_kernel(struct visit *visit, struct peer *peer, struct span sp
 		return -EFAULT;
 	if (is_frozen(peer->arena->header, span))
 		return -EBUSY;
-	if (span.length <= PROC_MEM_BEST_UP_TO && peer->memory_fd >= 0)
+
+	/* /proc/PID/mem ignores protection. */
+	bool may_force = peer->memory_fd >= 0 && span.extent != EXTENT_UNPINNED;
+
+	if (span.length <= PROC_MEM_BEST_UP_TO && may_force)
 		way = COPY_PROC_MEM;
 
 	for (;;) {
@@ -62,7 +66,7 @@ static int copy_by_kernel(struct visit *visit, struct peer *peer, struct span sp
 		atomic_thread_fence(memory_order_seq_cst);
 		if (parts[0].iov_len != body || parts[1].iov_len != span.length - body)
 			return -EINTR;
-		if (way == COPY_PROC_MEM || peer->memory_fd < 0)
+		if (way == COPY_PROC_MEM || !may_force)
 			return -EFAULT;
 		/* Like an adapter, this way goes on working after the program's mprotect. */
 		way = COPY_PROC_MEM;
@@ -74,13 +78,13 @@ static int write_by_kernel(struct visit *visit, struct peer *peer, struct span s
 	uint32_t tail = reach_tail_bytes(span);
 
 	if (!PARTS_STAY_ORDERED && tail < span.length) {
-		struct span body = { span.address, span.length - tail, 0 };
+		struct span body = { span.address, span.length - tail, span.extent };
 		int ret = copy_by_kernel(visit, peer, body, from, true, 0);
 
 		if (ret)
 			return ret;
 		from += body.length;
-		span = (struct span){ span.address + body.length, tail, 0 };
+		span = (struct span){ span.address + body.length, tail, span.extent };
 	}
 	return copy_by_kernel(visit, peer, span, from, true, tail);
 }

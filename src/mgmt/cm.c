@@ -60,6 +60,7 @@ struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t p
 			      .channel = channel,
 			      .port_space = port_space,
 			      .is_datagram = is_datagram,
+			      .qp_type = is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
 			      .ack_timeout = fabric_is_iwarp(cm->fabric) ? IWARP_ACK_TIMEOUT
 									 : CM_PACKET_LIFETIME + 1,
 			      .psn = cm_random(cm) & 0xffffff };
@@ -120,6 +121,8 @@ static int create_id(struct cm *cm, struct cm_channel *channel,
 	if (!id)
 		return -ENOMEM;
 	id->uid = command->uid;
+	if (command->ps == RDMA_PS_IB && command->qp_type)
+		id->qp_type = command->qp_type;
 	response->created.id = id->number;
 	return sizeof(response->created);
 }

@@ -10,7 +10,6 @@
 #include <string.h>
 
 #define MAX_RETRIES 7
-#define TRANSPORT_UC 1
 #define PERMISSIVE_LIDS 0xffffffffU
 #define ACK_DELAY 15
 
@@ -21,6 +20,8 @@
 #define SERVICE_TIMEOUT 24
 #define TRIES 19
 #define DISCONNECT_TRIES 6
+
+enum transport { TRANSPORT_RC, TRANSPORT_UC, TRANSPORT_EXTENDED = 3, EXTENDED_XRC = 1 };
 
 struct queued_mad {
 	struct list node;
@@ -133,6 +134,13 @@ static void describe_offer(struct cm_id *id, const struct rdma_ucm_conn_param *p
 	id->qpn = message->qpn = param->qp_num & QPN_MASK;
 	id->responder_resources = param->responder_resources;
 	id->initiator_depth = param->initiator_depth;
+	if (id->qp_type == IBV_QPT_XRC_RECV) {
+		message->xrc_qpn = message->qpn;
+		message->qpn = 0;
+	}
+	message->transport =
+		id->qp_type == IBV_QPT_XRC_SEND ? TRANSPORT_EXTENDED : id->qp_type == IBV_QPT_UC;
+	message->extended_transport = id->qp_type == IBV_QPT_XRC_SEND;
 	message->psn = id->psn;
 	message->responder_resources = param->responder_resources;
 	message->initiator_depth = param->initiator_depth;
@@ -157,7 +165,8 @@ static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_con
 {
 	enum cm_attribute attribute = id->is_datagram ? CM_SIDR_REQ : CM_REQ;
 
-	if (param->private_data_len > cm_private_bytes(attribute))
+	if (param->private_data_len > cm_private_bytes(attribute) ||
+	    id->qp_type == IBV_QPT_XRC_RECV)
 		return -EINVAL;
 	begin_transaction(cm, id);
 
@@ -264,7 +273,7 @@ static void put_private_data(struct cm_event *event, bool is_datagram,
 static void take_offer(struct cm_id *id, const struct cm_message *offer, struct cm_event *event)
 {
 	id->remote_id = offer->local_id;
-	id->remote_qpn = offer->qpn;
+	id->remote_qpn = id->qp_type == IBV_QPT_XRC_SEND ? offer->xrc_qpn : offer->qpn;
 	id->remote_psn = offer->psn;
 	id->responder_resources = (uint8_t)offer->initiator_depth;
 	id->initiator_depth = (uint8_t)offer->responder_resources;
@@ -300,6 +309,18 @@ static struct cm_id *find_passive(struct cm *cm, const struct origin *origin, ui
 	return NULL;
 }
 
+/* The type of queue pair that answers a request, or 0 if there is none. */
+static uint8_t passive_type(const struct cm_message *request)
+{
+	if (request->attribute == CM_SIDR_REQ)
+		return IBV_QPT_UD;
+	if (request->transport == TRANSPORT_EXTENDED)
+		return request->extended_transport == EXTENDED_XRC ? IBV_QPT_XRC_RECV : 0;
+	return request->transport == TRANSPORT_RC   ? IBV_QPT_RC
+	       : request->transport == TRANSPORT_UC ? IBV_QPT_UC
+						    : 0;
+}
+
 /* Returns 0, or why the request is refused. */
 static enum cm_reason screen(struct cm *cm, const struct origin *origin,
 			     const struct cm_message *request, struct cm_id **listener)
@@ -313,14 +334,14 @@ static enum cm_reason screen(struct cm *cm, const struct origin *origin,
 			    : NULL;
 	if (!*listener || (request->pkey | PKEY_FULL_MEMBER) != DEFAULT_PKEY)
 		return REJ_INVALID_SERVICE;
+	if (passive_type(request) != (*listener)->qp_type)
+		return REJ_INVALID_TRANSPORT;
 	if (!origin->is_remote)
 		return 0;
 	/* Another host must not reach what listens on a loopback address, or pose as a third. */
 	if (!gid_equal(&wanted, &origin->way_back.sgid) ||
 	    (!is_lookup && !gid_equal(&request->sgid, &origin->way_back.dgid)))
 		return REJ_INVALID_GID;
-	if (request->transport > TRANSPORT_UC)
-		return REJ_INVALID_TRANSPORT;
 	if (!is_lookup && (request->mtu < IBV_MTU_256 ||
 			   request->mtu > fabric_port(cm->fabric, NETWORK_PORT)->mtu))
 		return REJ_INVALID_MTU;
@@ -377,6 +398,7 @@ static void take_request(struct cm *cm, const struct origin *origin,
 		return;
 	}
 	id = event->child;
+	id->qp_type = listener->qp_type;
 	id->transaction = request->transaction;
 	id->dgid = origin->way_back.dgid;
 	id->tos = listener->tos ? listener->tos : (uint8_t)request->traffic_class;

@@ -38,6 +38,7 @@ struct cm_id {
 	enum cm_state state;
 	uint16_t port_space;
 	bool is_datagram;
+	uint8_t qp_type;
 	bool is_unannounced; /* its connect request has not been read yet */
 	uint32_t events_reported, events_queued;
 	uint64_t expires_ns;

@@ -103,5 +103,9 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 	} else {
 		return -EINVAL;
 	}
+	if (id->qp_type == IBV_QPT_UC)
+		attr->qp_attr_mask &= ~(uint32_t)(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER |
+						  IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+						  IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 	return sizeof(*attr);
 }

@@ -7,7 +7,7 @@
 
 static uint8_t bounded(const struct fabric *fabric, uint32_t depth)
 {
-	return (uint8_t)min_u64(depth, fabric->limits.rd_atomic);
+	return (uint8_t)min_u64(depth, fabric->settings.limits.rd_atomic);
 }
 
 /* The cheapest of those offered. */

@@ -1,6 +1,8 @@
-/* The library as a guest in a process: its start, fork, and what it hides of the host. */
+/* The library as a guest in a process: its start, its end, and fork. */
+#include "core/dm.h"
 #include "core/hooks.h"
 #include "core/progress.h"
+#include "core/xrc.h"
 #include "link/pump.h"
 #include "link/tcp_link.h"
 #include "link/udp_link.h"
@@ -19,15 +21,6 @@ EXPORT const char *asan_default_options(void) __asm__("__asan_default_options");
 EARLY const char *asan_default_options(void)
 {
 	return "verify_asan_link_order=0";
-}
-
-/* Without it the stock libraries read sysfs, where they find our adapters and not the host's. */
-EXPORT int hook_socket(int domain, int type, int protocol) __asm__("socket");
-int hook_socket(int domain, int type, int protocol)
-{
-	if (domain == AF_NETLINK && protocol == NETLINK_RDMA && session_directory())
-		return as_status(-EPROTONOSUPPORT);
-	return NEXT(__typeof__(&hook_socket), "socket")(domain, type, protocol);
 }
 
 static void before_fork(void)
@@ -54,6 +47,8 @@ static void in_child(void)
 		udp_link_forget();
 		pump_forget();
 		outlet_forget();
+		xrc_target_forget();
+		dm_forget();
 		qp_forget();
 		srq_forget();
 		cq_forget();

@@ -25,3 +25,12 @@ void verbs_add_memory_ops(struct verbs_context *verbs);
 void verbs_add_cq_ops(struct verbs_context *verbs);
 void verbs_add_qp_ops(struct verbs_context *verbs);
 void verbs_add_wr_ops(struct ibv_qp_ex *qp);
+
+extern const struct softhcadv_ops verbs_extensions;
+
+/* qp_destroy() for any type. */
+struct qp;
+int verbs_destroy_qp(struct qp *qp);
+
+/* Adds to an ibv_wr_* batch. Returns the new request, or NULL if the batch has failed. */
+struct request *verbs_wr_add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t immediate);

@@ -42,7 +42,7 @@ static struct cq *from_ex(struct ibv_cq_ex *cq)
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct cq *cq = from_ex(ex);
-	int got = cq_poll(cq, 1, &cq->current);
+	int got = cq_poll_current(cq);
 
 	if (got <= 0)
 		return got ? as_errno(got) : ENOENT;
@@ -88,6 +88,38 @@ READER(uint32_t, slid)
 READER(uint8_t, sl)
 READER(uint8_t, dlid_path_bits)
 
+static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
+{
+	return from_ex(ex)->current_extras.time_ns;
+}
+
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
+{
+	struct timespec wall;
+
+	clock_gettime(CLOCK_REALTIME, &wall);
+	return (uint64_t)wall.tv_sec * NS_PER_S + (uint64_t)wall.tv_nsec -
+	       (os_now_ns() - read_completion_ts(ex));
+}
+
+static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
+{
+	*info = from_ex(ex)->current_extras.tm;
+}
+
+/* Only a raw Ethernet queue strips VLAN tags, or has flows that give tags. */
+static uint16_t read_cvlan(struct ibv_cq_ex *ex)
+{
+	(void)ex;
+	return 0;
+}
+
+static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
+{
+	(void)ex;
+	return 0;
+}
+
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
 	struct cq *cq;
@@ -108,6 +140,11 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 	cq->ex.read_slid = read_slid;
 	cq->ex.read_sl = read_sl;
 	cq->ex.read_dlid_path_bits = read_dlid_path_bits;
+	cq->ex.read_completion_ts = read_completion_ts;
+	cq->ex.read_completion_wallclock_ns = read_completion_wallclock_ns;
+	cq->ex.read_tm_info = read_tm_info;
+	cq->ex.read_cvlan = read_cvlan;
+	cq->ex.read_flow_tag = read_flow_tag;
 	return &cq->ex;
 }
 
@@ -125,6 +162,11 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
 	return as_errno(LOCKED(cq_resize(to_cq(cq), cqe)));
+}
+
+static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	return as_errno(LOCKED(cq_moderate(to_cq(cq), attr)));
 }
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
@@ -149,6 +191,7 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 void verbs_add_cq_ops(struct verbs_context *verbs)
 {
 	verbs->create_cq_ex = create_cq_ex;
+	verbs->modify_cq = modify_cq;
 	verbs->context.ops.poll_cq = poll_cq;
 	verbs->context.ops.req_notify_cq = req_notify_cq;
 }

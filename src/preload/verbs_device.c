@@ -2,7 +2,10 @@
 #include "preload/verbs.h"
 
 #include "base/tokens.h"
+#include "core/dm.h"
 #include "core/multicast.h"
+#include "core/sharing.h"
+#include "core/xrc.h"
 #include "preload/dlsym.h"
 #include "shm/identity.h"
 
@@ -121,10 +124,11 @@ static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
 	return borrowed;
 }
 
-EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+static struct ibv_context *open_context(uint32_t index, int imported_fd)
 {
+	struct ibv_device *device = &devices[index].ibv;
 	struct context *context;
-	int ret = LOCKED(context_open(device, (uint32_t)ibv_get_device_index(device), &context));
+	int ret = LOCKED(context_open(device, index, imported_fd, &context));
 
 	if (ret)
 		return as_object(ret, NULL);
@@ -133,13 +137,43 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	verbs_add_memory_ops(&context->verbs);
 	verbs_add_cq_ops(&context->verbs);
 	verbs_add_qp_ops(&context->verbs);
+	context->extensions = &verbs_extensions;
 	return &context->verbs.context;
+}
+
+EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	return open_context((uint32_t)ibv_get_device_index(device), -1);
 }
 
 EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {
-	(void)cmd_fd;
-	return as_object(refuse(-EOPNOTSUPP, "ibv_import_device: contexts cannot be shared"), NULL);
+	uint32_t index;
+
+	ibv_free_device_list(ibv_get_device_list(NULL)); /* which describes them */
+
+	int ret = LOCKED(sharing_join(cmd_fd, &index));
+
+	return ret ? as_object(ret, NULL) : open_context(index, cmd_fd);
+}
+
+/* Parent domains come after their PDs, and the handles of importers leave the object alone. */
+static void destroy_domains(struct list *objects)
+{
+	for (struct list *node = objects[RESOURCE_PD].prev, *before; node != &objects[RESOURCE_PD];
+	     node = before) {
+		struct pd *pd = container_of(node, struct pd, object.node);
+
+		before = node->prev;
+		if (pd->is_imported)
+			pd_unimport(pd);
+		else
+			pd_destroy(pd);
+	}
+	list_for_each(struct td, td, &objects[RESOURCE_TD], object.node)
+		td_destroy(td);
+	list_for_each(struct xrcd, xrcd, &objects[RESOURCE_XRCD], object.node)
+		xrcd_close(xrcd);
 }
 
 /* As the kernel does for a context that is closed. */
@@ -147,7 +181,7 @@ static void destroy_objects(struct list *objects)
 {
 	list_for_each(struct qp, qp, &objects[RESOURCE_QP], object.node) {
 		multicast_detach_all(qp);
-		qp_destroy(qp);
+		verbs_destroy_qp(qp);
 		qp_free(qp, false);
 	}
 	list_for_each(struct srq, srq, &objects[RESOURCE_SRQ], object.node) {
@@ -161,11 +195,18 @@ static void destroy_objects(struct list *objects)
 	list_for_each(struct mw, mw, &objects[RESOURCE_MW], object.node)
 		mw_destroy(mw);
 	list_for_each(struct mr, mr, &objects[RESOURCE_MR], object.node)
-		mr_destroy(mr);
+		if (mr->record)
+			mr_destroy(mr);
+		else
+			mr_unimport(mr);
+	list_for_each(struct dm, dm, &objects[RESOURCE_DM], object.node)
+		if (dm->memory)
+			dm_destroy(dm);
+		else
+			dm_unimport(dm);
 	list_for_each(struct ah, ah, &objects[RESOURCE_AH], object.node)
 		ah_destroy(ah);
-	list_for_each(struct pd, pd, &objects[RESOURCE_PD], object.node)
-		pd_destroy(pd);
+	destroy_domains(objects);
 }
 
 EXPORT int ibv_close_device(struct ibv_context *ibv_context)

@@ -1,6 +1,7 @@
-/* Protection domains, address handles, regions and windows. */
+/* Domains, address handles, regions, windows and device memory. */
 #include "preload/verbs.h"
 
+#include "core/dm.h"
 #include "core/qp.h"
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -14,6 +15,44 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
 	return as_errno(LOCKED(pd_destroy(to_pd(pd))));
+}
+
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
+					  struct ibv_parent_domain_init_attr *attr)
+{
+	struct pd *pd = NULL;
+	int ret = LOCKED(pd_create_parent(to_context(context), attr, &pd));
+
+	return as_object(ret, pd);
+}
+
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+	struct td *td = NULL;
+	int ret = attr->comp_mask ? refuse(-EINVAL, "ibv_alloc_td: comp_mask is not 0")
+				  : LOCKED(td_create(to_context(context), &td));
+
+	return as_object(ret, td);
+}
+
+static int dealloc_td(struct ibv_td *td)
+{
+	return as_errno(LOCKED(td_destroy(container_of(td, struct td, ibv))));
+}
+
+EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
+{
+	struct pd *pd = NULL;
+	int ret = LOCKED(pd_import(to_context(context), pd_handle, &pd));
+
+	return as_object(ret, pd);
+}
+
+EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
+{
+	adapter_lock();
+	pd_unimport(to_pd(pd));
+	adapter_unlock();
 }
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -74,13 +113,99 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 	return as_errno(LOCKED(mr_destroy(to_mr(mr))));
 }
 
-/* The stock function would read its own fields behind the region. */
 EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
 			int access)
 {
-	(void)mr, (void)flags, (void)pd, (void)addr, (void)length, (void)access;
-	as_errno(refuse(-EOPNOTSUPP, "ibv_rereg_mr: the device cannot re-register"));
-	return IBV_REREG_MR_ERR_INPUT;
+	int ret = LOCKED(
+		mr_change(to_mr(mr), flags, pd ? to_pd(pd) : NULL, addr, length, (uint32_t)access));
+
+	/* This code says that the old region is still good. */
+	return as_errno(ret) ? IBV_REREG_MR_ERR_INPUT : 0;
+}
+
+static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
+{
+	struct mr *mr = NULL;
+	int ret = LOCKED(mr_create_empty(to_pd(pd), KEY_NULL, &mr));
+
+	return as_object(ret, mr);
+}
+
+static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		     struct ibv_sge *sges, uint32_t count)
+{
+	return as_errno(mr_advise(to_pd(pd), advice, flags, sges, count));
+}
+
+EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
+{
+	struct mr *mr = NULL;
+	int ret = LOCKED(mr_import(to_pd(pd), mr_handle, &mr));
+
+	return as_object(ret, mr);
+}
+
+EXPORT void ibv_unimport_mr(struct ibv_mr *mr)
+{
+	adapter_lock();
+	mr_unimport(to_mr(mr));
+	adapter_unlock();
+}
+
+static int copy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
+{
+	return as_errno(dm_copy(to_dm(dm), offset, (void *)from, length, true));
+}
+
+static int copy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
+{
+	return as_errno(dm_copy(to_dm(dm), offset, to, length, false));
+}
+
+static struct ibv_dm *as_dm(int ret, struct dm *dm)
+{
+	if (!ret) {
+		dm->ibv.memcpy_to_dm = copy_to_dm;
+		dm->ibv.memcpy_from_dm = copy_from_dm;
+	}
+	return as_object(ret, dm);
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+	struct dm *dm = NULL;
+	int ret = LOCKED(dm_create(to_context(context), attr, &dm));
+
+	return as_dm(ret, dm);
+}
+
+EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
+{
+	struct dm *dm = NULL;
+	int ret = LOCKED(dm_import(to_context(context), dm_handle, &dm));
+
+	return as_dm(ret, dm);
+}
+
+EXPORT void ibv_unimport_dm(struct ibv_dm *dm)
+{
+	adapter_lock();
+	dm_unimport(to_dm(dm));
+	adapter_unlock();
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+				size_t length, unsigned access)
+{
+	struct mr *mr = NULL;
+	int ret = LOCKED(dm_register(to_pd(pd), to_dm(dm), offset, length, access, &mr));
+
+	return as_object(ret, mr);
+}
+
+static int free_dm(struct ibv_dm *dm)
+{
+	return as_errno(LOCKED(dm_destroy(to_dm(dm))));
 }
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
@@ -103,6 +228,14 @@ static int dealloc_mw(struct ibv_mw *mw)
 
 void verbs_add_memory_ops(struct verbs_context *verbs)
 {
+	verbs->alloc_parent_domain = alloc_parent_domain;
+	verbs->alloc_td = alloc_td;
+	verbs->dealloc_td = dealloc_td;
+	verbs->alloc_null_mr = alloc_null_mr;
+	verbs->advise_mr = advise_mr;
+	verbs->alloc_dm = alloc_dm;
+	verbs->reg_dm_mr = reg_dm_mr;
+	verbs->free_dm = free_dm;
 	verbs->context.ops.alloc_mw = alloc_mw;
 	verbs->context.ops.bind_mw = bind_mw;
 	verbs->context.ops.dealloc_mw = dealloc_mw;

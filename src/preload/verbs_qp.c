@@ -1,4 +1,6 @@
-/* Queue pairs and shared receive queues. */
+/* Queue pairs, shared receive queues and XRC domains. */
+#include "core/tags.h"
+#include "core/xrc.h"
 #include "preload/verbs.h"
 
 #include "core/multicast.h"
@@ -10,7 +12,14 @@ static const struct transport *transport_for(const struct ibv_device *device, en
 		return NULL;
 	if (type == IBV_QPT_RC || type == IBV_QPT_UC)
 		return &local_connected;
+	if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV)
+		return &local_xrc;
 	return type == IBV_QPT_UD ? &local_datagram : NULL;
+}
+
+static bool is_xrc_handle(const struct ibv_qp *qp)
+{
+	return qp->qp_type == IBV_QPT_XRC_RECV;
 }
 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
@@ -20,10 +29,13 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 			attr->qp_type == IBV_QPT_RAW_PACKET || attr->qp_type == IBV_QPT_XRC_SEND ||
 			attr->qp_type == IBV_QPT_XRC_RECV || attr->qp_type == IBV_QPT_DRIVER;
 	struct qp *qp = NULL;
-	int ret = transport ? LOCKED(qp_create(to_context(context), attr, transport, &qp))
-			    : refuse(is_known ? -EOPNOTSUPP : -EINVAL,
-				     "ibv_create_qp: the device has no queue pairs of type %u",
-				     attr->qp_type);
+	int ret = transport
+			  ? LOCKED((attr->qp_type == IBV_QPT_XRC_RECV
+					    ? xrc_target_create
+					    : qp_create)(to_context(context), attr, transport, &qp))
+			  : refuse(is_known ? -EOPNOTSUPP : -EINVAL,
+				   "ibv_create_qp: the device has no queue pairs of type %u",
+				   attr->qp_type);
 
 	if (!ret && qp->extended)
 		verbs_add_wr_ops(&qp->ex);
@@ -47,6 +59,14 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 	return qp;
 }
 
+static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	struct qp *qp = NULL;
+	int ret = LOCKED(xrc_target_open(to_context(context), attr, &qp));
+
+	return as_object(ret, qp);
+}
+
 EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
 	return to_qp(qp)->extended ? &to_qp(qp)->ex : NULL;
@@ -54,14 +74,16 @@ EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	return as_errno(LOCKED(qp_modify(to_qp(qp), attr, attr_mask)));
+	return as_errno(LOCKED(
+		(is_xrc_handle(qp) ? xrc_target_modify : qp_modify)(to_qp(qp), attr, attr_mask)));
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 			struct ibv_qp_init_attr *init_attr)
 {
 	(void)attr_mask; /* a hint: every attribute may be returned */
-	return as_errno(LOCKED(qp_query(to_qp(qp), attr, init_attr)));
+	return as_errno(LOCKED(
+		(is_xrc_handle(qp) ? xrc_target_query : qp_query)(to_qp(qp), attr, init_attr)));
 }
 
 /* Only a write's last bytes are ordered after the rest, and this asks about all of them. */
@@ -71,9 +93,14 @@ EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, 
 	return 0;
 }
 
+int verbs_destroy_qp(struct qp *qp)
+{
+	return is_xrc_handle(&qp->ibv) ? xrc_target_close(qp) : qp_destroy(qp);
+}
+
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	int ret = LOCKED(qp_destroy(to_qp(qp)));
+	int ret = LOCKED(verbs_destroy_qp(to_qp(qp)));
 
 	if (!ret)
 		qp_free(to_qp(qp), true);
@@ -93,28 +120,49 @@ EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 	return as_errno(LOCKED(multicast_detach(to_qp(qp), gid)));
 }
 
-EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
+{
+	struct xrcd *xrcd = NULL;
+	int ret = LOCKED(xrcd_open(to_context(context), attr, &xrcd));
+
+	return as_object(ret, xrcd);
+}
+
+static int close_xrcd(struct ibv_xrcd *xrcd)
+{
+	return as_errno(LOCKED(xrcd_close(to_xrcd(xrcd))));
+}
+
+static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
 	struct srq *srq = NULL;
-	int ret = LOCKED(srq_create(to_pd(pd), srq_init_attr, &srq));
+	int ret = LOCKED(srq_create(to_context(context), attr, &srq));
 
 	return as_object(ret, srq);
 }
 
-/* The header's inline function sends a basic SRQ with a PD to ibv_create_srq. */
-static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
+EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
-	(void)context;
-	if (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type != IBV_SRQT_BASIC)
-		return as_object(refuse(-EOPNOTSUPP, "the device has only basic SRQs"), NULL);
-	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
-		return as_object(refuse(-EINVAL, "an SRQ needs a PD"), NULL);
+	struct ibv_srq_init_attr_ex attr = { srq_init_attr->srq_context, srq_init_attr->attr,
+					     IBV_SRQ_INIT_ATTR_PD, .pd = pd };
+	struct ibv_srq *srq = create_srq_ex(pd->context, &attr);
 
-	struct ibv_srq_init_attr basic = { attr->srq_context, attr->attr };
-	struct ibv_srq *srq = ibv_create_srq(attr->pd, &basic);
-
-	attr->attr = basic.attr;
+	srq_init_attr->attr = attr.attr;
 	return srq;
+}
+
+static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
+{
+	if (!to_srq(srq)->door)
+		return as_errno(
+			refuse(-EOPNOTSUPP, "ibv_get_srq_num: only an XRC SRQ has a number"));
+	*number = to_srq(srq)->door->ibv.qp_num;
+	return 0;
+}
+
+static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
+{
+	return as_errno(tags_post(to_srq(srq), wr, bad));
 }
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
@@ -154,7 +202,12 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 void verbs_add_qp_ops(struct verbs_context *verbs)
 {
 	verbs->create_qp_ex = create_qp_ex;
+	verbs->open_qp = open_qp;
+	verbs->open_xrcd = open_xrcd;
+	verbs->close_xrcd = close_xrcd;
 	verbs->create_srq_ex = create_srq_ex;
+	verbs->get_srq_num = get_srq_num;
+	verbs->post_srq_ops = post_srq_ops;
 	verbs->context.ops.post_send = post_send;
 	verbs->context.ops.post_recv = post_recv;
 	verbs->context.ops.post_srq_recv = post_srq_recv;

@@ -1,4 +1,5 @@
 /* What a device and its ports say of themselves. */
+#include "core/tag_match.h"
 #include "preload/verbs.h"
 
 #include "base/os.h"
@@ -6,11 +7,6 @@
 #include "shm/identity.h"
 
 #include <stdio.h>
-
-#define DEVICE_CAPABILITIES                                                                   \
-	(IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | \
-	 IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |      \
-	 IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
 #define ACK_DELAY 15
 
@@ -56,7 +52,7 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 		.hw_ver = HARDWARE_VERSION,
 		.max_qp = (int)limits->objects[RESOURCE_QP],
 		.max_qp_wr = (int)limits->qp_wr,
-		.device_cap_flags = DEVICE_CAPABILITIES,
+		.device_cap_flags = identity_device_capabilities(session.fabric),
 		.max_sge = (int)limits->sge,
 		.max_sge_rd = (int)limits->sge,
 		.max_cq = (int)limits->objects[RESOURCE_CQ],
@@ -68,9 +64,9 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 		.max_qp_init_rd_atom = (int)limits->rd_atomic,
 		.atomic_cap = IBV_ATOMIC_HCA,
 		.max_mw = (int)limits->objects[RESOURCE_MW],
-		.max_mcast_grp = MAX_GROUPS,
-		.max_mcast_qp_attach = MAX_GROUP_QPS,
-		.max_total_mcast_qp_attach = MAX_GROUPS * MAX_GROUP_QPS,
+		.max_mcast_grp = (int)limits->groups,
+		.max_mcast_qp_attach = (int)limits->group_qps,
+		.max_total_mcast_qp_attach = (int)(limits->groups * limits->group_qps),
 		.max_ah = (int)limits->objects[RESOURCE_AH],
 		.max_srq = (int)limits->objects[RESOURCE_SRQ],
 		.max_srq_wr = (int)limits->srq_wr,
@@ -81,11 +77,48 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 	};
 	if (!fabric_is_iwarp(session.fabric))
 		return;
-	attr->device_cap_flags &= ~(unsigned)(IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_BAD_PKEY_CNTR |
-					      IBV_DEVICE_RC_RNR_NAK_GEN);
 	attr->max_sge_rd = 1;
 	attr->max_ah = attr->max_mcast_grp = attr->max_mcast_qp_attach = 0;
 	attr->max_total_mcast_qp_attach = 0;
+}
+
+static void describe_extensions(struct ibv_device_attr_ex *attr)
+{
+	enum {
+		SENDS = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
+		ALL = SENDS | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
+	};
+	const struct limits *limits = adapter_limits();
+
+	attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
+	attr->phys_port_cnt_ex = attr->orig_attr.phys_port_cnt;
+	attr->odp_caps =
+		(struct ibv_odp_caps){ IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, { ALL } };
+	attr->completion_timestamp_mask = UINT64_MAX;
+	attr->hca_core_clock = NS_PER_MS; /* in kHz */
+	attr->cq_mod_caps = (struct ibv_cq_moderation_caps){ UINT16_MAX, UINT16_MAX };
+	attr->max_dm_size = limits->objects[RESOURCE_DM];
+	if (fabric_is_iwarp(session.fabric))
+		return;
+	attr->odp_caps.per_transport_caps.uc_odp_caps = SENDS | IBV_ODP_SUPPORT_WRITE;
+	attr->odp_caps.per_transport_caps.ud_odp_caps = SENDS;
+	attr->xrc_odp_caps = ALL & ~IBV_ODP_SUPPORT_RECV;
+	if (limits->tags)
+		attr->tm_caps = (struct ibv_tm_caps){ MAX_RENDEZVOUS_BYTES, limits->tags,
+						      IBV_TM_CAP_RC, limits->tag_ops, MAX_TAG_SGE };
+}
+
+static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	(void)context;
+	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
+		return as_errno(refuse(-EINVAL,
+				       "ibv_query_rt_values_ex: comp_mask %#x has unknown bits",
+				       values->comp_mask));
+	/* As on mlx5, all the ticks are in the one field. */
+	if (values->comp_mask)
+		values->raw_clock = (struct timespec){ 0, (long)os_now_ns() };
+	return 0;
 }
 
 static int query_device_ex(struct ibv_context *context,
@@ -98,8 +131,7 @@ static int query_device_ex(struct ibv_context *context,
 	if (ret || (input && input->comp_mask) || size < sizeof(own.orig_attr))
 		return as_errno(ret ? ret : -EINVAL);
 	describe_device(context_device(to_context(context)), &own.orig_attr);
-	own.device_cap_flags_ex = own.orig_attr.device_cap_flags;
-	own.phys_port_cnt_ex = own.orig_attr.phys_port_cnt;
+	describe_extensions(&own);
 	copy_out(attr, size, &own, sizeof(own));
 	return 0;
 }
@@ -269,6 +301,7 @@ EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_a
 void verbs_add_query_ops(struct verbs_context *verbs)
 {
 	verbs->query_port = query_port;
+	verbs->query_rt_values = query_rt_values;
 	verbs->query_device_ex = query_device_ex;
 	verbs->context.ops._compat_query_device = ibv_query_device;
 	verbs->context.ops._compat_query_port = ibv_query_port;

@@ -14,7 +14,6 @@ static void check_addressed(struct qp *qp)
 		qp->sq.batch_error = refuse(-EINVAL, "a datagram lacks ibv_wr_set_ud_addr");
 }
 
-/* Returns the new request, or NULL if the batch has failed. */
 static struct request *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t immediate)
 {
 	struct qp *qp = from_ex(ex);
@@ -35,8 +34,13 @@ static struct request *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint
 		.immediate = immediate,
 	};
 	sq->batch_request = request;
-	sq->batch_needs_address = qp->ibv.qp_type == IBV_QPT_UD;
+	sq->batch_needs_address = qp->ibv.qp_type == IBV_QPT_UD && !opcodes[opcode].is_local;
 	return request;
+}
+
+struct request *verbs_wr_add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t immediate)
+{
+	return add(ex, opcode, immediate);
 }
 
 static struct request *add_remote(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
@@ -114,6 +118,15 @@ static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn
 	if (request)
 		qp->sq.batch_error = sq_set_datagram(qp, request, ah, qpn, qkey);
 	qp->sq.batch_needs_address = false;
+}
+
+static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
+{
+	struct request *request = latest(&from_ex(ex)->sq);
+
+	if (request && from_ex(ex)->ibv.qp_type == IBV_QPT_XRC_SEND &&
+	    !opcodes[request->opcode].is_local)
+		request->remote.srqn = srqn;
 }
 
 static void wr_send(struct ibv_qp_ex *ex)
@@ -206,8 +219,11 @@ static void wr_abort(struct ibv_qp_ex *ex)
 {
 	struct qp *qp = from_ex(ex);
 
-	if (!object_is_inherited(&qp->object))
-		lock_release(&qp->batch_lock, LOCK_BATCH);
+	if (object_is_inherited(&qp->object))
+		return;
+	if (qp->sq.batch_count)
+		sq_abandon(&qp->sq, qp->sq.posted, qp->sq.posted + qp->sq.batch_count);
+	lock_release(&qp->batch_lock, LOCK_BATCH);
 }
 
 static int wr_complete(struct ibv_qp_ex *ex)
@@ -247,6 +263,7 @@ void verbs_add_wr_ops(struct ibv_qp_ex *qp)
 	qp->wr_atomic_write = wr_atomic_write;
 #endif
 	qp->wr_bind_mw = wr_bind_mw;
+	qp->wr_set_xrc_srqn = wr_set_xrc_srqn;
 	qp->wr_set_ud_addr = wr_set_ud_addr;
 	qp->wr_set_sge = wr_set_sge;
 	qp->wr_set_sge_list = wr_set_sge_list;

@@ -29,7 +29,7 @@ static enum bth_operation data_operation(uint32_t opcode, bool starts, bool ends
 	return first + (starts ? BTH_SEND_ONLY : BTH_SEND_LAST);
 }
 
-enum ibv_wc_status packets_send_data(const struct turn *turn, const struct request *request,
+enum ibv_wc_status packets_send_data(const struct turn *turn, struct request *request,
 				     const struct burst *burst)
 {
 	const struct qp *qp = turn->qp;
@@ -37,6 +37,7 @@ enum ibv_wc_status packets_send_data(const struct turn *turn, const struct reque
 	uint32_t mtu = is_datagram ? request->length : packets_mtu(qp);
 	struct packet packet = { .dest_qpn = burst->dest_qpn,
 				 .may_change = burst->is_repeat,
+				 .srqn = request->remote.srqn,
 				 .immediate = request->immediate,
 				 .dma_length = request->length };
 	struct scatter_list list, part;
@@ -70,7 +71,7 @@ enum ibv_wc_status packets_send_data(const struct turn *turn, const struct reque
 	return IBV_WC_SUCCESS;
 }
 
-enum ibv_wc_status packets_send_request(const struct turn *turn, const struct request *request,
+enum ibv_wc_status packets_send_request(const struct turn *turn, struct request *request,
 					const struct burst *burst)
 {
 	uint32_t mtu = packets_mtu(turn->qp), offset = burst->position * mtu;
@@ -81,6 +82,7 @@ enum ibv_wc_status packets_send_request(const struct turn *turn, const struct re
 		.psn = burst->first_psn + burst->position,
 		.address = request->remote.address + offset,
 		.rkey = request->remote.rkey,
+		.srqn = request->remote.srqn,
 		.dma_length =
 			(uint32_t)min_u64(request->length - offset, (uint64_t)burst->count * mtu),
 	};

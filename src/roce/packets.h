@@ -45,11 +45,11 @@ struct burst {
 };
 
 /* For a send or a write. */
-enum ibv_wc_status packets_send_data(const struct turn *turn, const struct request *request,
+enum ibv_wc_status packets_send_data(const struct turn *turn, struct request *request,
 				     const struct burst *burst);
 
 /* For a read, of which it asks for the burst's part, or an atomic. */
-enum ibv_wc_status packets_send_request(const struct turn *turn, const struct request *request,
+enum ibv_wc_status packets_send_request(const struct turn *turn, struct request *request,
 					const struct burst *burst);
 
 /* The enum cell_flags of the completion that a message's last packet gives. */

@@ -1,5 +1,7 @@
 #include "roce/replies.h"
 
+#include "roce/xrc_responder.h"
+
 #include "core/inbound.h"
 
 #include <stdlib.h>
@@ -83,8 +85,7 @@ static enum qp_fault send_burst(struct reply *reply, const struct turn *turn)
 				 .original = reply->original };
 	struct ibv_sge range = reply->rest;
 	struct scatter_list part;
-	struct visit *visit;
-	struct span span;
+	struct inbound_read read;
 
 	if (reply->is_atomic) {
 		packets_emit(turn, &packet, NULL);
@@ -92,7 +93,10 @@ static enum qp_fault send_burst(struct reply *reply, const struct turn *turn)
 	}
 	range.length = (uint32_t)min_u64(range.length, (uint64_t)MAX_BURST * mtu);
 
-	enum qp_fault fault = inbound_open_read(turn->qp, range, &span, &visit);
+	enum qp_fault fault = turn->qp->ibv.qp_type == IBV_QPT_XRC_RECV
+				      ? xrc_open_read(turn->qp, reply->srqn, range, &read)
+				      : inbound_open_read(turn->qp, range, &read);
+	struct span span = read.span;
 
 	if (fault)
 		return fault;
@@ -114,7 +118,7 @@ static enum qp_fault send_burst(struct reply *reply, const struct turn *turn)
 		span.address += packet.length;
 	} while (span.length -= packet.length);
 	turn->sink->release(turn->sink);
-	visit_end(visit);
+	inbound_close_read(&read);
 	return FAULT_NONE;
 }
 

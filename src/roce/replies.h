@@ -4,7 +4,7 @@
 #include "roce/packets.h"
 
 struct reply {
-	uint32_t psn, msn;
+	uint32_t psn, msn, srqn;
 	struct ibv_sge rest; /* of a read */
 	uint64_t original;   /* of an atomic */
 	bool is_atomic, is_repeat, has_begun;

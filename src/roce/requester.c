@@ -147,7 +147,7 @@ static void note_gap(struct requester *r, const struct turn *turn, uint32_t psn)
 
 static enum ibv_wc_status fill(const struct qp *qp, struct cursor at, const struct packet *packet)
 {
-	const struct request *request = request_at(qp, at);
+	struct request *request = request_at(qp, at);
 	uint32_t offset = (at.psn - at.first_psn) * packets_mtu(qp);
 	bool is_read = request->opcode == IBV_WR_RDMA_READ;
 	bool is_atomic = !is_read && opcodes[request->opcode].fills_buffers;
@@ -257,7 +257,7 @@ void requester_receive(struct requester *r, const struct turn *turn, const struc
 static enum ibv_wc_status send_from(const struct requester *r, const struct turn *turn,
 				    struct cursor at, uint32_t count, bool wants_ack)
 {
-	const struct request *request = request_at(turn->qp, at);
+	struct request *request = request_at(turn->qp, at);
 	struct burst burst = {
 		at.first_psn, turn->qp->attr.dest_qp_num, at.psn - at.first_psn, count,
 		wants_ack,    at.psn != r->end_psn
@@ -275,7 +275,7 @@ static bool more_follows(const struct qp *qp, struct cursor after)
 	if (after.count == qp->sq.posted || qp->state != IBV_QPS_RTS)
 		return false;
 
-	const struct request *request = request_at(qp, after);
+	struct request *request = request_at(qp, after);
 
 	return !opcodes[request->opcode].is_local && !request_awaits_reply(request);
 }
@@ -283,7 +283,7 @@ static bool more_follows(const struct qp *qp, struct cursor after)
 static int send_next(struct requester *r, const struct turn *turn)
 {
 	struct qp *qp = turn->qp;
-	const struct request *request = request_at(qp, r->next);
+	struct request *request = request_at(qp, r->next);
 	bool awaits_reply = request_awaits_reply(request);
 	uint32_t in_flight = r->next.psn - r->oldest.psn, window = r->window.packets;
 	uint32_t count = awaits_reply ? packets_left_in_part(qp, r->next)
@@ -330,7 +330,7 @@ static void send_all(struct requester *r, const struct turn *turn)
 
 	while (is_running(qp) &&
 	       r->next.count != (qp->state == IBV_QPS_RTS ? qp->sq.posted : r->begun)) {
-		const struct request *request = request_at(qp, r->next);
+		struct request *request = request_at(qp, r->next);
 		bool is_local = opcodes[request->opcode].is_local;
 		int result = is_local ? 0 : send_next(r, turn);
 

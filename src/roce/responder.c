@@ -1,6 +1,7 @@
 #include "roce/responder.h"
 
 #include "base/os.h"
+#include "roce/xrc_responder.h"
 
 #include <stdlib.h>
 
@@ -17,9 +18,9 @@ void responder_fini(struct responder *r)
 	free(r->replies);
 }
 
-static bool is_reliable(const struct qp *qp)
+static bool is_xrc(const struct qp *qp)
 {
-	return qp->ibv.qp_type == IBV_QPT_RC;
+	return qp->ibv.qp_type == IBV_QPT_XRC_RECV;
 }
 
 static uint32_t expected_psn(const struct responder *r, const struct qp *qp)
@@ -110,7 +111,15 @@ static int complete(struct responder *r, const struct turn *turn, const struct p
 
 static int take_send(struct responder *r, const struct turn *turn, const struct packet *packet)
 {
-	if (bth_traits(packet) & BTH_STARTS && !inbound_take_receive(turn->qp, &r->inbound))
+	if (is_xrc(turn->qp)) {
+		uint32_t done = bth_traits(packet) & BTH_STARTS ? 0 : r->inbound.length;
+		int result = xrc_take_data(turn->qp, packet, done, (struct ibv_sge){ 0 });
+
+		r->inbound.length = done + (result ? 0 : packet->length);
+		return result < 0 ? NO_RECEIVE : result;
+	}
+	if (bth_traits(packet) & BTH_STARTS &&
+	    !inbound_begin_send(turn->qp, &r->inbound, packet->payload, packet->length))
 		return NO_RECEIVE;
 
 	enum qp_fault fault = inbound_place(turn->qp, &r->inbound, packet->payload, packet->length);
@@ -133,6 +142,13 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 		return refuse(FAULT_INVALID_REQUEST,
 			      "QP %#x got a write whose packets do not add up to its %u bytes",
 			      qp->ibv.qp_num, r->write_length);
+	if (is_xrc(qp)) {
+		int result = xrc_take_data(qp, packet, r->write_length - r->write.length, r->write);
+
+		r->write.addr += result ? 0 : packet->length;
+		r->write.length -= result ? 0 : packet->length;
+		return result < 0 ? NO_RECEIVE : result;
+	}
 	if (traits & BTH_HAS_IMMEDIATE && !inbound_take_receive(qp, &r->inbound))
 		return NO_RECEIVE;
 	if ((traits & (BTH_STARTS | BTH_ENDS)) == BTH_STARTS)
@@ -151,8 +167,7 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 	return complete(r, turn, packet);
 }
 
-static enum qp_fault perform_atomic(const struct qp *qp, const struct packet *packet,
-				    uint64_t *original)
+static int perform_atomic(struct qp *qp, const struct packet *packet, uint64_t *original)
 {
 	struct inbound_atomic atomic = { INBOUND_ADD, packet->rkey, packet->address };
 
@@ -170,13 +185,14 @@ static enum qp_fault perform_atomic(const struct qp *qp, const struct packet *pa
 	} else {
 		return refuse(FAULT_INVALID_REQUEST, "an atomic write has not 8 bytes");
 	}
-	return inbound_atomic(qp, &atomic, original);
+	return is_xrc(qp) ? xrc_take_atomic(qp, packet, original)
+			  : (int)inbound_atomic(qp, &atomic, original);
 }
 
 /* An atomic write is answered as an empty read is. */
 static struct reply reply_for(const struct packet *packet, uint32_t msn)
 {
-	struct reply reply = { packet->psn, msn,
+	struct reply reply = { packet->psn, msn, packet->srqn,
 			       .is_atomic = bth_traits(packet) & BTH_HAS_ATOMIC_ETH };
 
 	if (bth_operation(packet) == BTH_READ_REQUEST)
@@ -196,12 +212,15 @@ static int take_read_or_atomic(struct responder *r, struct qp *qp, const struct 
 	if (!r->replies && !(r->replies = replies_create()))
 		return refuse(FAULT_FATAL, "QP %#x has no memory for a read", qp->ibv.qp_num);
 
-	enum qp_fault fault = bth_operation(packet) == BTH_READ_REQUEST
-				      ? inbound_check(qp, IBV_ACCESS_REMOTE_READ, reply.rest)
-				      : perform_atomic(qp, packet, &reply.original);
+	/* An XRC read's key is checked as it is answered. */
+	int result = bth_operation(packet) != BTH_READ_REQUEST
+			     ? perform_atomic(qp, packet, &reply.original)
+		     : is_xrc(qp) ? (reply.rest.length > MAX_MESSAGE_BYTES ? FAULT_INVALID_REQUEST
+									   : FAULT_NONE)
+				  : (int)inbound_check(qp, IBV_ACCESS_REMOTE_READ, reply.rest);
 
-	if (fault)
-		return (int)fault;
+	if (result)
+		return result < 0 ? NO_RECEIVE : result;
 	replies_add(r->replies, &reply);
 	r->taken += packets_for(qp, reply.rest.length) - 1;
 	r->answer_due = false; /* the reply acknowledges all before it */
@@ -341,7 +360,7 @@ void responder_receive(struct responder *r, const struct turn *turn, const struc
 {
 	if (unlikely(turn->qp->state == IBV_QPS_RTR))
 		qp_note_contact(turn->qp);
-	if (is_reliable(turn->qp))
+	if (qp_is_reliable(turn->qp))
 		receive_reliable(r, turn, packet);
 	else
 		receive_unreliable(r, turn, packet);

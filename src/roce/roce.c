@@ -15,13 +15,15 @@ void roce_receive(struct roce *roce, const struct turn *turn, const struct packe
 	counter_add(&qp->record->traffic.in_packets, 1);
 	if (bth_traits(packet) & BTH_IS_RESPONSE)
 		requester_receive(&roce->requester, turn, packet);
+	else if (qp->ibv.qp_type == IBV_QPT_XRC_SEND)
+		qp_count(qp, COUNT_NO_QP);
 	else
 		responder_receive(&roce->responder, turn, packet);
 }
 
 uint64_t roce_transmit(struct roce *roce, const struct turn *turn, enum roce_occasion occasion)
 {
-	if (turn->qp->ibv.qp_type != IBV_QPT_RC)
+	if (!qp_is_reliable(turn->qp))
 		return NEVER;
 
 	/* The acknowledgement comes last, where a shorter packet can end a segmented batch. */
@@ -33,7 +35,7 @@ uint64_t roce_transmit(struct roce *roce, const struct turn *turn, enum roce_occ
 		       responder_transmit(&roce->responder, turn, occasion == ROCE_POLLED));
 }
 
-enum ibv_wc_status roce_send_unreliable(const struct turn *turn, const struct request *request,
+enum ibv_wc_status roce_send_unreliable(const struct turn *turn, struct request *request,
 					uint32_t qpn)
 {
 	struct qp *qp = turn->qp;

@@ -31,7 +31,7 @@ enum roce_occasion {
 uint64_t roce_transmit(struct roce *roce, const struct turn *turn, enum roce_occasion occasion);
 
 /* Sends a whole request of a UC queue pair, or one of a UD queue pair to `qpn`. */
-enum ibv_wc_status roce_send_unreliable(const struct turn *turn, const struct request *request,
+enum ibv_wc_status roce_send_unreliable(const struct turn *turn, struct request *request,
 					uint32_t qpn);
 
 /* Takes a packet for a UD queue pair. */
@@ -40,5 +40,8 @@ void roce_receive_datagram(struct qp *qp, const struct packet *packet,
 
 static inline enum bth_service roce_service(enum ibv_qp_type type)
 {
-	return type == IBV_QPT_RC ? BTH_RC : type == IBV_QPT_UC ? BTH_UC : BTH_UD;
+	return type == IBV_QPT_RC   ? BTH_RC
+	       : type == IBV_QPT_UC ? BTH_UC
+	       : type == IBV_QPT_UD ? BTH_UD
+				    : BTH_XRC;
 }

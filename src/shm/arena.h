@@ -13,13 +13,13 @@
 #define ARENA_CHUNK (32 * MIB)
 #define ARENA_CHUNKS 2048
 
-#define ARENA_MAX_KEYS (1U << 21)
+#define ARENA_MAX_KEYS (1U << 22)
 #define ARENA_MAX_QPS (1U << 21)
 
 #define ARENA_KEYS (1 * MIB)
 #define ARENA_KEYS_END (ARENA_KEYS + (uint64_t)ARENA_MAX_KEYS * sizeof(struct key_record))
-#define ARENA_QPS (5 * ARENA_CHUNK)
-#define ARENA_HEAP (24 * ARENA_CHUNK)
+#define ARENA_QPS (9 * ARENA_CHUNK)
+#define ARENA_HEAP (25 * ARENA_CHUNK)
 #define ARENA_HEAP_END (ARENA_CHUNKS * ARENA_CHUNK)
 #define ARENA_LANES (1ULL << 40)
 #define ARENA_PAGES (1ULL << 56)

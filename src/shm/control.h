@@ -34,6 +34,9 @@ enum control_op {
 	CONTROL_UDP_RECEIVER, /* a: QP number, whose block is steered to the socket that it gives.
 			       */
 	CONTROL_UDP_SENDER,   /* a: whether for IPv4. Gives a new, unbound socket. */
+	CONTROL_XRCD_OPEN,  /* a: device, b: open flags. May take a file. Gives the domain's ID. */
+	CONTROL_XRCD_CLOSE, /* a: domain ID. */
+	CONTROL_NETLINK,    /* data: an RDMA netlink request. Gives a file of the replies. */
 	CONTROL_OPS
 };
 

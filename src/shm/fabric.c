@@ -75,12 +75,24 @@ uint64_t fabric_usage(struct fabric *fabric, uint32_t device, enum resource kind
 const char *resource_name(enum resource kind)
 {
 	static const char *const names[RESOURCE_KINDS] = {
-		[RESOURCE_PD] = "pd", [RESOURCE_AH] = "ah", [RESOURCE_MR] = "mr",
-		[RESOURCE_MW] = "mw", [RESOURCE_CQ] = "cq", [RESOURCE_SRQ] = "srq",
-		[RESOURCE_QP] = "qp",
+		[RESOURCE_PD] = "pd",	   [RESOURCE_AH] = "ah",     [RESOURCE_MR] = "mr",
+		[RESOURCE_MW] = "mw",	   [RESOURCE_CQ] = "cq",     [RESOURCE_SRQ] = "srq",
+		[RESOURCE_QP] = "qp",	   [RESOURCE_XRCD] = "xrcd", [RESOURCE_TD] = "td",
+		[RESOURCE_DM] = "dm_size",
 	};
 
 	return names[kind];
+}
+
+const char *qp_type_name(unsigned type)
+{
+	static const char *const names[] = { [IBV_QPT_RC] = "RC",
+					     [IBV_QPT_UC] = "UC",
+					     [IBV_QPT_UD] = "UD",
+					     [IBV_QPT_XRC_SEND] = "XRC_SEND",
+					     [IBV_QPT_XRC_RECV] = "XRC_RECV" };
+
+	return type < ARRAY_SIZE(names) && names[type] ? names[type] : "unknown";
 }
 
 const char *qp_state_name(enum ibv_qp_state state)

@@ -36,12 +36,16 @@ enum resource {
 	RESOURCE_CQ,
 	RESOURCE_SRQ,
 	RESOURCE_QP,
+	RESOURCE_XRCD,
+	RESOURCE_TD,
+	RESOURCE_DM, /* counted in bytes */
 	RESOURCE_KINDS
 };
 
 struct limits {
 	uint32_t objects[RESOURCE_KINDS];
 	uint32_t qp_wr, srq_wr, sge, inline_bytes, cqe, rd_atomic, completion_vectors;
+	uint32_t tags, tag_ops, groups, group_qps, layout_entries;
 };
 
 /* Data that crossed a port, or that a queue pair moved. */
@@ -112,7 +116,8 @@ enum mpa_mode { MPA_REVISION_2, MPA_REVISION_1 };
 struct fabric_settings {
 	char name[FABRIC_NAME_MAX + 1];
 	uint32_t device_count, port_count;
-	uint32_t memory_mode, link, path, gso, mpa, mpa_crc;
+	uint32_t memory_mode, link, path, gso, mpa, mpa_crc, profile;
+	struct limits limits;
 	char netdev[16]; /* empty if nothing listens on the network */
 };
 
@@ -135,7 +140,6 @@ struct fabric {
 	struct network network;
 	uint32_t asymmetric_fences;
 	uint32_t device_count;
-	struct limits limits;
 	_Atomic uint32_t member_end, group_end;
 	_Atomic uint32_t visitor_end, qpn_cursor; /* members raise these */
 	struct device devices[MAX_DEVICES];
@@ -212,4 +216,5 @@ struct multicast_group *fabric_find_group(struct fabric *fabric, const union ibv
 uint64_t fabric_usage(struct fabric *fabric, uint32_t device, enum resource kind);
 
 const char *resource_name(enum resource kind);
+const char *qp_type_name(unsigned type);
 const char *qp_state_name(enum ibv_qp_state state);

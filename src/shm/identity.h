@@ -3,8 +3,10 @@
 
 #include "shm/fabric.h"
 
+#include <softhca/dv.h>
+
 /* A locally administered value, which the IEEE gives to no company. */
-#define VENDOR_ID 0x025348
+#define VENDOR_ID SOFTHCADV_VENDOR_ID
 #define PCI_VENDOR_ID 0x5348
 #define PART_ID 1
 #define HARDWARE_VERSION 1
@@ -26,6 +28,16 @@ static inline enum ibv_node_type identity_node_type(const struct fabric *fabric)
 static inline const char *identity_board(const struct fabric *fabric)
 {
 	return fabric_is_iwarp(fabric) ? "SOFTHCA_IWARP" : "SOFTHCA_ROCE";
+}
+
+static inline uint32_t identity_device_capabilities(const struct fabric *fabric)
+{
+	uint32_t of_infiniband = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+				 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
+
+	return IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_SRQ_RESIZE |
+	       IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+	       IBV_DEVICE_MEM_MGT_EXTENSIONS | (fabric_is_iwarp(fabric) ? 0 : of_infiniband);
 }
 
 static inline uint32_t identity_port_capabilities(const struct fabric *fabric)

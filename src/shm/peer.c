@@ -19,6 +19,7 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct peer *peers[MAX_MEMBERS]; /* each holds a reference */
 static _Atomic uint32_t mapping_count;
+static struct peer *_Atomic self;
 
 static bool shows_presence(uint64_t presence, uint32_t member_id)
 {
@@ -141,6 +142,15 @@ int peer_get(uint32_t member_id, struct peer **result)
 	return ret;
 }
 
+struct peer *peer_self(void)
+{
+	struct peer *found = load_acquire(&self);
+
+	if (!found && !peer_get(session.id, &found))
+		store_release(&self, found);
+	return found;
+}
+
 void peer_hold(struct peer *peer)
 {
 	peer->references++;
@@ -235,4 +245,5 @@ void peer_forget(void)
 		peers[slot] = NULL;
 	}
 	mapping_count = 0;
+	self = NULL;
 }

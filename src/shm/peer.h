@@ -26,6 +26,8 @@ struct peer {
 
 /* Takes a reference. Returns 0, -ESRCH if the member has left, or another negative errno. */
 int peer_get(uint32_t member_id, struct peer **result);
+/* This process's handle on itself, which lasts. NULL if it cannot be made. */
+struct peer *peer_self(void);
 void peer_hold(struct peer *peer);
 void peer_put(struct peer *peer);
 

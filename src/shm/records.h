@@ -14,6 +14,13 @@
 #define EXTENT_BITS 10
 #define MAX_EXTENTS (1U << EXTENT_BITS)
 
+/* IDs stay below this, and so apart from keys. */
+#define EXTENT_ID_END (1U << 30)
+
+/* No extent's ID. It marks memory that may be unmapped or protected, which the kernel must judge.
+ */
+#define EXTENT_UNPINNED 1U
+
 /* A run of the owner's pages that peers can map. Its ID is a serial number above its slot. */
 struct extent_record {
 	_Atomic uint32_t id; /* 0 when peers must not use it */
@@ -39,28 +46,83 @@ enum page_verdict {
 	PAGES_LIMIT,
 	PAGES_UNKNOWN,
 	PAGES_WITHDRAWN,
+	PAGES_ON_DEMAND,
+	PAGES_FLEETING,
 	PAGE_VERDICTS
 };
 
-enum key_kind { KEY_REGION, KEY_WINDOW_1, KEY_WINDOW_2 };
+/* Those from KEY_CONTEXT on give no access. They let other processes find and list the object. */
+enum key_kind {
+	KEY_REGION,
+	KEY_WINDOW_1,
+	KEY_WINDOW_2,
+	KEY_NULL,
+	KEY_INDIRECT,
+	KEY_DEVICE_MEMORY,
+	KEY_CONTEXT,
+	KEY_DOMAIN,
+	KEY_CQ,
+	KEY_SRQ,
+};
 
-/* A closing key is refused to new work, but still takes data that was accepted before. */
-enum key_phase { KEY_FREE, KEY_VALID, KEY_CLOSING };
+/*
+ * A closing key is refused to new work, but still takes data that was accepted before. A special
+ * one is valid, but is not one run of pinned memory, and so only key_resolve() accepts it.
+ */
+enum key_phase { KEY_FREE, KEY_VALID, KEY_CLOSING, KEY_SPECIAL };
 
 struct key_record {
-	_Atomic uint64_t state; /* key_state(); a visitor may free a type 2 window */
-	uint64_t iova, length, address;
+	_Atomic uint64_t state;		/* key_state(); a visitor may invalidate it */
+	uint64_t iova, length, address; /* an indirect key's address is that of its key_layout */
 	uint32_t pd, access;
 	uint32_t qpn; /* of a type 2 window, else 0 */
 	uint32_t extent;
 	uint8_t kind, verdict, device, tag_step;
 	_Atomic bool receives; /* a receive has been posted with it */
+	uint32_t users;	       /* of a PD or a CQ, for listing */
 } CACHE_ALIGNED;
 
 static inline uint64_t key_state(uint32_t key, enum key_phase phase)
 {
 	return (uint64_t)phase << 32 | key;
 }
+
+static inline bool key_is_open(uint64_t state)
+{
+	return state >> 32 == KEY_VALID || state >> 32 == KEY_SPECIAL;
+}
+
+/* One range of an indirect key. A key of 0 stands for the owner's memory as it is. */
+struct layout_entry {
+	uint64_t end; /* the bytes up to and with this range */
+	uint64_t address;
+	uint32_t key;
+};
+
+/* The blocks of data on one side of a signature key. */
+struct dif_domain {
+	uint8_t type; /* 1 to 3, or 0 if the blocks have no protection information */
+	bool guard_is_checksum;
+	uint16_t guard_seed, app_tag, app_tag_mask;
+	uint32_t ref_tag;
+};
+
+#define DIF_BYTES 8
+
+struct key_layout {
+	uint32_t count, max_entries;
+	uint32_t block_bytes; /* 0 without a signature */
+	uint32_t checks;      /* enum softhcadv_dif_field */
+	struct dif_domain memory, wire;
+	struct layout_entry protection; /* if it is apart from the data; else `end` is 0 */
+
+	/* Visitors write these. */
+	_Atomic uint64_t first_error; /* its block, above its field; 0 if there is none */
+	uint32_t expected, actual;
+	uint8_t tuple[DIF_BYTES]; /* that a message has brought only a part of */
+
+	struct layout_entry entries[];
+};
 
 /* ---- Receive queues ---- */
 
@@ -81,6 +143,7 @@ struct rq_record {
 	_Atomic uint64_t block; /* 0 while the owner moves it */
 	uint32_t log_slots, stride, max_sge, pd;
 	uint32_t shared, srq_id;
+	uint64_t tags;		 /* the offset of a tag_list, or 0 */
 	_Atomic uint64_t wanted; /* set by a visitor that sleeps until a receive is posted */
 	_Atomic uint64_t limit;	 /* a visitor clears it as the limit is reached */
 	_Atomic uint64_t posted CACHE_ALIGNED;
@@ -92,6 +155,22 @@ struct rq_record {
 	_Atomic uint64_t taken CACHE_ALIGNED; /* by visitors of a shared queue; by a UD owner */
 };
 
+#define MAX_TAG_SGE 4
+
+struct tag_record {
+	_Atomic uint64_t claim; /* its serial number while it is listed; then claim_by(), or 0 */
+	uint64_t tag, mask;
+	uint32_t num_sge;
+	struct ibv_sge sges[MAX_TAG_SGE];
+};
+
+struct tag_list {
+	/* How many messages were unexpected, above the serial of the last tag that may match. */
+	_Atomic uint64_t phase;
+	_Atomic uint32_t end;
+	struct tag_record tags[];
+};
+
 /* ---- Completion queues ---- */
 
 struct cq_record {
@@ -99,7 +178,7 @@ struct cq_record {
 	_Atomic uint32_t arming;    /* a serial number above enum cq_arming */
 	_Atomic uint32_t capacity;
 	uint32_t id, serial;
-	uint32_t has_channel;
+	bool has_channel, wants_times;
 } CACHE_ALIGNED;
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED, CQ_ARMING_MASK = 3 };
@@ -111,6 +190,8 @@ enum cell_flags {
 	CELL_SOLICITED = 1 << 3,
 	CELL_PAYLOAD = 1 << 4, /* the data follows, and runs on over further cells */
 	CELL_DATAGRAM = 1 << 5,
+	CELL_FAILED = 1 << 6, /* the receive gets the status in `immediate` */
+	CELL_TAGGED = 1 << 7, /* a tag_note follows */
 };
 
 #define CELL_PAYLOAD_BYTES 40
@@ -125,7 +206,7 @@ struct cell {
 	uint32_t immediate; /* or the key that was invalidated */
 	/* Which WQE of a shared queue it took. For a datagram, how many had been posted. */
 	uint32_t receive;
-	uint32_t source; /* enum cell_flags above the sender's QP number */
+	uint32_t source; /* enum cell_flags above the sender's QP number; for XRC, the receiver's */
 	uint8_t payload[CELL_PAYLOAD_BYTES];
 };
 
@@ -145,7 +226,8 @@ _Static_assert(sizeof(struct cell) == CACHE_LINE, "a small message is one cache 
 
 /*
  * A ring of cells from one process to one CQ. With a single producer it needs no lock that a
- * stopped process could hold. Spare cells after the ring let a payload run past its end.
+ * stopped process could hold. Spare cells after the ring let a payload run past its end. After
+ * those, for a CQ that wants it, is the time at which each cell came.
  */
 struct lane_record {
 	uint64_t next;	     /* on the CQ's stack */
@@ -163,9 +245,14 @@ static inline uint32_t cells_for(uint32_t payload_bytes)
 			  CACHE_LINE);
 }
 
+static inline uint64_t *lane_times(struct lane_record *lane, uint32_t cell_count)
+{
+	return (uint64_t *)&lane->cells[cell_count + cells_for(MAX_CELL_PAYLOAD)];
+}
+
 static inline size_t lane_bytes(uint32_t cell_count)
 {
-	return sizeof(struct lane_record) +
+	return sizeof(struct lane_record) + cell_count * sizeof(uint64_t) +
 	       (size_t)(cell_count + cells_for(MAX_CELL_PAYLOAD)) * sizeof(struct cell);
 }
 
@@ -216,6 +303,10 @@ static inline bool gate_receives(uint64_t gate)
 /* How the kernel copies to and from a peer's memory where it is not mapped. */
 enum copy_way { COPY_NONE, COPY_PROCESS_VM, COPY_PROC_MEM };
 
+/* The type of the hidden queue pair through which an XRC SRQ is reached, and whose number it has.
+ */
+#define QPT_XRC_DOOR IBV_QPT_DRIVER
+
 struct qp_record {
 	_Atomic uint64_t gate; /* visitors add a fault or GATE_CONTACTED by compare-and-swap */
 	uint64_t rq, cq;       /* offsets of its receive queue and receive CQ */
@@ -223,8 +314,9 @@ struct qp_record {
 	uint32_t pd, dest_qpn, first_psn;
 	_Atomic uint32_t access, qkey;
 	uint16_t port;
-	uint8_t type, device, has_srq;
+	uint8_t type, device, has_srq, has_tags;
 	_Atomic uint8_t min_rnr_timer, max_dest_rd_atomic;
+	uint32_t xrc_domain;
 
 	/* The connected peer writes this line. */
 	_Atomic uint64_t progress CACHE_ALIGNED; /* see qp_progress() */
@@ -235,7 +327,8 @@ struct qp_record {
 	_Atomic uint16_t remote_port; /* the other end of that traffic; 0 for datagrams */
 	_Atomic uint8_t copy_way, path;
 	_Atomic uint32_t peer_id;
-	uint32_t max_send_wr, max_recv_wr;
+	uint32_t max_send_wr, max_recv_wr, first_send_psn;
+	uint64_t xrc_share; /* an offset; see core/xrc_target.c */
 } __attribute__((aligned(4 * CACHE_LINE)));
 
 /* The session is there so that a late store by a peer of an earlier one is ignored. */
@@ -257,7 +350,7 @@ static inline uint32_t qp_progress_psn(uint64_t progress)
 
 /* ---- The header ---- */
 
-enum attention_kind { ATTENTION_QP, ATTENTION_CQ, ATTENTION_SRQ, ATTENTION_KINDS };
+enum attention_kind { ATTENTION_QP, ATTENTION_CQ, ATTENTION_SRQ, ATTENTION_XRC, ATTENTION_KINDS };
 
 #define ATTENTION_WORDS 64
 #define ATTENTION_BITS (ATTENTION_WORDS * 64)
@@ -283,6 +376,7 @@ struct arena_header {
 	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
 	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
 	_Atomic uint32_t member_left;
+	_Atomic uint64_t kin[MAX_MEMBERS / 64];	     /* with whom the owner shares a context */
 	_Atomic uint64_t sleepers[MAX_MEMBERS / 64]; /* who waits for a receive or for room */
 	struct {
 		_Atomic uint64_t summary, words[ATTENTION_WORDS];

@@ -17,6 +17,7 @@
 #define GIVE_UP_NS (5 * NS_PER_S)
 
 THREAD_LOCAL struct visit thread_visit;
+static THREAD_LOCAL struct visit visits_aside[2];
 
 static pthread_once_t exit_key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
@@ -25,9 +26,13 @@ static bool have_exit_key;
 static void release_record(void *unused)
 {
 	(void)unused;
-	if (thread_visit.record)
-		store_release(&thread_visit.record->member_id, 0);
-	thread_visit.record = NULL;
+	for (size_t i = 0; i <= ARRAY_SIZE(visits_aside); i++) {
+		struct visit *visit = i ? &visits_aside[i - 1] : &thread_visit;
+
+		if (visit->record)
+			store_release(&visit->record->member_id, 0);
+	}
+	visit_forget();
 }
 
 static void create_exit_key(void)
@@ -45,10 +50,8 @@ static uint32_t proc_tid(void)
 	return (uint32_t)strtoul(strrchr(link, '/') + 1, NULL, 10);
 }
 
-COLD bool visit_prepare_thread(void)
+COLD bool visit_prepare(struct visit *visit)
 {
-	struct visit *visit = &thread_visit;
-
 	for (uint32_t i = 0; i < MAX_VISITORS; i++) {
 		struct visitor *record = &session.fabric->visitors[i];
 		uint32_t owner = 0;
@@ -73,6 +76,15 @@ COLD bool visit_prepare_thread(void)
 static uint32_t host_of(uint64_t word)
 {
 	return (uint32_t)((word & (VISIT_SERIAL_UNIT - 1)) >> VISIT_HOST_SHIFT);
+}
+
+struct visit *visit_begin_aside(uint32_t host_id)
+{
+	bool first_is_busy =
+		visits_aside->record && host_of(load_relaxed(&visits_aside->record->word));
+
+	return visit_show(&visits_aside[first_is_busy],
+			  host_id ? member_slot(host_id) + 1 : VISIT_AT_HOME);
 }
 
 static bool still_active(struct visitor *visitor, uint64_t word)
@@ -124,6 +136,9 @@ static void await(struct visitor *visitor, uint64_t word)
 
 			atomic_compare_exchange_strong(&visitor->word, &seen, word | VISIT_FLAGS);
 			return;
+		} else if (waited_ns > GIVE_UP_NS &&
+			   load_relaxed(&visitor->member_id) != session.id) {
+			return;
 		} else {
 			os_sleep_ns(min_u64(waited_ns / 4, 10 * NS_PER_MS));
 		}
@@ -132,10 +147,15 @@ static void await(struct visitor *visitor, uint64_t word)
 
 void visit_quiesce(void)
 {
-	uint32_t me = member_slot(session.id) + 1;
+	visit_quiesce_member(session.id);
+}
+
+void visit_quiesce_member(uint32_t member_id)
+{
+	uint32_t host = member_slot(member_id) + 1;
 
 	atomic_thread_fence(memory_order_seq_cst);
-	if (load_relaxed(&session.member->visited))
+	if (load_relaxed(&session.fabric->members[host - 1].visited))
 		fence_heavy();
 	else if (load_relaxed(&session.fabric->visitor_end))
 		fence_heavy_local();
@@ -146,8 +166,8 @@ void visit_quiesce(void)
 		struct visitor *visitor = &session.fabric->visitors[i];
 		uint64_t word = load_acquire(&visitor->word) & ~VISIT_FLAGS;
 
-		if (host_of(word) == me ||
-		    (host_of(word) && load_relaxed(&visitor->member_id) == session.id))
+		if (host_of(word) == host ||
+		    (host_of(word) && load_relaxed(&visitor->member_id) == member_id))
 			await(visitor, word);
 	}
 }
@@ -193,5 +213,6 @@ void visit_cancel_all(struct fabric *fabric, uint32_t host_id)
 
 void visit_forget(void)
 {
+	memset(visits_aside, 0, sizeof(visits_aside));
 	thread_visit.record = NULL;
 }

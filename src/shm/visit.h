@@ -29,13 +29,11 @@ struct visit {
 
 extern THREAD_LOCAL struct visit thread_visit;
 
-bool visit_prepare_thread(void);
+bool visit_prepare(struct visit *visit);
 
-static ALWAYS_INLINE struct visit *visit_show(uint32_t host)
+static ALWAYS_INLINE struct visit *visit_show(struct visit *visit, uint32_t host)
 {
-	struct visit *visit = &thread_visit;
-
-	if (unlikely(!visit->record) && !visit_prepare_thread())
+	if (unlikely(!visit->record) && !visit_prepare(visit))
 		return NULL;
 	visit->guard.expected =
 		(visit->guard.expected | (VISIT_SERIAL_UNIT - 1)) + 1 + (host << VISIT_HOST_SHIFT);
@@ -47,7 +45,7 @@ static ALWAYS_INLINE struct visit *visit_show(uint32_t host)
 /* Visits do not nest. Returns NULL if the fabric has no room for another thread. */
 static ALWAYS_INLINE struct visit *visit_begin(uint32_t host_id)
 {
-	return visit_show(member_slot(host_id) + 1);
+	return visit_show(&thread_visit, member_slot(host_id) + 1);
 }
 
 /*
@@ -56,8 +54,11 @@ static ALWAYS_INLINE struct visit *visit_begin(uint32_t host_id)
  */
 static ALWAYS_INLINE struct visit *visit_begin_at_home(void)
 {
-	return visit_show(VISIT_AT_HOME);
+	return visit_show(&thread_visit, VISIT_AT_HOME);
 }
+
+/* A visit that may be made during others, two deep. A `host_id` of 0 is at home. */
+struct visit *visit_begin_aside(uint32_t host_id);
 
 static ALWAYS_INLINE void visit_end(struct visit *visit)
 {
@@ -69,6 +70,9 @@ static ALWAYS_INLINE void visit_end(struct visit *visit)
  * of this process can touch it on a visit elsewhere. Not to be called on a visit.
  */
 void visit_quiesce(void);
+
+/* The same for another member, whose own threads are waited for only some seconds. */
+void visit_quiesce_member(uint32_t member_id);
 
 /*
  * Takes the fabric's lock for the atomic word at `address`, until the visit ends. Atomics take it

@@ -32,7 +32,7 @@ static COLD int drop(const struct qp *qp, uint32_t qpn, const char *why)
 
 /* Returns NULL if the target accepts the datagram, else why it does not. */
 static const char *screen(struct datagram_route *entry, const struct qp *qp,
-			  const struct request *request)
+			  struct request *request)
 {
 	const union ibv_gid *dgid = &request->datagram.address.dgid;
 	struct route *route = &entry->route;
@@ -63,7 +63,7 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 	return NULL;
 }
 
-static int post_cell(struct qp *qp, const struct request *request, struct route *route,
+static int post_cell(struct qp *qp, struct request *request, struct route *route,
 		     struct visit *visit, bool will_sleep)
 {
 	struct outlet *outlet = route->outlet;
@@ -87,7 +87,7 @@ static int post_cell(struct qp *qp, const struct request *request, struct route 
 	request_copy_out(&local, cell_payload(cell) + GRH_BYTES);
 	cell->length = GRH_BYTES + request->length;
 	cell->receive = (uint32_t)route->posted;
-	route_fill_cell(route, qp, cell,
+	route_fill_cell(route, qp->ibv.qp_num, cell,
 			request_cell_flags(request->opcode, request->flags) | CELL_PAYLOAD |
 				CELL_DATAGRAM,
 			request->immediate);
@@ -96,7 +96,7 @@ static int post_cell(struct qp *qp, const struct request *request, struct route 
 	return VISIT_AGAIN;
 }
 
-static int deliver(struct qp *qp, const struct request *request, struct datagram_route *entry,
+static int deliver(struct qp *qp, struct request *request, struct datagram_route *entry,
 		   struct visit *visit, bool will_sleep)
 {
 	struct route *route = &entry->route;
@@ -118,7 +118,7 @@ static int deliver(struct qp *qp, const struct request *request, struct datagram
 	return result;
 }
 
-static int send_to(struct qp *qp, const struct request *request, uint32_t qpn, bool will_sleep)
+static int send_to(struct qp *qp, struct request *request, uint32_t qpn, bool will_sleep)
 {
 	struct route_cache *cache = qp->link;
 	struct datagram_route **place = &cache->routes[(qpn ^ qpn / QPN_BLOCK) % ROUTES];
@@ -159,7 +159,7 @@ static int send_to_group(struct qp *qp, struct request *request, bool will_sleep
 		return drop(qp, request->datagram.qpn, "a multicast must go to QP 0xffffff");
 	for (; request->done < end; request->done++) {
 		uint32_t qpn = load_acquire(&group->qpns[request->done]);
-		int result = qpn ? send_to(qp, request, qpn, will_sleep) : 0;
+		int result = qp_multicasts_to(qp, qpn) ? send_to(qp, request, qpn, will_sleep) : 0;
 
 		if (result)
 			return result;
@@ -167,7 +167,7 @@ static int send_to_group(struct qp *qp, struct request *request, bool will_sleep
 	return IBV_WC_SUCCESS;
 }
 
-int local_datagram_check(const struct qp *qp, const struct request *request)
+int local_datagram_check(const struct qp *qp, struct request *request)
 {
 	uint32_t mtu_bytes = 1U << mtu_shift(fabric_port(session.fabric, qp->record->port)->mtu);
 	struct scatter_list local;

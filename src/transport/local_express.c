@@ -35,7 +35,7 @@ static ALWAYS_INLINE bool send_small(struct qp *qp, const struct ibv_send_wr *wr
 		copy_small(cell_payload(cell), to_pointer(local.address), local.length);
 		cell->length = local.length;
 		cell->receive = (uint32_t)route->taken;
-		route_fill_cell(route, qp, cell,
+		route_fill_cell(route, qp->ibv.qp_num, cell,
 				request_cell_flags(wr->opcode, wr->send_flags) | CELL_PAYLOAD,
 				wr->imm_data);
 		done = outlet_commit(outlet, visit, route->cq, cells, solicited);

@@ -3,6 +3,7 @@
 
 #include "base/list.h"
 #include "base/lock.h"
+#include "base/os.h"
 #include "shm/visit.h"
 
 struct outlet {
@@ -69,6 +70,10 @@ void outlet_abandon(struct outlet *outlet, uint32_t cells);
 static ALWAYS_INLINE bool outlet_commit(struct outlet *outlet, const struct visit *visit,
 					const struct cq_record *cq, uint32_t cells, bool solicited)
 {
+	if (unlikely(cq->wants_times))
+		lane_times(outlet->record,
+			   outlet->cell_count)[outlet->tail & (outlet->cell_count - 1)] =
+			os_now_ns();
 	if (unlikely(!guard_store32(&visit->guard, &outlet_next_cell(outlet)->stamp,
 				    outlet->tail + 1))) {
 		outlet_abandon(outlet, cells);

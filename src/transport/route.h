@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/qp.h"
+#include "core/tag_match.h"
 #include "transport/outlet.h"
 
 /* A transport's own result, beside those of its `execute`: the visit must start again. */
@@ -25,6 +26,7 @@ struct route {
 	uint32_t receive_pd, max_sge;
 	uint32_t psn;  /* that the target expects */
 	uint32_t held; /* the number, plus one, of a shared WQE that an unfinished send has */
+	struct tag_note note;
 };
 
 /* Returns NULL, or why no such queue pair can be reached. */
@@ -48,10 +50,10 @@ const char *route_refresh(struct route *route, enum ibv_qp_type type, bool *rest
 int route_open_outlet(struct route *route, struct visit *visit);
 
 /* The header of a cell. */
-static ALWAYS_INLINE void route_fill_cell(const struct route *route, const struct qp *qp,
+static ALWAYS_INLINE void route_fill_cell(const struct route *route, uint32_t source_qpn,
 					  struct cell *cell, uint32_t flags, uint32_t immediate)
 {
 	cell->qp_index = route->index;
-	cell->immediate = flags & (CELL_IMMEDIATE | CELL_INVALIDATE) ? immediate : 0;
-	cell->source = flags << CELL_FLAGS_SHIFT | qp->ibv.qp_num;
+	cell->immediate = flags & (CELL_IMMEDIATE | CELL_INVALIDATE | CELL_FAILED) ? immediate : 0;
+	cell->source = flags << CELL_FLAGS_SHIFT | source_qpn;
 }

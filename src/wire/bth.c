@@ -46,10 +46,17 @@ static bool has_deth(const struct packet *packet)
 	return (packet->opcode & BTH_SERVICE_MASK) == BTH_UD;
 }
 
+static bool has_xrceth(const struct packet *packet)
+{
+	return (packet->opcode & BTH_SERVICE_MASK) == BTH_XRC &&
+	       !(bth_traits(packet) & BTH_IS_RESPONSE);
+}
+
 static bool is_known(const struct packet *packet)
 {
 	switch (packet->opcode & BTH_SERVICE_MASK) {
 	case BTH_RC:
+	case BTH_XRC:
 		return bth_traits(packet);
 	case BTH_UC:
 		return bth_traits(packet) & (BTH_IS_SEND | BTH_IS_WRITE);
@@ -65,9 +72,9 @@ static size_t header_bytes(const struct packet *packet)
 {
 	unsigned traits = bth_traits(packet);
 
-	return BTH_BYTES + (has_deth(packet) ? 8U : 0) + (traits & BTH_HAS_RETH ? 16U : 0) +
-	       (traits & BTH_HAS_ATOMIC_ETH ? 28U : 0) + (traits & BTH_HAS_AETH ? 4U : 0) +
-	       (traits & BTH_HAS_ORIGINAL ? 8U : 0) +
+	return BTH_BYTES + (has_deth(packet) ? 8U : 0) + (has_xrceth(packet) ? 4U : 0) +
+	       (traits & BTH_HAS_RETH ? 16U : 0) + (traits & BTH_HAS_ATOMIC_ETH ? 28U : 0) +
+	       (traits & BTH_HAS_AETH ? 4U : 0) + (traits & BTH_HAS_ORIGINAL ? 8U : 0) +
 	       (traits & (BTH_HAS_IMMEDIATE | BTH_HAS_IETH) ? 4U : 0);
 }
 
@@ -83,6 +90,8 @@ size_t bth_encode(const struct packet *packet, uint8_t header[BTH_MAX_HEADER_BYT
 	bytes_put(&at, 2, packet->pkey);
 	bytes_put(&at, 4, packet->dest_qpn & LOW_24);
 	bytes_put(&at, 4, (packet->wants_ack ? ACK_REQUEST : 0) | (packet->psn & LOW_24));
+	if (has_xrceth(packet))
+		bytes_put(&at, 4, packet->srqn & LOW_24);
 	if (has_deth(packet)) {
 		bytes_put(&at, 4, packet->qkey);
 		bytes_put(&at, 4, packet->source_qpn & LOW_24);
@@ -113,6 +122,8 @@ static const uint8_t *decode_extensions(const uint8_t *at, struct packet *packet
 {
 	unsigned traits = bth_traits(packet);
 
+	if (has_xrceth(packet))
+		packet->srqn = bytes_take32(&at) & LOW_24;
 	if (has_deth(packet)) {
 		packet->qkey = bytes_take32(&at);
 		packet->source_qpn = bytes_take32(&at) & LOW_24;

@@ -6,14 +6,20 @@
 #define ROCE_UDP_PORT 4791
 #define BTH_BYTES 12
 #define BTH_QPN_OFFSET 4 /* of the word whose low 24 bits are the destination QP */
-#define BTH_MAX_HEADER_BYTES (BTH_BYTES + 28)
+#define BTH_MAX_HEADER_BYTES (BTH_BYTES + 32)
 #define ICRC_BYTES 4
 
 /* Where management datagrams go. */
 #define GSI_QPN 1
 #define GSI_QKEY 0x80010000U
 
-enum bth_service { BTH_RC = 0x00, BTH_UC = 0x20, BTH_UD = 0x60, BTH_SERVICE_MASK = 0xe0 };
+enum bth_service {
+	BTH_RC = 0x00,
+	BTH_UC = 0x20,
+	BTH_UD = 0x60,
+	BTH_XRC = 0xa0,
+	BTH_SERVICE_MASK = 0xe0
+};
 
 /* The low bits of an opcode. */
 enum bth_operation {
@@ -82,7 +88,7 @@ struct packet {
 	uint8_t syndrome;
 	uint16_t pkey;
 	uint32_t dest_qpn, psn, msn;
-	uint32_t qkey, source_qpn;
+	uint32_t qkey, source_qpn, srqn;
 	uint32_t rkey, dma_length;
 	uint32_t immediate; /* in network order; or, in host order, the key to invalidate */
 	uint32_t length;    /* of the payload, without padding */

@@ -32,7 +32,8 @@ static const struct layout {
 			    AT(43, 5, 2, transport), AT(43, 7, 1, flow_control), AT(44, 0, 24, psn),
 			    AT(47, 0, 5, response_timeout), AT(47, 5, 3, retry_count),
 			    AT(48, 0, 16, pkey), AT(50, 0, 4, mtu), AT(50, 5, 3, rnr_retry_count),
-			    AT(51, 0, 4, max_retries), AT(51, 4, 1, srq), AT(52, 0, 32, lids),
+			    AT(51, 0, 4, max_retries), AT(51, 4, 1, srq),
+			    AT(51, 5, 3, extended_transport), AT(52, 0, 32, lids),
 			    AT(91, 2, 6, rate), AT(92, 0, 8, traffic_class),
 			    AT(93, 0, 8, hop_limit), AT(95, 0, 5, ack_timeout)) },
 	[CM_MRA] = { 10, FIELDS(IDS, AT(8, 0, 2, subject), AT(9, 0, 5, response_timeout)) },
@@ -40,7 +41,7 @@ static const struct layout {
 	 */
 	[CM_REJ] = { 84, FIELDS(IDS, AT(8, 0, 2, subject), AT(9, 0, 7, info_bytes),
 				AT(10, 0, 16, reason), AT(12, 0, 64, guid), AT(12, 0, 4, mtu)) },
-	[CM_REP] = { 36, FIELDS(IDS, AT(12, 0, 24, qpn), AT(20, 0, 24, psn),
+	[CM_REP] = { 36, FIELDS(IDS, AT(12, 0, 24, qpn), AT(16, 0, 24, xrc_qpn), AT(20, 0, 24, psn),
 				AT(24, 0, 8, responder_resources), AT(25, 0, 8, initiator_depth),
 				AT(26, 0, 5, ack_timeout), AT(26, 7, 1, flow_control),
 				AT(27, 0, 3, rnr_retry_count), AT(27, 3, 1, srq),

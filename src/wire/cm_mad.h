@@ -44,7 +44,8 @@ struct cm_message {
 	uint32_t local_id, remote_id;
 	uint32_t qpn, psn, qkey, pkey;
 	uint32_t responder_resources, initiator_depth, retry_count, rnr_retry_count;
-	uint32_t transport, flow_control, srq, mtu, ack_timeout;
+	uint32_t xrc_qpn; /* in a REP, in place of `qpn` */
+	uint32_t transport, extended_transport, flow_control, srq, mtu, ack_timeout;
 	uint32_t response_timeout, max_retries; /* of the CM's own messages */
 	uint32_t lids, traffic_class, hop_limit, rate;
 	uint32_t subject, reason, info_bytes;

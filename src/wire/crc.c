@@ -11,6 +11,7 @@
 /* The polynomials, with x^0 in the top bit. */
 #define IEEE 0xedb88320U
 #define CASTAGNOLI 0x82f63b78U
+#define T10 0x8bb7U /* with x^0 in the bottom bit */
 #define ONE 0x80000000U
 
 #define SLICES 8
@@ -21,9 +22,12 @@ struct slices {
 
 static pthread_once_t tables_once = PTHREAD_ONCE_INIT, library_once = PTHREAD_ONCE_INIT;
 static struct slices ieee, castagnoli;
+static uint16_t t10[256];
 
 static uint32_t (*_Atomic isal_ieee)(uint32_t crc, const void *data, uint64_t length);
 static unsigned (*_Atomic isal_castagnoli)(const void *data, int length, unsigned state);
+
+static uint16_t (*_Atomic isal_t10)(uint16_t crc, const void *data, uint64_t length);
 
 static uint32_t times_x(uint32_t value, uint32_t polynomial)
 {
@@ -47,6 +51,13 @@ static void fill_tables(void)
 {
 	fill(&ieee, IEEE);
 	fill(&castagnoli, CASTAGNOLI);
+	for (uint32_t byte = 0; byte < 256; byte++) {
+		uint32_t value = byte << 8;
+
+		for (unsigned bit = 0; bit < 8; bit++)
+			value = value << 1 ^ (value & 0x8000 ? T10 : 0);
+		t10[byte] = (uint16_t)value;
+	}
 }
 
 static uint32_t by_table(const struct slices *table, uint32_t crc, const uint8_t *data,
@@ -139,6 +150,7 @@ static void load_library(void)
 	isal_ieee =
 		(uint32_t(*)(uint32_t, const void *, uint64_t))dlsym(library, "crc32_gzip_refl");
 	isal_castagnoli = (unsigned (*)(const void *, int, unsigned))dlsym(library, "crc32_iscsi");
+	isal_t10 = (uint16_t(*)(uint16_t, const void *, uint64_t))dlsym(library, "crc16_t10dif");
 	fold_if_faster();
 }
 
@@ -158,6 +170,32 @@ uint32_t crc32_castagnoli(uint32_t crc, const void *data, size_t length)
 {
 	return likely(isal_castagnoli) ? ~isal_castagnoli(data, (int)length, ~crc)
 				       : by_table(&castagnoli, crc, data, length);
+}
+
+uint16_t crc16_t10(uint16_t crc, const void *data, size_t length)
+{
+	if (likely(isal_t10))
+		return isal_t10(crc, data, length);
+	pthread_once(&tables_once, fill_tables);
+	for (const uint8_t *at = data; length--; at++)
+		crc = (uint16_t)(crc << 8 ^ t10[crc >> 8 ^ *at]);
+	return crc;
+}
+
+uint16_t checksum_ip(uint16_t seed, const void *data, size_t length)
+{
+	uint64_t sum = htobe16(seed);
+
+	/* The sum is the same in either byte order (RFC 1071). */
+	for (const uint8_t *at = data; length; length -= sizeof(uint32_t), at += sizeof(uint32_t)) {
+		uint32_t word;
+
+		memcpy(&word, at, sizeof(word));
+		sum += word;
+	}
+	while (sum >> 16)
+		sum = (sum & 0xffff) + (sum >> 16);
+	return be16toh((uint16_t)~sum);
 }
 
 static uint32_t multiply(uint32_t a, uint32_t b)

@@ -42,7 +42,7 @@ static void start(void)
 	session.member = fabric.members;
 	session.doorbell = eventfd(0, EFD_NONBLOCK);
 	require(!arena_create(&session.arena) && !own_start() &&
-		!context_open(&device, 0, &context) && !pd_create(context, &pd));
+		!context_open(&device, 0, -1, &context) && !pd_create(context, &pd));
 }
 
 static int create_nothing(struct qp *qp)

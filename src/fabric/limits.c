@@ -1,0 +1,179 @@
+#include "fabric/limits.h"
+
+#include "shm/records.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#define FORMAT_VERSION 1
+#define LINE_BYTES 200
+
+#define AT(field) offsetof(struct limits, field)
+#define OBJECTS(kind) AT(objects[RESOURCE_##kind])
+
+/* The names are those that ibv_devinfo prints. */
+static const struct limit {
+	const char *name;
+	size_t offset;
+	uint32_t least, most, values[PROFILES];
+} table[] = {
+	{ "max_qp", OBJECTS(QP), 1, 1 << 20, { 1 << 17, 4096, 8 } },
+	{ "max_qp_wr", AT(qp_wr), 1, 32768, { 32768, 16384, 64 } },
+	{ "max_sge", AT(sge), 1, MAX_SGE, { MAX_SGE, 16, 2 } },
+	{ "max_inline_data", AT(inline_bytes), 0, 4096, { 1024, 512, 64 } },
+	{ "max_qp_rd_atom", AT(rd_atomic), 1, 128, { 128, 16, 2 } },
+	{ "max_cq", OBJECTS(CQ), 1, 1 << 21, { 1 << 18, 8192, 8 } },
+	{ "max_cqe", AT(cqe), 1, (1 << 22) - 1, { (1 << 22) - 1, 65535, 255 } },
+	{ "num_comp_vectors", AT(completion_vectors), 1, 1024, { 8, 4, 1 } },
+	{ "max_srq", OBJECTS(SRQ), 0, 1 << 20, { 1 << 17, 1024, 2 } },
+	{ "max_srq_wr", AT(srq_wr), 1, 65536, { 65536, 16384, 64 } },
+	{ "max_pd", OBJECTS(PD), 1, 1 << 24, { 1 << 20, 4096, 4 } },
+	{ "max_mr", OBJECTS(MR), 1, 1 << 24, { 1 << 20, 65536, 8 } },
+	{ "max_mw", OBJECTS(MW), 0, 1 << 24, { 1 << 20, 4096, 4 } },
+	{ "max_ah", OBJECTS(AH), 0, INT32_MAX, { 1 << 20, 65536, 8 } },
+	{ "max_xrcd", OBJECTS(XRCD), 0, 1 << 20, { 1 << 16, 256, 2 } },
+	{ "max_td", OBJECTS(TD), 0, 1 << 20, { 1 << 16, 256, 2 } },
+	{ "max_dm_size", OBJECTS(DM), 0, 1 << 30, { 1 << 20, 1 << 17, 4096 } },
+	{ "max_mcast_grp", AT(groups), 0, MAX_GROUPS, { MAX_GROUPS, 128, 2 } },
+	{ "max_mcast_qp_attach", AT(group_qps), 0, MAX_GROUP_QPS, { MAX_GROUP_QPS, 64, 2 } },
+	{ "max_num_tags", AT(tags), 0, 32768, { 1024, 127, 4 } },
+	{ "max_ops", AT(tag_ops), 0, 1 << 20, { 32768, 1024, 16 } },
+	{ "max_mkey_entries", AT(layout_entries), 0, 1 << 20, { 65536, 1024, 4 } },
+};
+
+static uint32_t *field_of(struct limits *limits, const struct limit *limit)
+{
+	return (uint32_t *)((char *)limits + limit->offset);
+}
+
+void limits_choose(struct limits *limits, enum profile profile)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
+		*field_of(limits, &table[i]) = table[i].values[profile % PROFILES];
+}
+
+const char *limits_describe(const struct limits *limits, size_t index, uint32_t *value)
+{
+	if (index >= ARRAY_SIZE(table))
+		return NULL;
+	*value = *field_of((struct limits *)limits, &table[index]);
+	return table[index].name;
+}
+
+#define mistake(error, ...) (snprintf((error)->text, sizeof((error)->text), __VA_ARGS__), false)
+
+static char *trim(char *text)
+{
+	char *end = text + strlen(text);
+
+	while (end > text && isspace((unsigned char)end[-1]))
+		*--end = 0;
+	while (isspace((unsigned char)*text))
+		text++;
+	return text;
+}
+
+static bool read_number(const char *text, uint64_t *value)
+{
+	char *end;
+
+	*value = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+	return isdigit((unsigned char)*text) && !*end;
+}
+
+/* `seen` has, for each limit, the line that set it. */
+static bool parse_line(struct limits *limits, char *line, unsigned seen[],
+		       struct limits_error *error)
+{
+	char *divider = strpbrk(line, "=:");
+	uint64_t number;
+
+	if (!divider)
+		return mistake(error, "expected NAME = NUMBER, not '%.60s'", line);
+	*divider = 0;
+
+	const char *name = trim(line), *value = trim(divider + 1);
+	const struct limit *limit = table;
+
+	if (!strcasecmp(name, "version"))
+		return (read_number(value, &number) && number == FORMAT_VERSION) ||
+		       mistake(error, "this softhca reads version %d, not '%.60s'", FORMAT_VERSION,
+			       value);
+	while (limit < table + ARRAY_SIZE(table) && strcasecmp(name, limit->name) != 0)
+		limit++;
+	if (limit == table + ARRAY_SIZE(table))
+		return mistake(error, "'%.60s' is no limit; softhca(1) lists them", name);
+	if (!read_number(value, &number) || number < limit->least || number > limit->most)
+		return mistake(error, "%s must be a number from %u to %u, not '%.60s'", limit->name,
+			       limit->least, limit->most, value);
+	if (seen[limit - table])
+		return mistake(error, "%s was set already, on line %u", limit->name,
+			       seen[limit - table]);
+	seen[limit - table] = error->line;
+	*field_of(limits, limit) = (uint32_t)number;
+	return true;
+}
+
+/* Reads UTF-8, and UTF-16 by its mark. Only ASCII has a meaning, so the rest may stay in pieces. */
+struct reader {
+	const uint8_t *at, *end;
+	size_t step, low;
+};
+
+static struct reader start_reading(const char *text, size_t length)
+{
+	struct reader reader = { (const uint8_t *)text, (const uint8_t *)text + length, 1 };
+
+	if (length >= 3 && !memcmp(text, "\xef\xbb\xbf", 3))
+		reader.at += 3;
+	else if (length >= 2 && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2)))
+		reader = (struct reader){ reader.at + 2, reader.end - length % 2, 2,
+					  *reader.at == 0xfe };
+	return reader;
+}
+
+static int peek(const struct reader *reader)
+{
+	if (reader->at == reader->end)
+		return EOF;
+	return reader->step == 2 && reader->at[!reader->low] ? '?' : reader->at[reader->low];
+}
+
+/* Leaves out a comment. Returns false if the rest is too long, or is not text. */
+static bool read_line(struct reader *reader, char line[LINE_BYTES])
+{
+	bool in_comment = false;
+	size_t used = 0;
+	int c;
+
+	for (; (c = peek(reader)) != EOF && c != '\n' && c != '\r'; reader->at += reader->step) {
+		in_comment |= c == '#';
+		if (in_comment || (used && isspace(c) && line[used - 1] == ' '))
+			continue;
+		if (!c || used == LINE_BYTES - 1)
+			return false;
+		line[used++] = (char)(isspace(c) ? ' ' : c);
+	}
+	line[used] = 0;
+	reader->at += c == EOF ? 0 : reader->step;
+	reader->at += c == '\r' && peek(reader) == '\n' ? reader->step : 0;
+	return true;
+}
+
+bool limits_parse(struct limits *limits, const char *text, size_t length,
+		  struct limits_error *error)
+{
+	struct reader reader = start_reading(text, length);
+	unsigned seen[ARRAY_SIZE(table)] = { 0 };
+	char line[LINE_BYTES];
+
+	for (error->line = 1; peek(&reader) != EOF; error->line++) {
+		if (!read_line(&reader, line))
+			return mistake(error, "the line is too long, or is not text");
+		if (*trim(line) && !parse_line(limits, trim(line), seen, error))
+			return false;
+	}
+	return true;
+}

@@ -1,0 +1,73 @@
+#include "roce/xrc_responder.h"
+
+#include "transport/door.h"
+
+#include <stdlib.h>
+
+#define READ_TRIES 1000
+
+/* The request resumes at `done`, so its buffer is made to start that far before `bytes`. */
+static int respond(struct qp *qp, struct request request, const void *bytes, uint32_t length,
+		   bool goes_on)
+{
+	struct ibv_sge buffer = { (uintptr_t)bytes - request.done, request.done + length };
+
+	request.sges = &buffer;
+	request.num_sge = 1;
+	request.length = buffer.length;
+	request.flags |= IBV_SEND_INLINE;
+	return door_respond(qp, &request, goes_on);
+}
+
+int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, struct ibv_sge target)
+{
+	unsigned traits = bth_traits(packet);
+	struct request request = { .done = done,
+				   .flags = packet->solicited ? IBV_SEND_SOLICITED : 0,
+				   .immediate = packet->immediate,
+				   .remote = { target.addr - done, target.lkey, packet->srqn } };
+
+	if (packet->length > MAX_MESSAGE_BYTES - done)
+		return refuse(FAULT_INVALID_REQUEST, "a peer's message is longer than 2 GiB");
+	if (traits & BTH_IS_WRITE)
+		request.opcode =
+			traits & BTH_HAS_IMMEDIATE ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+	else
+		request.opcode = traits & BTH_HAS_IMMEDIATE ? IBV_WR_SEND_WITH_IMM
+				 : traits & BTH_HAS_IETH    ? IBV_WR_SEND_WITH_INV
+							    : IBV_WR_SEND;
+	return respond(qp, request, packet->payload, packet->length, !(traits & BTH_ENDS));
+}
+
+int xrc_take_atomic(struct qp *qp, const struct packet *packet, uint64_t *original)
+{
+	bool is_add = bth_operation(packet) == BTH_FETCH_ADD,
+	     is_write = bth_operation(packet) == BTH_ATOMIC_WRITE;
+	struct request request = { .opcode = is_add	? IBV_WR_ATOMIC_FETCH_AND_ADD
+					     : is_write ? IBV_WR_ATOMIC_WRITE
+							: IBV_WR_ATOMIC_CMP_AND_SWP,
+				   .remote = { packet->address, packet->rkey, packet->srqn,
+					       is_add ? packet->swap_add : packet->compare,
+					       packet->swap_add } };
+
+	return respond(qp, request, is_write ? (const void *)packet->payload : original,
+		       ATOMIC_BYTES, false);
+}
+
+enum qp_fault xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
+			    struct inbound_read *read)
+{
+	struct request request = { .opcode = IBV_WR_RDMA_READ,
+				   .remote = { range.addr, range.lkey, srqn } };
+	void *copy = malloc(range.length + 1);
+	int result = copy ? WAIT_ROOM : FAULT_FATAL;
+
+	/* Pages are on the move only briefly, unless their owner has been stopped. */
+	for (unsigned tries = 0; result < 0 && tries < READ_TRIES; tries++)
+		if ((result = respond(qp, request, copy, range.length, false)) < 0)
+			os_sleep_ns(NS_PER_MS);
+	*read = (struct inbound_read){ { (uintptr_t)copy, range.length }, NULL, copy };
+	if (result)
+		free(copy);
+	return result < 0 ? FAULT_FATAL : (enum qp_fault)result;
+}
