@@ -7,6 +7,7 @@ endif()
 # behaviour(NAME ENVIRONMENT...): the whole suite on one path, in a fabric of its own.
 file(GLOB sources CONFIGURE_DEPENDS behaviour/*.c)
 add_executable(behaviour_tests ${sources})
+target_include_directories(behaviour_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(behaviour_tests PRIVATE ibverbs rdmacm ${CMOCKA_LIBRARY} pthread)
 string(SHA1 tree ${PROJECT_BINARY_DIR})
 string(SUBSTRING ${tree} 0 8 tree)

@@ -288,6 +288,9 @@ int xrc_target_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 		return ret;
 	ret = make_handle(context, to_xrcd(attr->xrcd), target->ibv.qp_num, attr->qp_context,
 			  result);
+	/* It has no PD, but librdmacm looks here for the one that it gave. */
+	if (!ret && attr->comp_mask & IBV_QP_INIT_ATTR_PD)
+		(*result)->ibv.pd = attr->pd;
 	destroy_if_unheld(target);
 	return ret;
 }

@@ -150,7 +150,7 @@ void link_connect_to(struct link *link, const struct endpoint *peer)
 		rtr |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 	else if (!link->ah)
 		link->ah = ibv_create_ah(link->pd, &attr.ah_attr);
-	if (shape->type == IBV_QPT_RC) {
+	if (shape->type != IBV_QPT_UC && shape->type != IBV_QPT_UD) {
 		rtr |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 		rts |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 		       IBV_QP_MAX_QP_RD_ATOMIC;
@@ -173,7 +173,7 @@ void link_connect_both(struct link *first, struct link *second)
 	link_connect_to(second, &first->own);
 }
 
-static void connect_sides(struct side *side, struct link *link)
+void link_connect_sides(struct side *side, struct link *link)
 {
 	struct endpoint peer;
 
@@ -190,7 +190,7 @@ struct link link_up(struct side *side, struct shape shape)
 {
 	struct link link = link_create(shape);
 
-	connect_sides(side, &link);
+	link_connect_sides(side, &link);
 	return link;
 }
 
@@ -199,7 +199,7 @@ void link_reconnect(struct side *side, struct link *link)
 	meet(side);
 	assert_int_equal(move_to(link->qp, IBV_QPS_RESET), 0);
 	link_to_init(link);
-	connect_sides(side, link);
+	link_connect_sides(side, link);
 }
 
 struct target share_region(struct side *side, const struct ibv_mr *mr)
@@ -207,6 +207,13 @@ struct target share_region(struct side *side, const struct ibv_mr *mr)
 	uint64_t address = exchange_number(side, mr ? (uintptr_t)mr->addr : 0);
 
 	return (struct target){ address, (uint32_t)exchange_number(side, mr ? mr->rkey : 0) };
+}
+
+void link_renew_qp(struct link *link)
+{
+	link_destroy_qp(link);
+	link->qp = link_new_qp(link);
+	link_to_init(link);
 }
 
 void link_destroy_qp(struct link *link)

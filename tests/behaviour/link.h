@@ -61,10 +61,14 @@ void link_connect_both(struct link *first, struct link *second);
 
 /* Both sides call these. */
 struct link link_up(struct side *side, struct shape shape);
+void link_connect_sides(struct side *side, struct link *link);
 void link_reconnect(struct side *side, struct link *link);
 
 /* Gives each side the other's region; either may be NULL. */
 struct target share_region(struct side *side, const struct ibv_mr *mr);
+
+/* After the caller has put in another PD, CQ or SRQ. */
+void link_renew_qp(struct link *link);
 
 void link_destroy_qp(struct link *link);
 void link_destroy(struct link *link);

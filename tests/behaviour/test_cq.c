@@ -261,3 +261,69 @@ PAIR_TEST(cq_can_be_polled_inside_a_batch_of_wr_calls)
 	expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
 	ibv_wr_abort(qp);
 }
+
+static uint64_t device_clock(struct ibv_context *context)
+{
+	struct ibv_values_ex values = { IBV_VALUES_MASK_RAW_CLOCK };
+
+	assert_int_equal(ibv_query_rt_values_ex(context, &values), 0);
+	return (uint64_t)values.raw_clock.tv_nsec;
+}
+
+PAIR_TEST(cq_timestamps_say_when_a_message_came_and_not_when_it_was_polled)
+{
+	struct link link = link_create((struct shape){ 0 });
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(
+		link.context,
+		&(struct ibv_cq_init_attr_ex){
+			8, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+				       IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK |
+				       IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG });
+	uint64_t before = device_clock(link.context);
+	time_t wall_before = time(NULL);
+
+	link.recv_cq = ibv_cq_ex_to_cq(cq);
+	link_renew_qp(&link);
+	post_receive(&link, 1, slice(&link, 0, 8));
+	link_connect_sides(side, &link);
+	assert_int_equal(send_slice(&link, 8, 8), 0);
+	meet(side);
+
+	uint64_t after = device_clock(link.context);
+
+	assert_true(!ibv_resize_cq(link.recv_cq, 100) &&
+		    !ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }));
+	assert_in_range(ibv_wc_read_completion_ts(cq), before, after);
+	assert_in_range(ibv_wc_read_completion_wallclock_ns(cq) / 1000000000, wall_before,
+			time(NULL) + 1);
+	assert_true(!ibv_wc_read_cvlan(cq) && !ibv_wc_read_flow_tag(cq));
+	ibv_end_poll(cq);
+}
+
+PAIR_TEST(cq_moderation_holds_an_event_for_its_count_or_its_period)
+{
+	struct link link = link_up(side, (struct shape){ .channel = true });
+	struct ibv_cq *cq;
+	void *context;
+
+	assert_int_equal(
+		ibv_modify_cq(link.recv_cq,
+			      &(struct ibv_modify_cq_attr){ IBV_CQ_ATTR_MODERATE, { 3, 60000 } }),
+		0);
+	for (uint64_t messages = 3; messages > 1; messages--) {
+		uint64_t start_ms = now_ms();
+
+		for (uint64_t i = 0; i < messages; i++)
+			post_receive(&link, i, slice(&link, 0, 8));
+		assert_int_equal(ibv_req_notify_cq(link.recv_cq, 0), 0);
+		meet(side);
+		for (uint64_t i = 0; i < messages; i++)
+			assert_int_equal(send_slice(&link, 8, 8), 0);
+		assert_int_equal(ibv_get_cq_event(link.channel, &cq, &context), 0);
+		ibv_ack_cq_events(cq, 1);
+		assert_true(messages == 3 || now_ms() - start_ms >= 59);
+		for (uint64_t i = 0; i < messages; i++)
+			expect_completion(cq, i, IBV_WC_SUCCESS);
+		meet(side);
+	}
+}

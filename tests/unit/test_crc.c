@@ -1,6 +1,8 @@
 #include "unit.h"
 #include "wire/crc.h"
 
+#include <string.h>
+
 #define MAX_BYTES 1400
 
 static uint32_t bit_by_bit(uint32_t polynomial, uint32_t crc, const uint8_t *data, size_t length)
@@ -18,6 +20,11 @@ static void check_every_length(void)
 
 	assert_int_equal(crc32_ieee(0, "123456789", 9), 0xcbf43926);
 	assert_int_equal(crc32_castagnoli(0, "123456789", 9), 0xe3069283);
+	/* The catalogue's check value for CRC-16/T10-DIF, SBC's 32 bytes of ones, and RFC 1071's
+	 * example. */
+	assert_int_equal(crc16_t10(0, "123456789", 9), 0xd0db);
+	assert_int_equal(crc16_t10(0, memset(data, 0xff, 32), 32), 0xa293);
+	assert_int_equal(checksum_ip(0, "\x00\x01\xf2\x03\xf4\xf5\xf6\xf7", 8), (uint16_t)~0xddf2);
 	for (size_t i = 0; i < sizeof(data); i++)
 		data[i] = (uint8_t)((seed = seed * 1103515245 + 12345) >> 16);
 	for (size_t length = 0; length <= MAX_BYTES; length++, seed *= 69069) {
