@@ -45,8 +45,11 @@ if(NOT HAVE_ATOMIC_WRITE)
                           IBV_QP_EX_WITH_ATOMIC_WRITE=4096)
 endif()
 
+find_package(MPI QUIET COMPONENTS C)
+
 add_subdirectory(src)
 add_subdirectory(bench)
+add_subdirectory(examples)
 if(SOFTHCA_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -4,7 +4,6 @@ foreach(program floors footprint)
 endforeach()
 target_link_libraries(footprint PRIVATE ibverbs)
 
-find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)
   add_executable(mpi_pingpong mpi_pingpong.c)
   target_link_libraries(mpi_pingpong PRIVATE MPI::MPI_C)

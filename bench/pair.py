@@ -67,3 +67,11 @@ def run_pair(server: Sequence[str], client: Sequence[str], ready: Callable[[], b
         raise PairError(f"{' '.join(client)}: exit statuses {statuses} (None: still running)\n"
                         f"--- server\n{outputs[0]}\n--- client\n{outputs[1]}")
     return outputs
+
+
+def mpirun(transports: str, netdev: str = "lo") -> list[str]:
+    """Starts Open MPI with nothing to carry data but these transports of UCX's."""
+    settings = {"pml": "ucx", "osc": "ucx", "btl": "self", "pml_ucx_tls": "any",
+                "pml_ucx_devices": "any", "oob_tcp_if_include": netdev}
+    return ["mpirun", "--allow-run-as-root", "--oversubscribe", "-x", f"UCX_TLS={transports},self",
+            *(word for name, value in settings.items() for word in ("--mca", name, value))]

@@ -237,16 +237,21 @@ static int deliver_write_with_immediate(struct delivery *d)
 	return result ? result : post_cell(d, number, 0);
 }
 
+static struct key_record *find_to_invalidate(const struct delivery *d)
+{
+	return mw_find_to_invalidate(d->route->peer->arena, d->route->target,
+				     d->request->immediate);
+}
+
+/* The key goes after the data has been placed, since the receive itself may be using it. */
 static COLD int invalidate_remote(struct delivery *d)
 {
-	uint32_t key = d->request->immediate;
-	struct key_record *record =
-		mw_find_to_invalidate(d->route->peer->arena, d->route->target, key);
+	struct key_record *record = find_to_invalidate(d);
 
 	if (!record)
 		return fail(d, FAULT_ACCESS);
 	/* A window is bound to this connection, so nobody else can be using it. */
-	return key_revoke(&d->visit->guard, record, key) ? 0 : VISIT_AGAIN;
+	return key_revoke(&d->visit->guard, record, d->request->immediate) ? 0 : VISIT_AGAIN;
 }
 
 static bool travels_in_lane(struct delivery *d, const struct scatter_list *remote)
@@ -272,6 +277,23 @@ static ALWAYS_INLINE enum qp_fault scatter(struct delivery *d, uint32_t number,
 			     remote);
 }
 
+static COLD int deliver_invalidating(struct delivery *d, uint32_t number)
+{
+	struct scatter_list remote;
+	int result = 0;
+
+	if (!d->request->done || d->request->done < d->request->length) {
+		enum qp_fault fault = scatter(d, number, &remote);
+
+		if (fault || !find_to_invalidate(d))
+			return fail(d, fault ? fault : FAULT_ACCESS);
+		result = transfer(d, remote.spans, true);
+	}
+	if (result || d->goes_on || (result = invalidate_remote(d)))
+		return result;
+	return post_cell(d, number, 0);
+}
+
 static int deliver_send(struct delivery *d)
 {
 	struct scatter_list remote;
@@ -280,13 +302,13 @@ static int deliver_send(struct delivery *d)
 
 	if (result)
 		return result;
+	if (unlikely(d->request->opcode == IBV_WR_SEND_WITH_INV))
+		return deliver_invalidating(d, number);
 
 	enum qp_fault fault = scatter(d, number, &remote);
 
 	if (unlikely(fault))
 		return fail(d, fault);
-	if (unlikely(d->request->opcode == IBV_WR_SEND_WITH_INV) && (result = invalidate_remote(d)))
-		return result;
 	if (travels_in_lane(d, &remote)) {
 		result = post_cell(d, number, CELL_PAYLOAD);
 		if (likely(result != NO_ROOM_FOR_PAYLOAD))
@@ -346,8 +368,8 @@ static NOINLINE int deliver_tagged(struct delivery *d)
 	}
 	if (fault)
 		return fail(d, fault);
-	if ((request->opcode == IBV_WR_SEND_WITH_INV && (result = invalidate_remote(d))) ||
-	    (result = transfer(d, tag_has_matched(&route->note) ? spans : remote.spans, true)) ||
+	if ((result = transfer(d, tag_has_matched(&route->note) ? spans : remote.spans, true)) ||
+	    (request->opcode == IBV_WR_SEND_WITH_INV && (result = invalidate_remote(d))) ||
 	    (result = post_cell(d, number, CELL_TAGGED)))
 		return result;
 	/* The read must start even if the owner does not poll. */

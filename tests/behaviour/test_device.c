@@ -184,7 +184,6 @@ SOLO_TEST(device_refuses_what_it_lacks)
 	assert_int_equal(ibv_create_qp(link.pd, &raw) ? 0 : errno, EOPNOTSUPP);
 	assert_int_equal(ibv_query_ece(link.qp, &(struct ibv_ece){ 0 }), EOPNOTSUPP);
 	assert_int_equal(ibv_reg_dmabuf_mr(link.pd, 0, 1, 0, -1, 0) ? 0 : errno, EOPNOTSUPP);
-	assert_int_equal(ibv_alloc_null_mr(link.pd) ? 0 : errno, EOPNOTSUPP);
 }
 
 PAIR_TEST(device_close_ends_its_queue_pairs_and_regions)

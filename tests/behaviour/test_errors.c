@@ -338,6 +338,5 @@ SOLO_TEST(error_for_a_bad_registration)
 	assert_int_equal(registration_error(pd, memory, SIZE_MAX, 0), EINVAL);
 	assert_int_equal(registration_error(pd, memory, 1, IBV_ACCESS_REMOTE_WRITE), EINVAL);
 	assert_int_equal(registration_error(pd, memory, 1, 1U << 15), EINVAL);
-	assert_int_equal(registration_error(pd, memory, 1, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
 	assert_int_equal(registration_error(pd, memory, 1, IBV_ACCESS_RELAXED_ORDERING), 0);
 }

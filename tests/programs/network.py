@@ -1,7 +1,6 @@
 """What the tests between hosts share. Each host is a network namespace."""
 
 import contextlib
-import subprocess
 
 from support import BUILD, PATIENCE_S, SOFTHCA, FabricTest, pair
 
@@ -42,15 +41,6 @@ class HostsTest(FabricTest):
 
     def across_alike(self, command, options=()):
         return self.across(f"{command} -p {PORT}", f"{command} -p {PORT} {self.hosts[0].ipv4}", options)
-
-    @contextlib.contextmanager
-    def started(self, command):
-        with subprocess.Popen(command, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-                              stderr=subprocess.STDOUT) as program:
-            try:
-                yield program
-            finally:
-                program.kill()
 
     @contextlib.contextmanager
     def soaking(self, clients, seconds, *more):

@@ -88,6 +88,15 @@ class FabricTest(unittest.TestCase):
             self.assertEqual(program.stdout.readline(), "ready\n")
             yield program
 
+    @contextlib.contextmanager
+    def started(self, command):
+        with subprocess.Popen(command, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                              stderr=subprocess.STDOUT) as program:
+            try:
+                yield program
+            finally:
+                program.kill()
+
     def run_pair(self, server, client, ready):
         prefix = [SOFTHCA, "run", "--"]
         return pair.run_pair([*prefix, *server], [*prefix, *client], ready, PATIENCE_S)

@@ -38,7 +38,7 @@ class Roce(OnBothLinks, HostsTest):
         for index in (IPV4_GID, IPV6_GID):
             for command in ("ib_atomic_lat", "ib_atomic_bw -A CMP_AND_SWAP", "ib_read_bw -m 256",
                             "ib_write_bw -q 3", "ib_send_bw -e", "ib_send_lat -c UC -s 9000",
-                            "ib_send_lat -c UD -s 4096"):
+                            "ib_send_lat -c UD -s 4096", "ib_send_bw -c XRC", "ib_read_bw --odp"):
                 with self.subTest(command=command, index=index):
                     self.assertRegex(self.across_alike(f"{command} -F -n 100 -x {index}")[1], r" [13]00 +\d+\.\d+")
 

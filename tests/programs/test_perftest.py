@@ -6,11 +6,11 @@ from support import FabricTest
 
 # An atomic has one size; a write has no completion to wait for; a latency test has one queue pair.
 OPTIONS = {
-    "ib_send_bw": ["-a", "-R", "-e", "-b", "-q 4", "-c UC", "-c UD", "--use-srq"],
-    "ib_write_bw": ["-a", "-R", "-b", "-q 4", "-c UC", "-l 16"],
-    "ib_read_bw": ["-a", "-R", "-e", "-b", "-q 4"],
+    "ib_send_bw": ["-a", "-R", "-e", "-b", "-q 4", "-c UC", "-c UD", "--use-srq", "-c XRC", "--odp"],
+    "ib_write_bw": ["-a", "-R", "-b", "-q 4", "-c UC", "-l 16", "-c XRC", "--odp"],
+    "ib_read_bw": ["-a", "-R", "-e", "-b", "-q 4", "-c XRC", "--odp"],
     "ib_atomic_bw": ["-R", "-e", "-b", "-q 4", "-A CMP_AND_SWAP"],
-    "ib_send_lat": ["-a", "-R", "-e", "-c UD", "-R -c UD"],
+    "ib_send_lat": ["-a", "-R", "-e", "-c UD", "-R -c UD", "-c XRC", "--use-srq"],
     "ib_write_lat": ["-a", "-R"],
     "ib_read_lat": ["-a", "-R", "-e"],
     "ib_atomic_lat": ["-R", "-e"],

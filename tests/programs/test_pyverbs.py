@@ -9,6 +9,8 @@ from support import FabricTest, softhca
 
 SUITE = Path("/usr/share/doc/rdma-core/tests")
 VENDOR_SPECIFIC = re.compile(r"mlx5|efa|cuda")
+OUTCOME = re.compile(r"^(test_\w+) \(tests\..*?(?:\.\.\. |^)(ok$|skipped|FAIL$|ERROR$)",
+                     re.MULTILINE | re.DOTALL)
 
 
 class Pyverbs(FabricTest):
@@ -28,8 +30,7 @@ class Pyverbs(FabricTest):
                 done = softhca("run", "--fabric", memory, "--memory", memory, "/usr/bin/python3",
                                "run_tests.py", "--dev", "softhca0", "--gid", "1", "-v", *modules,
                                cwd=suite)
-                results = dict(re.findall(r"^(test_\w+) \(tests\..*? \.\.\. (\w+)", done.stderr,
-                                          re.MULTILINE | re.DOTALL))
+                results = dict(OUTCOME.findall(done.stderr))
                 self.assertEqual(done.returncode, 0, done.stderr[-5000:])
                 # Another release of the suite has other tests, but most are the same.
                 self.assertGreater(len(required & results.keys()), 0.9 * len(required))

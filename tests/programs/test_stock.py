@@ -1,5 +1,6 @@
 """rdma-core's own programs, unmodified, and programs that attach in unusual ways."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -21,6 +22,14 @@ class RdmaCore(FabricTest):
                     outputs = self.run_tcp_pair(f"ibv_{kind}_pingpong", "-g", "1", "-c", *extra)
                     self.assertIn("1000 iters", outputs[1])
                     self.assertNotIn("invalid data", "".join(outputs))
+
+    def test_xsrq_pingpong(self):
+        for extra in ([], ["-e"]):
+            self.assertIn("success", self.run_tcp_pair("ibv_xsrq_pingpong", "-g", "1", *extra)[1])
+
+    def test_xserver_and_xclient(self):
+        for output in self.run_cm_pair("rdma_xserver -c x", "rdma_xclient -c x"):
+            self.assertIn("end 0", output)
 
     def test_rping(self):
         has_ipv6 = Path("/proc/net/if_inet6").exists() and "lo" in Path("/proc/net/if_inet6").read_text()
@@ -47,6 +56,24 @@ class RdmaCore(FabricTest):
     def test_rdma_server_and_client(self):
         for output in self.run_cm_pair("rdma_server", "rdma_client"):
             self.assertIn("end 0", output)
+
+
+class Iproute2(FabricTest):
+    def test_rdma_shows_the_adapter(self):
+        def rdma(*words):
+            return json.loads(self.output_of("run", "rdma", "-j", *words))
+
+        with self.holding("--devices", 2, LOOPBACK) as program:
+            self.assertEqual([each["ifname"] for each in rdma("dev")], ["softhca0", "softhca1"])
+            self.assertEqual([(each["state"], each["netdev"]) for each in rdma("link")],
+                             [("ACTIVE", "lo")] * 2)
+            ours = status()["processes"][0]["queue_pairs"]
+            self.assertEqual([each["qp"] for each in rdma("resource")], [len(ours), 0])
+            self.assertEqual([(qp["lqpn"], qp["state"], qp["pid"]) for qp in rdma("resource", "show", "qp")],
+                             [(qp["qpn"], qp["state"], program.pid) for qp in ours])
+            counters = rdma("statistic", "show", "link", "softhca0/1")[0]
+            self.assertEqual(counters["bytes_out"], ours[0]["counters"]["bytes_out"])
+            self.assertGreater(counters["bytes_out"], 0)
 
 
 class Attaching(FabricTest):
