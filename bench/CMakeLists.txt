@@ -1,8 +1,10 @@
-foreach(program floors footprint)
+foreach(program floors footprint signature)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE base)
 endforeach()
 target_link_libraries(footprint PRIVATE ibverbs)
+target_link_libraries(signature PRIVATE ibverbs)
+target_include_directories(signature PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 if(MPI_C_FOUND)
   add_executable(mpi_pingpong mpi_pingpong.c)

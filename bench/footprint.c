@@ -65,6 +65,20 @@ static void create_full_qp(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t depth)
 			err(EXIT_FAILURE, "ibv_post_recv");
 }
 
+static double registration_us(struct ibv_pd *pd, void *buffer, int count)
+{
+	uint64_t start_ns = os_now_ns();
+
+	for (int i = 0; i < count; i++) {
+		struct ibv_mr *mr = ibv_reg_mr(pd, buffer, MIB,
+					       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+
+		if (!mr || ibv_dereg_mr(mr))
+			err(EXIT_FAILURE, "cannot register");
+	}
+	return (double)(os_now_ns() - start_ns) / 1e3 / count;
+}
+
 int main(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -85,6 +99,15 @@ int main(void)
 		printf("qp_bytes_%u %ld\n", depth, (resident_bytes() - before) / QP_COUNT);
 	}
 	printf("qp_descriptors %ld\n", descriptor_count() - descriptors);
+
+	char *buffer = malloc(MIB);
+
+	if (!buffer)
+		err(EXIT_FAILURE, "malloc");
+	memset(buffer, 1, MIB);
+	printf("first_registration_us %.1f\n", registration_us(pd, buffer, 1));
+	printf("next_registration_us %.1f\n", registration_us(pd, buffer, 1000));
+	free(buffer);
 
 	double before_us = cpu_us();
 

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from pair import PairError, fabric_status, free_port, run_pair, tcp_listens
+from pair import PairError, fabric_status, free_port, mpirun, run_pair, tcp_listens
 
 
 def iterations(size: int, is_latency: bool) -> int:
@@ -65,6 +65,20 @@ class Machine:
              "-n", str(count), "-w", str(max(2, count // 20)), "-f"],
             lambda: tcp_listens(port))
         return ucx_mean_us(output) if is_latency else 1e6 / ucx_mean_us(output)
+
+    def mpi(self, size: int, memory: str) -> float:
+        """With no `memory`, over UCX's own shared memory."""
+        launch = ([*self.under_softhca(memory), *mpirun("rc_verbs,ud_verbs")] if memory
+                  else mpirun("posix,cma"))
+        return float(subprocess.check_output(
+            ["taskset", "-c", f"{self.server_cpu},{self.client_cpu}", *launch, "-n", "2", "--bind-to",
+             "hwthread", self.build / "bench/mpi_pingpong", str(size), str(iterations(size, True) // 2)]))
+
+    def signature(self, block: int) -> dict[str, float]:
+        """Bytes a second through a key that verifies, and through ISA-L's CRC alone."""
+        output = subprocess.check_output(["taskset", "-c", str(self.client_cpu), *self.under_softhca(),
+                                          self.build / "bench/signature", str(block)], text=True)
+        return {name: float(value) for name, value in map(str.split, output.splitlines())}
 
     def floor(self, size: int, is_latency: bool) -> float:
         arguments = (["line", self.client_cpu, self.server_cpu] if is_latency

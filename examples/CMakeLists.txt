@@ -1,0 +1,8 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} ${source})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_include_directories(example_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(example_${name} PRIVATE ibverbs)
+endforeach()

@@ -11,7 +11,7 @@ set(library_directory lib/softhca)
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
 set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/records.h shm/visit.h
-                 core/tag_match.h core/xrc_target.c mgmt/cm.h)
+                 memory/errand.c core/tag_match.h core/xrc_target.c mgmt/cm.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
 set(layout "")
 foreach(file IN LISTS layout_files)

@@ -36,9 +36,14 @@ static bool take_for_datagram(struct qp *qp, const struct cell *cell, uint32_t *
 	return true;
 }
 
-static ALWAYS_INLINE bool is_held_by(const struct qp *qp, uint32_t number)
+static ALWAYS_INLINE bool is_posted(const struct rq *rq, uint32_t number)
 {
-	return number < qp->rq->used_numbers &&
+	return number < rq->used_numbers && rq->notes[number].is_posted;
+}
+
+static bool is_held_by(const struct qp *qp, uint32_t number)
+{
+	return is_posted(qp->rq, number) &&
 	       load_relaxed(&rq_wqe(&qp->rq->layout, number)->claim) == claim_by(qp->ibv.qp_num);
 }
 
@@ -56,7 +61,7 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 	}
 	if (rq->shared) {
 		*number = cell->receive;
-		return is_held_by(qp, *number);
+		return is_posted(rq, *number); /* the WQE is in the sender's cache */
 	}
 	*number = (uint32_t)load_relaxed(&rq->completed) & rq->layout.mask;
 	return (uint32_t)load_relaxed(&rq->completed) == cell->receive;
@@ -68,6 +73,12 @@ static ALWAYS_INLINE enum qp_fault place_payload(struct rq *rq, uint32_t number,
 	struct key_use use = { .pd = rq->pd,
 			       .accepted_before = !(cell_flags(cell) & CELL_DATAGRAM) };
 	struct scatter_list list;
+
+	if (likely(arrival_fits_note(&rq->notes[number], length))) {
+		copy_small(to_pointer(rq->notes[number].address), cell_payload(cell), length);
+		return FAULT_NONE;
+	}
+
 	enum qp_fault fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, number),
 					    rq->max_sge, length, &list);
 

@@ -26,6 +26,12 @@ static ALWAYS_INLINE void arrival_describe(const struct qp *qp, const struct cel
 	};
 }
 
+static ALWAYS_INLINE bool arrival_fits_note(const struct receive_note *note, uint32_t length)
+{
+	return length <= note->valid_bytes &&
+	       note->keys_closed == load_relaxed(&session.arena.header->receive_keys_closed);
+}
+
 struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell, struct ibv_wc *wc);
 
 /* Needs the CQ's lock. Puts a payload that came in the cell into the receive's buffers. */
@@ -45,8 +51,7 @@ static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct
 	const struct receive_note *note = &rq->notes[completed & rq->layout.mask];
 
 	if (unlikely(cell->receive != (uint32_t)completed || !length || length > MAX_CELL_PAYLOAD ||
-		     length > note->valid_bytes ||
-		     note->keys_closed != load_relaxed(&session.arena.header->receive_keys_closed)))
+		     !arrival_fits_note(note, length)))
 		return arrival_complete_any(cq, cell, wc);
 	copy_small(to_pointer(note->address), cell_payload(cell), length);
 	arrival_describe(qp, cell, wc);

@@ -4,6 +4,7 @@
 #include "core/hooks.h"
 #include "core/lane.h"
 #include "core/qp.h"
+#include "memory/errand.h"
 #include "shm/explain.h"
 
 /* Keeps a program that always has a send completion waiting from starving its receives. */
@@ -83,6 +84,8 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 	else if (got < max && lanes_exist(cq))
 		got += lanes_poll(cq, max - got, wc + got);
 	lock_release(&cq->lock, LOCK_CQ);
+	if (!got)
+		errand_run_if_offered();
 	return got;
 }
 

@@ -10,7 +10,6 @@
 
 #define RECEIVE_ACCESS (ACCESS_AS_LKEY | IBV_ACCESS_LOCAL_WRITE)
 #define ATOMIC_BYTES 8
-#define CLAIM_IDLE (UINT64_MAX >> 1)
 
 struct rq_layout {
 	char *wqes;
@@ -45,6 +44,13 @@ enum match_result { MATCH_TAKEN, MATCH_EMPTY, MATCH_CANCELLED };
 enum match_result match_claim(const struct guard *guard, struct rq_record *rq,
 			      const struct rq_layout *layout, struct qp_record *qp, uint64_t posted,
 			      uint32_t *number);
+
+/* A guess at the WQE that the next claim will want. */
+static inline struct receive_wqe *match_next_wqe(const struct rq_record *rq,
+						 const struct rq_layout *layout)
+{
+	return rq_wqe(layout, load_relaxed(rq_ring_entry(layout, load_relaxed(&rq->taken))));
+}
 
 /* Whether this call found that a shared queue has fallen below its limit. True only once. */
 bool match_limit_reached(const struct guard *guard, struct rq_record *rq);

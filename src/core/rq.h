@@ -12,6 +12,7 @@ struct receive_note {
 	/* Its first buffer, as checked when it was posted; good until a receive key is closed. */
 	uint64_t address;
 	uint32_t valid_bytes, keys_closed;
+	bool is_posted; /* kept only in a shared queue */
 };
 
 struct rq {
@@ -60,7 +61,7 @@ static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *
 			key_check_record(key, use, sge, &first);
 	}
 	rq->notes[number] =
-		(struct receive_note){ wr->wr_id, first.address, first.length, keys_closed };
+		(struct receive_note){ wr->wr_id, first.address, first.length, keys_closed, true };
 	if (rq->shared) {
 		store_release(&wqe->claim, rq->posted);
 		store_relaxed(rq_ring_entry(&rq->layout, rq->posted), number);
@@ -107,7 +108,7 @@ static ALWAYS_INLINE uint64_t rq_release(struct rq *rq, uint32_t number)
 	uint64_t wr_id = rq->notes[number].wr_id;
 
 	if (rq->shared) {
-		store_relaxed(&rq_wqe(&rq->layout, number)->claim, CLAIM_IDLE);
+		rq->notes[number].is_posted = false;
 		rq->free_numbers[rq->free_count++] = number;
 	}
 	store_release(&rq->completed, load_relaxed(&rq->completed) + 1);

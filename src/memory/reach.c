@@ -1,5 +1,7 @@
 #include "memory/reach.h"
 
+#include "memory/errand.h"
+
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -89,6 +91,30 @@ static int write_by_kernel(struct visit *visit, struct peer *peer, struct span s
 	return copy_by_kernel(visit, peer, span, from, true, tail);
 }
 
+int reach_by_kernel(struct visit *visit, struct peer *peer, struct span span, void *local,
+		    bool write)
+{
+	return copy_by_kernel(visit, peer, span, local, write, 0);
+}
+
+static int copy_with_help(struct visit *visit, struct peer *peer, struct span span, char *local,
+			  bool write)
+{
+	struct span first = { span.address, span.length / 2, span.extent };
+	struct span second = { span.address + first.length, span.length - first.length,
+			       span.extent };
+
+	if (is_frozen(peer->arena->header, span))
+		return -EBUSY;
+	errand_offer(visit, peer, second, local + first.length, write);
+
+	int ret = reach_by_kernel(visit, peer, first, local, write);
+
+	if (errand_settle(visit) || ret)
+		return ret;
+	return reach_by_kernel(visit, peer, second, local + first.length, write);
+}
+
 /* Cuts off the start of a span, up to the first edge of its extent. */
 static struct span first_piece(const struct peer *peer, struct span span)
 {
@@ -114,7 +140,11 @@ static int transfer(struct visit *visit, struct peer *peer, struct span span, ch
 		char *mapped = reach_mapped(visit, peer, piece);
 		int ret;
 
-		if (mapped && write)
+		if (!mapped && piece.length >= ERRAND_FROM_BYTES && !peer->is_self &&
+		    peer->copy_way == COPY_PROCESS_VM) {
+			piece.length -= write ? 8 : 0; /* the tail must follow */
+			ret = copy_with_help(visit, peer, piece, local, write);
+		} else if (mapped && write)
 			ret = reach_write_mapped(visit, mapped, local, piece);
 		else if (mapped)
 			ret = reach_read_mapped(visit, peer, local, mapped, piece.length);

@@ -98,6 +98,10 @@ static ALWAYS_INLINE int reach_read_mapped(const struct visit *visit, const stru
 int reach_write(struct visit *visit, struct peer *peer, struct span span, const void *from);
 int reach_read(struct visit *visit, struct peer *peer, struct span span, void *to);
 
+/* The same by one system call, in no particular order. */
+int reach_by_kernel(struct visit *visit, struct peer *peer, struct span span, void *local,
+		    bool write);
+
 struct atomic_request {
 	bool is_add;
 	uint64_t compare_add, swap;

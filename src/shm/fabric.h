@@ -85,7 +85,8 @@ struct member {
 	 * thread, so the kernel changes it the moment that the process exits or execs.
 	 */
 	_Atomic uint64_t presence;
-	_Atomic uint32_t visited; /* set by any member that maps this one's arena */
+	_Atomic uint32_t visited;   /* set by any member that maps this one's arena */
+	_Atomic uint32_t quiescing; /* threads that are in visit_quiesce_member() for it */
 	bool gave_memory_fd, has_process_vm;
 	_Atomic uint32_t usage[MAX_DEVICES][RESOURCE_KINDS] CACHE_ALIGNED; /* the member's */
 };
@@ -96,6 +97,14 @@ struct visitor {
 	_Atomic uint32_t member_id; /* claimed by compare-and-swap; 0 if free */
 	uint32_t proc_tid;	    /* the thread's name under its /proc/self/task */
 	struct iovec parts[2];	    /* the local side of its copy by system call */
+
+	/* The part of a long copy that it offers to its host; see memory/errand.h. */
+	struct errand {
+		_Atomic uint64_t state;
+		uint64_t visit_word, at_host, at_visitor;
+		uint32_t length;
+		bool to_host;
+	} errand CACHE_ALIGNED;
 } CACHE_ALIGNED;
 
 struct multicast_group {

@@ -373,6 +373,7 @@ struct arena_header {
 	_Atomic uint64_t frozen_start, frozen_end; /* pages on the move, which nobody may copy */
 
 	/* Visitors write these. */
+	_Atomic uint32_t errand_from CACHE_ALIGNED; /* the index, plus one, of a visitor with one */
 	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
 	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
 	_Atomic uint32_t member_left;

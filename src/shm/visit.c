@@ -153,9 +153,11 @@ void visit_quiesce(void)
 void visit_quiesce_member(uint32_t member_id)
 {
 	uint32_t host = member_slot(member_id) + 1;
+	struct member *member = &session.fabric->members[host - 1];
 
+	member->quiescing++;
 	atomic_thread_fence(memory_order_seq_cst);
-	if (load_relaxed(&session.fabric->members[host - 1].visited))
+	if (load_relaxed(&member->visited))
 		fence_heavy();
 	else if (load_relaxed(&session.fabric->visitor_end))
 		fence_heavy_local();
@@ -170,25 +172,45 @@ void visit_quiesce_member(uint32_t member_id)
 		    (host_of(word) && load_relaxed(&visitor->member_id) == member_id))
 			await(visitor, word);
 	}
+	member->quiescing--;
+}
+
+uint64_t visit_token(const struct visit *visit)
+{
+	return (visit->guard.expected & ~(VISIT_SERIAL_UNIT - 1)) |
+	       (uint64_t)(visit->record - session.fabric->visitors);
+}
+
+void visit_await(const struct visit *visit, uint64_t token)
+{
+	struct visitor *other = &session.fabric->visitors[token % MAX_VISITORS];
+	uint64_t word = load_acquire(&other->word) & ~VISIT_FLAGS;
+
+	if (other != visit->record && host_of(word) && (word ^ token) < VISIT_SERIAL_UNIT)
+		await(other, word);
+}
+
+bool visit_may_join(const struct peer *peer, const struct visitor *other, uint64_t word)
+{
+	/* A quiesce that is under way may have passed our word already, and may cancel the other.
+	 */
+	atomic_thread_fence(memory_order_seq_cst);
+	return !load_acquire(&peer->member->quiescing) &&
+	       !load_acquire(&session.fabric->members[member_slot(session.id)].quiescing) &&
+	       load_acquire(&other->word) == word && host_of(word) == member_slot(session.id) + 1 &&
+	       load_relaxed(&other->member_id) == peer->id;
 }
 
 bool visit_lock_word(struct visit *visit, uint64_t address)
 {
 	/* The offset in the page is the same in every process that shares the page. */
 	_Atomic uint64_t *lock = &session.fabric->atomic_locks[address / 8 % ATOMIC_LOCKS].holder;
-	uint64_t serial_mask = ~(VISIT_SERIAL_UNIT - 1);
-	uint64_t mine = (visit->guard.expected & serial_mask) |
-			(uint64_t)(visit->record - session.fabric->visitors);
 	uint64_t holder = load_relaxed(lock);
 
 	/* The lock names a visit, and is free as soon as that visit is over. */
 	while (guard_holds(&visit->guard)) {
-		struct visitor *other = &session.fabric->visitors[holder % MAX_VISITORS];
-		uint64_t word = load_acquire(&other->word) & ~VISIT_FLAGS;
-
-		if (other != visit->record && host_of(word) && !((word ^ holder) & serial_mask))
-			await(other, word);
-		if (atomic_compare_exchange_strong(lock, &holder, mine))
+		visit_await(visit, holder);
+		if (atomic_compare_exchange_strong(lock, &holder, visit_token(visit)))
 			return true;
 	}
 	return false;

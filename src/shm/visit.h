@@ -74,6 +74,19 @@ void visit_quiesce(void);
 /* The same for another member, whose own threads are waited for only some seconds. */
 void visit_quiesce_member(uint32_t member_id);
 
+/* Names a visit to other threads. It is not 0, and leaves the bits of VISIT_TOKEN_SPARE clear. */
+uint64_t visit_token(const struct visit *visit);
+#define VISIT_TOKEN_SPARE (VISIT_SERIAL_UNIT - MAX_VISITORS)
+
+/* On a visit: returns when the one that `token` names has ended, or can do nothing more. */
+void visit_await(const struct visit *visit, uint64_t token);
+
+/*
+ * On a visit to `peer`: whether the checks still hold that a thread of the peer's made on its visit
+ * here, which `word` names. If so, this visit may touch the same memory on both sides.
+ */
+bool visit_may_join(const struct peer *peer, const struct visitor *other, uint64_t word);
+
 /*
  * Takes the fabric's lock for the atomic word at `address`, until the visit ends. Atomics take it
  * whichever way they reach the word. Returns false if this visit was cancelled meanwhile.

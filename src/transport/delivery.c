@@ -131,30 +131,38 @@ static int no_receive(struct delivery *d)
 	return load_acquire(&route->rq->posted) == route->posted ? WAIT_RECEIVE : VISIT_AGAIN;
 }
 
-static int take_shared_receive(struct delivery *d, uint32_t *number)
+int delivery_claim(struct route *route, struct visit *visit)
 {
-	struct route *route = d->route;
-	const struct guard *guard = &d->visit->guard;
+	uint32_t number;
 
 	if (!match_layout(route->peer->arena, route->rq, &route->layout))
 		return WAIT_ROOM;
 	if (!route->held) {
-		enum match_result result = match_claim(guard, route->rq, &route->layout,
-						       route->target, route->posted, number);
-
-		if (result == MATCH_EMPTY) {
+		if ((int64_t)(route->posted - load_relaxed(&route->rq->taken)) <= 0)
 			route->posted = load_acquire(&route->rq->posted);
-			result = match_claim(guard, route->rq, &route->layout, route->target,
-					     route->posted, number);
-		}
+
+		enum match_result result = match_claim(&visit->guard, route->rq, &route->layout,
+						       route->target, route->posted, &number);
+
 		if (result != MATCH_TAKEN)
-			return result == MATCH_EMPTY ? no_receive(d) : VISIT_AGAIN;
-		route->held = *number + 1;
+			return result == MATCH_EMPTY &&
+					       route->posted == load_acquire(&route->rq->posted)
+				       ? WAIT_RECEIVE
+				       : VISIT_AGAIN;
+		route->held = number + 1;
+		prefetch_for_write((uintptr_t)match_next_wqe(route->rq, &route->layout));
 	}
-	*number = route->held - 1;
-	if (match_limit_reached(guard, route->rq))
+	if (match_limit_reached(&visit->guard, route->rq))
 		attention_ask(route->peer, ATTENTION_SRQ, route->rq->srq_id);
 	return 0;
+}
+
+static int take_shared_receive(struct delivery *d, uint32_t *number)
+{
+	int result = delivery_claim(d->route, d->visit);
+
+	*number = d->route->held - 1;
+	return result == WAIT_RECEIVE ? no_receive(d) : result;
 }
 
 /* A private queue's WQE is only looked at here. It is taken when the cell is committed. */
@@ -207,6 +215,7 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 		if (likely(outlet_commit(outlet, d->visit, route->cq, cells,
 					 request->flags & IBV_SEND_SOLICITED))) {
 			route->taken++;
+			route->next_cell = (uintptr_t)outlet_next_cell(outlet);
 			route->held = flags & CELL_TAGGED && tag_has_matched(&route->note)
 					      ? route->held
 					      : 0;

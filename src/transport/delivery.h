@@ -27,3 +27,6 @@ int delivery_perform(struct delivery *d);
 
 /* Completes the shared receive that the route holds with an error, if there is room to say so. */
 void delivery_fail_receive(struct delivery *d, enum ibv_wc_status status);
+
+/* Has the route hold a WQE of its target's shared queue. Returns 0, VISIT_AGAIN or a WAIT_. */
+int delivery_claim(struct route *route, struct visit *visit);

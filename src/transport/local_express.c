@@ -3,7 +3,7 @@
  * that is mapped. It applies the same checks as the general way, but reports nothing. It gives up
  * instead, having done nothing that the general way will not do again.
  */
-#include "transport/connection.h"
+#include "transport/delivery.h"
 
 /* Whether the next receive is known to take a small send, without a look at its WQE. */
 static ALWAYS_INLINE bool is_assured(struct route *route, uint32_t length)
@@ -17,6 +17,22 @@ static ALWAYS_INLINE bool is_assured(struct route *route, uint32_t length)
 	return length <= route->assured_bytes && route->taken >= route->assured_from;
 }
 
+/* The same for a shared queue. The route keeps the WQE that this claims, whatever the answer. */
+static NOINLINE bool holds_shared_receive(struct route *route, struct visit *visit, uint32_t length)
+{
+	struct key_use use = { .pd = route->receive_pd, .access = RECEIVE_ACCESS };
+	struct span span;
+
+	if (route->target->has_tags || delivery_claim(route, visit))
+		return false;
+
+	const struct receive_wqe *wqe = rq_wqe(&route->layout, route->held - 1);
+	struct ibv_sge first = wqe->sges[0];
+
+	return wqe->num_sge && length <= first.length &&
+	       !key_check(route->peer->arena, use, first, &span);
+}
+
 static ALWAYS_INLINE bool send_small(struct qp *qp, const struct ibv_send_wr *wr,
 				     struct visit *visit, struct span local)
 {
@@ -25,8 +41,10 @@ static ALWAYS_INLINE bool send_small(struct qp *qp, const struct ibv_send_wr *wr
 	bool solicited = wr->send_flags & IBV_SEND_SOLICITED, done = false;
 	uint32_t cells = cells_for(local.length);
 
-	if (unlikely(local.length > LANE_BYTES_IF_MAPPED || !outlet || route->target->has_srq ||
-		     !connection_has_receive(route) || !is_assured(route, local.length)) ||
+	if (unlikely(local.length > LANE_BYTES_IF_MAPPED || !outlet) ||
+	    (unlikely(route->target->has_srq) ? !holds_shared_receive(route, visit, local.length)
+					      : unlikely(!connection_has_receive(route) ||
+							 !is_assured(route, local.length))) ||
 	    unlikely(!lock_try(&outlet->lock, LOCK_LANE)))
 		return false;
 	if (likely(connection_payload_fits(outlet, cells))) {
@@ -34,7 +52,7 @@ static ALWAYS_INLINE bool send_small(struct qp *qp, const struct ibv_send_wr *wr
 
 		copy_small(cell_payload(cell), to_pointer(local.address), local.length);
 		cell->length = local.length;
-		cell->receive = (uint32_t)route->taken;
+		cell->receive = route->held ? route->held - 1 : (uint32_t)route->taken;
 		route_fill_cell(route, qp->ibv.qp_num, cell,
 				request_cell_flags(wr->opcode, wr->send_flags) | CELL_PAYLOAD,
 				wr->imm_data);
@@ -43,6 +61,7 @@ static ALWAYS_INLINE bool send_small(struct qp *qp, const struct ibv_send_wr *wr
 	}
 	lock_release(&outlet->lock, LOCK_LANE);
 	route->taken += done;
+	route->held *= !done;
 	return done;
 }
 

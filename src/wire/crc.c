@@ -34,6 +34,11 @@ static uint32_t times_x(uint32_t value, uint32_t polynomial)
 	return value >> 1 ^ (value & 1 ? polynomial : 0);
 }
 
+static uint16_t t10_times_x(uint16_t value)
+{
+	return (uint16_t)((unsigned)value << 1 ^ (value & 0x8000 ? T10 : 0));
+}
+
 static void fill(struct slices *table, uint32_t polynomial)
 {
 	for (uint32_t byte = 0; byte < 256; byte++) {
@@ -52,11 +57,11 @@ static void fill_tables(void)
 	fill(&ieee, IEEE);
 	fill(&castagnoli, CASTAGNOLI);
 	for (uint32_t byte = 0; byte < 256; byte++) {
-		uint32_t value = byte << 8;
+		uint16_t value = (uint16_t)(byte << 8);
 
 		for (unsigned bit = 0; bit < 8; bit++)
-			value = value << 1 ^ (value & 0x8000 ? T10 : 0);
-		t10[byte] = (uint16_t)value;
+			value = t10_times_x(value);
+		t10[byte] = value;
 	}
 }
 
@@ -89,28 +94,87 @@ static uint32_t by_table(const struct slices *table, uint32_t crc, const uint8_t
 #define FOLD_BYTES (FOLD_LANES * sizeof(__m256i))
 
 static uint32_t (*finish_folded)(uint32_t crc, const void *data, uint64_t length);
-static long long fold_factors[2];
+static uint16_t (*unfolded_t10)(uint16_t crc, const void *data, uint64_t length);
 
-__attribute__((target("avx2,vpclmulqdq"))) static uint32_t fold(uint32_t crc, const void *data,
-								uint64_t length)
+/* Each pair moves the low and the high half of 16 bytes some way on. */
+static long long fold_factors[2], t10_by_all_lanes[2], t10_by_one_lane[2], t10_by_16_bytes[2];
+static long long t10_by_8_bytes, t10_inverse; /* x^80 over the polynomial, less its top bit */
+
+#define WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
+
+WIDE static inline __m256i fold_onto(__m256i lane, const long long factors[2], __m256i next)
+{
+	__m256i by = _mm256_set_epi64x(factors[1], factors[0], factors[1], factors[0]);
+
+	return _mm256_clmulepi64_epi128(lane, by, 0x00) ^ _mm256_clmulepi64_epi128(lane, by, 0x11) ^
+	       next;
+}
+
+WIDE static uint32_t fold(uint32_t crc, const void *data, uint64_t length)
 {
 	if (length < 4 * FOLD_BYTES)
 		return finish_folded(crc, data, length);
 
 	const __m256i_u *at = data, *end = at + length / FOLD_BYTES * FOLD_LANES;
-	__m256i by = _mm256_set_epi64x(fold_factors[1], fold_factors[0], fold_factors[1],
-				       fold_factors[0]);
 	__m256i lanes[FOLD_LANES] = { at[0] ^ _mm256_set_epi64x(0, 0, 0, ~crc), at[1], at[2],
 				      at[3] };
 
 	while ((at += FOLD_LANES) < end)
 #pragma GCC unroll 4
 		for (unsigned i = 0; i < FOLD_LANES; i++)
-			lanes[i] = _mm256_clmulepi64_epi128(lanes[i], by, 0x00) ^
-				   _mm256_clmulepi64_epi128(lanes[i], by, 0x11) ^ at[i];
+			lanes[i] = fold_onto(lanes[i], fold_factors, at[i]);
 	crc = finish_folded(UINT32_MAX, (__m256i[]){ lanes[0], lanes[1], lanes[2], lanes[3] },
 			    FOLD_BYTES);
 	return length % FOLD_BYTES ? finish_folded(crc, end, length % FOLD_BYTES) : crc;
+}
+
+/* T10's CRC starts with the top bit, so each 16 bytes are turned round. */
+WIDE static inline __m256i reversed(__m256i bytes)
+{
+	const long long low = 0x08090a0b0c0d0e0f, high = 0x0001020304050607;
+
+	return _mm256_shuffle_epi8(bytes, _mm256_set_epi64x(high, low, high, low));
+}
+
+/* The CRC of one lane: folds it to 8 bytes, and divides as Barrett does. */
+WIDE static inline uint16_t reduce_t10(__m256i lane)
+{
+	__m128i by = _mm_set_epi64x(t10_inverse, t10_by_8_bytes);
+	__m128i rest = _mm256_castsi256_si128(
+		fold_onto(lane, t10_by_16_bytes, _mm256_permute2x128_si256(lane, lane, 1)));
+
+	rest = _mm_clmulepi64_si128(rest, by, 0x01) ^ _mm_move_epi64(rest);
+	rest = _mm_clmulepi64_si128(rest, by, 0x01) ^ _mm_move_epi64(rest);
+	rest ^= _mm_srli_si128(_mm_clmulepi64_si128(rest, by, 0x10), 8);
+	return (uint16_t)_mm_cvtsi128_si32(_mm_clmulepi64_si128(rest, _mm_cvtsi32_si128(T10), 0));
+}
+
+WIDE static uint16_t fold_t10(uint16_t crc, const void *data, uint64_t length)
+{
+	if (!length || length % FOLD_BYTES)
+		return unfolded_t10(crc, data, length);
+
+	const __m256i_u *at = data, *end = at + length / sizeof(*at);
+	__m256i lanes[FOLD_LANES] = { reversed(at[0] ^ _mm256_set_epi64x(0, 0, 0, htobe16(crc))),
+				      reversed(at[1]), reversed(at[2]), reversed(at[3]) };
+
+	while ((at += FOLD_LANES) < end)
+#pragma GCC unroll 4
+		for (unsigned i = 0; i < FOLD_LANES; i++)
+			lanes[i] = fold_onto(lanes[i], t10_by_all_lanes, reversed(at[i]));
+#pragma GCC unroll 4
+	for (unsigned i = 1; i < FOLD_LANES; i++)
+		lanes[0] = fold_onto(lanes[0], t10_by_one_lane, lanes[i]);
+	return reduce_t10(lanes[0]);
+}
+
+static long long t10_factor(size_t exponent)
+{
+	uint16_t power = 1;
+
+	while (exponent--)
+		power = t10_times_x(power);
+	return power;
 }
 
 static long long fold_factor(size_t exponent)
@@ -125,13 +189,23 @@ static long long fold_factor(size_t exponent)
 static void fold_if_faster(void)
 {
 	__builtin_cpu_init();
-	if (!isal_ieee || !__builtin_cpu_supports("vpclmulqdq") ||
+	if (!isal_ieee || !isal_t10 || !__builtin_cpu_supports("vpclmulqdq") ||
 	    !__builtin_cpu_supports("avx2") || __builtin_cpu_supports("avx512f"))
 		return;
 	fold_factors[0] = fold_factor(8 * FOLD_BYTES + 32);
 	fold_factors[1] = fold_factor(8 * FOLD_BYTES - 32);
 	finish_folded = isal_ieee;
 	isal_ieee = fold;
+	for (size_t half = 0; half < 2; half++) {
+		t10_by_all_lanes[half] = t10_factor(8 * FOLD_BYTES + 64 * half);
+		t10_by_one_lane[half] = t10_factor(8 * sizeof(__m256i) + 64 * half);
+		t10_by_16_bytes[half] = t10_factor(128 + 64 * half);
+	}
+	t10_by_8_bytes = t10_factor(64);
+	for (size_t exponent = 0; exponent < 80; exponent++)
+		t10_inverse = (long long)((uint64_t)t10_inverse << 1) | t10_factor(exponent) >> 15;
+	unfolded_t10 = isal_t10;
+	isal_t10 = fold_t10;
 }
 #else
 static void fold_if_faster(void)

@@ -1,6 +1,11 @@
 /* One-sided operations. The target side only ever waits on a socket. */
 #include "link.h"
 
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+
 #include <sched.h>
 #include <stdatomic.h>
 
@@ -260,5 +265,43 @@ PAIR_TEST(rdma_of_memory_that_keeps_changing_succeeds)
 		assert_int_equal(perform(&link, IBV_WR_RDMA_READ,
 					 slice(&link, 0, turn % 2 ? 200 : 60000), link.peer.memory),
 				 IBV_WC_SUCCESS);
+	meet(side);
+}
+
+static void doze(int signal)
+{
+	(void)signal;
+	poll(NULL, 0, 3);
+}
+
+/* A target that polls an idle CQ does part of each long copy, and may be held up in the middle. */
+PAIR_TEST(rdma_of_unmapped_memory_is_whole_while_the_target_polls)
+{
+	struct link link = link_up(side, (struct shape){ .bytes = 4 * MIB });
+	uint8_t *memory = new_pages(2 * MIB);
+	uint64_t seed = 4;
+
+	assert_int_equal(madvise(memory, 2 * MIB, MADV_DONTDUMP), 0);
+
+	struct target target =
+		share_region(side, register_memory(&link, memory, 2 * MIB, ALL_RIGHTS));
+
+	if (!side->is_a && signal(SIGPROF, doze) != SIG_ERR)
+		setitimer(ITIMER_PROF, &(struct itimerval){ { 0, 500 }, { 0, 500 } }, NULL);
+	while (!side->is_a && !other_side_waits(side))
+		for (int polls = 0; polls < 1000; polls++)
+			expect_empty(link.recv_cq);
+	signal(SIGPROF, SIG_IGN);
+	for (uint32_t round = 0; side->is_a && round < 40; round++) {
+		size_t length = 100 * KIB + next_random(&seed) % (1500 * KIB);
+		struct target at = offset_by(target, next_random(&seed) % 5000);
+		struct ibv_sge sge = slice(&link, round, length);
+
+		fill(link.buffer + round, length, round);
+		assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, sge, at), 0);
+		assert_int_equal(
+			perform(&link, IBV_WR_RDMA_READ, slice(&link, 2 * MIB, length), at), 0);
+		check_filled(link.buffer + 2 * MIB, length, round);
+	}
 	meet(side);
 }

@@ -13,6 +13,14 @@ static uint32_t bit_by_bit(uint32_t polynomial, uint32_t crc, const uint8_t *dat
 	return ~crc;
 }
 
+static uint16_t t10_bit_by_bit(uint32_t crc, const uint8_t *data, size_t length)
+{
+	for (size_t bit = 0; bit < 8 * length; bit++)
+		crc = crc << 1 ^
+		      ((crc >> 15 ^ (uint32_t)data[bit / 8] >> (7 - bit % 8)) & 1 ? 0x8bb7 : 0);
+	return (uint16_t)crc;
+}
+
 static void check_every_length(void)
 {
 	uint8_t data[MAX_BYTES + 64];
@@ -34,6 +42,8 @@ static void check_every_length(void)
 				 bit_by_bit(0xedb88320, seed, start, length));
 		assert_int_equal(crc32_castagnoli(seed, start, length),
 				 bit_by_bit(0x82f63b78, seed, start, length));
+		assert_int_equal(crc16_t10((uint16_t)seed, start, length),
+				 t10_bit_by_bit(seed, start, length));
 	}
 }
 
