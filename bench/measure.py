@@ -1,15 +1,19 @@
 """One measurement of each program. A latency is in microseconds, and a rate in messages a second."""
 
 import argparse
+import contextlib
 import os
 import shutil
 import statistics
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from pair import PairError, fabric_status, free_port, mpirun, run_pair, tcp_listens
+
+MPI_TURNS = 20
 
 
 def iterations(size: int, is_latency: bool) -> int:
@@ -66,13 +70,31 @@ class Machine:
             lambda: tcp_listens(port))
         return ucx_mean_us(output) if is_latency else 1e6 / ucx_mean_us(output)
 
-    def mpi(self, size: int, memory: str) -> float:
-        """With no `memory`, over UCX's own shared memory."""
-        launch = ([*self.under_softhca(memory), *mpirun("rc_verbs,ud_verbs")] if memory
-                  else mpirun("posix,cma"))
-        return float(subprocess.check_output(
-            ["taskset", "-c", f"{self.server_cpu},{self.client_cpu}", *launch, "-n", "2", "--bind-to",
-             "hwthread", self.build / "bench/mpi_pingpong", str(size), str(iterations(size, True) // 2)]))
+    def mpi(self, size: int, memories: list[str]) -> dict[str, float]:
+        """The jobs take short turns, so that each meets the same placement of the CPUs."""
+        launches = {"peer": mpirun("posix,cma"),
+                    **{each: [*self.under_softhca(each), *mpirun("rc_verbs,ud_verbs")] for each in memories}}
+        times: dict[str, list[float]] = {name: [] for name in launches}
+        with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
+            jobs = {}
+            for name, launch in launches.items():
+                fifos = [f"{directory}/{name}{rank}" for rank in (0, 1)]
+                for fifo in fifos:
+                    os.mkfifo(fifo)
+                job = stack.enter_context(subprocess.Popen(
+                    ["taskset", "-c", f"{self.server_cpu},{self.client_cpu}", *launch, "-n", "2",
+                     "--bind-to", "hwthread", self.build / "bench/mpi_pingpong", str(size),
+                     str(iterations(size, True) // 20), f"{directory}/{name}"],
+                    stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True))
+                jobs[name] = job, [stack.enter_context(open(fifo, "r+b", buffering=0)) for fifo in fifos]
+            for name, (job, turns) in list(jobs.items()) * (MPI_TURNS + 1):
+                for turn in turns:
+                    turn.write(b".")
+                assert job.stdout
+                if not (line := job.stdout.readline()):
+                    raise PairError(f"mpi_pingpong failed: {' '.join(launches[name])}")
+                times[name].append(float(line))
+        return {name: statistics.mean(each[1:]) for name, each in times.items()}
 
     def signature(self, block: int) -> dict[str, float]:
         """Bytes a second through a key that verifies, and through ISA-L's CRC alone."""

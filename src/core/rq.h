@@ -11,7 +11,8 @@ struct receive_note {
 	uint64_t wr_id;
 	/* Its first buffer, as checked when it was posted; good until a receive key is closed. */
 	uint64_t address;
-	uint32_t valid_bytes, keys_closed;
+	uint32_t keys_closed;
+	uint16_t valid_bytes;
 	bool is_posted; /* kept only in a shared queue */
 };
 
@@ -61,7 +62,8 @@ static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *
 			key_check_record(key, use, sge, &first);
 	}
 	rq->notes[number] =
-		(struct receive_note){ wr->wr_id, first.address, first.length, keys_closed, true };
+		(struct receive_note){ wr->wr_id, first.address, keys_closed,
+				       (uint16_t)min_u64(first.length, UINT16_MAX), true };
 	if (rq->shared) {
 		store_release(&wqe->claim, rq->posted);
 		store_relaxed(rq_ring_entry(&rq->layout, rq->posted), number);
