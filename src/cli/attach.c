@@ -68,12 +68,11 @@ int attach_become_manager(const struct options *options)
 {
 	const char *directory = options->arguments[0], *limits = getenv(LIMITS_VARIABLE);
 	struct fabric_settings settings = options->settings;
-	struct limits_error error;
+	struct text_error error;
 	int type;
 	socklen_t size = sizeof(type);
 
-	if (!directory || !limits ||
-	    !limits_parse(&settings.limits, limits, strlen(limits), &error) ||
+	if (!directory || !limits || !limits_parse(&settings.limits, limits, &error) ||
 	    getsockopt(MANAGER_CLIENT_FD, SOL_SOCKET, SO_TYPE, &type, &size) ||
 	    type != SOCK_SEQPACKET)
 		return fail(EXIT_USAGE, "the manager starts by itself; see 'softhca up'");

@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include "cli/report.h"
+#include "cli/text_file.h"
 #include "fabric/limits.h"
 
 #include <ctype.h>
@@ -136,26 +137,19 @@ static bool parse_path(const struct option_info *info, void *field, const char *
 
 bool options_read_limits(struct options *options)
 {
-	static char text[LIMITS_FILE_BYTES + 1];
 	const char *path = options->settings_file;
-	struct limits_error error;
+	struct text_error error;
 
 	limits_choose(&options->settings.limits, options->settings.profile);
 	if (!path)
 		return true;
 
-	FILE *file = fopen(path, "re");
-	size_t length = file ? fread(text, 1, sizeof(text), file) : 0;
-	int failure = !file || ferror(file) ? errno : 0;
+	char *text = text_file_read(path, "settings", LIMITS_FILE_KIB);
+	bool is_good = text && (limits_parse(&options->settings.limits, text, &error) ||
+				fail(false, "%s, line %u: %s", path, error.line, error.text));
 
-	if (file)
-		fclose(file);
-	if (failure)
-		return fail(false, "cannot read the settings in %s: %s", path, strerror(failure));
-	if (length == sizeof(text))
-		return fail(false, "%s is too long for settings, which have at most 64 KiB", path);
-	return limits_parse(&options->settings.limits, text, length, &error) ||
-	       fail(false, "%s, line %u: %s", path, error.line, error.text);
+	free(text);
+	return is_good;
 }
 
 const char *options_name(enum option_id id)

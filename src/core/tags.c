@@ -323,6 +323,9 @@ void tags_end_request(struct qp *qp, const struct request *request, enum ibv_wc_
 
 void tags_drop_rendezvous(struct qp *qp)
 {
-	for (struct rendezvous *job; (job = next_rendezvous(qp));)
+	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	list_for_each(struct rendezvous, job, &qp->rendezvous, node)
 		free(job);
+	list_init(&qp->rendezvous);
+	lock_release(&qp->recv_cq->lock, LOCK_CQ);
 }

@@ -62,17 +62,14 @@ const char *limits_describe(const struct limits *limits, size_t index, uint32_t 
 	return table[index].name;
 }
 
-#define mistake(error, ...) (snprintf((error)->text, sizeof((error)->text), __VA_ARGS__), false)
-
+/* Takes off spaces and quotation marks. */
 static char *trim(char *text)
 {
-	char *end = text + strlen(text);
+	static const char around[] = " \t\"'";
 
-	while (end > text && isspace((unsigned char)end[-1]))
-		*--end = 0;
-	while (isspace((unsigned char)*text))
-		text++;
-	return text;
+	for (size_t length = strlen(text); length && strchr(around, text[length - 1]);)
+		text[--length] = 0;
+	return text + strspn(text, around);
 }
 
 static bool read_number(const char *text, uint64_t *value)
@@ -84,14 +81,13 @@ static bool read_number(const char *text, uint64_t *value)
 }
 
 /* `seen` has, for each limit, the line that set it. */
-static bool parse_line(struct limits *limits, char *line, unsigned seen[],
-		       struct limits_error *error)
+static bool parse_line(struct limits *limits, char *line, unsigned seen[], struct text_error *error)
 {
 	char *divider = strpbrk(line, "=:");
 	uint64_t number;
 
 	if (!divider)
-		return mistake(error, "expected NAME = NUMBER, not '%.60s'", line);
+		return text_mistake(error, "expected NAME = NUMBER, not '%.60s'", line);
 	*divider = 0;
 
 	const char *name = trim(line), *value = trim(divider + 1);
@@ -99,81 +95,38 @@ static bool parse_line(struct limits *limits, char *line, unsigned seen[],
 
 	if (!strcasecmp(name, "version"))
 		return (read_number(value, &number) && number == FORMAT_VERSION) ||
-		       mistake(error, "this softhca reads version %d, not '%.60s'", FORMAT_VERSION,
-			       value);
+		       text_mistake(error, "this softhca reads version %d, not '%.60s'",
+				    FORMAT_VERSION, value);
 	while (limit < table + ARRAY_SIZE(table) && strcasecmp(name, limit->name) != 0)
 		limit++;
 	if (limit == table + ARRAY_SIZE(table))
-		return mistake(error, "'%.60s' is no limit; softhca(1) lists them", name);
+		return text_mistake(error, "'%.60s' is no limit; softhca(1) lists them", name);
 	if (!read_number(value, &number) || number < limit->least || number > limit->most)
-		return mistake(error, "%s must be a number from %u to %u, not '%.60s'", limit->name,
-			       limit->least, limit->most, value);
+		return text_mistake(error, "%s must be a number from %u to %u, not '%.60s'",
+				    limit->name, limit->least, limit->most, value);
 	if (seen[limit - table])
-		return mistake(error, "%s was set already, on line %u", limit->name,
-			       seen[limit - table]);
+		return text_mistake(error, "%s was set already, on line %u", limit->name,
+				    seen[limit - table]);
 	seen[limit - table] = error->line;
 	*field_of(limits, limit) = (uint32_t)number;
 	return true;
 }
 
-/* Reads UTF-8, and UTF-16 by its mark. Only ASCII has a meaning, so the rest may stay in pieces. */
-struct reader {
-	const uint8_t *at, *end;
-	size_t step, low;
-};
-
-static struct reader start_reading(const char *text, size_t length)
+bool limits_parse(struct limits *limits, const char *text, struct text_error *error)
 {
-	struct reader reader = { (const uint8_t *)text, (const uint8_t *)text + length, 1 };
-
-	if (length >= 3 && !memcmp(text, "\xef\xbb\xbf", 3))
-		reader.at += 3;
-	else if (length >= 2 && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2)))
-		reader = (struct reader){ reader.at + 2, reader.end - length % 2, 2,
-					  *reader.at == 0xfe };
-	return reader;
-}
-
-static int peek(const struct reader *reader)
-{
-	if (reader->at == reader->end)
-		return EOF;
-	return reader->step == 2 && reader->at[!reader->low] ? '?' : reader->at[reader->low];
-}
-
-/* Leaves out a comment. Returns false if the rest is too long, or is not text. */
-static bool read_line(struct reader *reader, char line[LINE_BYTES])
-{
-	bool in_comment = false;
-	size_t used = 0;
-	int c;
-
-	for (; (c = peek(reader)) != EOF && c != '\n' && c != '\r'; reader->at += reader->step) {
-		in_comment |= c == '#';
-		if (in_comment || (used && isspace(c) && line[used - 1] == ' '))
-			continue;
-		if (!c || used == LINE_BYTES - 1)
-			return false;
-		line[used++] = (char)(isspace(c) ? ' ' : c);
-	}
-	line[used] = 0;
-	reader->at += c == EOF ? 0 : reader->step;
-	reader->at += c == '\r' && peek(reader) == '\n' ? reader->step : 0;
-	return true;
-}
-
-bool limits_parse(struct limits *limits, const char *text, size_t length,
-		  struct limits_error *error)
-{
-	struct reader reader = start_reading(text, length);
 	unsigned seen[ARRAY_SIZE(table)] = { 0 };
-	char line[LINE_BYTES];
 
-	for (error->line = 1; peek(&reader) != EOF; error->line++) {
-		if (!read_line(&reader, line))
-			return mistake(error, "the line is too long, or is not text");
-		if (*trim(line) && !parse_line(limits, trim(line), seen, error))
+	for (error->line = 1; *text; error->line++) {
+		size_t length = strcspn(text += strspn(text, " \t"), "#\n");
+		char line[LINE_BYTES] = "";
+
+		if (length >= sizeof(line))
+			return text_mistake(error, "the line is too long");
+		memcpy(line, text, length);
+		if (length && !parse_line(limits, trim(line), seen, error))
 			return false;
+		text = strchrnul(text, '\n');
+		text += *text != 0;
 	}
 	return true;
 }

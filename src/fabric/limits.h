@@ -1,22 +1,17 @@
 /* An adapter's limits: the profiles, and the settings file that changes single ones. */
 #pragma once
 
+#include "base/text_error.h"
 #include "shm/fabric.h"
 
 enum profile { PROFILE_DEFAULT, PROFILE_SMALL, PROFILE_TINY, PROFILES };
 
-#define LIMITS_FILE_BYTES (64 * KIB)
+#define LIMITS_FILE_KIB 64
 
 void limits_choose(struct limits *limits, enum profile profile);
 
-struct limits_error {
-	unsigned line;
-	char text[200];
-};
-
 /* Applies the text of a settings file. Returns false, with the first mistake in `*error`. */
-bool limits_parse(struct limits *limits, const char *text, size_t length,
-		  struct limits_error *error);
+bool limits_parse(struct limits *limits, const char *text, struct text_error *error);
 
 /* Steps through the limits from `index` 0. Returns NULL after the last. */
 const char *limits_describe(const struct limits *limits, size_t index, uint32_t *value);

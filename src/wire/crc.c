@@ -162,10 +162,9 @@ WIDE static uint16_t fold_t10(uint16_t crc, const void *data, uint64_t length)
 #pragma GCC unroll 4
 		for (unsigned i = 0; i < FOLD_LANES; i++)
 			lanes[i] = fold_onto(lanes[i], t10_by_all_lanes, reversed(at[i]));
-#pragma GCC unroll 4
-	for (unsigned i = 1; i < FOLD_LANES; i++)
-		lanes[0] = fold_onto(lanes[0], t10_by_one_lane, lanes[i]);
-	return reduce_t10(lanes[0]);
+	lanes[1] = fold_onto(lanes[0], t10_by_one_lane, lanes[1]);
+	lanes[2] = fold_onto(lanes[1], t10_by_one_lane, lanes[2]);
+	return reduce_t10(fold_onto(lanes[2], t10_by_one_lane, lanes[3]));
 }
 
 static long long t10_factor(size_t exponent)

@@ -27,7 +27,8 @@ class Limits(FabricTest):
         expected = {**self.limits("--profile", "small"), "max_qp": 300, "max_sge": 4, "max_cqe": 4095}
         text, file = VERSION_1.read_text(), self.scratch / "settings"
         for data in (text.encode(), text.replace("\n", "\r\n").encode("utf-8-sig"),
-                     text.upper().rstrip().encode("utf-16"), text.replace(" ", "\t").encode()):
+                     text.upper().rstrip().encode("utf-16"), text.replace(" ", "\t").encode(),
+                     text.replace(" ", "\xa0").replace("300", '"300"').encode()):
             file.write_bytes(data)
             found = self.limits("--profile", "small", "--settings", file)
             for name in ("max_qp", "max_sge", "max_cqe", "max_cq", "max_qp_wr"):
