@@ -80,6 +80,11 @@ class FabricTest(unittest.TestCase):
         if run("unshare", "-Urm", "mount", "-t", "tmpfs", "none", self.scratch).returncode:
             self.skipTest("this host forbids user namespaces")
 
+    def need_perftests_files(self, command):
+        """With XRC it opens files of fixed names, and leaves them."""
+        if "XRC" in command and not all(os.access(file, os.R_OK) for file in Path("/tmp").glob("xrc_domain*")):
+            self.skipTest("another user's perftest has left /tmp/xrc_domain*")
+
     @contextlib.contextmanager
     def holding(self, *words):
         """Runs `softhca run WORDS hold` until the block ends."""

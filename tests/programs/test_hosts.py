@@ -40,6 +40,7 @@ class Roce(OnBothLinks, HostsTest):
                             "ib_write_bw -q 3", "ib_send_bw -e", "ib_send_lat -c UC -s 9000",
                             "ib_send_lat -c UD -s 4096", "ib_send_bw -c XRC", "ib_read_bw --odp"):
                 with self.subTest(command=command, index=index):
+                    self.need_perftests_files(command)
                     self.assertRegex(self.across_alike(f"{command} -F -n 100 -x {index}")[1], r" [13]00 +\d+\.\d+")
 
     def test_pingpongs(self):

@@ -22,6 +22,7 @@ class Perftest(FabricTest):
         for program, options in OPTIONS.items():
             for option in options:
                 with self.subTest(program=program, option=option):
+                    self.need_perftests_files(option)
                     _, output = self.run_tcp_pair(program, "-F", "-n", "320", *option.split())
                     rows = re.findall(r"^ *(\d+) +(\d+) +\d+\.\d+", output, re.MULTILINE)
                     self.assertEqual(len(rows), 23 if option == "-a" else 1, output)
