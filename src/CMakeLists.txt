@@ -11,6 +11,7 @@ set(library_directory lib/softhca)
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
 set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/records.h shm/visit.h
+                 shm/flow.h shm/subnet.h shm/trace.h base/gid.h
                  memory/errand.c core/tag_match.h core/xrc_target.c mgmt/cm.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
 set(layout "")
@@ -38,7 +39,7 @@ target_include_directories(base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOU
 target_compile_definitions(base PUBLIC SOFTHCA_VERSION="${PROJECT_VERSION}"
                                        SOFTHCA_LIBRARY_FROM_BIN="../${library_directory}")
 layer(wire STATIC base)
-layer(shm STATIC base)
+layer(shm STATIC wire)
 layer(net STATIC shm wire)
 layer(memory STATIC shm)
 layer(core STATIC memory wire)
@@ -46,7 +47,8 @@ layer(transport STATIC core)
 layer(roce STATIC transport)
 layer(iwarp STATIC core)
 layer(link STATIC roce iwarp net)
-layer(mgmt STATIC shm wire)
+layer(subnet STATIC shm)
+layer(mgmt STATIC subnet)
 layer(fabric STATIC mgmt net)
 layer(cli STATIC fabric ${JANSSON_LIBRARY})
 

@@ -9,6 +9,7 @@
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -93,9 +94,8 @@ static inline const struct softhcadv_ops *softhcadv_ops_of(const struct ibv_cont
 
 static inline bool softhcadv_is_supported(struct ibv_context *context)
 {
-	struct ibv_device_attr attr;
-
-	return !ibv_query_device(context, &attr) && attr.vendor_id == SOFTHCADV_VENDOR_ID;
+	/* The vendor ID will not do, since a topology can give its nodes any. */
+	return !strncmp(context->device->name, "softhca", 7);
 }
 
 static inline void softhcadv_query_device(struct ibv_context *context, struct softhcadv_caps *caps)

@@ -12,6 +12,11 @@ struct address {
 	union ibv_gid sgid, dgid;
 	uint32_t flow_label;
 	uint8_t hop_limit, traffic_class;
+
+	/* Only InfiniBand has these, and can do without the rest. */
+	uint16_t dlid;
+	uint8_t sl, path_bits;
+	bool lacks_grh;
 };
 
 /* The family and the port are in the same place in both. */

@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "cli/report.h"
+#include "cli/subnet.h"
 #include "fabric/directory.h"
 #include "fabric/limits.h"
 #include "fabric/manager.h"
@@ -19,7 +20,8 @@
 
 /* Where a new manager finds what it is given. */
 #define LIMITS_VARIABLE "SOFTHCA_MANAGER_LIMITS"
-enum { MANAGER_DIRECTORY_FD = 3, MANAGER_CLIENT_FD };
+#define FINGERPRINT_VARIABLE "SOFTHCA_MANAGER_TOPOLOGY"
+enum { MANAGER_DIRECTORY_FD = 3, MANAGER_CLIENT_FD, MANAGER_SUBNET_FD, MANAGER_FD_END };
 
 static void close_from(int first)
 {
@@ -30,29 +32,33 @@ static void close_from(int first)
 }
 
 /* It runs afresh so that neither its command line nor its environment is that of any program. */
-static void exec_manager(const struct fabric_settings *settings, const char *directory,
-			 int directory_fd, int client)
+static void exec_manager(const struct options *options, const char *directory, int directory_fd,
+			 int client)
 {
+	const struct fabric_settings *settings = &options->settings;
+	int subnet_fd = fcntl(options->subnet_fd, F_DUPFD, MANAGER_FD_END);
 	struct option_text texts[OPTION_IDS];
 	char *words[OPTION_IDS + 4] = { "softhca", MANAGER_COMMAND }, **word = words + 2;
 	int null = open("/dev/null", O_RDWR);
-	char limits[1024] = LIMITS_VARIABLE "=";
+	char limits[1024] = LIMITS_VARIABLE "=", fingerprint[64];
 	const char *name;
 	uint32_t value;
 
-	directory_fd = fcntl(directory_fd, F_DUPFD, MANAGER_CLIENT_FD + 1);
-	client = fcntl(client, F_DUPFD, MANAGER_CLIENT_FD + 1);
+	directory_fd = fcntl(directory_fd, F_DUPFD, MANAGER_FD_END);
+	client = fcntl(client, F_DUPFD, MANAGER_FD_END);
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		dup2(null, fd);
 	if (setsid() < 0 || chdir("/") || dup2(directory_fd, MANAGER_DIRECTORY_FD) < 0 ||
 	    dup2(client, MANAGER_CLIENT_FD) < 0)
 		return;
-	close_from(MANAGER_CLIENT_FD + 1);
+	subnet_fd = dup2(subnet_fd, MANAGER_SUBNET_FD);
+	close_from(subnet_fd < 0 ? MANAGER_SUBNET_FD : MANAGER_FD_END);
 	for (enum option_id id = 0; id < OPTION_SETTINGS; id++) {
 		struct option_text given = options_value(settings, id);
 
-		if (given.text[0] && snprintf(texts[id].text, sizeof(texts[id].text), "--%s=%s",
-					      options_name(id), given.text) > 0)
+		if (given.text[0] && (id != OPTION_SM || settings->sm) &&
+		    snprintf(texts[id].text, sizeof(texts[id].text), "--%s=%s", options_name(id),
+			     given.text) > 0)
 			*word++ = texts[id].text;
 	}
 	*word = (char *)directory;
@@ -60,29 +66,34 @@ static void exec_manager(const struct fabric_settings *settings, const char *dir
 	     used < sizeof(limits) && (name = limits_describe(&settings->limits, i, &value)); i++)
 		used += (size_t)snprintf(limits + used, sizeof(limits) - used, "%s=%u\n", name,
 					 value);
-	execve("/proc/self/exe", words, (char *[]){ limits, NULL });
-	_exit(manager_run(settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD));
+	snprintf(fingerprint, sizeof(fingerprint), FINGERPRINT_VARIABLE "=%llu",
+		 (unsigned long long)settings->topology);
+	execve("/proc/self/exe", words, (char *[]){ limits, fingerprint, NULL });
+	_exit(manager_run(settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD, subnet_fd));
 }
 
 int attach_become_manager(const struct options *options)
 {
 	const char *directory = options->arguments[0], *limits = getenv(LIMITS_VARIABLE);
+	const char *fingerprint = getenv(FINGERPRINT_VARIABLE);
 	struct fabric_settings settings = options->settings;
 	struct text_error error;
 	int type;
 	socklen_t size = sizeof(type);
 
-	if (!directory || !limits || !limits_parse(&settings.limits, limits, &error) ||
+	if (!directory || !limits || !fingerprint ||
+	    !limits_parse(&settings.limits, limits, &error) ||
 	    getsockopt(MANAGER_CLIENT_FD, SOL_SOCKET, SO_TYPE, &type, &size) ||
 	    type != SOCK_SEQPACKET)
 		return fail(EXIT_USAGE, "the manager starts by itself; see 'softhca up'");
 	prctl(PR_SET_NAME, "softhca");
-	return manager_run(&settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD);
+	settings.topology = strtoull(fingerprint, NULL, 10);
+	return manager_run(&settings, directory, MANAGER_DIRECTORY_FD, MANAGER_CLIENT_FD,
+			   settings.topology ? MANAGER_SUBNET_FD : -1);
 }
 
 /* Returns a socket to the new manager, or a negative errno. */
-static int start_manager(const struct fabric_settings *settings, const char *directory,
-			 int directory_fd)
+static int start_manager(const struct options *options, const char *directory, int directory_fd)
 {
 	int pair[2];
 
@@ -95,7 +106,7 @@ static int start_manager(const struct fabric_settings *settings, const char *dir
 
 	if (!child) {
 		if (!fork())
-			exec_manager(settings, directory, directory_fd, pair[1]);
+			exec_manager(options, directory, directory_fd, pair[1]);
 		_exit(0);
 	}
 	close(pair[1]);
@@ -164,9 +175,10 @@ static int open_directory(const char *path, const char *name, bool create)
 }
 
 /* Returns -EAGAIN while another process is starting or ending the manager. */
-static int try_attach(struct attachment *attachment, const struct fabric_settings *settings,
+static int try_attach(struct attachment *attachment, const struct options *options,
 		      enum attach_mode mode)
 {
+	const struct fabric_settings *settings = &options->settings;
 	const char *path = attachment->directory;
 	int directory_fd = open_directory(path, settings->name, mode == ATTACH_OR_START);
 
@@ -178,7 +190,7 @@ static int try_attach(struct attachment *attachment, const struct fabric_setting
 	bool is_ours = is_absent && directory_try_lock(directory_fd);
 
 	if (is_ours && mode == ATTACH_OR_START)
-		ret = start_manager(settings, path, directory_fd);
+		ret = start_manager(options, path, directory_fd);
 	else if (is_ours)
 		directory_remove(directory_fd, path); /* what a killed manager left */
 	close(directory_fd);
@@ -194,9 +206,10 @@ static int try_attach(struct attachment *attachment, const struct fabric_setting
 	return ret;
 }
 
-static int attach_at(struct attachment *attachment, const struct fabric_settings *settings,
+static int attach_at(struct attachment *attachment, const struct options *options,
 		     enum attach_mode mode, uint64_t namespace)
 {
+	const struct fabric_settings *settings = &options->settings;
 	uint64_t deadline_ns = os_now_ns() + PATIENCE_S * NS_PER_S;
 	int ret;
 
@@ -208,7 +221,7 @@ static int attach_at(struct attachment *attachment, const struct fabric_settings
 		return fail(-EINVAL,
 			    RUNTIME_DIRECTORY_VARIABLE " must be an absolute path, and not "
 						       "an overlong one");
-	while ((ret = try_attach(attachment, settings, mode)) == -EAGAIN) {
+	while ((ret = try_attach(attachment, options, mode)) == -EAGAIN) {
 		if (os_now_ns() > deadline_ns)
 			return fail(-ETIMEDOUT,
 				    "fabric '%s' is locked by a manager that does not listen",
@@ -229,14 +242,19 @@ int attach(struct attachment *attachment, const struct options *options, enum at
 
 	*attachment = (struct attachment){ .socket = -1 };
 
-	int ret = attach_at(attachment, settings,
-			    mode == ATTACH_OR_START ? ATTACH_IF_RUNNING : mode, namespace);
+	int ret = attach_at(attachment, options, mode == ATTACH_OR_START ? ATTACH_IF_RUNNING : mode,
+			    namespace);
 
 	if (ret == -ENOENT)
-		ret = attach_at(attachment, settings, mode, 0);
+		ret = attach_at(attachment, options, mode, 0);
 	if (!ret && settings->netdev[0] && attachment->fabric &&
 	    attachment->fabric->network.namespace != namespace)
-		ret = attach_at(attachment, settings, mode, namespace);
-	return ret || !attachment->fabric || options_agree(options, attachment->fabric) ? ret
-											: -EINVAL;
+		ret = attach_at(attachment, options, mode, namespace);
+	if (ret || !attachment->fabric)
+		return ret;
+	return options_agree(options, attachment->fabric) &&
+			       (!fabric_is_infiniband(attachment->fabric) ||
+				subnet_enter(attachment, options))
+		       ? 0
+		       : -EINVAL;
 }

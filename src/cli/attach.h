@@ -3,6 +3,7 @@
 
 #include "cli/options.h"
 #include "shm/control.h"
+#include "shm/subnet.h"
 
 #include <limits.h>
 
@@ -12,6 +13,7 @@
 struct attachment {
 	int socket;
 	struct fabric *fabric;
+	struct subnet *subnet; /* on InfiniBand */
 	pid_t manager_pid;
 	char directory[PATH_MAX];
 };

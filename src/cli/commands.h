@@ -8,4 +8,5 @@ int command_up(const struct options *options);
 int command_env(const struct options *options);
 int command_down(const struct options *options);
 int command_status(const struct options *options);
+int command_fault(const struct options *options);
 int command_doctor(const struct options *options);

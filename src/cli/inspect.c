@@ -79,28 +79,58 @@ static json_t *describe_port(const struct port *port, uint32_t number,
 		json_object_set_new(counters, counter_name(counter),
 				    json_integer((json_int_t)port->counters[counter]));
 	return json_pack("{si ss si so so so so}", "port", (int)number, "state",
-			 port->state == IBV_PORT_ACTIVE ? "ACTIVE" : "DOWN", "mtu",
-			 1 << mtu_shift(port->mtu), "netdev",
+			 port_state_name(port->state), "mtu", 1 << mtu_shift(port->mtu), "netdev",
 			 text(port->netdev, sizeof(port->netdev)), "mac",
 			 hex_groups(port->mac, sizeof(port->mac), 1), "gids", gids, "counters",
 			 counters);
 }
 
-static json_t *describe_device(struct fabric *fabric, uint32_t index,
+static json_t *node_name(const struct attachment *attachment, uint32_t device)
+{
+	uint32_t port = fabric_port(attachment->fabric, port_id(device, 1))->subnet_port;
+
+	return attachment->subnet ? text(subnet_node_of(attachment->subnet, port)->name,
+					 NODE_DESCRIPTION_BYTES)
+				  : json_null();
+}
+
+static json_t *with_lids(json_t *description, const struct attachment *attachment, uint32_t port)
+{
+	const struct subnet *subnet = attachment->subnet;
+
+	if (!subnet)
+		return description;
+
+	struct in_addr address = { htobe32(subnet_address(attachment->fabric, subnet, port)) };
+
+	json_object_update_new(description,
+			       json_pack("{si si si ss}", "lid",
+					 (int)subnet_get(subnet, port, PORT_LID), "lmc",
+					 (int)subnet_get(subnet, port, PORT_LMC), "sm_lid",
+					 (int)subnet_get(subnet, port, PORT_SM_LID), "address",
+					 inet_ntoa(address)));
+	return description;
+}
+
+static json_t *describe_device(const struct attachment *attachment, uint32_t index,
 			       const struct port_traffic *sum)
 {
+	struct fabric *fabric = attachment->fabric;
 	const struct device *device = &fabric->devices[index];
 	json_t *ports = json_array(), *resources = json_object();
 
 	for (uint32_t number = 1; number <= device->port_count; number++)
-		json_array_append_new(ports, describe_port(&device->ports[number - 1], number,
-							   &sum->of[port_id(index, number)]));
+		json_array_append_new(ports,
+				      with_lids(describe_port(&device->ports[number - 1], number,
+							      &sum->of[port_id(index, number)]),
+						attachment, device->ports[number - 1].subnet_port));
 	for (enum resource kind = 0; kind < RESOURCE_KINDS; kind++)
 		json_object_set_new(
 			resources, resource_name(kind),
 			json_pack("{sI sI}", "used", (json_int_t)fabric_usage(fabric, index, kind),
 				  "limit", (json_int_t)fabric->settings.limits.objects[kind]));
-	return json_pack("{so so so so}", "name", text(device->name, sizeof(device->name)), "guid",
+	return json_pack("{so so so so so}", "name", text(device->name, sizeof(device->name)),
+			 "node", node_name(attachment, index), "guid",
 			 hex_groups(&device->guid, sizeof(device->guid), 2), "resources", resources,
 			 "ports", ports);
 }
@@ -110,9 +140,9 @@ static const char *copy_way_name(enum copy_way way)
 	return way == COPY_PROCESS_VM ? "process_vm" : way == COPY_PROC_MEM ? "proc_mem" : "none";
 }
 
-static json_t *device_name(const struct fabric *fabric, uint8_t index)
+static json_t *device_name(const struct fabric *fabric, uint16_t index)
 {
-	const struct device *device = &fabric->devices[index % MAX_DEVICES];
+	const struct device *device = &fabric->devices[index % MAX_ADAPTERS];
 
 	return text(device->name, sizeof(device->name));
 }
@@ -219,8 +249,15 @@ static void add_process(const struct attachment *attachment, uint32_t member_id,
 	if (arena && !control_call(attachment->socket, &message, NULL, &fds) &&
 	    !arena_open(arena, message_take_fd(&fds, MEMBER_FD_ARENA))) {
 		memcpy(&process, message.data, sizeof(process));
-		json_array_append_new(processes,
-				      describe_process(attachment->fabric, &process, arena));
+
+		json_t *description = describe_process(attachment->fabric, &process, arena);
+		struct device_range devices =
+			attachment->fabric->members[member_slot(member_id)].devices;
+
+		json_object_set_new(description, "node",
+				    devices.count == 1 ? node_name(attachment, devices.first)
+						       : json_null());
+		json_array_append_new(processes, description);
 		traffic_sum_add(sum, arena);
 		arena_close(arena);
 	}
@@ -259,8 +296,9 @@ json_t *inspect_fabric(const struct attachment *attachment)
 		if (member_id)
 			add_process(attachment, member_id, processes, &sum);
 	}
-	for (uint32_t i = 0; i < fabric->device_count; i++)
-		json_array_append_new(devices, describe_device(fabric, i, &sum));
+	for (uint32_t i = 0; i < fabric->device_end; i++)
+		if (fabric->devices[i].port_count)
+			json_array_append_new(devices, describe_device(attachment, i, &sum));
 
 	const struct fabric_settings *settings = &fabric->settings;
 

@@ -58,7 +58,7 @@ int command_run(const struct options *options)
 	if (ret)
 		return cannot_run(arguments[0], -ret);
 	if (attach(&attachment, options, ATTACH_OR_START) ||
-	    !program_environment(options->settings.name, attachment.directory, set_variable))
+	    !program_environment(options, attachment.directory, set_variable))
 		return EXIT_OURS;
 
 	const char *obstacle = program_obstacle(path);
@@ -103,7 +103,7 @@ int command_env(const struct options *options)
 	struct attachment attachment;
 
 	if (attach(&attachment, options, ATTACH_OR_START) ||
-	    !program_environment(options->settings.name, attachment.directory, print_export))
+	    !program_environment(options, attachment.directory, print_export))
 		return EXIT_FAILURE;
 	return keep_fabric(&attachment);
 }

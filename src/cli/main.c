@@ -1,6 +1,7 @@
 #include "cli/attach.h"
 #include "cli/commands.h"
 #include "cli/report.h"
+#include "cli/subnet.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -23,6 +24,8 @@ static const struct command {
 	  "Start a fabric as 'up' does, and print the exports that attach to it" },
 	{ "status", command_status, NAMING_OPTIONS | OPTION_BIT(OPTION_JSON), NULL,
 	  "Show devices, ports, processes, queue pairs and regions" },
+	{ "fault", command_fault, NAMING_OPTIONS, "link-down|link-up NODE:PORT...",
+	  "Cut or restore links of an InfiniBand subnet" },
 	{ "doctor", command_doctor, 0, "[PROGRAM...]",
 	  "Show what this host allows, what that costs, and the fix" },
 	{ MANAGER_COMMAND, attach_become_manager, FABRIC_OPTIONS, "DIRECTORY", NULL },
@@ -74,7 +77,9 @@ static int dispatch(char **words)
 		if (options.arguments[0] && !command->arguments)
 			return fail(EXIT_USAGE, "%s takes no argument, but got '%s'", command->name,
 				    options.arguments[0]);
-		return options_read_limits(&options) ? command->run(&options) : EXIT_USAGE;
+		return options_read_limits(&options) && subnet_read_topology(&options)
+			       ? command->run(&options)
+			       : EXIT_USAGE;
 	}
 	return fail(EXIT_USAGE, "unknown %s '%s'; see 'softhca --help'",
 		    words[0][0] == '-' ? "option" : "command", words[0]);

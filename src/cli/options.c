@@ -44,8 +44,15 @@ static const struct option_info {
 			    "which fabric; those of different names never meet (default: the link)",
 			    "NAME", parse_name, FIELD(name),
 			    "1 to " TEXT(FABRIC_NAME_MAX) " letters, digits, '.', '_' or '-'" },
-	[OPTION_LINK] = { "link", "SOFTHCA_LINK", "the kind of adapter (default roce)",
-			  CHOICE(link, "roce", "iwarp") },
+	[OPTION_LINK] = { "link",
+			  "SOFTHCA_LINK",
+			  "the kind of adapter: roce (the default), iwarp or ib",
+			  "KIND",
+			  parse_choice,
+			  FIELD(link),
+			  "roce, iwarp or ib",
+			  0,
+			  { "roce", "iwarp", "ib" } },
 	[OPTION_NETDEV] = { "netdev", "SOFTHCA_NETDEV", "reach other hosts through this interface",
 			    "IF", parse_interface, FIELD(netdev),
 			    "the name of a network interface" },
@@ -81,6 +88,22 @@ static const struct option_info {
 	[OPTION_SETTINGS] = { "settings", "SOFTHCA_SETTINGS", "a file that changes single limits",
 			      "FILE", parse_path, offsetof(struct options, settings_file),
 			      "the name of a file" },
+	[OPTION_SM] = { "sm",
+			"SOFTHCA_SM",
+			"external leaves an InfiniBand subnet to opensm (default builtin)",
+			"WHO",
+			parse_choice,
+			FIELD(sm),
+			"builtin or external",
+			0,
+			{ "builtin", "external" } },
+	[OPTION_TOPOLOGY] = { "topology", "SOFTHCA_TOPOLOGY",
+			      "an InfiniBand subnet, as ibsim or ibnetdiscover writes it", "FILE",
+			      parse_path, offsetof(struct options, topology_file),
+			      "the name of a file" },
+	[OPTION_NODE] = { "node", "SOFTHCA_NODE",
+			  "the subnet's adapter that the program gets (default: the first)", "NAME",
+			  parse_path, offsetof(struct options, node), "the name of a node" },
 	[OPTION_JSON] = { "json", NULL, "print JSON", "" },
 };
 
@@ -216,9 +239,41 @@ static bool take_option(struct options *options, const char *command, unsigned a
 				     : "");
 }
 
+#define SUBNET_OPTIONS \
+	(OPTION_BIT(OPTION_SM) | OPTION_BIT(OPTION_TOPOLOGY) | OPTION_BIT(OPTION_NODE))
+
+static const char *first_name(unsigned bits)
+{
+	return table[__builtin_ctz(bits)].name;
+}
+
+/* An option that is about a subnet stands for --link ib. */
+static bool check_together(struct options *options)
+{
+	struct fabric_settings *settings = &options->settings;
+	unsigned of_subnet = options->given & SUBNET_OPTIONS;
+	unsigned counts = options->given & (OPTION_BIT(OPTION_DEVICES) | OPTION_BIT(OPTION_PORTS));
+
+	if (of_subnet && !(options->given & OPTION_BIT(OPTION_LINK))) {
+		settings->link = LINK_INFINIBAND;
+		options->given |= OPTION_BIT(OPTION_LINK);
+	}
+	if (settings->link != LINK_INFINIBAND)
+		return !of_subnet || fail(false, "--%s needs --link ib", first_name(of_subnet));
+	if (settings->netdev[0] || settings->path == PATH_WIRE)
+		return fail(false,
+			    "an InfiniBand subnet is on one host and sends no packets, so it takes "
+			    "no %s",
+			    settings->netdev[0] ? "--netdev" : "--path wire");
+	return !counts || !options->topology_file ||
+	       fail(false, "--%s cannot go with --topology, which says what the adapters are",
+		    first_name(counts));
+}
+
 bool options_parse(struct options *options, const char *command, unsigned allowed, char **words)
 {
-	*options = (struct options){ .settings = { .device_count = 1, .port_count = 1 } };
+	*options = (struct options){ .settings = { .device_count = 1, .port_count = 1 },
+				     .subnet_fd = -1 };
 	while (*words && (*words)[0] == '-' && (*words)[1]) {
 		if (!strcmp(*words, "--")) {
 			words++;
@@ -240,6 +295,8 @@ bool options_parse(struct options *options, const char *command, unsigned allowe
 		    !set(options, id, table[id].variable, value))
 			return false;
 	}
+	if (!check_together(options))
+		return false;
 	if (!options->settings.name[0])
 		parse_name(NULL, options->settings.name,
 			   options_value(&options->settings, OPTION_LINK).text);
@@ -280,6 +337,13 @@ bool options_agree(const struct options *options, const struct fabric *fabric)
 				options->settings.name, has.text[0] ? "with" : "without",
 				table[id].name, has.text[0] ? " " : "", has.text, asked.text);
 	}
+	if (options->topology_file && options->settings.topology != fabric->settings.topology)
+		return fail(false,
+			    "fabric '%s' is running %s; leave --topology out, or choose another "
+			    "--fabric",
+			    options->settings.name,
+			    fabric->settings.topology ? "with another topology"
+						      : "without a topology");
 	return limits_agree(options, fabric);
 }
 

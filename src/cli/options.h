@@ -17,7 +17,10 @@ enum option_id {
 	OPTION_MPA,
 	OPTION_MPA_CRC,
 	OPTION_PROFILE,
-	OPTION_SETTINGS,
+	OPTION_SM,
+	OPTION_SETTINGS, /* this and those after it name something, and are no setting */
+	OPTION_TOPOLOGY,
+	OPTION_NODE,
 	OPTION_JSON,
 	OPTION_IDS
 };
@@ -28,7 +31,8 @@ enum option_id {
 struct options {
 	struct fabric_settings settings; /* with defaults for what was left out */
 	unsigned given;			 /* OPTION_BIT() of each */
-	const char *settings_file;
+	const char *settings_file, *topology_file, *node;
+	int subnet_fd; /* built from the topology, or -1 */
 	bool wants_help;
 	char **arguments; /* what follows the options */
 };

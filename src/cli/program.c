@@ -120,7 +120,7 @@ static bool set_with_item(const char *name, const char *item,
 	return true;
 }
 
-bool program_environment(const char *fabric_name, const char *directory,
+bool program_environment(const struct options *options, const char *directory,
 			 void (*set)(const char *name, const char *value))
 {
 	char library[PATH_MAX], link[PATH_MAX + sizeof(LIBRARY_NAME) + 1];
@@ -141,7 +141,9 @@ bool program_environment(const char *fabric_name, const char *directory,
 				    library);
 		preload = link;
 	}
-	set("SOFTHCA_FABRIC", fabric_name);
+	set("SOFTHCA_FABRIC", options->settings.name);
+	if (options->node)
+		set("SOFTHCA_NODE", options->node);
 	set(FABRIC_DIRECTORY_VARIABLE, directory);
 	/* The library's default for ASan is lost on a program that has defaults of its own. */
 	return set_with_item("LD_PRELOAD", preload, set) &&

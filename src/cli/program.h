@@ -1,7 +1,7 @@
 /* The program that `softhca run` is to become, and the environment that attaches it. */
 #pragma once
 
-#include "base/util.h"
+#include "cli/options.h"
 
 #include <limits.h>
 
@@ -15,5 +15,5 @@ int program_find(const char *name, char path[PATH_MAX]);
 const char *program_obstacle(const char *path);
 
 /* Calls `set` for each variable that a program needs. Returns false after reporting a failure. */
-bool program_environment(const char *fabric_name, const char *directory,
+bool program_environment(const struct options *options, const char *directory,
 			 void (*set)(const char *name, const char *value));

@@ -46,6 +46,9 @@ static void print_port(const json_t *port)
 	       number(port, "port"), string(port, "state"), number(port, "mtu"),
 	       number(counters, "bytes_out"), number(counters, "bytes_in"),
 	       number(counters, "receive_drops") + number(counters, "qkey_violations"));
+	if (json_object_get(port, "lid"))
+		printf("    LID %lld  LMC %lld  SM at LID %lld  address %s\n", number(port, "lid"),
+		       number(port, "lmc"), number(port, "sm_lid"), string(port, "address"));
 	print_rows(port, "gids", print_gid);
 	for (enum counter counter = 0; counter < COUNTERS; counter++)
 		if (number(counters, counter_name(counter)))
@@ -53,9 +56,17 @@ static void print_port(const json_t *port)
 			       number(counters, counter_name(counter)));
 }
 
+static void end_heading(const json_t *object)
+{
+	if (json_is_string(json_object_get(object, "node")))
+		printf("  on %s", string(object, "node"));
+	putchar('\n');
+}
+
 static void print_device(const json_t *device)
 {
-	printf("\n%s  GUID %s\n", string(device, "name"), string(device, "guid"));
+	printf("\n%s  GUID %s", string(device, "name"), string(device, "guid"));
+	end_heading(device);
 	print_rows(device, "ports", print_port);
 }
 
@@ -87,7 +98,8 @@ static void print_reason(const json_t *reason)
 
 static void print_process(const json_t *process)
 {
-	printf("\nprocess %lld  %s\n", number(process, "pid"), string(process, "name"));
+	printf("\nprocess %lld  %s", number(process, "pid"), string(process, "name"));
+	end_heading(process);
 	print_rows(process, "queue_pairs", print_qp);
 	print_rows(process, "regions", print_region);
 	print_rows(process, "recent_errors", print_reason);

@@ -52,7 +52,7 @@ int object_init_sized(struct object *object, struct context *context, enum resou
 		return ret;
 
 	/* Each member counts its own, so that one that is killed leaves no count behind. */
-	_Atomic uint32_t *usage = &session.member->usage[context->device][kind];
+	_Atomic uint32_t *usage = &session.member->usage[context->device % MAX_DEVICES][kind];
 	uint32_t limit = adapter_limits()->objects[kind];
 
 	share = context->is_keeper ? 0 : share;
@@ -86,7 +86,7 @@ void object_fini(struct object *object)
 	if (object_is_inherited(object))
 		return;
 	list_remove(&object->node);
-	session.member->usage[object->context->device][object->kind] -= object->share;
+	session.member->usage[object->context->device % MAX_DEVICES][object->kind] -= object->share;
 }
 
 int object_check(const struct object *object)

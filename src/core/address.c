@@ -12,7 +12,9 @@
 #define MAX_SERVICE_LEVEL 15
 
 /* UDP header, base and datagram transport headers, and ICRC. */
-#define DATAGRAM_OVERHEAD_BYTES (8U + 12 + 8 + 4)
+#define UDP_HEADER_BYTES 8U
+#define DATAGRAM_OVERHEAD_BYTES (UDP_HEADER_BYTES + 12 + 8 + 4)
+#define NEXT_HEADER_INFINIBAND 0x1b
 
 int address_resolve(const struct context *context, const struct ibv_ah_attr *attr,
 		    struct address *address)
@@ -22,23 +24,31 @@ int address_resolve(const struct context *context, const struct ibv_ah_attr *att
 
 	if (!port)
 		return -EINVAL;
-	if (!attr->is_global)
+	if (!attr->is_global && !session.subnet)
 		return refuse(-EINVAL, "a RoCE address needs a GRH, but is_global is 0");
 	if (attr->sl > MAX_SERVICE_LEVEL)
 		return refuse(-EINVAL, "sl is %u, above %u", attr->sl, MAX_SERVICE_LEVEL);
-	if (index >= GID_TABLE_SIZE)
+	*address = (struct address){ .lacks_grh = !attr->is_global };
+	if (session.subnet) {
+		address->dlid = attr->dlid;
+		address->sl = attr->sl;
+		address->path_bits = attr->src_path_bits;
+	}
+	if (address->lacks_grh)
+		return 0;
+	if (index >= fabric_gid_count(session.fabric))
 		return refuse(-EINVAL, "sgid_index is %u, but the GID table has %u entries", index,
-			      GID_TABLE_SIZE);
+			      fabric_gid_count(session.fabric));
 	if (gid_is_empty(&port->gids[index].gid))
 		return refuse(-ENODATA, "sgid_index %u is an empty entry of the GID table", index);
-	if (gid_is_empty(&attr->grh.dgid))
+	if (gid_is_empty(&attr->grh.dgid) && !session.subnet)
 		return refuse(-EINVAL, "the destination GID is all zeros");
 
-	*address = (struct address){ .sgid = port->gids[index].gid,
-				     .dgid = attr->grh.dgid,
-				     .flow_label = attr->grh.flow_label & FLOW_LABEL_MASK,
-				     .hop_limit = attr->grh.hop_limit,
-				     .traffic_class = attr->grh.traffic_class };
+	address->sgid = port->gids[index].gid;
+	address->dgid = attr->grh.dgid;
+	address->flow_label = attr->grh.flow_label & FLOW_LABEL_MASK;
+	address->hop_limit = attr->grh.hop_limit;
+	address->traffic_class = attr->grh.traffic_class;
 	return 0;
 }
 
@@ -60,13 +70,14 @@ void address_write_grh(const struct address *address, uint32_t payload_bytes, bo
 	uint16_t udp_bytes = (uint16_t)(DATAGRAM_OVERHEAD_BYTES + (has_immediate ? 4U : 0U) +
 					align_up(payload_bytes, 4));
 
-	if (!gid_is_ipv4(&address->sgid) || !gid_is_ipv4(&address->dgid)) {
+	if (session.subnet || !gid_is_ipv4(&address->sgid) || !gid_is_ipv4(&address->dgid)) {
 		struct ibv_grh header = {
 			.version_tclass_flow =
 				htobe32(6U << 28 | (uint32_t)address->traffic_class << 20 |
 					address->flow_label),
-			.paylen = htobe16(udp_bytes),
-			.next_hdr = IPPROTO_UDP,
+			.paylen = htobe16(
+				(uint16_t)(udp_bytes - (session.subnet ? UDP_HEADER_BYTES : 0))),
+			.next_hdr = session.subnet ? NEXT_HEADER_INFINIBAND : IPPROTO_UDP,
 			.hop_limit = address->hop_limit,
 			.sgid = address->sgid,
 			.dgid = address->dgid,

@@ -116,6 +116,22 @@ static COLD void describe_for_door(const struct cell *cell, struct ibv_wc *wc)
 				       .qp_num = wc->qp_num };
 }
 
+static void describe_datagram(const struct cell *cell, uint32_t length, struct ibv_wc *wc)
+{
+	struct datagram_origin origin;
+
+	wc->byte_len = length;
+	if (!session.subnet) {
+		wc->sl = cell_payload(cell)[0] >> 4 == 6 ? SL_FOR_IPV6 : SL_FOR_IPV4;
+		return;
+	}
+	memcpy(&origin, cell_payload(cell) + length, sizeof(origin));
+	wc->slid = origin.slid;
+	wc->sl = origin.sl;
+	wc->dlid_path_bits = origin.path_bits;
+	wc->wc_flags &= origin.lacks_grh ? ~(unsigned)IBV_WC_GRH : ~0U;
+}
+
 NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell,
 					     struct ibv_wc *wc)
 {
@@ -134,6 +150,8 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 
 	struct rq *rq = qp->rq;
 
+	if (cell_flags(cell) & CELL_DATAGRAM && session.subnet)
+		length -= (uint32_t)min_u64(length, sizeof(struct datagram_origin));
 	if (rq->shared)
 		lock_acquire(&rq->lock, LOCK_RQ);
 	if (likely(find_receive(qp, cell, &number))) {
@@ -154,7 +172,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 		if (qp->ibv.qp_type != QPT_XRC_DOOR)
 			qp_fault_later(qp, FAULT_REPORTED);
 	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
-		wc->sl = cell_payload(cell)[0] >> 4 == 6 ? SL_FOR_IPV6 : SL_FOR_IPV4;
+		describe_datagram(cell, length, wc);
 		counter_add(&qp->record->traffic.in_bytes, length - GRH_BYTES);
 		counter_add(&qp->record->traffic.in_packets, 1);
 	}

@@ -20,6 +20,8 @@ static ALWAYS_INLINE void arrival_describe(const struct qp *qp, const struct cel
 		.imm_data = cell->immediate,
 		.qp_num = qp->ibv.qp_num,
 		.src_qp = cell->source & QPN_MASK,
+		.slid = qp->address.dlid,
+		.sl = qp->address.sl,
 		.wc_flags = (flags & CELL_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
 			    (flags & CELL_INVALIDATE ? IBV_WC_WITH_INV : 0) |
 			    (flags & CELL_DATAGRAM ? IBV_WC_GRH : 0),

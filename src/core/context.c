@@ -22,10 +22,10 @@ static struct context *keepers[MAX_DEVICES];
 
 static void enlist(struct context *context)
 {
-	const struct port *port = fabric_port(session.fabric, NETWORK_PORT);
-
-	context->state_changes = port->state_changes;
-	context->gid_changes = port->gid_changes;
+	for (uint32_t i = 0; i < MAX_PORTS; i++)
+		for (enum port_change change = 0; change < PORT_CHANGES; change++)
+			context->changes[i][change] =
+				context_device(context)->ports[i].changes[change];
 	context->epoch = session.epoch;
 	for (unsigned kind = 0; kind < RESOURCE_KINDS; kind++)
 		list_init(&context->objects[kind]);
@@ -36,18 +36,20 @@ static void enlist(struct context *context)
 	list_append(&contexts, &context->node);
 	context->key =
 		key_list(context, &(struct key_record){ .kind = KEY_CONTEXT,
-							.device = (uint8_t)context->device });
+							.device = (uint16_t)context->device });
 }
 
 struct context *context_keeper(uint32_t device)
 {
-	if (!keepers[device] && (keepers[device] = calloc(1, sizeof(**keepers)))) {
-		keepers[device]->device = device;
-		keepers[device]->is_keeper = true;
-		keepers[device]->verbs.context.num_comp_vectors = 1;
-		enlist(keepers[device]);
+	struct context **keeper = &keepers[device % MAX_DEVICES];
+
+	if (!*keeper && (*keeper = calloc(1, sizeof(**keeper)))) {
+		(*keeper)->device = device;
+		(*keeper)->is_keeper = true;
+		(*keeper)->verbs.context.num_comp_vectors = 1;
+		enlist(*keeper);
 	}
-	return keepers[device];
+	return *keeper;
 }
 
 int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd,
@@ -153,30 +155,35 @@ void context_raise_everywhere(enum ibv_event_type type)
 		context_raise(context, NULL, (struct ibv_async_event){ .event_type = type });
 }
 
-static void raise_for_port(struct context *context, enum ibv_event_type type)
+static void report_port(struct context *context, uint32_t number)
 {
-	context_raise(context, NULL,
-		      (struct ibv_async_event){ .element.port_num = port_id_number(NETWORK_PORT),
-						.event_type = type });
+	static const enum ibv_event_type types[PORT_CHANGES] = {
+		IBV_EVENT_PORT_ACTIVE, IBV_EVENT_GID_CHANGE, IBV_EVENT_LID_CHANGE,
+		IBV_EVENT_PKEY_CHANGE, IBV_EVENT_SM_CHANGE,  IBV_EVENT_CLIENT_REREGISTER
+	};
+
+	for (enum port_change change = 0; change < PORT_CHANGES; change++) {
+		uint32_t count = context_port(context, number)->changes[change];
+		uint32_t *seen = &context->changes[number - 1][change];
+
+		/* Each change of state is told. Of the others, only that there was one. */
+		while (*seen != count) {
+			*seen = change == CHANGE_STATE ? *seen + 1 : count;
+			context_raise(context, NULL,
+				      (struct ibv_async_event){
+					      .element.port_num = (int)number,
+					      .event_type = change == CHANGE_STATE && *seen % 2
+								    ? IBV_EVENT_PORT_ERR
+								    : types[change] });
+		}
+	}
 }
 
 void context_report_port_changes(void)
 {
-	const struct port *port = fabric_port(session.fabric, NETWORK_PORT);
-	uint32_t state_changes = port->state_changes, gid_changes = port->gid_changes;
-
-	list_for_each(struct context, context, &contexts, node) {
-		if (context->device != port_id_device(NETWORK_PORT))
-			continue;
-		/* The count is odd while the port is down. */
-		while (context->state_changes != state_changes)
-			raise_for_port(context, ++context->state_changes % 2
-							? IBV_EVENT_PORT_ERR
-							: IBV_EVENT_PORT_ACTIVE);
-		if (context->gid_changes != gid_changes)
-			raise_for_port(context, IBV_EVENT_GID_CHANGE);
-		context->gid_changes = gid_changes;
-	}
+	list_for_each(struct context, context, &contexts, node)
+		for (uint32_t number = 1; number <= context_device(context)->port_count; number++)
+			report_port(context, number);
 }
 
 void context_purge_events(struct object *object)

@@ -12,7 +12,7 @@ struct context {
 	uint32_t key;
 	bool is_keeper;
 	struct list node;
-	uint32_t state_changes, gid_changes; /* of the network port, as last reported */
+	uint32_t changes[MAX_PORTS][PORT_CHANGES]; /* as last reported */
 	struct list objects[RESOURCE_KINDS];
 	pthread_mutex_t events_mutex;
 	struct list events;

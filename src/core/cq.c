@@ -139,7 +139,7 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 	if (!context->is_keeper)
 		cq->key = key_list(cq, &(struct key_record){ .kind = KEY_CQ,
 							     .length = cq->capacity,
-							     .device = (uint8_t)context->device });
+							     .device = (uint16_t)context->device });
 	if (cq->key)
 		cq->object.shown_users = &key_locate(&session.arena, cq->key)->users;
 	if (cq->parent)

@@ -62,11 +62,11 @@ static int allocate(struct dm *dm)
 	if (!dm->memory)
 		return -ENOMEM;
 	file_used += mapped_bytes(dm);
-	dm->ibv.handle =
-		key_list(dm, &(struct key_record){ .kind = KEY_DEVICE_MEMORY,
-						   .address = (uintptr_t)dm->memory,
-						   .length = dm->length,
-						   .device = (uint8_t)dm->object.context->device });
+	dm->ibv.handle = key_list(
+		dm, &(struct key_record){ .kind = KEY_DEVICE_MEMORY,
+					  .address = (uintptr_t)dm->memory,
+					  .length = dm->length,
+					  .device = (uint16_t)dm->object.context->device });
 	return dm->ibv.handle ? 0 : -ENOMEM;
 }
 

@@ -73,7 +73,7 @@ static void publish(struct mr *mr, const struct key_record *wanted)
 			 : mr->pages			       ? mr->pages->extent
 							       : wanted->extent;
 	record->verdict = (uint8_t)(mr->pages ? mr->pages->verdict : 0);
-	record->device = (uint8_t)mr->object.context->device;
+	record->device = (uint16_t)mr->object.context->device;
 	if (record->kind != KEY_INDIRECT)
 		store_release(&record->state, key_state(mr->key, mr_phase(mr)));
 }

@@ -43,7 +43,7 @@ int pd_create(struct context *context, struct pd **result)
 		return ret;
 	(*result)->ibv.handle =
 		key_list(*result, &(struct key_record){ .kind = KEY_DOMAIN,
-							.device = (uint8_t)context->device });
+							.device = (uint16_t)context->device });
 	if ((*result)->ibv.handle) {
 		(*result)->object.shown_users =
 			&key_locate(&session.arena, (*result)->ibv.handle)->users;

@@ -191,7 +191,7 @@ static int publish(struct qp *qp)
 	record->cq = qp->recv_cq->record_offset;
 	record->pd = qp->ibv.pd->handle;
 	record->type = (uint8_t)qp->ibv.qp_type;
-	record->device = (uint8_t)qp->object.context->device;
+	record->device = (uint16_t)qp->object.context->device;
 	record->has_srq = qp->rq->shared;
 	record->has_tags = qp->rq->record->tags != 0;
 	record->xrc_domain = 0;

@@ -47,6 +47,7 @@ struct qp {
 	struct sq sq;
 	struct ibv_qp_attr attr;
 	struct address address;
+	uint64_t generation; /* the fabric's, when its path was last found good; else 0 */
 	enum qp_fault fault; /* between qp_close() and qp_flush() */
 	bool contact_reported;
 	struct wire_end *wire; /* NULL unless packets can reach it */
@@ -125,6 +126,8 @@ void qp_establish(struct qp *qp, const struct ibv_qp_attr *attr, const union ibv
 
 /* Enters the error state for what the responder has found. */
 void qp_fail(struct qp *qp, enum qp_fault fault);
+
+void qp_raise(struct qp *qp, enum ibv_event_type type);
 
 /* A message has come in RTR. */
 void qp_note_contact(struct qp *qp);

@@ -2,6 +2,8 @@
 #include "core/qp.h"
 
 #include "core/hooks.h"
+#include "core/migration.h"
+#include "shm/identity.h"
 
 #define MAX_TIMER_CODE 31
 #define MAX_RETRIES 7
@@ -79,6 +81,11 @@ static const struct attribute {
 	ATTRIBUTE(IBV_QP_SQ_PSN, sq_psn, 0),
 	ATTRIBUTE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0),
 	ATTRIBUTE(IBV_QP_DEST_QPN, dest_qp_num, 0),
+	ATTRIBUTE(IBV_QP_ALT_PATH, alt_ah_attr, 0),
+	ATTRIBUTE(IBV_QP_ALT_PATH, alt_pkey_index, 0),
+	ATTRIBUTE(IBV_QP_ALT_PATH, alt_port_num, 0),
+	ATTRIBUTE(IBV_QP_ALT_PATH, alt_timeout, MAX_TIMER_CODE),
+	ATTRIBUTE(IBV_QP_PATH_MIG_STATE, path_mig_state, 0),
 #undef ATTRIBUTE
 };
 
@@ -160,9 +167,11 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
 	if (attr->max_rd_atomic > rd_atomic || attr->max_dest_rd_atomic > rd_atomic)
 		return refuse(-EINVAL, "max_rd_atomic is %u and max_dest_rd_atomic %u, above %u",
 			      attr->max_rd_atomic, attr->max_dest_rd_atomic, rd_atomic);
-	if (attr->pkey_index)
-		return refuse(-EINVAL, "pkey_index is %u, but the table has one entry",
-			      attr->pkey_index);
+	if (max_u64(attr->pkey_index, attr->alt_pkey_index) >= identity_pkey_count(session.fabric))
+		return refuse(-EINVAL,
+			      "pkey_index is %u and alt_pkey_index %u, but the table ends at %u",
+			      attr->pkey_index, attr->alt_pkey_index,
+			      identity_pkey_count(session.fabric) - 1);
 	if (mask & (IBV_QP_PORT | IBV_QP_PATH_MTU) &&
 	    !(port = context_port(qp->object.context, attr->port_num)))
 		return -EINVAL;
@@ -172,7 +181,7 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
 	if (mask & IBV_QP_AV && attr->ah_attr.port_num != attr->port_num)
 		return refuse(-EINVAL, "ah_attr.port_num is %u, but the queue pair is on port %u",
 			      attr->ah_attr.port_num, attr->port_num);
-	return 0;
+	return migration_check(qp, attr, mask);
 }
 
 static void publish_attributes(struct qp *qp, int mask)
@@ -188,7 +197,8 @@ static void publish_attributes(struct qp *qp, int mask)
 	}
 	if (mask & IBV_QP_SQ_PSN)
 		qp->sq.psn = record->first_send_psn = attr->sq_psn;
-	if (mask & IBV_QP_AV)
+	if (mask & IBV_QP_AV ||
+	    (mask & IBV_QP_PKEY_INDEX && qp->ibv.qp_type == IBV_QPT_UD && session.subnet))
 		qp->transport->disconnect(qp);
 	store_relaxed(&record->access, attr->qp_access_flags);
 	store_relaxed(&record->qkey, attr->qkey);
@@ -230,9 +240,6 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 		return refuse(-EINVAL, "cur_qp_state is %s, but QP %#x is in %s",
 			      qp_state_name(given->cur_qp_state), qp->ibv.qp_num,
 			      qp_state_name(qp->state));
-	if (mask & IBV_QP_ALT_PATH ||
-	    (mask & IBV_QP_PATH_MIG_STATE && given->path_mig_state != IBV_MIG_MIGRATED))
-		return refuse(-EOPNOTSUPP, "the device has no automatic path migration");
 
 	if (to == IBV_QPS_SQD)
 		attr.en_sqd_async_notify = 0;
@@ -255,6 +262,7 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 	qp->attr = attr;
 	qp->address = address;
 	publish_attributes(qp, mask);
+	migration_apply(qp, mask);
 	enter(qp, to);
 	qp->ibv.state = to;
 	return 0;
@@ -309,6 +317,7 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *i
 
 	*attr = qp->attr;
 	attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->state;
+	attr->path_mig_state = migration_state(load_relaxed(&qp->record->gate));
 	if (qp->state >= IBV_QPS_RTS)
 		attr->sq_psn = qp->sq.psn & PSN_MASK;
 	if (qp_progress_is_of(progress, gate_session(load_relaxed(&qp->record->gate))))

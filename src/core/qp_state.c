@@ -2,12 +2,13 @@
 #include "core/qp.h"
 
 #include "core/arrival.h"
+#include "core/migration.h"
 #include "core/tags.h"
 #include "core/xrc.h"
 #include "shm/attention.h"
 #include "shm/traffic.h"
 
-static void raise_event(struct qp *qp, enum ibv_event_type type)
+void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
 	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
 		xrc_target_raise(qp, type);
@@ -19,7 +20,7 @@ void qp_note_contact(struct qp *qp)
 {
 	if (!qp->contact_reported) {
 		qp->contact_reported = true;
-		raise_event(qp, IBV_EVENT_COMM_EST);
+		qp_raise(qp, IBV_EVENT_COMM_EST);
 	}
 }
 
@@ -50,9 +51,9 @@ void qp_flush(struct qp *qp)
 	arrival_flush(qp, effects->receive);
 	qp->transport->disconnect(qp);
 	if (effects->has_event)
-		raise_event(qp, effects->event);
+		qp_raise(qp, effects->event);
 	if (qp->rq->shared)
-		raise_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+		qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void qp_enter_error(struct qp *qp)
@@ -100,7 +101,7 @@ void qp_report_drained(struct qp *qp)
 {
 	qp->attr.sq_draining = 0;
 	if (qp->attr.en_sqd_async_notify)
-		raise_event(qp, IBV_EVENT_SQ_DRAINED);
+		qp_raise(qp, IBV_EVENT_SQ_DRAINED);
 }
 
 void qp_notice_gate(struct qp *qp)
@@ -109,6 +110,7 @@ void qp_notice_gate(struct qp *qp)
 
 	if (gate & GATE_CONTACTED)
 		qp_note_contact(qp);
+	migration_notice(qp);
 	if (gate_fault(gate))
 		qp_enter_error(qp);
 }
@@ -140,7 +142,8 @@ static void serve(uint32_t index)
 {
 	struct qp *qp = qp_by_index(index);
 
-	if (!qp || !(load_acquire(&qp->record->gate) & (GATE_FAULT | GATE_CONTACTED) ||
+	if (!qp || !(load_acquire(&qp->record->gate) &
+			     (GATE_FAULT | GATE_CONTACTED | GATE_MOVED | GATE_NOT_MOVED) ||
 		     qp->record->has_tags))
 		return;
 	lock_acquire(&qp->lock, LOCK_QP);

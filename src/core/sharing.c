@@ -53,7 +53,7 @@ int sharing_join(int cmd_fd, uint32_t *device)
 		return ret;
 	if (pread(cmd_fd, &descriptor, sizeof(descriptor), 0) != sizeof(descriptor) ||
 	    descriptor.fabric_mark != fabric_mark() ||
-	    descriptor.device >= session.fabric->device_count)
+	    !device_range_has(session.devices, descriptor.device))
 		return refuse(-EINVAL,
 			      "ibv_import_device: descriptor %d is of no context of this fabric",
 			      cmd_fd);

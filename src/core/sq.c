@@ -1,4 +1,5 @@
 /* Running a send queue: order, completion, waiting and the retry timers. */
+#include "core/migration.h"
 #include "core/mkey.h"
 #include "core/sq_run.h"
 #include "core/tags.h"
@@ -124,8 +125,12 @@ int sq_note_wait(struct qp *qp, enum sq_wait wait)
 	if (sq->give_up_ns != NEVER && os_now_ns() >= sq->give_up_ns) {
 		if (wait == WAIT_RECEIVE)
 			return (int)sq_explain_no_receive(qp);
-		return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x got no answer from QP %#x: %s",
-			      qp->ibv.qp_num, qp->attr.dest_qp_num, sq->silence);
+		if (!migration_move(qp))
+			return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x got no answer from QP %#x: %s",
+				      qp->ibv.qp_num, qp->attr.dest_qp_num, sq->silence);
+		/* The alternate path gets as many tries. */
+		sq->give_up_ns = give_up_time(qp, wait);
+		is_new = true;
 	}
 	if (is_new) {
 		set_stalled(qp, true);

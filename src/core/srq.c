@@ -99,7 +99,7 @@ int srq_create(struct context *context, struct ibv_srq_init_attr_ex *attr, struc
 	srq->key = key_list(srq, &(struct key_record){ .kind = KEY_SRQ,
 						       .pd = attr->pd->handle,
 						       .length = type_of(attr),
-						       .device = (uint8_t)context->device });
+						       .device = (uint16_t)context->device });
 	attr->attr.max_sge = max_sge;
 	*result = srq;
 	return 0;

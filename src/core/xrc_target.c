@@ -101,8 +101,8 @@ static int make_target(uint32_t device, const struct xrcd *xrcd, const struct tr
 		       struct qp **target)
 {
 	struct context *keeper = context_keeper(device);
-	struct pd **pd = &placeholders[device].pd;
-	struct cq **cq = &placeholders[device].cq;
+	struct pd **pd = &placeholders[device % MAX_DEVICES].pd;
+	struct cq **cq = &placeholders[device % MAX_DEVICES].cq;
 
 	if (!keeper || (!*pd && pd_create(keeper, pd)) ||
 	    (!*cq && cq_create(keeper, &(struct ibv_cq_init_attr_ex){ 1 }, cq)))
@@ -180,8 +180,9 @@ void xrc_target_serve_attention(void)
 
 void xrc_target_sweep(void)
 {
-	for (uint32_t device = 0; device < MAX_DEVICES; device++)
-		if (placeholders[device].cq)
+	for (uint32_t device = session.devices.first; device_range_has(session.devices, device);
+	     device++)
+		if (placeholders[device % MAX_DEVICES].cq)
 			list_for_each(struct qp, qp, &context_keeper(device)->objects[RESOURCE_QP],
 				      object.node)
 				destroy_if_unheld(qp);

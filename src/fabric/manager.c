@@ -3,7 +3,6 @@
 #include "base/os.h"
 #include "fabric/directory.h"
 #include "fabric/service.h"
-#include "fabric/sysfs.h"
 #include "net/sockets.h"
 
 #include <errno.h>
@@ -46,7 +45,7 @@ static int watch(struct source *source)
 }
 
 /* Takes over `fd`. */
-static void add_holder(enum source_kind kind, int fd, pid_t pid)
+static void add_holder(enum source_kind kind, int fd, pid_t pid, struct view *view)
 {
 	struct source *source = malloc(sizeof(*source));
 
@@ -61,6 +60,8 @@ static void add_holder(enum source_kind kind, int fd, pid_t pid)
 		return;
 	}
 	manager.holders++;
+	if ((source->client.view = view))
+		view->holders++;
 }
 
 static void remove_holder(struct source *source)
@@ -82,7 +83,7 @@ static void admit(int fd)
 	    fcntl(fd, F_SETFL, O_NONBLOCK))
 		os_close(&fd);
 	else
-		add_holder(SOURCE_CLIENT, fd, peer.pid);
+		add_holder(SOURCE_CLIENT, fd, peer.pid, NULL);
 }
 
 static void accept_client(void)
@@ -107,7 +108,8 @@ static void serve_client(struct source *source)
 
 		service_handle(&manager.service, &source->client, &exchange);
 		if (is_hold && !exchange.message.code)
-			add_holder(SOURCE_PROCESS, message_take_fd(&exchange.received, 0), 0);
+			add_holder(SOURCE_PROCESS, message_take_fd(&exchange.received, 0), 0,
+				   source->client.view);
 	} else if (ret == -EMFILE) {
 		exchange.message = (struct control_message){ .code = ret };
 		ret = 0;
@@ -175,7 +177,7 @@ static void serve(void)
 	}
 }
 
-static int create_fabric(const struct fabric_settings *settings, int directory_fd)
+static int create_fabric(const struct fabric_settings *settings, int directory_fd, int subnet_fd)
 {
 	int fd = memfd_create("softhca-fabric", MFD_CLOEXEC);
 
@@ -188,10 +190,7 @@ static int create_fabric(const struct fabric_settings *settings, int directory_f
 		return -ENOMEM;
 	settings_build_fabric(settings, fabric);
 	service_init(&manager.service, fabric, fd, directory_fd);
-
-	int ret = outside_open(&manager.service.outside, fabric, &manager.service.cm);
-
-	return ret ? ret : sysfs_build(directory_fd, fabric);
+	return service_open(&manager.service, subnet_fd);
 }
 
 static int open_sources(const char *directory, int directory_fd)
@@ -238,12 +237,12 @@ static void prepare_process(void)
 }
 
 int manager_run(const struct fabric_settings *settings, const char *directory, int directory_fd,
-		int first_client)
+		int first_client, int subnet_fd)
 {
 	prepare_process();
 	directory_empty(directory_fd);
 
-	int ret = create_fabric(settings, directory_fd);
+	int ret = create_fabric(settings, directory_fd, subnet_fd);
 
 	if (!ret)
 		ret = open_sources(directory, directory_fd);

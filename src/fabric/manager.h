@@ -9,4 +9,4 @@
  * fabric cannot be made, the reply to its first request has the errno. Returns the exit status.
  */
 int manager_run(const struct fabric_settings *settings, const char *directory, int directory_fd,
-		int first_client);
+		int first_client, int subnet_fd);

@@ -170,8 +170,8 @@ bool netdev_refresh(struct fabric *fabric)
 	memcpy(port->mac, fresh.mac, sizeof(port->mac));
 	port->mtu = fresh.mtu;
 	port->state = fresh.state;
-	port->state_changes += state_differs;
-	port->gid_changes += gids_differ;
+	port->changes[CHANGE_STATE] += state_differs;
+	port->changes[CHANGE_GID] += gids_differ;
 	return state_differs || mtu_differs || gids_differ;
 }
 

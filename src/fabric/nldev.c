@@ -46,10 +46,13 @@ static int describe_device(struct nldev_call *call)
 	netlink_put_text(reply, RDMA_NLDEV_ATTR_FW_VERSION, FIRMWARE_VERSION);
 	netlink_put_as(reply, RDMA_NLDEV_ATTR_NODE_GUID, uint64_t, be64toh(device_of(call)->guid));
 	netlink_put_as(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, uint64_t,
-		       be64toh(device_of(call)->guid));
+		       field_get64(identity_node(call->view->subnet, device_of(call)).info,
+				   NODE_SYSTEM_GUID));
 	netlink_put_as(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, uint8_t, identity_node_type(fabric));
 	netlink_put_text(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL,
-			 fabric_is_iwarp(fabric) ? "iw" : "roce");
+			 fabric_is_iwarp(fabric) ? "iw"
+			 : call->view->subnet	 ? "ib"
+						 : "roce");
 	nldev_send(call);
 	return 0;
 }
@@ -58,13 +61,24 @@ static int describe_port(struct nldev_call *call)
 {
 	const struct port *port = &device_of(call)->ports[call->port - 1];
 	struct netlink_message *reply = &call->reply;
+	struct port_facts facts = identity_port(call->view->fabric, call->view->subnet, port);
 
+#define PUT(attribute, type, field) \
+	netlink_put_as(reply, RDMA_NLDEV_ATTR_##attribute, type, field_get64(facts.info, field))
 	nldev_begin(call);
-	netlink_put_as(reply, RDMA_NLDEV_ATTR_PORT_STATE, uint8_t, port->state);
-	netlink_put_as(reply, RDMA_NLDEV_ATTR_PORT_PHYS_STATE, uint8_t,
-		       identity_physical_state(port));
-	netlink_put_as(reply, RDMA_NLDEV_ATTR_NDEV_INDEX, uint32_t, port->gids[0].ifindex);
-	netlink_put_text(reply, RDMA_NLDEV_ATTR_NDEV_NAME, port->netdev);
+	PUT(PORT_STATE, uint8_t, PORT_STATE);
+	PUT(PORT_PHYS_STATE, uint8_t, PORT_PHYSICAL_STATE);
+	if (call->view->subnet) {
+		PUT(CAP_FLAGS, uint64_t, PORT_CAPABILITIES);
+		PUT(SUBNET_PREFIX, uint64_t, PORT_GID_PREFIX);
+		PUT(LID, uint32_t, PORT_LID);
+		PUT(SM_LID, uint32_t, PORT_SM_LID);
+		PUT(LMC, uint8_t, PORT_LMC);
+	} else {
+		netlink_put_as(reply, RDMA_NLDEV_ATTR_NDEV_INDEX, uint32_t, port->gids[0].ifindex);
+		netlink_put_text(reply, RDMA_NLDEV_ATTR_NDEV_NAME, port->netdev);
+	}
+#undef PUT
 	nldev_send(call);
 	return 0;
 }
@@ -143,7 +157,7 @@ static int answer_for_device(struct nldev_call *call)
 
 static int answer(struct nldev_call *call)
 {
-	uint32_t count = call->roster->fabric->device_count;
+	struct device_range devices = call->view->devices;
 	int ret = 0;
 
 	if (RDMA_NL_GET_CLIENT(call->header.nlmsg_type) != RDMA_NL_NLDEV)
@@ -152,18 +166,21 @@ static int answer(struct nldev_call *call)
 		return describe_system(call);
 	if (netlink_find(call->request, call->length, RDMA_NLDEV_ATTR_DEV_INDEX, &call->device)) {
 		netlink_find(call->request, call->length, RDMA_NLDEV_ATTR_PORT_INDEX, &call->port);
-		return call->device < count && call->port <= device_of(call)->port_count
+		return device_range_has(devices, call->device) &&
+				       call->port <= device_of(call)->port_count
 			       ? answer_for_device(call)
 			       : -EINVAL;
 	}
-	for (; !ret && call->device < count; call->device++)
+	for (call->device = devices.first; !ret && device_range_has(devices, call->device);
+	     call->device++)
 		ret = answer_for_device(call);
 	return ret;
 }
 
-int nldev_answer(struct roster *roster, struct cm *cm, const uint8_t *request, size_t length)
+int nldev_answer(struct roster *roster, struct cm *cm, const struct sysfs *view,
+		 const uint8_t *request, size_t length)
 {
-	struct nldev_call call = { roster, cm, request, length };
+	struct nldev_call call = { roster, cm, view, request, length };
 
 	if (length < sizeof(call.header))
 		return -EINVAL;

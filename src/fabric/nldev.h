@@ -3,19 +3,22 @@
 #pragma once
 
 #include "fabric/roster.h"
+#include "fabric/sysfs.h"
 #include "mgmt/cm.h"
 #include "wire/netlink.h"
 
 #include <stdio.h>
 
 /* Returns a file of netlink messages, or a negative errno. */
-int nldev_answer(struct roster *roster, struct cm *cm, const uint8_t *request, size_t length);
+int nldev_answer(struct roster *roster, struct cm *cm, const struct sysfs *view,
+		 const uint8_t *request, size_t length);
 
 /* For nldev_resources.c. */
 
 struct nldev_call {
 	struct roster *roster;
 	struct cm *cm;
+	const struct sysfs *view;
 	const uint8_t *request;
 	size_t length;
 	struct nlmsghdr header;

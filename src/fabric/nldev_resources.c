@@ -163,7 +163,8 @@ static void walk_ids(struct walk *walk)
 
 	table_for_each(struct cm_id, id, &call->cm->ids) {
 		bool is_here = id->port ? port_id_device(id->port) == call->device
-					: id->state == CM_LISTENING;
+					: id->state == CM_LISTENING &&
+						  device_range_has(id->devices, call->device);
 
 		if (!id->channel || !is_here ||
 		    !begin_entry(walk, roster_find(call->roster, id->channel->member_id),

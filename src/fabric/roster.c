@@ -112,10 +112,11 @@ void roster_leave(struct roster *roster, struct roster_entry *entry)
 	}
 }
 
-void roster_ring_all(const struct roster *roster)
+void roster_ring_users(const struct roster *roster, uint32_t device)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (roster->entries[slot])
+		if (roster->entries[slot] &&
+		    device_range_has(roster->fabric->members[slot].devices, device))
 			os_signal(roster->entries[slot]->fds.fd[MEMBER_FD_DOORBELL]);
 }
 

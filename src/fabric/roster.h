@@ -26,7 +26,8 @@ int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
 /* Frees all that the member held, and tells the others. */
 void roster_leave(struct roster *roster, struct roster_entry *entry);
 
-void roster_ring_all(const struct roster *roster);
+/* Wakes the members that see the device. */
+void roster_ring_users(const struct roster *roster, uint32_t device);
 
 struct roster_entry *roster_find(const struct roster *roster, uint32_t member_id);
 struct control_process roster_describe(const struct roster_entry *entry);

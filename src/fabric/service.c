@@ -4,12 +4,17 @@
 #include "base/tokens.h"
 #include "fabric/groups.h"
 #include "fabric/nldev.h"
-#include "fabric/sysfs.h"
+#include "fabric/topology.h"
+#include "mgmt/cm_subnet.h"
 #include "net/sockets.h"
+#include "shm/flow.h"
+#include "subnet/links.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 struct service_channel {
@@ -32,24 +37,86 @@ static void port_changed(struct outside *outside)
 {
 	struct service *service = container_of(outside, struct service, outside);
 
-	sysfs_update_network_port(service->directory_fd, service->fabric);
-	roster_ring_all(&service->roster);
+	sysfs_update_port(&service->views.whole.sysfs, NETWORK_PORT);
+	roster_ring_users(&service->roster, port_id_device(NETWORK_PORT));
 }
 
 void service_init(struct service *service, struct fabric *fabric, int fabric_fd, int directory_fd)
 {
 	service->fabric = service->roster.fabric = fabric;
 	service->fabric_fd = fabric_fd;
-	service->directory_fd = directory_fd;
+	service->views.whole.sysfs =
+		(struct sysfs){ directory_fd, fabric, NULL, { 0, fabric->device_count } };
 	list_init(&service->domains.holds);
 	cm_init(&service->cm, fabric, os_random());
 	service->outside.port_changed = port_changed;
 }
 
+static void subnet_port_changed(struct management *management, uint32_t port, uint32_t changes)
+{
+	struct service *service = container_of(management, struct service, management);
+	uint16_t id = subnet_end(service->subnet, port)->adapter_port;
+
+	views_update_port(&service->views, port, changes);
+	roster_ring_users(&service->roster, port_id_device(id));
+	if (changes & (1U << CHANGE_LID | 1U << CHANGE_REGISTRATION) ||
+	    fabric_port(service->fabric, id)->state != IBV_PORT_ACTIVE)
+		cm_subnet_lose_groups(&service->cm, id);
+}
+
+/* The loop has only to wake. */
+static void on_doorbell(struct watcher *doorbell)
+{
+	eventfd_t rings;
+
+	eventfd_read(doorbell->fd, &rings);
+}
+
+static int open_subnet(struct service *service, int fd)
+{
+	int epoll = service->outside.epoll, ret;
+
+	service->subnet_fd = fd < 0 ? topology_of_adapters(service->fabric) : fd;
+	service->subnet = service->views.whole.sysfs.subnet = subnet_map(service->subnet_fd);
+	service->doorbell =
+		(struct watcher){ eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), 0, on_doorbell };
+	service->mad_files = (struct mad_files){ &service->management, &service->views, epoll };
+	service->management.port_changed = subnet_port_changed;
+	if (!service->subnet)
+		return -ENOMEM;
+	if ((ret = watcher_set(epoll, &service->doorbell, EPOLLIN)) ||
+	    (ret = management_init(&service->management, service->fabric, service->subnet)))
+		return ret;
+	views_place(service->fabric, service->subnet);
+	return cm_subnet_start(&service->cm, &service->management);
+}
+
+int service_open(struct service *service, int subnet_fd)
+{
+	int ret = outside_open(&service->outside, service->fabric, &service->cm);
+
+	if (ret ||
+	    (fabric_is_infiniband(service->fabric) && (ret = open_subnet(service, subnet_fd))))
+		return ret;
+	return views_open(&service->views, service->subnet ? &service->management : NULL,
+			  service->outside.epoll);
+}
+
 uint64_t service_advance(struct service *service, uint64_t now_ns)
 {
-	return min_u64(cm_advance(&service->cm, now_ns),
-		       outside_advance(&service->outside, now_ns));
+	uint64_t deadline_ns = min_u64(cm_advance(&service->cm, now_ns),
+				       outside_advance(&service->outside, now_ns));
+
+	if (!service->subnet)
+		return deadline_ns;
+	/* The CM may start timers for what it is given. */
+	deadline_ns = management_advance(&service->management, now_ns);
+	return min_u64(deadline_ns, cm_advance(&service->cm, now_ns));
+}
+
+static struct view *view_of(const struct call *call)
+{
+	return call->client->view ? call->client->view : &call->service->views.whole;
 }
 
 void service_client_init(struct client *client, pid_t pid)
@@ -72,10 +139,14 @@ void service_client_fini(struct service *service, struct client *client)
 	if (client->member) {
 		domains_close(&service->domains, client->member->id, 0);
 		hub_release(&service->outside.hub, client->member->id);
+		if (service->subnet)
+			flows_settle(service->subnet, client->member->id);
 		roster_leave(&service->roster, client->member);
 	}
 	list_for_each(struct service_channel, channel, &client->channels, node)
 		close_channel(service, channel);
+	if (client->view)
+		views_release(&service->views, client->view);
 }
 
 static int give_fd(struct call *call, int fd)
@@ -108,6 +179,7 @@ static int hold(struct call *call)
 static int keep(struct call *call)
 {
 	call->service->kept = true;
+	view_of(call)->holders++;
 	return 0;
 }
 
@@ -129,6 +201,7 @@ static int join(struct call *call)
 
 	struct member *member = &call->service->fabric->members[member_slot(client->member->id)];
 
+	member->devices = view_of(call)->sysfs.devices;
 	member->gave_memory_fd = client->member->fds.count > MEMBER_FD_MEMORY;
 	/* A PID that is the same here is of our namespace, and so of every other such member's. */
 	member->has_process_vm = call->request.a && call->request.a == (uint32_t)client->pid;
@@ -245,16 +318,81 @@ static int xrcd_close(struct call *call)
 static int netlink(struct call *call)
 {
 	return give_fd_away(call, nldev_answer(&call->service->roster, &call->service->cm,
-					       call->request.data, call->request.length));
+					       &view_of(call)->sysfs, call->request.data,
+					       call->request.length));
 }
 
 static int counters(struct call *call)
 {
 	struct service *service = call->service;
+	const struct view *view = views_find(&service->views, call->request.a);
 	struct port_traffic sum;
 
-	roster_sum_traffic(&service->roster, &sum);
-	return sysfs_update_counters(service->directory_fd, service->fabric, &sum);
+	if (!view)
+		return -ENODEV;
+	if (service->subnet)
+		flows_settle(service->subnet, 0);
+	else
+		roster_sum_traffic(&service->roster, &sum);
+	return sysfs_update_counters(&view->sysfs, service->subnet ? NULL : &sum);
+}
+
+static int choose_view(struct call *call)
+{
+	struct service *service = call->service;
+	struct view *view;
+	int ret = call->client->member ? -EALREADY
+				       : views_hold(&service->views, call->request.a, &view);
+
+	if (ret)
+		return ret;
+	if (call->client->view)
+		views_release(&service->views, call->client->view);
+	call->client->view = view;
+	control_set_data(call->reply, &view->sysfs.devices, sizeof(view->sysfs.devices));
+	*call->to_send = (struct message_fds){ 2, { service->subnet_fd, service->doorbell.fd } };
+	return 0;
+}
+
+static int change_link(struct call *call)
+{
+	struct service *service = call->service;
+
+	if (call->request.a >= service->subnet->port_end ||
+	    !subnet_port(service->subnet, call->request.a)->peer)
+		return -ENOLINK;
+	link_cut(&service->management, call->request.a, !call->request.b);
+	return 0;
+}
+
+static int mad_open(struct call *call)
+{
+	uint16_t id = (uint16_t)call->request.a;
+
+	if (!device_range_has(view_of(call)->sysfs.devices, port_id_device(id)) ||
+	    port_id_number(id) > call->service->fabric->devices[port_id_device(id)].port_count)
+		return -ENODEV;
+	return give_fd_away(call, mad_files_open(&call->service->mad_files, view_of(call), id,
+						 call->request.b, &call->reply->a));
+}
+
+static int mad_add(struct call *call)
+{
+	struct ib_user_mad_reg_req2 request;
+
+	if (call->request.length != sizeof(request))
+		return -EINVAL;
+	memcpy(&request, call->request.data, sizeof(request));
+
+	int id = mad_files_add_agent(&call->service->mad_files, call->request.a, &request);
+
+	call->reply->a = (uint32_t)id;
+	return id < 0 ? id : 0;
+}
+
+static int mad_remove(struct call *call)
+{
+	return mad_files_remove_agent(&call->service->mad_files, call->request.a, call->request.b);
 }
 
 static void count_event(struct cm_channel *cm_channel, int change)
@@ -284,6 +422,7 @@ static int cm_open(struct call *call)
 	}
 	cm_channel_init(&channel->cm, count_event);
 	channel->cm.member_id = call->client->member ? call->client->member->id : 0;
+	channel->cm.devices = view_of(call)->sysfs.devices;
 	channel->client = call->client;
 	channel->id = call->reply->a = (uint32_t)id;
 	channel->fd = fd;
@@ -361,6 +500,7 @@ enum standing { ANYONE, GREETED, MEMBER };
 static const struct {
 	int (*handle)(struct call *call);
 	enum standing needs;
+	bool needs_subnet;
 } handlers[CONTROL_OPS] = {
 	[CONTROL_HELLO] = { hello, ANYONE },
 	[CONTROL_DOWN] = { down, ANYONE },
@@ -385,6 +525,11 @@ static const struct {
 	[CONTROL_XRCD_OPEN] = { xrcd_open, MEMBER },
 	[CONTROL_XRCD_CLOSE] = { xrcd_close, MEMBER },
 	[CONTROL_NETLINK] = { netlink, GREETED },
+	[CONTROL_VIEW] = { choose_view, GREETED, true },
+	[CONTROL_LINK] = { change_link, GREETED, true },
+	[CONTROL_MAD_OPEN] = { mad_open, GREETED, true },
+	[CONTROL_MAD_ADD] = { mad_add, GREETED, true },
+	[CONTROL_MAD_REMOVE] = { mad_remove, GREETED, true },
 };
 
 void service_handle(struct service *service, struct client *client, struct exchange *exchange)
@@ -400,7 +545,7 @@ void service_handle(struct service *service, struct client *client, struct excha
 
 	memset(call.reply, 0, CONTROL_HEADER_BYTES);
 	exchange->to_send.count = 0;
-	if (op >= CONTROL_OPS)
+	if (op >= CONTROL_OPS || (handlers[op].needs_subnet && !service->subnet))
 		call.reply->code = -EOPNOTSUPP;
 	else
 		call.reply->code =

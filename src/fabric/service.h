@@ -2,18 +2,27 @@
 #pragma once
 
 #include "fabric/domains.h"
+#include "fabric/mad_files.h"
 #include "fabric/outside.h"
 #include "fabric/roster.h"
 
 struct service {
 	struct fabric *fabric;
-	int fabric_fd, directory_fd;
+	int fabric_fd;
 	bool kept, ended;
 	struct roster roster;
 	struct cm cm;
 	struct outside outside;
 	struct table channels;
 	struct domains domains;
+	struct views views;
+
+	/* For InfiniBand. */
+	struct subnet *subnet;
+	int subnet_fd;
+	struct watcher doorbell;
+	struct management management;
+	struct mad_files mad_files;
 };
 
 /* One connection. */
@@ -21,6 +30,7 @@ struct client {
 	pid_t pid;
 	bool greeted;
 	struct roster_entry *member; /* once it has joined */
+	struct view *view;	     /* once it has chosen one */
 	struct list channels;
 };
 
@@ -33,6 +43,9 @@ struct exchange {
 };
 
 void service_init(struct service *service, struct fabric *fabric, int fabric_fd, int directory_fd);
+
+/* Opens the network or the subnet, and builds the tree. `subnet_fd` is -1 without a topology. */
+int service_open(struct service *service, int subnet_fd);
 
 /* Acts on what has expired, and returns the next deadline or NEVER. */
 uint64_t service_advance(struct service *service, uint64_t now_ns);

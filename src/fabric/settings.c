@@ -82,7 +82,8 @@ void settings_build_fabric(const struct fabric_settings *settings, struct fabric
 	fabric->asymmetric_fences = fence_register();
 	if (!settings->limits.qp_wr)
 		limits_choose(&fabric->settings.limits, settings->profile);
-	fabric->device_count = settings->device_count;
+	fabric->generation = 1;
+	fabric->device_end = fabric->device_count = settings->device_count;
 	for (uint32_t i = 0; i < settings->device_count && i < MAX_DEVICES; i++) {
 		struct device *device = &fabric->devices[i];
 
@@ -91,7 +92,8 @@ void settings_build_fabric(const struct fabric_settings *settings, struct fabric
 		for (uint32_t number = 1; number <= device->port_count; number++)
 			build_port(&device->ports[number - 1], seed, i, number);
 	}
-	build_network(fabric);
+	if (!fabric_is_infiniband(fabric))
+		build_network(fabric);
 	for (uint32_t i = 0; i < fabric->device_count && i < MAX_DEVICES; i++)
 		fabric->devices[i].guid = netdev_eui64(fabric->devices[i].ports[0].mac);
 }

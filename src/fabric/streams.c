@@ -255,7 +255,7 @@ static void on_request(struct watcher *watcher)
 		return;
 
 	struct cm_id *listener = !ret && mpa_can_serve(&stream->start)
-					 ? cm_find_listener(cm, RDMA_PS_TCP, false, &stream->own)
+					 ? cm_find_listener(cm, RDMA_PS_TCP, false, &stream->own, 0)
 					 : NULL;
 	struct cm_event *event =
 		listener ? cm_announce(cm, listener, &stream->own, &stream->peer, stream->is_remote)
@@ -442,7 +442,8 @@ static void on_connected(struct watcher *watcher)
 /* Gives the active end of a stream whose other end has come to the listener. */
 static int call_locally(struct cm *cm, struct cm_id *id, uint32_t qpn, struct stream **active)
 {
-	const struct cm_id *listener = cm_find_listener(cm, RDMA_PS_TCP, false, &id->destination);
+	const struct cm_id *listener =
+		cm_find_listener(cm, RDMA_PS_TCP, false, &id->destination, 0);
 	int fds[2];
 
 	if (!listener)

@@ -303,6 +303,8 @@ static enum qp_path path_for(const struct qp *qp, const struct ibv_qp_attr *attr
 {
 	const struct fabric *fabric = session.fabric;
 
+	if (fabric_is_infiniband(fabric))
+		return QP_PATH_SHARED;
 	if (qp->ibv.qp_type == IBV_QPT_UD)
 		return fabric->settings.path == PATH_WIRE ? QP_PATH_ASKED
 		       : faces_network(qp)		  ? QP_PATH_REMOTE

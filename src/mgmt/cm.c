@@ -58,6 +58,7 @@ struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t p
 	}
 	*id = (struct cm_id){ .number = (uint32_t)number,
 			      .channel = channel,
+			      .devices = channel->devices,
 			      .port_space = port_space,
 			      .is_datagram = is_datagram,
 			      .qp_type = is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
@@ -76,6 +77,8 @@ struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t p
 
 static void leave_group(struct cm *cm, struct cm_join *join)
 {
+	if (cm->management)
+		cm_subnet_leave(cm, join);
 	cm_event_purge(cm, join->id, join);
 	list_remove(&join->node);
 	table_remove(&cm->joins, join->number);
@@ -137,6 +140,23 @@ static union ip_address address_of(const struct sockaddr_in6 *given)
 	return address;
 }
 
+struct cm_event *cm_report_join(struct cm_join *join, int error)
+{
+	struct cm_event *event = cm_event_queue(
+		join->id, error ? CM_EVENT_MULTICAST_ERROR : CM_EVENT_MULTICAST_JOIN, error);
+
+	if (!event)
+		return NULL;
+	event->join = join;
+	event->body.uid = join->uid;
+	event->body.id = join->number;
+	event->body.param.ud =
+		(struct rdma_ucm_ud_param){ .qp_num = QPN_MULTICAST,
+					    .qkey = CM_UDP_QKEY,
+					    .ah_attr = cm_ah_attr(join->id, &join->gid) };
+	return event;
+}
+
 static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_join_ip_mcast *command,
 		      union cm_response *response)
 {
@@ -154,21 +174,17 @@ static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_joi
 		free(join);
 		return number;
 	}
-	*join = (struct cm_join){ .id = id, .number = (uint32_t)number, .gid = gid };
+	*join = (struct cm_join){
+		.id = id, .number = (uint32_t)number, .uid = command->uid, .gid = gid
+	};
 	list_append(&id->joins, &join->node);
-
-	struct cm_event *event = cm_event_queue(id, CM_EVENT_MULTICAST_JOIN, 0);
-
-	if (!event) {
+	if (cm->management) {
+		join->gid = cm_subnet_group(cm, id, gid);
+		cm_subnet_join(cm, join);
+	} else if (!cm_report_join(join, 0)) {
 		leave_group(cm, join);
 		return -ENOMEM;
 	}
-	event->join = join;
-	event->body.uid = command->uid;
-	event->body.id = join->number;
-	event->body.param.ud = (struct rdma_ucm_ud_param){ .qp_num = QPN_MULTICAST,
-							   .qkey = CM_UDP_QKEY,
-							   .ah_attr = cm_ah_attr(id, &gid) };
 	response->created.id = join->number;
 	return sizeof(response->created);
 }
@@ -219,10 +235,12 @@ static int set_option(struct cm_id *id, const struct rdma_ucm_set_option *option
 	}
 }
 
-static int resolve_route(struct cm_id *id)
+static int resolve_route(struct cm *cm, struct cm_id *id, uint32_t timeout_ms)
 {
 	if (id->state != CM_ADDR_RESOLVED)
 		return -EINVAL;
+	if (cm->management)
+		return cm_subnet_resolve_route(cm, id, timeout_ms);
 	id->state = CM_ROUTE_RESOLVED;
 	return cm_event_queue(id, CM_EVENT_ROUTE_RESOLVED, 0) ? 0 : -ENOMEM;
 }
@@ -266,7 +284,7 @@ static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_comman
 		second = address_of(&command->resolve_ip.dst_addr);
 		return cm_resolve_address(cm, id, &first, &second, hints);
 	case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
-		return resolve_route(id);
+		return resolve_route(cm, id, command->resolve_route.timeout_ms);
 	case RDMA_USER_CM_CMD_QUERY_ROUTE:
 		cm_describe_route(cm, id, &response->route);
 		return sizeof(response->route);

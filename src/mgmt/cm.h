@@ -7,6 +7,7 @@
 #include "base/list.h"
 #include "base/table.h"
 #include "shm/control.h"
+#include "subnet/management.h"
 
 /* In this order: the kernel header then leaves the address types to libc. */
 #include <netinet/in.h>
@@ -39,6 +40,7 @@ enum cm_event_type {
 struct cm_channel {
 	struct list ids, events;
 	uint32_t member_id;
+	struct device_range devices; /* on InfiniBand */
 	/* Told of each event that is queued (+1), or taken back before the program read it (-1). */
 	void (*count_event)(struct cm_channel *channel, int change);
 };
@@ -87,6 +89,14 @@ struct cm {
 	struct list local_mads;
 	uint32_t half_open;
 	uint64_t now_ns, random;
+
+	/* For cm_subnet.c. */
+	struct management *management; /* NULL without a subnet */
+	struct mad_agent asker, listener;
+	struct cm_last_listener {
+		in_port_t number;
+		uint32_t port;
+	} last_listeners[CM_BUCKETS];
 };
 
 /* A command as librdmacm writes it, but for the one pointer that the library has followed. */

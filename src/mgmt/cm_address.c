@@ -52,9 +52,12 @@ bool cm_multicast_gid(const union ip_address *address, union ibv_gid *gid)
  * Finds the port that has an address as a GID. Any other local address, such as one of another
  * network namespace, belongs to the first port. Returns false for an address of another host.
  */
-static bool locate(struct cm *cm, const union ip_address *address, bool is_local, uint16_t *port,
-		   uint8_t *gid_index)
+static bool locate(struct cm *cm, const struct cm_id *id, const union ip_address *address,
+		   bool is_local, uint16_t *port, uint8_t *gid_index)
 {
+	if (cm->management)
+		return (*port = cm_subnet_locate(cm, id, address, is_local));
+
 	union ibv_gid gid = gid_from_ip(address);
 	uint16_t owner = fabric_find_port(cm->fabric, &gid);
 
@@ -88,10 +91,18 @@ static bool covers(const struct cm_id *id, const union ip_address *address)
 	       (family(&id->source) == AF_INET6 && !id->own_family_only);
 }
 
+/* The nodes of a subnet each have their own port numbers. */
+static bool share_a_host(const struct cm_id *a, const struct cm_id *b)
+{
+	return !a->devices.count || device_range_has(a->devices, b->devices.first) ||
+	       device_range_has(b->devices, a->devices.first);
+}
+
 static bool is_taken(struct cm *cm, const struct cm_id *id, bool may_share)
 {
 	list_for_each(struct cm_id, other, bucket(cm, id->source.in.sin_port), bound_node) {
-		if (other == id || !shares_port(other, id->port_space, &id->source) ||
+		if (other == id || !share_a_host(id, other) ||
+		    !shares_port(other, id->port_space, &id->source) ||
 		    (may_share && other->reuses_address && other->state != CM_LISTENING))
 			continue;
 		if (covers(other, &id->source) || covers(id, &other->source))
@@ -130,7 +141,7 @@ int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bo
 		return -EAFNOSUPPORT;
 	if (id->state != CM_IDLE)
 		return -EINVAL;
-	if (!is_wildcard(address) && !locate(cm, address, is_local, &id->port, &id->sgid_index))
+	if (!is_wildcard(address) && !locate(cm, id, address, is_local, &id->port, &id->sgid_index))
 		return -EADDRNOTAVAIL;
 	id->source = *address;
 
@@ -160,6 +171,8 @@ int cm_listen(struct cm *cm, struct cm_id *id)
 	if (cm->protocol->listen && (ret = cm->protocol->listen(cm, id)))
 		return ret;
 	id->state = CM_LISTENING;
+	if (cm->management)
+		cm_subnet_note_listener(cm, id);
 	return 0;
 }
 
@@ -205,7 +218,14 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 	bool is_group = cm_multicast_gid(&target, &id->dgid);
 	uint32_t mtu = IBV_MTU_4096;
 
-	if (!is_group && locate(cm, &target, hints & CM_DESTINATION_IS_LOCAL, &port, &index)) {
+	if (!is_group && cm->management) {
+		int ret =
+			cm_subnet_resolve(cm, id, &target, hints & CM_DESTINATION_IS_LOCAL, &local);
+
+		if (ret)
+			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, ret) ? 0 : -ENOMEM;
+	} else if (!is_group &&
+		   locate(cm, id, &target, hints & CM_DESTINATION_IS_LOCAL, &port, &index)) {
 		id->dgid = fabric_port(cm->fabric, port)->gids[index].gid;
 		mtu = fabric_port(cm->fabric, port)->mtu;
 		local = target; /* as routing would have it, a local destination is its own source
@@ -221,7 +241,7 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 	}
 	if (is_wildcard(&id->source)) {
 		set_host(&id->source, &local);
-		locate(cm, &local, true, &id->port, &id->sgid_index);
+		locate(cm, id, &local, true, &id->port, &id->sgid_index);
 	}
 	id->mtu = (uint8_t)min_u64(mtu, fabric_port(cm->fabric, id->port)->mtu);
 	id->destination = target;
@@ -230,11 +250,12 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 }
 
 struct cm_id *cm_find_listener(struct cm *cm, uint16_t port_space, bool is_datagram,
-			       const union ip_address *wanted)
+			       const union ip_address *wanted, uint16_t port)
 {
 	list_for_each(struct cm_id, id, bucket(cm, wanted->in.sin_port), bound_node)
 		if (id->state == CM_LISTENING && shares_port(id, port_space, wanted) &&
-		    id->is_datagram == is_datagram && covers(id, wanted))
+		    id->is_datagram == is_datagram && covers(id, wanted) &&
+		    (!port || device_range_has(id->devices, port_id_device(port))))
 			return id;
 	return NULL;
 }
@@ -263,7 +284,7 @@ void cm_set_addresses(struct cm *cm, struct cm_id *id, const union ip_address *o
 {
 	id->source = *own;
 	id->destination = *peer;
-	locate(cm, own, true, &id->port, &id->sgid_index);
+	locate(cm, id, own, true, &id->port, &id->sgid_index);
 
 	const struct port *port = fabric_port(cm->fabric, id->port);
 

@@ -33,6 +33,7 @@ struct queued_mad {
 struct origin {
 	struct address way_back;
 	bool is_remote;
+	struct cm_path path;
 };
 
 /* ---- Sending ---- */
@@ -49,7 +50,10 @@ static void transmit(struct cm *cm, const struct origin *to, const struct cm_mes
 		list_append(&cm->local_mads, &mad->node);
 		return;
 	}
-	cm->network->send(cm->network, &mad->address, mad->bytes);
+	if (cm->management)
+		cm_subnet_send(cm, &to->path, mad->bytes);
+	else
+		cm->network->send(cm->network, &mad->address, mad->bytes);
 	free(mad);
 }
 
@@ -57,7 +61,8 @@ static struct origin peer_of(struct cm *cm, const struct cm_id *id)
 {
 	return (struct origin){ { fabric_port(cm->fabric, id->port)->gids[id->sgid_index].gid,
 				  id->dgid, 0, CM_HOP_LIMIT, id->tos },
-				id->is_remote };
+				id->is_remote,
+				id->path };
 }
 
 static void repeat(struct cm *cm, const struct cm_id *id)
@@ -149,7 +154,7 @@ static void describe_offer(struct cm_id *id, const struct rdma_ucm_conn_param *p
 	message->rnr_retry_count = (uint32_t)min_u64(param->rnr_retry_count, MAX_RETRIES);
 }
 
-static uint64_t service_id_of(const struct cm_id *id, const union ip_address *address)
+uint64_t cm_service_id(const struct cm_id *id, const union ip_address *address)
 {
 	return (uint64_t)id->port_space << 16 | be16toh(address->in.sin_port);
 }
@@ -175,7 +180,7 @@ static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_con
 
 	describe_offer(id, param, message);
 	message->retry_count = id->retry_count = (uint8_t)min_u64(param->retry_count, MAX_RETRIES);
-	message->service_id = service_id_of(id, &id->destination);
+	message->service_id = cm_service_id(id, &id->destination);
 	message->source = id->source;
 	message->destination = id->destination;
 	message->sgid = peer_of(cm, id).way_back.sgid;
@@ -189,6 +194,14 @@ static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_con
 	message->traffic_class = id->tos;
 	message->hop_limit = CM_HOP_LIMIT;
 	message->rate = IBV_RATE_100_GBPS;
+	if (cm->management) {
+		message->pkey = id->path.pkey;
+		message->lids = (uint32_t)id->path.slid << 16 | id->path.dlid;
+		message->sl = id->path.sl;
+		message->rate = id->path.rate;
+		message->is_in_subnet = true;
+		message->hop_limit = 0;
+	}
 	send_and_await(cm, id, CM_REQ_SENT);
 	return 0;
 }
@@ -220,7 +233,7 @@ static int accept_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_acce
 		return 0;
 	}
 	message->qkey = CM_UDP_QKEY;
-	message->service_id = service_id_of(id, &id->source);
+	message->service_id = cm_service_id(id, &id->source);
 	finish(cm, id, CM_FAILED);
 	repeat(cm, id);
 	return 0;
@@ -327,16 +340,18 @@ static enum cm_reason screen(struct cm *cm, const struct origin *origin,
 {
 	bool is_lookup = request->attribute == CM_SIDR_REQ;
 	union ibv_gid wanted = gid_from_ip(&request->destination);
+	uint16_t port = cm->management ? cm_subnet_adapter_port(cm, &origin->path) : 0;
 
 	*listener = request->destination.any.sa_family && !(request->service_id >> 32)
 			    ? cm_find_listener(cm, (uint16_t)(request->service_id >> 16), is_lookup,
-					       &request->destination)
+					       &request->destination, port)
 			    : NULL;
-	if (!*listener || (request->pkey | PKEY_FULL_MEMBER) != DEFAULT_PKEY)
+	if (!*listener ||
+	    (cm->management ? !port : (request->pkey | PKEY_FULL_MEMBER) != DEFAULT_PKEY))
 		return REJ_INVALID_SERVICE;
 	if (passive_type(request) != (*listener)->qp_type)
 		return REJ_INVALID_TRANSPORT;
-	if (!origin->is_remote)
+	if (!origin->is_remote || cm->management)
 		return 0;
 	/* Another host must not reach what listens on a loopback address, or pose as a third. */
 	if (!gid_equal(&wanted, &origin->way_back.sgid) ||
@@ -398,6 +413,11 @@ static void take_request(struct cm *cm, const struct origin *origin,
 		return;
 	}
 	id = event->child;
+	if (cm->management) {
+		id->port = cm_subnet_adapter_port(cm, &origin->path);
+		id->path = origin->path;
+		id->path.rate = (uint8_t)request->rate;
+	}
 	id->qp_type = listener->qp_type;
 	id->transaction = request->transaction;
 	id->dgid = origin->way_back.dgid;
@@ -518,13 +538,12 @@ static struct cm_id *find_addressee(struct cm *cm, const struct origin *origin,
 }
 
 static bool take_mad(struct cm *cm, const struct address *address, const uint8_t *mad,
-		     size_t length, bool is_remote)
+		     size_t length, struct origin origin)
 {
-	struct origin origin = {
-		{ address->dgid, address->sgid, 0, CM_HOP_LIMIT, address->traffic_class }, is_remote
-	};
 	struct cm_message message;
 
+	origin.way_back = (struct address){ address->dgid, address->sgid, 0, CM_HOP_LIMIT,
+					    address->traffic_class };
 	if (!cm_mad_decode(mad, length, &message))
 		return false;
 	if (message.attribute == CM_REQ || message.attribute == CM_SIDR_REQ) {
@@ -550,8 +569,15 @@ void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad
 {
 	struct port *port = fabric_port(cm->fabric, NETWORK_PORT);
 
-	if (port_find_gid(port, &address->dgid) < 0 || !take_mad(cm, address, mad, length, true))
+	if (port_find_gid(port, &address->dgid) < 0 ||
+	    !take_mad(cm, address, mad, length, (struct origin){ .is_remote = true }))
 		port->counters[COUNT_CM_DROP]++;
+}
+
+void cm_receive_by_path(struct cm *cm, const struct cm_path *path, const struct address *address,
+			const uint8_t *mad, size_t length)
+{
+	take_mad(cm, address, mad, length, (struct origin){ .is_remote = true, *path });
 }
 
 void cm_deliver_local(struct cm *cm)
@@ -559,7 +585,7 @@ void cm_deliver_local(struct cm *cm)
 	while (!list_empty(&cm->local_mads)) {
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses list_remove()'s effect */
 		list_for_each(struct queued_mad, mad, &cm->local_mads, node) {
-			take_mad(cm, &mad->address, mad->bytes, MAD_BYTES, false);
+			take_mad(cm, &mad->address, mad->bytes, MAD_BYTES, (struct origin){ 0 });
 			list_remove(&mad->node);
 			free(mad);
 		}

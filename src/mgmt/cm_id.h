@@ -30,6 +30,13 @@ enum cm_state {
 
 struct stream;
 
+/* A way through a subnet, from one of its ports. Elsewhere it is all zeros. */
+struct cm_path {
+	uint32_t port;
+	uint16_t slid, dlid, pkey;
+	uint8_t sl, rate, path_bits;
+};
+
 struct cm_id {
 	uint32_t number;
 	uint64_t uid;		    /* the library's; 0 on the passive side until it accepts */
@@ -52,6 +59,11 @@ struct cm_id {
 	uint8_t tos, ack_timeout;
 	bool reuses_address, own_family_only;
 
+	/* For a subnet. */
+	struct device_range devices;
+	struct cm_path path;
+	uint32_t question_ms, questions_left; /* while the administrator is asked for the path */
+
 	/* For iWARP. */
 	struct stream *stream;
 	struct rdma_ucm_conn_param offer;
@@ -70,7 +82,10 @@ struct cm_join {
 	struct list node;
 	struct cm_id *id;
 	uint32_t number, events_reported;
+	uint64_t uid;
 	union ibv_gid gid;
+	uint32_t question, questions_left; /* to a subnet's administrator */
+	bool is_member;
 };
 
 /* cm.c */
@@ -79,6 +94,9 @@ struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t p
 void cm_id_destroy(struct cm *cm, struct cm_id *id);
 void cm_id_free(struct cm *cm, struct cm_id *id);
 uint32_t cm_random(struct cm *cm);
+
+/* Queues the event that says that it has been joined, or with an error that it is not. */
+struct cm_event *cm_report_join(struct cm_join *join, int error);
 
 /* cm_event.c */
 struct cm_event {
@@ -104,8 +122,10 @@ int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bo
 int cm_listen(struct cm *cm, struct cm_id *id);
 int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *source,
 		       const union ip_address *destination, uint32_t hints);
+
+/* With a port ID, only a listener that can take a request there. */
 struct cm_id *cm_find_listener(struct cm *cm, uint16_t port_space, bool is_datagram,
-			       const union ip_address *wanted);
+			       const union ip_address *wanted, uint16_t port);
 
 /* Gives a new passive ID its addresses, and the port that has its own. */
 void cm_set_addresses(struct cm *cm, struct cm_id *id, const union ip_address *own,
@@ -135,6 +155,12 @@ int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event);
 /* cm_connection.c */
 extern const struct cm_protocol cm_infiniband;
 
+uint64_t cm_service_id(const struct cm_id *id, const union ip_address *address);
+
+/* Takes a datagram from the subnet. `path` is the way back. */
+void cm_receive_by_path(struct cm *cm, const struct cm_path *path, const struct address *address,
+			const uint8_t *mad, size_t length);
+
 /* Delivers the datagrams between IDs of this fabric, and their answers. */
 void cm_deliver_local(struct cm *cm);
 
@@ -144,3 +170,22 @@ void cm_describe_route(struct cm *cm, const struct cm_id *id,
 		       struct rdma_ucm_query_route_resp *route);
 int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 	       struct ib_uverbs_qp_attr *attr);
+
+/* cm_subnet.c */
+
+/* Returns the ID's own port that an address means, or 0. */
+uint16_t cm_subnet_locate(const struct cm *cm, const struct cm_id *id,
+			  const union ip_address *address, bool is_local);
+void cm_subnet_note_listener(struct cm *cm, const struct cm_id *id);
+
+/* Sets the ID's `dgid`, and gives the source for one that has none. Returns 0 or a negative errno.
+ */
+int cm_subnet_resolve(struct cm *cm, struct cm_id *id, const union ip_address *target,
+		      bool is_local, union ip_address *source);
+int cm_subnet_resolve_route(struct cm *cm, struct cm_id *id, uint32_t timeout_ms);
+union ibv_gid cm_subnet_group(const struct cm *cm, const struct cm_id *id, union ibv_gid address);
+void cm_subnet_join(struct cm *cm, struct cm_join *join);
+void cm_subnet_leave(struct cm *cm, const struct cm_join *join);
+void cm_subnet_send(struct cm *cm, const struct cm_path *path, const uint8_t *mad);
+int cm_subnet_pkey_index(const struct cm *cm, const struct cm_path *path);
+uint16_t cm_subnet_adapter_port(const struct cm *cm, const struct cm_path *path);

@@ -12,7 +12,10 @@ struct ib_uverbs_ah_attr cm_ah_attr(const struct cm_id *id, const union ibv_gid 
 		.grh = { .sgid_index = id->sgid_index,
 			 .hop_limit = CM_HOP_LIMIT,
 			 .traffic_class = id->tos },
-		.is_global = 1,
+		.dlid = id->path.dlid,
+		.sl = id->path.sl,
+		.src_path_bits = id->path.path_bits,
+		.is_global = !id->path.port,
 		.port_num = port_id_number(id->port),
 	};
 
@@ -46,6 +49,14 @@ void cm_describe_route(struct cm *cm, const struct cm_id *id,
 					   .rate = IBV_RATE_100_GBPS,
 					   .packet_life_time_selector = SELECTOR_EXACTLY,
 					   .packet_life_time = CM_PACKET_LIFETIME };
+	if (id->path.port) {
+		path->dlid = htobe16(id->path.dlid);
+		path->slid = htobe16(id->path.slid);
+		path->pkey = htobe16(id->path.pkey);
+		path->sl = id->path.sl;
+		path->rate = id->path.rate;
+		path->hop_limit = 0;
+	}
 	memcpy(path->sgid, port->gids[id->sgid_index].gid.raw, sizeof(path->sgid));
 	memcpy(path->dgid, id->dgid.raw, sizeof(path->dgid));
 }
@@ -67,11 +78,15 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 {
 	bool knows_peer =
 		!id->is_datagram && id->state >= CM_REQ_RECEIVED && id->state <= CM_ESTABLISHED;
+	int index = 0;
 
 	if (!id->port || qp_state > IBV_QPS_ERR)
 		return -EINVAL;
 	attr->qp_state = qp_state;
 	attr->port_num = port_id_number(id->port);
+	if (id->path.port && (index = cm_subnet_pkey_index(cm, &id->path)) < 0)
+		return -EINVAL;
+	attr->pkey_index = (uint16_t)index;
 	if (fabric_is_iwarp(cm->fabric)) {
 		/* The connection does the rest, and takes the queue pair to RTS. */
 		attr->qp_attr_mask =

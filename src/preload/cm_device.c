@@ -5,6 +5,7 @@
 #include "core/qpn.h"
 #include "link/tcp_link.h"
 #include "mgmt/cm.h"
+#include "preload/descriptors.h"
 #include "preload/export.h"
 #include "preload/symbols.h"
 
@@ -17,27 +18,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FDS_PER_BLOCK 1024
-#define BLOCKS 1024
-
-/* By descriptor: the epoch of the process that opened it, above its channel ID plus one. */
-static _Atomic(_Atomic uint64_t *) blocks[BLOCKS];
-
-static _Atomic uint64_t *entry_of(int fd)
-{
-	if (fd < 0 || fd >= BLOCKS * FDS_PER_BLOCK)
-		return NULL;
-
-	_Atomic uint64_t *block = load_acquire(&blocks[fd / FDS_PER_BLOCK]);
-
-	return block ? &block[fd % FDS_PER_BLOCK] : NULL;
-}
+/* The epoch of the process that opened it, above its channel ID plus one. */
+static struct descriptors channels;
 
 static uint64_t look_up(int fd)
 {
-	const _Atomic uint64_t *entry = entry_of(fd);
-
-	return entry ? load_acquire(entry) : 0;
+	return descriptors_get(&channels, fd);
 }
 
 static bool is_own(uint64_t entry)
@@ -248,24 +234,8 @@ static int hook_close(int fd)
 	if (is_own(entry))
 		session_ask(CONTROL_CM_CLOSE, channel_id(entry), 0, NULL);
 	if (entry)
-		store_release(entry_of(fd), 0);
+		descriptors_set(&channels, fd, 0);
 	return close(fd);
-}
-
-static int remember(int fd, uint32_t channel)
-{
-	if (fd >= BLOCKS * FDS_PER_BLOCK)
-		return -EMFILE;
-	if (!entry_of(fd))
-		store_release(&blocks[fd / FDS_PER_BLOCK],
-			      calloc(FDS_PER_BLOCK, sizeof(_Atomic uint64_t)));
-
-	_Atomic uint64_t *entry = entry_of(fd);
-
-	if (!entry)
-		return -ENOMEM;
-	store_release(entry, (uint64_t)session.epoch << 32 | (channel + 1));
-	return 0;
 }
 
 static int open_channel(int flags)
@@ -279,7 +249,7 @@ static int open_channel(int flags)
 
 	int fd = message_take_fd(&fds, 0);
 
-	ret = remember(fd, message.a);
+	ret = descriptors_set(&channels, fd, (uint64_t)session.epoch << 32 | (message.a + 1));
 	if (ret) {
 		session_ask(CONTROL_CM_CLOSE, message.a, 0, NULL);
 		os_close(&fd);
@@ -309,7 +279,7 @@ int cm_device_open(int flags)
 
 void cm_device_wake_all(void)
 {
-	for (int fd = 0; fd < BLOCKS * FDS_PER_BLOCK; fd++)
+	for (int fd = 0; fd < DESCRIPTOR_END; fd++)
 		if (is_own(look_up(fd)))
 			eventfd_write(fd, UINT32_MAX);
 }

@@ -10,6 +10,7 @@
 #include "preload/cm_device.h"
 #include "preload/export.h"
 #include "preload/symbols.h"
+#include "shm/flow.h"
 #include "shm/heap.h"
 #include "transport/outlet.h"
 
@@ -56,6 +57,7 @@ static void in_child(void)
 		context_forget();
 		progress_forget();
 		heap_forget();
+		flow_forget();
 		visit_forget();
 		peer_forget();
 		lock_forget();

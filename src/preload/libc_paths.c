@@ -2,7 +2,6 @@
  * The libc functions that take a path. Every argument of each is an integer or a pointer, so one
  * signature forwards them all, whichever of their many twins a program was built to call.
  */
-#include "preload/cm_device.h"
 #include "preload/export.h"
 #include "preload/paths.h"
 #include "preload/symbols.h"
@@ -33,14 +32,15 @@ typedef word (*forwarded)(word, word, word, word, word);
 		return NEXT(forwarded, #name)(a, b, c, d, e); \
 	}
 
-#define HOOK_OPEN(name, path, flags)                                 \
-	DEFINE(name)                                                 \
-	{                                                            \
-		if (unlikely(paths_is_ours((const char *)(path))) && \
-		    paths_is_cm_device((const char *)(path)))        \
-			return cm_device_open((int)(flags));         \
-		REDIRECT(path);                                      \
-		return NEXT(forwarded, #name)(a, b, c, d, e);        \
+#define HOOK_OPEN(name, path, flags)                                            \
+	DEFINE(name)                                                            \
+	{                                                                       \
+		int fd;                                                         \
+		if (unlikely(paths_is_ours((const char *)(path))) &&            \
+		    paths_open_device((const char *)(path), (int)(flags), &fd)) \
+			return fd;                                              \
+		REDIRECT(path);                                                 \
+		return NEXT(forwarded, #name)(a, b, c, d, e);                   \
 	}
 
 #define HOOK_GLOB(name)                                               \

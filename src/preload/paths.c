@@ -1,11 +1,15 @@
 #include "preload/paths.h"
 
 #include "base/os.h"
+#include "preload/cm_device.h"
 #include "preload/export.h"
+#include "preload/mad_device.h"
 #include "shm/session.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Returns what follows the prefix, or NULL. A run of slashes counts as one. */
@@ -29,17 +33,26 @@ EARLY bool paths_is_ours(const char *path)
 	       session_directory();
 }
 
-bool paths_is_cm_device(const char *path)
+bool paths_open_device(const char *path, int flags, int *result)
 {
-	const char *rest = skip_prefix(path, "/dev/infiniband/rdma_cm");
+	const char *cm = skip_prefix(path, "/dev/infiniband/rdma_cm");
+	const char *issm = skip_prefix(path, "/dev/infiniband/issm");
+	const char *number = issm ? issm : skip_prefix(path, "/dev/infiniband/umad");
 
-	return rest && !*rest;
+	if (cm && !*cm)
+		*result = cm_device_open(flags);
+	else if (number && *number && !number[strspn(number, "0123456789")] && !(flags & O_PATH))
+		*result = mad_device_open((uint32_t)min_u64(strtoul(number, NULL, 10), UINT32_MAX),
+					  issm, flags);
+	else
+		return false;
+	return true;
 }
 
 /* On a connection of its own: the caller may hold any lock, or never use a verb. */
 static void update_counters(void)
 {
-	struct control_message message = { .code = CONTROL_COUNTERS };
+	struct control_message message = { CONTROL_COUNTERS, session_node() };
 	int saved = errno, fd = control_connect(session_directory());
 
 	if (fd >= 0)

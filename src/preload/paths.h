@@ -5,7 +5,9 @@
 
 /* Quick, and safe for NULL. */
 bool paths_is_ours(const char *path);
-bool paths_is_cm_device(const char *path);
+
+/* Returns whether the path is a device that the library answers for, with what open(2) gives. */
+bool paths_open_device(const char *path, int flags, int *result);
 
 /* Returns the path in the tree, in `buffer` of PATH_MAX bytes. Counters there are made current. */
 const char *paths_redirect(const char *path, char *buffer);

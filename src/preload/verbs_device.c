@@ -17,6 +17,7 @@ struct listed_device {
 	/* libibverbs keeps a reference count here, and libmlx5 looks here for its own tables. */
 	uint64_t stock_fields[16];
 	__be64 guid;
+	uint32_t index;
 };
 
 static struct listed_device devices[MAX_DEVICES];
@@ -32,13 +33,14 @@ static void describe(struct listed_device *listed, uint32_t index)
 	struct ibv_device *ibv = &listed->ibv;
 
 	listed->guid = device->guid;
+	listed->index = index;
 	ibv->node_type = identity_node_type(session.fabric);
 	ibv->transport_type =
 		fabric_is_iwarp(session.fabric) ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
 	snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
-	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", index);
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", index - session.devices.first);
 	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
-		 index);
+		 index - session.devices.first);
 	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
 		 device->name);
 }
@@ -50,9 +52,9 @@ static int list_devices(struct ibv_device **list, int *count)
 	/* A fabric that has ended is a host with no adapters. */
 	if (ret == -ENOENT || ret == -ECONNREFUSED || session.lost)
 		return 0;
-	for (uint32_t i = 0; !ret && i < session.fabric->device_count; i++) {
+	for (uint32_t i = 0; !ret && i < session.devices.count; i++) {
 		if (!devices[i].guid)
-			describe(&devices[i], i);
+			describe(&devices[i], session.devices.first + i);
 		list[(*count)++] = &devices[i].ibv;
 	}
 	return ret;
@@ -88,7 +90,7 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 
 EXPORT int ibv_get_device_index(struct ibv_device *device)
 {
-	return (int)(to_listed(device) - devices);
+	return (int)to_listed(device)->index;
 }
 
 static struct verbs_ex_private *make_private_ops(struct ibv_device *device)
@@ -126,7 +128,7 @@ static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
 
 static struct ibv_context *open_context(uint32_t index, int imported_fd)
 {
-	struct ibv_device *device = &devices[index].ibv;
+	struct ibv_device *device = &devices[index - session.devices.first].ibv;
 	struct context *context;
 	int ret = LOCKED(context_open(device, index, imported_fd, &context));
 
@@ -244,6 +246,8 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_COMM_EST:
 	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		tokens_acknowledge(&qp->mutex, &qp->cond, &qp->events_completed, 1);
 		break;

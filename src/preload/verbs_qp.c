@@ -107,10 +107,11 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 	return as_errno(ret);
 }
 
-/* On Ethernet a group is its GID alone. */
+/* A queue pair gets a group's datagrams by their GID. The LID only brings them to its port. */
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	(void)lid;
+	if (session.subnet && !lid_is_multicast(lid))
+		return as_errno(refuse(-EINVAL, "ibv_attach_mcast: %#x is no multicast LID", lid));
 	return as_errno(LOCKED(multicast_attach(to_qp(qp), gid)));
 }
 

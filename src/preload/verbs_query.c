@@ -40,15 +40,16 @@ static void copy_out(void *to, size_t size, const void *from, size_t our_size)
 static void describe_device(const struct device *device, struct ibv_device_attr *attr)
 {
 	const struct limits *limits = adapter_limits();
+	struct node_facts node = identity_node(session.subnet, device);
 
 	*attr = (struct ibv_device_attr){
 		.fw_ver = FIRMWARE_VERSION,
 		.node_guid = device->guid,
-		.sys_image_guid = device->guid,
+		.sys_image_guid = htobe64(field_get64(node.info, NODE_SYSTEM_GUID)),
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~(os_page_size() - 1),
-		.vendor_id = VENDOR_ID,
-		.vendor_part_id = PART_ID,
+		.vendor_id = field_get(node.info, NODE_VENDOR_ID),
+		.vendor_part_id = field_get(node.info, NODE_DEVICE_ID),
 		.hw_ver = HARDWARE_VERSION,
 		.max_qp = (int)limits->objects[RESOURCE_QP],
 		.max_qp_wr = (int)limits->qp_wr,
@@ -71,7 +72,7 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 		.max_srq = (int)limits->objects[RESOURCE_SRQ],
 		.max_srq_wr = (int)limits->srq_wr,
 		.max_srq_sge = (int)limits->sge,
-		.max_pkeys = 1,
+		.max_pkeys = (uint16_t)identity_pkey_count(session.fabric),
 		.local_ca_ack_delay = ACK_DELAY,
 		.phys_port_cnt = (uint8_t)device->port_count,
 	};
@@ -154,22 +155,31 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 	if (ret)
 		return as_errno(ret);
 
+	struct port_facts facts = identity_port(session.fabric, session.subnet, port);
+	const uint8_t *info = facts.info;
 	struct ibv_port_attr own = {
-		.state = (enum ibv_port_state)port->state,
+		.state = (enum ibv_port_state)field_get(info, PORT_STATE),
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = (enum ibv_mtu)port->mtu,
+		.active_mtu = (enum ibv_mtu)field_get(info, PORT_MTU),
 		.gid_tbl_len = (int)fabric_gid_count(session.fabric),
-		.port_cap_flags = identity_port_capabilities(session.fabric),
+		.port_cap_flags = field_get(info, PORT_CAPABILITIES),
 		.max_msg_sz = MAX_MESSAGE_BYTES,
-		.bad_pkey_cntr = (uint32_t)min_u64(port->counters[COUNT_BAD_PKEY], UINT32_MAX),
-		.qkey_viol_cntr = (uint32_t)min_u64(port->qkey_violations, UINT32_MAX),
-		.pkey_tbl_len = 1,
-		.max_vl_num = 1,
-		.active_width = PORT_WIDTH_4X,
-		.active_speed = PORT_SPEED_EDR,
-		.phys_state = identity_physical_state(port),
-		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.flags = fabric_is_iwarp(session.fabric) ? 0 : IBV_QPF_GRH_REQUIRED,
+		.bad_pkey_cntr = field_get(info, PORT_P_KEY_VIOLATIONS),
+		.qkey_viol_cntr = field_get(info, PORT_Q_KEY_VIOLATIONS),
+		.pkey_tbl_len = (uint16_t)identity_pkey_count(session.fabric),
+		.lid = (uint16_t)field_get(info, PORT_LID),
+		.sm_lid = (uint16_t)field_get(info, PORT_SM_LID),
+		.lmc = (uint8_t)field_get(info, PORT_LMC),
+		.max_vl_num = (uint8_t)field_get(info, PORT_VL_CAPABILITY),
+		.sm_sl = (uint8_t)field_get(info, PORT_SM_SL),
+		.subnet_timeout = (uint8_t)field_get(info, PORT_SUBNET_TIMEOUT),
+		.init_type_reply = (uint8_t)field_get(info, PORT_INIT_REPLY),
+		.active_width = (uint8_t)field_get(info, PORT_WIDTH),
+		.active_speed = (uint8_t)(1U << link_rate_of(info).speed),
+		.phys_state = (uint8_t)field_get(info, PORT_PHYSICAL_STATE),
+		.link_layer = session.subnet ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
+		.flags = session.fabric->settings.link == LINK_ROCE ? IBV_QPF_GRH_REQUIRED : 0,
+		.port_cap_flags2 = (uint16_t)field_get(info, PORT_CAPABILITIES_2),
 	};
 
 	copy_out(attr, size, &own, sizeof(own));
@@ -196,8 +206,9 @@ static int read_gid(struct ibv_context *context, uint32_t number, uint32_t index
 	struct gid_entry shown = fabric_gid(session.fabric, port, index);
 
 	*entry = (struct ibv_gid_entry){ shown.gid, index, number,
-					 fabric_is_iwarp(session.fabric) ? IBV_GID_TYPE_IB
-									 : IBV_GID_TYPE_ROCE_V2,
+					 session.fabric->settings.link == LINK_ROCE
+						 ? IBV_GID_TYPE_ROCE_V2
+						 : IBV_GID_TYPE_IB,
 					 shown.ifindex };
 	return gid_is_empty(&entry->gid) ? -ENODATA : 0;
 }
@@ -265,10 +276,12 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
 	struct port *port;
-	int ret = index ? -EINVAL : find_port(context, port_num, &port);
+	int ret = find_port(context, port_num, &port);
 
+	if (!ret && (uint32_t)index >= identity_pkey_count(session.fabric))
+		ret = -EINVAL;
 	if (!ret)
-		*pkey = htobe16(DEFAULT_PKEY);
+		*pkey = htobe16(identity_pkey(session.subnet, port, (uint32_t)index));
 	return as_status(ret);
 }
 
@@ -277,7 +290,10 @@ EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __b
 	struct port *port;
 	int ret = find_port(context, port_num, &port);
 
-	return as_status(ret ? ret : pkey == htobe16(DEFAULT_PKEY) ? 0 : -ENOENT);
+	for (uint32_t index = 0; !ret && index < identity_pkey_count(session.fabric); index++)
+		if (identity_pkey(session.subnet, port, index) == be16toh(pkey))
+			return (int)index;
+	return as_status(ret ? ret : -ENOENT);
 }
 
 static int find_mac(struct ibv_context *context, const union ibv_gid *gid, uint8_t mac[6])

@@ -9,6 +9,9 @@
 #define CONTROL_SOCKET_NAME "control"
 #define FABRIC_TREE_NAME "tree"
 
+/* A node has a directory like the fabric's within it, named by this and its number plus one. */
+#define NODE_DIRECTORY_PREFIX "node-"
+
 #define CONTROL_DATA_BYTES 1024
 
 enum control_op {
@@ -25,7 +28,7 @@ enum control_op {
 	CONTROL_FILE_GET,     /* a: member ID, b: extent ID. Gives a descriptor. */
 	CONTROL_GROUP_ATTACH, /* a: QP number, data: GID. */
 	CONTROL_GROUP_DETACH, /* The same. */
-	CONTROL_COUNTERS,     /* Brings the counter files up to date. */
+	CONTROL_COUNTERS,     /* a: as for CONTROL_VIEW. Brings the counter files up to date. */
 	CONTROL_CM_OPEN,      /* Gives a channel's ID and descriptor. */
 	CONTROL_CM_CLOSE,     /* a: channel ID. */
 	CONTROL_CM_COMMAND,   /* a: channel ID, b: enum cm_hint, data: an rdma_user_cm.h command. */
@@ -37,11 +40,18 @@ enum control_op {
 	CONTROL_XRCD_OPEN,  /* a: device, b: open flags. May take a file. Gives the domain's ID. */
 	CONTROL_XRCD_CLOSE, /* a: domain ID. */
 	CONTROL_NETLINK,    /* data: an RDMA netlink request. Gives a file of the replies. */
+	CONTROL_VIEW,	    /* a: a node plus one, or 0. Gives a device_range, and enum view_fd. */
+	CONTROL_LINK,	    /* a: a subnet's port, b: whether its link is to be up. */
+	CONTROL_MAD_OPEN,   /* a: port ID, b: whether it is issm. Gives an ID and a descriptor. */
+	CONTROL_MAD_ADD,    /* a: that ID, data: an ib_user_mad_reg_req2. Gives the agent's ID. */
+	CONTROL_MAD_REMOVE, /* a: that ID, b: the agent's. */
 	CONTROL_OPS
 };
 
 /* The later ones are missing where /proc is. */
 enum member_fd { MEMBER_FD_ARENA, MEMBER_FD_DOORBELL, MEMBER_FD_PROC, MEMBER_FD_MEMORY };
+
+enum view_fd { VIEW_FD_SUBNET, VIEW_FD_DOORBELL };
 
 /* What only the calling process, in its network namespace, can tell about a CM command. */
 enum cm_hint { CM_SOURCE_IS_LOCAL = 1, CM_DESTINATION_IS_LOCAL = 2 };

@@ -1,5 +1,7 @@
 #include "shm/fabric.h"
 
+#include "shm/subnet.h"
+
 int port_find_gid(const struct port *port, const union ibv_gid *gid)
 {
 	if (gid_is_empty(gid))
@@ -35,7 +37,9 @@ enum qp_path fabric_path_between(const struct fabric *fabric, uint32_t first_id,
 
 uint32_t fabric_gid_count(const struct fabric *fabric)
 {
-	return fabric_is_iwarp(fabric) ? 1 : GID_TABLE_SIZE;
+	return fabric_is_iwarp(fabric)	      ? 1
+	       : fabric_is_infiniband(fabric) ? GUID_TABLE_SIZE
+					      : GID_TABLE_SIZE;
 }
 
 struct gid_entry fabric_gid(const struct fabric *fabric, const struct port *port, uint32_t index)
@@ -68,7 +72,9 @@ uint64_t fabric_usage(struct fabric *fabric, uint32_t device, enum resource kind
 	uint64_t total = 0;
 
 	for (uint32_t slot = 0; slot < end && slot < MAX_MEMBERS; slot++)
-		total += atomic_load(&fabric->members[slot].usage[device][kind]);
+		if (device_range_has(fabric->members[slot].devices, device))
+			total += atomic_load(
+				&fabric->members[slot].usage[device % MAX_DEVICES][kind]);
 	return total;
 }
 

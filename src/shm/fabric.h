@@ -9,7 +9,8 @@
 
 #include <sys/uio.h>
 
-#define MAX_DEVICES 16
+#define MAX_DEVICES 16	  /* that one program sees */
+#define MAX_ADAPTERS 1024 /* that programs use at one time, on the nodes of a subnet */
 #define MAX_PORTS 4
 #define GID_TABLE_SIZE 32
 #define MEMBER_BITS 10
@@ -58,13 +59,27 @@ struct gid_entry {
 	uint32_t ifindex;
 };
 
+/* Each raises an asynchronous event. The count of CHANGE_STATE is odd while the port is not active.
+ */
+enum port_change {
+	CHANGE_STATE,
+	CHANGE_GID,
+	CHANGE_LID,
+	CHANGE_PKEY,
+	CHANGE_SM,
+	CHANGE_REGISTRATION,
+	PORT_CHANGES
+};
+
+/* On InfiniBand, its state, MTU and GIDs are copies of what the subnet has. */
 struct port {
 	uint32_t state; /* enum ibv_port_state */
 	uint32_t mtu;	/* enum ibv_mtu */
 	uint8_t mac[6];
 	char netdev[16];
 	struct gid_entry gids[GID_TABLE_SIZE];
-	_Atomic uint32_t state_changes, gid_changes; /* raised after the change */
+	uint32_t subnet_port;
+	_Atomic uint32_t changes[PORT_CHANGES]; /* raised after the change */
 	/* Members add to these atomically. `retired` is what ended connections had moved. */
 	struct traffic retired;
 	_Atomic uint64_t qkey_violations, receive_drops;
@@ -74,9 +89,19 @@ struct port {
 struct device {
 	char name[16];
 	__be64 guid;
-	uint32_t port_count;
+	uint32_t port_count; /* 0 if the place is free */
 	struct port ports[MAX_PORTS];
 };
+
+/* The devices that a program sees. */
+struct device_range {
+	uint32_t first, count;
+};
+
+static inline bool device_range_has(struct device_range range, uint32_t device)
+{
+	return device - range.first < range.count;
+}
 
 /* A process that has opened an adapter. Its ID is a serial number above its slot. */
 struct member {
@@ -88,7 +113,9 @@ struct member {
 	_Atomic uint32_t visited;   /* set by any member that maps this one's arena */
 	_Atomic uint32_t quiescing; /* threads that are in visit_quiesce_member() for it */
 	bool gave_memory_fd, has_process_vm;
-	_Atomic uint32_t usage[MAX_DEVICES][RESOURCE_KINDS] CACHE_ALIGNED; /* the member's */
+	struct device_range devices;
+	/* The member's, by device modulo MAX_DEVICES. */
+	_Atomic uint32_t usage[MAX_DEVICES][RESOURCE_KINDS] CACHE_ALIGNED;
 };
 
 /* A thread that works on a member's memory; see visit.h. */
@@ -116,7 +143,8 @@ struct multicast_group {
 #define FABRIC_NAME_MAX 48
 
 enum memory_mode { MEMORY_AUTO, MEMORY_COPY };
-enum link_type { LINK_ROCE, LINK_IWARP };
+enum link_type { LINK_ROCE, LINK_IWARP, LINK_INFINIBAND };
+enum sm_mode { SM_BUILTIN, SM_EXTERNAL };
 enum path_mode { PATH_AUTO, PATH_WIRE };
 enum on_off { ON, OFF };
 enum mpa_mode { MPA_REVISION_2, MPA_REVISION_1 };
@@ -125,7 +153,8 @@ enum mpa_mode { MPA_REVISION_2, MPA_REVISION_1 };
 struct fabric_settings {
 	char name[FABRIC_NAME_MAX + 1];
 	uint32_t device_count, port_count;
-	uint32_t memory_mode, link, path, gso, mpa, mpa_crc, profile;
+	uint32_t memory_mode, link, path, gso, mpa, mpa_crc, profile, sm;
+	uint64_t topology; /* its fingerprint, or 0 if there is none */
 	struct limits limits;
 	char netdev[16]; /* empty if nothing listens on the network */
 };
@@ -148,10 +177,11 @@ struct fabric {
 	struct fabric_settings settings;
 	struct network network;
 	uint32_t asymmetric_fences;
-	uint32_t device_count;
-	_Atomic uint32_t member_end, group_end;
+	uint32_t device_count;	     /* of a program that chooses no node */
+	_Atomic uint64_t generation; /* rises after any change to where packets go; never 0 */
+	_Atomic uint32_t device_end CACHE_ALIGNED, member_end, group_end;
 	_Atomic uint32_t visitor_end, qpn_cursor; /* members raise these */
-	struct device devices[MAX_DEVICES];
+	struct device devices[MAX_ADAPTERS];
 	struct member members[MAX_MEMBERS];
 	struct visitor visitors[MAX_VISITORS];
 	struct {
@@ -167,6 +197,11 @@ static inline bool fabric_is_iwarp(const struct fabric *fabric)
 	return fabric->settings.link == LINK_IWARP;
 }
 
+static inline bool fabric_is_infiniband(const struct fabric *fabric)
+{
+	return fabric->settings.link == LINK_INFINIBAND;
+}
+
 static inline uint32_t member_slot(uint32_t member_id)
 {
 	return member_id % MAX_MEMBERS;
@@ -180,7 +215,7 @@ static inline uint16_t port_id(uint32_t device, uint32_t port_number)
 
 static inline uint32_t port_id_device(uint16_t id)
 {
-	return (id - 1U) / MAX_PORTS % MAX_DEVICES;
+	return (id - 1U) / MAX_PORTS % MAX_ADAPTERS;
 }
 
 static inline uint8_t port_id_number(uint16_t id)

@@ -1,7 +1,7 @@
 /* What every adapter says of itself, in the verbs and in sysfs alike. */
 #pragma once
 
-#include "shm/fabric.h"
+#include "shm/subnet.h"
 
 #include <softhca/dv.h>
 
@@ -13,13 +13,6 @@
 #define FIRMWARE_VERSION SOFTHCA_VERSION
 #define HCA_TYPE "softhca"
 
-/* Nominal: four lanes of 25 Gb/s. Nothing is slowed to match. */
-#define PORT_WIDTH_4X 2
-#define PORT_SPEED_EDR 32
-#define PORT_RATE_TEXT "100 Gb/sec (4X EDR)"
-
-enum { PORT_PHYSICAL_DISABLED = 3, PORT_PHYSICAL_LINK_UP = 5 };
-
 static inline enum ibv_node_type identity_node_type(const struct fabric *fabric)
 {
 	return fabric_is_iwarp(fabric) ? IBV_NODE_RNIC : IBV_NODE_CA;
@@ -27,7 +20,9 @@ static inline enum ibv_node_type identity_node_type(const struct fabric *fabric)
 
 static inline const char *identity_board(const struct fabric *fabric)
 {
-	return fabric_is_iwarp(fabric) ? "SOFTHCA_IWARP" : "SOFTHCA_ROCE";
+	return fabric_is_iwarp(fabric)	      ? "SOFTHCA_IWARP"
+	       : fabric_is_infiniband(fabric) ? "SOFTHCA_IB"
+					      : "SOFTHCA_ROCE";
 }
 
 static inline uint32_t identity_device_capabilities(const struct fabric *fabric)
@@ -37,15 +32,31 @@ static inline uint32_t identity_device_capabilities(const struct fabric *fabric)
 
 	return IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_SRQ_RESIZE |
 	       IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
-	       IBV_DEVICE_MEM_MGT_EXTENSIONS | (fabric_is_iwarp(fabric) ? 0 : of_infiniband);
+	       IBV_DEVICE_MEM_MGT_EXTENSIONS | (fabric_is_iwarp(fabric) ? 0 : of_infiniband) |
+	       (fabric_is_infiniband(fabric)
+			? IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_CHANGE_PHY_PORT |
+				  IBV_DEVICE_PORT_ACTIVE_EVENT
+			: 0U);
 }
 
-static inline uint32_t identity_port_capabilities(const struct fabric *fabric)
-{
-	return IBV_PORT_CM_SUP | (fabric_is_iwarp(fabric) ? 0U : IBV_PORT_IP_BASED_GIDS);
-}
+/*
+ * A device's NodeInfo and a port's PortInfo, from the subnet if there is one. Another port is
+ * described in the same terms, at a nominal rate to which nothing is slowed.
+ */
+struct node_facts {
+	uint8_t info[NODE_INFO_BYTES];
+};
 
-static inline uint8_t identity_physical_state(const struct port *port)
+struct port_facts {
+	uint8_t info[PORT_INFO_BYTES + FDR10_INFO_BYTES];
+};
+
+struct node_facts identity_node(const struct subnet *subnet, const struct device *device);
+struct port_facts identity_port(const struct fabric *fabric, const struct subnet *subnet,
+				const struct port *port);
+uint16_t identity_pkey(const struct subnet *subnet, const struct port *port, uint32_t index);
+
+static inline uint32_t identity_pkey_count(const struct fabric *fabric)
 {
-	return port->state == IBV_PORT_ACTIVE ? PORT_PHYSICAL_LINK_UP : PORT_PHYSICAL_DISABLED;
+	return fabric_is_infiniband(fabric) ? PKEY_TABLE_SIZE : 1;
 }

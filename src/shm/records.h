@@ -77,7 +77,8 @@ struct key_record {
 	uint32_t pd, access;
 	uint32_t qpn; /* of a type 2 window, else 0 */
 	uint32_t extent;
-	uint8_t kind, verdict, device, tag_step;
+	uint16_t device;
+	uint8_t kind, verdict, tag_step;
 	_Atomic bool receives; /* a receive has been posted with it */
 	uint32_t users;	       /* of a PD or a CQ, for listing */
 } CACHE_ALIGNED;
@@ -196,7 +197,14 @@ enum cell_flags {
 
 #define CELL_PAYLOAD_BYTES 40
 #define GRH_BYTES 40
-#define MAX_CELL_PAYLOAD (4096 + GRH_BYTES)
+#define MAX_CELL_PAYLOAD (4096 + GRH_BYTES + sizeof(struct datagram_origin))
+
+/* On InfiniBand this follows a datagram's payload, and counts in the cell's length. */
+struct datagram_origin {
+	uint16_t slid;
+	uint8_t sl, path_bits;
+	bool lacks_grh;
+};
 
 /* The arrival of one message. */
 struct cell {
@@ -275,6 +283,12 @@ enum qp_fault {
 #define GATE_CONTACTED 0x10ULL /* a visitor came while the state was RTR */
 #define GATE_FAULT_SHIFT 8
 #define GATE_FAULT (0xffULL << GATE_FAULT_SHIFT)
+#define GATE_REARMING 0x20ULL /* with neither of these two, the path is "migrated" */
+#define GATE_ARMED 0x40ULL
+#define GATE_MOVED 0x80ULL	  /* a visitor has taken it to its alternate path */
+#define GATE_NOT_MOVED 0x10000ULL /* a visitor asked for that, on another path */
+#define GATE_WAY_UNIT 0x20000ULL  /* from here, a count of the changes to `ways` */
+#define GATE_WAY_SERIAL (UINT32_MAX & ~(GATE_WAY_UNIT - 1))
 #define GATE_SESSION_SHIFT 32 /* counts resets, and outlives the queue pair */
 
 static inline enum ibv_qp_state gate_state(uint64_t gate)
@@ -307,14 +321,20 @@ enum copy_way { COPY_NONE, COPY_PROCESS_VM, COPY_PROC_MEM };
  */
 #define QPT_XRC_DOOR IBV_QPT_DRIVER
 
+/* What a peer needs to know of a queue pair's path. */
+struct qp_way {
+	uint16_t port, dlid, pkey_index;
+	uint8_t sl;
+};
+
 struct qp_record {
 	_Atomic uint64_t gate; /* visitors add a fault or GATE_CONTACTED by compare-and-swap */
 	uint64_t rq, cq;       /* offsets of its receive queue and receive CQ */
 	_Atomic uint32_t qpn;  /* 0 if the record is free */
 	uint32_t pd, dest_qpn, first_psn;
 	_Atomic uint32_t access, qkey;
-	uint16_t port;
-	uint8_t type, device, has_srq, has_tags;
+	uint16_t port, device;
+	uint8_t type, has_srq, has_tags;
 	_Atomic uint8_t min_rnr_timer, max_dest_rd_atomic;
 	uint32_t xrc_domain;
 
@@ -329,6 +349,8 @@ struct qp_record {
 	_Atomic uint32_t peer_id;
 	uint32_t max_send_wr, max_recv_wr, first_send_psn;
 	uint64_t xrc_share; /* an offset; see core/xrc_target.c */
+
+	struct qp_way ways[2] CACHE_ALIGNED; /* on InfiniBand: the primary, and the alternate */
 } __attribute__((aligned(4 * CACHE_LINE)));
 
 /* The session is there so that a late store by a peer of an earlier one is ignored. */

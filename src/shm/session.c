@@ -16,7 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-struct session session = { .socket = -1, .doorbell = -1, .arena.fd = -1 };
+struct session session = { .socket = -1, .doorbell = -1, .manager_doorbell = -1, .arena.fd = -1 };
 
 static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
 static char directory[PATH_MAX];
@@ -31,6 +31,32 @@ const char *session_directory(void)
 		memcpy(directory, value, strlen(value) + 1);
 	}
 	return directory;
+}
+
+uint32_t session_node(void)
+{
+	const char *name = strrchr(directory, '/') + 1;
+	size_t length = strlen(NODE_DIRECTORY_PREFIX);
+
+	return strncmp(name, NODE_DIRECTORY_PREFIX, length)
+		       ? 0
+		       : (uint32_t)strtoul(name + length, NULL, 10);
+}
+
+static int open_view(int fd)
+{
+	struct control_message message = { CONTROL_VIEW, session_node() };
+	struct message_fds fds;
+	int ret = control_call(fd, &message, NULL, &fds);
+
+	if (!ret && !(session.subnet = subnet_map(fds.fd[VIEW_FD_SUBNET])))
+		ret = -ENOMEM;
+	if (!ret) {
+		memcpy(&session.devices, message.data, sizeof(session.devices));
+		session.manager_doorbell = message_take_fd(&fds, VIEW_FD_DOORBELL);
+	}
+	message_close_fds(&fds);
+	return ret;
 }
 
 int session_connect(void)
@@ -49,6 +75,12 @@ int session_connect(void)
 
 	int ret = control_hello(fd, &reply, &session.fabric);
 
+	if (!ret)
+		session.devices = (struct device_range){ 0, session.fabric->device_count };
+	if (!ret && fabric_is_infiniband(session.fabric) && (ret = open_view(fd))) {
+		munmap(session.fabric, sizeof(*session.fabric));
+		session.fabric = NULL;
+	}
 	if (ret) {
 		os_close(&fd);
 		return ret;
@@ -165,9 +197,10 @@ void session_forget(void)
 	/* The mappings were not inherited. */
 	os_close(&session.socket);
 	os_close(&session.doorbell);
+	os_close(&session.manager_doorbell);
 	os_close(&session.arena.fd);
 	memset(&session, 0, sizeof(session));
 	session.epoch = epoch;
-	session.socket = session.doorbell = session.arena.fd = -1;
+	session.socket = session.doorbell = session.manager_doorbell = session.arena.fd = -1;
 	pthread_mutex_init(&call_mutex, NULL);
 }

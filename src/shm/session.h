@@ -3,6 +3,7 @@
 
 #include "shm/arena.h"
 #include "shm/control.h"
+#include "shm/subnet.h"
 
 struct session {
 	/* Rises in the child of a fork. An object of an earlier epoch is the parent's. */
@@ -12,6 +13,9 @@ struct session {
 	struct fabric *fabric;
 	struct member *member;
 	int socket, doorbell;
+	struct device_range devices;
+	struct subnet *subnet; /* these two only on InfiniBand */
+	int manager_doorbell;
 	struct arena arena;
 };
 
@@ -19,6 +23,9 @@ extern struct session session;
 
 /* The fabric's directory, or NULL if the program does not run under softhca. */
 const char *session_directory(void);
+
+/* Its node, as CONTROL_VIEW takes it. */
+uint32_t session_node(void);
 
 /*
  * Both do nothing the second time, and return 0 or a negative errno. Callers serialise.

@@ -43,7 +43,7 @@ void traffic_retire_all(struct fabric *fabric, struct arena *arena)
 void traffic_sum_start(struct port_traffic *sum, struct fabric *fabric)
 {
 	memset(sum, 0, sizeof(*sum));
-	for (uint32_t device = 0; device < fabric->device_count; device++)
+	for (uint32_t device = 0; device < fabric->device_end; device++)
 		for (uint32_t number = 1; number <= fabric->devices[device].port_count; number++)
 			add(&sum->of[port_id(device, number)],
 			    &fabric_port(fabric, port_id(device, number))->retired, false);

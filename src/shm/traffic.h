@@ -8,7 +8,7 @@
 
 /* Traffic by port ID. */
 struct port_traffic {
-	struct traffic of[MAX_DEVICES * MAX_PORTS + 1];
+	struct traffic of[MAX_ADAPTERS * MAX_PORTS + 1];
 };
 
 /* Moves a queue pair's counts into its ports' totals. */

@@ -25,14 +25,16 @@ static ALWAYS_INLINE bool connection_payload_fits(struct outlet *outlet, uint32_
 	return outlet_has_room(outlet, cells == 1 ? 1 : cells + outlet->cell_count / 2);
 }
 
-/* Counts as if the message had gone in packets, which is also how PSNs advance. */
-static ALWAYS_INLINE void connection_account(struct qp *qp, uint32_t length, bool comes_back,
-					     bool delivered)
+/* On a visit: whether nothing has changed at the target, or on the way there. */
+static ALWAYS_INLINE bool connection_is_current(const struct qp *qp, const struct route *route)
 {
-	struct traffic *traffic = &qp->record->traffic;
-	struct route *route = qp->link;
-	uint32_t packets = length ? ((length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
+	return route_is_current(route) &&
+	       likely(qp->generation == load_acquire(&session.fabric->generation));
+}
 
+static ALWAYS_INLINE void connection_count(struct traffic *traffic, uint32_t length,
+					   uint32_t packets, bool comes_back)
+{
 	if (comes_back) {
 		counter_add(&traffic->out_packets, 1);
 		counter_add(&traffic->in_bytes, length);
@@ -41,6 +43,18 @@ static ALWAYS_INLINE void connection_account(struct qp *qp, uint32_t length, boo
 		counter_add(&traffic->out_bytes, length);
 		counter_add(&traffic->out_packets, packets);
 	}
+}
+
+/* Counts as if the message had gone in packets, which is also how PSNs advance. */
+static ALWAYS_INLINE void connection_account(struct qp *qp, uint32_t length, bool comes_back,
+					     bool delivered)
+{
+	struct route *route = qp->link;
+	uint32_t packets = length ? ((length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
+
+	connection_count(&qp->record->traffic, length, packets, comes_back);
+	if (route->flow)
+		connection_count(&route->flow->traffic, length, packets, comes_back);
 	qp->sq.psn += packets;
 	if (delivered) {
 		route->psn = qp->sq.psn;

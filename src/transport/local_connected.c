@@ -1,6 +1,7 @@
 #include "transport/local.h"
 
 #include "shm/attention.h"
+#include "transport/crossing.h"
 #include "transport/delivery.h"
 #include "transport/door.h"
 
@@ -65,6 +66,7 @@ static COLD int refresh(struct delivery *d)
 {
 	struct route *route = d->route;
 	struct qp *qp = d->qp;
+	uint64_t generation = load_acquire(&session.fabric->generation);
 	bool restarted = false;
 	const char *why = route_refresh(
 		route, qp->ibv.qp_type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : qp->ibv.qp_type,
@@ -72,7 +74,7 @@ static COLD int refresh(struct delivery *d)
 
 	if (!why && route->target->dest_qpn != qp->ibv.qp_num)
 		why = "it is connected to another queue pair";
-	if (!why &&
+	if (!why && !session.subnet &&
 	    port_find_gid(fabric_port(session.fabric, route->target->port), &qp->address.dgid) < 0)
 		why = "its port does not have the destination GID";
 	if (!why && restarted && !restart(d))
@@ -83,6 +85,12 @@ static COLD int refresh(struct delivery *d)
 		route_close(route);
 		return silence(qp, why);
 	}
+	qp->generation = 0;
+	if (session.subnet && (why = crossing_connect(qp, route, d->visit))) {
+		flow_end(&route->flow);
+		return why == crossing_again ? VISIT_AGAIN : silence(qp, why);
+	}
+	qp->generation = generation;
 	if (gate_state(route->gate) == IBV_QPS_RTR && !(route->gate & GATE_CONTACTED)) {
 		if (!mark_gate(d, GATE_CONTACTED))
 			route->gate |= GATE_STATE; /* no gate looks like this */
@@ -95,7 +103,8 @@ static int deliver(struct delivery *d)
 {
 	int result = (int)request_gather(d->request, d->qp->record->pd, &d->local);
 
-	if (unlikely(result) || (unlikely(!route_is_current(d->route)) && (result = refresh(d))))
+	if (unlikely(result) ||
+	    (unlikely(!connection_is_current(d->qp, d->route)) && (result = refresh(d))))
 		return result;
 	result = unlikely(d->qp->ibv.qp_type == IBV_QPT_XRC_SEND)
 			 ? door_deliver(d, d->route->target)

@@ -5,7 +5,7 @@
 #include "transport/local.h"
 
 #include "base/os.h"
-#include "transport/route.h"
+#include "transport/crossing.h"
 
 #include <stdlib.h>
 
@@ -16,7 +16,8 @@
 
 struct datagram_route {
 	struct route route;
-	union ibv_gid dgid; /* that the target's port was last found to have */
+	struct address address; /* that was last found to lead there */
+	uint64_t generation;	/* the fabric's at that time, or 0 */
 };
 
 /* Recent destinations, by QP number. */
@@ -30,29 +31,66 @@ static COLD int drop(const struct qp *qp, uint32_t qpn, const char *why)
 		      qp->ibv.qp_num, qpn, why);
 }
 
+static bool is_to_group(const struct address *address)
+{
+	return session.subnet ? lid_is_multicast(address->dlid) : gid_is_multicast(&address->dgid);
+}
+
+static bool is_known_way(const struct datagram_route *entry, const struct address *address)
+{
+	const struct address *known = &entry->address;
+
+	return entry->generation == load_acquire(&session.fabric->generation) &&
+	       gid_equal(&known->dgid, &address->dgid) && known->dlid == address->dlid &&
+	       known->sl == address->sl && known->lacks_grh == address->lacks_grh;
+}
+
+static COLD const char *find_way(struct datagram_route *entry, const struct qp *qp,
+				 const struct address *address)
+{
+	uint64_t generation = load_acquire(&session.fabric->generation);
+	struct route *route = &entry->route;
+	const char *why = NULL;
+
+	if (session.subnet)
+		why = is_to_group(address) ? crossing_admit(qp, route, address)
+					   : crossing_send(qp, route, address);
+	else if (!is_to_group(address) &&
+		 port_find_gid(fabric_port(session.fabric, route->target->port), &address->dgid) <
+			 0)
+		why = "its port does not have the destination GID";
+	entry->address = *address;
+	entry->generation = why ? 0 : generation;
+	return why;
+}
+
 /* Returns NULL if the target accepts the datagram, else why it does not. */
 static const char *screen(struct datagram_route *entry, const struct qp *qp,
-			  struct request *request)
+			  struct request *request, const struct port_set *reached)
 {
-	const union ibv_gid *dgid = &request->datagram.address.dgid;
+	const struct address *address = &request->datagram.address;
+	uint32_t qkey = request_qkey(request, qp->attr.qkey);
 	struct route *route = &entry->route;
 	bool restarted = false;
-	const char *why =
-		route_is_current(route) ? NULL : route_refresh(route, IBV_QPT_UD, &restarted);
+	const char *why = NULL;
 
-	if (why)
+	if (!route_is_current(route)) {
+		entry->generation = 0;
+		if ((why = route_refresh(route, IBV_QPT_UD, &restarted)))
+			return why;
+	}
+	if (reached && !port_set_has(reached, route->target->port))
+		return "the switches do not forward the group to its port";
+	if (!is_known_way(entry, address) && (why = find_way(entry, qp, address)))
 		return why;
 
 	struct port *port = fabric_port(session.fabric, route->target->port);
 
-	if (restarted || !gid_equal(&entry->dgid, dgid)) {
-		entry->dgid = (union ibv_gid){ 0 };
-		if (!gid_is_multicast(dgid) && port_find_gid(port, dgid) < 0)
-			return "its port does not have the destination GID";
-		entry->dgid = *dgid;
-	}
-	if (request_qkey(request, qp->attr.qkey) != load_relaxed(&route->target->qkey)) {
-		port->qkey_violations++;
+	if (qkey != load_relaxed(&route->target->qkey)) {
+		if (session.subnet)
+			crossing_refuse_qkey(qp, route, address, qkey);
+		else
+			port->qkey_violations++;
 		return "the Q_Key does not match";
 	}
 	route->posted = load_acquire(&route->rq->posted);
@@ -63,11 +101,41 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 	return NULL;
 }
 
+/* Fills the cell's payload, and returns its length. */
+static uint32_t write_datagram(const struct qp *qp, const struct request *request,
+			       const struct route *route, const struct scatter_list *local,
+			       uint8_t *payload)
+{
+	const struct address *address = &request->datagram.address;
+	uint32_t length = GRH_BYTES + request->length;
+
+	if (address->lacks_grh)
+		memset(payload, 0, GRH_BYTES);
+	else
+		address_write_grh(address, request->length, request->opcode == IBV_WR_SEND_WITH_IMM,
+				  payload);
+	request_copy_out(local, payload + GRH_BYTES);
+	if (!session.subnet)
+		return length;
+
+	struct datagram_origin origin = {
+		(uint16_t)subnet_lid(session.subnet, crossing_port(qp->record->port),
+				     address->path_bits),
+		address->sl,
+		subnet_path_bits(session.subnet, crossing_port(route->target->port), address->dlid),
+		address->lacks_grh
+	};
+
+	memcpy(payload + length, &origin, sizeof(origin));
+	return length + (uint32_t)sizeof(origin);
+}
+
 static int post_cell(struct qp *qp, struct request *request, struct route *route,
 		     struct visit *visit, bool will_sleep)
 {
 	struct outlet *outlet = route->outlet;
-	uint32_t cells = cells_for(GRH_BYTES + request->length);
+	uint32_t cells = cells_for(GRH_BYTES + request->length +
+				   (session.subnet ? (uint32_t)sizeof(struct datagram_origin) : 0));
 	struct scatter_list local;
 
 	if (!outlet_has_room(outlet, cells)) {
@@ -82,10 +150,7 @@ static int post_cell(struct qp *qp, struct request *request, struct route *route
 
 	if (status)
 		return status;
-	address_write_grh(&request->datagram.address, request->length,
-			  request->opcode == IBV_WR_SEND_WITH_IMM, cell_payload(cell));
-	request_copy_out(&local, cell_payload(cell) + GRH_BYTES);
-	cell->length = GRH_BYTES + request->length;
+	cell->length = write_datagram(qp, request, route, &local, cell_payload(cell));
 	cell->receive = (uint32_t)route->posted;
 	route_fill_cell(route, qp->ibv.qp_num, cell,
 			request_cell_flags(request->opcode, request->flags) | CELL_PAYLOAD |
@@ -97,10 +162,10 @@ static int post_cell(struct qp *qp, struct request *request, struct route *route
 }
 
 static int deliver(struct qp *qp, struct request *request, struct datagram_route *entry,
-		   struct visit *visit, bool will_sleep)
+		   struct visit *visit, const struct port_set *reached, bool will_sleep)
 {
 	struct route *route = &entry->route;
-	const char *why = screen(entry, qp, request);
+	const char *why = screen(entry, qp, request, reached);
 	int result;
 
 	if (why && !guard_holds(&visit->guard))
@@ -118,7 +183,9 @@ static int deliver(struct qp *qp, struct request *request, struct datagram_route
 	return result;
 }
 
-static int send_to(struct qp *qp, struct request *request, uint32_t qpn, bool will_sleep)
+/* `reached` has the ports that a multicast comes to on InfiniBand, and is otherwise NULL. */
+static int send_to(struct qp *qp, struct request *request, uint32_t qpn,
+		   const struct port_set *reached, bool will_sleep)
 {
 	struct route_cache *cache = qp->link;
 	struct datagram_route **place = &cache->routes[(qpn ^ qpn / QPN_BLOCK) % ROUTES];
@@ -142,24 +209,36 @@ static int send_to(struct qp *qp, struct request *request, uint32_t qpn, bool wi
 
 		if (!visit)
 			return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
-		result = deliver(qp, request, *place, visit, will_sleep);
+		result = deliver(qp, request, *place, visit, reached, will_sleep);
 		visit_end(visit);
 	} while (result == VISIT_AGAIN);
+	if (!result && !reached && route->flow && (*place)->generation) {
+		counter_add(&route->flow->traffic.out_bytes, request->length);
+		counter_add(&route->flow->traffic.out_packets, 1);
+	}
 	return result;
 }
 
 /* `done` counts the places of the group that have had their turn. */
 static int send_to_group(struct qp *qp, struct request *request, bool will_sleep)
 {
-	struct multicast_group *group =
-		fabric_find_group(session.fabric, &request->datagram.address.dgid);
+	const struct address *address = &request->datagram.address;
+	struct multicast_group *group = fabric_find_group(session.fabric, &address->dgid);
+	struct port_set ports, *reached = session.subnet ? &ports : NULL;
 	uint64_t end = group ? min_u64(load_acquire(&group->end), MAX_GROUP_QPS) : 0;
 
 	if (request->datagram.qpn != QPN_MULTICAST)
 		return drop(qp, request->datagram.qpn, "a multicast must go to QP 0xffffff");
+	if (address->lacks_grh)
+		return drop(qp, QPN_MULTICAST, "a multicast needs a GRH, but is_global is 0");
+	if (reached)
+		trace_multicast(session.subnet, crossing_port(qp->record->port), address->dlid,
+				address->sl, qp->sq.wait ? NULL : &request->length, reached);
 	for (; request->done < end; request->done++) {
 		uint32_t qpn = load_acquire(&group->qpns[request->done]);
-		int result = qp_multicasts_to(qp, qpn) ? send_to(qp, request, qpn, will_sleep) : 0;
+		int result = qp_multicasts_to(qp, qpn)
+				     ? send_to(qp, request, qpn, reached, will_sleep)
+				     : 0;
 
 		if (result)
 			return result;
@@ -184,10 +263,10 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 
 	if (result)
 		return result;
-	if (gid_is_multicast(&request->datagram.address.dgid))
+	if (is_to_group(&request->datagram.address))
 		result = send_to_group(qp, request, will_sleep);
 	else
-		result = send_to(qp, request, request->datagram.qpn, will_sleep);
+		result = send_to(qp, request, request->datagram.qpn, NULL, will_sleep);
 	if (result == IBV_WC_SUCCESS) {
 		counter_add(&qp->record->traffic.out_bytes, request->length);
 		counter_add(&qp->record->traffic.out_packets, 1);

@@ -104,7 +104,7 @@ static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool 
 		     !(visit = visit_begin(route->peer->id))))
 		return false;
 
-	bool done = route_is_current(route) &&
+	bool done = connection_is_current(qp, route) &&
 		    ((wr->send_flags & IBV_SEND_INLINE && !is_read) ||
 		     likely(!key_check(&session.arena, request_key_use(qp->record->pd, is_read),
 				       sge, &local))) &&

@@ -33,6 +33,7 @@ static void drop_outlet(struct route *route)
 void route_close(struct route *route)
 {
 	drop_outlet(route);
+	flow_end(&route->flow);
 	if (route->peer)
 		peer_put(route->peer);
 	route->peer = NULL;

@@ -3,6 +3,7 @@
 
 #include "core/qp.h"
 #include "core/tag_match.h"
+#include "shm/flow.h"
 #include "transport/outlet.h"
 
 /* A transport's own result, beside those of its `execute`: the visit must start again. */
@@ -15,6 +16,7 @@ struct route {
 	struct rq_record *rq;
 	struct cq_record *cq;
 	struct outlet *outlet; /* NULL until a message needs it */
+	struct flow *flow;     /* on InfiniBand */
 	uint32_t qpn, index;
 
 	/* For a connection, which is the only sender to its target. */

@@ -4,19 +4,18 @@
 
 /* Base version 1, the CM's class, its version 2, and the method Send. */
 #define CM_SEND 0x01070203
-#define HEADER_BYTES 24
 #define IP_HEADER_BYTES 36
 #define REQ_GIDS_OFFSET 56
 
-/* A number of `bits` that starts `bit` bits into byte `byte` of the message. */
 struct field {
-	uint8_t byte, bit, bits;
+	uint32_t place; /* a FIELD() of the message's body */
 	uint8_t member;
 };
 
-#define AT(byte, bit, bits, member)                                  \
-	{                                                            \
-		byte, bit, bits, offsetof(struct cm_message, member) \
+/* A number of `bits` that starts `bit` bits into byte `byte`. */
+#define AT(byte, bit, bits, member)                                                  \
+	{                                                                            \
+		FIELD(8 * (byte) + (bit), bits), offsetof(struct cm_message, member) \
 	}
 #define IDS AT(0, 0, 32, local_id), AT(4, 0, 32, remote_id)
 #define FIELDS(...) ((const struct field[]){ __VA_ARGS__, { 0 } })
@@ -35,7 +34,8 @@ static const struct layout {
 			    AT(51, 0, 4, max_retries), AT(51, 4, 1, srq),
 			    AT(51, 5, 3, extended_transport), AT(52, 0, 32, lids),
 			    AT(91, 2, 6, rate), AT(92, 0, 8, traffic_class),
-			    AT(93, 0, 8, hop_limit), AT(95, 0, 5, ack_timeout)) },
+			    AT(93, 0, 8, hop_limit), AT(94, 0, 4, sl), AT(94, 4, 1, is_in_subnet),
+			    AT(95, 0, 5, ack_timeout)) },
 	[CM_MRA] = { 10, FIELDS(IDS, AT(8, 0, 2, subject), AT(9, 0, 5, response_timeout)) },
 	/* The information of a REJ is a GUID for a timeout, and starts with an MTU for a bad one.
 	 */
@@ -63,24 +63,8 @@ static bool is_request(uint32_t attribute)
 
 uint8_t cm_private_bytes(enum cm_attribute attribute)
 {
-	return (uint8_t)(MAD_BYTES - HEADER_BYTES - layouts[attribute].private_offset -
+	return (uint8_t)(MAD_BYTES - MAD_HEADER_BYTES - layouts[attribute].private_offset -
 			 (is_request(attribute) ? IP_HEADER_BYTES : 0));
-}
-
-/* Every field lies within the eight bytes from its first, and private data follows the last. */
-static uint64_t get_bits(const uint8_t *body, const struct field *field)
-{
-	const uint8_t *at = body + field->byte;
-
-	return bytes_take(&at, 8) << field->bit >> (64 - field->bits);
-}
-
-static void add_bits(uint8_t *body, const struct field *field, uint64_t value)
-{
-	uint8_t *to = body + field->byte;
-	const uint8_t *from = to;
-
-	bytes_put(&to, 8, bytes_take(&from, 8) | value << (64 - field->bits) >> field->bit);
 }
 
 static void put_host(uint8_t **at, const union ip_address *address)
@@ -96,18 +80,20 @@ static void put_host(uint8_t **at, const union ip_address *address)
 void cm_mad_encode(const struct cm_message *message, uint8_t mad[MAD_BYTES])
 {
 	const struct layout *layout = &layouts[message->attribute];
-	uint8_t *at = mad, *body = mad + HEADER_BYTES;
+	uint8_t *at = mad, *body = mad + MAD_HEADER_BYTES;
 
 	memset(mad, 0, MAD_BYTES);
 	bytes_put(&at, 4, CM_SEND);
 	at += 4;
 	bytes_put(&at, 8, message->transaction);
 	bytes_put(&at, 2, message->attribute);
-	for (const struct field *field = layout->fields; field->bits; field++) {
+	for (const struct field *field = layout->fields; field->place; field++) {
 		const void *member = (const char *)message + field->member;
 
-		add_bits(body, field,
-			 field->bits > 32 ? *(const uint64_t *)member : *(const uint32_t *)member);
+		field_put(body, field->place,
+			  field_get64(body, field->place) | (field_max(field->place) > UINT32_MAX
+								     ? *(const uint64_t *)member
+								     : *(const uint32_t *)member));
 	}
 	if (message->attribute == CM_REQ) {
 		memcpy(body + REQ_GIDS_OFFSET, &message->sgid, sizeof(message->sgid));
@@ -152,15 +138,15 @@ bool cm_mad_decode(const uint8_t *mad, size_t length, struct cm_message *message
 		return false;
 
 	const struct layout *layout = &layouts[message->attribute];
-	const uint8_t *body = mad + HEADER_BYTES;
+	const uint8_t *body = mad + MAD_HEADER_BYTES;
 
-	for (const struct field *field = layout->fields; field->bits; field++) {
+	for (const struct field *field = layout->fields; field->place; field++) {
 		void *member = (char *)message + field->member;
 
-		if (field->bits > 32)
-			*(uint64_t *)member = get_bits(body, field);
+		if (field_max(field->place) > UINT32_MAX)
+			*(uint64_t *)member = field_get64(body, field->place);
 		else
-			*(uint32_t *)member = (uint32_t)get_bits(body, field);
+			*(uint32_t *)member = field_get(body, field->place);
 	}
 	if (message->attribute == CM_REQ) {
 		memcpy(&message->sgid, body + REQ_GIDS_OFFSET, sizeof(message->sgid));

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/gid.h"
-
-#define MAD_BYTES 256
+#include "wire/mad.h"
 
 enum cm_attribute {
 	CM_REQ = 0x10,
@@ -47,7 +46,7 @@ struct cm_message {
 	uint32_t xrc_qpn; /* in a REP, in place of `qpn` */
 	uint32_t transport, extended_transport, flow_control, srq, mtu, ack_timeout;
 	uint32_t response_timeout, max_retries; /* of the CM's own messages */
-	uint32_t lids, traffic_class, hop_limit, rate;
+	uint32_t lids, sl, is_in_subnet, traffic_class, hop_limit, rate;
 	uint32_t subject, reason, info_bytes;
 	union ibv_gid sgid, dgid;
 
