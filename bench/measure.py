@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,17 +43,19 @@ class Machine:
         return [self.softhca, "run", "--fabric", f"bench-{os.getpid()}-{memory}",
                 "--memory", memory, "--"]
 
-    def perftest(self, program: str, size: int, memory: str) -> float:
+    def perftest(self, program: str, size: int, memory: str, launches: Sequence[list[str]] = ()) -> float:
+        """`launches` start the server and the client, if not in the usual fabric."""
         is_latency = program.endswith("_lat")
         count = iterations(size, is_latency)
         if memory == "copy":
             count = max(20, count // 5)
         port = free_port()
-        command = [*self.under_softhca(memory), program, "-F", "-s", str(size), "-n", str(count),
+        server, client = launches or [self.under_softhca(memory)] * 2
+        command = [program, "-F", "-s", str(size), "-n", str(count),
                    "-p", str(port),
                    *(["--output=latency"] if is_latency else ["--output=message_rate", "-N"])]
-        _, output = run_pair(["taskset", "-c", str(self.server_cpu), *command],
-                             ["taskset", "-c", str(self.client_cpu), *command, "127.0.0.1"],
+        _, output = run_pair(["taskset", "-c", str(self.server_cpu), *server, *command],
+                             ["taskset", "-c", str(self.client_cpu), *client, *command, "127.0.0.1"],
                              lambda: tcp_listens(port))
         return float(output.split()[-1]) * (1 if is_latency else 1e6)
 

@@ -11,10 +11,13 @@ if(CMAKE_CXX_COMPILER)
 endif()
 
 # behaviour(NAME ENVIRONMENT...): the whole suite on one path, in a fabric of its own.
-file(GLOB sources CONFIGURE_DEPENDS behaviour/*.c)
+add_library(harness OBJECT behaviour/cm_link.c behaviour/harness.c behaviour/link.c
+                           behaviour/path.c)
+target_link_libraries(harness PUBLIC ibverbs rdmacm ${CMOCKA_LIBRARY} pthread)
+file(GLOB sources CONFIGURE_DEPENDS behaviour/test_*.c)
 add_executable(behaviour_tests ${sources})
 target_include_directories(behaviour_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(behaviour_tests PRIVATE ibverbs rdmacm ${CMOCKA_LIBRARY} pthread)
+target_link_libraries(behaviour_tests PRIVATE harness)
 string(SHA1 tree ${PROJECT_BINARY_DIR})
 string(SUBSTRING ${tree} 0 8 tree)
 function(behaviour name)
@@ -30,6 +33,29 @@ behaviour(copy_pid_namespace SOFTHCA_MEMORY=copy SOFTHCA_TEST_PID_NAMESPACE=1)
 behaviour(roce_wire SOFTHCA_PATH=wire)
 behaviour(iwarp SOFTHCA_LINK=iwarp)
 behaviour(iwarp_wire SOFTHCA_LINK=iwarp SOFTHCA_PATH=wire SOFTHCA_MEMORY=copy)
+behaviour(ib SOFTHCA_LINK=ib)
+
+# Each of these changes the subnet, and so has its own.
+find_library(IBMAD_LIBRARY ibmad)
+file(GLOB sources CONFIGURE_DEPENDS subnet/*.c)
+if(IBMAD_LIBRARY)
+  add_executable(subnet_tests ${sources})
+  target_compile_definitions(subnet_tests PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softhca>")
+  target_link_libraries(subnet_tests PRIVATE harness ${IBMAD_LIBRARY} ibumad)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+  foreach(source IN LISTS sources)
+    file(STRINGS ${source} lines REGEX "^(SOLO|PAIR)_TEST")
+    foreach(line IN LISTS lines)
+      string(REGEX MATCH "[a-z][a-z0-9_]+" name ${line})
+      string(SHA1 fabric ${tree}${name})
+      string(SUBSTRING ${fabric} 0 8 fabric)
+      add_test(NAME subnet_${name}
+               COMMAND softhca run --fabric test-${fabric} --devices 2 --ports 2 --
+                       $<TARGET_FILE:subnet_tests> ${name})
+      set_tests_properties(subnet_${name} PROPERTIES ENVIRONMENT SOFTHCA_LINK=ib TIMEOUT 300)
+    endforeach()
+  endforeach()
+endif()
 
 add_library(simulation STATIC simulation/adapter.c simulation/cm_host.c simulation/network.c
                               simulation/workload.c)

@@ -90,8 +90,7 @@ static bool check_ends(struct builder *builder)
 	for (int by_lid = 0; by_lid < 2; by_lid++) {
 		size_t count = 0;
 
-		subnet_for_each_end(end, subnet)
-		{
+		subnet_for_each_end(end, subnet) {
 			const struct subnet_port *port = subnet_port(subnet, end->port);
 			const struct topology_link *link = builder->links[end->port];
 			uint64_t first =

@@ -27,10 +27,10 @@ static uint32_t owner_of(const struct cm *cm, const union ip_address *address)
 
 	if (host >> 24 != IN_LOOPBACKNET || host == INADDR_LOOPBACK)
 		return 0;
-	subnet_for_each_end(end,
-			    subnet) if (subnet_address(cm->fabric, subnet, end->port) == host &&
-					field_get(subnet_node_of(subnet, end->port)->info,
-						  NODE_TYPE) == IBV_NODE_CA) return end->port;
+	subnet_for_each_end(end, subnet)
+		if (subnet_address(cm->fabric, subnet, end->port) == host &&
+		    field_get(subnet_node_of(subnet, end->port)->info, NODE_TYPE) == IBV_NODE_CA)
+			return end->port;
 	return 0;
 }
 

@@ -15,15 +15,13 @@ static int give_lids(struct subnet *subnet)
 
 	if (!is_taken)
 		return -ENOMEM;
-	subnet_for_each_end(end, subnet)
-	{
+	subnet_for_each_end(end, subnet) {
 		uint32_t lid = subnet_get(subnet, end->port, PORT_LID);
 
 		memset(is_taken + lid, true,
 		       lid ? 1U << subnet_get(subnet, end->port, PORT_LMC) : 0);
 	}
-	subnet_for_each_end(end, subnet)
-	{
+	subnet_for_each_end(end, subnet) {
 		struct subnet_port *port = subnet_port(subnet, end->port);
 
 		if (field_get(port->info, PORT_LID) || (port->number && !port->peer))
@@ -46,16 +44,15 @@ int builtin_start(struct management *management)
 		return ret;
 
 	/* It seems to run on the first switch, or else on the first port that has a LID. */
-	subnet_for_each_end(end,
-			    subnet) if (subnet_get(subnet, end->port, PORT_LID) &&
-					(!management->builtin_port ||
-					 (!subnet_port(subnet, end->port)->number &&
-					  subnet_port(subnet, management->builtin_port)->number)))
-		management->builtin_port = end->port;
+	subnet_for_each_end(end, subnet)
+		if (subnet_get(subnet, end->port, PORT_LID) &&
+		    (!management->builtin_port ||
+		     (!subnet_port(subnet, end->port)->number &&
+		      subnet_port(subnet, management->builtin_port)->number)))
+			management->builtin_port = end->port;
 	if (!management->builtin_port)
 		return 0;
-	subnet_for_each_end(end, subnet)
-	{
+	subnet_for_each_end(end, subnet) {
 		struct subnet_port *port = subnet_port(subnet, end->port);
 
 		field_put(port->info, PORT_SM_LID,

@@ -50,8 +50,7 @@ static bool plant(struct subnet *subnet, const struct group *group)
 		if (node_is_switch(node))
 			memset(subnet_tables(subnet, node)->multicast_exits[mlid - LID_MULTICAST],
 			       0, sizeof(*subnet_tables(subnet, node)->multicast_exits));
-	subnet_for_each_end(end, subnet)
-	{
+	subnet_for_each_end(end, subnet) {
 		uint8_t state = group->states[subnet_port(subnet, end->port)->end];
 		const struct subnet_node *node = state ? switch_behind(subnet, end->port) : NULL;
 

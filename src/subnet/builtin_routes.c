@@ -112,8 +112,8 @@ int builtin_route(struct subnet *subnet)
 	bool has_room = graph.vertices && graph.cables && graph.distances && graph.queue && list;
 	uint64_t top_lid = 0;
 
-	subnet_for_each_end(end, subnet) top_lid =
-		max_u64(top_lid, subnet_lid(subnet, end->port, UINT8_MAX));
+	subnet_for_each_end(end, subnet)
+		top_lid = max_u64(top_lid, subnet_lid(subnet, end->port, UINT8_MAX));
 	if (has_room)
 		describe(&graph);
 	for (uint32_t i = 0; has_room && i < subnet->switch_count; i++) {

@@ -43,8 +43,7 @@ static int nodes(struct query *query)
 	};
 	struct subnet *subnet = query->subnet;
 
-	subnet_for_each_end(end, subnet)
-	{
+	subnet_for_each_end(end, subnet) {
 		uint8_t record[NODE_RECORD_BYTES] = { 0 }, *info = record + NODE_RECORD_INFO;
 		bool fits = subnet_has_lid(subnet, end->port,
 					   query->components & 1
@@ -128,16 +127,14 @@ static void add_path(struct query *query, uint32_t from, uint32_t slid, uint32_t
 
 static int paths(struct query *query)
 {
-	subnet_for_each_end(source, query->subnet)
-	{
+	subnet_for_each_end(source, query->subnet) {
 		uint32_t slid = side_of_path(query, source->port, true), dlid;
 
 		if (!slid)
 			continue;
-		subnet_for_each_end(
-			destination,
-			query->subnet) if ((dlid = side_of_path(query, destination->port, false)))
-			add_path(query, source->port, slid, dlid);
+		subnet_for_each_end(destination, query->subnet)
+			if ((dlid = side_of_path(query, destination->port, false)))
+				add_path(query, source->port, slid, dlid);
 		if (query->count * PATH_BYTES > MAX_MESSAGE_MAD_BYTES / 8)
 			return STATUS_SA_NO_RESOURCES;
 	}

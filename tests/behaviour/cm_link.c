@@ -52,6 +52,20 @@ static struct rdma_conn_param terms_for(const struct ibv_qp *qp)
 					 .qp_num = qp->qp_num };
 }
 
+struct ibv_ah_attr cm_join_group(union ibv_gid group)
+{
+	struct sockaddr_in own = { AF_INET, 0, { htobe32(INADDR_LOOPBACK) } };
+	struct sockaddr_in address = address_at(&group, 0);
+	struct rdma_cm_id *id;
+
+	if (!on_subnet())
+		return address_of(group);
+	assert_int_equal(rdma_create_id(NULL, &id, NULL, RDMA_PS_UDP), 0);
+	assert_int_equal(rdma_bind_addr(id, (struct sockaddr *)&own), 0);
+	assert_int_equal(rdma_join_multicast(id, (struct sockaddr *)&address, NULL), 0);
+	return id->event->param.ud.ah_attr;
+}
+
 static struct rdma_cm_id *start_listener(void)
 {
 	struct rdma_cm_id *id = new_id();

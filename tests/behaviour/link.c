@@ -83,7 +83,7 @@ struct link link_create(struct shape shape)
 	shape.depth = shape.depth ? shape.depth : 64;
 	shape.cqe = shape.cqe ? shape.cqe : 2 * (int)shape.depth;
 
-	struct link link = { .shape = shape, .context = open_device(0) };
+	struct link link = { .shape = shape, .context = open_device(shape.device) };
 	struct ibv_srq_init_attr srq = { .attr = { shape.depth, 4 } };
 
 	link.pd = ibv_alloc_pd(link.context);
@@ -101,9 +101,37 @@ struct link link_create(struct shape shape)
 	return link;
 }
 
+static uint16_t lid_on(struct ibv_context *context, union ibv_gid gid)
+{
+	struct ibv_port_attr port;
+	union ibv_gid own;
+
+	for (uint8_t number = 1; !ibv_query_port(context, number, &port); number++)
+		if (!ibv_query_gid(context, number, 0, &own) && !memcmp(&own, &gid, sizeof(gid)))
+			return port.lid;
+	return 0;
+}
+
+uint16_t lid_of(union ibv_gid gid)
+{
+	struct ibv_device **devices = on_subnet() ? ibv_get_device_list(NULL) : NULL;
+	uint16_t lid = 0;
+
+	for (size_t i = 0; devices && devices[i] && !lid; i++) {
+		struct ibv_context *context = ibv_open_device(devices[i]);
+
+		lid = lid_on(context, gid);
+		assert_int_equal(ibv_close_device(context), 0);
+	}
+	if (devices)
+		ibv_free_device_list(devices);
+	return lid;
+}
+
 struct ibv_ah_attr address_of(union ibv_gid gid)
 {
 	return (struct ibv_ah_attr){
+		.dlid = lid_of(gid),
 		.grh = { .dgid = gid, .sgid_index = GID_INDEX, .hop_limit = 9 },
 		.is_global = 1,
 		.port_num = 1

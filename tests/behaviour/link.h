@@ -6,7 +6,7 @@
 #define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define ALL_RIGHTS (IBV_ACCESS_LOCAL_WRITE | REMOTE_RIGHTS | IBV_ACCESS_MW_BIND)
 #define QKEY 0x11223344
-#define GID_INDEX 1
+#define GID_INDEX (on_subnet() ? 0 : 1)
 #define GRH 40
 
 /* A field left 0 has the default in its comment. */
@@ -15,6 +15,7 @@ struct shape {
 	size_t bytes;	       /* 64 KiB */
 	uint32_t depth;	       /* 64 */
 	int cqe;	       /* twice the depth */
+	int device;
 	bool srq, channel, extended, stay_in_rtr;
 	bool impatient; /* a short retry timer, where a test expects it to run out */
 	bool limits_rnr;
@@ -74,6 +75,8 @@ void link_destroy_qp(struct link *link);
 void link_destroy(struct link *link);
 
 struct ibv_mr *register_memory(const struct link *link, void *memory, size_t bytes, int access);
+/* That of the port that has the GID, or 0 where there are no LIDs. */
+uint16_t lid_of(union ibv_gid gid);
 struct ibv_ah_attr address_of(union ibv_gid gid);
 struct ibv_sge slice(const struct link *link, size_t offset, size_t length);
 struct target offset_by(struct target target, size_t offset);

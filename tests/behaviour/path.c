@@ -14,18 +14,33 @@ bool is_iwarp(void)
 	return is_set("SOFTHCA_LINK", "iwarp");
 }
 
+bool on_subnet(void)
+{
+	return is_set("SOFTHCA_LINK", "ib");
+}
+
 bool by_packets(void)
 {
 	return is_set("SOFTHCA_PATH", "wire");
 }
 
-void needs_infiniband(const char *feature)
+static void skip_if(bool is_lacking, const char *link, const char *feature)
 {
 	char reason[128];
 
-	snprintf(reason, sizeof(reason), "iWARP has no %s", feature);
-	if (is_iwarp())
+	snprintf(reason, sizeof(reason), "%s has no %s", link, feature);
+	if (is_lacking)
 		skip_because(reason);
+}
+
+void needs_infiniband(const char *feature)
+{
+	skip_if(is_iwarp(), "iWARP", feature);
+}
+
+void needs_ethernet(const char *feature)
+{
+	skip_if(on_subnet(), "InfiniBand", feature);
 }
 
 void needs_shared_memory(void)

@@ -4,6 +4,8 @@
 #include "harness.h"
 
 bool is_iwarp(void);
+/* InfiniBand, where a port is addressed by its LID. */
+bool on_subnet(void);
 
 /* RoCE packets or an iWARP stream, and so not shared memory. */
 bool by_packets(void);
@@ -15,6 +17,7 @@ static inline bool by_stream(void)
 
 /* Each skips a test of something that the path does not have. */
 void needs_infiniband(const char *feature);
+void needs_ethernet(const char *feature);
 void needs_shared_memory(void);
 
 /* iWARP has no RNR retry, so there the sides meet once the receives have been posted. */

@@ -1,5 +1,5 @@
 /* Unreliable datagrams and multicast. */
-#include "link.h"
+#include "cm_link.h"
 
 #include <netinet/ip.h>
 
@@ -7,6 +7,8 @@ static const struct shape datagram = { .type = IBV_QPT_UD };
 
 PAIR_TEST(datagram_has_its_ip_header_and_can_be_answered)
 {
+	needs_ethernet("IP header");
+
 	struct link link = link_up(side, datagram);
 
 	post_receive(&link, 1, slice(&link, 8192, GRH + 4096));
@@ -41,6 +43,7 @@ PAIR_TEST(datagram_between_ipv6_gids_has_a_grh)
 	struct ibv_ah_attr attr = address_of(link.own.gid), back;
 
 	assert_int_equal(ibv_query_gid(link.context, 1, 0, &attr.grh.dgid), 0);
+	attr.sl = 1;
 	attr.grh.sgid_index = 0;
 	attr.grh.flow_label = 0x12345;
 	attr.grh.traffic_class = 0x68;
@@ -176,14 +179,15 @@ PAIR_TEST(datagram_over_the_mtu_stops_only_the_send_queue)
 PAIR_TEST(multicast_reaches_each_attached_queue_pair_once)
 {
 	struct link link = link_up(side, datagram);
-	union ibv_gid group = { .raw = { [10] = 0xff, 0xff, 239, 1, 2, 3 } };
-	struct ibv_ah_attr attr = address_of(group);
+	struct ibv_ah_attr attr =
+		cm_join_group((union ibv_gid){ .raw = { [10] = 0xff, 0xff, 239, 1, 2, 3 } });
+	union ibv_gid group = attr.grh.dgid;
 
 	link.ah = ibv_create_ah(link.pd, &attr);
 	link.peer.qpn = 0xffffff;
 	assert_int_equal(ibv_attach_mcast(link.qp, &link.own.gid, 0), EINVAL);
-	assert_int_equal(ibv_attach_mcast(link.qp, &group, 0), 0);
-	assert_int_equal(ibv_attach_mcast(link.qp, &group, 0), 0);
+	assert_int_equal(ibv_attach_mcast(link.qp, &group, attr.dlid), 0);
+	assert_int_equal(ibv_attach_mcast(link.qp, &group, attr.dlid), 0);
 	assert_int_equal(ibv_destroy_qp(link.qp), EBUSY);
 	for (uint64_t i = 0; i < 3; i++)
 		post_receive(&link, i, slice(&link, 1000, 200));
@@ -191,8 +195,8 @@ PAIR_TEST(multicast_reaches_each_attached_queue_pair_once)
 
 	for (uint64_t round = 0; round < 2; round++) {
 		if (round == 1 && !side->is_a) {
-			assert_int_equal(ibv_detach_mcast(link.qp, &group, 0), 0);
-			assert_int_equal(ibv_detach_mcast(link.qp, &group, 0), EINVAL);
+			assert_int_equal(ibv_detach_mcast(link.qp, &group, attr.dlid), 0);
+			assert_int_equal(ibv_detach_mcast(link.qp, &group, attr.dlid), EINVAL);
 		}
 		meet(side);
 		if (side->is_a)

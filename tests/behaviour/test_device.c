@@ -9,6 +9,7 @@
 SOLO_TEST(device_guid_gid_and_mac_agree)
 {
 	needs_infiniband("GIDs from IP addresses");
+	needs_ethernet("MAC address");
 
 	struct ibv_context *context = open_device(0);
 	struct ibv_ah_attr attr = { .port_num = 1 };
@@ -78,17 +79,9 @@ PAIR_TEST(device_counters_follow_traffic_between_two_adapters)
 {
 	static const char received[] =
 		"/sys/class/infiniband/softhca1/ports/1/counters/port_rcv_data";
-	struct link link = link_create((struct shape){ 0 });
+	struct link link = link_create((struct shape){ .device = !side->is_a });
 	unsigned long long before = read_number(received);
 
-	if (!side->is_a) {
-		link.context = open_device(1);
-		link.pd = ibv_alloc_pd(link.context);
-		link.send_cq = link.recv_cq = ibv_create_cq(link.context, 8, NULL, NULL, 0);
-		link.qp = link_new_qp(&link);
-		link.own.memory.rkey = register_memory(&link, link.buffer, 4000, ALL_RIGHTS)->rkey;
-		link.own.gid = gid_of(link.context);
-	}
 	link_reconnect(side, &link);
 	if (side->is_a) {
 		fill(link.buffer, 4000, 1);

@@ -1,5 +1,5 @@
 /* <softhca/dv.h>. Each side can use its key as an lkey, and the other's as an rkey. */
-#include "link.h"
+#include "cm_link.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -306,13 +306,13 @@ PAIR_TEST(extension_signatures_name_the_first_error)
 
 PAIR_TEST(extension_blocks_a_multicast_from_coming_back)
 {
-	static const union ibv_gid group = { .raw = { 0xff, 0x0e, [15] = 0x44 } };
+	static const union ibv_gid group = { .raw = { 0xff, 0x0e, [12] = 239, 1, 1, 4 } };
 	struct link link = link_up(side, (struct shape){ IBV_QPT_UD });
-	struct ibv_ah_attr address = address_of(group);
+	struct ibv_ah_attr address = cm_join_group(group);
 
 	link.ah = ibv_create_ah(link.pd, &address);
 	link.peer.qpn = 0xffffff;
-	assert_int_equal(ibv_attach_mcast(link.qp, &group, 0), 0);
+	assert_int_equal(ibv_attach_mcast(link.qp, &address.grh.dgid, address.dlid), 0);
 	post_receive(&link, 1, slice(&link, 0, 100));
 	post_receive(&link, 2, slice(&link, 0, 100));
 	meet(side);

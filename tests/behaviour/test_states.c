@@ -26,7 +26,8 @@ SOLO_TEST(state_change_needs_exactly_its_attributes)
 	for (int bit = IBV_QP_CUR_STATE; bit <= IBV_QP_RATE_LIMIT; bit <<= 1)
 		if (!(bit & (IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_ALT_PATH)))
 			assert_int_equal(ibv_modify_qp(link.qp, &attr, RTR_MASK ^ bit), EINVAL);
-	assert_int_equal(ibv_modify_qp(link.qp, &attr, RTR_MASK | IBV_QP_ALT_PATH), EOPNOTSUPP);
+	assert_int_equal(ibv_modify_qp(link.qp, &attr, RTR_MASK | IBV_QP_ALT_PATH),
+			 on_subnet() ? EINVAL : EOPNOTSUPP);
 	assert_int_equal(state_of(link.qp), IBV_QPS_INIT);
 	assert_int_equal(ibv_modify_qp(link.qp, &attr, RTR_MASK), 0);
 	assert_int_equal(state_of(link.qp), IBV_QPS_RTR);
@@ -45,12 +46,13 @@ SOLO_TEST(state_change_with_a_bad_value_changes_nothing)
 	bad[0].path_mtu = 0;
 	bad[1].path_mtu = 6;
 	bad[2].ah_attr.is_global = 0;
+	bad[2].ah_attr.sl = on_subnet() ? 16 : 0;
 	bad[3].ah_attr.grh.sgid_index = 200;
 	bad[4].ah_attr.port_num = 9;
 	bad[5].min_rnr_timer = 32;
 	bad[6].max_dest_rd_atomic = 255;
 	bad[7].dest_qp_num = 1 << 24;
-	bad[8].pkey_index = 1;
+	bad[8].pkey_index = on_subnet() ? 64 : 1;
 	for (size_t i = 0; i < COUNT(bad); i++)
 		assert_int_equal(ibv_modify_qp(link.qp, &bad[i], RTR_MASK | IBV_QP_PKEY_INDEX),
 				 EINVAL);

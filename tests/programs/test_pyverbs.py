@@ -25,13 +25,14 @@ class Pyverbs(FabricTest):
         suite = self.unpack_suite()
         modules = [file.stem for file in suite.glob("test_*.py") if not VENDOR_SPECIFIC.search(file.stem)]
         required = set(Path(__file__).with_name("pyverbs_passes.txt").read_text().split())
-        for memory in ("auto", "copy"):
-            with self.subTest(memory=memory):
-                done = softhca("run", "--fabric", memory, "--memory", memory, "/usr/bin/python3",
-                               "run_tests.py", "--dev", "softhca0", "--gid", "1", "-v", *modules,
+        for link, memory, gid in (("roce", "auto", 1), ("roce", "copy", 1), ("ib", "auto", 0)):
+            with self.subTest(link=link, memory=memory):
+                done = softhca("run", "--fabric", link + memory, "--link", link, "--memory", memory,
+                               "/usr/bin/python3", "run_tests.py", "--dev", "softhca0", "--gid", gid, "-v", *modules,
                                cwd=suite)
                 results = dict(OUTCOME.findall(done.stderr))
                 self.assertEqual(done.returncode, 0, done.stderr[-5000:])
                 # Another release of the suite has other tests, but most are the same.
                 self.assertGreater(len(required & results.keys()), 0.9 * len(required))
-                self.assertEqual({name for name in required if results.get(name, "ok") != "ok"}, set())
+                self.assertEqual({name for name in required if results.get(name, "ok") != "ok"},
+                                 {"test_create_ah_roce"} if link == "ib" else set())
