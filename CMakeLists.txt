@@ -67,7 +67,7 @@ install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} REGEX "\\.[137]$" EXC
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The softhca maintainers")
 set(CPACK_PACKAGE_DESCRIPTION
-    "Gives unmodified libibverbs and librdmacm programs an adapter,\nwith no hardware, kernel module or root.")
+    "Gives unmodified libibverbs, librdmacm and libibumad programs an adapter,\nwith no hardware, kernel module or root.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)

@@ -162,25 +162,24 @@ int address_from_completion(const struct context *context, uint8_t port_number,
 int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 {
 	struct context *context = pd->object.context;
-	struct ah *ah = calloc(1, sizeof(*ah));
-	int ret = ah ? object_init(&ah->object, context, RESOURCE_AH) : -ENOMEM;
+	struct address address;
+	int ret = fabric_is_iwarp(session.fabric)
+			  ? refuse(-EOPNOTSUPP, "iWARP has no address handles")
+			  : address_resolve(context, attr, &address);
 
 	if (ret)
-		goto free_ah;
-	ret = fabric_is_iwarp(session.fabric) ? refuse(-EOPNOTSUPP, "iWARP has no address handles")
-					      : address_resolve(context, attr, &ah->address);
-	if (ret)
-		goto fini_object;
+		return ret;
+
+	struct ah *ah =
+		object_create(context, RESOURCE_AH, sizeof(*ah), offsetof(struct ah, object));
+
+	if (!ah)
+		return -errno;
 	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };
+	ah->address = address;
 	object_count_users(&pd->object, 1);
 	*result = ah;
 	return 0;
-
-fini_object:
-	object_fini(&ah->object);
-free_ah:
-	free(ah);
-	return ret;
 }
 
 int ah_destroy(struct ah *ah)

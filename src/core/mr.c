@@ -80,13 +80,11 @@ static void publish(struct mr *mr, const struct key_record *wanted)
 
 static int make_handle(struct pd *pd, uint64_t address, uint64_t length, struct mr **result)
 {
-	struct mr *mr = calloc(1, sizeof(*mr));
-	int ret = mr ? object_init(&mr->object, pd->object.context, RESOURCE_MR) : -ENOMEM;
+	struct mr *mr = object_create(pd->object.context, RESOURCE_MR, sizeof(*mr),
+				      offsetof(struct mr, object));
 
-	if (ret) {
-		free(mr);
-		return ret;
-	}
+	if (!mr)
+		return -errno;
 	mr->ibv = (struct ibv_mr){ pd->ibv.context, &pd->ibv, to_pointer(address), length };
 	list_init(&mr->windows);
 	object_count_users(&pd->object, 1);
@@ -100,7 +98,7 @@ static void free_handle(struct mr *mr)
 	if (mr->mkey)
 		mkey_free(mr->mkey);
 	if (mr->memory)
-		mr->memory->users--;
+		object_count_users(mr->memory, -1);
 	object_count_users(&to_pd(mr->ibv.pd)->object, -1);
 	object_fini(&mr->object);
 	free(mr);

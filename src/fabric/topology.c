@@ -157,9 +157,9 @@ static bool take_rate(struct parser *parser, struct link_rate *rate)
 	if (lanes > UINT8_MAX || !link_width_bit((uint32_t)lanes))
 		return mistake(parser, "a link has 1, 2, 4, 8 or 12 lanes, not %lu", lanes);
 	rate->lanes = (uint8_t)lanes;
-	for (uint8_t speed = 0; speed < LINK_SPEEDS; speed++) {
-		if (take(parser, link_speed_name(speed))) {
-			rate->speed = speed; /* FDR10 comes before FDR */
+	for (unsigned speed = 0; speed < LINK_SPEEDS; speed++) {
+		if (take(parser, link_speed_name((uint8_t)speed))) {
+			rate->speed = (uint8_t)speed; /* FDR10 comes before FDR */
 			return true;
 		}
 	}

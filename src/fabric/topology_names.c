@@ -29,7 +29,7 @@ int topology_of_adapters(const struct fabric *fabric)
 		node->port_count =
 			i < count ? fabric->settings.port_count
 				  : (uint32_t)max_u64(topology.link_count / 2, LEAST_SWITCH_PORTS);
-		node->guid = be64toh(fabric->devices[i % count].guid) - (i == count);
+		node->guid = be64toh(fabric->devices[i < count ? i : 0].guid) - (i == count);
 		snprintf(node->name, sizeof(node->name), "%s",
 			 i < count ? fabric->devices[i].name : "switch0");
 		snprintf(node->description, sizeof(node->description), "%s %.16s", host,

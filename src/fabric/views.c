@@ -192,7 +192,8 @@ int views_hold(struct views *views, uint32_t node, struct view **result)
 	const struct sysfs *whole = &views->whole.sysfs;
 	struct view *view = views_find(views, node);
 
-	if (view) {
+	if (!node || view) {
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): node 0 always has a view */
 		(*result = view)->holders++;
 		return 0;
 	}

@@ -55,7 +55,7 @@ static void make_mad(struct input *input, uint8_t *mad)
 		field_put(mad, SMP_HOP_COUNT, take(input) % 4);
 		field_put(mad, SMP_DR_SLID, LID_PERMISSIVE);
 		field_put(mad, SMP_DR_DLID, LID_PERMISSIVE);
-		memcpy(mad + SMP_PATH, "\0\1\2\1", 4);
+		memcpy(mad + SMP_PATH, (uint8_t[]){ 0, 1, 2, 1 }, 4);
 	} else if (class == CLASS_DEVICE) {
 		field_put(mad, RMPP_VERSION, 1);
 		field_put(mad, RMPP_TYPE, take(input) % 5);
@@ -64,7 +64,7 @@ static void make_mad(struct input *input, uint8_t *mad)
 		field_put(mad, RMPP_IS_FIRST, field_get(mad, RMPP_SEGMENT) == 1);
 	} else if (class == CLASS_SA) {
 		field_put(mad, SA_COMPONENTS, choice % 2 ? 0x130c7 : take(input));
-		memcpy(mad + SA_DATA, "\xff\x12", 2);
+		memcpy(mad + SA_DATA, (uint8_t[]){ 0xff, 0x12 }, 2);
 		field_put(mad + SA_DATA + MEMBER_PORT_GID, FIELD(0, 64), DEFAULT_GID_PREFIX);
 		field_put(mad + SA_DATA + MEMBER_PORT_GID, FIELD(64, 64), 0x100001);
 		field_put(mad + SA_DATA, MEMBER_PKEY, 0xffff);
