@@ -80,11 +80,13 @@ static void publish(struct mr *mr, const struct key_record *wanted)
 
 static int make_handle(struct pd *pd, uint64_t address, uint64_t length, struct mr **result)
 {
-	struct mr *mr = object_create(pd->object.context, RESOURCE_MR, sizeof(*mr),
-				      offsetof(struct mr, object));
+	struct mr *mr = calloc(1, sizeof(*mr));
+	int ret = mr ? object_init(&mr->object, pd->object.context, RESOURCE_MR) : -ENOMEM;
 
-	if (!mr)
-		return -errno;
+	if (ret) {
+		free(mr);
+		return ret;
+	}
 	mr->ibv = (struct ibv_mr){ pd->ibv.context, &pd->ibv, to_pointer(address), length };
 	list_init(&mr->windows);
 	object_count_users(&pd->object, 1);

@@ -101,14 +101,14 @@ int xrc_open_door(struct srq *srq, struct xrcd *xrcd)
 	qp_close(srq->door, IBV_QPS_RTS);
 	srq->cq->wire_users += may_get_packets();
 	srq->xrcd = &xrcd->object;
-	srq->xrcd->users++;
+	object_count_users(srq->xrcd, 1);
 	return 0;
 }
 
 void xrc_close_door(struct srq *srq)
 {
 	srq->cq->wire_users -= may_get_packets();
-	srq->xrcd->users--;
+	object_count_users(srq->xrcd, -1);
 	qp_destroy(srq->door);
 	qp_free(srq->door, false);
 	srq->door = NULL;
