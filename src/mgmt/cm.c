@@ -189,7 +189,7 @@ static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_joi
 	return sizeof(response->created);
 }
 
-static int leave(struct cm *cm, const struct cm_channel *channel, uint32_t number,
+static int leave(struct cm *cm, const struct cm_channel *channel, uint32_t number, uint32_t hints,
 		 union cm_response *response)
 {
 	struct cm_join *join = table_get(&cm->joins, number);
@@ -198,6 +198,8 @@ static int leave(struct cm *cm, const struct cm_channel *channel, uint32_t numbe
 		return -ENOENT;
 	if (join->id->channel != channel)
 		return -EINVAL;
+	if (hints & CM_KEEP_UNREAD_EVENTS && join->id->events_queued)
+		return -EBUSY;
 	response->destroyed.events_reported = join->events_reported;
 	leave_group(cm, join);
 	return sizeof(response->destroyed);
@@ -273,6 +275,8 @@ static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_comman
 
 	switch (command->header.cmd) {
 	case RDMA_USER_CM_CMD_DESTROY_ID:
+		if (hints & CM_KEEP_UNREAD_EVENTS && id->events_queued)
+			return -EBUSY;
 		response->destroyed.events_reported = id->events_reported;
 		cm_id_destroy(cm, id);
 		return sizeof(response->destroyed);
@@ -341,7 +345,7 @@ int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_comman
 	if (cmd == RDMA_USER_CM_CMD_GET_EVENT)
 		return cm_event_get(channel, &response->event);
 	if (cmd == RDMA_USER_CM_CMD_LEAVE_MCAST)
-		return leave(cm, channel, command->destroy_id.id, response);
+		return leave(cm, channel, command->destroy_id.id, hints, response);
 	/* librdmacm probes for AF_IB with this one, and keeps to the IP commands if it fails. */
 	if (cmd == RDMA_USER_CM_CMD_BIND)
 		return -EAFNOSUPPORT;

@@ -20,6 +20,12 @@
 
 /* The epoch of the process that opened it, above its channel ID plus one. */
 static struct descriptors channels;
+/* The thread that last read an event from each. */
+static struct descriptors readers;
+
+#define NO_READER 1
+#define READER_GRACE_NS (250 * NS_PER_MS)
+#define READER_CHECK_NS (100 * NS_PER_US)
 
 static uint64_t look_up(int fd)
 {
@@ -147,6 +153,7 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 {
 	int ret;
 
+	descriptors_set(&readers, fd, (uint64_t)pthread_self());
 	do {
 		ret = tokens_take(fd);
 		if (!ret)
@@ -167,6 +174,45 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 	return ret;
 }
 
+/*
+ * Destroying an ID or leaving a group takes back its unread events. Another thread whose poll() has
+ * seen one would then block in its read for ever. The kernel has that race too, but our answer to
+ * a disconnect comes at once, and rping would often lose it. So that thread may read them first.
+ */
+static int send_after_reader(int fd, uint64_t entry, const struct cm_command *command,
+			     struct control_message *message)
+{
+	uint64_t reader = descriptors_get(&readers, fd),
+		 deadline_ns = os_now_ns() + READER_GRACE_NS;
+
+	if (reader == NO_READER || reader == (uint64_t)pthread_self() ||
+	    fcntl(fd, F_GETFL) & O_NONBLOCK)
+		return send_command(entry, command, 0, message);
+	do {
+		int ret = send_command(entry, command, CM_KEEP_UNREAD_EVENTS, message);
+
+		if (ret != -EBUSY)
+			return ret;
+		os_sleep_ns(READER_CHECK_NS);
+	} while (os_now_ns() < deadline_ns);
+	descriptors_set(&readers, fd, NO_READER);
+	return send_command(entry, command, 0, message);
+}
+
+static int dispatch(int fd, uint64_t entry, const struct cm_command *command, int hints,
+		    struct control_message *message)
+{
+	switch (command->header.cmd) {
+	case RDMA_USER_CM_CMD_GET_EVENT:
+		return get_event(fd, entry, command, message);
+	case RDMA_USER_CM_CMD_DESTROY_ID:
+	case RDMA_USER_CM_CMD_LEAVE_MCAST:
+		return send_after_reader(fd, entry, command, message);
+	default:
+		return send_command(entry, command, hints, message);
+	}
+}
+
 static int run_command(int fd, uint64_t entry, struct cm_command *command)
 {
 	/* Every command with a response has its address first, but for this one. */
@@ -179,9 +225,7 @@ static int run_command(int fd, uint64_t entry, struct cm_command *command)
 	if (hints < 0)
 		return hints;
 
-	int ret = command->header.cmd == RDMA_USER_CM_CMD_GET_EVENT
-			  ? get_event(fd, entry, command, &message)
-			  : send_command(entry, command, hints, &message);
+	int ret = dispatch(fd, entry, command, hints, &message);
 
 	if (!ret && command->header.cmd == RDMA_USER_CM_CMD_ACCEPT &&
 	    fabric_is_iwarp(session.fabric))
@@ -249,7 +293,10 @@ static int open_channel(int flags)
 
 	int fd = message_take_fd(&fds, 0);
 
-	ret = descriptors_set(&channels, fd, (uint64_t)session.epoch << 32 | (message.a + 1));
+	ret = descriptors_set(&readers, fd, NO_READER);
+	if (!ret)
+		ret = descriptors_set(&channels, fd,
+				      (uint64_t)session.epoch << 32 | (message.a + 1));
 	if (ret) {
 		session_ask(CONTROL_CM_CLOSE, message.a, 0, NULL);
 		os_close(&fd);

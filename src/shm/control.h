@@ -53,8 +53,12 @@ enum member_fd { MEMBER_FD_ARENA, MEMBER_FD_DOORBELL, MEMBER_FD_PROC, MEMBER_FD_
 
 enum view_fd { VIEW_FD_SUBNET, VIEW_FD_DOORBELL };
 
-/* What only the calling process, in its network namespace, can tell about a CM command. */
-enum cm_hint { CM_SOURCE_IS_LOCAL = 1, CM_DESTINATION_IS_LOCAL = 2 };
+/* What only the calling process can tell about a CM command. */
+enum cm_hint {
+	CM_SOURCE_IS_LOCAL = 1,
+	CM_DESTINATION_IS_LOCAL = 2,
+	CM_KEEP_UNREAD_EVENTS = 4, /* refuse with EBUSY rather than take one back */
+};
 
 struct control_process {
 	int32_t pid; /* as the manager sees it */

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
 
@@ -391,4 +392,44 @@ SOLO_TEST(cm_migration_takes_the_unread_events_along)
 	assert_int_equal(rdma_migrate_id(id, NULL), 0);
 	assert_int_equal(rdma_resolve_route(id, 1000), 0);
 	assert_int_equal(id->event->event, RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+struct slow_reader {
+	struct rdma_event_channel *channel;
+	pthread_barrier_t step;
+	bool gives_up;
+};
+
+/* As rping's thread does: poll(), and then a read that may block. */
+static void *read_slowly(void *argument)
+{
+	struct slow_reader *reader = argument;
+
+	expect_cm(reader->channel, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+	pthread_barrier_wait(&reader->step);
+	assert_true(becomes_readable(reader->channel->fd, PATIENCE_MS));
+	pthread_barrier_wait(&reader->step);
+	usleep(2000);
+	if (!reader->gives_up)
+		expect_cm(reader->channel, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+	return NULL;
+}
+
+SOLO_TEST(cm_destroy_lets_another_thread_read_the_event_that_it_polled)
+{
+	for (int gives_up = 0; gives_up <= 1; gives_up++) {
+		struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+		struct slow_reader reader = { .channel = id->channel, .gives_up = gives_up };
+		pthread_t thread;
+
+		pthread_barrier_init(&reader.step, NULL, 2);
+		assert_int_equal(rdma_resolve_addr(id, NULL, ADDRESS("127.0.0.1", 1), 1000), 0);
+		assert_int_equal(pthread_create(&thread, NULL, read_slowly, &reader), 0);
+		pthread_barrier_wait(&reader.step);
+		assert_int_equal(rdma_resolve_route(id, 1000), 0);
+		pthread_barrier_wait(&reader.step);
+		assert_int_equal(rdma_destroy_id(id), 0);
+		pthread_join(thread, NULL);
+		assert_false(becomes_readable(reader.channel->fd, 0));
+	}
 }
