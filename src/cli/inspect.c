@@ -87,7 +87,7 @@ static json_t *describe_port(const struct port *port, uint32_t number,
 
 static json_t *node_name(const struct attachment *attachment, uint32_t device)
 {
-	uint32_t port = fabric_port(attachment->fabric, port_id(device, 1))->subnet_port;
+	uint32_t port = fabric_subnet_port(attachment->fabric, port_id(device, 1));
 
 	return attachment->subnet ? text(subnet_node_of(attachment->subnet, port)->name,
 					 NODE_DESCRIPTION_BYTES)

@@ -194,7 +194,7 @@ static void catch_up(struct mad_files *files)
 int mad_files_open(struct mad_files *files, struct view *view, uint16_t port_id, bool is_issm,
 		   uint32_t *id)
 {
-	uint32_t port = fabric_port(view->sysfs.fabric, port_id)->subnet_port;
+	uint32_t port = fabric_subnet_port(view->sysfs.fabric, port_id);
 	int pair[2];
 
 	catch_up(files);

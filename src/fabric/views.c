@@ -80,9 +80,8 @@ void views_update_port(struct views *views, uint32_t index, uint32_t changes)
 
 static void take_description(struct views *views, struct view *view, uint32_t device)
 {
-	struct subnet_node *node =
-		subnet_node_of(view->sysfs.subnet,
-			       fabric_port(view->sysfs.fabric, port_id(device, 1))->subnet_port);
+	struct subnet_node *node = subnet_node_of(
+		view->sysfs.subnet, fabric_subnet_port(view->sysfs.fabric, port_id(device, 1)));
 	char text[NODE_DESCRIPTION_BYTES + 1];
 
 	if (os_read_text(view->sysfs.directory_fd,

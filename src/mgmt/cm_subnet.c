@@ -11,11 +11,6 @@
 /* A question is put this often within its timeout, since the manager may have moved meanwhile. */
 #define QUESTIONS 4
 
-static uint32_t subnet_port_of(const struct cm *cm, uint16_t id)
-{
-	return fabric_port(cm->fabric, id)->subnet_port;
-}
-
 /* ---- Addresses ---- */
 
 /* Returns the port that has this very address, or 0. */
@@ -66,7 +61,7 @@ void cm_subnet_note_listener(struct cm *cm, const struct cm_id *id)
 {
 	*last_listener(cm, id->source.in.sin_port) = (struct cm_last_listener){
 		id->source.in.sin_port,
-		subnet_port_of(cm, id->port ? id->port : first_port(cm, id->devices))
+		fabric_subnet_port(cm->fabric, id->port ? id->port : first_port(cm, id->devices))
 	};
 }
 
@@ -82,10 +77,12 @@ static uint32_t find_destination(struct cm *cm, const struct cm_id *id,
 	if (!listener)
 		listener = cm_find_listener(cm, id->port_space, id->is_datagram, address, 0);
 	if (listener)
-		return subnet_port_of(cm, listener->port ? listener->port
-							 : first_port(cm, listener->devices));
-	return last->port && last->number == address->in.sin_port ? last->port
-								  : subnet_port_of(cm, own);
+		return fabric_subnet_port(cm->fabric, listener->port
+							      ? listener->port
+							      : first_port(cm, listener->devices));
+	return last->port && last->number == address->in.sin_port
+		       ? last->port
+		       : fabric_subnet_port(cm->fabric, own);
 }
 
 int cm_subnet_resolve(struct cm *cm, struct cm_id *id, const union ip_address *target,
@@ -101,7 +98,8 @@ int cm_subnet_resolve(struct cm *cm, struct cm_id *id, const union ip_address *t
 	*source = *target;
 	if (owner && !cm_subnet_locate(cm, id, target, false))
 		source->in.sin_addr.s_addr = htobe32(subnet_address(
-			cm->fabric, subnet, subnet_port_of(cm, first_port(cm, id->devices))));
+			cm->fabric, subnet,
+			fabric_subnet_port(cm->fabric, first_port(cm, id->devices))));
 	return 0;
 }
 
@@ -110,7 +108,7 @@ int cm_subnet_resolve(struct cm *cm, struct cm_id *id, const union ip_address *t
 static void ask(struct cm *cm, uint16_t port, const uint8_t *mad, uint32_t timeout_ms)
 {
 	const struct subnet *subnet = cm->management->subnet;
-	uint32_t own = subnet_port_of(cm, port);
+	uint32_t own = fabric_subnet_port(cm->fabric, port);
 	int index = subnet_find_partition(subnet, own, DEFAULT_PKEY);
 	struct mad_address address = {
 		own, .qpn = 1, .qkey = GSI_QKEY, .pkey_index = (uint16_t)(index < 0 ? 0 : index),
@@ -125,7 +123,8 @@ static void ask(struct cm *cm, uint16_t port, const uint8_t *mad, uint32_t timeo
 
 static uint16_t first_pkey(const struct cm *cm, uint16_t port)
 {
-	return subnet_pkey(cm->management->subnet, subnet_port_of(cm, port), 0) | PKEY_FULL_MEMBER;
+	return subnet_pkey(cm->management->subnet, fabric_subnet_port(cm->fabric, port), 0) |
+	       PKEY_FULL_MEMBER;
 }
 
 /* A datagram queue pair has been put in the port's first partition already. */
@@ -178,9 +177,9 @@ static void take_path(struct cm *cm, const uint8_t *mad, int error)
 	}
 	id->mtu = (uint8_t)field_get(record, PATH_MTU);
 	id->path = (struct cm_path){
-		subnet_port_of(cm, id->port),		(uint16_t)field_get(record, PATH_SLID),
-		(uint16_t)field_get(record, PATH_DLID), (uint16_t)field_get(record, PATH_PKEY),
-		(uint8_t)field_get(record, PATH_SL),	(uint8_t)field_get(record, PATH_RATE)
+		fabric_subnet_port(cm->fabric, id->port), (uint16_t)field_get(record, PATH_SLID),
+		(uint16_t)field_get(record, PATH_DLID),	  (uint16_t)field_get(record, PATH_PKEY),
+		(uint8_t)field_get(record, PATH_SL),	  (uint8_t)field_get(record, PATH_RATE)
 	};
 	id->path.path_bits = subnet_path_bits(cm->management->subnet, id->path.port, id->path.slid);
 	id->state = CM_ROUTE_RESOLVED;

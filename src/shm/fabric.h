@@ -228,6 +228,11 @@ static inline struct port *fabric_port(struct fabric *fabric, uint16_t id)
 	return &fabric->devices[port_id_device(id)].ports[port_id_number(id) - 1];
 }
 
+static inline uint32_t fabric_subnet_port(struct fabric *fabric, uint16_t id)
+{
+	return fabric_port(fabric, id)->subnet_port;
+}
+
 /* The ID of the member that holds the number's block, or 0. */
 static inline uint32_t fabric_qpn_owner(struct fabric *fabric, uint32_t qpn)
 {

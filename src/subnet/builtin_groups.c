@@ -111,15 +111,13 @@ static struct group *create(struct management *management, const uint8_t *record
 		field_put(group->record, FIELD(0, 64), ASSIGNED_PREFIX);
 		field_put(group->record, FIELD(64, 64), mlid);
 	}
-	if (!(components & MEMBER_HAS_MTU))
-		field_put(group->record, MEMBER_MTU, IBV_MTU_4096);
-	if (!(components & MEMBER_HAS_RATE))
-		field_put(group->record, MEMBER_RATE, IBV_RATE_10_GBPS);
+	put_exactly(group->record, MEMBER_MTU,
+		    components & MEMBER_HAS_MTU ? field_get(record, MEMBER_MTU) : IBV_MTU_4096);
+	put_exactly(group->record, MEMBER_RATE,
+		    components & MEMBER_HAS_RATE ? field_get(record, MEMBER_RATE)
+						 : IBV_RATE_10_GBPS);
+	put_exactly(group->record, MEMBER_LIFETIME, BUILTIN_LIFETIME);
 	field_put(group->record, MEMBER_MLID, mlid);
-	field_put(group->record, MEMBER_LIFETIME, BUILTIN_LIFETIME);
-	field_put(group->record, SELECTOR_OF(MEMBER_MTU), SELECTOR_EXACTLY);
-	field_put(group->record, SELECTOR_OF(MEMBER_RATE), SELECTOR_EXACTLY);
-	field_put(group->record, SELECTOR_OF(MEMBER_LIFETIME), SELECTOR_EXACTLY);
 	field_put(group->record, MEMBER_SCOPE, LINK_LOCAL);
 	list_append(after, &group->node);
 	return group;

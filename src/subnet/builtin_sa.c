@@ -86,12 +86,6 @@ static uint32_t side_of_path(const struct query *query, uint32_t port, bool is_s
 	return subnet_lid(query->subnet, port, 0);
 }
 
-static void put_exactly(uint8_t *record, uint32_t field, uint32_t value)
-{
-	field_put(record, SELECTOR_OF(field), SELECTOR_EXACTLY);
-	field_put(record, field, value);
-}
-
 static void add_path(struct query *query, uint32_t from, uint32_t slid, uint32_t dlid)
 {
 	struct subnet *subnet = query->subnet;

@@ -7,7 +7,8 @@ const char crossing_again[] = "its state has just changed";
 
 static uint32_t slid_of(const struct qp *qp, const struct address *address)
 {
-	return subnet_lid(session.subnet, crossing_port(qp->record->port), address->path_bits);
+	return subnet_lid(session.subnet, fabric_subnet_port(session.fabric, qp->record->port),
+			  address->path_bits);
 }
 
 static void report(const struct qp *qp, const struct route *route, const struct address *address,
@@ -30,9 +31,10 @@ static bool is_first_try(const struct qp *qp)
 static const char *check_partition(const struct qp *qp, const struct route *route,
 				   const struct address *address, struct qp_way way)
 {
-	uint32_t port = crossing_port(way.port);
+	uint32_t port = fabric_subnet_port(session.fabric, way.port);
 	uint16_t pkey =
-		subnet_pkey(session.subnet, crossing_port(qp->record->port), qp->attr.pkey_index);
+		subnet_pkey(session.subnet, fabric_subnet_port(session.fabric, qp->record->port),
+			    qp->attr.pkey_index);
 
 	if (pkeys_match(pkey, subnet_pkey(session.subnet, port, way.pkey_index)))
 		return NULL;
@@ -44,7 +46,7 @@ static const char *check_partition(const struct qp *qp, const struct route *rout
 /* Returns NULL if a packet from the queue pair comes to some end port. */
 static const char *set_out(const struct qp *qp, const struct address *address, struct trace *trace)
 {
-	uint32_t from = crossing_port(qp->record->port);
+	uint32_t from = fabric_subnet_port(session.fabric, qp->record->port);
 
 	if (subnet_get(session.subnet, from, PORT_STATE) != IBV_PORT_ACTIVE)
 		return "our port is not active";
@@ -58,7 +60,7 @@ static const char *arrive(const struct qp *qp, const struct route *route,
 			  const struct address *address, const struct trace *trace,
 			  struct qp_way way)
 {
-	if (trace->end != crossing_port(way.port))
+	if (trace->end != fabric_subnet_port(session.fabric, way.port))
 		return "the destination LID is not that of its port";
 	if (!address->lacks_grh && subnet_find_gid(session.subnet, trace->end, &address->dgid) < 0)
 		return "its port does not have the destination GID";
@@ -86,7 +88,8 @@ void crossing_refuse_qkey(const struct qp *qp, const struct route *route,
 			  const struct address *address, uint32_t qkey)
 {
 	report(qp, route, address,
-	       &(struct violation){ crossing_port(route->target->port), VIOLATION_Q_KEY, qkey });
+	       &(struct violation){ fabric_subnet_port(session.fabric, route->target->port),
+				    VIOLATION_Q_KEY, qkey });
 }
 
 static const char *change_target(struct route *route, struct visit *visit, uint64_t cleared,
@@ -102,8 +105,10 @@ static const char *change_target(struct route *route, struct visit *visit, uint6
 
 static bool face_each_other(struct qp_way ours, struct qp_way theirs)
 {
-	return subnet_has_lid(session.subnet, crossing_port(ours.port), theirs.dlid) &&
-	       subnet_has_lid(session.subnet, crossing_port(theirs.port), ours.dlid);
+	return subnet_has_lid(session.subnet, fabric_subnet_port(session.fabric, ours.port),
+			      theirs.dlid) &&
+	       subnet_has_lid(session.subnet, fabric_subnet_port(session.fabric, theirs.port),
+			      ours.dlid);
 }
 
 /* What the MigReq bit of our packet does to the target (IBTA 17.2.8.2), and its answer's to us. */

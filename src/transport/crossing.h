@@ -21,8 +21,3 @@ const char *crossing_admit(const struct qp *qp, const struct route *route,
 /* Counts a datagram with the wrong Q_Key. */
 void crossing_refuse_qkey(const struct qp *qp, const struct route *route,
 			  const struct address *address, uint32_t qkey);
-
-static inline uint32_t crossing_port(uint16_t port_id)
-{
-	return fabric_port(session.fabric, port_id)->subnet_port;
-}

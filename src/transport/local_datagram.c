@@ -119,10 +119,13 @@ static uint32_t write_datagram(const struct qp *qp, const struct request *reques
 		return length;
 
 	struct datagram_origin origin = {
-		(uint16_t)subnet_lid(session.subnet, crossing_port(qp->record->port),
+		(uint16_t)subnet_lid(session.subnet,
+				     fabric_subnet_port(session.fabric, qp->record->port),
 				     address->path_bits),
 		address->sl,
-		subnet_path_bits(session.subnet, crossing_port(route->target->port), address->dlid),
+		subnet_path_bits(session.subnet,
+				 fabric_subnet_port(session.fabric, route->target->port),
+				 address->dlid),
 		address->lacks_grh
 	};
 
@@ -232,7 +235,8 @@ static int send_to_group(struct qp *qp, struct request *request, bool will_sleep
 	if (address->lacks_grh)
 		return drop(qp, QPN_MULTICAST, "a multicast needs a GRH, but is_global is 0");
 	if (reached)
-		trace_multicast(session.subnet, crossing_port(qp->record->port), address->dlid,
+		trace_multicast(session.subnet,
+				fabric_subnet_port(session.fabric, qp->record->port), address->dlid,
 				address->sl, qp->sq.wait ? NULL : &request->length, reached);
 	for (; request->done < end; request->done++) {
 		uint32_t qpn = load_acquire(&group->qpns[request->done]);

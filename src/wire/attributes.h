@@ -125,6 +125,12 @@ enum trap_number {
 #define SELECTOR_OF(field) FIELD(((field) >> 8) - 2, 2)
 enum selector { SELECTOR_GREATER, SELECTOR_LESS, SELECTOR_EXACTLY, SELECTOR_BEST };
 
+static inline void put_exactly(uint8_t *record, uint32_t field, uint32_t value)
+{
+	field_put(record, SELECTOR_OF(field), SELECTOR_EXACTLY);
+	field_put(record, field, value);
+}
+
 enum path_field {
 	PATH_SERVICE_ID = FIELD(0, 64),
 	PATH_DLID = FIELD(320, 16),
