@@ -2,9 +2,12 @@ find_path(VERBS_INCLUDE infiniband/verbs.h)
 find_path(NETLINK_INCLUDE netlink/route/route.h PATH_SUFFIXES libnl3)
 find_library(JANSSON_LIBRARY jansson)
 find_library(UMAD_LIBRARY ibumad)
-if(NOT VERBS_INCLUDE OR NOT NETLINK_INCLUDE OR NOT JANSSON_LIBRARY OR NOT UMAD_LIBRARY)
-  message(FATAL_ERROR "libibverbs-dev, libibumad-dev, libnl-route-3-dev and libjansson-dev are "
-                      "needed; scripts/setup installs them")
+find_path(DW_INCLUDE elfutils/libdwfl.h)
+find_library(CURSES_LIBRARY ncursesw)
+if(NOT VERBS_INCLUDE OR NOT NETLINK_INCLUDE OR NOT JANSSON_LIBRARY OR NOT UMAD_LIBRARY
+   OR NOT DW_INCLUDE OR NOT CURSES_LIBRARY)
+  message(FATAL_ERROR "libibverbs-dev, libibumad-dev, libnl-route-3-dev, libjansson-dev, libdw-dev "
+                      "and libncurses-dev are needed; scripts/setup installs them")
 endif()
 find_package(Threads REQUIRED)
 
@@ -15,6 +18,7 @@ set(library_directory lib/softhca)
 # mark of the files that define it.
 set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/records.h shm/visit.h
                  shm/flow.h shm/subnet.h shm/trace.h shm/interface.h shm/steering.h base/gid.h
+                 shm/injection.h shm/tap.h shm/verb.h wire/bth.h wire/rdmap.h
                  wire/frame.h wire/toeplitz.h
                  memory/errand.c core/tag_match.h core/xrc_target.c mgmt/cm.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
@@ -53,6 +57,7 @@ layer(transport STATIC ethernet)
 layer(roce STATIC transport)
 layer(iwarp STATIC core)
 layer(link STATIC roce iwarp net)
+layer(debugging STATIC link)
 layer(subnet STATIC shm)
 layer(mgmt STATIC subnet)
 layer(fabric STATIC mgmt net)
@@ -61,7 +66,7 @@ layer(nic STATIC cli ibverbs ${UMAD_LIBRARY} nl-route-3 nl-3)
 target_include_directories(nic SYSTEM PRIVATE ${NETLINK_INCLUDE})
 
 # It is never linked with libibverbs: it must not change which one a program loads.
-layer(preload MODULE link)
+layer(preload MODULE debugging)
 set_target_properties(preload PROPERTIES
   OUTPUT_NAME softhca
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory}
@@ -71,7 +76,7 @@ target_link_options(preload PRIVATE
   LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--hash-style=gnu)
 
 add_executable(softhca cli/main.c)
-target_link_libraries(softhca PRIVATE cli)
+target_link_libraries(softhca PRIVATE cli ${CURSES_LIBRARY})
 set_target_properties(softhca PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_executable(softhca-nic nic/main.c)
@@ -80,5 +85,7 @@ set_target_properties(softhca-nic PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory})
 
 install(TARGETS softhca RUNTIME DESTINATION bin)
+install(FILES cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+        RENAME softhca)
 install(TARGETS softhca-nic RUNTIME DESTINATION ${library_directory})
 install(TARGETS preload LIBRARY DESTINATION ${library_directory})

@@ -6,7 +6,7 @@
 
 struct text_error {
 	unsigned line;
-	char text[300];
+	char text[500];
 };
 
 /* Sets the text, and gives false. */

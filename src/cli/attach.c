@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -263,4 +264,33 @@ int attach(struct attachment *attachment, const struct options *options, enum at
 				subnet_enter(attachment, options))
 		       ? 0
 		       : -EINVAL;
+}
+
+int attach_to_any(struct attachment *attachment, struct options *options, bool prefers_subnet)
+{
+	static const char *const names[] = { "ib", "roce", "iwarp", "ib" };
+	struct options other = *options;
+	int ret = -ENOENT;
+
+	if (options->given & NAMING_OPTIONS)
+		ret = attach(attachment, options, ATTACH_IF_RUNNING);
+	for (size_t i = !prefers_subnet;
+	     ret == -ENOENT && !(options->given & NAMING_OPTIONS) && i < ARRAY_SIZE(names); i++) {
+		snprintf(other.settings.name, sizeof(other.settings.name), "%s", names[i]);
+		ret = attach(attachment, &other, ATTACH_IF_RUNNING);
+	}
+	if (!ret)
+		*options = other;
+	return ret == -ENOENT ? fail(ret, "fabric '%s' is not running", options->settings.name)
+			      : ret;
+}
+
+void detach(struct attachment *attachment)
+{
+	if (attachment->subnet)
+		munmap(attachment->subnet, attachment->subnet->bytes);
+	if (attachment->fabric)
+		munmap(attachment->fabric, sizeof(*attachment->fabric));
+	os_close(&attachment->socket);
+	*attachment = (struct attachment){ .socket = -1 };
 }

@@ -27,5 +27,14 @@ enum attach_mode {
 /* Returns 0, -ENOENT if no such fabric runs, or another negative errno that it has reported. */
 int attach(struct attachment *attachment, const struct options *options, enum attach_mode mode);
 
+/*
+ * Attaches to the fabric that was named, or else to the first that runs of those named after a
+ * link, and leaves its name in `options`. Returns as attach() does, but reports -ENOENT too.
+ */
+int attach_to_any(struct attachment *attachment, struct options *options, bool prefers_subnet);
+
+/* Unmaps the fabric, and no longer keeps it up. */
+void detach(struct attachment *attachment);
+
 /* The body of MANAGER_COMMAND. */
 int attach_become_manager(const struct options *options);

@@ -1,82 +1,219 @@
-/* `softhca fault`. */
-#include "cli/commands.h"
+#include "cli/fault.h"
 
+#include "base/os.h"
+#include "base/text_number.h"
+#include "cli/commands.h"
 #include "cli/report.h"
 #include "cli/subnet.h"
+#include "cli/text_file.h"
+#include "shm/control.h"
 
-#include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define FORMS "link-down NODE:PORT or link-up NODE:PORT"
+#define DEVICE_PREFIX "softhca"
+#define SHOT_PATIENCE_NS (2 * NS_PER_S)
 
-/* Returns the port, or 0 after reporting. */
-static uint32_t find_port(const struct subnet *subnet, const char *text)
+static bool read_words(struct faults *faults, char *const *words)
 {
-	const char *colon = strrchr(text, ':');
-	char *end = NULL, name[256];
-	unsigned long number =
-		colon && isdigit((unsigned char)colon[1]) ? strtoul(colon + 1, &end, 10) : 0;
-	uint32_t node;
+	struct text_error error;
 
-	if (!end || *end)
-		return fail(0, "expected NODE:PORT, not '%s'", text);
-	snprintf(name, sizeof(name), "%.*s", (int)(colon - text), text);
-	if (!subnet_find_node(subnet, name, &node))
-		return 0;
-	if (number - 1 >= node_port_count(&subnet->nodes[node]))
-		return fail(0, "'%s' has ports 1 to %u, and no port %s", name,
-			    node_port_count(&subnet->nodes[node]), colon + 1);
-
-	uint32_t port = node_port(&subnet->nodes[node], (uint32_t)number);
-
-	return subnet_port(subnet, port)->peer ? port : fail(0U, "%s has no cable", text);
+	return fault_spec_parse_words(faults, words, &error) || fail(false, "%s", error.text);
 }
 
-/* With no fabric named, the one that can take faults is meant if the default is not running. */
-static int attach_to_target(struct attachment *attachment, struct options *options)
+bool faults_read(struct faults *faults, const struct options *options)
 {
-	int ret = attach(attachment, options, ATTACH_IF_RUNNING);
+	const char *path = options->fault_plan;
+	char *plan = path ? text_file_read(path, "fault plan", FAULT_PLAN_KIB) : NULL;
+	struct text_error error;
+	bool is_good =
+		!path || (plan && (fault_spec_parse_plan(faults, plan, &error) ||
+				   fail(false, "%s, line %u: %s", path, error.line, error.text)));
 
-	if ((ret == -ENOENT || (!ret && !attachment->subnet)) &&
-	    !(options->given & (OPTION_BIT(OPTION_FABRIC) | OPTION_BIT(OPTION_LINK)))) {
-		memcpy(options->settings.name, "ib", sizeof("ib"));
-		ret = attach(attachment, options, ATTACH_IF_RUNNING);
+	free(plan);
+	for (const char *const *spec = options->faults; is_good && *spec; spec++)
+		is_good = read_words(faults, (char *[]){ (char *)*spec, NULL });
+	return is_good;
+}
+
+/* ---- Targets ---- */
+
+static bool aim_at_device(struct injection *terms, const struct fabric *fabric, const char *name,
+			  uint64_t number)
+{
+	for (uint32_t i = 0; i < fabric->device_count; i++) {
+		if (strcasecmp(fabric->devices[i].name, name) != 0)
+			continue;
+		if (number > fabric->devices[i].port_count)
+			return fail(false, "'%s' has ports 1 to %u, and no port %" PRIu64, name,
+				    fabric->devices[i].port_count, number);
+		terms->aim.device = (int32_t)i;
+		terms->link = port_id(i, (uint32_t)number);
+		return true;
 	}
-	if (ret == -ENOENT)
-		report("fabric '%s' is not running", options->settings.name);
-	if (!ret && !attachment->subnet)
-		return fail(-EOPNOTSUPP,
-			    "fabric '%s' is not InfiniBand, and only its links can be cut",
-			    options->settings.name);
-	return ret;
+	return fail(false, "the fabric has no device '%s'; its last is '%s'", name,
+		    fabric->devices[fabric->device_count - 1].name);
+}
+
+/* A trigger counts the requests at a link's adapter, or all of them if it has none in use. */
+static bool aim_at_node(struct injection *terms, const struct subnet *subnet, const char *name,
+			uint64_t number)
+{
+	uint32_t index;
+
+	if (!subnet_find_node(subnet, name, &index))
+		return false;
+
+	const struct subnet_node *node = &subnet->nodes[index];
+
+	if (number > node_port_count(node))
+		return fail(false, "'%s' has ports 1 to %u, and no port %" PRIu64, name,
+			    node_port_count(node), number);
+	terms->link = node_port(node, (uint32_t)max_u64(number, 1));
+
+	uint16_t id = subnet_end(subnet, terms->link)->adapter_port;
+
+	terms->aim.device = id ? (int32_t)port_id_device(id) : ANY_DEVICE;
+	terms->aim.port_number = id ? terms->aim.port_number : 0;
+	if (injection_has_link(terms->kind))
+		return subnet_port(subnet, terms->link)->peer ||
+		       fail(false, "%s:%" PRIu64 " has no cable", name, number);
+	return id || fail(false, "no program runs on '%s'", name);
+}
+
+static bool aim(struct fault *fault, const struct attachment *attachment, const char *own_node)
+{
+	char *colon = strrchr(fault->target, ':');
+	uint64_t number = 0;
+
+	if (!fault->target[0])
+		return true;
+	if (colon && (!text_number(colon + 1, &number) || !number))
+		return fail(false, "expected NODE:PORT, with a port from 1, not '%s'",
+			    fault->target);
+	if (colon)
+		*colon = 0;
+	fault->terms.aim.port_number = (uint8_t)number;
+	if (!attachment->subnet)
+		return aim_at_device(&fault->terms, attachment->fabric, fault->target, number);
+
+	/* On every node of a topology, programs call their adapter the same. */
+	if (attachment->fabric->settings.topology && !strcasecmp(fault->target, DEVICE_PREFIX "0"))
+		return aim_at_node(
+			&fault->terms, attachment->subnet,
+			own_node ? own_node
+				 : subnet_node_of(attachment->subnet,
+						  fabric_subnet_port(attachment->fabric, 1))
+					   ->name,
+			number);
+	return aim_at_node(&fault->terms, attachment->subnet, fault->target, number);
+}
+
+/* ---- Injecting ---- */
+
+static bool is_served(const struct fabric *fabric, uint32_t shot_count)
+{
+	for (uint32_t slot = 0; slot < fabric->member_end && slot < MAX_MEMBERS; slot++)
+		if (fabric->members[slot].presence &&
+		    (int32_t)(fabric->members[slot].shots_served - shot_count) < 0)
+			return false;
+	return true;
+}
+
+/* A process that is stopped gets it later. */
+static bool await_shot(const struct fabric *fabric, uint32_t shot_count,
+		       const struct injection *terms)
+{
+	uint64_t deadline_ns = os_now_ns() + SHOT_PATIENCE_NS;
+
+	while (!is_served(fabric, shot_count)) {
+		if (os_now_ns() > deadline_ns)
+			return true;
+		os_sleep_ns(NS_PER_MS / 4);
+	}
+	return terms->kind == INJECT_REMOVE ||
+	       fabric->injections.shots[(shot_count - 1) % SHOTS].hits ||
+	       fail(false,
+		    "'%s' has met nothing that it applies to; 'softhca status' lists the processes "
+		    "and their queue pairs",
+		    terms->text);
+}
+
+static bool inject(const struct injection *terms, const struct attachment *attachment)
+{
+	struct control_message message = { CONTROL_INJECT };
+
+	control_set_data(&message, terms, sizeof(*terms));
+
+	int ret = control_call(attachment->socket, &message, NULL, NULL);
+
+	if (ret == -ENOSPC)
+		return fail(false,
+			    "the fabric has its %d faults already; 'softhca fault clear' ends them",
+			    MAX_INJECTIONS - 1);
+	if (ret)
+		return fail(false, "the manager did not take '%s': %s", terms->text,
+			    strerror(-ret));
+	return !injection_is_shot(terms->kind) || injection_has_trigger(terms) || terms->after_ns ||
+	       await_shot(attachment->fabric, message.a, terms);
+}
+
+int faults_inject(struct faults *faults, const struct attachment *attachment,
+		  const struct options *options, bool is_for_run)
+{
+	bool has_chance = false;
+
+	for (struct fault *fault = faults->each; fault < faults->each + faults->count; fault++) {
+		struct injection *terms = &fault->terms;
+
+		if (!aim(fault, attachment, options->node))
+			return EXIT_USAGE;
+		terms->seed = options->seed;
+		has_chance |= terms->chance % CHANCE_ALWAYS != 0;
+		if (is_for_run && injection_is_shot(terms->kind) && !injection_has_trigger(terms) &&
+		    !terms->after_ns)
+			terms->nth = 1;
+	}
+	if (is_for_run && has_chance && !(options->given & OPTION_BIT(OPTION_SEED)))
+		report("--seed %" PRIu64 " repeats the choices of these faults", options->seed);
+	for (size_t i = 0; i < faults->count; i++)
+		if (!inject(&faults->each[i].terms, attachment))
+			return EXIT_FAILURE;
+	return EXIT_SUCCESS;
+}
+
+/* ---- The command ---- */
+
+static bool names_a_node(const struct faults *faults)
+{
+	for (size_t i = 0; i < faults->count; i++)
+		if (faults->each[i].target[0] &&
+		    strncasecmp(faults->each[i].target, DEVICE_PREFIX, strlen(DEVICE_PREFIX)) != 0)
+			return true;
+	return false;
+}
+
+static int inject_now(struct faults *faults, struct options *options)
+{
+	struct attachment attachment;
+
+	if (!faults_read(faults, options) || !read_words(faults, options->arguments))
+		return EXIT_USAGE;
+	if (!faults->count && !options->fault_plan)
+		return fail(EXIT_USAGE, "fault needs one or more of %s", FAULT_FORMS);
+	if (attach_to_any(&attachment, options, names_a_node(faults)))
+		return EXIT_FAILURE;
+	return faults_inject(faults, &attachment, options, false);
 }
 
 int command_fault(const struct options *given)
 {
 	struct options options = *given;
-	struct attachment attachment;
+	struct faults faults = { 0 };
+	int status = inject_now(&faults, &options);
 
-	if (!options.arguments[0])
-		return fail(EXIT_USAGE, "fault needs " FORMS);
-	for (char **word = options.arguments; *word; word += 2)
-		if ((strcmp(*word, "link-down") != 0 && strcmp(*word, "link-up") != 0) || !word[1])
-			return fail(EXIT_USAGE, "expected " FORMS " at '%s'", *word);
-	if (attach_to_target(&attachment, &options))
-		return EXIT_FAILURE;
-
-	/* None is applied unless all are right. */
-	for (char **word = options.arguments; *word; word += 2)
-		if (!find_port(attachment.subnet, word[1]))
-			return EXIT_USAGE;
-	for (char **word = options.arguments; *word; word += 2) {
-		struct control_message message = { CONTROL_LINK,
-						   find_port(attachment.subnet, word[1]),
-						   !strcmp(*word, "link-up") };
-
-		if (control_call(attachment.socket, &message, NULL, NULL))
-			return fail(EXIT_FAILURE, "the manager did not answer: %s",
-				    strerror(-message.code));
-	}
-	return EXIT_SUCCESS;
+	free(faults.each);
+	return status;
 }

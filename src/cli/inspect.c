@@ -35,7 +35,7 @@ static const char *const verdict_reasons[PAGE_VERDICTS] = {
 
 static json_t *text(const char *from, size_t length)
 {
-	char safe[4 * REASON_BYTES + 1];
+	char safe[4 * LINE_BYTES + 1];
 
 	printable(safe, sizeof(safe), from, length);
 	return json_string(safe);
@@ -132,10 +132,10 @@ static json_t *describe_device(const struct attachment *attachment, uint32_t ind
 			resources, resource_name(kind),
 			json_pack("{sI sI}", "used", (json_int_t)fabric_usage(fabric, index, kind),
 				  "limit", (json_int_t)fabric->settings.limits.objects[kind]));
-	return json_pack("{so so so so so}", "name", text(device->name, sizeof(device->name)),
-			 "node", node_name(attachment, index), "guid",
-			 hex_groups(&device->guid, sizeof(device->guid), 2), "resources", resources,
-			 "ports", ports);
+	return json_pack("{so sb so so so so}", "name", text(device->name, sizeof(device->name)),
+			 "removed", (int)device->is_removed, "node", node_name(attachment, index),
+			 "guid", hex_groups(&device->guid, sizeof(device->guid), 2), "resources",
+			 resources, "ports", ports);
 }
 
 static const char *copy_way_name(enum copy_way way)
@@ -162,6 +162,11 @@ static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *
 	uint64_t gate = record->gate;
 	enum qp_path path = record->path % QP_PATHS;
 	bool has_peer = record->dest_qpn && record->type != IBV_QPT_UD;
+	json_t *counters = describe_traffic(&record->traffic);
+
+	json_object_update_new(counters,
+			       json_pack("{sI sI}", "retries", (json_int_t)record->retries,
+					 "errors", (json_int_t)record->errors));
 
 	return json_pack(
 		"{si ss ss so so so ss ss so si si so}", "qpn", (int)record->qpn, "type",
@@ -178,7 +183,7 @@ static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *
 		"why", path_reasons[path], "copy_way",
 		record->peer_id ? json_string(copy_way_name(record->copy_way)) : json_null(),
 		"max_send_wr", (int)record->max_send_wr, "max_recv_wr", (int)record->max_recv_wr,
-		"counters", describe_traffic(&record->traffic));
+		"counters", counters);
 }
 
 static uint64_t mapped_bytes(const struct arena_header *header, const struct key_record *record)
@@ -213,12 +218,12 @@ static json_t *describe_region(const struct fabric *fabric, const struct arena_h
 			 (json_int_t)mapped, "why", verdict_reasons[verdict % PAGE_VERDICTS]);
 }
 
-static json_t *describe_process(const struct fabric *fabric, const struct control_process *process,
-				struct arena *arena)
+static json_t *describe_process(const struct fabric *fabric, const struct process *process,
+				struct arena *arena, bool with_regions)
 {
 	const struct arena_header *header = arena->header;
 	json_t *qps = json_array(), *regions = json_array(), *reasons = json_array();
-	uint32_t reason_count = header->reason_count;
+	uint32_t reason_count = header->error_count;
 
 	for (uint32_t i = 0; i < header->qp_end && i < ARENA_MAX_QPS; i++) {
 		const struct qp_record *record = arena_qp(arena, i);
@@ -226,7 +231,7 @@ static json_t *describe_process(const struct fabric *fabric, const struct contro
 		if (record && record->qpn && record->type != QPT_XRC_DOOR)
 			json_array_append_new(qps, describe_qp(fabric, record));
 	}
-	for (uint32_t i = 0; i < header->key_end && i < ARENA_MAX_KEYS; i++) {
+	for (uint32_t i = 0; with_regions && i < header->key_end && i < ARENA_MAX_KEYS; i++) {
 		const struct key_record *record = arena_key(arena, i);
 		uint64_t state = record->state;
 
@@ -234,28 +239,29 @@ static json_t *describe_process(const struct fabric *fabric, const struct contro
 			json_array_append_new(
 				regions, describe_region(fabric, header, record, (uint32_t)state));
 	}
-	for (uint32_t i = reason_count - (uint32_t)min_u64(reason_count, REASON_COUNT);
+	for (uint32_t i = reason_count - (uint32_t)min_u64(reason_count, RECENT_ERRORS);
 	     i != reason_count; i++)
-		json_array_append_new(reasons,
-				      text(header->reasons[i % REASON_COUNT], REASON_BYTES));
-	return json_pack("{si so so so so}", "pid", (int)process->pid, "name",
+		json_array_append_new(reasons, text(header->errors[i % RECENT_ERRORS], LINE_BYTES));
+	return json_pack("{si sI so so so so}", "pid", (int)process->pid, "errors",
+			 (json_int_t)reason_count, "name",
 			 text(process->name, sizeof(process->name)), "queue_pairs", qps, "regions",
 			 regions, "recent_errors", reasons);
 }
 
 static void add_process(const struct attachment *attachment, uint32_t member_id, json_t *processes,
-			struct port_traffic *sum)
+			struct port_traffic *sum, bool with_regions)
 {
 	struct control_message message = { .code = CONTROL_MEMBER, .a = member_id };
 	struct arena *arena = calloc(1, sizeof(*arena));
-	struct control_process process;
+	struct process process;
 	struct message_fds fds = { 0 };
 
 	if (arena && !control_call(attachment->socket, &message, NULL, &fds) &&
 	    !arena_open(arena, message_take_fd(&fds, MEMBER_FD_ARENA))) {
 		memcpy(&process, message.data, sizeof(process));
 
-		json_t *description = describe_process(attachment->fabric, &process, arena);
+		json_t *description =
+			describe_process(attachment->fabric, &process, arena, with_regions);
 		struct device_range devices =
 			attachment->fabric->members[member_slot(member_id)].devices;
 
@@ -329,7 +335,26 @@ static json_t *describe_interface(struct fabric *fabric, const struct interface 
 			 "addresses", addresses, "channels", channels);
 }
 
-static json_t *describe_fabric(const struct attachment *attachment)
+static json_t *describe_faults(const struct injections *injections)
+{
+	json_t *faults = json_array();
+
+	for (const struct injection_record *record = injections->records;
+	     record < injections->records + min_u64(injections->end, MAX_INJECTIONS); record++)
+		if (record->phase)
+			json_array_append_new(
+				faults,
+				json_pack("{so ss sb sI sI}", "fault",
+					  text(record->terms.text, sizeof(record->terms.text)),
+					  "state",
+					  record->phase == INJECTION_PENDING ? "pending" : "active",
+					  "of_run", record->terms.aim.run != 0, "seed",
+					  (json_int_t)record->terms.seed, "hits",
+					  (json_int_t)record->hits));
+	return faults;
+}
+
+static json_t *describe_fabric(const struct attachment *attachment, bool with_regions)
 {
 	struct fabric *fabric = attachment->fabric;
 	json_t *devices = json_array(), *processes = json_array(), *interfaces = json_array();
@@ -340,7 +365,7 @@ static json_t *describe_fabric(const struct attachment *attachment)
 		uint32_t member_id = (uint32_t)(fabric->members[slot].presence >> 32);
 
 		if (member_id)
-			add_process(attachment, member_id, processes, &sum);
+			add_process(attachment, member_id, processes, &sum, with_regions);
 	}
 	for (uint32_t i = 0; i < fabric->device_end; i++)
 		if (fabric->devices[i].port_count)
@@ -357,7 +382,7 @@ static json_t *describe_fabric(const struct attachment *attachment)
 
 	for (size_t i = 0; (name = limits_describe(&settings->limits, i, &value)); i++)
 		json_object_set_new(limits, name, json_integer(value));
-	return json_pack("{so ss ss so ss ss ss so si so so so so}", "fabric",
+	return json_pack("{so ss ss so ss ss ss so si so so so so so sI}", "fabric",
 			 text(settings->name, sizeof(settings->name)), "version", SOFTHCA_VERSION,
 			 "link", options_value(settings, OPTION_LINK).text, "netdev",
 			 settings->netdev[0] ? text(settings->netdev, sizeof(settings->netdev))
@@ -367,15 +392,17 @@ static json_t *describe_fabric(const struct attachment *attachment)
 			 options_value(settings, OPTION_PROFILE).text, "limits", limits,
 			 "manager_pid", (int)attachment->manager_pid, "devices", devices,
 			 "processes", processes, "listeners",
-			 describe_listeners(attachment->socket), "interfaces", interfaces);
+			 describe_listeners(attachment->socket), "interfaces", interfaces, "faults",
+			 describe_faults(&fabric->injections), "findings",
+			 (json_int_t)fabric->findings);
 }
 
 /* Asking for the listeners comes last, and so waits for the manager to retire a member. */
-json_t *inspect_fabric(const struct attachment *attachment)
+json_t *inspect_fabric(const struct attachment *attachment, bool with_regions)
 {
 	for (int tries = 1;; tries++) {
 		uint32_t retirements = attachment->fabric->retirements;
-		json_t *description = describe_fabric(attachment);
+		json_t *description = describe_fabric(attachment, with_regions);
 
 		if (retirements == attachment->fabric->retirements || tries == TRIES)
 			return description;

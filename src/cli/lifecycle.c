@@ -3,15 +3,21 @@
 
 #include "base/os.h"
 #include "cli/attach.h"
+#include "cli/capture.h"
+#include "cli/fault.h"
 #include "cli/program.h"
 #include "cli/report.h"
+#include "cli/supervisor.h"
+#include "shm/wishes.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* Above the descriptors that shell scripts redirect. */
@@ -47,27 +53,100 @@ static int cannot_run(const char *name, int error)
 		    strerror(error));
 }
 
-int command_run(const struct options *options)
+static int execute(const struct attachment *attachment, const char *path, char **arguments)
+{
+	const char *obstacle = program_obstacle(path);
+
+	if (obstacle)
+		report("warning: %s %s, so it will see no adapter", path, obstacle);
+	hold_fabric(attachment->socket);
+	execvp(path, arguments);
+	return cannot_run(arguments[0], errno);
+}
+
+static int supervise(const struct attachment *attachment, const struct options *options,
+		     uint32_t run, const char *path, char **arguments)
+{
+	const char *file = options->capture_file;
+	struct capture capture;
+	int status;
+
+	if (file && !capture_start(&capture, attachment, file, false))
+		return EXIT_OURS;
+	if (file && !strcmp(file, "-"))
+		dup2(STDERR_FILENO, STDOUT_FILENO);
+	if (supervisor_fork(&status))
+		_exit(execute(attachment, path, arguments));
+
+	uint32_t findings = run ? attachment->fabric->runs[run % MAX_RUNS].findings : 0;
+	bool is_whole = !file || capture_finish(&capture);
+
+	if (findings || (status && options->given & OPTION_BIT(OPTION_CHECK)))
+		report("--check has %u finding%s, with --seed %" PRIu64, findings,
+		       findings == 1 ? "" : "s", options->seed);
+	return status	  ? supervisor_imitate(status)
+	       : findings ? EXIT_FINDINGS
+	       : is_whole ? EXIT_SUCCESS
+			  : EXIT_OURS;
+}
+
+/* Returns its ID, or 0 after reporting. */
+static uint32_t begin_run(const struct attachment *attachment)
+{
+	struct control_message message = { .code = CONTROL_RUN };
+	int ret = control_call(attachment->socket, &message, NULL, NULL);
+	char text[16];
+
+	if (ret == -EUSERS)
+		return fail(0U, "the fabric has %d runs with faults or checks already", MAX_RUNS);
+	if (ret)
+		return fail(0U, "the manager did not answer: %s", strerror(-ret));
+	snprintf(text, sizeof(text), "%u", message.a);
+	set_variable(RUN_VARIABLE, text);
+	return message.a;
+}
+
+static int run_with(struct faults *faults, const struct options *options)
 {
 	char *shell = getenv("SHELL"), path[PATH_MAX];
 	char *shell_only[] = { shell && shell[0] ? shell : "/bin/sh", NULL };
 	char **arguments = options->arguments[0] ? options->arguments : shell_only;
+	bool checks = options->given & OPTION_BIT(OPTION_CHECK);
 	struct attachment attachment;
+	uint32_t run = 0;
 	int ret = program_find(arguments[0], path);
 
 	if (ret)
 		return cannot_run(arguments[0], -ret);
 	if (attach(&attachment, options, ATTACH_OR_START) ||
-	    !program_environment(options, attachment.directory, set_variable))
+	    !program_environment(options, attachment.directory, set_variable) ||
+	    ((checks || faults->count) && !(run = begin_run(&attachment))))
 		return EXIT_OURS;
+	if ((ret = faults_inject(faults, &attachment, options, true)))
+		return ret == EXIT_USAGE ? ret : EXIT_OURS;
 
-	const char *obstacle = program_obstacle(path);
+	/* A `softhca run` among its descendants must not do these again. */
+	unsetenv(options_variable(OPTION_FAULT));
+	unsetenv(options_variable(OPTION_FAULT_PLAN));
+	unsetenv(options_variable(OPTION_CAPTURE));
+	return checks || options->capture_file
+		       ? supervise(&attachment, options, run, path, arguments)
+		       : execute(&attachment, path, arguments);
+}
 
-	if (obstacle)
-		report("warning: %s %s, so it will see no adapter", path, obstacle);
-	hold_fabric(attachment.socket);
-	execvp(path, arguments);
-	return cannot_run(arguments[0], errno);
+static int with_faults(const struct options *options,
+		       int (*command)(struct faults *faults, const struct options *options))
+{
+	struct faults faults = { 0 };
+	int status = faults_read(&faults, options) ? command(&faults, options) : EXIT_USAGE;
+
+	free(faults.each);
+	return status;
+}
+
+int command_run(const struct options *options)
+{
+	return with_faults(options, run_with);
 }
 
 int command_nic(const struct options *options)
@@ -87,21 +166,29 @@ int command_nic(const struct options *options)
 	return cannot_run(path, errno);
 }
 
-static int keep_fabric(const struct attachment *attachment)
+static int keep_fabric(struct attachment *attachment, struct faults *faults,
+		       const struct options *options)
 {
 	struct control_message message = { .code = CONTROL_KEEP };
-	int ret = control_call(attachment->socket, &message, NULL, NULL);
+	int ret = attach(attachment, options, ATTACH_OR_START)
+			  ? EXIT_FAILURE
+			  : faults_inject(faults, attachment, options, false);
 
-	return ret ? fail(EXIT_FAILURE, "the manager did not answer: %s", strerror(-ret))
-		   : EXIT_SUCCESS;
+	if (ret || !(ret = control_call(attachment->socket, &message, NULL, NULL)))
+		return ret;
+	return fail(EXIT_FAILURE, "the manager did not answer: %s", strerror(-ret));
+}
+
+static int up_with(struct faults *faults, const struct options *options)
+{
+	struct attachment attachment;
+
+	return keep_fabric(&attachment, faults, options);
 }
 
 int command_up(const struct options *options)
 {
-	struct attachment attachment;
-
-	return attach(&attachment, options, ATTACH_OR_START) ? EXIT_FAILURE
-							     : keep_fabric(&attachment);
+	return with_faults(options, up_with);
 }
 
 static void print_export(const char *name, const char *value)
@@ -115,14 +202,19 @@ static void print_export(const char *name, const char *value)
 	puts("'");
 }
 
-int command_env(const struct options *options)
+static int env_with(struct faults *faults, const struct options *options)
 {
 	struct attachment attachment;
+	int status = keep_fabric(&attachment, faults, options);
 
-	if (attach(&attachment, options, ATTACH_OR_START) ||
-	    !program_environment(options, attachment.directory, print_export))
-		return EXIT_FAILURE;
-	return keep_fabric(&attachment);
+	return status || program_environment(options, attachment.directory, print_export)
+		       ? status
+		       : EXIT_FAILURE;
+}
+
+int command_env(const struct options *options)
+{
+	return with_faults(options, env_with);
 }
 
 int command_down(const struct options *options)
@@ -142,5 +234,11 @@ int command_down(const struct options *options)
 		return fail(EXIT_FAILURE,
 			    "the manager of fabric '%s' does not answer; is it stopped?",
 			    options->settings.name);
+
+	struct message_fds fds;
+
+	if (!control_receive(attachment.socket, &message, &fds) && !message.code && message.a)
+		return fail(EXIT_FINDINGS, "--check has had %u finding%s on fabric '%s'", message.a,
+			    message.a == 1 ? "" : "s", options->settings.name);
 	return EXIT_SUCCESS;
 }

@@ -1,5 +1,6 @@
 #include "cli/attach.h"
 #include "cli/commands.h"
+#include "cli/fault_spec.h"
 #include "cli/report.h"
 #include "cli/subnet.h"
 
@@ -7,45 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NAMING_OPTIONS (OPTION_BIT(OPTION_FABRIC) | OPTION_BIT(OPTION_LINK))
-
-static const struct command {
-	const char *name;
-	int (*run)(const struct options *options);
-	unsigned options;
-	const char *arguments; /* NULL if it takes none */
-	const char *summary;   /* NULL if it is not for users */
-} commands[] = {
-	{ "run", command_run, FABRIC_OPTIONS | OPTIONS_COME_FIRST, "[--] [PROGRAM [ARGUMENT...]]",
-	  "Run a program, or a shell, with an RDMA adapter" },
-	{ "up", command_up, FABRIC_OPTIONS, NULL, "Keep a fabric alive without a program" },
-	{ "down", command_down, NAMING_OPTIONS, NULL, "End a fabric" },
-	{ "env", command_env, FABRIC_OPTIONS, NULL,
-	  "Start a fabric as 'up' does, and print the exports that attach to it" },
-	{ "status", command_status, NAMING_OPTIONS | OPTION_BIT(OPTION_JSON), NULL,
-	  "Show devices, ports, processes, queue pairs and regions" },
-	{ "fault", command_fault, NAMING_OPTIONS, "link-down|link-up NODE:PORT...",
-	  "Cut or restore links of an InfiniBand subnet" },
-	{ "ipoib", command_nic, IPOIB_OPTIONS, "[DEVICE[:PORT]]",
-	  "Make an IP interface, ib0, on an InfiniBand port" },
-	{ "tap", command_nic, TAP_OPTIONS, "[DEVICE[:PORT]]",
-	  "Make an interface, tap0, that joins the kernel to raw Ethernet" },
-	{ "hairpin", command_nic, NIC_OPTIONS, "FROM[:PORT] TO[:PORT] [FIELD=VALUE...]",
-	  "Forward matching frames from one adapter to another" },
-	{ "doctor", command_doctor, 0, "[PROGRAM...]",
-	  "Show what this host allows, what that costs, and the fix" },
-	{ MANAGER_COMMAND, attach_become_manager, FABRIC_OPTIONS, "DIRECTORY", NULL },
-};
-
 static int print_help(void)
 {
 	puts("Usage: softhca COMMAND [OPTION...]\n\n"
 	     "A software RDMA adapter for unmodified programs.\n\nCommands:");
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+	for (size_t i = 0; commands[i].name; i++)
 		if (commands[i].summary)
 			printf("  %-9s%s\n", commands[i].name, commands[i].summary);
-	puts("\nOptions of run, up and env, which are also SOFTHCA_FABRIC and so on:");
-	options_print_help(stdout, FABRIC_OPTIONS);
+	puts("\nOptions of run, which are also SOFTHCA_FABRIC and so on:");
+	options_print_help(stdout, RUN_OPTIONS);
 	puts("\nSee 'softhca COMMAND --help' and softhca(1).");
 	return EXIT_SUCCESS;
 }
@@ -58,6 +29,8 @@ static int print_command_help(const struct command *command)
 	       command->summary ? command->summary : "Started by the other commands",
 	       command->options ? "\nOptions:\n" : "");
 	options_print_help(stdout, command->options);
+	if (command->options & OPTION_BIT(OPTION_FAULT_PLAN))
+		puts("\nThe faults are " FAULT_FORMS ". softhca(1) tells how to narrow them.");
 	return EXIT_SUCCESS;
 }
 
@@ -72,8 +45,7 @@ static int dispatch(char **words)
 	if (!strcmp(words[0], "--version"))
 		return puts("softhca " SOFTHCA_VERSION) < 0;
 
-	for (const struct command *command = commands; command < commands + ARRAY_SIZE(commands);
-	     command++) {
+	for (const struct command *command = commands; command->name; command++) {
 		if (strcmp(words[0], command->name) != 0)
 			continue;
 		if (!options_parse(&options, command->options, words))

@@ -1,9 +1,11 @@
 #include "cli/options.h"
 
+#include "base/os.h"
 #include "base/text_number.h"
 #include "cli/report.h"
 #include "cli/text_file.h"
 #include "fabric/limits.h"
+#include "shm/wishes.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -24,6 +26,9 @@ static bool parse_choice(const struct option_info *info, void *field, const char
 
 static bool parse_path(const struct option_info *info, void *field, const char *value);
 static bool parse_key(const struct option_info *info, void *field, const char *value);
+static bool parse_fault(const struct option_info *info, void *field, const char *value);
+static bool parse_seed(const struct option_info *info, void *field, const char *value);
+static bool parse_checks(const struct option_info *info, void *field, const char *value);
 
 #define FIELD(name) offsetof(struct options, settings.name)
 #define CHOICE(field, first, second)                                          \
@@ -106,6 +111,28 @@ static const struct option_info {
 	[OPTION_NODE] = { "node", "SOFTHCA_NODE",
 			  "the subnet's adapter that the program gets (default: the first)", "NAME",
 			  parse_path, offsetof(struct options, node), "the name of a node" },
+	[OPTION_FAULT] = { "fault", "SOFTHCA_FAULT",
+			   "inject a fault, such as drop=1%; may be repeated", "SPEC", parse_fault,
+			   offsetof(struct options, faults),
+			   "a fault, up to " TEXT(MAX_FAULT_OPTIONS) " times" },
+	[OPTION_FAULT_PLAN] = { "fault-plan", "SOFTHCA_FAULT_PLAN", "inject the faults of a file",
+				"FILE", parse_path, offsetof(struct options, fault_plan),
+				"the name of a file" },
+	[OPTION_SEED] = { "seed", SEED_VARIABLE,
+			  "repeat the choices of faults and checks (default: random)", "N",
+			  parse_seed, offsetof(struct options, seed), "a number of up to 63 bits" },
+	[OPTION_EXPLAIN] = { "explain", EXPLAIN_VARIABLE,
+			     "say on stderr why each verb or request fails", "" },
+	[OPTION_CHECK] = { "check", CHECK_VARIABLE,
+			   "report mistakes that hardware would punish only at times", "" },
+	[OPTION_CHECK_SKIP] = { "check-skip", CHECK_SKIP_VARIABLE,
+				"leave out these parts of --check, such as leaks,cq", "LIST",
+				parse_checks, offsetof(struct options, skipped_checks),
+				"one or more of " CHECK_NAMES ", between commas" },
+	[OPTION_CAPTURE] = { "capture", "SOFTHCA_CAPTURE",
+			     "write the fabric's packets as pcapng; - is stdout", "FILE",
+			     parse_path, offsetof(struct options, capture_file),
+			     "the name of a file" },
 	[OPTION_JSON] = { "json", NULL, "print JSON", "" },
 	[OPTION_CHANNELS] = { "channels", NULL,
 			      "how many queues each way, up to " TEXT(
@@ -184,6 +211,30 @@ static bool parse_key(const struct option_info *info, void *field, const char *v
 	return info != &table[OPTION_PKEY] || number % PKEY_FULL_MEMBER;
 }
 
+static bool parse_fault(const struct option_info *info, void *field, const char *value)
+{
+	const char **faults = field;
+	size_t count = 0;
+
+	(void)info;
+	while (faults[count])
+		count++;
+	return count < MAX_FAULT_OPTIONS && *(faults[count] = value);
+}
+
+static bool parse_seed(const struct option_info *info, void *field, const char *value)
+{
+	(void)info;
+	return text_number(value, field) && *(uint64_t *)field <= INT64_MAX;
+}
+
+static bool parse_checks(const struct option_info *info, void *field, const char *value)
+{
+	uint32_t kinds;
+
+	return parse_path(info, field, value) && wishes_parse_checks(value, &kinds);
+}
+
 bool options_read_limits(struct options *options)
 {
 	const char *path = options->settings_file;
@@ -206,6 +257,23 @@ const char *options_name(enum option_id id)
 	return table[id].name;
 }
 
+const char *options_variable(enum option_id id)
+{
+	return table[id].variable;
+}
+
+bool options_takes_value(enum option_id id)
+{
+	return table[id].parse;
+}
+
+const char *options_choice(enum option_id id, size_t index)
+{
+	if (id == OPTION_CHECK_SKIP)
+		return index < CHECK_KINDS ? check_name((enum check_kind)index) : NULL;
+	return index < ARRAY_SIZE(table[id].choices) ? table[id].choices[index] : NULL;
+}
+
 struct option_text options_value(const struct fabric_settings *settings, enum option_id id)
 {
 	const struct option_info *info = &table[id];
@@ -225,15 +293,19 @@ struct option_text options_value(const struct fabric_settings *settings, enum op
 
 static bool set(struct options *options, enum option_id id, const char *source, const char *value)
 {
+	bool is_on = true;
+
+	if (!table[id].parse && *value && !wishes_parse_switch(value, &is_on))
+		return fail(false, "%s must be 1 or 0, not '%s'", source, value);
 	if (table[id].parse &&
 	    !table[id].parse(&table[id], (char *)options + table[id].offset, value))
 		return fail(false, "%s%s must be %s, not '%s'",
 			    source == table[id].name ? "--" : "", source, table[id].valid, value);
-	options->given |= OPTION_BIT(id);
+	options->given |= is_on ? OPTION_BIT(id) : 0;
 	return true;
 }
 
-static enum option_id find(const char *word, unsigned allowed)
+enum option_id options_find(const char *word, unsigned allowed)
 {
 	size_t length = strcspn(word + 2, "=");
 	enum option_id id = 0;
@@ -250,7 +322,7 @@ static bool take_option(struct options *options, const char *command, unsigned a
 			char ***words)
 {
 	const char *word = *(*words)++, *equals = strchr(word, '=');
-	enum option_id id = find(word, allowed);
+	enum option_id id = options_find(word, allowed);
 
 	if (id == OPTION_IDS)
 		return fail(false, "%s has no option '%s'; see 'softhca %s --help'", command, word,
@@ -338,6 +410,7 @@ static bool take_options(struct options *options, unsigned allowed, char ***argu
 bool options_parse(struct options *options, unsigned allowed, char **words)
 {
 	*options = (struct options){ .settings = { .device_count = 1, .port_count = 1 },
+				     .seed = os_random() % 1000000,
 				     .subnet_fd = -1,
 				     .words = words++ };
 	if (!take_options(options, allowed, &words))

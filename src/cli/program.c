@@ -3,10 +3,12 @@
 #include "base/os.h"
 #include "cli/report.h"
 #include "shm/control.h"
+#include "shm/wishes.h"
 
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -124,6 +126,21 @@ static bool set_with_item(const char *name, const char *item,
 	return true;
 }
 
+static void set_wishes(const struct options *options, void (*set)(const char *, const char *))
+{
+	char seed[24];
+
+	snprintf(seed, sizeof(seed), "%" PRIu64, options->seed);
+	if (options->given & OPTION_BIT(OPTION_EXPLAIN))
+		set(EXPLAIN_VARIABLE, "1");
+	if (options->given & OPTION_BIT(OPTION_CHECK))
+		set(CHECK_VARIABLE, "1");
+	if (options->given & (OPTION_BIT(OPTION_CHECK) | OPTION_BIT(OPTION_SEED)))
+		set(SEED_VARIABLE, seed);
+	if (options->skipped_checks)
+		set(CHECK_SKIP_VARIABLE, options->skipped_checks);
+}
+
 bool program_environment(const struct options *options, const char *directory,
 			 void (*set)(const char *name, const char *value))
 {
@@ -145,6 +162,7 @@ bool program_environment(const struct options *options, const char *directory,
 	if (options->node)
 		set("SOFTHCA_NODE", options->node);
 	set(FABRIC_DIRECTORY_VARIABLE, directory);
+	set_wishes(options, set);
 	/* The library's default for ASan is lost on a program that has defaults of its own. */
 	return set_with_item("LD_PRELOAD", preload, set) &&
 	       set_with_item("ASAN_OPTIONS", ASAN_OPTION, set);

@@ -1,8 +1,10 @@
 #include "core/adapter.h"
 
 #include "core/context.h"
+#include "core/hooks.h"
 #include "core/progress.h"
 #include "shm/explain.h"
+#include "shm/wishes.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -40,7 +42,25 @@ int adapter_start(void)
 
 	int ret = session_join();
 
-	return ret ? ret : progress_start();
+	if (ret)
+		return refuse_system(ret, "join the fabric");
+	return (ret = progress_start()) ? refuse_system(ret, "start a thread") : 0;
+}
+
+void object_describe(struct object *object, struct context *context, unsigned kind)
+{
+	*object = (struct object){ .epoch = session.epoch,
+				   .kind = kind,
+				   .context = context,
+				   .made_at = wishes.checks ? hooks.stack() : NULL };
+}
+
+void object_free(void *whole, struct object *object)
+{
+	if (wishes.checks)
+		hooks.bury(whole, object);
+	else
+		free(whole);
 }
 
 int object_init_sized(struct object *object, struct context *context, enum resource kind,
@@ -62,9 +82,8 @@ int object_init_sized(struct object *object, struct context *context, enum resou
 		return refuse(-ENOMEM, "the device has its max_%s of %u already",
 			      resource_name(kind), limit);
 	}
-	*object = (struct object){
-		.epoch = session.epoch, .kind = kind, .context = context, .share = share
-	};
+	object_describe(object, context, kind);
+	object->share = share;
 	list_append(&context->objects[kind], &object->node);
 	return 0;
 }
@@ -72,7 +91,8 @@ int object_init_sized(struct object *object, struct context *context, enum resou
 void *object_create(struct context *context, enum resource kind, size_t size, size_t offset)
 {
 	char *whole = calloc(1, size);
-	int ret = whole ? object_init((struct object *)(whole + offset), context, kind) : -ENOMEM;
+	int ret = whole ? object_init((struct object *)(whole + offset), context, kind)
+			: refuse_memory("the handle");
 
 	if (!ret)
 		return whole;
@@ -94,13 +114,14 @@ int object_check(const struct object *object)
 	if (object_is_inherited(object))
 		return refuse(-EIO, "the %s belongs to the parent of this forked process",
 			      resource_name(object->kind));
-	return adapter_start();
+	return context_enter(object->context);
 }
 
 int object_check_unused(const struct object *object)
 {
 	if (object->users && !object_is_inherited(object))
-		return refuse(-EBUSY, "the %s is still used by %u other objects",
-			      resource_name(object->kind), object->users);
+		return refuse(-EBUSY, "the %s is still used by %u other object%s",
+			      resource_name(object->kind), object->users,
+			      object->users == 1 ? "" : "s");
 	return 0;
 }

@@ -12,17 +12,23 @@
 #include "shm/session.h"
 
 struct context;
+struct stack;
+
+/* Beside those of enum resource. No limit counts them, and no context lists them. */
+#define OBJECT_CONTEXT RESOURCE_KINDS
+#define OBJECT_CHANNEL (RESOURCE_KINDS + 1)
 
 /* The part of every verbs object that its context keeps track of. */
 struct object {
 	uint32_t epoch;
-	enum resource kind;
+	unsigned kind;
 	struct context *context;
 	struct list node;
 	uint32_t share;	       /* of the device's limit */
 	uint32_t users;	       /* objects that depend on this one */
 	uint32_t *shown_users; /* where other processes see that, or NULL */
 	uint32_t async_handed; /* asynchronous events that the program has been given */
+	const struct stack *made_at, *ended_at; /* only with --check */
 };
 
 /*
@@ -49,6 +55,12 @@ static inline int object_init(struct object *object, struct context *context, en
 void *object_create(struct context *context, enum resource kind, size_t size, size_t offset);
 void object_fini(struct object *object);
 
+/* For an object that object_init() does not count. `context` may be NULL. */
+void object_describe(struct object *object, struct context *context, unsigned kind);
+
+/* Frees what the program has had a pointer to, unless --check keeps it. `object` may be NULL. */
+void object_free(void *whole, struct object *object);
+
 /* An object from before a fork is the parent's: the child may free its handle, but not use it. */
 static ALWAYS_INLINE bool object_is_inherited(const struct object *object)
 {
@@ -67,7 +79,7 @@ static inline bool object_belongs(const struct object *object, const struct cont
 	return object->context == context && !object_is_inherited(object);
 }
 
-/* Returns 0, or -EIO if the object is inherited or the fabric has gone. */
+/* Returns 0, or -EIO if the object is inherited, or its device or the fabric has gone. */
 int object_check(const struct object *object);
 
 /* The first half of that, which needs no lock. */

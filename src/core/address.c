@@ -1,7 +1,8 @@
 #include "core/address.h"
 
 #include "shm/explain.h"
-#include "wire/checksum.h"
+
+#include "wire/ip.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -14,7 +15,6 @@
 
 /* UDP header, base and datagram transport headers, and ICRC. */
 #define DATAGRAM_OVERHEAD_BYTES (UDP_HEADER_BYTES + 12 + 8 + 4)
-#define NEXT_HEADER_INFINIBAND 0x1b
 
 int address_resolve(const struct context *context, const struct ibv_ah_attr *attr,
 		    struct address *address)
@@ -23,9 +23,10 @@ int address_resolve(const struct context *context, const struct ibv_ah_attr *att
 	uint8_t index = attr->grh.sgid_index;
 
 	if (!port)
-		return -EINVAL;
+		return refuse_as(-EINVAL);
 	if (!attr->is_global && !session.subnet)
-		return refuse(-EINVAL, "a RoCE address needs a GRH, but is_global is 0");
+		return refuse(-EINVAL, "a RoCE address needs a GRH: is_global is 0, and must be 1, "
+				       "with grh.dgid set");
 	if (attr->sl > MAX_SERVICE_LEVEL)
 		return refuse(-EINVAL, "sl is %u, above %u", attr->sl, MAX_SERVICE_LEVEL);
 	*address = (struct address){ .lacks_grh = !attr->is_global };
@@ -58,36 +59,16 @@ void address_write_grh(const struct address *address, uint32_t payload_bytes, bo
 	uint16_t udp_bytes = (uint16_t)(DATAGRAM_OVERHEAD_BYTES + (has_immediate ? 4U : 0U) +
 					align_up(payload_bytes, 4));
 
-	if (session.subnet || !gid_is_ipv4(&address->sgid) || !gid_is_ipv4(&address->dgid)) {
-		struct ibv_grh header = {
-			.version_tclass_flow =
-				htobe32(6U << 28 | (uint32_t)address->traffic_class << 20 |
-					address->flow_label),
-			.paylen = htobe16(
-				(uint16_t)(udp_bytes - (session.subnet ? UDP_HEADER_BYTES : 0))),
-			.next_hdr = session.subnet ? NEXT_HEADER_INFINIBAND : IPPROTO_UDP,
-			.hop_limit = address->hop_limit,
-			.sgid = address->sgid,
-			.dgid = address->dgid,
-		};
-
-		memcpy(grh, &header, GRH_BYTES);
-		return;
+	if (session.subnet) {
+		ip_put_version_6(grh, address, NEXT_HEADER_INFINIBAND,
+				 udp_bytes - UDP_HEADER_BYTES);
+	} else if (!gid_is_ipv4(&address->sgid) || !gid_is_ipv4(&address->dgid)) {
+		ip_put_version_6(grh, address, IPPROTO_UDP, udp_bytes);
+	} else {
+		memset(grh, 0, GRH_BYTES - IPV4_HEADER_BYTES);
+		ip_put_version_4(grh + GRH_BYTES - IPV4_HEADER_BYTES, address, IPPROTO_UDP,
+				 udp_bytes);
 	}
-
-	struct iphdr header = { .version = 4,
-				.ihl = sizeof(header) / 4,
-				.tos = address->traffic_class,
-				.tot_len = htobe16((uint16_t)(sizeof(header) + udp_bytes)),
-				.frag_off = htobe16(IP_DF),
-				.ttl = address->hop_limit,
-				.protocol = IPPROTO_UDP };
-
-	memcpy(&header.saddr, &address->sgid.raw[12], sizeof(header.saddr));
-	memcpy(&header.daddr, &address->dgid.raw[12], sizeof(header.daddr));
-	header.check = checksum_of(0, &header, sizeof(header));
-	memset(grh, 0, GRH_BYTES - sizeof(header));
-	memcpy(grh + GRH_BYTES - sizeof(header), &header, sizeof(header));
 }
 
 /* Gives the header's own view: the sender is `sgid`. */
@@ -124,7 +105,7 @@ int address_from_completion(const struct context *context, uint8_t port_number,
 				      .src_path_bits = wc->dlid_path_bits,
 				      .port_num = port_number };
 	if (!port)
-		return -EINVAL;
+		return refuse_as(-EINVAL);
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
 
@@ -162,7 +143,7 @@ int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 		object_create(context, RESOURCE_AH, sizeof(*ah), offsetof(struct ah, object));
 
 	if (!ah)
-		return -errno;
+		return refuse_as(-errno);
 	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };
 	ah->address = address;
 	object_count_users(&pd->object, 1);
@@ -174,6 +155,6 @@ int ah_destroy(struct ah *ah)
 {
 	object_count_users(&to_pd(ah->ibv.pd)->object, -1);
 	object_fini(&ah->object);
-	free(ah);
+	object_free(ah, &ah->object);
 	return 0;
 }

@@ -63,7 +63,9 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 		    take_for_datagram(qp, cell, number))
 			return true;
 		fabric_port(session.fabric, qp->record->port)->receive_drops++;
-		return refuse(false, "QP %#x had no receive for a datagram", qp->ibv.qp_num);
+		explain("it had no receive");
+		qp_tell_drop(qp, "a datagram");
+		return false;
 	}
 	if (rq->shared) {
 		*number = cell->receive;
@@ -88,8 +90,9 @@ static ALWAYS_INLINE enum qp_fault place_payload(struct rq *rq, uint32_t number,
 	enum qp_fault fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, number),
 					    rq->max_sge, length, &list);
 
-	return fault || indirect_copy_in(&list, cell_payload(cell)) ? fault
-								    : FAULT_RECEIVE_PROTECTION;
+	return fault || indirect_copy_in(&list, cell_payload(cell))
+		       ? fault
+		       : refuse_as(FAULT_RECEIVE_PROTECTION);
 }
 
 static COLD struct arrival complete_tagged(struct qp *qp, const struct cell *cell,
@@ -113,13 +116,18 @@ static COLD struct arrival complete_tagged(struct qp *qp, const struct cell *cel
 }
 
 /* A door stands for every XRC queue pair, and outlives their errors. */
-static COLD void describe_for_door(const struct cell *cell, struct ibv_wc *wc)
+static COLD void describe_for_door(const struct qp *door, const struct cell *cell,
+				   struct ibv_wc *wc)
 {
 	wc->qp_num = wc->src_qp;
 	wc->src_qp = 0;
-	if (cell_flags(cell) & CELL_FAILED)
-		*wc = (struct ibv_wc){ wc->wr_id, (enum ibv_wc_status)cell->immediate, IBV_WC_RECV,
-				       .qp_num = wc->qp_num };
+	if (!(cell_flags(cell) & CELL_FAILED))
+		return;
+	*wc = (struct ibv_wc){ wc->wr_id, (enum ibv_wc_status)cell->immediate, IBV_WC_RECV,
+			       .qp_num = wc->qp_num };
+	if (wc->status == IBV_WC_WR_FLUSH_ERR || !explain_recall(wc->qp_num))
+		explain("the connection of QP %#x has ended", wc->qp_num);
+	cq_tell_failure(door, "receive", wc->wr_id, wc->status);
 }
 
 /* Returns whether it is a frame that another follows at once. */
@@ -180,12 +188,13 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 		lock_release(&rq->lock, LOCK_RQ);
 
 	if (unlikely(qp->ibv.qp_type == QPT_XRC_DOOR) && arrival.qp)
-		describe_for_door(cell, wc);
+		describe_for_door(qp, cell, wc);
 	if (unlikely(fault)) {
 		wc->status = match_fault_effects(fault)->receive;
 		arrival.solicited = true;
 		if (qp->ibv.qp_type != QPT_XRC_DOOR)
 			qp_fault_later(qp, FAULT_REPORTED);
+		cq_tell_failure(qp, "receive", wc->wr_id, wc->status);
 	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
 		arrival.is_in_chain = describe_datagram(qp, cell, length, wc);
 	}
@@ -205,8 +214,17 @@ struct arrival arrival_queue(struct cq *cq, const struct cell *cell)
 	return arrival;
 }
 
-static void complete_with(struct qp *qp, uint64_t wr_id, enum ibv_wc_status status)
+/* Counts it in `*flushed` if it is only flushed, and else tells of it. */
+static void complete_with(struct qp *qp, uint64_t wr_id, enum ibv_wc_status status,
+			  uint32_t *flushed)
 {
+	if (status == IBV_WC_WR_FLUSH_ERR) {
+		++*flushed;
+	} else {
+		qp_recall_cause(qp->ibv.qp_num);
+		cq_tell_failure(qp, "receive", wr_id, status);
+	}
+
 	struct completion *entry = cq_append(qp->recv_cq);
 
 	if (!entry)
@@ -222,21 +240,23 @@ static void complete_with(struct qp *qp, uint64_t wr_id, enum ibv_wc_status stat
 void arrival_flush(struct qp *qp, enum ibv_wc_status first_status)
 {
 	struct rq *rq = qp->rq;
-	uint32_t holding = load_relaxed(&qp->record->holding);
+	uint32_t holding = load_relaxed(&qp->record->holding), flushed = 0;
 
 	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
 	lanes_drain(qp->recv_cq);
 	lock_acquire(&rq->lock, LOCK_RQ);
 	for (uint64_t wr_id; tags_take_back(qp, &wr_id); first_status = IBV_WC_WR_FLUSH_ERR)
-		complete_with(qp, wr_id, first_status);
+		complete_with(qp, wr_id, first_status, &flushed);
 	if (rq->shared && is_held_by(qp, holding))
-		complete_with(qp, rq_release(rq, holding), first_status);
+		complete_with(qp, rq_release(rq, holding), first_status, &flushed);
 	for (uint64_t at = load_relaxed(&rq->completed); !rq->shared && at != rq->posted; at++) {
-		complete_with(qp, rq_release(rq, (uint32_t)at & rq->layout.mask), first_status);
+		complete_with(qp, rq_release(rq, (uint32_t)at & rq->layout.mask), first_status,
+			      &flushed);
 		first_status = IBV_WC_WR_FLUSH_ERR;
 	}
 	lock_release(&rq->lock, LOCK_RQ);
 	lock_release(&qp->recv_cq->lock, LOCK_CQ);
+	cq_tell_flush(qp, "receive", flushed);
 }
 
 void arrival_discard(struct qp *qp)

@@ -19,16 +19,16 @@ int channel_create(struct context *context, struct channel **result)
 	int fd = tokens_create();
 
 	if (fd < 0)
-		return fd;
+		return refuse_system(fd, "make an eventfd");
 
 	struct channel *channel = calloc(1, sizeof(*channel));
 
 	if (!channel) {
 		os_close(&fd);
-		return -ENOMEM;
+		return refuse_memory("a channel");
 	}
 	channel->ibv = (struct ibv_comp_channel){ .context = &context->verbs.context, .fd = fd };
-	channel->epoch = session.epoch;
+	object_describe(&channel->object, NULL, OBJECT_CHANNEL);
 	pthread_mutex_init(&channel->mutex, NULL);
 	list_init(&channel->ready);
 	list_init(&channel->unfinished);
@@ -38,11 +38,11 @@ int channel_create(struct context *context, struct channel **result)
 
 int channel_destroy(struct channel *channel)
 {
-	if (channel->ibv.refcnt && channel->epoch == session.epoch)
+	if (channel->ibv.refcnt && !object_is_inherited(&channel->object))
 		return refuse(-EBUSY, "the completion channel is still used by %d CQs",
 			      channel->ibv.refcnt);
 	os_close(&channel->ibv.fd);
-	free(channel);
+	object_free(channel, &channel->object);
 	return 0;
 }
 
@@ -126,14 +126,14 @@ static struct cq *take_unfinished(struct channel *channel)
 
 int channel_get_event(struct channel *channel, struct cq **result)
 {
-	if (channel->epoch != session.epoch)
+	if (object_is_inherited(&channel->object))
 		return refuse(-EIO, "the completion channel belongs to the parent process");
 
 	for (*result = take_unfinished(channel); !*result; *result = take_ready(channel)) {
 		int ret = tokens_take(channel->ibv.fd);
 
 		if (ret)
-			return ret;
+			return refuse_system(ret, "read the channel");
 	}
 	return 0;
 }

@@ -1,13 +1,14 @@
 /* Completion channels. */
 #pragma once
 
+#include "core/adapter.h"
 #include "core/context.h"
 
 struct cq;
 
 struct channel {
 	struct ibv_comp_channel ibv; /* its `refcnt` counts the CQs, under the adapter lock */
-	uint32_t epoch;
+	struct object object;
 	pthread_mutex_t mutex;
 	struct list ready;	/* CQs with events */
 	struct list unfinished; /* CQs that were armed with completions still in them */

@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "base/tokens.h"
+#include "core/qp.h"
 #include "core/sharing.h"
 #include "shm/explain.h"
 
@@ -27,6 +28,7 @@ static void enlist(struct context *context)
 			context->changes[i][change] =
 				context_device(context)->ports[i].changes[change];
 	context->epoch = session.epoch;
+	object_describe(&context->object, context, OBJECT_CONTEXT);
 	for (unsigned kind = 0; kind < RESOURCE_KINDS; kind++)
 		list_init(&context->objects[kind]);
 	pthread_mutex_init(&context->events_mutex, NULL);
@@ -59,17 +61,19 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd
 
 	if (ret)
 		return ret;
+	if (session.fabric->devices[device].is_removed)
+		return refuse(-ENODEV, "a fault has removed %s", ibv_device->name);
 
 	int async_fd = tokens_create();
 
 	if (async_fd < 0)
-		return async_fd;
+		return refuse_system(async_fd, "make an eventfd");
 
 	int cmd_fd = imported_fd < 0 ? sharing_make_descriptor(device) : imported_fd;
 	struct context *context = cmd_fd < 0 ? NULL : calloc(1, sizeof(*context));
 
 	if (!context) {
-		ret = cmd_fd < 0 ? cmd_fd : -ENOMEM;
+		ret = cmd_fd < 0 ? cmd_fd : refuse_memory("a context");
 		if (imported_fd < 0)
 			os_close(&cmd_fd);
 		os_close(&async_fd);
@@ -101,13 +105,16 @@ void context_close(struct context *context)
 	}
 	os_close(&context->verbs.context.cmd_fd);
 	os_close(&context->verbs.context.async_fd);
-	free(context);
+	object_free(context, &context->object);
 }
 
 int context_enter(struct context *context)
 {
 	int ret = adapter_start();
 
+	if (!ret && context->is_dead)
+		return refuse(-EIO, "%s has had a fatal error, and must be closed and opened again",
+			      context_device(context)->name);
 	if (ret || context->epoch == session.epoch)
 		return ret;
 
@@ -116,7 +123,7 @@ int context_enter(struct context *context)
 	int fresh = tokens_create();
 
 	if (fresh < 0)
-		return fresh;
+		return refuse_system(fresh, "make an eventfd");
 	fcntl(fresh, F_SETFL, fcntl(async_fd, F_GETFL));
 	dup3(fresh, async_fd, O_CLOEXEC);
 	os_close(&fresh);
@@ -134,6 +141,40 @@ struct port *context_port(const struct context *context, uint32_t number)
 	return &device->ports[number - 1];
 }
 
+/* A queue pair's reason is the one that was left for it, and any other is the thread's. */
+static void tell_if_error(const struct context *context, const struct ibv_async_event *event)
+{
+	const char *name = event_name(event->event_type), *device = context_device(context)->name;
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_PATH_MIG_ERR:
+		qp_recall_cause(event->element.qp->qp_num);
+		tell("QP %#x gets %s", event->element.qp->qp_num, name);
+		break;
+	case IBV_EVENT_WQ_FATAL:
+		qp_recall_cause(event->element.wq->wq_num);
+		tell("WQ %#x gets %s", event->element.wq->wq_num, name);
+		break;
+	case IBV_EVENT_CQ_ERR:
+		tell("CQ %u gets %s", event->element.cq->handle, name);
+		break;
+	case IBV_EVENT_SRQ_ERR:
+		tell("SRQ %u gets %s", event->element.srq->handle, name);
+		break;
+	case IBV_EVENT_PORT_ERR:
+		tell("%s:%d gets %s", device, event->element.port_num, name);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+		tell("%s gets %s", device, name);
+		break;
+	default:
+		break;
+	}
+}
+
 COLD void context_raise(struct context *context, struct object *object,
 			struct ibv_async_event event)
 {
@@ -141,6 +182,7 @@ COLD void context_raise(struct context *context, struct object *object,
 
 	if (!queued)
 		return;
+	tell_if_error(context, &event);
 	queued->object = object;
 	queued->event = event;
 	pthread_mutex_lock(&context->events_mutex);
@@ -149,10 +191,9 @@ COLD void context_raise(struct context *context, struct object *object,
 	pthread_mutex_unlock(&context->events_mutex);
 }
 
-void context_raise_everywhere(enum ibv_event_type type)
+struct list *context_list(void)
 {
-	list_for_each(struct context, context, &contexts, node)
-		context_raise(context, NULL, (struct ibv_async_event){ .event_type = type });
+	return &contexts;
 }
 
 static void report_port(struct context *context, uint32_t number)
@@ -169,6 +210,9 @@ static void report_port(struct context *context, uint32_t number)
 		/* Each change of state is told. Of the others, only that there was one. */
 		while (*seen != count) {
 			*seen = change == CHANGE_STATE ? *seen + 1 : count;
+			explain(context_port(context, number)->is_cut
+					? "a fault has cut its link"
+					: "its link is down, or not yet active");
 			context_raise(context, NULL,
 				      (struct ibv_async_event){
 					      .element.port_num = (int)number,
@@ -209,7 +253,7 @@ int context_get_event(struct context *context, struct ibv_async_event *event)
 		int ret = tokens_take(context->verbs.context.async_fd);
 
 		if (ret)
-			return ret;
+			return refuse_system(ret, "read async_fd");
 		pthread_mutex_lock(&context->events_mutex);
 		if (!list_empty(&context->events)) {
 			queued = container_of(context->events.next, struct queued_event, node);

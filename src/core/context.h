@@ -8,9 +8,11 @@ struct context {
 	void *later_verbs[64];
 	struct verbs_context verbs;
 	const struct softhcadv_ops *extensions; /* where <softhca/dv.h> looks */
+	struct object object;
 	uint32_t device, epoch;
 	uint32_t key;
 	bool is_keeper;
+	bool is_dead; /* by a fault; its objects can only be destroyed */
 	struct list node;
 	uint32_t changes[MAX_PORTS][PORT_CHANGES]; /* as last reported */
 	struct list objects[RESOURCE_KINDS];
@@ -40,7 +42,7 @@ void context_close(struct context *context);
 
 /* Makes the context ready for use, in the child of a fork too. Returns 0 or a negative errno. */
 int context_enter(struct context *context);
-void context_raise_everywhere(enum ibv_event_type type);
+struct list *context_list(void);
 void context_report_port_changes(void);
 
 /* Returns the port, or NULL if the device has none of that number. */

@@ -9,6 +9,7 @@
 #include "shm/explain.h"
 #include "shm/heap.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
@@ -47,7 +48,7 @@ static int check_attributes(const struct context *context, const struct ibv_cq_i
 		return refuse(-EINVAL, "completion vector %d is not below %d",
 			      (int)attr->comp_vector, context->verbs.context.num_comp_vectors);
 	if (attr->channel && (attr->channel->context != &context->verbs.context ||
-			      to_channel(attr->channel)->epoch != session.epoch))
+			      object_is_inherited(&to_channel(attr->channel)->object)))
 		return refuse(-EINVAL, "the completion channel is of another context");
 	if (attr->wc_flags & ~(uint64_t)KNOWN_FIELDS || attr->comp_mask & ~(uint32_t)KNOWN_ATTRS ||
 	    flags_of(attr) & ~(uint32_t)KNOWN_FLAGS)
@@ -66,7 +67,7 @@ static int set_capacity(struct cq *cq, uint32_t entries, bool has_extras)
 	struct completion *ring = buffer.memory;
 
 	if (!ring)
-		return -ENOMEM;
+		return refuse_memory("the CQ's entries");
 
 	struct completion_extras *extras =
 		has_extras ? (struct completion_extras *)(ring + size) : NULL;
@@ -111,7 +112,7 @@ static void init_handle(struct cq *cq, const struct ibv_cq_init_attr_ex *attr)
 int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **result)
 {
 	struct cq *cq = calloc(1, sizeof(*cq));
-	int ret = cq ? object_init(&cq->object, context, RESOURCE_CQ) : -ENOMEM;
+	int ret = cq ? object_init(&cq->object, context, RESOURCE_CQ) : refuse_memory("a CQ");
 
 	if (ret)
 		goto free_cq;
@@ -119,22 +120,25 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 	if (ret)
 		goto fini_object;
 	init_handle(cq, attr);
-	ret = -ENOMEM;
 	cq->record_offset = heap_alloc(sizeof(*cq->record));
-	if (!cq->record_offset)
+	if (!cq->record_offset) {
+		ret = refuse_memory("a CQ");
 		goto fini_object;
+	}
 
 	int id = table_add(&cqs, cq, TABLE_CAPACITY);
 
-	if (id < 0)
+	if (id < 0) {
+		ret = refuse_memory("a CQ");
 		goto free_record;
+	}
 	cq->ibv.handle = (uint32_t)id;
 	cq->record = arena_at(&session.arena, cq->record_offset);
 	*cq->record = (struct cq_record){ .id = (uint32_t)id,
 					  .serial = ++last_serial,
 					  .has_channel = attr->channel != NULL,
 					  .wants_times = attr->wc_flags & TIME_FIELDS };
-	if (set_capacity(cq, attr->cqe, attr->wc_flags & EXTRA_FIELDS))
+	if ((ret = set_capacity(cq, attr->cqe, attr->wc_flags & EXTRA_FIELDS)))
 		goto remove_id;
 	if (!context->is_keeper)
 		cq->key = key_list(cq, &(struct key_record){ .kind = KEY_CQ,
@@ -169,8 +173,8 @@ int cq_resize(struct cq *cq, int entries)
 	lock_acquire(&cq->lock, LOCK_CQ);
 	lanes_drain(cq);
 	if (load_relaxed(&cq->count) > (uint32_t)entries)
-		ret = refuse(-EINVAL, "ibv_resize_cq: %d entries cannot hold the %u completions",
-			     entries, load_relaxed(&cq->count));
+		ret = refuse(-EINVAL, "%d entries cannot hold the %u completions", entries,
+			     load_relaxed(&cq->count));
 	else
 		ret = set_capacity(cq, (uint32_t)entries, cq->extras);
 	lanes_drain(cq);
@@ -184,8 +188,7 @@ int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr)
 
 	if (ret || attr->attr_mask & ~(uint32_t)IBV_CQ_ATTR_MODERATE)
 		return ret ? ret
-			   : refuse(-EINVAL, "ibv_modify_cq: attr_mask %#x has unknown bits",
-				    attr->attr_mask);
+			   : refuse(-EINVAL, "attr_mask %#x has unknown bits", attr->attr_mask);
 	if (!attr->attr_mask)
 		return 0;
 	lock_acquire(&cq->lock, LOCK_CQ);
@@ -231,7 +234,7 @@ void cq_free(struct cq *cq, bool wait)
 	}
 	if (object_is_inherited(&cq->object))
 		pd_buffer_free(cq->buffer);
-	free(cq);
+	object_free(cq, &cq->object);
 }
 
 void cq_drain_all(void)
@@ -375,14 +378,44 @@ COLD struct completion *cq_overflow(struct cq *cq)
 		return cq->extras ? cq_add_extras(cq, entry) : entry;
 	}
 	if (!cq->overrun) {
-		cq->overrun = true;
-		explain("CQ %u overran its %u entries", cq->ibv.handle, cq->capacity);
-		context_raise(cq->object.context, &cq->object,
-			      (struct ibv_async_event){ .element.cq = &cq->ibv,
-							.event_type = IBV_EVENT_CQ_ERR });
-		attention_ask_self(ATTENTION_CQ, cq->record->id);
+		explain("it overran: it holds %u completions, and another came", cq->capacity);
+		cq_fail(cq);
 	}
 	return NULL;
+}
+
+COLD void cq_fail(struct cq *cq)
+{
+	cq->overrun = true;
+	context_raise(
+		cq->object.context, &cq->object,
+		(struct ibv_async_event){ .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR });
+	attention_ask_self(ATTENTION_CQ, cq->record->id);
+}
+
+void cq_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
+		     enum ibv_wc_status status)
+{
+	if (!qp) {
+		tell("the %s with wr_id %" PRIu64 " ends with %s", what, wr_id,
+		     status_name(status));
+		return;
+	}
+	qp->record->errors++;
+	tell("QP %#x: the %s with wr_id %" PRIu64 " ends with %s", qp->ibv.qp_num, what, wr_id,
+	     status_name(status));
+}
+
+void cq_tell_flush(const struct qp *qp, const char *what, uint32_t count)
+{
+	if (!count)
+		return;
+	if (qp->fault && explain_recall(qp->ibv.qp_num))
+		explain("the queue pair is in ERR, since %s", explain_reason());
+	else
+		explain("the queue pair is in %s", qp_state_name(qp->state));
+	tell_in_passing("QP %#x: %u %s%s with IBV_WC_WR_FLUSH_ERR", qp->ibv.qp_num, count, what,
+			count == 1 ? " ends" : "s end");
 }
 
 void cq_purge(struct cq *cq, const struct qp *qp)

@@ -69,6 +69,8 @@ struct cq {
 	struct ibv_wc current;
 	struct completion_extras current_extras;
 
+	uint32_t owed;	       /* completions, which --check counts under its own lock */
+	bool is_too_small;     /* --check has said so */
 	bool overrun_reported; /* under the adapter lock */
 	uint64_t record_offset;
 	uint32_t key;
@@ -104,6 +106,13 @@ int cq_poll_current(struct cq *cq);
 
 int cq_arm(struct cq *cq, bool solicited_only);
 
+/* Tells of a completion with an error, and counts it. `qp` may be NULL. */
+COLD void cq_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
+			  enum ibv_wc_status status);
+
+/* The same, in one line, for a run of flushed requests. */
+COLD void cq_tell_flush(const struct qp *qp, const char *what, uint32_t count);
+
 /* For the channel; they take no lock. */
 bool cq_is_armed_with_completions(struct cq *cq);
 bool cq_try_disarm(struct cq *cq);
@@ -121,6 +130,9 @@ static ALWAYS_INLINE void cq_notify(struct cq *cq, bool solicited)
 	if (unlikely(load_relaxed(&cq->record->arming) & CQ_ARMING_MASK))
 		cq_fire(cq, solicited);
 }
+
+/* Puts it in error, for the thread's reason. */
+void cq_fail(struct cq *cq);
 
 struct completion *cq_overflow(struct cq *cq);
 struct completion *cq_add_extras(struct cq *cq, struct completion *entry);

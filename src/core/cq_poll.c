@@ -62,6 +62,12 @@ static ALWAYS_INLINE void drive(struct cq *cq)
 		hooks.poll(load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
 }
 
+static COLD int refuse_overrun(const struct cq *cq)
+{
+	return refuse(-EOVERFLOW, "CQ %u has overrun its %u entries, or is in error",
+		      cq->ibv.handle, cq->capacity);
+}
+
 int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 {
 	int got = 0;
@@ -69,7 +75,7 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 	if (object_is_inherited(&cq->object))
 		return object_check(&cq->object);
 	if (unlikely(max <= 0))
-		return max ? refuse(-EINVAL, "ibv_poll_cq: num_entries is %d", max) : 0;
+		return max ? refuse(-EINVAL, "num_entries is %d", max) : 0;
 	drive(cq);
 	lock_acquire(&cq->lock, LOCK_CQ);
 	if (load_relaxed(&cq->count)) {
@@ -80,7 +86,7 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 		}
 	}
 	if (unlikely(cq->overrun))
-		got = got ? got : -EOVERFLOW;
+		got = got ? got : refuse_overrun(cq);
 	else if (got < max && lanes_exist(cq))
 		got += lanes_poll(cq, max - got, wc + got);
 	lock_release(&cq->lock, LOCK_CQ);
@@ -102,7 +108,7 @@ int cq_poll_current(struct cq *cq)
 	int got = poll_ring(cq, 1, &cq->current);
 
 	if (!got && cq->overrun)
-		got = -EOVERFLOW;
+		got = refuse_overrun(cq);
 	lock_release(&cq->lock, LOCK_CQ);
 	return got;
 }

@@ -32,14 +32,14 @@ static void free_handle(struct dm *dm)
 		os_punch(file, dm->offset, mapped_bytes(dm));
 	}
 	object_fini(&dm->object);
-	free(dm);
+	object_free(dm, &dm->object);
 }
 
 static int make_handle(struct context *context, uint64_t length, uint64_t share, struct dm **result)
 {
 	struct dm *dm = calloc(1, sizeof(*dm));
 	int ret = dm ? object_init_sized(&dm->object, context, RESOURCE_DM, (uint32_t)share)
-		     : -ENOMEM;
+		     : refuse_memory("the handle");
 
 	if (ret) {
 		free(dm);
@@ -60,14 +60,14 @@ static int allocate(struct dm *dm)
 	dm->offset = file_used;
 	dm->memory = file < 0 ? NULL : os_map_shared(file, dm->offset, mapped_bytes(dm));
 	if (!dm->memory)
-		return -ENOMEM;
+		return refuse_memory("the device memory");
 	file_used += mapped_bytes(dm);
 	dm->ibv.handle = key_list(
 		dm, &(struct key_record){ .kind = KEY_DEVICE_MEMORY,
 					  .address = (uintptr_t)dm->memory,
 					  .length = dm->length,
 					  .device = (uint16_t)dm->object.context->device });
-	return dm->ibv.handle ? 0 : -ENOMEM;
+	return dm->ibv.handle ? 0 : refuse(-ENOMEM, "the process has no key left");
 }
 
 int dm_create(struct context *context, const struct ibv_alloc_dm_attr *attr, struct dm **result)
@@ -80,7 +80,7 @@ int dm_create(struct context *context, const struct ibv_alloc_dm_attr *attr, str
 	    attr->length > adapter_limits()->objects[RESOURCE_DM] ||
 	    attr->log_align_req > log2_ceil(os_page_size()))
 		return refuse(-EINVAL,
-			      "ibv_alloc_dm: needs a comp_mask of 0, an alignment of at most a "
+			      "needs a comp_mask of 0, an alignment of at most a "
 			      "page, and 1 to %u bytes, not %zu",
 			      adapter_limits()->objects[RESOURCE_DM], attr->length);
 	if (!(ret = make_handle(context, attr->length, align_up(attr->length, UNIT_BYTES),
@@ -114,10 +114,10 @@ int dm_register(struct pd *pd, struct dm *dm, uint64_t offset, size_t length, ui
 		struct mr **result)
 {
 	if (check_range(dm, offset, length))
-		return -EINVAL;
+		return refuse_as(-EINVAL);
 	if (!(access & IBV_ACCESS_ZERO_BASED) || access & IBV_ACCESS_ON_DEMAND ||
 	    pd->object.context != dm->object.context)
-		return refuse(-EINVAL, "ibv_reg_dm_mr: the region must be zero-based, not on "
+		return refuse(-EINVAL, "the region must be zero-based, not on "
 				       "demand, and of the same context");
 
 	int ret = dm->memory ? mr_create(pd, dm->memory + offset, length, 0, access, result)

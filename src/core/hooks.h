@@ -3,6 +3,8 @@
 
 #include "core/qp.h"
 
+struct segment;
+
 struct hooks {
 	/* In the progress thread, with the adapter lock. */
 	void (*member_left)(void);
@@ -21,6 +23,26 @@ struct hooks {
 	void (*poll)(bool is_armed);
 	void (*stop_polling)(void);
 	void (*take_in)(void);
+
+	/* Only while probing(), with the queue pair's lock. `count` is the request's in its queue.
+	 */
+	void (*posted)(struct qp *qp, const struct request *request, uint32_t count);
+	/* Returns 0, WAIT_TIME, or the status that the request ends with. It may be asked again. */
+	int (*admit)(struct qp *qp, struct request *request, uint32_t count);
+	/* Admits the oldest request, and then does what sq_perform() does. */
+	int (*execute)(struct qp *qp, struct request *request, bool will_sleep);
+	/* For a capture. */
+	void (*show_datagram)(struct qp *qp, struct request *request);
+	void (*show_segment)(const struct qp *qp, const struct segment *segment,
+			     const struct scatter_list *payload, bool is_inbound);
+
+	/* For a queue pair that has a probe, as it is reset. */
+	void (*reset)(struct qp *qp);
+
+	/* Only with --check. */
+	const struct stack *(*stack)(void);
+	void (*bury)(void *whole, struct object *object);
+	int (*check_alive)(const struct object *object);
 };
 
 extern struct hooks hooks;

@@ -154,7 +154,7 @@ enum qp_fault inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t 
 		struct guard guard = match_owner_guard();
 
 		if (!record)
-			return FAULT_ACCESS;
+			return refuse_as(FAULT_ACCESS);
 		key_revoke(&guard, record, immediate);
 	}
 	if (unlikely(inbound->note.outcome)) {
@@ -177,12 +177,14 @@ void inbound_datagram(struct qp *qp, const struct datagram *datagram)
 
 	if (datagram->qkey != qp->attr.qkey) {
 		port->qkey_violations++;
-		explain("QP %#x dropped a datagram with Q_Key %#x, not %#x", qp->ibv.qp_num,
-			datagram->qkey, qp->attr.qkey);
+		match_explain_qkey(datagram->qkey, qp->attr.qkey);
+		qp_tell_drop(qp, "a datagram");
 		return;
 	}
 	if (datagram->length > MAX_DATAGRAM_BYTES - GRH_BYTES) {
 		port->counters[COUNT_MALFORMED]++;
+		explain("it has %u bytes, above the largest MTU", datagram->length);
+		qp_tell_drop(qp, "a datagram");
 		return;
 	}
 	address_write_grh(datagram->address, datagram->length, datagram->flags & CELL_IMMEDIATE,

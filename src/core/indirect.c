@@ -10,6 +10,12 @@
 /* NOLINTBEGIN(misc-no-recursion): keys nest, to this depth */
 #define MAX_DEPTH 4
 
+static COLD int out_of_reach(void)
+{
+	return refuse(-EFAULT,
+		      "the memory behind a key is unmapped, or the key no longer covers it");
+}
+
 static uint32_t find_range(const struct layout_entry *ranges, uint32_t count, uint64_t offset)
 {
 	uint32_t low = 0;
@@ -37,14 +43,16 @@ static int pass_range(struct passage passage, struct ibv_sge range, void *buffer
 
 	if (!range.lkey && passage.peer->is_self &&
 	    !own_fault_in(range.addr, range.addr + range.length, passage.write))
-		return -EFAULT;
+		return out_of_reach();
 
 	enum key_verdict verdict = range.lkey ? key_resolve(arena, use, range, &span) : KEY_OK;
 
-	if (verdict)
+	if (verdict) {
 		key_explain(arena, verdict, use, range, "an indirect key's lkey");
-	if (verdict || (span_is_indirect(span) && !key_find(arena, span.extent)))
-		return -EFAULT;
+		return refuse_as(-EFAULT);
+	}
+	if (span_is_indirect(span) && !key_find(arena, span.extent))
+		return out_of_reach();
 	return indirect_pass(passage, span, buffer);
 }
 
@@ -53,13 +61,13 @@ int indirect_pass_ranges(struct passage passage, const struct layout_entry *rang
 {
 	for (uint32_t i = find_range(ranges, count, offset); length; i++) {
 		if (i >= count || ranges[i].end <= offset)
-			return -EFAULT;
+			return out_of_reach();
 
 		uint64_t start = i ? ranges[i - 1].end : 0;
 		uint32_t part = (uint32_t)min_u64(length, ranges[i].end - offset);
 		int ret =
 			passage.atomic && part < length
-				? -EFAULT
+				? out_of_reach()
 				: pass_range(passage,
 					     (struct ibv_sge){ ranges[i].address + (offset - start),
 							       part, ranges[i].key },
@@ -84,7 +92,7 @@ static int pass_layout(struct passage passage, const struct key_record *record, 
 	/* A visitor that has been cancelled can see any mixture of old and new. */
 	if (!layout ||
 	    place % ARENA_CHUNK + sizeof(*layout) + count * sizeof(*layout->entries) > ARENA_CHUNK)
-		return -EFAULT;
+		return out_of_reach();
 	if (passage.depth++ == MAX_DEPTH)
 		return refuse(-EFAULT, "indirect keys are nested more than %d deep", MAX_DEPTH);
 	passage.pd = record->pd;
@@ -100,7 +108,7 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 	struct ibv_sge range = { span.address, span.length, span.extent };
 
 	if (key_check_use(record, (struct key_use){ record->pd, record->qpn }, range, &span))
-		return -EFAULT;
+		return out_of_reach();
 	if (record->kind == KEY_INDIRECT)
 		return pass_layout(passage, record, (struct span){ range.addr, range.length },
 				   buffer);
@@ -111,26 +119,26 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 	}
 	if (span.extent == EXTENT_UNPINNED && passage.peer->is_self &&
 	    !own_fault_in(span.address, span.address + span.length, passage.write))
-		return -EFAULT;
+		return out_of_reach();
 	return indirect_pass(passage, span, buffer);
 }
 
 static int pass_to_kin(struct passage passage, struct span span, void *buffer)
 {
-	int ret = -EFAULT;
+	int ret = 0;
 
 	passage.peer = key_find_in_kin(passage.peer->arena, span.extent);
 	if (!passage.peer)
-		return ret;
+		return out_of_reach();
 	passage.visit = visit_begin_aside(passage.peer->id);
 	if (passage.visit) {
 		const struct key_record *record = key_find(passage.peer->arena, span.extent);
 
-		ret = record ? pass_key(passage, record, span, buffer) : -EFAULT;
+		ret = record ? pass_key(passage, record, span, buffer) : out_of_reach();
 		visit_end(passage.visit);
 	}
 	peer_put(passage.peer);
-	return ret == -ESRCH ? -EFAULT : ret;
+	return ret == -ESRCH || !passage.visit ? out_of_reach() : ret;
 }
 
 int indirect_pass(struct passage passage, struct span span, void *buffer)
@@ -142,7 +150,7 @@ int indirect_pass(struct passage passage, struct span span, void *buffer)
 			      : pass_to_kin(passage, span, buffer);
 	}
 	if (passage.atomic)
-		return span.address % ATOMIC_BYTES ? -EFAULT
+		return span.address % ATOMIC_BYTES ? out_of_reach()
 						   : reach_atomic(passage.visit, passage.peer, span,
 								  passage.atomic, buffer);
 	return passage.write ? reach_write(passage.visit, passage.peer, span, buffer)
@@ -165,7 +173,7 @@ int indirect_pass_own(struct span span, void *buffer, bool write,
 
 		/* Peers may wait for an atomic's lock, and must be able to cancel its holder. */
 		if (!passage.peer || !(passage.visit = visit_begin_aside(atomic ? session.id : 0)))
-			return -EFAULT;
+			return out_of_reach();
 
 		int ret = indirect_pass(passage, piece, buffer);
 
@@ -173,7 +181,7 @@ int indirect_pass_own(struct span span, void *buffer, bool write,
 		if (ret == -EBUSY && (waited_ns += NS_PER_MS) < PATIENCE_NS) {
 			os_sleep_ns(NS_PER_MS);
 		} else if (ret && ret != -EINTR) {
-			return -EFAULT;
+			return out_of_reach();
 		} else if (!ret) {
 			buffer = (char *)buffer + piece.length;
 			span.address += piece.length;

@@ -71,13 +71,61 @@ bool key_revoke(const struct guard *guard, struct key_record *record, uint32_t k
 		       GUARD_CANCELLED;
 }
 
+void key_note_end(struct arena *arena, uint32_t key)
+{
+	arena->header->ended_keys[arena->header->ended_key_count++ % ENDED_KEYS] =
+		(struct ended_key){ key, session.member->process };
+}
+
+bool key_explain_end(struct arena *arena, uint32_t key, const char *role)
+{
+	const struct key_record *record = key_locate(arena, key);
+
+	for (const struct ended_key *ended = arena->header->ended_keys;
+	     key && ended < arena->header->ended_keys + ENDED_KEYS; ended++)
+		if (ended->key == key)
+			return refuse(true, "%s %#x was deregistered by process %d (%.16s)", role,
+				      key, ended->by.pid, ended->by.name);
+	return record && record->kind == KEY_REGION && (uint32_t)record->state == key &&
+	       refuse(true, "%s %#x was deregistered, many regions ago", role, key);
+}
+
+static void explain_unknown(struct arena *arena, uint32_t key, const char *role)
+{
+	const struct key_record *record = key_locate(arena, key);
+	uint32_t current = record ? (uint32_t)record->state : 0;
+
+	if (key_explain_end(arena, key, role))
+		return;
+	if (!key || !record || current >> KEY_TAG_BITS != key >> KEY_TAG_BITS ||
+	    record->kind == KEY_REGION)
+		explain("%s %#x is not a key of that process", role, key);
+	else if (current == key)
+		explain("%s %#x has been invalidated, or was never bound", role, key);
+	else
+		explain("%s %#x has the wrong low byte: the key is now %#x", role, key, current);
+}
+
+static void explain_range(const struct key_record *record, struct ibv_sge range, const char *role)
+{
+	uint64_t offset = range.addr - record->iova;
+	bool is_before = range.addr < record->iova;
+	uint64_t excess = is_before ? -offset : offset + range.length - record->length;
+
+	explain("%s %#x covers %" PRIu64 " bytes at %#" PRIx64 ", and the %u at %#" PRIx64
+		" %s %" PRIu64 " byte%s %s",
+		role, range.lkey, record->length, record->iova, range.length, range.addr,
+		is_before ? "start" : "end", excess, excess == 1 ? "" : "s",
+		is_before ? "before them" : "past them");
+}
+
 COLD void key_explain(struct arena *arena, enum key_verdict verdict, struct key_use use,
 		      struct ibv_sge range, const char *role)
 {
 	const struct key_record *record = key_find(arena, range.lkey);
 
 	if (verdict == KEY_UNKNOWN)
-		explain("%s %#x is not a valid key", role, range.lkey);
+		explain_unknown(arena, range.lkey, role);
 	else if (!record)
 		explain("%s %#x is another process's, and its PD, rights or range do not fit", role,
 			range.lkey);
@@ -94,11 +142,11 @@ COLD void key_explain(struct arena *arena, enum key_verdict verdict, struct key_
 	else if (verdict == KEY_NO_ACCESS && use.access & ~record->access & ACCESS_AS_LKEY)
 		explain("%s %#x is a window's, and has no local use", role, range.lkey);
 	else if (verdict == KEY_NO_ACCESS)
-		explain("%s %#x has access flags %#x, without %#x", role, range.lkey,
-			record->access & ~ACCESS_AS_LKEY, use.access & ~record->access);
+		explain("%s %#x has access %s, and needs %s", role, range.lkey,
+			access_text(record->access).text,
+			access_text(use.access & ~record->access).text);
 	else
-		explain("%s %#x covers %" PRIu64 " bytes at %#" PRIx64 ", not %u at %#" PRIx64,
-			role, range.lkey, record->length, record->iova, range.length, range.addr);
+		explain_range(record, range, role);
 }
 
 void key_lock(void)

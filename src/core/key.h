@@ -2,6 +2,7 @@
 #pragma once
 
 #include "memory/reach.h"
+#include "shm/names.h"
 
 #define KEY_TAG_BITS 8
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
@@ -116,6 +117,12 @@ bool key_revoke(const struct guard *guard, struct key_record *record, uint32_t k
 /* Records why key_resolve() refused. `role` says whose key it is. */
 void key_explain(struct arena *arena, enum key_verdict verdict, struct key_use use,
 		 struct ibv_sge range, const char *role);
+
+/* Notes that this process has deregistered a region of the arena's owner. */
+void key_note_end(struct arena *arena, uint32_t key);
+
+/* Explains, and returns true, if the key is known to have been deregistered. */
+bool key_explain_end(struct arena *arena, uint32_t key, const char *role);
 
 /* The rest is about this process's own keys, and needs key_lock(). */
 void key_lock(void);

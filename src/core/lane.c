@@ -41,9 +41,10 @@ static COLD void adopt_new_lanes(struct cq *cq)
 		if (pread(session.arena.fd, &header, sizeof(header), (off_t)offset) !=
 			    sizeof(header) ||
 		    !adopt(cq, offset, &header)) {
-			explain("CQ %u cannot map the lane of a peer", cq->ibv.handle);
+			explain("it cannot map the lane of a peer");
 			cq->ignores_overrun = false;
-			cq_overflow(cq);
+			if (!cq->overrun)
+				cq_fail(cq);
 			break;
 		}
 	}

@@ -85,6 +85,20 @@ void match_slice(const struct scatter_list *list, uint32_t offset, uint32_t leng
 	}
 }
 
+void match_explain_qkey(uint32_t sent, uint32_t wanted)
+{
+	explain("its Q_Key is %#x, and the receiver's is %#x", sent, wanted);
+}
+
+void match_explain_rights(const struct qp_record *qp, uint32_t access)
+{
+	if (qp->access & access)
+		explain("QP %#x has a max_dest_rd_atomic of 0, and needs at least 1", qp->qpn);
+	else
+		explain("QP %#x has qp_access_flags %s, and needs %s", qp->qpn,
+			access_text(qp->access).text, access_text(access).text);
+}
+
 enum qp_fault match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
 				  uint64_t address, uint32_t rkey, struct span *span)
 {
@@ -104,6 +118,7 @@ enum qp_fault match_no_receive_on_iwarp(const struct qp_record *qp)
 		      load_relaxed(&qp->qpn));
 }
 
+/* NO-REASON: it only translates. */
 const struct fault_effects *match_fault_effects(enum qp_fault fault)
 {
 	static const struct fault_effects effects[] = {

@@ -64,6 +64,16 @@ struct scatter_list {
 void match_slice(const struct scatter_list *list, uint32_t offset, uint32_t length,
 		 struct scatter_list *part);
 
+/* `list` may be NULL. Returns how many pieces it has. */
+static inline uint32_t match_iovecs(const struct scatter_list *list, struct iovec pieces[MAX_SGE])
+{
+	uint32_t count = list ? list->count : 0;
+
+	for (uint32_t i = 0; i < count; i++)
+		pieces[i] = span_iovec(list->spans[i]);
+	return count;
+}
+
 static ALWAYS_INLINE void match_copy_in(const struct scatter_list *list, const uint8_t *from)
 {
 	for (uint32_t i = 0; i < list->count; from += list->spans[i++].length)
@@ -91,7 +101,7 @@ static ALWAYS_INLINE enum qp_fault match_scatter_sges(struct arena *arena, struc
 
 		if (unlikely(verdict)) {
 			key_explain(arena, verdict, use, sge, "the receive's lkey");
-			return FAULT_RECEIVE_PROTECTION;
+			return refuse_as(FAULT_RECEIVE_PROTECTION);
 		}
 		left -= sge.length;
 	}
@@ -121,15 +131,15 @@ static ALWAYS_INLINE struct key_use match_remote_use(const struct qp_record *qp,
 	return (struct key_use){ .pd = qp->pd, .qpn = load_relaxed(&qp->qpn), .access = access };
 }
 
+COLD void match_explain_qkey(uint32_t sent, uint32_t wanted);
+COLD void match_explain_rights(const struct qp_record *qp, uint32_t access);
+
 static ALWAYS_INLINE enum qp_fault match_check_rights(const struct qp_record *qp, uint32_t access)
 {
 	if (likely(match_allows(qp, access)))
 		return FAULT_NONE;
-	return refuse(FAULT_INVALID_REQUEST,
-		      "QP %#x, with qp_access_flags %#x and max_dest_rd_atomic %u, does not allow "
-		      "access %#x",
-		      load_relaxed(&qp->qpn), load_relaxed(&qp->access),
-		      load_relaxed(&qp->max_dest_rd_atomic), access);
+	match_explain_rights(qp, access);
+	return refuse_as(FAULT_INVALID_REQUEST);
 }
 
 /* Checks an RDMA or atomic request, which needs one of the remote access rights. */
@@ -140,7 +150,7 @@ static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
 	struct key_use use = match_remote_use(qp, access);
 
 	if (unlikely(match_check_rights(qp, access)))
-		return FAULT_INVALID_REQUEST;
+		return refuse_as(FAULT_INVALID_REQUEST);
 	/* IBTA C9-88: the key and address of an empty request are not checked. */
 	if (unlikely(!range.length)) {
 		*span = (struct span){ 0 };
@@ -151,7 +161,7 @@ static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
 
 	if (unlikely(verdict)) {
 		key_explain(arena, verdict, use, range, "rkey");
-		return FAULT_ACCESS;
+		return refuse_as(FAULT_ACCESS);
 	}
 	return FAULT_NONE;
 }

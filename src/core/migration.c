@@ -48,8 +48,11 @@ void migration_notice(struct qp *qp)
 	struct qp_record *record = qp->record;
 	struct ibv_qp_attr *attr = &qp->attr;
 
-	if (change_gate(qp, GATE_NOT_MOVED, GATE_NOT_MOVED, 0))
+	if (change_gate(qp, GATE_NOT_MOVED, GATE_NOT_MOVED, 0)) {
+		explain("its peer has migrated to a path that is not its alternate one");
+		explain_leave(qp->ibv.qp_num);
 		qp_raise(qp, IBV_EVENT_PATH_MIG_ERR);
+	}
 	if (!(load_acquire(&record->gate) & GATE_MOVED))
 		return;
 	attr->ah_attr = attr->alt_ah_attr;

@@ -32,10 +32,10 @@ int mkey_create(struct pd *pd, uint32_t max_entries, struct mkey **result)
 
 	struct mkey *mkey = calloc(1, sizeof(*mkey));
 
-	ret = mkey ? mr_create_empty(pd, KEY_INDIRECT, &mkey->mr) : -ENOMEM;
+	ret = mkey ? mr_create_empty(pd, KEY_INDIRECT, &mkey->mr) : refuse_memory("the handle");
 	if (!ret && !(mkey->layout_offset = heap_alloc(layout_bytes(max_entries)))) {
 		mr_destroy(mkey->mr);
-		ret = -ENOMEM;
+		ret = refuse_memory("the key's layout");
 	}
 	if (ret) {
 		free(mkey);
@@ -52,7 +52,7 @@ int mkey_create(struct pd *pd, uint32_t max_entries, struct mkey **result)
 void mkey_free(struct mkey *mkey)
 {
 	heap_free(mkey->layout_offset, layout_bytes(mkey->layout->max_entries));
-	free(mkey);
+	object_free(mkey, NULL);
 }
 
 static bool describe_domain(const struct softhcadv_dif *given, struct dif_domain *domain)
@@ -116,7 +116,7 @@ int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_k
 		calloc(1, sizeof(*request) + layout_bytes(reg->num_sge));
 
 	if (!request)
-		return -ENOMEM;
+		return refuse_memory("a registration");
 
 	struct key_layout *layout = (struct key_layout *)request->layout;
 

@@ -37,13 +37,12 @@ static int claim(const struct key_record *wanted, struct pages_claim **result)
 		return ret;
 	if (wanted->address + length < length ||
 	    (length && wanted->iova + (length - 1) < wanted->iova))
-		return refuse(-EINVAL,
-			      "ibv_reg_mr: %" PRIu64 " bytes wrap around the address space",
-			      length);
+		return refuse(-EINVAL, "%" PRIu64 " bytes wrap around the address space", length);
 
 	struct pages_claim *pages = malloc(sizeof(*pages));
 
-	ret = pages ? pages_claim(pages, wanted->address, length, wanted->access) : -ENOMEM;
+	ret = pages ? pages_claim(pages, wanted->address, length, wanted->access)
+		    : refuse_memory("a region");
 	if (ret)
 		free(pages);
 	else
@@ -81,7 +80,8 @@ static void publish(struct mr *mr, const struct key_record *wanted)
 static int make_handle(struct pd *pd, uint64_t address, uint64_t length, struct mr **result)
 {
 	struct mr *mr = calloc(1, sizeof(*mr));
-	int ret = mr ? object_init(&mr->object, pd->object.context, RESOURCE_MR) : -ENOMEM;
+	int ret = mr ? object_init(&mr->object, pd->object.context, RESOURCE_MR)
+		     : refuse_memory("a region");
 
 	if (ret) {
 		free(mr);
@@ -103,7 +103,7 @@ static void free_handle(struct mr *mr)
 		object_count_users(mr->memory, -1);
 	object_count_users(&to_pd(mr->ibv.pd)->object, -1);
 	object_fini(&mr->object);
-	free(mr);
+	object_free(mr, &mr->object);
 }
 
 static int create(struct pd *pd, const struct key_record *wanted, struct mr **result)
@@ -121,7 +121,7 @@ static int create(struct pd *pd, const struct key_record *wanted, struct mr **re
 			publish(mr, wanted);
 		}
 		key_unlock();
-		ret = mr->record ? 0 : refuse(-ENOMEM, "ibv_reg_mr: the process has no key left");
+		ret = mr->record ? 0 : refuse(-ENOMEM, "the process has no key left");
 	}
 	if (ret) {
 		free_handle(mr);
@@ -204,8 +204,10 @@ int mr_destroy(struct mr *mr)
 
 	if (ret)
 		return ret;
-	if (mr->record)
+	if (mr->record) {
+		key_note_end(&session.arena, mr->key);
 		key_unlist(mr->key);
+	}
 	free_handle(mr);
 	return 0;
 }
@@ -219,13 +221,13 @@ int mr_change(struct mr *mr, int flags, struct pd *pd, void *address, size_t len
 		return ret;
 	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || !mr->pages || mr->memory)
 		return refuse(-EINVAL,
-			      "ibv_rereg_mr: flags %#x are unknown, or the region is not of this "
+			      "flags %#x are unknown, or the region is not of this "
 			      "process's memory",
 			      (unsigned)flags);
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
 		pd = to_pd(mr->ibv.pd);
 	if (!pd || pd->object.context != mr->object.context)
-		return refuse(-EINVAL, "ibv_rereg_mr: the PD is of another context");
+		return refuse(-EINVAL, "the PD is of another context");
 
 	const struct key_record *old = mr->record;
 	struct key_record wanted = { .iova = old->iova,
@@ -238,7 +240,7 @@ int mr_change(struct mr *mr, int flags, struct pd *pd, void *address, size_t len
 
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
 		if (!length)
-			return refuse(-EINVAL, "ibv_rereg_mr: the new length is 0");
+			return refuse(-EINVAL, "the new length is 0");
 		wanted.iova = wanted.address = (uintptr_t)address;
 		wanted.length = length;
 	}
@@ -272,10 +274,9 @@ int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct
 			       .access = ACCESS_AS_LKEY | (writes ? IBV_ACCESS_LOCAL_WRITE : 0) };
 
 	if (advice > PREFETCH_NO_FAULT)
-		return refuse(-EOPNOTSUPP, "ibv_advise_mr: advice %u is unknown", advice);
+		return refuse(-EOPNOTSUPP, "advice %u is unknown", advice);
 	if (flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH || !session.id)
-		return refuse(-EINVAL,
-			      "ibv_advise_mr: flags %#x are unknown, or the process has no region",
+		return refuse(-EINVAL, "flags %#x are unknown, or the process has no region",
 			      flags);
 	for (const struct ibv_sge *sge = sges; sge < sges + count; sge++) {
 		const struct key_record *record = key_find(&session.arena, sge->lkey);
@@ -283,7 +284,7 @@ int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct
 
 		if (!record || record->extent != EXTENT_UNPINNED)
 			return refuse(record ? -EINVAL : -ENOENT,
-				      "ibv_advise_mr: lkey %#x is not of a region that is paged on "
+				      "lkey %#x is not of a region that is paged on "
 				      "demand",
 				      sge->lkey);
 
@@ -294,8 +295,8 @@ int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct
 		    !own_fault_in(span.address, span.address + span.length, writes) && flags)
 			verdict = KEY_NOT_MAPPED;
 		if (verdict) {
-			key_explain(&session.arena, verdict, use, *sge, "ibv_advise_mr: lkey");
-			return verdict < KEY_OUT_OF_RANGE ? -EPERM : -EFAULT;
+			key_explain(&session.arena, verdict, use, *sge, "lkey");
+			return refuse_as(verdict < KEY_OUT_OF_RANGE ? -EPERM : -EFAULT);
 		}
 	}
 	return 0;
@@ -307,8 +308,8 @@ int mr_import(struct pd *pd, uint32_t handle, struct mr **result)
 	int ret = sharing_find(pd->object.context, handle, KEY_REGION, &found);
 
 	if (!ret && found.pd != pd->ibv.handle)
-		ret = refuse(-EINVAL, "ibv_import_mr: region %#x is of PD %u, not %u", handle,
-			     found.pd, pd->ibv.handle);
+		ret = refuse(-EINVAL, "region %#x is of PD %u, not %u", handle, found.pd,
+			     pd->ibv.handle);
 	if (ret || (ret = make_handle(pd, 0, found.length, result)))
 		return ret;
 	(*result)->ibv.handle = (*result)->ibv.lkey = (*result)->ibv.rkey = (*result)->key = handle;

@@ -30,18 +30,18 @@ int multicast_attach(struct qp *qp, const union ibv_gid *gid)
 	if (ret)
 		return ret;
 	if (qp->ibv.qp_type != IBV_QPT_UD)
-		return refuse(-EINVAL, "ibv_attach_mcast: QP %#x is not UD", qp->ibv.qp_num);
+		return refuse(-EINVAL, "QP %#x is not UD", qp->ibv.qp_num);
 	if (!gid_is_multicast(gid))
-		return refuse(-EINVAL, "ibv_attach_mcast: the GID is not a multicast address");
+		return refuse(-EINVAL, "the GID is not a multicast address");
 	if (find(qp, gid))
 		return 0;
 
 	struct attachment *attachment = malloc(sizeof(*attachment));
 
-	ret = attachment ? tell_manager(CONTROL_GROUP_ATTACH, qp, gid) : -ENOMEM;
+	ret = attachment ? tell_manager(CONTROL_GROUP_ATTACH, qp, gid) : refuse_memory("a group");
 	if (ret) {
 		free(attachment);
-		return refuse(ret, "ibv_attach_mcast: no room for the group, or in it");
+		return refuse(ret, "no room for the group, or in it");
 	}
 	attachment->gid = *gid;
 	list_append(&qp->groups, &attachment->node);
@@ -63,8 +63,7 @@ int multicast_detach(struct qp *qp, const union ibv_gid *gid)
 	struct attachment *attachment = find(qp, gid);
 
 	if (!attachment)
-		return refuse(-EINVAL, "ibv_detach_mcast: QP %#x is not in the group",
-			      qp->ibv.qp_num);
+		return refuse(-EINVAL, "QP %#x is not in the group", qp->ibv.qp_num);
 	detach(qp, attachment);
 	return 0;
 }

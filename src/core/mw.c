@@ -28,10 +28,11 @@ static void unbind(struct mw *mw)
 int mw_create(struct pd *pd, enum ibv_mw_type type, struct mw **result)
 {
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
-		return refuse(-EINVAL, "ibv_alloc_mw: type %d is neither 1 nor 2", type);
+		return refuse(-EINVAL, "type %d is neither 1 nor 2", type);
 
 	struct mw *mw = calloc(1, sizeof(*mw));
-	int ret = mw ? object_init(&mw->object, pd->object.context, RESOURCE_MW) : -ENOMEM;
+	int ret = mw ? object_init(&mw->object, pd->object.context, RESOURCE_MW)
+		     : refuse_memory("a window");
 
 	if (ret)
 		goto free_mw;
@@ -43,7 +44,7 @@ int mw_create(struct pd *pd, enum ibv_mw_type type, struct mw **result)
 		mw->record->pd = pd->ibv.handle;
 	key_unlock();
 	if (!mw->record) {
-		ret = refuse(-ENOMEM, "ibv_alloc_mw: the process has no key left");
+		ret = refuse(-ENOMEM, "the process has no key left");
 		goto fini_object;
 	}
 	mw->ibv = (struct ibv_mw){ .context = pd->ibv.context,
@@ -72,7 +73,7 @@ int mw_destroy(struct mw *mw)
 	key_unlock();
 	object_count_users(&to_pd(mw->ibv.pd)->object, -1);
 	object_fini(&mw->object);
-	free(mw);
+	object_free(mw, &mw->object);
 	return 0;
 }
 
@@ -132,7 +133,7 @@ static enum ibv_wc_status bind_locked(const struct qp_record *qp, const struct m
 	if (!is_type_2 && bind->access & IBV_ACCESS_ZERO_BASED)
 		return refuse(IBV_WC_MW_BIND_ERR, "bind: a type 1 window cannot be zero-based");
 	if (bind->length && !(mr = check_region(qp->pd, bind)))
-		return IBV_WC_MW_BIND_ERR;
+		return refuse_as(IBV_WC_MW_BIND_ERR);
 
 	struct key_record *record = mw->record;
 
@@ -186,7 +187,7 @@ enum ibv_wc_status mw_invalidate(const struct qp_record *qp, uint32_t key)
 	if (mr && mr->mkey)
 		mkey_invalidate(mr->mkey, key);
 	key_unlock();
-	return mw || mr ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
+	return mw || mr ? IBV_WC_SUCCESS : refuse_as(IBV_WC_MW_BIND_ERR);
 }
 
 struct key_record *mw_find_to_invalidate(struct arena *arena, const struct qp_record *qp,

@@ -14,7 +14,7 @@ static int make_handle(struct context *context, uint32_t handle, struct pd **res
 		object_create(context, RESOURCE_PD, sizeof(*pd), offsetof(struct pd, object));
 
 	if (!pd)
-		return -errno;
+		return refuse_as(-errno);
 	pd->ibv = (struct ibv_pd){ &context->verbs.context, handle };
 	*result = pd;
 	return 0;
@@ -32,7 +32,7 @@ static void free_handle(struct pd *pd)
 {
 	count_as_user(pd, -1);
 	object_fini(&pd->object);
-	free(pd);
+	object_free(pd, &pd->object);
 }
 
 int pd_create(struct context *context, struct pd **result)
@@ -50,7 +50,7 @@ int pd_create(struct context *context, struct pd **result)
 		return 0;
 	}
 	free_handle(*result);
-	return refuse(-ENOMEM, "ibv_alloc_pd: the process has no key left");
+	return refuse(-ENOMEM, "the process has no key left");
 }
 
 int pd_create_parent(struct context *context, const struct ibv_parent_domain_init_attr *attr,
@@ -126,7 +126,7 @@ int td_create(struct context *context, struct td **result)
 	*result =
 		object_create(context, RESOURCE_TD, sizeof(**result), offsetof(struct td, object));
 	if (!*result)
-		return -errno;
+		return refuse_as(-errno);
 	(*result)->ibv.context = &context->verbs.context;
 	return 0;
 }
@@ -138,7 +138,7 @@ int td_destroy(struct td *td)
 	if (ret || object_is_inherited(&td->object))
 		return ret;
 	object_fini(&td->object);
-	free(td);
+	object_free(td, &td->object);
 	return 0;
 }
 

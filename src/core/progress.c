@@ -18,8 +18,11 @@ struct hooks hooks;
 static void lose_fabric(void)
 {
 	session.lost = true;
-	explain("the fabric's manager has gone");
-	context_raise_everywhere(IBV_EVENT_DEVICE_FATAL);
+	list_for_each(struct context, context, context_list(), node) {
+		explain("the fabric's manager has gone");
+		context_raise(context, NULL,
+			      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
+	}
 	qp_fail_users_of(NULL);
 	hooks.fabric_lost();
 }

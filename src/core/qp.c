@@ -33,9 +33,9 @@ const struct transport qp_sends_nothing = { create_nothing, do_nothing, do_nothi
 
 static int check_limit(const char *name, uint32_t value, uint32_t limit)
 {
-	return value > limit ? refuse(-EINVAL, "ibv_create_qp: %s is %u, above the limit of %u",
-				      name, value, limit)
-			     : 0;
+	return value > limit
+		       ? refuse(-EINVAL, "%s is %u, above the limit of %u", name, value, limit)
+		       : 0;
 }
 
 static int check_capacities(const struct ibv_qp_init_attr_ex *attr)
@@ -47,10 +47,10 @@ static int check_capacities(const struct ibv_qp_init_attr_ex *attr)
 	    check_limit("max_send_sge", cap->max_send_sge, limits->sge) ||
 	    check_limit("max_inline_data", cap->max_inline_data, limits->inline_bytes) ||
 	    check_limit("max_tso_header", attr->max_tso_header, MAX_TSO_HEADER_BYTES))
-		return -EINVAL;
+		return refuse_as(-EINVAL);
 	if (!attr->srq && (check_limit("max_recv_wr", cap->max_recv_wr, limits->qp_wr) ||
 			   check_limit("max_recv_sge", cap->max_recv_sge, limits->sge)))
-		return -EINVAL;
+		return refuse_as(-EINVAL);
 	return 0;
 }
 
@@ -66,19 +66,16 @@ static int check_features(const struct ibv_qp_init_attr_ex *attr)
 	uint64_t send_ops = 0;
 
 	if (attr->qp_type == IBV_QPT_RAW_PACKET && !has_frames)
-		return refuse(-EOPNOTSUPP,
-			      "ibv_create_qp: InfiniBand has no raw packet queue pairs");
+		return refuse(-EOPNOTSUPP, "InfiniBand has no raw packet queue pairs");
 	if (attr->comp_mask & ~attrs || attr->create_flags & ~flags)
-		return refuse(
-			-EOPNOTSUPP,
-			"ibv_create_qp: type %s lacks comp_mask bits %#x and create flags %#x",
-			qp_type_name(attr->qp_type), attr->comp_mask & ~attrs,
-			attr->create_flags & ~flags);
+		return refuse(-EOPNOTSUPP, "type %s lacks comp_mask bits %#x and create flags %#x",
+			      qp_type_name(attr->qp_type), attr->comp_mask & ~attrs,
+			      attr->create_flags & ~flags);
 	for (unsigned opcode = 0; opcode < OPCODE_COUNT; opcode++)
 		if (request_is_offered(opcode, attr->qp_type))
 			send_ops |= opcodes[opcode].send_ops_flag;
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && attr->send_ops_flags & ~send_ops)
-		return refuse(-EOPNOTSUPP, "ibv_create_qp: this type lacks send_ops_flags %#x",
+		return refuse(-EOPNOTSUPP, "this type lacks send_ops_flags %#x",
 			      (unsigned)(attr->send_ops_flags & ~send_ops));
 	return 0;
 }
@@ -91,8 +88,8 @@ static int check_source(const struct context *context, const struct ibv_qp_init_
 	    (source && source->object.context == context && source->ibv.qp_type == attr->qp_type &&
 	     source->source == source && !source->wq && !source->rss))
 		return 0;
-	return refuse(-EINVAL, "ibv_create_qp: source_qpn %#x is no plain %s QP of this context",
-		      attr->source_qpn, qp_type_name(attr->qp_type));
+	return refuse(-EINVAL, "source_qpn %#x is no plain %s QP of this context", attr->source_qpn,
+		      qp_type_name(attr->qp_type));
 }
 
 static bool may_use(const struct context *context, struct ibv_cq *cq)
@@ -107,17 +104,15 @@ static int check_objects(const struct context *context, const struct ibv_qp_init
 {
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
 	    !attr->recv_cq)
-		return refuse(-EINVAL, "ibv_create_qp: a PD and both CQs are needed");
+		return refuse(-EINVAL, "a PD and both CQs are needed");
 	if (attr->srq &&
 	    (to_srq(attr->srq)->door || (to_srq(attr->srq)->tags && attr->qp_type != IBV_QPT_RC)))
-		return refuse(-EINVAL,
-			      "ibv_create_qp: a queue pair of type %s cannot have this SRQ",
+		return refuse(-EINVAL, "a queue pair of type %s cannot have this SRQ",
 			      qp_type_name(attr->qp_type));
 	if (to_pd(attr->pd)->object.context != context || !may_use(context, attr->send_cq) ||
 	    !may_use(context, attr->recv_cq) ||
 	    (attr->srq && !object_belongs(&to_srq(attr->srq)->object, context)))
-		return refuse(-EINVAL,
-			      "ibv_create_qp: the PD, a CQ or the SRQ is of another context");
+		return refuse(-EINVAL, "the PD, a CQ or the SRQ is of another context");
 	return check_source(context, attr);
 }
 
@@ -220,7 +215,7 @@ static int publish(struct qp *qp)
 	int index = table_add(&qp_table, qp, ARENA_MAX_QPS);
 
 	if (index < 0)
-		return index;
+		return refuse_memory("a queue pair");
 	qp->index = qp->ibv.handle = (uint32_t)index;
 	qp->ibv.qp_num = qpn_for_index(qp->index);
 
@@ -228,7 +223,7 @@ static int publish(struct qp *qp)
 
 	if (!record) {
 		withdraw(qp);
-		return refuse(-ENOMEM, "ibv_create_qp: the fabric has no QP number left");
+		return refuse(-ENOMEM, "the fabric has no QP number left");
 	}
 	qp->record = record;
 	record->rq = qp->rq->record_offset;
@@ -239,6 +234,7 @@ static int publish(struct qp *qp)
 	record->has_srq = qp->rq->shared;
 	record->has_tags = qp->rq->record->tags != 0;
 	record->traits = 0;
+	record->retries = record->errors = 0;
 	record->xrc_domain = 0;
 	record->xrc_share = 0;
 	record->max_send_wr = qp->attr.cap.max_send_wr;
@@ -253,7 +249,8 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *given,
 {
 	const struct ibv_qp_init_attr_ex completed = complete_attributes(given), *attr = &completed;
 	struct qp *qp = calloc(1, sizeof(*qp));
-	int ret = qp ? object_init(&qp->object, context, RESOURCE_QP) : -ENOMEM;
+	int ret =
+		qp ? object_init(&qp->object, context, RESOURCE_QP) : refuse_memory("a queue pair");
 
 	if (ret)
 		goto free_qp;
@@ -269,8 +266,7 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *given,
 	if (!attr->srq && (ret = rq_init(&qp->own_rq, to_pd(attr->pd), qp->attr.cap.max_recv_wr,
 					 qp->attr.cap.max_recv_sge, false)))
 		goto fini_sq;
-	ret = transport->create(qp);
-	if (ret)
+	if ((ret = transport->create(qp)))
 		goto fini_rq;
 	ret = publish(qp);
 	if (ret)
@@ -334,7 +330,7 @@ void qp_free(struct qp *qp, bool wait)
 	if (wait && !object_is_inherited(&qp->object))
 		tokens_await_acknowledgement(&qp->ibv.mutex, &qp->ibv.cond,
 					     &qp->ibv.events_completed, qp->object.async_handed);
-	free(qp);
+	object_free(qp, &qp->object);
 }
 
 void qp_forget(void)

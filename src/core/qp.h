@@ -29,6 +29,7 @@ struct transport {
 /* For a queue pair whose send queue has no room. */
 extern const struct transport qp_sends_nothing;
 
+struct probe;
 struct rss;
 struct wire_end;
 
@@ -55,6 +56,7 @@ struct qp {
 	enum qp_fault fault; /* between qp_close() and qp_flush() */
 	bool contact_reported;
 	struct wire_end *wire; /* NULL unless packets can reach it */
+	struct probe *probe;   /* NULL until it is used while probing() */
 
 	struct lock batch_lock; /* held from ibv_wr_start on; taken first by all who post */
 
@@ -110,6 +112,12 @@ static inline void qp_count(const struct qp *qp, enum counter counter)
 	fabric_port(session.fabric, qp->record->port)->counters[counter]++;
 }
 
+static inline void qp_count_resent(const struct qp *qp, uint32_t packets)
+{
+	fabric_port(session.fabric, qp->record->port)->counters[COUNT_RESENT] += packets;
+	qp->record->retries += packets;
+}
+
 /* These need the adapter lock. qp_destroy() leaves the handle for qp_free(), which does not. */
 int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 	      const struct transport *transport, struct qp **result);
@@ -129,7 +137,13 @@ void qp_free(struct qp *qp, bool wait);
 
 int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
-/* Has the progress thread put the queue pair in the error state. Needs no lock. */
+/* Makes the reason for a queue pair's error the thread's. */
+void qp_recall_cause(uint32_t qpn);
+
+/* Tells of something that has come to the queue pair, and was dropped for the thread's reason. */
+COLD void qp_tell_drop(const struct qp *qp, const char *what);
+
+/* Has the progress thread put the queue pair in error, for the thread's reason. Needs no lock. */
 void qp_fault_later(struct qp *qp, enum qp_fault fault);
 
 /* The rest needs the queue pair's lock, and is not to be called on a visit. */

@@ -91,12 +91,31 @@ static const struct attribute {
 #undef ATTRIBUTE
 };
 
-static const char *first_attribute_name(int mask)
+static struct flags_text mask_text(int mask)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
-		if (mask & attributes[i].bit)
-			return attributes[i].name;
-	return "an attribute";
+	static const char *const names[] = { "STATE",
+					     "CUR_STATE",
+					     "EN_SQD_ASYNC_NOTIFY",
+					     "ACCESS_FLAGS",
+					     "PKEY_INDEX",
+					     "PORT",
+					     "QKEY",
+					     "AV",
+					     "PATH_MTU",
+					     "TIMEOUT",
+					     "RETRY_CNT",
+					     "RNR_RETRY",
+					     "RQ_PSN",
+					     "MAX_QP_RD_ATOMIC",
+					     "ALT_PATH",
+					     "MIN_RNR_TIMER",
+					     "SQ_PSN",
+					     "MAX_DEST_RD_ATOMIC",
+					     "PATH_MIG_STATE",
+					     "CAP",
+					     "DEST_QPN" };
+
+	return flags_text((uint32_t)mask, "IBV_QP_", names, ARRAY_SIZE(names));
 }
 
 /* An iWARP queue pair gets its peer, and goes to RTS, only by a connection. */
@@ -146,11 +165,11 @@ static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 		return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->ibv.qp_num,
 			      qp_state_name(from), qp_state_name(to));
 	if (missing || extra)
-		return refuse(-EINVAL, "QP %#x from %s to %s %s %s (mask bits %#x)", qp->ibv.qp_num,
-			      qp_state_name(from), qp_state_name(to),
-			      missing ? "needs" : "cannot set",
-			      first_attribute_name(missing ? missing : extra),
-			      (unsigned)(missing ? missing : extra));
+		return refuse(-EINVAL, "%s QP %#x from %s to %s: attr_mask %#x %s %s",
+			      qp_type_name(qp->ibv.qp_type), qp->ibv.qp_num, qp_state_name(from),
+			      qp_state_name(to), (unsigned)mask,
+			      missing ? "lacks" : "must not have",
+			      mask_text(missing ? missing : extra).text);
 	if (qp->attr.sq_draining && to != IBV_QPS_RESET && to != IBV_QPS_ERR)
 		return refuse(-EINVAL, "QP %#x has not drained yet", qp->ibv.qp_num);
 	return 0;
@@ -179,7 +198,7 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
 			      identity_pkey_count(session.fabric) - 1);
 	if (mask & (IBV_QP_PORT | IBV_QP_PATH_MTU) &&
 	    !(port = context_port(qp->object.context, attr->port_num)))
-		return -EINVAL;
+		return refuse_as(-EINVAL);
 	if (mask & IBV_QP_PATH_MTU && (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > port->mtu))
 		return refuse(-EINVAL, "path_mtu is %u, outside %u to the port's %u",
 			      attr->path_mtu, IBV_MTU_256, port->mtu);

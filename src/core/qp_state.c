@@ -2,11 +2,23 @@
 #include "core/qp.h"
 
 #include "core/arrival.h"
+#include "core/hooks.h"
 #include "core/migration.h"
 #include "core/tags.h"
 #include "core/xrc.h"
 #include "shm/attention.h"
 #include "shm/traffic.h"
+
+void qp_recall_cause(uint32_t qpn)
+{
+	if (!explain_recall(qpn))
+		explain("a request broke a rule; its sender's process tells which");
+}
+
+void qp_tell_drop(const struct qp *qp, const char *what)
+{
+	tell("QP %#x drops %s", qp->ibv.qp_num, what);
+}
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
@@ -51,8 +63,10 @@ void qp_flush(struct qp *qp)
 
 	arrival_flush(qp, effects->receive);
 	qp->transport->disconnect(qp);
-	if (effects->has_event)
+	if (effects->has_event) {
+		qp->record->errors++;
 		qp_raise(qp, effects->event);
+	}
 	if (qp->rq->shared)
 		qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
@@ -84,6 +98,8 @@ void qp_enter_reset(struct qp *qp)
 	tags_drop_rendezvous(qp);
 	purge_completions(qp, qp->recv_cq);
 	purge_completions(qp, qp->send_cq);
+	if (qp->probe)
+		hooks.reset(qp);
 	sq_clear(qp);
 	qp->transport->disconnect(qp);
 
@@ -120,6 +136,8 @@ static void set_fault(struct qp *qp, enum qp_fault fault)
 {
 	uint64_t gate = load_relaxed(&qp->record->gate);
 
+	if (!gate_fault(gate) && gate_state(gate) != IBV_QPS_ERR)
+		explain_leave(qp->ibv.qp_num);
 	while (!gate_fault(gate) && gate_state(gate) != IBV_QPS_RESET &&
 	       gate_state(gate) != IBV_QPS_ERR &&
 	       !atomic_compare_exchange_weak(&qp->record->gate, &gate,
@@ -164,6 +182,10 @@ void qp_fail_users_of(const struct cq *cq)
 	table_for_each(struct qp, qp, &qp_table) {
 		if (cq && qp->send_cq != cq && qp->recv_cq != cq)
 			continue;
+		if (cq)
+			explain("its CQ %u is in error", cq->ibv.handle);
+		else
+			explain("the fabric's manager has gone");
 		set_fault(qp, cq ? FAULT_FATAL : FAULT_REPORTED);
 		serve(qp->index);
 	}
@@ -190,7 +212,8 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 		ret = rq_post(rq, wr, bad);
 	} else {
 		*bad = wr;
-		ret = refuse(-EINVAL, "QP %#x takes no receive in state RESET", qp->ibv.qp_num);
+		ret = refuse(-EINVAL, "QP %#x is in RESET, and takes receives from INIT on",
+			     qp->ibv.qp_num);
 	}
 	lock_release(&rq->lock, LOCK_RQ);
 	rq_announce(rq);

@@ -63,7 +63,7 @@ static enum ibv_wc_status resolve(const struct request *request, uint32_t pd,
 
 		if (verdict) {
 			key_explain(&session.arena, verdict, use, *sge, "lkey");
-			return IBV_WC_LOC_PROT_ERR;
+			return refuse_as(IBV_WC_LOC_PROT_ERR);
 		}
 		*is_indirect |= span_is_indirect(list->spans[list->count++]);
 	}
@@ -78,8 +78,8 @@ static enum ibv_wc_status pass_extra(const struct request *request, const struct
 	for (uint32_t i = 0; i < list->count; at += list->spans[i++].length)
 		if (indirect_pass_own(list->spans[i], at, write, NULL))
 			return refuse(IBV_WC_LOC_PROT_ERR,
-				      "a %s cannot reach the memory behind its lkey",
-				      opcodes[request->opcode].name);
+				      "a %s cannot reach the memory behind its lkey: %s",
+				      opcodes[request->opcode].name, explain_reason());
 	return IBV_WC_SUCCESS;
 }
 

@@ -18,13 +18,13 @@ static int grow(struct rq *rq, uint32_t slots)
 	struct receive_note *notes = reallocarray(rq->notes, slots, sizeof(*notes));
 
 	if (!notes)
-		return -ENOMEM;
+		return refuse_memory("a receive queue");
 	rq->notes = notes;
 	if (rq->shared) {
 		uint32_t *numbers = reallocarray(rq->free_numbers, slots, sizeof(*numbers));
 
 		if (!numbers)
-			return -ENOMEM;
+			return refuse_memory("a receive queue");
 		rq->free_numbers = numbers;
 	}
 
@@ -32,7 +32,7 @@ static int grow(struct rq *rq, uint32_t slots)
 	struct rq_layout old = rq->layout;
 
 	if (!block)
-		return -ENOMEM;
+		return refuse_memory("a receive queue");
 	rq->layout.wqes = arena_at(&session.arena, block);
 	rq->layout.mask = slots - 1;
 	if (rq->block) {
@@ -61,7 +61,7 @@ int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sg
 		.max_wr = max_wr,
 	};
 	if (!rq->record_offset)
-		return -ENOMEM;
+		return refuse_memory("a receive queue");
 	pd_init_lock(pd, &rq->lock);
 	rq->record = arena_at(&session.arena, rq->record_offset);
 	*rq->record = (struct rq_record){

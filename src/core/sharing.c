@@ -22,11 +22,11 @@ int sharing_make_descriptor(uint32_t device)
 	int fd = memfd_create("softhca-context", MFD_CLOEXEC);
 
 	if (fd < 0)
-		return -errno;
+		return refuse_system(-errno, "make a memfd");
 	if (pwrite(fd, &descriptor, sizeof(descriptor), 0) == sizeof(descriptor))
 		return fd;
 	os_close(&fd);
-	return -ENOMEM;
+	return refuse_memory("a context");
 }
 
 static void add_kin(struct arena_header *header, uint32_t slot)
@@ -54,9 +54,7 @@ int sharing_join(int cmd_fd, uint32_t *device)
 	if (pread(cmd_fd, &descriptor, sizeof(descriptor), 0) != sizeof(descriptor) ||
 	    descriptor.fabric_mark != fabric_mark() ||
 	    !device_range_has(session.devices, descriptor.device))
-		return refuse(-EINVAL,
-			      "ibv_import_device: descriptor %d is of no context of this fabric",
-			      cmd_fd);
+		return refuse(-EINVAL, "descriptor %d is of no context of this fabric", cmd_fd);
 	*device = descriptor.device;
 	if (!befriend(descriptor.member_id, &owner))
 		return 0;
@@ -108,6 +106,7 @@ int sharing_revoke(uint32_t handle)
 		if (visit)
 			visit_end(visit);
 	}
+	key_note_end(owner->arena, handle);
 	owner->arena->header->receive_keys_closed++;
 	visit_quiesce_member(owner->id);
 	peer_put(owner);

@@ -218,7 +218,7 @@ int signature_pass(struct passage passage, struct key_layout *layout, uint32_t c
 	uint32_t stride = signature_wire_stride(&rules);
 
 	if (passage.atomic || !rules.block_bytes || rules.block_bytes > SIGNATURE_MAX_BLOCK_BYTES)
-		return -EFAULT;
+		return refuse(-EFAULT, "a signature key takes no atomic");
 	crc_accelerate();
 
 	uint32_t run_bytes =

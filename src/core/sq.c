@@ -27,7 +27,7 @@ int sq_init(struct sq *sq, struct pd *pd, const struct ibv_qp_cap *cap, uint32_t
 	list_init(&sq->stalled_node);
 	list_init(&sq->watch_node);
 	sq->slots = pd_buffer_alloc(pd, PD_BUFFER_SEND_QUEUE, (size_t)slots * sq->stride);
-	return sq->slots.memory ? 0 : -ENOMEM;
+	return sq->slots.memory ? 0 : refuse_memory("a send queue");
 }
 
 void sq_fini(struct sq *sq)
@@ -117,9 +117,8 @@ static void set_stalled(struct qp *qp, bool stalled)
 
 COLD enum ibv_wc_status sq_explain_no_receive(const struct qp *qp)
 {
-	return refuse(IBV_WC_RNR_RETRY_EXC_ERR,
-		      "QP %#x had no receive for QP %#x, whose rnr_retry is %u",
-		      qp->attr.dest_qp_num, qp->ibv.qp_num, qp->attr.rnr_retry);
+	return refuse(IBV_WC_RNR_RETRY_EXC_ERR, "QP %#x had no receive posted, and rnr_retry is %u",
+		      qp->attr.dest_qp_num, qp->attr.rnr_retry);
 }
 
 int sq_note_wait(struct qp *qp, enum sq_wait wait)
@@ -135,17 +134,30 @@ int sq_note_wait(struct qp *qp, enum sq_wait wait)
 		if (wait == WAIT_RECEIVE)
 			return (int)sq_explain_no_receive(qp);
 		if (!migration_move(qp))
-			return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x got no answer from QP %#x: %s",
-				      qp->ibv.qp_num, qp->attr.dest_qp_num, sq->silence);
+			return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x gave no answer in %u tries: %s",
+				      qp->attr.dest_qp_num, qp->attr.retry_cnt + 1,
+				      explain_reason());
 		/* The alternate path gets as many tries. */
 		sq->give_up_ns = give_up_time(qp, wait);
 		is_new = true;
 	}
 	if (is_new) {
+		qp->record->retries += wait == WAIT_RECEIVE || wait == WAIT_RESPONDER;
 		set_stalled(qp, true);
 		watch_stall(qp);
 	}
 	return wait;
+}
+
+int sq_admit(struct qp *qp, uint32_t count)
+{
+	int result = probing() ? hooks.admit(qp, sq_request(&qp->sq, count), count) : 0;
+
+	if (unlikely(result < 0))
+		return sq_note_wait(qp, WAIT_TIME);
+	qp->sq.wait = WAIT_NONE;
+	set_stalled(qp, false);
+	return result;
 }
 
 COLD void sq_fail_request(struct qp *qp, struct request *request, enum ibv_wc_status status)
@@ -153,6 +165,7 @@ COLD void sq_fail_request(struct qp *qp, struct request *request, enum ibv_wc_st
 	/* A reliable connection cannot go on. The others lose only their send queue. */
 	bool whole = qp_is_reliable(qp);
 
+	cq_tell_failure(qp, opcodes[request->opcode].name, request->wr_id, status);
 	qp_close(qp, whole ? IBV_QPS_ERR : IBV_QPS_SQE);
 	sq_complete(qp, request, status);
 	if (whole)
@@ -164,8 +177,10 @@ NOINLINE void sq_complete_rare(struct qp *qp, struct request *request, enum ibv_
 	enum ibv_wc_status settled = request_settle(request, qp->record->pd, status);
 	struct request done = *request; /* its slot is free once it has finished */
 
-	if (settled != status)
+	if (settled != status) {
 		qp_fault_later(qp, FAULT_REPORTED);
+		cq_tell_failure(qp, opcodes[done.opcode].name, done.wr_id, settled);
+	}
 	if (!(done.flags & REQUEST_IS_RENDEZVOUS)) {
 		sq_finish(qp, done.wr_id, done.opcode, done.flags, done.length, settled);
 		return;
@@ -200,6 +215,15 @@ static bool may_run(const struct qp *qp)
 	return qp->state == IBV_QPS_RTS || (qp->state == IBV_QPS_SQD && qp->sq.wait);
 }
 
+static COLD void flush(struct qp *qp)
+{
+	struct sq *sq = &qp->sq;
+
+	cq_tell_flush(qp, "send request", sq->posted - sq->executed);
+	while (sq->executed != sq->posted)
+		sq_complete(qp, sq_request(sq, sq->executed), IBV_WC_WR_FLUSH_ERR);
+}
+
 void sq_run(struct qp *qp, bool will_sleep)
 {
 	struct sq *sq = &qp->sq;
@@ -208,16 +232,11 @@ void sq_run(struct qp *qp, bool will_sleep)
 		qp->transport->run(qp);
 		return;
 	}
-	while (sq->executed != sq->posted) {
-		struct request *request = sq_request(sq, sq->executed);
-
-		if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
-			sq_complete(qp, request, IBV_WC_WR_FLUSH_ERR);
-		else if (!may_run(qp))
-			break;
-		else if (!sq_execute(qp, request, will_sleep))
+	while (sq->executed != sq->posted && may_run(qp))
+		if (!sq_execute(qp, sq_request(sq, sq->executed), will_sleep))
 			return;
-	}
+	if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
+		flush(qp);
 	set_stalled(qp, false);
 	if (unlikely(qp->attr.sq_draining))
 		qp_report_drained(qp);

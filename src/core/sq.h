@@ -17,8 +17,9 @@ struct qp;
 enum sq_wait {
 	WAIT_NONE = 0,
 	WAIT_RECEIVE = -1,   /* as after an RNR NAK; the transport sets `rnr_timer` */
-	WAIT_RESPONDER = -2, /* as if no acknowledgement came; the transport sets `silence` */
+	WAIT_RESPONDER = -2, /* as if no acknowledgement came; the transport explains why */
 	WAIT_ROOM = -3,	     /* the responder is there but busy, which no timer limits */
+	WAIT_TIME = -4,	     /* a fault or --check holds it back, until `due_ns` */
 };
 
 struct sq {
@@ -33,8 +34,8 @@ struct sq {
 
 	enum sq_wait wait;
 	uint8_t rnr_timer;
-	const char *silence; /* why the responder does not answer */
-	uint64_t give_up_ns;
+
+	uint64_t give_up_ns, due_ns;
 	struct list stalled_node; /* on the send CQ, under its lock */
 	bool stalled;
 	_Atomic uint32_t polls; /* how often a poller has tried again */
@@ -98,6 +99,12 @@ void sq_keep_header(const struct sq *sq, struct request *request);
 /* Runs, or flushes, what waits. `will_sleep` asks the transport to arrange a wake-up. */
 void sq_run(struct qp *qp, bool will_sleep);
 void sq_retry_from_poll(struct qp *qp);
+
+/*
+ * For a transport that has `run`, before it begins the request of that count. Returns 0, a
+ * negative number if the request must wait, or its status. The queue is run when the wait ends.
+ */
+int sq_admit(struct qp *qp, uint32_t count);
 
 /* Ends the oldest request. After an error, the rest have been flushed too. */
 void sq_end_oldest(struct qp *qp, enum ibv_wc_status status);

@@ -12,11 +12,14 @@ static ALWAYS_INLINE int check_room(const struct qp *qp, uint32_t extra)
 	const struct sq *sq = &qp->sq;
 
 	if (unlikely(qp->state < IBV_QPS_RTS))
-		return refuse(-EINVAL, "QP %#x takes no send in state %s", qp->ibv.qp_num,
-			      qp_state_name(qp->state));
+		return refuse(-EINVAL, "QP %#x is in %s, and takes sends from RTS on",
+			      qp->ibv.qp_num, qp_state_name(qp->state));
 	if (unlikely(!has_room(sq, extra)))
-		return refuse(-ENOMEM, "the send queue of QP %#x is full, at %u", qp->ibv.qp_num,
-			      sq->max_wr);
+		return refuse(
+			-ENOMEM,
+			"the send queue of QP %#x is full, at its max_send_wr of %u; a place is "
+			"free only once a signalled request at or after it has been polled",
+			qp->ibv.qp_num, sq->max_wr);
 	return 0;
 }
 
@@ -82,6 +85,8 @@ int sq_set_datagram(const struct qp *qp, struct request *request, struct ibv_ah 
 		return refuse(-EINVAL, "QP %#x is not UD, and takes no address", qp->ibv.qp_num);
 	if (!ah || ah->pd != qp->ibv.pd)
 		return refuse(-EINVAL, "a datagram needs an address handle of its queue pair's PD");
+	if (unlikely(to_ah(ah)->object.ended_at))
+		return hooks.check_alive(&to_ah(ah)->object);
 	request->datagram.address = to_ah(ah)->address;
 	request->datagram.qpn = qpn & QPN_MASK;
 	request->datagram.qkey = qkey;
@@ -172,6 +177,8 @@ static ALWAYS_INLINE void submit(struct qp *qp, struct request *request)
 {
 	struct sq *sq = &qp->sq;
 
+	if (probing())
+		hooks.posted(qp, request, sq->posted);
 	if (likely(qp->state == IBV_QPS_RTS && sq->executed == sq->posted && !qp->transport->run)) {
 		sq->posted++;
 		if (likely(sq_execute(qp, request, false)))
@@ -196,7 +203,7 @@ static ALWAYS_INLINE bool post_express(struct qp *qp, const struct ibv_send_wr *
 	struct sq *sq = &qp->sq;
 
 	if (unlikely(qp->state != IBV_QPS_RTS || sq->executed != sq->posted || !has_room(sq, 0) ||
-		     wr->num_sge != 1 || !qp->transport->express))
+		     wr->num_sge != 1 || !qp->transport->express || probing()))
 		return false;
 
 	uint32_t length = wr->sg_list->length;
@@ -250,6 +257,8 @@ int sq_post_batch(struct qp *qp)
 
 	if (ret)
 		return ret;
+	for (uint32_t i = 0; probing() && i < qp->sq.batch_count; i++)
+		hooks.posted(qp, sq_request(&qp->sq, qp->sq.posted + i), qp->sq.posted + i);
 	qp->sq.posted += qp->sq.batch_count;
 	qp->sq.batch_count = 0;
 	if (!qp->sq.wait)

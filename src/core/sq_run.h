@@ -1,7 +1,8 @@
 /* The steps of one request, shared by posting and by running the queue. */
 #pragma once
 
-#include "core/qp.h"
+#include "core/hooks.h"
+#include "shm/wishes.h"
 
 /* Returns `wait` to go on waiting, or the status with which the request's retries end. */
 int sq_note_wait(struct qp *qp, enum sq_wait wait);
@@ -49,12 +50,19 @@ static ALWAYS_INLINE void sq_complete(struct qp *qp, struct request *request,
 			  status);
 }
 
+/* Returns what a transport's `execute` does. */
+static ALWAYS_INLINE int sq_perform(struct qp *qp, struct request *request, bool will_sleep)
+{
+	return likely(!opcodes[request->opcode].is_local)
+		       ? qp->transport->execute(qp, request, will_sleep)
+		       : (int)sq_perform_local(qp, request);
+}
+
 /* Tries the oldest request. Returns false if it has to wait. */
 static ALWAYS_INLINE bool sq_execute(struct qp *qp, struct request *request, bool will_sleep)
 {
-	int result = likely(!opcodes[request->opcode].is_local)
-			     ? qp->transport->execute(qp, request, will_sleep)
-			     : (int)sq_perform_local(qp, request);
+	int result = probing() ? hooks.execute(qp, request, will_sleep)
+			       : sq_perform(qp, request, will_sleep);
 
 	if (likely(result == IBV_WC_SUCCESS)) {
 		sq_complete(qp, request, IBV_WC_SUCCESS);

@@ -74,14 +74,16 @@ int srq_create(struct context *context, struct ibv_srq_init_attr_ex *attr, struc
 	int ret;
 
 	if (!srq)
-		return -errno;
+		return refuse_as(-errno);
 	if ((ret = check_objects(context, attr)) ||
 	    (ret = check_size(attr->attr.max_wr, max_sge)) ||
 	    (ret = rq_init(&srq->rq, to_pd(attr->pd), attr->attr.max_wr, max_sge, true)))
 		goto fini_object;
 	ret = table_add(&srqs, srq, TABLE_CAPACITY);
-	if (ret < 0)
+	if (ret < 0) {
+		ret = refuse_memory("an SRQ");
 		goto fini_rq;
+	}
 	srq->rq.record->srq_id = (uint32_t)ret;
 	srq->ibv = (struct ibv_srq){ .context = attr->pd->context,
 				     .srq_context = attr->srq_context,
@@ -128,13 +130,13 @@ int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask)
 	if (ret || (ret = check_size(max_wr, 0)))
 		return ret;
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
-		return refuse(-EINVAL, "ibv_modify_srq: mask %#x has unknown bits", (unsigned)mask);
+		return refuse(-EINVAL, "mask %#x has unknown bits", (unsigned)mask);
 
 	uint64_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->rq.record->limit;
 
 	if (limit > max_wr)
-		return refuse(-EINVAL, "ibv_modify_srq: the limit, %u, is above max_wr, %u",
-			      (uint32_t)limit, max_wr);
+		return refuse(-EINVAL, "the limit, %u, is above max_wr, %u", (uint32_t)limit,
+			      max_wr);
 	if (mask & IBV_SRQ_MAX_WR && (ret = rq_resize(&srq->rq, max_wr)))
 		return ret;
 	if (mask & IBV_SRQ_LIMIT) {
@@ -183,7 +185,7 @@ void srq_free(struct srq *srq, bool wait)
 	if (wait && !object_is_inherited(&srq->object))
 		tokens_await_acknowledgement(&srq->ibv.mutex, &srq->ibv.cond,
 					     &srq->ibv.events_completed, srq->object.async_handed);
-	free(srq);
+	object_free(srq, &srq->object);
 }
 
 static void serve(uint32_t id)

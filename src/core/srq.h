@@ -4,6 +4,8 @@
 #include "core/pd.h"
 #include "core/rq.h"
 
+struct ledger;
+
 struct srq {
 	struct ibv_srq ibv;
 	struct object object;
@@ -12,6 +14,7 @@ struct srq {
 	struct tags *tags; /* or NULL */
 	struct qp *door;   /* of one for XRC */
 	struct object *xrcd;
+	struct ledger *ledger; /* for --check, or NULL */
 	uint32_t key;
 	bool armed; /* under the adapter lock; stays set until the limit event has been raised */
 };

@@ -7,6 +7,7 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 /* A handle is a tag's number below the low bits of its serial. */
@@ -51,7 +52,7 @@ int tags_create(struct srq *srq, const struct ibv_tm_cap *cap)
 
 	if (!tags || !(srq->rq.record->tags = heap_alloc(list_bytes(cap->max_num_tags)))) {
 		free(tags);
-		return -ENOMEM;
+		return refuse_memory("a tag list");
 	}
 	tags->capacity = cap->max_num_tags;
 	tags->list = arena_at(&session.arena, srq->rq.record->tags);
@@ -147,10 +148,12 @@ static int operate(struct srq *srq, struct ibv_ops_wr *wr)
 	else if (wr->opcode == IBV_WR_TAG_DEL)
 		wc.status = delete_tag(srq->tags, wr->tm.handle);
 	else if (wr->opcode != IBV_WR_TAG_SYNC)
-		ret = refuse(-EINVAL, "ibv_post_srq_ops: opcode %u is unknown", wr->opcode);
+		ret = refuse(-EINVAL, "opcode %u is unknown", wr->opcode);
 	if (ret)
 		return ret;
 	wc.wc_flags = synchronise(srq->tags, wr->tm.unexpected_cnt) ? 0 : IBV_WC_TM_SYNC_REQ;
+	if (wc.status)
+		cq_tell_failure(NULL, "tag operation", wc.wr_id, wc.status);
 	if (wc.status || wr->flags & IBV_OPS_SIGNALED)
 		report(srq->cq, NULL, wc);
 	return 0;
@@ -159,7 +162,7 @@ static int operate(struct srq *srq, struct ibv_ops_wr *wr)
 int tags_post(struct srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
 {
 	int ret = srq->tags ? object_check_own(&srq->object)
-			    : refuse(-EINVAL, "ibv_post_srq_ops: the SRQ does not match tags");
+			    : refuse(-EINVAL, "the SRQ does not match tags");
 
 	if (!ret) {
 		lock_acquire(&srq->cq->lock, LOCK_CQ);
@@ -222,8 +225,11 @@ static void leave_to_program(struct qp *qp, const struct tag_record *record,
 	wc->byte_len = (uint32_t)min_u64(min_u64(wc->byte_len, room), sizeof(note->header));
 	wc->status = !tag_scatter(&session.arena, qp->rq->record, note, wc->byte_len, &list) &&
 				     indirect_copy_in(&list, note->header)
-			     ? IBV_WC_TM_RNDV_INCOMPLETE
-			     : IBV_WC_LOC_PROT_ERR;
+			     ? refuse(IBV_WC_TM_RNDV_INCOMPLETE,
+				      "a rendezvous of %u bytes met a tag with %" PRIu64,
+				      be32toh(source_of(note->header).len), room)
+			     : refuse_as(IBV_WC_LOC_PROT_ERR);
+	cq_tell_failure(qp, "tagged receive", wc->wr_id, wc->status);
 }
 
 bool tags_complete(struct qp *qp, const struct tag_note *note, struct ibv_wc *wc)

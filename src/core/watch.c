@@ -61,7 +61,10 @@ static uint64_t look_at(struct qp *qp, uint64_t now_ns)
 		if (sq->wait == WAIT_RESPONDER)
 			limit_ns = min_u64(limit_ns, sq_ack_timeout_ns(qp->attr.timeout));
 		next_ns = min_u64(now_ns + sq->backoff_ns, sq->give_up_ns);
-		sq->backoff_ns = min_u64(sq->backoff_ns * 2, limit_ns);
+		if (sq->wait == WAIT_TIME && sq->due_ns > now_ns)
+			next_ns = sq->due_ns;
+		else
+			sq->backoff_ns = min_u64(sq->backoff_ns * 2, limit_ns);
 	}
 	lock_release(&qp->lock, LOCK_QP);
 	return next_ns;

@@ -17,16 +17,15 @@ static int ask_manager(const struct context *context, const struct ibv_xrcd_init
 	if (fabric_is_iwarp(session.fabric))
 		return refuse(-EOPNOTSUPP, "iWARP has no XRC");
 	if (attr->comp_mask != NEEDED_ATTRS || (attr->fd == -1 && !(attr->oflags & O_CREAT)))
-		return refuse(-EINVAL,
-			      "ibv_open_xrcd: needs both comp_mask bits, and a file or O_CREAT");
+		return refuse(-EINVAL, "needs both comp_mask bits, and a file or O_CREAT");
 	if (file.count && fcntl(attr->fd, F_GETFD) < 0)
-		return refuse(-EBADF, "ibv_open_xrcd: descriptor %d is not open", attr->fd);
+		return refuse(-EBADF, "descriptor %d is not open", attr->fd);
 
 	int ret = session_call(&message, &file, NULL);
 
 	*id = message.a;
 	if (ret == -EEXIST || ret == -ENOENT)
-		return refuse(ret == -EEXIST ? -EINVAL : -EAGAIN, "ibv_open_xrcd: the file %s",
+		return refuse(ret == -EEXIST ? -EINVAL : -EAGAIN, "the file %s",
 			      ret == -EEXIST ? "has a domain, and O_EXCL is set"
 					     : "has no domain, and O_CREAT is not set");
 	return ret;
@@ -38,7 +37,7 @@ int xrcd_open(struct context *context, const struct ibv_xrcd_init_attr *attr, st
 		object_create(context, RESOURCE_XRCD, sizeof(*xrcd), offsetof(struct xrcd, object));
 
 	if (!xrcd)
-		return -errno;
+		return refuse_as(-errno);
 
 	int ret = ask_manager(context, attr, &xrcd->id);
 
@@ -61,7 +60,7 @@ int xrcd_close(struct xrcd *xrcd)
 	if (!object_is_inherited(&xrcd->object))
 		session_ask(CONTROL_XRCD_CLOSE, xrcd->id, 0, NULL);
 	object_fini(&xrcd->object);
-	free(xrcd);
+	object_free(xrcd, &xrcd->object);
 	return 0;
 }
 
@@ -76,7 +75,8 @@ int xrc_open_door(struct srq *srq, struct xrcd *xrcd)
 	struct ibv_qp_init_attr_ex attr = { NULL,      &srq->cq->ibv,		&srq->cq->ibv,
 					    &srq->ibv, .qp_type = QPT_XRC_DOOR, .pd = srq->ibv.pd };
 	struct context *keeper = context_keeper(srq->object.context->device);
-	int ret = keeper ? qp_create(keeper, &attr, &qp_sends_nothing, &srq->door) : -ENOMEM;
+	int ret = keeper ? qp_create(keeper, &attr, &qp_sends_nothing, &srq->door)
+			 : refuse_memory("an SRQ");
 
 	if (ret)
 		return ret;

@@ -106,12 +106,13 @@ static int make_target(uint32_t device, const struct xrcd *xrcd, const struct tr
 
 	if (!keeper || (!*pd && pd_create(keeper, pd)) ||
 	    (!*cq && cq_create(keeper, &(struct ibv_cq_init_attr_ex){ 1 }, cq)))
-		return -ENOMEM;
+		return refuse_memory("a queue pair");
 
 	struct ibv_qp_init_attr_ex attr = { NULL, &(*cq)->ibv, &(*cq)->ibv,
 					    .qp_type = IBV_QPT_XRC_RECV, .pd = &(*pd)->ibv };
 	uint64_t offset = heap_alloc(sizeof(struct xrc_share));
-	int ret = offset ? qp_create(keeper, &attr, transport, target) : -ENOMEM;
+	int ret = offset ? qp_create(keeper, &attr, transport, target)
+			 : refuse_memory("a queue pair");
 
 	if (ret && offset)
 		heap_free(offset, sizeof(struct xrc_share));
@@ -168,6 +169,8 @@ static void serve(uint32_t id)
 		pass_on_events();
 	if (share && asked != share->answered) {
 		share->result = modify_and_query(target, &share->attr, share->mask);
+		if (share->result)
+			explain_leave(target->ibv.qp_num);
 		share->answered = asked;
 	}
 	destroy_if_unheld(target);
@@ -190,6 +193,11 @@ void xrc_target_sweep(void)
 
 /* ---- Handles ---- */
 
+static int no_such_target(uint32_t qpn)
+{
+	return refuse(-EINVAL, "the XRC domain has no receive queue pair %#x", qpn);
+}
+
 /* Returns 0, -EINTR, or why there is no place. */
 static int take_place(struct handle *handle, const struct visit *visit, uint32_t qpn)
 {
@@ -201,7 +209,7 @@ static int take_place(struct handle *handle, const struct visit *visit, uint32_t
 	if (!record || load_acquire(&record->qpn) != qpn || record->type != IBV_QPT_XRC_RECV ||
 	    record->xrc_domain != handle->xrcd->id ||
 	    !(handle->share = arena_at(arena, record->xrc_share)) || handle->share->is_closing)
-		return -EINVAL;
+		return no_such_target(qpn);
 	handle->events_seen = handle->share->event_count;
 	handle->qp.ibv.state = gate_state(record->gate);
 	for (handle->place = 0; handle->place < MAX_HANDLES; handle->place++) {
@@ -212,7 +220,7 @@ static int take_place(struct handle *handle, const struct visit *visit, uint32_t
 		if (result != GUARD_MISMATCH)
 			return result == GUARD_DONE ? 0 : -EINTR;
 	}
-	return -ENOMEM;
+	return refuse(-ENOMEM, "QP %#x has its %d handles already", qpn, MAX_HANDLES);
 }
 
 static int attach(struct handle *handle, uint32_t qpn)
@@ -220,20 +228,19 @@ static int attach(struct handle *handle, uint32_t qpn)
 	uint32_t owner_id;
 	int ret = qpn_locate(qpn, &owner_id, &handle->index) && !peer_get(owner_id, &handle->owner)
 			  ? -EINTR
-			  : -EINVAL;
+			  : no_such_target(qpn);
 
 	while (ret == -EINTR) {
 		struct visit *visit = visit_begin(owner_id);
 
-		ret = visit ? take_place(handle, visit, qpn) : -ENOMEM;
+		ret = visit ? take_place(handle, visit, qpn)
+			    : refuse(-ENOMEM, "the fabric has too many threads");
 		if (visit)
 			visit_end(visit);
 	}
 	if (ret && handle->owner)
 		peer_put(handle->owner);
-	if (ret == -ENOMEM)
-		return refuse(ret, "QP %#x has its %d handles already", qpn, MAX_HANDLES);
-	return ret ? refuse(ret, "the XRC domain has no receive queue pair %#x", qpn) : 0;
+	return ret;
 }
 
 static int make_handle(struct context *context, struct xrcd *xrcd, uint32_t qpn, void *qp_context,
@@ -244,7 +251,7 @@ static int make_handle(struct context *context, struct xrcd *xrcd, uint32_t qpn,
 					      offsetof(struct handle, qp.object));
 
 	if (!handle)
-		return -errno;
+		return refuse_as(-errno);
 	handle->qp.ibv = (struct ibv_qp){ &context->verbs.context,
 					  qp_context,
 					  .qp_num = qpn,
@@ -303,8 +310,7 @@ int xrc_target_open(struct context *context, const struct ibv_qp_open_attr *attr
 
 	if ((attr->comp_mask & ~(uint32_t)IBV_QP_OPEN_ATTR_CONTEXT) != NEEDED ||
 	    attr->qp_type != IBV_QPT_XRC_RECV)
-		return refuse(-EINVAL,
-			      "ibv_open_qp: needs a number, an XRC domain, and the type XRC_RECV");
+		return refuse(-EINVAL, "needs a number, an XRC domain, and the type XRC_RECV");
 
 	int ret = check_domain(context, true, attr->xrcd);
 
@@ -321,6 +327,12 @@ static bool keep_waiting(const struct handle *handle, uint64_t deadline_ns)
 	return peer_is_present(handle->owner) && os_now_ns() < deadline_ns;
 }
 
+static int no_answer(const struct handle *handle)
+{
+	return refuse(-EIO, "the process that made QP %#x has gone, or does not answer",
+		      handle->qp.ibv.qp_num);
+}
+
 static int call_owner(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 {
 	uint64_t deadline_ns = os_now_ns() + CALL_PATIENCE_NS;
@@ -329,7 +341,7 @@ static int call_owner(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 
 	while (!atomic_compare_exchange_strong(&share->caller, &caller, session.id)) {
 		if (!keep_waiting(handle, deadline_ns))
-			return -EIO;
+			return no_answer(handle);
 		caller = member_is_present(caller) ? 0 : caller;
 	}
 	share->attr = *attr;
@@ -341,7 +353,10 @@ static int call_owner(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 	while (share->answered != asked && keep_waiting(handle, deadline_ns))
 		continue;
 
-	int ret = share->answered == asked ? share->result : -EIO;
+	int ret = share->answered == asked ? share->result : no_answer(handle);
+
+	if (share->answered == asked && ret)
+		explain_recall(handle->qp.ibv.qp_num);
 
 	*attr = share->attr;
 	share->caller = 0;
@@ -360,10 +375,6 @@ static int call(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 		adapter_unlock();
 		ret = call_owner(handle, attr, mask);
 		adapter_lock();
-		if (ret)
-			explain("the process that made QP %#x %s", handle->qp.ibv.qp_num,
-				ret == -EIO ? "has gone, or does not answer"
-					    : "refused the change");
 	}
 	if (!ret)
 		handle->qp.ibv.state = attr->qp_state;

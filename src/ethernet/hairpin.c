@@ -14,7 +14,7 @@ static int check_attributes(const struct softhcadv_hairpin_attr *attr)
 	if (attr->channels < 1 || attr->channels > MAX_HAIRPIN_CHANNELS)
 		return refuse(-EINVAL, "a hairpin has 1 to %u channels, not %u",
 			      MAX_HAIRPIN_CHANNELS, attr->channels);
-	return context_port(to_context(attr->peer), attr->peer_port) ? 0 : -EINVAL;
+	return context_port(to_context(attr->peer), attr->peer_port) ? 0 : refuse_as(-EINVAL);
 }
 
 static int open_ends(struct hairpin *hairpin, struct ibv_context *peer)
@@ -85,7 +85,7 @@ int hairpin_create(struct pd *pd, const struct softhcadv_hairpin_attr *attr,
 						sizeof(*hairpin), offsetof(struct hairpin, object));
 
 	if (!hairpin)
-		return -errno;
+		return refuse_as(-errno);
 
 	int ret = check_attributes(attr);
 
@@ -136,6 +136,6 @@ int hairpin_destroy(struct hairpin *hairpin)
 	if (hairpin->peer)
 		context_close(hairpin->peer);
 	object_fini(&hairpin->object);
-	free(hairpin);
+	object_free(hairpin, &hairpin->object);
 	return 0;
 }

@@ -56,7 +56,7 @@ int rss_table_modify(struct rss_table *table, const struct ibv_rwq_ind_table_ini
 	struct ibv_wq **queues = malloc(sizeof(void *) << attr->log_ind_tbl_size);
 
 	if (!queues)
-		return -ENOMEM;
+		return refuse_memory("a table");
 	for (uint32_t i = 0; i < 1U << attr->log_ind_tbl_size; i++) {
 		queues[i] = attr->ind_tbl[i];
 		store_relaxed(&record->qpns[i], queues[i]->wq_num);
@@ -78,7 +78,7 @@ int rss_table_create(struct context *context, const struct ibv_rwq_ind_table_ini
 						offsetof(struct rss_table, object));
 
 	if (!table)
-		return -errno;
+		return refuse_as(-errno);
 
 	int index = steering_claim(steering(), POOL_TABLES, session.id);
 
@@ -107,7 +107,7 @@ int rss_table_destroy(struct rss_table *table)
 	}
 	object_fini(&table->object);
 	free(table->queues);
-	free(table);
+	object_free(table, &table->object);
 	return 0;
 }
 
@@ -178,17 +178,15 @@ int rss_qp_query(struct qp *qp, struct ibv_rwq_ind_table **table, struct ibv_rx_
 static int check_shape(const struct ibv_qp_init_attr_ex *attr)
 {
 	if (attr->qp_type != frame_qp_type())
-		return refuse(-EOPNOTSUPP, "ibv_create_qp: RSS here is for type %s, not %s",
+		return refuse(-EOPNOTSUPP, "RSS here is for type %s, not %s",
 			      qp_type_name(frame_qp_type()), qp_type_name(attr->qp_type));
 	if (~attr->comp_mask & RSS_ATTRS || !attr->rwq_ind_tbl)
-		return refuse(-EINVAL,
-			      "ibv_create_qp: RSS needs both a hash and an indirection table");
+		return refuse(-EINVAL, "RSS needs both a hash and an indirection table");
 	if (attr->srq || attr->recv_cq || attr->cap.max_recv_wr || attr->cap.max_send_wr)
-		return refuse(-EINVAL, "ibv_create_qp: an RSS queue pair has no queues of its own");
+		return refuse(-EINVAL, "an RSS queue pair has no queues of its own");
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
 	    attr->create_flags & IBV_QP_CREATE_CVLAN_STRIPPING)
-		return refuse(-EOPNOTSUPP,
-			      "ibv_create_qp: with RSS, each work queue strips VLAN tags or not");
+		return refuse(-EOPNOTSUPP, "with RSS, each work queue strips VLAN tags or not");
 	return 0;
 }
 
@@ -200,7 +198,8 @@ static int create_body(struct context *context, const struct ibv_qp_init_attr_ex
 	struct ibv_qp_init_attr_ex body = { 0 };
 	struct context *keeper = context_keeper(context->device);
 	struct cq *cq;
-	int ret = keeper ? cq_create(keeper, &(struct ibv_cq_init_attr_ex){ 1 }, &cq) : -ENOMEM;
+	int ret = keeper ? cq_create(keeper, &(struct ibv_cq_init_attr_ex){ 1 }, &cq)
+			 : refuse_memory("a queue pair");
 
 	if (ret)
 		return ret;
@@ -231,7 +230,8 @@ int rss_qp_create(struct context *context, const struct ibv_qp_init_attr_ex *att
 		return ret;
 
 	struct rss *rss = calloc(1, sizeof(*rss));
-	int index = rss ? steering_claim(steering(), POOL_RSS, session.id) : -ENOMEM;
+	int index = rss ? steering_claim(steering(), POOL_RSS, session.id)
+			: refuse_memory("a queue pair");
 
 	ret = index < 0 ? refuse(index, "the fabric has no room for another RSS queue pair")
 			: create_body(context, attr, result);

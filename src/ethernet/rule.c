@@ -17,21 +17,18 @@ static int describe(const struct qp *qp, const struct ibv_flow_attr *attr, struc
 
 	if (qp->ibv.qp_type != frame_qp_type())
 		return refuse(qp->ibv.qp_type == IBV_QPT_UD ? -EOPNOTSUPP : -EINVAL,
-			      "ibv_create_flow: QP %#x is %s, and rules here are for %s",
-			      qp->ibv.qp_num, qp_type_name(qp->ibv.qp_type),
-			      qp_type_name(frame_qp_type()));
+			      "QP %#x is %s, and rules here are for %s", qp->ibv.qp_num,
+			      qp_type_name(qp->ibv.qp_type), qp_type_name(frame_qp_type()));
 
-	int ret =
-		context_port(context, attr->port) ? rule_spec_read(attr, terms, actions) : -EINVAL;
+	int ret = context_port(context, attr->port) ? rule_spec_read(attr, terms, actions)
+						    : refuse_as(-EINVAL);
 
 	if (ret)
 		return ret;
 	if (actions->counters &&
 	    (!object_belongs(&to_counters(actions->counters)->object, context) ||
 	     !to_counters(actions->counters)->point_count))
-		return refuse(
-			-EINVAL,
-			"ibv_create_flow: the counters count nothing, or are of another context");
+		return refuse(-EINVAL, "the counters count nothing, or are of another context");
 	terms->scope = session.subnet ? scope_of_qp(qp->source->ibv.qp_num)
 				      : port_id(context->device, attr->port);
 	terms->qpn = actions->drops ? 0 : qp->ibv.qp_num;
@@ -66,12 +63,12 @@ int rule_create(struct qp *qp, const struct ibv_flow_attr *attr, struct rule **r
 					  offsetof(struct rule, object));
 
 	if (!rule)
-		return -errno;
+		return refuse_as(-errno);
 	ret = steering_claim(&session.fabric->steering, POOL_RULES, session.id);
 	if (ret < 0) {
 		object_fini(&rule->object);
 		free(rule);
-		return refuse(ret, "ibv_create_flow: the fabric has %u rules already", MAX_RULES);
+		return refuse(ret, "the fabric has %u rules already", MAX_RULES);
 	}
 	rule->ibv = (struct ibv_flow){ .context = qp->ibv.context, .handle = (uint32_t)ret };
 	rule->qp = qp;
@@ -100,7 +97,7 @@ int rule_destroy(struct rule *rule)
 		count_as_user(rule, -1);
 	}
 	object_fini(&rule->object);
-	free(rule);
+	object_free(rule, &rule->object);
 	return 0;
 }
 
@@ -108,12 +105,11 @@ int rule_counters_create(struct context *context, const struct ibv_counters_init
 			 struct rule_counters **result)
 {
 	if (attr->comp_mask)
-		return refuse(-EINVAL, "ibv_create_counters: comp_mask %#x is unknown",
-			      attr->comp_mask);
+		return refuse(-EINVAL, "comp_mask %#x is unknown", attr->comp_mask);
 	*result = object_create(context, RESOURCE_COUNTERS, sizeof(**result),
 				offsetof(struct rule_counters, object));
 	if (!*result)
-		return -errno;
+		return refuse_as(-errno);
 	(*result)->ibv.context = &context->verbs.context;
 	list_init(&(*result)->rules);
 	return 0;
@@ -132,7 +128,7 @@ int rule_counters_attach(struct rule_counters *counters, const struct ibv_counte
 	void *points = reallocarray(counters->points, counters->point_count + 1, sizeof(*attr));
 
 	if (!points)
-		return -ENOMEM;
+		return refuse_memory("a counter");
 	counters->points = points;
 	counters->points[counters->point_count++] = *attr;
 	return 0;
@@ -147,8 +143,7 @@ int rule_counters_read(struct rule_counters *counters, uint64_t *values, uint32_
 	int ret = object_check(&counters->object);
 
 	if (ret || flags & ~(uint32_t)IBV_READ_COUNTERS_ATTR_PREFER_CACHED)
-		return ret ? ret
-			   : refuse(-EINVAL, "ibv_read_counters: flags %#x are unknown", flags);
+		return ret ? ret : refuse(-EINVAL, "flags %#x are unknown", flags);
 	list_for_each(struct rule, rule, &counters->rules, counters_node) {
 		sums[IBV_COUNTER_PACKETS] += record_of(rule)->packets;
 		sums[IBV_COUNTER_BYTES] += record_of(rule)->bytes;
@@ -169,6 +164,6 @@ int rule_counters_destroy(struct rule_counters *counters)
 		return ret;
 	object_fini(&counters->object);
 	free(counters->points);
-	free(counters);
+	object_free(counters, &counters->object);
 	return 0;
 }

@@ -76,10 +76,8 @@ static int add_match(const struct spec_kind *kind, const struct ibv_flow_spec *s
 			    *mask = &terms->mask.layers[layer];
 
 	if (mask->parts & kind->rivals)
-		return refuse(
-			-EINVAL,
-			"ibv_create_flow: spec %#x is for a header that an earlier one matches",
-			spec->hdr.type);
+		return refuse(-EINVAL, "spec %#x is for a header that an earlier one matches",
+			      spec->hdr.type);
 	for (size_t i = 0; i < ARRAY_SIZE(kind->fields); i++) {
 		const char *from = (const char *)spec + kind->fields[i].from;
 
@@ -103,22 +101,21 @@ static int read_spec(const char **at, bool may_match, struct rule_terms *terms,
 	const struct spec_kind *kind = find_kind(spec.hdr.type);
 
 	if (!kind)
-		return refuse(-EOPNOTSUPP, "ibv_create_flow: the device has no spec of type %#x",
-			      spec.hdr.type);
+		return refuse(-EOPNOTSUPP, "the device has no spec of type %#x", spec.hdr.type);
 	if (spec.hdr.size != kind->size)
-		return refuse(-EINVAL, "ibv_create_flow: spec %#x has size %u, not %u",
-			      spec.hdr.type, spec.hdr.size, kind->size);
+		return refuse(-EINVAL, "spec %#x has size %u, not %u", spec.hdr.type, spec.hdr.size,
+			      kind->size);
 	memcpy(&spec, *at, kind->size);
 	*at += kind->size;
 	if (kind->part)
 		return may_match ? add_match(kind, &spec, terms)
-				 : refuse(-EINVAL, "ibv_create_flow: only a normal rule can match");
+				 : refuse(-EINVAL, "only a normal rule can match");
 	if (kind->type == IBV_FLOW_SPEC_ACTION_TAG)
 		terms->tag = spec.flow_tag.tag_id;
 	else if (kind->type == IBV_FLOW_SPEC_ACTION_DROP)
 		actions->drops = true;
 	else if (actions->counters || !(actions->counters = spec.flow_count.counters))
-		return refuse(-EINVAL, "ibv_create_flow: a rule can count in one set of counters");
+		return refuse(-EINVAL, "a rule can count in one set of counters");
 	return 0;
 }
 
@@ -133,12 +130,11 @@ int rule_spec_read(const struct ibv_flow_attr *attr, struct rule_terms *terms,
 	int ret = 0;
 
 	if (attr->flags & IBV_FLOW_ATTR_FLAGS_EGRESS)
-		return refuse(-EOPNOTSUPP, "ibv_create_flow: the device has no egress rules");
+		return refuse(-EOPNOTSUPP, "the device has no egress rules");
 	if (attr->comp_mask || attr->flags & ~(uint32_t)IBV_FLOW_ATTR_FLAGS_DONT_TRAP ||
 	    (!sniffs && attr->type >= ARRAY_SIZE(classes)))
-		return refuse(-EINVAL,
-			      "ibv_create_flow: type %u, flags %#x or comp_mask %#x is unknown",
-			      attr->type, attr->flags, attr->comp_mask);
+		return refuse(-EINVAL, "type %u, flags %#x or comp_mask %#x is unknown", attr->type,
+			      attr->flags, attr->comp_mask);
 	*actions = (struct rule_actions){ 0 };
 	*terms = (struct rule_terms){
 		.rank = sniffs ? RANK_SNIFFER : classes[attr->type] << 16 | attr->priority,
@@ -153,6 +149,6 @@ int rule_spec_read(const struct ibv_flow_attr *attr, struct rule_terms *terms,
 	for (unsigned i = 0; i < KEY_WORDS; i++)
 		terms->value.words[i] &= terms->mask.words[i];
 	if (!ret && actions->drops && !terms->traps)
-		return refuse(-EINVAL, "ibv_create_flow: a rule that does not trap cannot drop");
+		return refuse(-EINVAL, "a rule that does not trap cannot drop");
 	return ret;
 }

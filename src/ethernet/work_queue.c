@@ -21,8 +21,8 @@ int work_queue_create(struct context *context, struct ibv_wq_init_attr *attr,
 	if (ret || (ret = check_flags(flags)))
 		return ret;
 	if (attr->wq_type != IBV_WQT_RQ || attr->comp_mask >= IBV_WQ_INIT_ATTR_RESERVED)
-		return refuse(-EINVAL, "ibv_create_wq: wq_type %u or comp_mask %#x is unknown",
-			      attr->wq_type, attr->comp_mask);
+		return refuse(-EINVAL, "wq_type %u or comp_mask %#x is unknown", attr->wq_type,
+			      attr->comp_mask);
 
 	struct ibv_qp_init_attr_ex body = { .send_cq = attr->cq,
 					    .recv_cq = attr->cq,
@@ -32,7 +32,8 @@ int work_queue_create(struct context *context, struct ibv_wq_init_attr *attr,
 					    .pd = attr->pd };
 	struct work_queue *wq = calloc(1, sizeof(*wq));
 
-	ret = wq ? qp_create(context, &body, &qp_sends_nothing, &wq->qp) : -ENOMEM;
+	ret = wq ? qp_create(context, &body, &qp_sends_nothing, &wq->qp)
+		 : refuse_memory("a work queue");
 	if (ret) {
 		free(wq);
 		return ret;
@@ -100,8 +101,7 @@ int work_queue_modify(struct work_queue *wq, const struct ibv_wq_attr *attr)
 	if (ret || (ret = check_flags(attr->flags & flags_mask)))
 		return ret;
 	if (attr->attr_mask >= IBV_WQ_ATTR_RESERVED)
-		return refuse(-EINVAL, "ibv_modify_wq: attr_mask %#x has unknown bits",
-			      attr->attr_mask);
+		return refuse(-EINVAL, "attr_mask %#x has unknown bits", attr->attr_mask);
 	if (attr->attr_mask & IBV_WQ_ATTR_CURR_STATE && attr->curr_wq_state != now.wq_state)
 		return refuse(-EINVAL, "curr_wq_state is %u, but WQ %#x is in %u",
 			      attr->curr_wq_state, wq->ibv.wq_num, now.wq_state);
@@ -137,5 +137,5 @@ void work_queue_free(struct work_queue *wq, bool wait)
 					     &wq->ibv.events_completed,
 					     wq->qp->object.async_handed);
 	qp_free(wq->qp, false);
-	free(wq);
+	object_free(wq, NULL);
 }

@@ -9,7 +9,7 @@
 #include <strings.h>
 
 #define FORMAT_VERSION 1
-#define LINE_BYTES 200
+#define LONGEST_LINE 200
 
 #define AT(field) offsetof(struct limits, field)
 #define OBJECTS(kind) AT(objects[RESOURCE_##kind])
@@ -115,7 +115,7 @@ bool limits_parse(struct limits *limits, const char *text, struct text_error *er
 
 	for (error->line = 1; *text; error->line++) {
 		size_t length = strcspn(text += strspn(text, " \t"), "#\n");
-		char line[LINE_BYTES] = "";
+		char line[LONGEST_LINE] = "";
 
 		if (length >= sizeof(line))
 			return text_mistake(error, "the line is too long");

@@ -45,7 +45,7 @@ static int watch(struct source *source)
 }
 
 /* Takes over `fd`. */
-static void add_holder(enum source_kind kind, int fd, pid_t pid, struct view *view)
+static void add_holder(enum source_kind kind, int fd, pid_t pid, const struct client *model)
 {
 	struct source *source = malloc(sizeof(*source));
 
@@ -60,8 +60,8 @@ static void add_holder(enum source_kind kind, int fd, pid_t pid, struct view *vi
 		return;
 	}
 	manager.holders++;
-	if ((source->client.view = view))
-		view->holders++;
+	if (model)
+		service_client_imitate(&manager.service, &source->client, model);
 }
 
 static void remove_holder(struct source *source)
@@ -109,7 +109,7 @@ static void serve_client(struct source *source)
 		service_handle(&manager.service, &source->client, &exchange);
 		if (is_hold && !exchange.message.code)
 			add_holder(SOURCE_PROCESS, message_take_fd(&exchange.received, 0), 0,
-				   source->client.view);
+				   &source->client);
 	} else if (ret == -EMFILE) {
 		exchange.message = (struct control_message){ .code = ret };
 		ret = 0;

@@ -98,7 +98,7 @@ static void read_link(struct port *port, const struct ifaddrs *entry)
 	static const uint8_t none[sizeof(port->mac)];
 	const struct sockaddr_ll *link = (const struct sockaddr_ll *)entry->ifa_addr;
 
-	if (entry->ifa_flags & IFF_UP && entry->ifa_flags & HAS_CARRIER)
+	if (entry->ifa_flags & IFF_UP && entry->ifa_flags & HAS_CARRIER && !port->is_cut)
 		port->state = IBV_PORT_ACTIVE;
 	if (link && link->sll_family == AF_PACKET && link->sll_halen == sizeof(none) &&
 	    memcmp(link->sll_addr, none, sizeof(none)) != 0)

@@ -123,6 +123,13 @@ void roster_ring_users(const struct roster *roster, uint32_t device)
 			os_signal(roster->entries[slot]->fds.fd[MEMBER_FD_DOORBELL]);
 }
 
+void roster_ring_all(const struct roster *roster)
+{
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
+		if (roster->entries[slot])
+			os_signal(roster->entries[slot]->fds.fd[MEMBER_FD_DOORBELL]);
+}
+
 struct roster_entry *roster_find(const struct roster *roster, uint32_t member_id)
 {
 	struct roster_entry *entry = roster->entries[member_slot(member_id)];
@@ -138,9 +145,9 @@ static ssize_t read_proc(const struct roster_entry *entry, const char *path, cha
 	return os_read_text(entry->fds.fd[MEMBER_FD_PROC], path, text, size);
 }
 
-struct control_process roster_describe(const struct roster_entry *entry)
+struct process roster_describe(const struct roster_entry *entry)
 {
-	struct control_process process = { .pid = entry->pid };
+	struct process process = { .pid = entry->pid };
 	char name[sizeof(process.name) + 1];
 	ssize_t length = read_proc(entry, "comm", name, sizeof(name));
 

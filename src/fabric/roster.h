@@ -29,8 +29,10 @@ void roster_leave(struct roster *roster, struct roster_entry *entry);
 /* Wakes the members that see the device. */
 void roster_ring_users(const struct roster *roster, uint32_t device);
 
+void roster_ring_all(const struct roster *roster);
+
 struct roster_entry *roster_find(const struct roster *roster, uint32_t member_id);
-struct control_process roster_describe(const struct roster_entry *entry);
+struct process roster_describe(const struct roster_entry *entry);
 
 /* Whether a visitor's thread is off its CPU, and not asleep inside a copy by system call. */
 bool roster_is_parked(const struct roster *roster, uint32_t visitor);

@@ -9,7 +9,8 @@
 #include "net/sockets.h"
 #include "shm/flow.h"
 #include "subnet/builtin.h"
-#include "subnet/links.h"
+
+#include "shm/tap.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -105,13 +106,15 @@ int service_open(struct service *service, int subnet_fd)
 
 uint64_t service_advance(struct service *service, uint64_t now_ns)
 {
-	uint64_t deadline_ns = min_u64(cm_advance(&service->cm, now_ns),
-				       outside_advance(&service->outside, now_ns));
+	uint64_t deadline_ns = injector_advance(service, now_ns),
+		 cm_ns = cm_advance(&service->cm, now_ns);
 
 	if (!service->subnet)
-		return deadline_ns;
+		return min_u64(min_u64(deadline_ns, cm_ns),
+			       outside_advance(&service->outside, now_ns));
+
 	/* The CM may start timers for what it is given. */
-	deadline_ns = management_advance(&service->management, now_ns);
+	deadline_ns = min_u64(deadline_ns, management_advance(&service->management, now_ns));
 	return min_u64(deadline_ns, cm_advance(&service->cm, now_ns));
 }
 
@@ -124,6 +127,15 @@ void service_client_init(struct client *client, pid_t pid)
 {
 	*client = (struct client){ .pid = pid };
 	list_init(&client->channels);
+}
+
+void service_client_imitate(struct service *service, struct client *client,
+			    const struct client *model)
+{
+	if ((client->view = model->view))
+		client->view->holders++;
+	if ((client->run = model->run))
+		injector_hold_run(service, client->run);
 }
 
 static void close_channel(struct service *service, struct service_channel *channel)
@@ -148,6 +160,10 @@ void service_client_fini(struct service *service, struct client *client)
 		close_channel(service, channel);
 	if (client->view)
 		views_release(&service->views, client->view);
+	if (client->run)
+		injector_release_run(service, client->run);
+	if (client->tap)
+		tap_set(service->fabric, client->tap - 1, -1);
 	if (client->interface)
 		memset(client->interface, 0, sizeof(*client->interface));
 }
@@ -189,6 +205,7 @@ static int keep(struct call *call)
 static int down(struct call *call)
 {
 	call->service->ended = true;
+	call->reply->a = call->service->fabric->stray_findings;
 	return 0;
 }
 
@@ -205,6 +222,9 @@ static int join(struct call *call)
 	struct member *member = &call->service->fabric->members[member_slot(client->member->id)];
 
 	member->devices = view_of(call)->sysfs.devices;
+	member->process = roster_describe(client->member);
+	member->run = call->request.b;
+	member->shots_served = call->service->fabric->injections.shot_count;
 	member->gave_memory_fd = client->member->fds.count > MEMBER_FD_MEMORY;
 	/* A PID that is the same here is of our namespace, and so of every other such member's. */
 	member->has_process_vm = call->request.a && call->request.a == (uint32_t)client->pid;
@@ -219,7 +239,7 @@ static int member(struct call *call)
 	if (!entry)
 		return -ESRCH;
 
-	struct control_process process = roster_describe(entry);
+	struct process process = roster_describe(entry);
 
 	control_set_data(call->reply, &process, sizeof(process));
 	*call->to_send = entry->fds;
@@ -357,15 +377,58 @@ static int choose_view(struct call *call)
 	return 0;
 }
 
-static int change_link(struct call *call)
+static int begin_run(struct call *call)
 {
-	struct service *service = call->service;
+	if (!call->client->run)
+		call->client->run = injector_begin_run(call->service);
+	return (call->reply->a = call->client->run) ? 0 : -EUSERS;
+}
 
-	if (call->request.a >= service->subnet->port_end ||
-	    !subnet_port(service->subnet, call->request.a)->peer)
-		return -ENOLINK;
-	link_cut(&service->management, call->request.a, !call->request.b);
+static int inject(struct call *call)
+{
+	struct injection terms;
+
+	if (call->request.length != sizeof(terms))
+		return -EINVAL;
+	memcpy(&terms, call->request.data, sizeof(terms));
+	terms.aim.run = call->client->run;
+
+	int ret = injector_add(call->service, &terms, os_now_ns());
+
+	call->reply->a = call->service->fabric->injections.shot_count;
+	return ret;
+}
+
+static int trigger(struct call *call)
+{
+	struct party party;
+
+	if (call->request.length != sizeof(party))
+		return -EINVAL;
+	memcpy(&party, call->request.data, sizeof(party));
+	return injector_trigger(call->service, call->request.a, &party, os_now_ns());
+}
+
+static int add_tap(struct call *call)
+{
+	uint32_t place = 0;
+
+	if (call->received->count != 1 || call->client->tap)
+		return -EINVAL;
+	while (tap_descriptor(place) >= 0)
+		place++;
+	if (place == MAX_TAPS)
+		return -EUSERS;
+	tap_set(call->service->fabric, place, message_take_fd(call->received, 0));
+	call->client->tap = place + 1;
+	call->reply->a = place;
 	return 0;
+}
+
+static int get_tap(struct call *call)
+{
+	return tap_descriptor(call->request.a) < 0 ? -ENOENT
+						   : give_fd(call, tap_descriptor(call->request.a));
 }
 
 static int add_interface(struct call *call)
@@ -562,7 +625,11 @@ static const struct {
 	[CONTROL_XRCD_CLOSE] = { xrcd_close, MEMBER },
 	[CONTROL_NETLINK] = { netlink, GREETED },
 	[CONTROL_VIEW] = { choose_view, GREETED, true },
-	[CONTROL_LINK] = { change_link, GREETED, true },
+	[CONTROL_RUN] = { begin_run, GREETED },
+	[CONTROL_INJECT] = { inject, GREETED },
+	[CONTROL_TRIGGER] = { trigger, MEMBER },
+	[CONTROL_TAP] = { add_tap, GREETED },
+	[CONTROL_TAP_GET] = { get_tap, MEMBER },
 	[CONTROL_MAD_OPEN] = { mad_open, GREETED, true },
 	[CONTROL_MAD_ADD] = { mad_add, GREETED, true },
 	[CONTROL_MAD_REMOVE] = { mad_remove, GREETED, true },
@@ -583,9 +650,12 @@ void service_handle(struct service *service, struct client *client, struct excha
 
 	memset(call.reply, 0, CONTROL_HEADER_BYTES);
 	exchange->to_send.count = 0;
+	explain_forget();
 	if (op >= CONTROL_OPS || (handlers[op].needs_subnet && !service->subnet))
 		call.reply->code = -EOPNOTSUPP;
 	else
 		call.reply->code =
 			standing < handlers[op].needs ? -EPERM : handlers[op].handle(&call);
+	if (call.reply->code && !call.reply->length && explain_has_reason())
+		control_set_data(call.reply, explain_reason(), strlen(explain_reason()));
 }

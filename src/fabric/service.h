@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fabric/domains.h"
+#include "fabric/injector.h"
 #include "fabric/mad_files.h"
 #include "fabric/outside.h"
 #include "fabric/roster.h"
@@ -16,6 +17,7 @@ struct service {
 	struct table channels;
 	struct domains domains;
 	struct views views;
+	struct injector injector;
 
 	/* For InfiniBand. */
 	struct subnet *subnet;
@@ -33,6 +35,8 @@ struct client {
 	struct view *view;	     /* once it has chosen one */
 	struct list channels;
 	struct interface *interface; /* or NULL */
+	uint32_t run;		     /* that it holds, or 0 */
+	uint32_t tap;		     /* the place of its capture plus one, or 0 */
 };
 
 /* A request that turns into its reply. */
@@ -52,5 +56,8 @@ int service_open(struct service *service, int subnet_fd);
 uint64_t service_advance(struct service *service, uint64_t now_ns);
 
 void service_client_init(struct client *client, pid_t pid);
+/* Makes `client` hold what `model` does. */
+void service_client_imitate(struct service *service, struct client *client,
+			    const struct client *model);
 void service_client_fini(struct service *service, struct client *client);
 void service_handle(struct service *service, struct client *client, struct exchange *exchange);

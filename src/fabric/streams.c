@@ -6,6 +6,7 @@
 #include "mgmt/mpa_terms.h"
 #include "net/sockets.h"
 #include "net/tcp.h"
+#include "shm/tap.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -21,9 +22,6 @@
  * FIN comes, even if the peer has answered that very send.
  */
 #define PARTING_NS (20 * NS_PER_MS)
-
-/* As on RoCE, where a connection ends after so many ACK timeouts. */
-#define TIMEOUTS 8
 
 struct stream {
 	struct watcher watcher;
@@ -115,19 +113,36 @@ static void turn_away(struct stream *stream)
 
 static void adopt(struct stream *stream, struct cm_id *id)
 {
-	uint64_t patience_ns = id->ack_timeout ? TIMEOUTS * (4096ULL << id->ack_timeout) : 0;
+	uint64_t patience_ns = id->ack_timeout ? STREAM_TIMEOUTS * (4096ULL << id->ack_timeout) : 0;
 
 	stream->id = id;
 	id->stream = stream;
 	stream->terms.port_number = port_id_number(id->port);
 	stream->terms.dgid = id->dgid;
+	stream->terms.ack_timeout = id->ack_timeout;
 	tcp_tune(stream->watcher.fd, id->tos,
 		 stream->is_remote ? (uint32_t)((patience_ns + NS_PER_MS - 1) / NS_PER_MS) : 0);
+}
+
+static void show_frame(struct stream *stream, const uint8_t *frame, size_t length, bool is_inbound)
+{
+	struct fabric *fabric = stream->streams->cm->fabric;
+	struct udp_flow *ends = &stream->terms.ends;
+
+	*ends = (struct udp_flow){ { gid_from_ip(&stream->own), gid_from_ip(&stream->peer) },
+				   be16toh(stream->own.in.sin_port),
+				   be16toh(stream->peer.in.sin_port) };
+	if (tap_is_on(fabric) && (!is_inbound || stream->is_remote))
+		tap_send(fabric,
+			 &(struct tap_record){ TAP_MPA_START,
+					       is_inbound ? udp_flow_reversed(ends) : *ends },
+			 &(struct iovec){ (void *)frame, length }, 1);
 }
 
 /* A new stream always has room for it. */
 static bool send_frame(struct stream *stream, const uint8_t *frame, size_t length)
 {
+	show_frame(stream, frame, length, false);
 	return send(stream->watcher.fd, frame, length, MSG_NOSIGNAL) == (ssize_t)length;
 }
 
@@ -150,6 +165,8 @@ static int read_frame(struct stream *stream, bool is_reply)
 		size_t wanted =
 			mpa_start_decode(stream->frame, stream->frame_bytes, &stream->start);
 
+		if (wanted && wanted == stream->frame_bytes)
+			show_frame(stream, stream->frame, wanted, true);
 		if (wanted == stream->frame_bytes || !wanted)
 			return wanted && stream->start.is_reply == is_reply ? 0 : -EPROTO;
 
@@ -378,10 +395,10 @@ static int accept_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_acce
 
 	(void)cm;
 	if (!param->valid || id->state != CM_REQ_RECEIVED)
-		return -EINVAL;
+		return cm_refuse_state(id, "waiting to be accepted");
 	if (!send_reply(stream, param, param->private_data, param->private_data_len)) {
 		abandon(stream, -ECONNRESET);
-		return -ECONNRESET;
+		return refuse(-ECONNRESET, "the peer has closed its TCP connection");
 	}
 	id->uid = command->uid;
 	stream->terms.qpn = param->qp_num;
@@ -394,7 +411,7 @@ static int accept_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_acce
 static int reject_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_reject *command)
 {
 	if (id->state != CM_REQ_RECEIVED)
-		return -EINVAL;
+		return cm_refuse_state(id, "waiting to be accepted");
 	send_reply(id->stream, NULL, command->private_data, command->private_data_len);
 	destroy(id->stream);
 	cm_enter(cm, id, CM_FAILED);
@@ -494,6 +511,8 @@ static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_con
 	struct mpa_start request = mpa_make_request(cm->fabric, param, &stream->terms);
 
 	adopt(stream, id);
+	stream->own = id->source;
+	stream->peer = id->destination;
 	stream->terms.qpn = param->qp_num;
 	stream->frame_bytes = mpa_start_encode(&request, stream->frame);
 	ret = expect(stream, EPOLLOUT, on_connected);

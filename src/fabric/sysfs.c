@@ -227,6 +227,18 @@ static void put_description(struct builder *builder, uint32_t index)
 		put(builder, "node_desc", "%s %s", host, device->name);
 }
 
+static void list_device(struct builder *builder, uint32_t index)
+{
+	const struct device *device = &builder->sysfs->fabric->devices[index];
+
+	enter(builder, "sys/class/infiniband");
+	if (device->is_removed)
+		unlinkat(builder->root, path_of(builder, device->name).text, 0);
+	else
+		point(builder, device->name, "../../" ADAPTER, position_of(builder->sysfs, index),
+		      device->name);
+}
+
 static void build_device(struct builder *builder, uint32_t index)
 {
 	const struct sysfs *sysfs = builder->sysfs;
@@ -258,8 +270,7 @@ static void build_device(struct builder *builder, uint32_t index)
 	}
 	build_node(builder, position, "infiniband_verbs", "uverbs", position, device);
 	put(builder, "abi_version", "1");
-	enter(builder, "sys/class/infiniband");
-	point(builder, device->name, "../../" ADAPTER, position, device->name);
+	list_device(builder, index);
 }
 
 int sysfs_build(const struct sysfs *sysfs)
@@ -294,6 +305,14 @@ int sysfs_update_description(const struct sysfs *sysfs, uint32_t device)
 	struct builder builder = { .root = sysfs->directory_fd, .sysfs = sysfs };
 
 	put_description(&builder, device);
+	return builder.error;
+}
+
+int sysfs_update_presence(const struct sysfs *sysfs, uint32_t device)
+{
+	struct builder builder = { .root = sysfs->directory_fd, .sysfs = sysfs };
+
+	list_device(&builder, device);
 	return builder.error;
 }
 

@@ -16,6 +16,7 @@ struct sysfs {
 int sysfs_build(const struct sysfs *sysfs);
 int sysfs_update_port(const struct sysfs *sysfs, uint16_t port_id);
 int sysfs_update_description(const struct sysfs *sysfs, uint32_t device);
+int sysfs_update_presence(const struct sysfs *sysfs, uint32_t device);
 
 /* `sum` may be NULL. A subnet has its own counts. */
 int sysfs_update_counters(const struct sysfs *sysfs, const struct port_traffic *sum);

@@ -78,6 +78,12 @@ void views_update_port(struct views *views, uint32_t index, uint32_t changes)
 		port->changes[change] += changes >> change & 1;
 }
 
+void views_update_presence(struct views *views, uint32_t device)
+{
+	for (struct view *view = NULL; (view = next_view(views, device, view));)
+		sysfs_update_presence(&view->sysfs, device);
+}
+
 static void take_description(struct views *views, struct view *view, uint32_t device)
 {
 	struct subnet_node *node = subnet_node_of(

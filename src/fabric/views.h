@@ -35,3 +35,6 @@ void views_release(struct views *views, struct view *view);
 
 /* Brings an adapter's port, and its files, up to date with the subnet. */
 void views_update_port(struct views *views, uint32_t port, uint32_t changes);
+
+/* After a device has been removed, or has come back. */
+void views_update_presence(struct views *views, uint32_t device);

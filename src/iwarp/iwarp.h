@@ -71,6 +71,3 @@ void iwarp_terminate(struct iwarp *iwarp, enum terminate_cause cause, const uint
 
 /* Completes the requests before `end`, up to the first that awaits a response. */
 void iwarp_complete(struct iwarp *iwarp, uint32_t end);
-
-/* Where a read's response is asked to go. */
-struct tagged iwarp_sink_of(struct request *request);

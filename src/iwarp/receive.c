@@ -1,6 +1,9 @@
 /* What an RDMAP stream takes in. Anything that is wrong with it ends the connection. */
 #include "iwarp/iwarp.h"
 
+#include "core/hooks.h"
+#include "iwarp/segments.h"
+#include "shm/tap.h"
 #include "wire/mpa.h"
 
 #include <stdlib.h>
@@ -16,8 +19,9 @@ struct verdict {
 static struct verdict malformed(const struct iwarp *iwarp, enum terminate_cause cause,
 				const char *what)
 {
-	explain("QP %#x got %s, and sent terminate code %#06x", iwarp->qp->ibv.qp_num, what, cause);
-	return (struct verdict){ cause, FAULT_INVALID_REQUEST };
+	return (struct verdict){ cause, refuse(FAULT_INVALID_REQUEST,
+					       "QP %#x got %s, and sent terminate code %#06x",
+					       iwarp->qp->ibv.qp_num, what, cause) };
 }
 
 /* DDP reports on a write's STag, and RDMAP on those of other requests (RFC 5040 4.8). */
@@ -171,7 +175,7 @@ static struct verdict take_response(struct iwarp *iwarp, const struct segment *s
 	iwarp_complete(iwarp, iwarp->next);
 
 	struct request *request = sq_request(&qp->sq, qp->sq.executed);
-	struct tagged sink = iwarp_sink_of(request);
+	struct tagged sink = segments_sink(request);
 
 	if (is_read != (request->opcode == IBV_WR_RDMA_READ) ||
 	    (!is_read && segment->request_id != qp->sq.executed))
@@ -212,8 +216,9 @@ static struct verdict take_terminate(struct iwarp *iwarp, const struct segment *
 	enum terminate_cause cause = rdmap_terminate_cause(segment);
 	unsigned type = (unsigned)cause & 0xff00;
 
-	explain("the peer of QP %#x ended the connection with terminate code %#06x",
-		iwarp->qp->ibv.qp_num, cause);
+	if (iwarp->terms.path == QP_PATH_REMOTE || cause == TERMINATE_LOCAL ||
+	    !explain_recall(iwarp->terms.peer_qpn))
+		explain("the peer ended the connection with terminate code %#06x", cause);
 	if (type == TERMINATE_INVALID_STAG || type == TERMINATE_TAGGED_STAG)
 		fail_requests(iwarp, IBV_WC_REM_ACCESS_ERR);
 	else if (type == (TERMINATE_OPCODE & 0xff00) || cause == TERMINATE_TOO_LONG)
@@ -230,6 +235,12 @@ static struct verdict take_segment(struct iwarp *iwarp, const struct segment *se
 
 	counter_add(&traffic->in_bytes, segment->length);
 	counter_add(&traffic->in_packets, 1);
+	if (tap_is_on(session.fabric) && iwarp->terms.path == QP_PATH_REMOTE)
+		hooks.show_segment(
+			iwarp->qp, segment,
+			&(struct scatter_list){
+				1, { { (uintptr_t)segment->payload, segment->length } } },
+			true);
 	if (queue == DDP_QUEUE_TERMINATE)
 		return take_terminate(iwarp, segment);
 	if (queue != DDP_TAGGED) {
@@ -267,6 +278,7 @@ static void take_fpdu(struct iwarp *iwarp, const uint8_t *fpdu)
 	}
 	if (unlikely(verdict.fault)) {
 		qp_count(iwarp->qp, counter);
+		explain_leave(iwarp->qp->ibv.qp_num);
 		iwarp_terminate(iwarp, verdict.cause, ulpdu, length);
 		qp_fail(iwarp->qp, verdict.fault);
 	}

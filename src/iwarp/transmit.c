@@ -2,6 +2,9 @@
 #include "iwarp/iwarp.h"
 
 #include "base/os.h"
+#include "core/hooks.h"
+#include "iwarp/segments.h"
+#include "shm/tap.h"
 #include "wire/mpa.h"
 
 #include <stdlib.h>
@@ -21,9 +24,6 @@
  */
 #define NUDGE_NS (200 * NS_PER_MS)
 
-/* Some adapters refuse an STag of 0 even for no bytes. */
-#define EMPTY_STAG 1
-
 /* Beside the enum ibv_wc_status values. */
 #define BLOCKED (-1)
 
@@ -39,6 +39,8 @@ static void add(struct iwarp *iwarp, struct framer *framer, struct segment *segm
 	}
 	counter_add(&traffic->out_bytes, segment->length);
 	counter_add(&traffic->out_packets, 1);
+	if (tap_is_on(session.fabric))
+		hooks.show_segment(iwarp->qp, segment, payload, false);
 	framer_add(framer, segment, payload);
 }
 
@@ -105,12 +107,6 @@ void iwarp_complete(struct iwarp *iwarp, uint32_t end)
 		sq_end_oldest(iwarp->qp, IBV_WC_SUCCESS);
 }
 
-struct tagged iwarp_sink_of(struct request *request)
-{
-	return request->length ? (struct tagged){ request->sges->lkey, request->sges->addr }
-			       : (struct tagged){ EMPTY_STAG };
-}
-
 /* Frames `length` bytes from `offset` in `list`. They end the message if `ends` is set. */
 static void add_data(struct iwarp *iwarp, struct framer *framer, struct segment segment,
 		     const struct scatter_list *list, uint32_t offset, uint32_t length, bool ends)
@@ -129,35 +125,19 @@ static void add_data(struct iwarp *iwarp, struct framer *framer, struct segment 
 	} while (length -= segment.length);
 }
 
-static uint8_t send_opcode(struct request *request)
-{
-	bool solicited = request->flags & IBV_SEND_SOLICITED;
-
-	if (request->opcode == IBV_WR_SEND_WITH_INV)
-		return solicited ? RDMAP_SEND_SOLICITED_INVALIDATE : RDMAP_SEND_INVALIDATE;
-	return solicited ? RDMAP_SEND_SOLICITED : RDMAP_SEND;
-}
-
 /* Returns whether that was the last of it. */
 static bool add_message(struct iwarp *iwarp, struct framer *framer, struct request *request,
 			const struct scatter_list *list)
 {
 	uint32_t length = (uint32_t)min_u64(request->length - iwarp->offset, BURST_BYTES);
 	bool ends = iwarp->offset + length == request->length;
-	struct segment segment = { .opcode = send_opcode(request),
-				   .immediate = request->immediate };
+	struct segment segment = segments_begin(request, iwarp->next);
 
-	if (opcodes[request->opcode].remote_access) {
-		segment.opcode = RDMAP_WRITE;
-		segment.sink = (struct tagged){ request->remote.rkey,
-						request->remote.address + iwarp->offset };
-	}
+	segment.sink.offset += iwarp->offset;
 	add_data(iwarp, framer, segment, list, iwarp->offset, length, ends);
 	iwarp->offset = ends ? 0 : iwarp->offset + length;
 	if (ends && request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
-		segment.opcode = request->flags & IBV_SEND_SOLICITED ? RDMAP_IMMEDIATE_SOLICITED
-								     : RDMAP_IMMEDIATE;
-		segment.is_last = true;
+		segment = segments_immediate(request);
 		add(iwarp, framer, &segment, NULL);
 	}
 	return ends;
@@ -165,25 +145,8 @@ static bool add_message(struct iwarp *iwarp, struct framer *framer, struct reque
 
 static void add_read_or_atomic(struct iwarp *iwarp, struct framer *framer, struct request *request)
 {
-	struct segment segment = { .opcode = RDMAP_ATOMIC_REQUEST,
-				   .is_last = true,
-				   .source = { request->remote.rkey, request->remote.address },
-				   .request_id = iwarp->next,
-				   .compare_mask = UINT64_MAX };
+	struct segment segment = segments_begin(request, iwarp->next);
 
-	if (request->opcode == IBV_WR_RDMA_READ) {
-		segment.opcode = RDMAP_READ_REQUEST;
-		segment.sink = iwarp_sink_of(request);
-		segment.read_length = request->length;
-	} else if (request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-		segment.atomic = RDMAP_FETCH_ADD;
-		segment.swap_add = request->remote.compare_add;
-	} else {
-		segment.atomic = RDMAP_COMPARE_SWAP;
-		segment.swap_add = request->remote.swap;
-		segment.swap_add_mask = UINT64_MAX;
-		segment.compare = request->remote.compare_add;
-	}
 	add(iwarp, framer, &segment, NULL);
 	iwarp->replies_due++;
 }
@@ -234,13 +197,13 @@ static bool serve_send_queue(struct iwarp *iwarp, struct framer *framer)
 		return false;
 
 	struct request *request = sq_request(&qp->sq, iwarp->next);
-	bool is_local = opcodes[request->opcode].is_local;
-	int result = is_local ? 0 : add_request(iwarp, framer, request);
+	int result = iwarp->offset ? 0 : sq_admit(qp, iwarp->next);
+	bool is_local = !result && opcodes[request->opcode].is_local;
 
-	if (!is_local && !result)
+	if (!result && !is_local && !(result = add_request(iwarp, framer, request)))
 		return true;
 	flush(iwarp, framer);
-	if (result == BLOCKED || qp->sq.executed != iwarp->next)
+	if (result < 0 || qp->sq.executed != iwarp->next)
 		return false;
 	if (is_local)
 		result = (int)sq_perform_local(qp, request);
@@ -271,6 +234,7 @@ static void serve_owed(struct iwarp *iwarp, struct framer *framer)
 	enum qp_fault fault = inbound_open_read(iwarp->qp, range, &read);
 
 	if (fault) {
+		explain_leave(iwarp->qp->ibv.qp_num);
 		framer_flush(framer);
 		iwarp_terminate(iwarp, TERMINATE_INVALID_STAG, NULL, 0);
 		qp_fail(iwarp->qp, fault);

@@ -32,6 +32,7 @@ static struct tcp_end *end_of(const struct qp *qp)
 	return container_of(qp->wire, struct tcp_end, wire);
 }
 
+/* NO-REASON: iwarp_end() explains. */
 static ssize_t write_stream(struct stream_sink *sink, const struct iovec *parts, unsigned count)
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
@@ -135,16 +136,17 @@ static int attach(struct qp *qp, int fd, const struct stream_terms *terms)
 			      qp_state_name(qp->state));
 
 	struct tcp_end *end = calloc(1, sizeof(*end));
-	int ret = end ? pump_watch(fd, qp->index, 0, EPOLLIN) : -ENOMEM;
+	int ret = end ? pump_watch(fd, qp->index, 0, EPOLLIN) : refuse_as(-ENOMEM);
 
 	if (ret) {
 		free(end);
-		return ret;
+		return refuse_system(ret, "watch the stream");
 	}
 	end->wire.expire = expire;
 	end->sink.write = write_stream;
 	end->fd = fd;
 	end->events = EPOLLIN;
+	end->iwarp.terms = *terms;
 	pump_attach(&end->wire, qp, terms->path, !shares_memory);
 	qp->transport = shares_memory ? &by_memory : &by_stream;
 	qp_establish(qp,
@@ -172,7 +174,7 @@ int tcp_link_attach(int fd, const struct stream_terms *terms)
 		by_memory = local_connected;
 		by_memory.disconnect = disconnect;
 		inbox = malloc(INBOX_BYTES);
-		ret = inbox ? 0 : -ENOMEM;
+		ret = inbox ? 0 : refuse_memory("a stream");
 	}
 	if (!ret) {
 		lock_acquire(&qp->lock, LOCK_QP);
@@ -184,6 +186,11 @@ int tcp_link_attach(int fd, const struct stream_terms *terms)
 		os_close(&fd);
 	}
 	return ret;
+}
+
+const struct stream_terms *tcp_link_terms(const struct qp *qp)
+{
+	return qp->wire && fabric_is_iwarp(session.fabric) ? &end_of(qp)->iwarp.terms : NULL;
 }
 
 void tcp_link_forget(void)

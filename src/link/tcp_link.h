@@ -9,5 +9,9 @@
 /* Needs the adapter lock. Takes over `fd`. Returns 0 or a negative errno. */
 int tcp_link_attach(int fd, const struct stream_terms *terms);
 
+/* Needs the queue pair's lock. NULL unless it has been connected by iWARP. */
+struct qp;
+const struct stream_terms *tcp_link_terms(const struct qp *qp);
+
 /* In the child of a fork, while the parent's queue pairs are still listed. */
 void tcp_link_forget(void);

@@ -4,7 +4,9 @@
 #include "core/qpn.h"
 #include "link/pump.h"
 #include "link/udp_ports.h"
+#include "link/udp_probe.h"
 #include "roce/roce.h"
+#include "shm/wishes.h"
 #include "transport/local.h"
 #include "wire/crc.h"
 
@@ -15,6 +17,7 @@ struct udp_end {
 	struct wire_end wire;
 	bool is_for_this_host;
 	struct roce roce;
+	struct udp_probe probe;
 };
 
 /* A run of the engine, and the packets that it has given. */
@@ -36,12 +39,15 @@ static struct udp_end *end_of(const struct qp *qp)
 static void emit(struct packet_sink *sink, const struct packet *packet,
 		 const struct scatter_list *payload)
 {
-	uint32_t count = payload ? payload->count : 0;
+	struct outbox *outbox = container_of(sink, struct outbox, sink);
 	struct iovec pieces[MAX_SGE];
+	uint32_t count = match_iovecs(payload, pieces);
 
-	for (uint32_t i = 0; i < count; i++)
-		pieces[i] = span_iovec(payload->spans[i]);
-	udp_batch_add(&container_of(sink, struct outbox, sink)->batch, packet, pieces, count);
+	if (probing())
+		udp_probe_add(&end_of(outbox->turn.qp)->probe, outbox->turn.qp, &outbox->batch,
+			      packet, pieces, count);
+	else
+		udp_batch_add(&outbox->batch, packet, pieces, count);
 }
 
 static void release(struct packet_sink *sink)
@@ -90,7 +96,9 @@ static void run(struct qp *qp)
 
 static void expire(struct wire_end *end, uint64_t now_ns, bool by_poller)
 {
-	transmit(end->qp, now_ns, by_poller ? ROCE_POLLED : ROCE_OTHER);
+	udp_probe_expire(&end_of(end->qp)->probe, end->qp, now_ns);
+	if (qp_is_reliable(end->qp))
+		transmit(end->qp, now_ns, by_poller ? ROCE_POLLED : ROCE_OTHER);
 }
 
 static int execute_unreliable(struct qp *qp, struct request *request, bool will_sleep)
@@ -113,8 +121,11 @@ static int send_datagram(struct qp *qp, struct request *request, uint32_t qpn,
 	const struct address *address = &request->datagram.address;
 	struct outbox outbox;
 
-	if (!is_for_this_host && gid_is_ipv4(&address->sgid) != gid_is_ipv4(&address->dgid))
-		return refuse(IBV_WC_SUCCESS, "a datagram's GIDs are one IPv4 and one IPv6");
+	if (!is_for_this_host && gid_is_ipv4(&address->sgid) != gid_is_ipv4(&address->dgid)) {
+		explain("one of its GIDs is IPv4, and the other IPv6");
+		qp_tell_drop(qp, "a datagram");
+		return IBV_WC_SUCCESS;
+	}
 	open_outbox(&outbox, qp, address, qpn, is_for_this_host);
 
 	enum ibv_wc_status status = roce_send_unreliable(&outbox.turn, request, qpn);
@@ -219,8 +230,16 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 	    (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->ibv.qp_type) ||
 	    (arrival->from_network && !faces_network(qp))) {
 		fabric_port(session.fabric, NETWORK_PORT)->counters[COUNT_NO_QP]++;
+		explain("that queue pair is missing, not in RTR or later, or of another type");
+		tell_in_passing("a packet for QP %#x is dropped", packet->dest_qpn);
 	} else if (!is_addressed_to(qp, arrival)) {
 		qp_count(qp, COUNT_BAD_SOURCE);
+		explain("it goes from %s to %s, which is not this queue pair's path",
+			gid_to_text(&arrival->flow.address.sgid).text,
+			gid_to_text(&arrival->flow.address.dgid).text);
+		qp_tell_drop(qp, "a packet");
+	} else if (probing() && !udp_probe_admits(&end_of(qp)->probe, qp, arrival)) {
+		return;
 	} else if (qp->ibv.qp_type == IBV_QPT_UD) {
 		roce_receive_datagram(qp, packet, &arrival->flow.address);
 	} else {
@@ -250,6 +269,9 @@ static void take(struct udp_reader *reader, const struct udp_arrival *arrival)
 	struct intake *intake = container_of(reader, struct intake, reader);
 	uint32_t qpn = arrival->packet.dest_qpn;
 
+	if (probing() &&
+	    (qpn == QPN_MULTICAST || fabric_qpn_owner(session.fabric, qpn) == session.id))
+		udp_probe_show(arrival);
 	if (qpn == QPN_MULTICAST)
 		deliver_to_group(intake, arrival);
 	else if (fabric_qpn_owner(session.fabric, qpn) == session.id)
@@ -285,6 +307,7 @@ static void disconnect(struct qp *qp)
 		transmit(qp, os_now_ns(), ROCE_OTHER);
 	if (qp->state != IBV_QPS_RESET)
 		return;
+	udp_probe_expire(&end->probe, qp, NEVER);
 	pump_detach(&end->wire);
 	roce_fini(&end->roce);
 	free(end);
@@ -358,6 +381,14 @@ int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 	pump_attach(&end->wire, qp, path, true);
 	qp->transport = &transports[qp_is_reliable(qp) ? IBV_QPT_RC : qp->ibv.qp_type];
 	return 0;
+}
+
+bool udp_link_carries(const struct qp *qp, const struct address *address)
+{
+	return qp->wire && !fabric_is_iwarp(session.fabric) &&
+	       (qp->ibv.qp_type != IBV_QPT_UD || session.fabric->settings.path == PATH_WIRE ||
+		(!gid_is_multicast(&address->dgid) &&
+		 !fabric_find_port(session.fabric, &address->dgid)));
 }
 
 void udp_link_forget(void)

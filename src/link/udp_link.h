@@ -6,5 +6,8 @@
 /* See `choose_path` in core/hooks.h. */
 int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address);
 
+/* Needs the queue pair's lock. Whether RoCE packets carry what it sends to `address`. */
+bool udp_link_carries(const struct qp *qp, const struct address *address);
+
 /* In the child of a fork. */
 void udp_link_forget(void);

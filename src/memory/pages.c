@@ -134,7 +134,9 @@ static int survey(uint64_t start, uint64_t end, int protection, struct piece *be
 	*best = previous;
 	if (vma_open(&reader, false)) {
 		at = align_down(start, os_page_size());
-		return os_advise(at, end - at, MADV_NORMAL) ? -EFAULT : 0;
+		return os_advise(at, end - at, MADV_NORMAL)
+			       ? refuse(-EFAULT, "a part of the memory is not mapped")
+			       : 0;
 	}
 	while (at < end && vma_next(&reader, at, &piece.vma) && piece.vma.start <= at &&
 	       (piece.vma.protection & protection) == protection) {
@@ -148,7 +150,7 @@ static int survey(uint64_t start, uint64_t end, int protection, struct piece *be
 	}
 	vma_close(&reader);
 	if (at < end)
-		return refuse(-EFAULT, "ibv_reg_mr: address %#" PRIx64 " is not mapped %s", at,
+		return refuse(-EFAULT, "address %#" PRIx64 " is not mapped %s", at,
 			      protection & PROT_WRITE ? "writable" : "readable");
 	return 0;
 }

@@ -36,6 +36,7 @@ void cm_channel_init(struct cm_channel *channel, void (*count_event)(struct cm_c
 	list_init(&channel->ids);
 	list_init(&channel->events);
 	channel->count_event = count_event;
+	channel->draws = 0;
 }
 
 void cm_channel_fini(struct cm *cm, struct cm_channel *channel)
@@ -50,7 +51,7 @@ struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t p
 			   bool is_datagram)
 {
 	struct cm_id *id = malloc(sizeof(*id));
-	int number = id ? table_add(&cm->ids, id, CM_MAX_IDS) : -ENOMEM;
+	int number = id ? table_add(&cm->ids, id, CM_MAX_IDS) : refuse_memory("an ID");
 
 	if (number < 0) {
 		free(id);
@@ -116,14 +117,15 @@ static int create_id(struct cm *cm, struct cm_channel *channel,
 			   (command->ps == RDMA_PS_IB && command->qp_type == IBV_QPT_UD);
 
 	if (!is_datagram && command->ps != RDMA_PS_TCP && command->ps != RDMA_PS_IB)
-		return -EINVAL;
+		return refuse(-EINVAL, "port space %#x is unknown", command->ps);
 	if (fabric_is_iwarp(cm->fabric) && command->ps != RDMA_PS_TCP)
-		return -EOPNOTSUPP;
+		return refuse(-EOPNOTSUPP, "the port space is %#x, and iWARP has only RDMA_PS_TCP",
+			      command->ps);
 
 	struct cm_id *id = cm_id_create(cm, channel, command->ps, is_datagram);
 
 	if (!id)
-		return -ENOMEM;
+		return refuse(-ENOMEM, "the fabric has its %d IDs already", CM_MAX_IDS);
 	id->uid = command->uid;
 	if (command->ps == RDMA_PS_IB && command->qp_type)
 		id->qp_type = command->qp_type;
@@ -165,15 +167,17 @@ static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_joi
 	union ibv_gid gid;
 
 	if (!id->is_datagram || !id->port || id->state == CM_LISTENING ||
-	    id->state > CM_ROUTE_RESOLVED || !cm_multicast_gid(&address, &gid))
-		return -EINVAL;
+	    id->state > CM_ROUTE_RESOLVED)
+		return cm_refuse_state(id, "for datagrams, and bound to a device");
+	if (!cm_multicast_gid(&address, &gid))
+		return refuse(-EINVAL, "%s is no multicast address", gid_to_text(&gid).text);
 
 	struct cm_join *join = malloc(sizeof(*join));
-	int number = join ? table_add(&cm->joins, join, CM_MAX_IDS) : -ENOMEM;
+	int number = join ? table_add(&cm->joins, join, CM_MAX_IDS) : refuse_memory("a group");
 
 	if (number < 0) {
 		free(join);
-		return number;
+		return refuse_memory("a group");
 	}
 	*join = (struct cm_join){
 		.id = id, .number = (uint32_t)number, .uid = command->uid, .gid = gid
@@ -184,7 +188,7 @@ static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_joi
 		cm_subnet_join(cm, join);
 	} else if (!cm_report_join(join, 0)) {
 		leave_group(cm, join);
-		return -ENOMEM;
+		return refuse_memory("an event");
 	}
 	response->created.id = join->number;
 	return sizeof(response->created);
@@ -195,12 +199,10 @@ static int leave(struct cm *cm, const struct cm_channel *channel, uint32_t numbe
 {
 	struct cm_join *join = table_get(&cm->joins, number);
 
-	if (!join)
-		return -ENOENT;
-	if (join->id->channel != channel)
-		return -EINVAL;
+	if (!join || join->id->channel != channel)
+		return refuse(join ? -EINVAL : -ENOENT, "no ID of this channel is in that group");
 	if (hints & CM_KEEP_UNREAD_EVENTS && join->id->events_queued)
-		return -EBUSY;
+		return refuse(-EBUSY, "the ID has unread events");
 	response->destroyed.events_reported = join->events_reported;
 	leave_group(cm, join);
 	return sizeof(response->destroyed);
@@ -212,9 +214,11 @@ static int set_option(struct cm_id *id, const struct rdma_ucm_set_option *option
 		       option->optname == RDMA_OPTION_ID_ACK_TIMEOUT;
 
 	if (option->level != RDMA_OPTION_ID || option->optname > RDMA_OPTION_ID_ACK_TIMEOUT)
-		return option->level == RDMA_OPTION_IB ? -EOPNOTSUPP : -ENOSYS;
+		return refuse(option->level == RDMA_OPTION_IB ? -EOPNOTSUPP : -ENOSYS,
+			      "there is no option %u at level %u", option->optname, option->level);
 	if (option->optlen != (is_byte ? 1 : sizeof(int)))
-		return -EINVAL;
+		return refuse(-EINVAL, "optlen is %u, and must be %zu", option->optlen,
+			      is_byte ? 1 : sizeof(int));
 
 	switch (option->optname) {
 	case RDMA_OPTION_ID_TOS:
@@ -222,17 +226,19 @@ static int set_option(struct cm_id *id, const struct rdma_ucm_set_option *option
 		return 0;
 	case RDMA_OPTION_ID_ACK_TIMEOUT:
 		if (id->is_datagram || option->optval > MAX_ACK_TIMEOUT)
-			return -EINVAL;
+			return refuse(-EINVAL,
+				      "an ACK timeout is for a connection, and is up to %d, not %u",
+				      MAX_ACK_TIMEOUT, (uint8_t)option->optval);
 		id->ack_timeout = (uint8_t)option->optval;
 		return 0;
 	case RDMA_OPTION_ID_REUSEADDR:
 		if (id->state != CM_IDLE && (!option->optval || id->state == CM_LISTENING))
-			return -EINVAL;
+			return cm_refuse_state(id, "new");
 		id->reuses_address = option->optval;
 		return 0;
 	default:
 		if (id->state != CM_IDLE && id->state != CM_BOUND)
-			return -EINVAL;
+			return cm_refuse_state(id, "new or bound");
 		id->own_family_only = option->optval;
 		return 0;
 	}
@@ -241,25 +247,25 @@ static int set_option(struct cm_id *id, const struct rdma_ucm_set_option *option
 static int resolve_route(struct cm *cm, struct cm_id *id, uint32_t timeout_ms)
 {
 	if (id->state != CM_ADDR_RESOLVED)
-		return -EINVAL;
+		return cm_refuse_state(id, "resolved to an address");
 	if (cm->management)
 		return cm_subnet_resolve_route(cm, id, timeout_ms);
 	id->state = CM_ROUTE_RESOLVED;
-	return cm_event_queue(id, CM_EVENT_ROUTE_RESOLVED, 0) ? 0 : -ENOMEM;
+	return cm_event_queue(id, CM_EVENT_ROUTE_RESOLVED, 0) ? 0 : refuse_memory("an event");
 }
 
 static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_conn_param *param)
 {
 	if (id->state != CM_ROUTE_RESOLVED || !param->valid)
-		return -EINVAL;
-	return cm->protocol->connect(cm, id, param);
+		return cm_refuse_state(id, "resolved to a route");
+	return cm_meets_fault(cm, id) ? 0 : cm->protocol->connect(cm, id, param);
 }
 
 static int disconnect(struct cm *cm, struct cm_id *id)
 {
 	if (id->state == CM_ESTABLISHED)
 		cm->protocol->disconnect(cm, id);
-	return id->state < CM_REQ_SENT ? -EINVAL : 0;
+	return id->state < CM_REQ_SENT ? cm_refuse_state(id, "connected") : 0;
 }
 
 static int migrate(struct cm_id *id, struct cm_channel *to, union cm_response *response)
@@ -277,7 +283,7 @@ static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_comman
 	switch (command->header.cmd) {
 	case RDMA_USER_CM_CMD_DESTROY_ID:
 		if (hints & CM_KEEP_UNREAD_EVENTS && id->events_queued)
-			return -EBUSY;
+			return refuse(-EBUSY, "the ID has unread events");
 		response->destroyed.events_reported = id->events_reported;
 		cm_id_destroy(cm, id);
 		return sizeof(response->destroyed);
@@ -349,20 +355,21 @@ int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_comman
 		return leave(cm, channel, command->destroy_id.id, hints, response);
 	/* librdmacm probes for AF_IB with this one, and keeps to the IP commands if it fails. */
 	if (cmd == RDMA_USER_CM_CMD_BIND)
-		return -EAFNOSUPPORT;
+		return refuse(-EAFNOSUPPORT, "there is no AF_IB");
 	if (cmd >= ARRAY_SIZE(id_offsets) || !id_offsets[cmd])
-		return -EOPNOTSUPP;
+		return refuse(-EOPNOTSUPP, "there is no command %u", cmd);
 	memcpy(&number, (const char *)command + id_offsets[cmd], sizeof(number));
 
 	struct cm_id *id = table_get(&cm->ids, number);
 
 	if (!id || id->is_unannounced || !id->channel)
-		return -ENOENT;
+		return refuse(-ENOENT, "there is no ID %u", number);
 	if (cmd == RDMA_USER_CM_CMD_MIGRATE_ID)
 		return migrate(id, channel, response);
 
-	int ret =
-		id->channel == channel ? execute_on_id(cm, id, command, hints, response) : -EINVAL;
+	int ret = id->channel == channel
+			  ? execute_on_id(cm, id, command, hints, response)
+			  : refuse(-EINVAL, "ID %u is of another event channel", number);
 
 	cm_deliver_local(cm);
 	return ret;

@@ -40,6 +40,7 @@ enum cm_event_type {
 struct cm_channel {
 	struct list ids, events;
 	uint32_t member_id, namespace;
+	uint64_t draws;		     /* for faults */
 	struct device_range devices; /* on InfiniBand */
 	/* Told of each event that is queued (+1), or taken back before the program read it (-1). */
 	void (*count_event)(struct cm_channel *channel, int change);
@@ -154,6 +155,9 @@ void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad
 
 /* The network has given back a datagram of ours, with a negative errno. */
 void cm_receive_error(struct cm *cm, const uint8_t *mad, size_t length, int error);
+
+/* Tells the IDs on a device that it has been removed. */
+void cm_report_removal(struct cm *cm, uint32_t device);
 
 /* Whether another host has yet to confirm a disconnect. */
 bool cm_is_parting(struct cm *cm);

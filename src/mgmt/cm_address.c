@@ -122,10 +122,22 @@ static bool number_is_free(struct cm *cm, const struct cm_id *id)
 	return true;
 }
 
+static int refuse_port(const struct cm_id *id)
+{
+	return refuse(-EADDRINUSE, "another ID has port %u at that address",
+		      be16toh(id->source.in.sin_port));
+}
+
+static int refuse_family(const union ip_address *address)
+{
+	return refuse(-EAFNOSUPPORT, "the address family is %u, and must be AF_INET or AF_INET6",
+		      family(address));
+}
+
 static int take_port_number(struct cm *cm, struct cm_id *id)
 {
 	if (id->source.in.sin_port)
-		return is_taken(cm, id, id->reuses_address) ? -EADDRINUSE : 0;
+		return is_taken(cm, id, id->reuses_address) ? refuse_port(id) : 0;
 
 	uint32_t start = cm_random(cm) % EPHEMERAL_COUNT;
 
@@ -135,17 +147,21 @@ static int take_port_number(struct cm *cm, struct cm_id *id)
 		if (number_is_free(cm, id))
 			return 0;
 	}
-	return -EADDRNOTAVAIL;
+	return refuse(-EADDRNOTAVAIL, "no port number is free");
 }
 
 int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bool is_local)
 {
 	if (family(address) != AF_INET && family(address) != AF_INET6)
-		return -EAFNOSUPPORT;
+		return refuse_family(address);
 	if (id->state != CM_IDLE)
-		return -EINVAL;
+		return cm_refuse_state(id, "new");
+
+	union ibv_gid gid = gid_from_ip(address);
+
 	if (!is_wildcard(address) && !locate(cm, id, address, is_local, &id->port, &id->sgid_index))
-		return -EADDRNOTAVAIL;
+		return refuse(-EADDRNOTAVAIL, "%s is no address of this host",
+			      gid_to_text(&gid).text);
 	id->source = *address;
 
 	int ret = take_port_number(cm, id);
@@ -168,9 +184,9 @@ int cm_listen(struct cm *cm, struct cm_id *id)
 	if (ret || id->state == CM_LISTENING)
 		return ret;
 	if (id->state != CM_BOUND)
-		return -EINVAL;
+		return cm_refuse_state(id, "new or bound");
 	if (id->reuses_address && is_taken(cm, id, false))
-		return -EADDRINUSE;
+		return refuse_port(id);
 	if (cm->protocol->listen && (ret = cm->protocol->listen(cm, id)))
 		return ret;
 	id->state = CM_LISTENING;
@@ -183,14 +199,21 @@ int cm_listen(struct cm *cm, struct cm_id *id)
 static int route_outward(struct cm *cm, const struct cm_id *id, const union ip_address *target,
 			 union ip_address *source)
 {
-	int ret = cm->network ? cm->network->route(cm->network, target, source) : -EHOSTUNREACH;
+	int ret =
+		cm->network
+			? cm->network->route(cm->network, target, source)
+			: refuse(-EHOSTUNREACH,
+				 "the address is not this host's, and the fabric has no --netdev");
 
 	if (ret)
 		return ret;
 
 	union ibv_gid gid = gid_from_ip(is_wildcard(&id->source) ? source : &id->source);
 
-	return fabric_find_port(cm->fabric, &gid) == NETWORK_PORT ? 0 : -ENETUNREACH;
+	return fabric_find_port(cm->fabric, &gid) == NETWORK_PORT
+		       ? 0
+		       : refuse(-ENETUNREACH,
+				"the source address is not of the fabric's interface");
 }
 
 int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *source,
@@ -202,10 +225,11 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 	uint8_t index;
 
 	if (family(destination) != AF_INET && family(destination) != AF_INET6)
-		return -EAFNOSUPPORT;
+		return refuse_family(destination);
 	if (id->state == CM_IDLE) {
 		if (family(source) && family(source) != family(destination))
-			return -EINVAL;
+			return refuse(-EINVAL,
+				      "the source and the destination are of different families");
 
 		int ret =
 			cm_bind(cm, id, family(source) ? source : &any, hints & CM_SOURCE_IS_LOCAL);
@@ -214,7 +238,7 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 			return ret;
 	}
 	if (id->state != CM_BOUND || family(&id->source) != family(destination))
-		return -EINVAL;
+		return cm_refuse_state(id, "new, or bound in the destination's family");
 	if (is_wildcard(&target))
 		set_host(&target, is_wildcard(&id->source) ? &local : &id->source);
 
@@ -226,7 +250,9 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 			cm_subnet_resolve(cm, id, &target, hints & CM_DESTINATION_IS_LOCAL, &local);
 
 		if (ret)
-			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, ret) ? 0 : -ENOMEM;
+			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, ret)
+				       ? 0
+				       : refuse_memory("an event");
 	} else if (!is_group &&
 		   locate(cm, id, &target, hints & CM_DESTINATION_IS_LOCAL, &port, &index)) {
 		id->dgid = fabric_port(cm->fabric, port)->gids[index].gid;
@@ -238,7 +264,9 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 		int ret = route_outward(cm, id, &target, &outward);
 
 		if (ret && !is_group)
-			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, ret) ? 0 : -ENOMEM;
+			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, ret)
+				       ? 0
+				       : refuse_memory("an event");
 		id->is_remote = !is_group;
 		local = ret ? local : outward;
 	}
@@ -249,7 +277,7 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 	id->mtu = (uint8_t)min_u64(mtu, fabric_port(cm->fabric, id->port)->mtu);
 	id->destination = target;
 	id->state = CM_ADDR_RESOLVED;
-	return cm_event_queue(id, CM_EVENT_ADDR_RESOLVED, 0) ? 0 : -ENOMEM;
+	return cm_event_queue(id, CM_EVENT_ADDR_RESOLVED, 0) ? 0 : refuse_memory("an event");
 }
 
 struct cm_id *cm_find_listener(struct cm *cm, uint16_t port_space, bool is_datagram,

@@ -4,6 +4,7 @@
  * none.
  */
 #include "mgmt/cm_id.h"
+#include "shm/tap.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -46,6 +47,8 @@ static void transmit(struct cm *cm, const struct origin *to, const struct cm_mes
 		return;
 	mad->address = to->way_back;
 	cm_mad_encode(message, mad->bytes);
+	if (!cm->management && tap_is_on(cm->fabric))
+		tap_send_mad(cm->fabric, &mad->address, 0, DEFAULT_PKEY, mad->bytes);
 	if (!to->is_remote) {
 		list_append(&cm->local_mads, &mad->node);
 		return;
@@ -170,9 +173,10 @@ static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_con
 {
 	enum cm_attribute attribute = id->is_datagram ? CM_SIDR_REQ : CM_REQ;
 
-	if (param->private_data_len > cm_private_bytes(attribute) ||
-	    id->qp_type == IBV_QPT_XRC_RECV)
-		return -EINVAL;
+	if (cm_check_private(param->private_data_len, attribute))
+		return refuse_as(-EINVAL);
+	if (id->qp_type == IBV_QPT_XRC_RECV)
+		return refuse(-EINVAL, "an XRC receive queue pair can only accept");
 	begin_transaction(cm, id);
 
 	struct cm_message *message =
@@ -218,9 +222,10 @@ static int accept_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_acce
 		repeat(cm, id);
 		return 0;
 	}
-	if (!param->valid || id->state != CM_REQ_RECEIVED ||
-	    param->private_data_len > cm_private_bytes(attribute))
-		return -EINVAL;
+	if (!param->valid || id->state != CM_REQ_RECEIVED)
+		return cm_refuse_state(id, "waiting to be accepted");
+	if (cm_check_private(param->private_data_len, attribute))
+		return refuse_as(-EINVAL);
 	id->uid = command->uid;
 
 	struct cm_message *message =
@@ -248,9 +253,13 @@ static int reject_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_reje
 {
 	enum cm_reason reason = command->reason ? command->reason : REJ_CONSUMER;
 
-	if (!is_connecting(id) || (reason != REJ_CONSUMER && reason != REJ_VENDOR_OPTION) ||
-	    command->private_data_len > cm_private_bytes(id->is_datagram ? CM_SIDR_REP : CM_REJ))
-		return -EINVAL;
+	if (!is_connecting(id))
+		return cm_refuse_state(id, "on its way to a connection");
+	if (reason != REJ_CONSUMER && reason != REJ_VENDOR_OPTION)
+		return refuse(-EINVAL, "the reason is %u, and must be %d or %d", reason,
+			      REJ_CONSUMER, REJ_VENDOR_OPTION);
+	if (cm_check_private(command->private_data_len, id->is_datagram ? CM_SIDR_REP : CM_REJ))
+		return refuse_as(-EINVAL);
 	send_refusal(cm, id, reason, command->private_data, command->private_data_len);
 	return 0;
 }
@@ -569,6 +578,8 @@ void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad
 {
 	struct port *port = fabric_port(cm->fabric, NETWORK_PORT);
 
+	if (length == MAD_BYTES && tap_is_on(cm->fabric))
+		tap_send_mad(cm->fabric, address, 0, DEFAULT_PKEY, mad);
 	if (port_find_gid(port, &address->dgid) < 0 ||
 	    !take_mad(cm, address, mad, length, (struct origin){ .is_remote = true }))
 		port->counters[COUNT_CM_DROP]++;

@@ -38,7 +38,7 @@ void cm_event_set_data(struct cm_event *event, bool is_datagram, const uint8_t *
 int cm_event_get(struct cm_channel *channel, struct rdma_ucm_event_resp *body)
 {
 	if (list_empty(&channel->events))
-		return -EAGAIN;
+		return refuse(-EAGAIN, "there is no event");
 
 	struct cm_event *event = container_of(channel->events.next, struct cm_event, node);
 

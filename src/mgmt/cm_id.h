@@ -136,6 +136,12 @@ bool cm_multicast_gid(const union ip_address *address, union ibv_gid *gid);
 
 /* cm_state.c */
 
+/* Gives -EINVAL, for a command that needs the ID to be as `wanted` says. */
+int cm_refuse_state(const struct cm_id *id, const char *wanted);
+
+/* Gives -EINVAL if there is more private data than a kind of message has room for. */
+int cm_check_private(uint8_t length, enum cm_attribute attribute);
+
 /* Stops the ID's timer too. */
 void cm_enter(struct cm *cm, struct cm_id *id, enum cm_state state);
 void cm_start_timer(struct cm *cm, struct cm_id *id, enum cm_timer timer);
@@ -172,6 +178,10 @@ void cm_describe_route(struct cm *cm, const struct cm_id *id,
 		       struct rdma_ucm_query_route_resp *route);
 int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 	       struct ib_uverbs_qp_attr *attr);
+
+/* cm_faults.c */
+/* For an ID that is about to connect. If a fault ends that, it has been told. */
+bool cm_meets_fault(struct cm *cm, struct cm_id *id);
 
 /* cm_ipoib.c */
 

@@ -83,9 +83,10 @@ int cm_ipoib_resolve(const struct cm *cm, struct cm_id *id, const union ip_addre
 					       : find_way_out(cm, id, target, &source_ip);
 
 	if (!own)
-		return -ENOENT;
+		return refuse(-ENOENT, "no IPoIB interface leads to the address");
 	if (!device_range_has(id->devices, port_id_device(own->port)))
-		return -ENODEV;
+		return refuse(-ENODEV, "the address is behind an interface on an adapter that the "
+				       "program does not have");
 	*source = gid_to_ip(&source_ip, 0);
 	if (source->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&source->in6.sin6_addr))
 		source->in6.sin6_scope_id = own->ifindex;
@@ -97,7 +98,7 @@ int cm_ipoib_resolve(const struct cm *cm, struct cm_id *id, const union ip_addre
 		    other->has_carrier && interface_has_address(other, &ip))
 			peer = other;
 	if (!peer)
-		return -EHOSTUNREACH;
+		return refuse(-EHOSTUNREACH, "no IPoIB interface of the partition has the address");
 	id->dgid = fabric_port(cm->fabric, peer->port)->gids[0].gid;
 	return 0;
 }

@@ -80,8 +80,10 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 		!id->is_datagram && id->state >= CM_REQ_RECEIVED && id->state <= CM_ESTABLISHED;
 	int index = 0;
 
-	if (!id->port || qp_state > IBV_QPS_ERR)
-		return -EINVAL;
+	if (!id->port)
+		return cm_refuse_state(id, "bound to a device");
+	if (qp_state > IBV_QPS_ERR)
+		return refuse(-EINVAL, "qp_state is %u, which is none", qp_state);
 	attr->qp_state = qp_state;
 	attr->port_num = port_id_number(id->port);
 	if (id->path.port)
@@ -91,7 +93,7 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 			cm, &(struct cm_path){ fabric_subnet_port(cm->fabric, id->port),
 					       .pkey = id->pkey });
 	if (index < 0)
-		return -EINVAL;
+		return refuse(-EINVAL, "the port is not in the partition of ID %u", id->number);
 	attr->pkey_index = (uint16_t)index;
 	if (fabric_is_iwarp(cm->fabric)) {
 		/* The connection does the rest, and takes the queue pair to RTS. */
@@ -122,7 +124,9 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 		attr->rnr_retry = id->rnr_retry_count;
 		attr->max_rd_atomic = id->initiator_depth;
 	} else {
-		return -EINVAL;
+		return knows_peer ? refuse(-EINVAL, "qp_state is %s, and must be INIT, RTR or RTS",
+					   qp_state_name(qp_state))
+				  : cm_refuse_state(id, "answered, or waiting to be accepted");
 	}
 	if (id->qp_type == IBV_QPT_UC)
 		attr->qp_attr_mask &= ~(uint32_t)(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER |

@@ -19,6 +19,33 @@ static uint64_t duration_ns(enum cm_timer timer)
 	return 4096ULL << (CM_PACKET_LIFETIME + timer - CM_TIMER_RETRY);
 }
 
+int cm_refuse_state(const struct cm_id *id, const char *wanted)
+{
+	static const char *const names[] = { "new",
+					     "bound",
+					     "listening",
+					     "resolved to an address",
+					     "resolved to a route",
+					     "connecting",
+					     "waiting to be accepted",
+					     "accepted",
+					     "answered",
+					     "connected",
+					     "disconnecting",
+					     "disconnected",
+					     "rejected or timed out" };
+
+	return refuse(-EINVAL, "ID %u is %s, and must be %s", id->number, names[id->state], wanted);
+}
+
+int cm_check_private(uint8_t length, enum cm_attribute attribute)
+{
+	return length > cm_private_bytes(attribute)
+		       ? refuse(-EINVAL, "private_data_len is %u, above %u", length,
+				cm_private_bytes(attribute))
+		       : 0;
+}
+
 void cm_settle(struct cm *cm, struct cm_id *id)
 {
 	cm->half_open -= id->is_half_open;
@@ -80,9 +107,11 @@ struct cm_event *cm_announce(struct cm *cm, struct cm_id *listener, const union 
 int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event)
 {
 	if (event != IBV_EVENT_COMM_EST)
-		return -EINVAL;
+		return refuse(-EINVAL, "the event is %u, and must be IBV_EVENT_COMM_EST", event);
 	if (id->state != CM_REP_SENT)
-		return id->state == CM_ESTABLISHED ? -EISCONN : -EINVAL;
+		return id->state == CM_ESTABLISHED
+			       ? refuse(-EISCONN, "ID %u is connected already", id->number)
+			       : cm_refuse_state(id, "accepted");
 	cm_enter(cm, id, CM_ESTABLISHED);
 	cm_event_queue(id, CM_EVENT_ESTABLISHED, 0);
 	return 0;

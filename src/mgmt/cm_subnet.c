@@ -106,7 +106,7 @@ int cm_subnet_resolve(struct cm *cm, struct cm_id *id, const union ip_address *t
 	if (ret != -ENOENT)
 		return ret;
 	if (!owner && !is_local)
-		return -EHOSTUNREACH;
+		return refuse(-EHOSTUNREACH, "no port of the subnet has the address");
 	id->dgid = subnet_gid(subnet, owner ? owner : find_destination(cm, id, target), 0);
 	*source = *target;
 	if (owner && !port_of_id(id, subnet_end(subnet, owner)->adapter_port))
@@ -158,7 +158,7 @@ static void ask_for_path(struct cm *cm, struct cm_id *id)
 int cm_subnet_resolve_route(struct cm *cm, struct cm_id *id, uint32_t timeout_ms)
 {
 	if (id->question_ms)
-		return -EINVAL;
+		return refuse(-EINVAL, "the route of ID %u is being resolved already", id->number);
 	id->question_ms = (uint32_t)max_u64(timeout_ms / QUESTIONS, 100);
 	id->questions_left = QUESTIONS;
 	ask_for_path(cm, id);

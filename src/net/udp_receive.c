@@ -50,6 +50,8 @@ struct udp_inbox *udp_inbox_create(void)
 static bool drop(struct fabric *fabric, enum counter counter)
 {
 	fabric_port(fabric, NETWORK_PORT)->counters[counter]++;
+	explain("it counts in %s", counter_name(counter));
+	tell_in_passing("a packet is dropped");
 	return false;
 }
 

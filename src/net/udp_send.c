@@ -164,7 +164,8 @@ void udp_batch_add(struct udp_batch *batch, const struct packet *packet,
 	uint8_t *end = gather_reserve(gather, padding + ICRC_BYTES);
 
 	memset(end, 0, padding);
-	bytes_set_crc(end + padding, padding ? crc32_ieee(crc, zeros, padding) : crc);
+	bytes_set_crc(end + padding,
+		      (padding ? crc32_ieee(crc, zeros, padding) : crc) ^ packet->is_damaged);
 	batch->segments++;
 	batch->total_bytes += outer;
 }

@@ -5,9 +5,10 @@
 #include "core/qpn.h"
 #include "link/tcp_link.h"
 #include "mgmt/cm.h"
+#include "preload/cm_words.h"
 #include "preload/descriptors.h"
-#include "preload/export.h"
 #include "preload/symbols.h"
+#include "preload/verbs.h"
 
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -105,9 +106,7 @@ static void act_on_event(uint64_t entry, uint8_t *data)
 	if (event.event == CM_EVENT_ESTABLISHED && fabric_is_iwarp(session.fabric) &&
 	    (event.status = (uint32_t)attach_stream(entry, event.id)))
 		event.event = CM_EVENT_CONNECT_ERROR;
-	if ((int32_t)event.status < 0)
-		explain("rdma_cm ID %u cannot reach its peer: %s", event.id,
-			strerror(-(int32_t)event.status));
+	cm_words_tell_event(&event);
 	memcpy(data, &event, sizeof(event));
 }
 
@@ -129,7 +128,7 @@ static int prepare(struct cm_command *command)
 		return check_qp(&command->accept.conn_param);
 	case RDMA_USER_CM_CMD_SET_OPTION:
 		if (!option->optval)
-			return -EFAULT;
+			return refuse(-EFAULT, "optval is NULL");
 		memcpy(&value, to_pointer(option->optval), min_u64(option->optlen, sizeof(value)));
 		option->optval = value;
 		return 0;
@@ -241,6 +240,17 @@ static int run_command(int fd, uint64_t entry, struct cm_command *command)
 	return ret;
 }
 
+static int take_command(int fd, uint64_t entry, struct cm_command *command, size_t length)
+{
+	/* The kernel, too, refuses a descriptor that came through fork. */
+	if (!is_own(entry))
+		return refuse(-EACCES,
+			      "the event channel belongs to the parent of this forked process");
+	return length < sizeof(command->header)
+		       ? refuse(-EINVAL, "a command of %zu bytes has no header", length)
+		       : run_command(fd, entry, command);
+}
+
 static ssize_t hook_write(int fd, const void *data, size_t length)
 {
 	uint64_t entry = look_up(fd);
@@ -248,12 +258,18 @@ static ssize_t hook_write(int fd, const void *data, size_t length)
 
 	if (!entry)
 		return write(fd, data, length);
-	/* The kernel, too, refuses a descriptor that came through fork. */
-	if (!is_own(entry) || length < sizeof(command.header))
-		return as_status(is_own(entry) ? -EINVAL : -EACCES);
+
 	memset(&command, 0, sizeof(command));
 	memcpy(&command, data, min_u64(length, sizeof(command)));
-	return as_status(run_command(fd, entry, &command)) ? -1 : (ssize_t)length;
+
+	enum verb verb = cm_words_verb(command.header.cmd);
+
+	return as_status(verb == VERB_COUNT
+				 ? take_command(fd, entry, &command, length)
+				 : CALL_FOR_DEVICE(verb, ANY_DEVICE,
+						   take_command(fd, entry, &command, length)))
+		       ? -1
+		       : (ssize_t)length;
 }
 
 static int hook_fstat(int fd, struct stat *status)
@@ -300,7 +316,7 @@ static int open_channel(int flags)
 	if (ret) {
 		session_ask(CONTROL_CM_CLOSE, message.a, 0, NULL);
 		os_close(&fd);
-		return ret;
+		return refuse_system(ret, "keep the channel");
 	}
 	if (flags & O_NONBLOCK)
 		fcntl(fd, F_SETFL, O_NONBLOCK);
@@ -318,7 +334,7 @@ int cm_device_open(int flags)
 	adapter_lock();
 	symbols_patch("librdmacm", patches, ARRAY_SIZE(patches));
 
-	int fd = open_channel(flags);
+	int fd = CALL_FOR_DEVICE(VERB_rdma_create_event_channel, ANY_DEVICE, open_channel(flags));
 
 	adapter_unlock();
 	return fd < 0 ? as_status(fd) : fd;

@@ -3,16 +3,24 @@
 #include "core/hooks.h"
 #include "core/progress.h"
 #include "core/xrc.h"
+#include "debugging/finding.h"
+#include "debugging/gate.h"
+#include "debugging/lifetimes.h"
+#include "debugging/picture.h"
+#include "debugging/shots.h"
+#include "debugging/straggler.h"
 #include "ethernet/classifier.h"
 #include "link/pump.h"
 #include "link/tcp_link.h"
 #include "link/udp_link.h"
 #include "memory/snapshot.h"
+#include "preload/checked_memory.h"
 #include "preload/cm_device.h"
 #include "preload/export.h"
 #include "preload/symbols.h"
 #include "shm/flow.h"
 #include "shm/heap.h"
+#include "shm/tap.h"
 #include "transport/outlet.h"
 
 #include <linux/netlink.h>
@@ -44,7 +52,12 @@ static void in_child(void)
 {
 	snapshot_in_child();
 	peer_unlock_all();
+	ledger_forget();
+	lifetimes_forget();
+	finding_forget();
+	stack_forget();
 	if (session.fabric) {
+		tap_forget();
 		tcp_link_forget();
 		udp_link_forget();
 		pump_forget();
@@ -68,20 +81,46 @@ static void in_child(void)
 	adapter_unlock();
 }
 
+static uint64_t serve(int *network_fd)
+{
+	shots_serve();
+	tap_sweep(session.fabric);
+
+	uint64_t deadline_ns = stragglers_serve();
+
+	return min_u64(deadline_ns, pump_serve(network_fd));
+}
+
 __attribute__((constructor)) static void start(void)
 {
 	session_directory(); /* before the program can change its environment */
+	wishes_read();
 	hooks = (struct hooks){ .member_left = outlet_sweep,
 				.fabric_lost = cm_device_wake_all,
-				.serve = pump_serve,
+				.serve = serve,
 				.choose_path = udp_link_choose,
 				.poll = pump_poll,
 				.stop_polling = pump_stop_polling,
-				.take_in = pump_take_in_all };
+				.take_in = pump_take_in_all,
+				.posted = gate_note_post,
+				.admit = gate_admit,
+				.execute = gate_execute,
+				.show_datagram = picture_datagram,
+				.show_segment = picture_segment,
+				.reset = gate_reset,
+				.stack = stack_here,
+				.bury = lifetimes_bury,
+				.check_alive = lifetimes_check_alive };
+	if (wishes.checks)
+		checked_memory_start();
 	pthread_atfork(before_fork, in_parent, in_child);
 }
 
 __attribute__((destructor)) static void finish(void)
 {
+	if (wishes.checks && session.id) {
+		gate_release_all();
+		lifetimes_check_at_exit();
+	}
 	pump_finish();
 }

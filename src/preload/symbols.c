@@ -144,7 +144,8 @@ static int patch_object(struct dl_phdr_info *object, size_t size, void *data)
 	const char *slash = strrchr(object->dlpi_name, '/');
 
 	(void)size;
-	if (!strstr(slash ? slash : object->dlpi_name, job.library))
+	if (*job.library ? !strstr(slash ? slash : object->dlpi_name, job.library)
+			 : *object->dlpi_name)
 		return 0;
 	job.base = object->dlpi_addr;
 	for (size_t i = 0; i < object->dlpi_phnum; i++) {

@@ -17,7 +17,8 @@ struct symbol_patch {
 	void *replacement;
 };
 
-/* Redirects the calls that one library makes: each whose file name contains `library`. */
+/* Redirects the calls of each library whose file name contains `library`, or for "" the program's.
+ */
 void symbols_patch(const char *library, const struct symbol_patch *patches, size_t count);
 
 /* symbols_next(), looked up once for each place that uses it. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/context.h"
+#include "debugging/calls.h"
 #include "preload/export.h"
 
 /* The header wraps these in macros; we define the functions behind them. */
@@ -19,6 +20,40 @@
 		result;                    \
 	})
 
+/*
+ * A verb on one of our objects, whose work gives a negative errno if it is refused. Checks and
+ * faults come first, and `instead` is evaluated if they end the call.
+ */
+#define CALL_ELSE(verb, ours, work, instead)                                             \
+	({                                                                               \
+		int outcome = probing() ? calls_enter(VERB_##verb, &(ours)->object) : 0; \
+		if (unlikely(outcome))                                                   \
+			(void)(instead);                                                 \
+		else                                                                     \
+			outcome = (work);                                                \
+		if (unlikely(outcome < 0))                                               \
+			calls_refuse(VERB_##verb, &(ours)->object, outcome);             \
+		outcome;                                                                 \
+	})
+
+#define CALL(verb, ours, work) CALL_ELSE(verb, ours, work, 0)
+
+/* The same under the adapter lock. */
+#define CONTROL(verb, ours, work) CALL(verb, ours, (explain_forget(), LOCKED(work)))
+
+/* For a verb that has no object. `device` may be ANY_DEVICE. */
+#define CALL_FOR_DEVICE(verb, device, work)                                        \
+	({                                                                         \
+		int outcome = probing() ? calls_enter_device(verb, device, 0) : 0; \
+		if (!outcome)                                                      \
+			outcome = (work);                                          \
+		if (outcome < 0)                                                   \
+			calls_refuse(verb, NULL, outcome);                         \
+		outcome;                                                           \
+	})
+
+#define refuse_comp_mask(mask) refuse(-EINVAL, "comp_mask is %#x, and must be 0", mask)
+
 /* Each fills in its part of the tables through which the header's inline verbs call. */
 void verbs_add_query_ops(struct verbs_context *verbs);
 void verbs_add_memory_ops(struct verbs_context *verbs);
@@ -32,6 +67,9 @@ extern const struct softhcadv_ops verbs_extensions;
 /* qp_destroy() for any type. */
 struct qp;
 int verbs_destroy_qp(struct qp *qp);
+
+struct srq;
+int verbs_destroy_srq(struct srq *srq);
 
 /* Adds to an ibv_wr_* batch. Returns the new request, or NULL if the batch has failed. */
 struct request *verbs_wr_add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t immediate);

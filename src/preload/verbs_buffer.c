@@ -5,6 +5,7 @@
 #include "preload/verbs.h"
 
 #include "base/os.h"
+#include "core/pd.h"
 #include "shm/explain.h"
 
 #include <stdlib.h>
@@ -42,10 +43,14 @@ EXPORT struct ibv_mr *register_extended(struct ibv_pd *pd,
 void *buffer_alloc(struct ibv_pd *pd, size_t size, struct buffer **result)
 {
 	struct buffer *buffer = malloc(sizeof(*buffer));
+	int ret = CALL(ibv_alloc_buf, to_pd(pd),
+		       buffer && !posix_memalign(&buffer->memory, os_page_size(), size)
+			       ? 0
+			       : refuse_memory("the buffer"));
 
-	if (!buffer || posix_memalign(&buffer->memory, os_page_size(), size)) {
+	if (ret) {
 		free(buffer);
-		return as_object(-ENOMEM, NULL);
+		return as_object(ret, NULL);
 	}
 	buffer->pd = pd;
 	buffer->size = size;
@@ -61,8 +66,8 @@ void buffer_free(struct buffer *buffer)
 
 int buffer_export(struct buffer *buffer)
 {
-	(void)buffer;
-	return as_status(refuse(-ENODATA, "ibv_export_buf_dmabuf_fd: the buffer is no DMA-buf"));
+	return as_status(CALL(ibv_export_buf_dmabuf_fd, to_pd(buffer->pd),
+			      refuse(-ENODATA, "the buffer is no DMA-buf")));
 }
 
 static bool lies_in_buffer(const struct ibv_pd *pd, const struct registration *attr)
@@ -76,13 +81,16 @@ static bool lies_in_buffer(const struct ibv_pd *pd, const struct registration *a
 struct ibv_mr *register_extended(struct ibv_pd *pd, const struct registration *attr)
 {
 	if (attr->given & ~(uint64_t)(GIVES_IOVA | GIVES_ADDRESS | GIVES_BUFFER))
-		return as_object(
-			refuse(-EOPNOTSUPP, "ibv_reg_mr_ex: only memory can be registered"), NULL);
+		return as_object(CALL(ibv_reg_mr, to_pd(pd),
+				      refuse(-EOPNOTSUPP, "only memory can be registered")),
+				 NULL);
 	if (!(attr->given & GIVES_ADDRESS) ||
 	    (attr->given & GIVES_BUFFER && !lies_in_buffer(pd, attr)))
-		return as_object(refuse(-EINVAL, "ibv_reg_mr_ex: the address is missing, or not in "
-						 "a buffer of this PD"),
-				 NULL);
+		return as_object(
+			CALL(ibv_reg_mr, to_pd(pd),
+			     refuse(-EINVAL,
+				    "the address is missing, or not in a buffer of this PD")),
+			NULL);
 	return ibv_reg_mr_iova2(pd, attr->address, attr->length,
 				attr->given & GIVES_IOVA ? attr->iova : (uintptr_t)attr->address,
 				(unsigned)attr->access);

@@ -3,24 +3,29 @@
 
 #include "base/tokens.h"
 #include "core/cq.h"
+#include "debugging/lifetimes.h"
+#include "debugging/receives.h"
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
 	struct channel *channel = NULL;
-	int ret = LOCKED(channel_create(to_context(context), &channel));
+	int ret = CONTROL(ibv_create_comp_channel, to_context(context),
+			  channel_create(to_context(context), &channel));
 
 	return as_object(ret, channel);
 }
 
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
-	return as_errno(LOCKED(channel_destroy(to_channel(channel))));
+	return as_errno(CONTROL(ibv_destroy_comp_channel, to_channel(channel),
+				channel_destroy(to_channel(channel))));
 }
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	struct cq *found;
-	int ret = channel_get_event(to_channel(channel), &found);
+	struct cq *found = NULL;
+	int ret = CALL(ibv_get_cq_event, to_channel(channel),
+		       channel_get_event(to_channel(channel), &found));
 
 	if (ret)
 		return as_status(ret);
@@ -39,16 +44,23 @@ static struct cq *from_ex(struct ibv_cq_ex *cq)
 	return container_of(cq, struct cq, ex);
 }
 
-static int next_poll(struct ibv_cq_ex *ex)
+/* Takes what cq_poll_current() gave. */
+static int show_current(struct ibv_cq_ex *ex, int got)
 {
 	struct cq *cq = from_ex(ex);
-	int got = cq_poll_current(cq);
 
 	if (got <= 0)
 		return got ? as_errno(got) : ENOENT;
+	if (probing())
+		receives_note_polled(&cq->current, 1);
 	ex->wr_id = cq->current.wr_id;
 	ex->status = cq->current.status;
 	return 0;
+}
+
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	return show_current(ex, CALL(ibv_next_poll, from_ex(ex), cq_poll_current(from_ex(ex))));
 }
 
 static void end_poll(struct ibv_cq_ex *ex)
@@ -59,12 +71,13 @@ static void end_poll(struct ibv_cq_ex *ex)
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	if (attr && attr->comp_mask)
-		return as_errno(-EINVAL);
+
 	if (!from_ex(ex)->single_threaded)
 		pthread_mutex_lock(&from_ex(ex)->batch_mutex);
 
-	int ret = next_poll(ex);
+	int ret = show_current(ex, CALL(ibv_start_poll, from_ex(ex),
+					attr && attr->comp_mask ? refuse_comp_mask(attr->comp_mask)
+								: cq_poll_current(from_ex(ex))));
 
 	if (ret)
 		end_poll(ex);
@@ -117,10 +130,18 @@ static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
 	return from_ex(ex)->current_extras.flow_tag;
 }
 
+static int create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+		     struct cq **cq)
+{
+	int ret = attr->channel ? lifetimes_check_alive(&to_channel(attr->channel)->object) : 0;
+
+	return ret ? ret : cq_create(to_context(context), attr, cq);
+}
+
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
-	struct cq *cq;
-	int ret = LOCKED(cq_create(to_context(context), attr, &cq));
+	struct cq *cq = NULL;
+	int ret = CONTROL(ibv_create_cq, to_context(context), create_cq(context, attr, &cq));
 
 	if (ret)
 		return as_object(ret, NULL);
@@ -158,31 +179,35 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	return as_errno(LOCKED(cq_resize(to_cq(cq), cqe)));
+	return as_errno(CONTROL(ibv_resize_cq, to_cq(cq), cq_resize(to_cq(cq), cqe)));
 }
 
 static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 {
-	return as_errno(LOCKED(cq_moderate(to_cq(cq), attr)));
+	return as_errno(CONTROL(ibv_modify_cq, to_cq(cq), cq_moderate(to_cq(cq), attr)));
 }
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	int ret = LOCKED(cq_destroy(to_cq(cq)));
+	int ret = CONTROL(ibv_destroy_cq, to_cq(cq), cq_destroy(to_cq(cq)));
 
 	if (!ret)
-		cq_free(to_cq(cq), true);
+		cq_free(to_cq(cq), lifetimes_may_await_events(&to_cq(cq)->object));
 	return as_errno(ret);
 }
 
 static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
-	return cq_poll(to_cq(cq), num_entries, wc);
+	int got = CALL(ibv_poll_cq, to_cq(cq), cq_poll(to_cq(cq), num_entries, wc));
+
+	if (probing())
+		receives_note_polled(wc, got);
+	return got;
 }
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	return as_errno(cq_arm(to_cq(cq), solicited_only));
+	return as_errno(CALL(ibv_req_notify_cq, to_cq(cq), cq_arm(to_cq(cq), solicited_only)));
 }
 
 void verbs_add_cq_ops(struct verbs_context *verbs)

@@ -6,10 +6,13 @@
 #include "core/multicast.h"
 #include "core/sharing.h"
 #include "core/xrc.h"
+#include "debugging/lifetimes.h"
+#include "debugging/stack.h"
 #include "ethernet/hairpin.h"
 #include "ethernet/rule.h"
 #include "preload/dlsym.h"
 #include "shm/identity.h"
+#include "wire/crc.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,23 +57,29 @@ static int list_devices(struct ibv_device **list, int *count)
 	/* A fabric that has ended is a host with no adapters. */
 	if (ret == -ENOENT || ret == -ECONNREFUSED || session.lost)
 		return 0;
-	for (uint32_t i = 0; !ret && i < session.devices.count; i++) {
+	if (ret)
+		return refuse_system(ret, "reach the fabric");
+	if (probing() && (ret = calls_enter_device(VERB_ibv_get_device_list, ANY_DEVICE, 0)))
+		return ret;
+	for (uint32_t i = 0; i < session.devices.count; i++) {
 		if (!devices[i].guid)
 			describe(&devices[i], session.devices.first + i);
-		list[(*count)++] = &devices[i].ibv;
+		if (!session.fabric->devices[devices[i].index].is_removed)
+			list[(*count)++] = &devices[i].ibv;
 	}
-	return ret;
+	return 0;
 }
 
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
 	struct ibv_device **list = calloc(MAX_DEVICES + 1, sizeof(struct ibv_device *));
-	int count = 0, ret = list ? LOCKED(list_devices(list, &count)) : -ENOMEM;
+	int count = 0, ret = list ? LOCKED(list_devices(list, &count)) : refuse_memory("the list");
 
 	if (num_devices)
 		*num_devices = count;
 	if (!ret)
 		return list;
+	calls_refuse(VERB_ibv_get_device_list, NULL, ret);
 	free(list);
 	return as_object(ret, NULL);
 }
@@ -131,8 +140,15 @@ static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
 static struct ibv_context *open_context(uint32_t index, int imported_fd)
 {
 	struct ibv_device *device = &devices[index - session.devices.first].ibv;
-	struct context *context;
-	int ret = LOCKED(context_open(device, index, imported_fd, &context));
+	struct context *context = NULL;
+
+	if (wishes.checks) {
+		stack_start();
+		crc_accelerate();
+	}
+
+	int ret = CALL_FOR_DEVICE(VERB_ibv_open_device, (int32_t)index,
+				  LOCKED(context_open(device, index, imported_fd, &context)));
 
 	if (ret)
 		return as_object(ret, NULL);
@@ -153,11 +169,12 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {
-	uint32_t index;
+	uint32_t index = 0;
 
 	ibv_free_device_list(ibv_get_device_list(NULL)); /* which describes them */
 
-	int ret = LOCKED(sharing_join(cmd_fd, &index));
+	int ret = CALL_FOR_DEVICE(VERB_ibv_import_device, ANY_DEVICE,
+				  LOCKED(sharing_join(cmd_fd, &index)));
 
 	return ret ? as_object(ret, NULL) : open_context(index, cmd_fd);
 }
@@ -211,7 +228,7 @@ static void destroy_objects(struct list *objects)
 {
 	destroy_queues(objects);
 	list_for_each(struct srq, srq, &objects[RESOURCE_SRQ], object.node) {
-		srq_destroy(srq);
+		verbs_destroy_srq(srq);
 		srq_free(srq, false);
 	}
 	list_for_each(struct cq, cq, &objects[RESOURCE_CQ], object.node) {
@@ -235,16 +252,21 @@ static void destroy_objects(struct list *objects)
 	destroy_domains(objects);
 }
 
-EXPORT int ibv_close_device(struct ibv_context *ibv_context)
+static int close_context(struct context *context)
 {
-	struct context *context = to_context(ibv_context);
-
-	adapter_lock();
-	if (context->epoch == session.epoch)
+	if (context->epoch == session.epoch) {
+		if (wishes.checks)
+			lifetimes_check_leaks(context, "when its device is closed");
 		destroy_objects(context->objects);
+	}
 	context_close(context);
-	adapter_unlock();
 	return 0;
+}
+
+EXPORT int ibv_close_device(struct ibv_context *context)
+{
+	return as_status(
+		CONTROL(ibv_close_device, to_context(context), close_context(to_context(context))));
 }
 
 EXPORT int ibv_get_async_event(struct ibv_context *ibv_context, struct ibv_async_event *event)
@@ -252,7 +274,8 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv_context, struct ibv_async
 	struct context *context = to_context(ibv_context);
 	int ret = context->epoch == session.epoch ? 0 : LOCKED(context_enter(context));
 
-	return as_status(ret ? ret : context_get_event(context, event));
+	return as_status(
+		CALL(ibv_get_async_event, context, ret ? ret : context_get_event(context, event)));
 }
 
 EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
@@ -276,6 +299,7 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		tokens_acknowledge(&qp->mutex, &qp->cond, &qp->events_completed, 1);
 		break;
+	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
 		tokens_acknowledge(&srq->mutex, &srq->cond, &srq->events_completed, 1);
 		break;

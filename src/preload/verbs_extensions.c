@@ -26,14 +26,16 @@ static void query(struct softhcadv_caps *caps, size_t size)
 static struct softhcadv_mkey *create_mkey(struct ibv_pd *pd, uint32_t max_entries)
 {
 	struct mkey *mkey = NULL;
-	int ret = LOCKED(mkey_create(to_pd(pd), max_entries, &mkey));
+	int ret = CONTROL(softhcadv_create_mkey, to_pd(pd),
+			  mkey_create(to_pd(pd), max_entries, &mkey));
 
 	return as_object(ret, mkey);
 }
 
 static int destroy_mkey(struct softhcadv_mkey *mkey)
 {
-	return as_errno(LOCKED(mr_destroy(to_mkey(mkey)->mr)));
+	return as_errno(
+		CONTROL(softhcadv_destroy_mkey, to_mkey(mkey)->mr, mr_destroy(to_mkey(mkey)->mr)));
 }
 
 static void wr_reg(struct ibv_qp_ex *ex, struct softhcadv_mkey *mkey,
@@ -53,58 +55,66 @@ static void wr_reg(struct ibv_qp_ex *ex, struct softhcadv_mkey *mkey,
 
 static int check_mkey(struct softhcadv_mkey *mkey, struct softhcadv_signature_error *error)
 {
-	return as_errno(mkey_take_error(to_mkey(mkey), error));
+	return as_errno(CALL(softhcadv_check_mkey, to_mkey(mkey)->mr,
+			     mkey_take_error(to_mkey(mkey), error)));
 }
 
 static int block_loopback(struct ibv_qp *qp, bool blocks)
 {
-	return as_errno(LOCKED(qp_block_loopback(to_qp(qp), blocks)));
+	return as_errno(CONTROL(softhcadv_block_multicast_loopback, to_qp(qp),
+				qp_block_loopback(to_qp(qp), blocks)));
 }
 
 static struct softhcadv_hairpin *create_hairpin(struct ibv_pd *pd,
 						const struct softhcadv_hairpin_attr *attr)
 {
 	struct hairpin *hairpin = NULL;
-	int ret = LOCKED(hairpin_create(to_pd(pd), attr, &hairpin));
+	int ret = CONTROL(softhcadv_create_hairpin, to_pd(pd),
+			  hairpin_create(to_pd(pd), attr, &hairpin));
 
 	return as_object(ret, hairpin);
 }
 
 static int destroy_hairpin(struct softhcadv_hairpin *hairpin)
 {
-	return as_errno(LOCKED(hairpin_destroy(to_hairpin(hairpin))));
+	return as_errno(CONTROL(softhcadv_destroy_hairpin, to_hairpin(hairpin),
+				hairpin_destroy(to_hairpin(hairpin))));
 }
 
 static int query_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 {
-	return as_errno(LOCKED(work_queue_query(to_wq(wq), attr)));
+	return as_errno(
+		CONTROL(softhcadv_query_wq, to_wq(wq)->qp, work_queue_query(to_wq(wq), attr)));
 }
 
 static int modify_table(struct ibv_rwq_ind_table *table,
 			const struct ibv_rwq_ind_table_init_attr *attr)
 {
-	return as_errno(LOCKED(rss_table_modify(to_rss_table(table), attr)));
+	return as_errno(CONTROL(softhcadv_modify_ind_table, to_rss_table(table),
+				rss_table_modify(to_rss_table(table), attr)));
 }
 
 static int query_table(struct ibv_rwq_ind_table *table, struct ibv_rwq_ind_table_init_attr *attr)
 {
-	adapter_lock();
-	*attr = (struct ibv_rwq_ind_table_init_attr){ to_rss_table(table)->log_size,
-						      to_rss_table(table)->queues };
-	adapter_unlock();
-	return 0;
+	const struct rss_table *ours = to_rss_table(table);
+
+	return as_errno(CONTROL(
+		softhcadv_query_ind_table, ours,
+		(*attr = (struct ibv_rwq_ind_table_init_attr){ ours->log_size, ours->queues }, 0)));
 }
 
 static int modify_rss(struct ibv_qp *qp, struct ibv_rwq_ind_table *table,
 		      const struct ibv_rx_hash_conf *hash)
 {
-	return as_errno(LOCKED(rss_qp_modify(to_qp(qp), table, hash)));
+	return as_errno(
+		CONTROL(softhcadv_modify_rss, to_qp(qp), rss_qp_modify(to_qp(qp), table, hash)));
 }
 
 static int query_rss(struct ibv_qp *qp, struct ibv_rwq_ind_table **table,
 		     struct ibv_rx_hash_conf *hash)
 {
-	return as_errno(LOCKED(rss_qp_query(to_qp(qp), table, hash)));
+	return as_errno(
+		CONTROL(softhcadv_query_rss, to_qp(qp), rss_qp_query(to_qp(qp), table, hash)));
 }
 
 const struct softhcadv_ops verbs_extensions = {

@@ -3,25 +3,27 @@
 
 #include "core/dm.h"
 #include "core/qp.h"
+#include "debugging/ledger.h"
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct pd *pd = NULL;
-	int ret = LOCKED(pd_create(to_context(context), &pd));
+	int ret = CONTROL(ibv_alloc_pd, to_context(context), pd_create(to_context(context), &pd));
 
 	return as_object(ret, pd);
 }
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return as_errno(LOCKED(pd_destroy(to_pd(pd))));
+	return as_errno(CONTROL(ibv_dealloc_pd, to_pd(pd), pd_destroy(to_pd(pd))));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 					  struct ibv_parent_domain_init_attr *attr)
 {
 	struct pd *pd = NULL;
-	int ret = LOCKED(pd_create_parent(to_context(context), attr, &pd));
+	int ret = CONTROL(ibv_alloc_parent_domain, to_context(context),
+			  pd_create_parent(to_context(context), attr, &pd));
 
 	return as_object(ret, pd);
 }
@@ -29,21 +31,24 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
 	struct td *td = NULL;
-	int ret = attr->comp_mask ? refuse(-EINVAL, "ibv_alloc_td: comp_mask is not 0")
-				  : LOCKED(td_create(to_context(context), &td));
+	int ret = CONTROL(ibv_alloc_td, to_context(context),
+			  attr->comp_mask ? refuse_comp_mask(attr->comp_mask)
+					  : td_create(to_context(context), &td));
 
 	return as_object(ret, td);
 }
 
 static int dealloc_td(struct ibv_td *td)
 {
-	return as_errno(LOCKED(td_destroy(container_of(td, struct td, ibv))));
+	return as_errno(CONTROL(ibv_dealloc_td, container_of(td, struct td, ibv),
+				td_destroy(container_of(td, struct td, ibv))));
 }
 
 EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
 {
 	struct pd *pd = NULL;
-	int ret = LOCKED(pd_import(to_context(context), pd_handle, &pd));
+	int ret = CONTROL(ibv_import_pd, to_context(context),
+			  pd_import(to_context(context), pd_handle, &pd));
 
 	return as_object(ret, pd);
 }
@@ -58,7 +63,7 @@ EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct ah *ah = NULL;
-	int ret = LOCKED(ah_create(to_pd(pd), attr, &ah));
+	int ret = CONTROL(ibv_create_ah, to_pd(pd), ah_create(to_pd(pd), attr, &ah));
 
 	return as_object(ret, ah);
 }
@@ -66,11 +71,14 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
 			       struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
 {
-	int ret = LOCKED(context_enter(to_context(context)));
+	struct context *ours = to_context(context);
+	int ret;
 
 	return as_status(
-		ret ? ret
-		    : address_from_completion(to_context(context), port_num, wc, grh, ah_attr));
+		CONTROL(ibv_init_ah_from_wc, ours,
+			(ret = context_enter(ours))
+				? ret
+				: address_from_completion(ours, port_num, wc, grh, ah_attr)));
 }
 
 EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,
@@ -85,14 +93,15 @@ EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return as_errno(LOCKED(ah_destroy(to_ah(ah))));
+	return as_errno(CONTROL(ibv_destroy_ah, to_ah(ah), ah_destroy(to_ah(ah))));
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				       unsigned int access)
 {
 	struct mr *mr = NULL;
-	int ret = LOCKED(mr_create(to_pd(pd), addr, length, iova, access, &mr));
+	int ret = CONTROL(ibv_reg_mr, to_pd(pd),
+			  mr_create(to_pd(pd), addr, length, iova, access, &mr));
 
 	return as_object(ret, mr);
 }
@@ -108,15 +117,25 @@ EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, i
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
 }
 
+static int deregister(struct mr *mr)
+{
+	if (wishes.checks && !object_is_inherited(&mr->object) && mr->record &&
+	    mr->record->kind == KEY_REGION)
+		ledger_take_memory(mr->record->address, mr->record->length, mr->key,
+				   "deregistered");
+	return mr_destroy(mr);
+}
+
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return as_errno(LOCKED(mr_destroy(to_mr(mr))));
+	return as_errno(CONTROL(ibv_dereg_mr, to_mr(mr), deregister(to_mr(mr))));
 }
 
 EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
 			int access)
 {
-	int ret = LOCKED(
+	int ret = CONTROL(
+		ibv_rereg_mr, to_mr(mr),
 		mr_change(to_mr(mr), flags, pd ? to_pd(pd) : NULL, addr, length, (uint32_t)access));
 
 	/* This code says that the old region is still good. */
@@ -126,7 +145,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
 	struct mr *mr = NULL;
-	int ret = LOCKED(mr_create_empty(to_pd(pd), KEY_NULL, &mr));
+	int ret = CONTROL(ibv_alloc_null_mr, to_pd(pd), mr_create_empty(to_pd(pd), KEY_NULL, &mr));
 
 	return as_object(ret, mr);
 }
@@ -134,13 +153,14 @@ static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
 		     struct ibv_sge *sges, uint32_t count)
 {
-	return as_errno(mr_advise(to_pd(pd), advice, flags, sges, count));
+	return as_errno(
+		CALL(ibv_advise_mr, to_pd(pd), mr_advise(to_pd(pd), advice, flags, sges, count)));
 }
 
 EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
 {
 	struct mr *mr = NULL;
-	int ret = LOCKED(mr_import(to_pd(pd), mr_handle, &mr));
+	int ret = CONTROL(ibv_import_mr, to_pd(pd), mr_import(to_pd(pd), mr_handle, &mr));
 
 	return as_object(ret, mr);
 }
@@ -154,12 +174,14 @@ EXPORT void ibv_unimport_mr(struct ibv_mr *mr)
 
 static int copy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
 {
-	return as_errno(dm_copy(to_dm(dm), offset, (void *)from, length, true));
+	return as_errno(CALL(ibv_memcpy_to_dm, to_dm(dm),
+			     dm_copy(to_dm(dm), offset, (void *)from, length, true)));
 }
 
 static int copy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
-	return as_errno(dm_copy(to_dm(dm), offset, to, length, false));
+	return as_errno(
+		CALL(ibv_memcpy_from_dm, to_dm(dm), dm_copy(to_dm(dm), offset, to, length, false)));
 }
 
 static struct ibv_dm *as_dm(int ret, struct dm *dm)
@@ -174,7 +196,8 @@ static struct ibv_dm *as_dm(int ret, struct dm *dm)
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
 	struct dm *dm = NULL;
-	int ret = LOCKED(dm_create(to_context(context), attr, &dm));
+	int ret = CONTROL(ibv_alloc_dm, to_context(context),
+			  dm_create(to_context(context), attr, &dm));
 
 	return as_dm(ret, dm);
 }
@@ -182,7 +205,8 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
 {
 	struct dm *dm = NULL;
-	int ret = LOCKED(dm_import(to_context(context), dm_handle, &dm));
+	int ret = CONTROL(ibv_import_dm, to_context(context),
+			  dm_import(to_context(context), dm_handle, &dm));
 
 	return as_dm(ret, dm);
 }
@@ -198,32 +222,33 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
 				size_t length, unsigned access)
 {
 	struct mr *mr = NULL;
-	int ret = LOCKED(dm_register(to_pd(pd), to_dm(dm), offset, length, access, &mr));
+	int ret = CONTROL(ibv_reg_dm_mr, to_dm(dm),
+			  dm_register(to_pd(pd), to_dm(dm), offset, length, access, &mr));
 
 	return as_object(ret, mr);
 }
 
 static int free_dm(struct ibv_dm *dm)
 {
-	return as_errno(LOCKED(dm_destroy(to_dm(dm))));
+	return as_errno(CONTROL(ibv_free_dm, to_dm(dm), dm_destroy(to_dm(dm))));
 }
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	struct mw *mw = NULL;
-	int ret = LOCKED(mw_create(to_pd(pd), type, &mw));
+	int ret = CONTROL(ibv_alloc_mw, to_pd(pd), mw_create(to_pd(pd), type, &mw));
 
 	return as_object(ret, mw);
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
-	return as_errno(sq_post_bind(to_qp(qp), to_mw(mw), bind));
+	return as_errno(CALL(ibv_bind_mw, to_qp(qp), sq_post_bind(to_qp(qp), to_mw(mw), bind)));
 }
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-	return as_errno(LOCKED(mw_destroy(to_mw(mw))));
+	return as_errno(CONTROL(ibv_dealloc_mw, to_mw(mw), mw_destroy(to_mw(mw))));
 }
 
 void verbs_add_memory_ops(struct verbs_context *verbs)

@@ -23,11 +23,30 @@ static int enter(struct ibv_context *context)
 	return LOCKED(context_enter(to_context(context)));
 }
 
+static int check_request(uint32_t flags, size_t size, size_t least_size)
+{
+	if (flags)
+		return refuse(-EINVAL, "the flags or comp_mask are %#x, and must be 0", flags);
+	return size < least_size
+		       ? refuse(-EINVAL, "the result has room for %zu bytes, and needs %zu", size,
+				least_size)
+		       : 0;
+}
+
+static int check_index(uint32_t index, uint32_t count)
+{
+	return index < count ? 0
+			     : refuse(-EINVAL, "the index is %d, and the table has %u entries",
+				      (int)index, count);
+}
+
 static int find_port(struct ibv_context *context, uint32_t number, struct port **port)
 {
 	int ret = enter(context);
 
-	return ret ? ret : (*port = context_port(to_context(context), number)) ? 0 : -EINVAL;
+	return ret						     ? ret
+	       : (*port = context_port(to_context(context), number)) ? 0
+								     : refuse_as(-EINVAL);
 }
 
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
@@ -120,11 +139,14 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 
 static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
-	(void)context;
-	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
-		return as_errno(refuse(-EINVAL,
-				       "ibv_query_rt_values_ex: comp_mask %#x has unknown bits",
-				       values->comp_mask));
+	int ret =
+		CALL(ibv_query_rt_values_ex, to_context(context),
+		     values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK
+			     ? refuse(-EINVAL, "comp_mask %#x has unknown bits", values->comp_mask)
+			     : 0);
+
+	if (ret)
+		return as_errno(ret);
 	/* As on mlx5, all the ticks are in the one field. */
 	if (values->comp_mask)
 		values->raw_clock = (struct timespec){ 0, (long)os_now_ns() };
@@ -136,10 +158,13 @@ static int query_device_ex(struct ibv_context *context,
 			   struct ibv_device_attr_ex *attr, size_t size)
 {
 	struct ibv_device_attr_ex own = { 0 };
-	int ret = enter(context);
+	int ret = CALL(ibv_query_device, to_context(context),
+		       check_request(input ? input->comp_mask : 0, size, sizeof(own.orig_attr))
+			       ? refuse_as(-EINVAL)
+			       : enter(context));
 
-	if (ret || (input && input->comp_mask) || size < sizeof(own.orig_attr))
-		return as_errno(ret ? ret : -EINVAL);
+	if (ret)
+		return as_errno(ret);
 	describe_device(context_device(to_context(context)), &own.orig_attr);
 	describe_extensions(&own);
 	copy_out(attr, size, &own, sizeof(own));
@@ -148,7 +173,7 @@ static int query_device_ex(struct ibv_context *context,
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	int ret = enter(context);
+	int ret = CALL(ibv_query_device, to_context(context), enter(context));
 
 	if (!ret)
 		describe_device(context_device(to_context(context)), device_attr);
@@ -158,8 +183,8 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
 		      size_t size)
 {
-	struct port *port;
-	int ret = find_port(context, number, &port);
+	struct port *port = NULL;
+	int ret = CALL(ibv_query_port, to_context(context), find_port(context, number, &port));
 
 	if (ret)
 		return as_errno(ret);
@@ -209,8 +234,8 @@ static int read_gid(struct ibv_context *context, uint32_t number, uint32_t index
 	struct port *port;
 	int ret = find_port(context, number, &port);
 
-	if (ret || index >= fabric_gid_count(session.fabric))
-		return ret ? ret : -EINVAL;
+	if (ret || (ret = check_index(index, fabric_gid_count(session.fabric))))
+		return ret;
 
 	struct gid_entry shown = fabric_gid(session.fabric, port, index);
 
@@ -219,14 +244,15 @@ static int read_gid(struct ibv_context *context, uint32_t number, uint32_t index
 						 ? IBV_GID_TYPE_ROCE_V2
 						 : IBV_GID_TYPE_IB,
 					 shown.ifindex };
-	return gid_is_empty(&entry->gid) ? -ENODATA : 0;
+	return gid_is_empty(&entry->gid) ? refuse(-ENODATA, "the entry is empty") : 0;
 }
 
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
 			 union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry = { 0 };
-	int ret = read_gid(context, port_num, (uint32_t)index, &entry);
+	int ret = CALL(ibv_query_gid, to_context(context),
+		       read_gid(context, port_num, (uint32_t)index, &entry));
 
 	if (ret && ret != -ENODATA)
 		return as_status(ret);
@@ -237,8 +263,9 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int inde
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
 		       enum sysfs_gid_type *type)
 {
-	struct ibv_gid_entry entry;
-	int ret = read_gid(context, port_num, index, &entry);
+	struct ibv_gid_entry entry = { 0 };
+	int ret = CALL(ibv_query_gid, to_context(context),
+		       read_gid(context, port_num, index, &entry));
 
 	if (ret && ret != -ENODATA)
 		return as_status(ret);
@@ -251,58 +278,83 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uin
 			     struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
 	struct ibv_gid_entry own;
-	int ret = flags || entry_size < sizeof(own) ? -EINVAL
-						    : read_gid(context, port_num, gid_index, &own);
+	int ret = CALL(ibv_query_gid, to_context(context),
+		       check_request(flags, entry_size, sizeof(own))
+			       ? refuse_as(-EINVAL)
+			       : read_gid(context, port_num, gid_index, &own));
 
 	if (!ret)
 		copy_out(entry, entry_size, &own, sizeof(own));
 	return as_errno(ret);
 }
 
-EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
-				    size_t max_entries, uint32_t flags, size_t entry_size)
+static int read_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+			  size_t max_entries, uint32_t flags, size_t entry_size)
 {
 	struct ibv_gid_entry own;
 	size_t count = 0;
-	int ret = flags || entry_size < sizeof(own) ? -EINVAL : enter(context);
+	int ret = check_request(flags, entry_size, sizeof(own));
 
-	if (ret)
-		return -as_errno(ret);
+	if (ret || (ret = enter(context)))
+		return ret;
 	for (uint32_t number = 1; number <= context_device(to_context(context))->port_count;
 	     number++) {
 		for (uint32_t index = 0; index < GID_TABLE_SIZE; index++) {
 			if (read_gid(context, number, index, &own))
 				continue;
 			if (count == max_entries)
-				return -as_errno(-EINVAL);
+				return refuse(-EINVAL,
+					      "the device has more GIDs than max_entries, %zu",
+					      max_entries);
 			copy_out((char *)entries + count++ * entry_size, entry_size, &own,
 				 sizeof(own));
 		}
 	}
-	return (ssize_t)count;
+	return (int)count;
+}
+
+EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+				    size_t max_entries, uint32_t flags, size_t entry_size)
+{
+	int ret = CALL(ibv_query_gid_table, to_context(context),
+		       read_gid_table(context, entries, max_entries, flags, entry_size));
+
+	return ret < 0 ? -as_errno(ret) : ret;
+}
+
+static int read_pkey(struct ibv_context *context, uint8_t number, uint32_t index, __be16 *pkey)
+{
+	struct port *port;
+	int ret = find_port(context, number, &port);
+
+	if (!ret && !(ret = check_index(index, identity_pkey_count(session.fabric))))
+		*pkey = htobe16(identity_pkey(session.subnet, port, index));
+	return ret;
 }
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	struct port *port;
-	int ret = find_port(context, port_num, &port);
+	return as_status(CALL(ibv_query_pkey, to_context(context),
+			      read_pkey(context, port_num, (uint32_t)index, pkey)));
+}
 
-	if (!ret && (uint32_t)index >= identity_pkey_count(session.fabric))
-		ret = -EINVAL;
-	if (!ret)
-		*pkey = htobe16(identity_pkey(session.subnet, port, (uint32_t)index));
-	return as_status(ret);
+static int find_pkey(struct ibv_context *context, uint8_t number, uint16_t pkey)
+{
+	struct port *port;
+	int ret = find_port(context, number, &port);
+
+	for (uint32_t index = 0; !ret && index < identity_pkey_count(session.fabric); index++)
+		if (identity_pkey(session.subnet, port, index) == pkey)
+			return (int)index;
+	return ret ? ret : refuse(-ENOENT, "port %u has no P_Key %#x", number, pkey);
 }
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-	struct port *port;
-	int ret = find_port(context, port_num, &port);
+	int ret = CALL(ibv_get_pkey_index, to_context(context),
+		       find_pkey(context, port_num, be16toh(pkey)));
 
-	for (uint32_t index = 0; !ret && index < identity_pkey_count(session.fabric); index++)
-		if (identity_pkey(session.subnet, port, index) == be16toh(pkey))
-			return (int)index;
-	return as_status(ret ? ret : -ENOENT);
+	return ret < 0 ? as_status(ret) : ret;
 }
 
 static int find_mac(struct ibv_context *context, const union ibv_gid *gid, uint8_t mac[6])
@@ -312,7 +364,10 @@ static int find_mac(struct ibv_context *context, const union ibv_gid *gid, uint8
 
 	if (port)
 		memcpy(mac, fabric_port(session.fabric, port)->mac, ETHERNET_LL_SIZE);
-	return ret ? ret : port ? 0 : -EHOSTUNREACH;
+	return ret    ? ret
+	       : port ? 0
+		      : refuse(-EHOSTUNREACH, "no port of this fabric has the GID %s",
+			       gid_to_text(gid).text);
 }
 
 EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
@@ -320,7 +375,8 @@ EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_a
 {
 	if (vid)
 		*vid = 0xffff; /* no VLAN */
-	return -as_errno(find_mac(context, &attr->grh.dgid, eth_mac));
+	return -as_errno(CALL(ibv_resolve_eth_l2_from_gid, to_context(context),
+			      find_mac(context, &attr->grh.dgid, eth_mac)));
 }
 
 void verbs_add_query_ops(struct verbs_context *verbs)

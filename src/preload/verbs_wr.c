@@ -234,10 +234,8 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	lock_release(&qp->batch_lock, LOCK_BATCH);
 }
 
-static int wr_complete(struct ibv_qp_ex *ex)
+static int post_batch(struct qp *qp)
 {
-	struct qp *qp = from_ex(ex);
-
 	check_addressed(qp);
 
 	int ret = qp->sq.batch_error;
@@ -247,6 +245,13 @@ static int wr_complete(struct ibv_qp_ex *ex)
 		ret = sq_post_batch(qp);
 		lock_release(&qp->lock, LOCK_QP);
 	}
+	return ret;
+}
+
+static int wr_complete(struct ibv_qp_ex *ex)
+{
+	int ret = CALL(ibv_wr_complete, from_ex(ex), post_batch(from_ex(ex)));
+
 	wr_abort(ex);
 	return as_errno(ret);
 }

@@ -10,8 +10,8 @@ void packets_emit(const struct turn *turn, struct packet *packet,
 	packet->opcode =
 		(uint8_t)((unsigned)roce_service(turn->qp->ibv.qp_type) | bth_operation(packet));
 	packet->pkey = DEFAULT_PKEY;
-	counter_add(&traffic->out_bytes, packet->length);
-	counter_add(&traffic->out_packets, 1);
+	if (likely(!turn->is_picture))
+		traffic_count_out(traffic, packet->length);
 	turn->sink->emit(turn->sink, packet, payload);
 }
 

@@ -20,6 +20,7 @@ struct turn {
 	struct qp *qp;
 	struct packet_sink *sink;
 	uint64_t now_ns;
+	bool is_picture; /* of traffic that goes by shared memory, and has been counted there */
 };
 
 static inline uint32_t packets_mtu(const struct qp *qp)
@@ -51,6 +52,22 @@ enum ibv_wc_status packets_send_data(const struct turn *turn, struct request *re
 /* For a read, of which it asks for the burst's part, or an atomic. */
 enum ibv_wc_status packets_send_request(const struct turn *turn, struct request *request,
 					const struct burst *burst);
+
+/* The opcode of a packet of a read's response. */
+static inline enum bth_operation packets_response_operation(bool starts, bool ends)
+{
+	return starts ? (ends ? BTH_READ_RESPONSE_ONLY : BTH_READ_RESPONSE_FIRST)
+		      : (ends ? BTH_READ_RESPONSE_LAST : BTH_READ_RESPONSE_MIDDLE);
+}
+
+/* The NAK that gives a requester this status, or 0 if none does. */
+static inline uint8_t packets_nak_for(enum ibv_wc_status status)
+{
+	return status == IBV_WC_REM_INV_REQ_ERR	 ? AETH_NAK_INVALID_REQUEST
+	       : status == IBV_WC_REM_ACCESS_ERR ? AETH_NAK_ACCESS
+	       : status == IBV_WC_REM_OP_ERR	 ? AETH_NAK_OPERATION
+						 : 0;
+}
 
 /* The enum cell_flags of the completion that a message's last packet gives. */
 uint32_t packets_cell_flags(const struct packet *packet);

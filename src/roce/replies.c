@@ -103,10 +103,7 @@ static enum qp_fault send_burst(struct reply *reply, const struct turn *turn)
 	do {
 		bool ends = reply->rest.length <= mtu;
 
-		packet.opcode = reply->has_begun
-					? ends ? BTH_READ_RESPONSE_LAST : BTH_READ_RESPONSE_MIDDLE
-				: ends ? BTH_READ_RESPONSE_ONLY
-				       : BTH_READ_RESPONSE_FIRST;
+		packet.opcode = (uint8_t)packets_response_operation(!reply->has_begun, ends);
 		packet.psn = reply->psn++;
 		packet.length = ends ? reply->rest.length : mtu;
 		part.count = 1;

@@ -1,6 +1,7 @@
 #include "roce/requester.h"
 
 #include "base/os.h"
+#include "shm/wishes.h"
 
 /* A long read is asked for in parts, so that the window holds back its responses too. */
 #define READ_PART_BYTES (64 * KIB)
@@ -114,7 +115,7 @@ static void advance(struct requester *r, const struct turn *turn, uint32_t packe
 		go_back(r);
 	window_advance(&r->window, packets, r->oldest.psn, turn->now_ns);
 	restart_timers(r, turn);
-	r->saw_gap = r->awaits_receive = false;
+	r->saw_gap = r->awaits_receive = r->is_out_of_step = false;
 	r->rnr_retries = 0;
 	r->rnr_until_ns = 0;
 	if (r->oldest.count != count)
@@ -208,15 +209,16 @@ static void take_nak(struct requester *r, const struct turn *turn, uint8_t syndr
 		return;
 	}
 
-	enum ibv_wc_status status = syndrome == AETH_NAK_INVALID_REQUEST ? IBV_WC_REM_INV_REQ_ERR
-				    : syndrome == AETH_NAK_ACCESS	 ? IBV_WC_REM_ACCESS_ERR
-				    : syndrome == AETH_NAK_OPERATION	 ? IBV_WC_REM_OP_ERR
-									 : IBV_WC_BAD_RESP_ERR;
+	enum ibv_wc_status status =
+		refuse_as(syndrome == AETH_NAK_INVALID_REQUEST ? IBV_WC_REM_INV_REQ_ERR
+			  : syndrome == AETH_NAK_ACCESS	       ? IBV_WC_REM_ACCESS_ERR
+			  : syndrome == AETH_NAK_OPERATION     ? IBV_WC_REM_OP_ERR
+							       : IBV_WC_BAD_RESP_ERR);
 
-	explain("QP %#x at %s refused a %s of QP %#x with NAK code %u", qp->attr.dest_qp_num,
-		gid_to_text(&qp->address.dgid).text,
-		opcodes[request_at(qp, r->oldest)->opcode].name, qp->ibv.qp_num,
-		syndrome & AETH_VALUE_MASK);
+	if (qp->record->path == QP_PATH_REMOTE || !explain_recall(qp->attr.dest_qp_num))
+		explain("QP %#x at %s refused it with NAK code %u; that host knows why",
+			qp->attr.dest_qp_num, gid_to_text(&qp->address.dgid).text,
+			syndrome & AETH_VALUE_MASK);
 	sq_end_oldest(qp, status);
 }
 
@@ -240,6 +242,9 @@ void requester_receive(struct requester *r, const struct turn *turn, const struc
 			restart_timers(r, turn);
 		} else {
 			qp_count(turn->qp, COUNT_STALE);
+			r->peers_psn = packet->psn + (kind == AETH_ACK);
+			r->is_out_of_step =
+				is_bare && psn_distance(r->peers_psn, r->oldest.psn) && r->timeouts;
 		}
 	} else if (!acknowledge(r, turn, psn + (is_bare && kind == AETH_ACK))) {
 		note_gap(r, turn, psn);
@@ -272,7 +277,7 @@ static bool more_follows(const struct qp *qp, struct cursor after)
 {
 	if (after.psn != after.first_psn)
 		return true;
-	if (after.count == qp->sq.posted || qp->state != IBV_QPS_RTS)
+	if (after.count == qp->sq.posted || qp->state != IBV_QPS_RTS || probing())
 		return false;
 
 	struct request *request = request_at(qp, after);
@@ -309,8 +314,7 @@ static int send_next(struct requester *r, const struct turn *turn)
 	if (r->oldest.psn == r->end_psn)
 		restart_timers(r, turn);
 	if (!is_new)
-		fabric_port(session.fabric, qp->record->port)->counters[COUNT_RESENT] +=
-			awaits_reply ? 1 : count;
+		qp_count_resent(qp, awaits_reply ? 1 : count);
 	else if (wants_ack)
 		window_time(&r->window, after.psn - 1, turn->now_ns);
 	if ((int32_t)(after.psn - r->end_psn) > 0) {
@@ -331,12 +335,12 @@ static void send_all(struct requester *r, const struct turn *turn)
 	while (is_running(qp) &&
 	       r->next.count != (qp->state == IBV_QPS_RTS ? qp->sq.posted : r->begun)) {
 		struct request *request = request_at(qp, r->next);
-		bool is_local = opcodes[request->opcode].is_local;
-		int result = is_local ? 0 : send_next(r, turn);
+		int result = r->next.count == r->begun ? sq_admit(qp, r->begun) : 0;
+		bool is_local = !result && opcodes[request->opcode].is_local;
 
-		if (!is_local && !result)
+		if (!result && !is_local && !(result = send_next(r, turn)))
 			continue;
-		if (result == BLOCKED || r->next.count != r->oldest.count)
+		if (result < 0 || r->next.count != r->oldest.count)
 			return;
 		r->begun = r->next.count = ++r->oldest.count;
 		sq_end_oldest(qp, is_local ? sq_perform_local(qp, request)
@@ -360,9 +364,24 @@ static void probe(struct requester *r, const struct turn *turn)
 	send_from(r, turn, at,
 		  request_awaits_reply(request_at(qp, at)) ? packets_left_in_part(qp, at) : 1,
 		  true);
-	qp_count(qp, COUNT_RESENT);
+	qp_count_resent(qp, 1);
 	window_stop_timing(&r->window);
 	set_probe(r, turn);
+}
+
+static COLD enum ibv_wc_status give_up(const struct requester *r, const struct qp *qp)
+{
+	if (r->is_out_of_step)
+		return refuse(IBV_WC_RETRY_EXC_ERR,
+			      "QP %#x expects PSN %#x, by its rq_psn, and our sq_psn is %#x",
+			      qp->attr.dest_qp_num, r->peers_psn & PSN_MASK,
+			      r->oldest.psn & PSN_MASK);
+	return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x at %s gave no answer in %u tries%s",
+		      qp->attr.dest_qp_num, gid_to_text(&qp->address.dgid).text, r->timeouts,
+		      fabric_port(session.fabric, qp->record->port)->state != IBV_PORT_ACTIVE
+			      ? ": our port is down"
+		      : session.fabric->probes & ~PROBE_TAP ? ": faults are being injected"
+							    : "");
 }
 
 static void expire(struct requester *r, const struct turn *turn)
@@ -377,11 +396,7 @@ static void expire(struct requester *r, const struct turn *turn)
 		r->timeout_ns = turn->now_ns + timeout_of(qp);
 		go_back_for_loss(r, turn);
 		if (r->timeouts++ == qp->attr.retry_cnt)
-			sq_end_oldest(qp,
-				      refuse(IBV_WC_RETRY_EXC_ERR,
-					     "QP %#x got no answer from QP %#x at %s in %u tries",
-					     qp->ibv.qp_num, qp->attr.dest_qp_num,
-					     gid_to_text(&qp->address.dgid).text, r->timeouts));
+			sq_end_oldest(qp, give_up(r, qp));
 	} else if (turn->now_ns >= r->probe_ns) {
 		probe(r, turn);
 	}

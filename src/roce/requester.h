@@ -27,6 +27,9 @@ struct requester {
 
 	uint64_t timeout_ns, probe_ns; /* when each falls due */
 	uint32_t timeouts, probes;
+	bool is_out_of_step; /* its answers show that the responder expects `peers_psn` */
+	uint32_t peers_psn;
+
 	bool awaits_receive;
 	uint32_t rnr_retries;
 	uint64_t rnr_until_ns;

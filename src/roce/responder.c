@@ -49,11 +49,7 @@ static void owe(struct responder *r, uint8_t syndrome)
 
 static uint8_t nak_for(enum qp_fault fault)
 {
-	enum ibv_wc_status status = match_fault_effects(fault)->requester;
-
-	return status == IBV_WC_REM_INV_REQ_ERR	 ? AETH_NAK_INVALID_REQUEST
-	       : status == IBV_WC_REM_ACCESS_ERR ? AETH_NAK_ACCESS
-						 : AETH_NAK_OPERATION;
+	return packets_nak_for(match_fault_effects(fault)->requester);
 }
 
 static COLD void fail(struct responder *r, const struct turn *turn, enum qp_fault fault,
@@ -61,6 +57,7 @@ static COLD void fail(struct responder *r, const struct turn *turn, enum qp_faul
 {
 	qp_count(turn->qp, COUNT_REFUSED);
 	r->answer_due = false;
+	explain_leave(turn->qp->ibv.qp_num);
 	send_answer(r, turn, nak_for(fault), psn);
 	qp_fail(turn->qp, fault);
 }
@@ -158,7 +155,7 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 			qp, (struct ibv_sge){ r->write.addr, packet->length, r->write.lkey },
 			r->write.length - packet->length, packet->payload);
 	if (fault == FAULT_ACCESS && traits & BTH_HAS_IMMEDIATE)
-		return FAULT_RECEIVE_ACCESS;
+		return refuse_as(FAULT_RECEIVE_ACCESS);
 	r->write.addr += packet->length;
 	r->write.length -= packet->length;
 	if (fault || !(traits & BTH_HAS_IMMEDIATE))
@@ -215,8 +212,10 @@ static int take_read_or_atomic(struct responder *r, struct qp *qp, const struct 
 	/* An XRC read's key is checked as it is answered. */
 	int result = bth_operation(packet) != BTH_READ_REQUEST
 			     ? perform_atomic(qp, packet, &reply.original)
-		     : is_xrc(qp) ? (reply.rest.length > MAX_MESSAGE_BYTES ? FAULT_INVALID_REQUEST
-									   : FAULT_NONE)
+		     : is_xrc(qp) ? (reply.rest.length > MAX_MESSAGE_BYTES
+					     ? refuse(FAULT_INVALID_REQUEST,
+						      "a peer's request is longer than 2 GiB")
+					     : FAULT_NONE)
 				  : (int)inbound_check(qp, IBV_ACCESS_REMOTE_READ, reply.rest);
 
 	if (result)
@@ -334,6 +333,11 @@ static void receive_unreliable(struct responder *r, const struct turn *turn,
 
 	if (psn_distance(packet->psn, expected_psn(r, qp)) || (!starts && !r->message)) {
 		qp_count(qp, COUNT_OUT_OF_SEQUENCE);
+		if (r->message) {
+			explain("PSN %#x came where %#x was due", packet->psn,
+				expected_psn(r, qp) & PSN_MASK);
+			qp_tell_drop(qp, "a message");
+		}
 		r->message = 0;
 		if (!starts)
 			return;
@@ -348,12 +352,14 @@ static void receive_unreliable(struct responder *r, const struct turn *turn,
 	r->taken++;
 	if (result == NO_RECEIVE) {
 		fabric_port(session.fabric, qp->record->port)->receive_drops++;
-		explain("QP %#x had no receive for a message", qp->ibv.qp_num);
+		explain("it had no receive");
 	} else {
 		qp_count(qp, COUNT_REFUSED);
 	}
 	if (result == FAULT_RECEIVE_LENGTH || result == FAULT_RECEIVE_PROTECTION)
 		qp_fail(qp, (enum qp_fault)result);
+	else
+		qp_tell_drop(qp, "a message");
 }
 
 void responder_receive(struct responder *r, const struct turn *turn, const struct packet *packet)

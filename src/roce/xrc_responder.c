@@ -60,7 +60,7 @@ enum qp_fault xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
 	struct request request = { .opcode = IBV_WR_RDMA_READ,
 				   .remote = { range.addr, range.lkey, srqn } };
 	void *copy = malloc(range.length + 1);
-	int result = copy ? WAIT_ROOM : FAULT_FATAL;
+	int result = copy ? WAIT_ROOM : refuse(FAULT_FATAL, "there is no memory for a read");
 
 	/* Pages are on the move only briefly, unless their owner has been stopped. */
 	for (unsigned tries = 0; result < 0 && tries < READ_TRIES; tries++)
@@ -69,5 +69,7 @@ enum qp_fault xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
 	*read = (struct inbound_read){ { (uintptr_t)copy, range.length }, NULL, copy };
 	if (result)
 		free(copy);
-	return result < 0 ? FAULT_FATAL : (enum qp_fault)result;
+	if (result < 0)
+		return refuse(FAULT_FATAL, "the process of an XRC read's SRQ does not answer");
+	return (enum qp_fault)result;
 }

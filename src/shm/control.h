@@ -3,6 +3,7 @@
 
 #include "base/message.h"
 #include "shm/fabric.h"
+#include "wire/icrc.h"
 
 /* Names the fabric's directory to the library. `softhca run` and `softhca env` set it. */
 #define FABRIC_DIRECTORY_VARIABLE "SOFTHCA_DIR"
@@ -15,13 +16,14 @@
 #define CONTROL_DATA_BYTES 1024
 
 enum control_op {
-	CONTROL_HELLO, /* data: control_version(). Gives the fabric segment. */
-	CONTROL_DOWN,  /* Ends the fabric. */
-	CONTROL_HOLD,  /* Takes a pidfd, which keeps the fabric up as any connection does. */
-	CONTROL_KEEP,  /* Keeps the fabric up until CONTROL_DOWN. */
-	CONTROL_JOIN, /* a: its PID if process_vm works, else 0. Takes enum member_fd. Gives its ID.
-		       */
-	CONTROL_MEMBER,	      /* a: member ID. Gives its descriptors, and a control_process. */
+	CONTROL_HELLO,	/* data: control_version(). Gives the fabric segment. */
+	CONTROL_DOWN,	/* Ends the fabric. Gives the findings of --check that no run has had. */
+	CONTROL_HOLD,	/* Takes a pidfd, which keeps the fabric up as any connection does. */
+	CONTROL_KEEP,	/* Keeps the fabric up until CONTROL_DOWN. */
+	CONTROL_JOIN,	/* a: its PID if process_vm works, else 0; b: its run. Takes enum member_fd.
+			 * Gives its ID.
+			 */
+	CONTROL_MEMBER, /* a: member ID. Gives its descriptors, and a struct process. */
 	CONTROL_IS_PARKED,    /* a: visitor number. Gives 1 if the thread is off its CPU. */
 	CONTROL_FILE_SHARE,   /* a: extent ID. Takes an O_PATH descriptor. */
 	CONTROL_FILE_UNSHARE, /* a: extent ID. */
@@ -42,7 +44,12 @@ enum control_op {
 	CONTROL_XRCD_CLOSE, /* a: domain ID. */
 	CONTROL_NETLINK,    /* data: an RDMA netlink request. Gives a file of the replies. */
 	CONTROL_VIEW,	    /* a: a node plus one, or 0. Gives a device_range, and enum view_fd. */
-	CONTROL_LINK,	    /* a: a subnet's port, b: whether its link is to be up. */
+	CONTROL_RUN,	 /* Gives a run's ID. The run lasts as the connection and its holds do. */
+	CONTROL_INJECT,	 /* data: a struct injection, for the run if any. Gives the count of shots.
+			  */
+	CONTROL_TRIGGER, /* a: the place of an act, data: the party whose request has struck it. */
+	CONTROL_TAP, /* Takes a capture's socket, for as long as the connection. Gives its place. */
+	CONTROL_TAP_GET,    /* a: that place. Gives the socket. */
 	CONTROL_MAD_OPEN,   /* a: port ID, b: whether it is issm. Gives an ID and a descriptor. */
 	CONTROL_MAD_ADD,    /* a: that ID, data: an ib_user_mad_reg_req2. Gives the agent's ID. */
 	CONTROL_MAD_REMOVE, /* a: that ID, b: the agent's. */
@@ -65,18 +72,17 @@ enum cm_hint {
 	CM_KEEP_UNREAD_EVENTS = 4, /* refuse with EBUSY rather than take one back */
 };
 
-struct control_process {
-	int32_t pid; /* as the manager sees it */
-	char name[16];
-};
+/* As on RoCE, an iWARP connection ends after so many ACK timeouts. */
+#define STREAM_TIMEOUTS 8
 
 /* What the two ends of an iWARP connection have agreed. */
 struct stream_terms {
+	struct udp_flow ends; /* as TCP has them, from this one */
 	union ibv_gid dgid;
 	uint32_t qpn, peer_qpn; /* the peer's is known only on this host */
 	uint32_t max_ulpdu;
 	uint8_t path; /* enum qp_path */
-	uint8_t port_number, ird, ord;
+	uint8_t port_number, ird, ord, ack_timeout;
 	uint8_t ready; /* one enum mpa_ready, or 0 */
 	bool is_initiator, has_crc;
 };
@@ -88,7 +94,8 @@ struct control_listener {
 };
 
 /*
- * In a request `code` is an enum control_op, and in a reply 0 or a negative errno. Only the used
+ * In a request `code` is an enum control_op, and in a reply 0 or a negative errno, whose reason
+ * is then in `data`. Only the used
  * part of `data` is sent. This header, CONTROL_HELLO and CONTROL_DOWN stay the same in every
  * version, so that one version can tell another, and end it.
  */

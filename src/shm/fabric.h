@@ -6,6 +6,8 @@
 
 #include "base/gid.h"
 #include "shm/counters.h"
+#include "shm/explain.h"
+#include "shm/injection.h"
 #include "shm/interface.h"
 #include "shm/steering.h"
 
@@ -92,6 +94,7 @@ struct port {
 	char netdev[16];
 	struct gid_entry gids[GID_TABLE_SIZE];
 	uint32_t subnet_port;
+	_Atomic bool is_cut;			/* by a fault, on Ethernet */
 	_Atomic uint32_t changes[PORT_CHANGES]; /* raised after the change */
 	/* Members add to these atomically. `retired` is what ended connections had moved. */
 	struct traffic retired;
@@ -102,7 +105,8 @@ struct port {
 struct device {
 	char name[16];
 	__be64 guid;
-	uint32_t port_count; /* 0 if the place is free */
+	uint32_t port_count;	 /* 0 if the place is free */
+	_Atomic bool is_removed; /* by a fault */
 	struct port ports[MAX_PORTS];
 };
 
@@ -128,7 +132,10 @@ struct member {
 	_Atomic uint32_t quiescing; /* threads that are in visit_quiesce_member() for it */
 	bool gave_memory_fd, has_process_vm;
 	struct device_range devices;
-	/* The member's, by device modulo MAX_DEVICES. */
+	struct process process;	       /* as it was when it joined */
+	uint32_t run;		       /* see shm/wishes.h */
+	_Atomic uint32_t shots_served; /* by its progress thread */
+				       /* The member's, by device modulo MAX_DEVICES. */
 	_Atomic uint32_t usage[MAX_DEVICES][RESOURCE_KINDS] CACHE_ALIGNED;
 };
 
@@ -187,12 +194,29 @@ struct network {
 	uint64_t secret;    /* shows that an envelope is from this fabric */
 };
 
+/* Why a queue pair is in error; see explain_leave(). Members write it. */
+struct cause {
+	_Atomic uint32_t qpn;
+	char text[REASON_BYTES];
+};
+
+#define CAUSES 1024
+#define MAX_RUNS 1024
+#define MAX_TAPS 4
+
+/* The programs of one `softhca run` that has faults or checks. */
+struct run {
+	_Atomic uint32_t id;	   /* its place is this modulo MAX_RUNS; 0 if free */
+	_Atomic uint32_t findings; /* members add to it */
+};
+
 struct fabric {
 	struct fabric_settings settings;
 	struct network network;
 	uint32_t asymmetric_fences;
 	uint32_t device_count;	     /* of a program that chooses no node */
 	_Atomic uint64_t generation; /* rises after any change to where packets go; never 0 */
+	_Atomic uint32_t probes;     /* the faults and captures that are on; see shm/injection.h */
 	_Atomic uint32_t device_end CACHE_ALIGNED, member_end, group_end, interface_end;
 	_Atomic uint32_t visitor_end, qpn_cursor, retirements; /* members raise these */
 	struct device devices[MAX_ADAPTERS];
@@ -206,6 +230,15 @@ struct fabric {
 	struct multicast_group groups[MAX_GROUPS];
 	struct interface interfaces[MAX_INTERFACES];
 	struct steering steering;
+	struct cause causes[CAUSES];
+	struct injections injections;
+	struct run runs[MAX_RUNS];
+	_Atomic uint32_t findings,
+		stray_findings; /* all, and those of no run; members add to them */
+	struct {
+		_Atomic uint32_t serial; /* 0 if the place is free */
+		_Atomic uint64_t lost;	 /* members add to it */
+	} taps[MAX_TAPS];
 };
 
 #define fabric_for_each_interface(each, fabric)                                                \

@@ -364,6 +364,7 @@ struct qp_record {
 	uint64_t xrc_share; /* an offset; see core/xrc_target.c */
 
 	struct qp_way ways[2] CACHE_ALIGNED; /* on InfiniBand: the primary, and the alternate */
+	_Atomic uint64_t retries, errors;
 } __attribute__((aligned(4 * CACHE_LINE)));
 
 /* The session is there so that a late store by a peer of an earlier one is ignored. */
@@ -390,8 +391,9 @@ enum attention_kind { ATTENTION_QP, ATTENTION_CQ, ATTENTION_SRQ, ATTENTION_XRC, 
 #define ATTENTION_WORDS 64
 #define ATTENTION_BITS (ATTENTION_WORDS * 64)
 
-#define REASON_COUNT 8
-#define REASON_BYTES 200
+#define RECENT_ERRORS 8
+#define LINE_BYTES (REASON_BYTES + 160)
+#define ENDED_KEYS 256
 
 /* The secrets by which a key names its record; see key_index(). */
 struct key_cipher {
@@ -420,6 +422,13 @@ struct arena_header {
 
 	struct extent_record extents[MAX_EXTENTS] CACHE_ALIGNED;
 
-	_Atomic uint32_t reason_count;
-	char reasons[REASON_COUNT][REASON_BYTES];
+	_Atomic uint32_t error_count, ended_key_count;
+	char errors[RECENT_ERRORS][LINE_BYTES];
+
+	/* The latest regions to be deregistered, and by whom. A process that shares them may write
+	 * it. */
+	struct ended_key {
+		uint32_t key;
+		struct process by;
+	} ended_keys[ENDED_KEYS];
 };

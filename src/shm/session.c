@@ -86,6 +86,7 @@ int session_connect(void)
 		return ret;
 	}
 	session.socket = fd;
+	wishes_follow(&session.fabric->probes);
 	return 0;
 }
 
@@ -110,7 +111,8 @@ static bool has_process_vm(void)
 static int announce(void)
 {
 	struct control_message message = { .code = CONTROL_JOIN,
-					   .a = has_process_vm() ? (uint32_t)getpid() : 0 };
+					   .a = has_process_vm() ? (uint32_t)getpid() : 0,
+					   .b = wishes.run };
 	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
 	int memory = proc < 0 ? -1 : os_open(proc, "mem", O_RDWR);
 	struct message_fds fds = { .count = 2U + (proc >= 0) + (memory >= 0),
@@ -180,7 +182,11 @@ int session_call(struct control_message *message, const struct message_fds *give
 
 	pthread_mutex_unlock(&call_mutex);
 	pthread_setcancelstate(cancellation, NULL);
-	return ret == -ECONNRESET ? -EIO : ret;
+	if (ret && message->length)
+		return refuse(ret, "%.*s", (int)message->length, message->data);
+	if (ret == -ECONNRESET)
+		return refuse(-EIO, "the fabric's manager has gone");
+	return ret ? refuse(ret, "the fabric's manager answers: %s", strerror(-ret)) : 0;
 }
 
 int session_ask(enum control_op op, uint32_t a, uint32_t b, struct message_fds *take)
@@ -199,6 +205,7 @@ void session_forget(void)
 	os_close(&session.doorbell);
 	os_close(&session.manager_doorbell);
 	os_close(&session.arena.fd);
+	wishes_follow(NULL);
 	memset(&session, 0, sizeof(session));
 	session.epoch = epoch;
 	session.socket = session.doorbell = session.manager_doorbell = session.arena.fd = -1;

@@ -4,6 +4,7 @@
 #include "shm/arena.h"
 #include "shm/control.h"
 #include "shm/subnet.h"
+#include "shm/wishes.h"
 
 struct session {
 	/* Rises in the child of a fork. An object of an earlier epoch is the parent's. */

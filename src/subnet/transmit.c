@@ -1,4 +1,5 @@
 /* A management datagram's way from one end port to another. */
+#include "shm/tap.h"
 #include "subnet/management.h"
 
 #include <stdlib.h>
@@ -64,6 +65,24 @@ static bool admit(struct management *management, const struct mad_address *sent,
 	return true;
 }
 
+/* A directed one is shown as it arrives, with its way back filled in. */
+static void show(struct management *management, const struct mad_address *address,
+		 const uint8_t *mad)
+{
+	const struct subnet *subnet = management->subnet;
+	bool is_directed = field_get(mad, MAD_CLASS) == CLASS_SMP_DIRECTED;
+	struct address way = address->way;
+
+	way.sgid = subnet_gid(subnet, address->port, address->gid_index);
+	way.lacks_grh |= mad_is_smp(mad);
+	tap_send_mad(management->fabric, &way,
+		     (uint16_t)(is_directed ? LID_PERMISSIVE
+					    : subnet_lid(subnet, address->port, way.path_bits)),
+		     mad_is_smp(mad) ? DEFAULT_PKEY
+				     : subnet_pkey(subnet, address->port, address->pkey_index),
+		     mad);
+}
+
 void mad_transmit(struct management *management, const struct mad_address *address,
 		  const uint8_t mad[MAD_BYTES])
 {
@@ -91,6 +110,8 @@ void mad_transmit(struct management *management, const struct mad_address *addre
 			     class == CLASS_SMP ? SL_MANAGEMENT : address->way.sl % SERVICE_LEVELS);
 	}
 	trace_count(subnet, &trace, MAD_BYTES);
+	if (tap_is_on(management->fabric))
+		show(management, address, arrival->mad);
 	arrival->address = (struct mad_address){ trace.end, trace.entry, .way = address->way };
 	arrival->address.way.dlid = (uint16_t)slid;
 	arrival->address.way.path_bits = subnet_path_bits(subnet, trace.end, dlid);

@@ -40,7 +40,9 @@ static const char *check_partition(const struct qp *qp, const struct route *rout
 		return NULL;
 	if (is_first_try(qp))
 		report(qp, route, address, &(struct violation){ port, VIOLATION_P_KEY, pkey });
-	return "it is in another partition, or neither is a full member";
+	return explain_as_text("its P_Key is %#x and ours %#x: they must be of one partition, and "
+			       "one a full member's",
+			       subnet_pkey(session.subnet, port, way.pkey_index), pkey);
 }
 
 /* Returns NULL if a packet from the queue pair comes to some end port. */
@@ -61,7 +63,10 @@ static const char *arrive(const struct qp *qp, const struct route *route,
 			  struct qp_way way)
 {
 	if (trace->end != fabric_subnet_port(session.fabric, way.port))
-		return "the destination LID is not that of its port";
+		return explain_as_text(
+			"its port has LID %u, and our dlid is %u",
+			subnet_lid(session.subnet, fabric_subnet_port(session.fabric, way.port), 0),
+			address->dlid);
 	if (!address->lacks_grh && subnet_find_gid(session.subnet, trace->end, &address->dgid) < 0)
 		return "its port does not have the destination GID";
 	return check_partition(qp, route, address, way);

@@ -14,6 +14,7 @@ struct datagram_route {
 /* Recent destinations, by QP number. */
 struct route_cache {
 	struct datagram_route *routes[ROUTES];
+	bool is_waiting;	   /* the oldest datagram has been tried */
 	struct dispatch *dispatch; /* once it has used an offload, or met rules */
 	/* What is sent for a request with offloads: the frame that `dispatch` has loaded. */
 	bool has_part;

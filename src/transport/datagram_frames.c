@@ -1,4 +1,5 @@
 /* Datagrams as IPoIB's frames: their offloads, and the rules of their targets. */
+#include "shm/wishes.h"
 #include "transport/datagram.h"
 
 static int load(struct qp *qp, struct request *request, bool may_leave_tail)
@@ -61,7 +62,8 @@ static int repeat_part(struct qp *qp, bool will_sleep)
 static int send_next_part(struct qp *qp, struct request *request, bool will_sleep)
 {
 	struct route_cache *cache = qp->link;
-	bool repeats = request->done && cache->steered && !cache->dispatch->pipeline.is_counted;
+	bool repeats = request->done && cache->steered && !cache->dispatch->pipeline.is_counted &&
+		       !probing();
 	int status = load(qp, request, repeats);
 
 	if (status)

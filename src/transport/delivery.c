@@ -112,8 +112,7 @@ static int no_receive(struct delivery *d)
 
 	if (!qp_is_reliable(d->qp)) {
 		fabric_port(session.fabric, route->target->port)->receive_drops++;
-		return refuse(DROPPED, "QP %#x had no receive for a message of QP %#x", route->qpn,
-			      d->source_qpn);
+		return refuse(DROPPED, "it had no receive");
 	}
 	if (fabric_is_iwarp(session.fabric))
 		return fail(d, match_no_receive_on_iwarp(route->target));

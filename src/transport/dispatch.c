@@ -49,8 +49,10 @@ void dispatch_destroy(struct dispatch *dispatch)
 COLD void dispatch_lose(struct dispatch *dispatch, _Atomic uint64_t *counter, const char *why)
 {
 	(*counter)++;
-	if (why != dispatch->last_loss)
-		explain("a frame from QP %#x was dropped: %s", dispatch->pipeline.source_qpn, why);
+	if (why != dispatch->last_loss || wishes.explains) {
+		explain("%s", why);
+		tell("a frame from QP %#x is dropped", dispatch->pipeline.source_qpn);
+	}
 	dispatch->last_loss = why;
 }
 
@@ -148,7 +150,7 @@ static ALWAYS_INLINE int post(struct dispatch *dispatch, const struct qp *qp, st
 
 	if (unlikely(!length)) {
 		outlet_abandon(outlet, cells_for(GRH_BYTES + dispatch->pipeline.frame.at.payload));
-		return IBV_WC_LOC_PROT_ERR;
+		return refuse_as(IBV_WC_LOC_PROT_ERR);
 	}
 	cell->length = length;
 	cell->receive = ANY_RECEIVE;

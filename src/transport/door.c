@@ -14,7 +14,7 @@ struct xrc_link {
 int door_create(struct qp *qp)
 {
 	qp->link = calloc(1, sizeof(struct xrc_link));
-	return qp->link ? 0 : -ENOMEM;
+	return qp->link ? 0 : refuse_memory("a queue pair");
 }
 
 /* The SRQ's owner does not know the connection, so a receive that it still holds is flushed here.
@@ -52,9 +52,9 @@ void door_destroy(struct qp *qp)
 
 static int refuse_number(struct delivery *d, const char *why)
 {
-	d->fault = FAULT_INVALID_REQUEST;
-	return refuse(FAULTED, "an XRC request names SRQ %#x, but %s", d->request->remote.srqn,
-		      why);
+	d->fault = refuse(FAULT_INVALID_REQUEST, "an XRC request names SRQ %#x, but %s",
+			  d->request->remote.srqn, why);
+	return FAULTED;
 }
 
 static int pass_through(struct delivery *d, const struct qp_record *target)
@@ -73,8 +73,10 @@ static int pass_through(struct delivery *d, const struct qp_record *target)
 
 	int result = delivery_perform(d);
 
-	if (result == FAULTED)
+	if (result == FAULTED) {
+		explain_leave(d->source_qpn);
 		delivery_fail_receive(d, match_fault_effects(d->fault)->receive);
+	}
 	return result == GONE ? refuse_number(d, "its process has gone") : result;
 }
 
@@ -119,5 +121,5 @@ int door_respond(struct qp *qp, struct request *request, bool goes_on)
 	do
 		result = door_deliver(&d, qp->record);
 	while (result == VISIT_AGAIN);
-	return result == FAULTED ? (int)d.fault : result > 0 ? FAULT_FATAL : result;
+	return result == FAULTED ? (int)d.fault : result > 0 ? refuse_as(FAULT_FATAL) : result;
 }

@@ -9,11 +9,8 @@
 
 static COLD int silence(struct qp *qp, const char *why)
 {
-	qp->sq.silence = why;
-	if (qp_is_reliable(qp))
-		return WAIT_RESPONDER;
-	return refuse(DROPPED, "QP %#x dropped a message of QP %#x: %s", qp->attr.dest_qp_num,
-		      qp->ibv.qp_num, why);
+	explain("%s", why);
+	return qp_is_reliable(qp) ? WAIT_RESPONDER : DROPPED;
 }
 
 /* Changes the target's gate. Returns false if it had changed, or the visit was cancelled. */
@@ -35,6 +32,7 @@ static COLD int fail_responder(struct delivery *d, enum qp_fault fault)
 
 	if (!qp_is_reliable(d->qp) && !in_receive)
 		return DROPPED;
+	explain_leave(d->route->qpn);
 	if (!mark_gate(d, (uint64_t)fault << GATE_FAULT_SHIFT))
 		return VISIT_AGAIN;
 	return qp_is_reliable(d->qp) ? (int)match_fault_effects(fault)->requester : DROPPED;
@@ -73,14 +71,17 @@ static COLD int refresh(struct delivery *d)
 		&restarted);
 
 	if (!why && route->target->dest_qpn != qp->ibv.qp_num)
-		why = "it is connected to another queue pair";
+		why = explain_as_text("its dest_qp_num is %#x, and must be our %#x",
+				      route->target->dest_qpn, qp->ibv.qp_num);
 	if (!why && !session.subnet &&
 	    port_find_gid(fabric_port(session.fabric, route->target->port), &qp->address.dgid) < 0)
-		why = "its port does not have the destination GID";
+		why = explain_as_text("its port does not have our dgid, %s",
+				      gid_to_text(&qp->address.dgid).text);
 	if (!why && restarted && !restart(d))
 		why = "its memory cannot be mapped";
 	if (!why && qp_is_reliable(qp) && (route->psn ^ qp->sq.psn) & PSN_MASK)
-		why = "its rq_psn is not our sq_psn";
+		why = explain_as_text("it expects PSN %#x, by its rq_psn, and our sq_psn is %#x",
+				      route->psn & PSN_MASK, qp->sq.psn & PSN_MASK);
 	if (why) {
 		route_close(route);
 		return silence(qp, why);
@@ -146,6 +147,9 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 		visit_end(d.visit);
 	} while (unlikely(result == VISIT_AGAIN));
 
+	if (unlikely(result == DROPPED))
+		tell("QP %#x drops a %s of QP %#x", qp->attr.dest_qp_num,
+		     opcodes[request->opcode].name, qp->ibv.qp_num);
 	if (likely(!result) || result == DROPPED) {
 		connection_account(qp, request->length, opcodes[request->opcode].fills_buffers,
 				   !result);
@@ -157,7 +161,7 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 static int create(struct qp *qp)
 {
 	qp->link = calloc(1, sizeof(struct route));
-	return qp->link ? 0 : -ENOMEM;
+	return qp->link ? 0 : refuse_memory("a queue pair");
 }
 
 static void disconnect(struct qp *qp)

@@ -5,6 +5,8 @@
 #include "transport/local.h"
 
 #include "base/os.h"
+#include "core/hooks.h"
+#include "shm/tap.h"
 #include "transport/crossing.h"
 #include "transport/datagram.h"
 #include "wire/offload.h"
@@ -17,8 +19,9 @@
 
 static COLD int drop(const struct qp *qp, uint32_t qpn, const char *why)
 {
-	return refuse(IBV_WC_SUCCESS, "a datagram from QP %#x to QP %#x was dropped: %s",
-		      qp->ibv.qp_num, qpn, why);
+	explain("%s", why);
+	tell("a datagram from QP %#x to QP %#x is dropped", qp->ibv.qp_num, qpn);
+	return IBV_WC_SUCCESS;
 }
 
 static bool is_known_way(const struct datagram_route *entry, const struct address *address)
@@ -43,7 +46,10 @@ static COLD const char *find_way(struct datagram_route *entry, const struct qp *
 	else if (!datagram_is_to_group(address) &&
 		 port_find_gid(fabric_port(session.fabric, route->target->port), &address->dgid) <
 			 0)
-		why = "its port does not have the destination GID";
+		why = explain_as_text("its port does not have the dgid, %s",
+				      gid_to_text(&address->dgid).text);
+	if (fabric_port(session.fabric, route->target->port)->is_cut)
+		why = "a fault has cut the link of its port";
 	entry->address = *address;
 	entry->generation = why ? 0 : generation;
 	return why;
@@ -76,7 +82,8 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 			crossing_refuse_qkey(qp, route, address, qkey);
 		else
 			port->qkey_violations++;
-		return "the Q_Key does not match";
+		match_explain_qkey(qkey, load_relaxed(&route->target->qkey));
+		return explain_reason();
 	}
 	return NULL;
 }
@@ -290,11 +297,13 @@ int local_datagram_check(const struct qp *qp, struct request *request)
 
 int datagram_send(struct qp *qp, struct request *request, bool will_sleep)
 {
-	const struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->link;
 	int result = local_datagram_check(qp, request);
 
 	if (result)
 		return result;
+	if (tap_is_on(session.fabric) && !cache->is_waiting)
+		hooks.show_datagram(qp, request);
 	if (datagram_is_to_group(&request->datagram.address))
 		result = send_to_group(qp, request, will_sleep);
 	else
@@ -303,6 +312,8 @@ int datagram_send(struct qp *qp, struct request *request, bool will_sleep)
 		traffic_count_out(&qp->record->traffic, request->length);
 		qp->sq.psn++;
 	}
+	cache->is_waiting = result < 0;
+
 	/* The target that it was waiting for may have gone. */
 	if (unlikely(cache->dispatch) && result >= 0)
 		cache->dispatch->is_under_way = false;
@@ -320,7 +331,7 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 static int create(struct qp *qp)
 {
 	qp->link = calloc(1, sizeof(struct route_cache));
-	return qp->link ? 0 : -ENOMEM;
+	return qp->link ? 0 : refuse_memory("a queue pair");
 }
 
 static void disconnect(struct qp *qp)

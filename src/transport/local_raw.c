@@ -1,4 +1,6 @@
 /* Raw packet queue pairs, whose frames go through the switch. */
+#include "shm/tap.h"
+#include "shm/wishes.h"
 #include "transport/dispatch.h"
 #include "transport/local.h"
 
@@ -38,8 +40,14 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 
 	do {
 		if (likely(!dispatch->is_under_way)) {
-			if ((result = dispatch_load(dispatch, qp, request, MAX_FRAME_BYTES, true)))
+			if ((result = dispatch_load(dispatch, qp, request, MAX_FRAME_BYTES,
+						    !probing())))
 				break;
+			if (tap_is_on(session.fabric) && !dispatch->tail.length)
+				tap_send(session.fabric, &(struct tap_record){ TAP_FRAME },
+					 &(struct iovec){ dispatch->bytes,
+							  dispatch->pipeline.length },
+					 1);
 			transmit(dispatch, qp->record);
 		}
 		result = dispatch_deliver(dispatch, qp, will_sleep);

@@ -78,12 +78,12 @@ static int create(struct visit *visit, struct peer *peer, struct cq_record *cq,
 	struct outlet *outlet = calloc(1, sizeof(*outlet));
 
 	if (!outlet)
-		return -ENOMEM;
+		return refuse_memory("a lane");
 	outlet->offset = ARENA_LANES + atomic_fetch_add(&peer->arena->header->lane_bytes, bytes);
 	outlet->record = os_map_shared(peer->arena->fd, outlet->offset, lane_bytes(cells));
 	if (!outlet->record) {
 		free(outlet);
-		return -ENOMEM;
+		return refuse_memory("a lane");
 	}
 	peer_hold(peer);
 	lock_init(&outlet->lock);

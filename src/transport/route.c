@@ -50,9 +50,12 @@ COLD const char *route_refresh(struct route *route, enum ibv_qp_type type, bool 
 	if (load_acquire(&target->qpn) != route->qpn)
 		return "it does not exist";
 	if (!gate_receives(gate))
-		return gate_state(gate) < IBV_QPS_RTR ? "it is not yet in RTR" : "it is in error";
+		return gate_state(gate) == IBV_QPS_RESET  ? "it is in RESET, and not yet in RTR"
+		       : gate_state(gate) == IBV_QPS_INIT ? "it is in INIT, and not yet in RTR"
+							  : "it is in error";
 	if (target->type != type)
-		return "it is of another type";
+		return explain_as_text("it is %s, and must be %s", qp_type_name(target->type),
+				       qp_type_name(type));
 
 	*restarted = route->gate == NO_GATE || gate_session(gate) != gate_session(route->gate);
 	if (*restarted) {

@@ -85,6 +85,7 @@ struct packet {
 	uint8_t opcode;
 	bool solicited, wants_ack;
 	bool may_change; /* the payload, while it is being sent */
+	bool is_damaged; /* by a fault, and so gets a wrong ICRC */
 	uint8_t syndrome;
 	uint16_t pkey;
 	uint32_t dest_qpn, psn, msn;

@@ -9,6 +9,13 @@ struct udp_flow {
 	uint16_t source_port, dest_port;
 };
 
+static inline struct udp_flow udp_flow_reversed(const struct udp_flow *flow)
+{
+	return (struct udp_flow){ { flow->address.dgid, flow->address.sgid },
+				  flow->dest_port,
+				  flow->source_port };
+}
+
 /*
  * The CRC up to the end of the transport headers, for crc32_ieee() to carry on. `length` is that of
  * the whole UDP payload. An IPv4 header has `ip_id`, no options, and the DF flag.

@@ -230,7 +230,7 @@ class Status(FabricTest):
         self.assertEqual(seen["devices"][0]["resources"]["mr"]["used"], 3)
         self.assertEqual(process["name"], "a\\x1b[1m\\x0a\\xff")
         self.assertIn(process["name"], text)
-        self.assertIn("error: ibv_reg_mr: address 0 is not mapped writable", text)
+        self.assertRegex(text, "error: ibv_reg_mr on PD .* EFAULT: address 0 is not mapped writable")
 
     def test_doctor_names_what_the_host_forbids(self):
         self.assertNotIn("FAILED", self.output_of("doctor"))

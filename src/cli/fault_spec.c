@@ -1,0 +1,473 @@
+#include "cli/fault_spec.h"
+
+#include "base/os.h"
+#include "base/text_number.h"
+#include "shm/fabric.h"
+#include "shm/names.h"
+#include "shm/verb.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#define PLAN_VERSION 1
+#define SEPARATORS " \t,;"
+#define LONGEST_TIME_S 1e6
+#define ERRNO_END 134
+
+enum value_kind {
+	NO_VALUE,
+	VALUE_CHANCE,
+	VALUE_TIME,
+	VALUE_RATE,
+	VALUE_STATUS,
+	VALUE_VERB,
+	VALUE_EVENT,
+	VALUE_ERRNO,
+	VALUE_OPERATION,
+	VALUE_TARGET,
+	VALUE_PROCESS,
+	VALUE_QPN,
+	VALUE_NTH
+};
+
+enum key {
+	KEY_DEVICE,
+	KEY_PROCESS,
+	KEY_QP,
+	KEY_OPCODE,
+	KEY_NTH,
+	KEY_CHANCE,
+	KEY_AFTER,
+	KEY_FOR,
+	KEY_EVERY,
+	KEY_ERRNO,
+	KEYS
+};
+
+#define TAKES(key) (1U << KEY_##key)
+#define WHEN (TAKES(NTH) | TAKES(CHANCE) | TAKES(AFTER) | TAKES(FOR) | TAKES(DEVICE))
+#define OF_TRAFFIC (WHEN | TAKES(PROCESS) | TAKES(QP) | TAKES(OPCODE))
+
+static const struct form {
+	const char *name;
+	enum value_kind value;
+	uint32_t keys;
+	enum ibv_event_type event;
+} kinds[INJECTION_KINDS] = {
+	[INJECT_DROP] = { "drop", VALUE_CHANCE, OF_TRAFFIC },
+	[INJECT_DUPLICATE] = { "duplicate", VALUE_CHANCE, OF_TRAFFIC },
+	[INJECT_REORDER] = { "reorder", VALUE_CHANCE, OF_TRAFFIC },
+	[INJECT_CORRUPT] = { "corrupt", VALUE_CHANCE, OF_TRAFFIC },
+	[INJECT_DELAY] = { "delay", VALUE_TIME, OF_TRAFFIC },
+	[INJECT_RATE] = { "rate", VALUE_RATE, OF_TRAFFIC },
+	[INJECT_STATUS] = { "status", VALUE_STATUS, OF_TRAFFIC },
+	[INJECT_RNR] = { "rnr", VALUE_CHANCE, OF_TRAFFIC },
+	[INJECT_VERB] = { "verb", VALUE_VERB, WHEN | TAKES(PROCESS) | TAKES(QP) | TAKES(ERRNO) },
+	[INJECT_CM_REJECT] = { "cm-reject", VALUE_CHANCE, WHEN | TAKES(PROCESS) },
+	[INJECT_CM_TIMEOUT] = { "cm-timeout", VALUE_CHANCE, WHEN | TAKES(PROCESS) },
+	[INJECT_QP_ERROR] = { "qp-error", NO_VALUE, OF_TRAFFIC, IBV_EVENT_QP_FATAL },
+	[INJECT_CQ_ERROR] = { "cq-error", NO_VALUE, OF_TRAFFIC, IBV_EVENT_CQ_ERR },
+	[INJECT_EVENT] = { "event", VALUE_EVENT, OF_TRAFFIC },
+	[INJECT_FATAL] = { "fatal", VALUE_TARGET, WHEN | TAKES(PROCESS), IBV_EVENT_DEVICE_FATAL },
+	[INJECT_REMOVE] = { "remove", VALUE_TARGET, WHEN, IBV_EVENT_DEVICE_FATAL },
+	[INJECT_LINK_DOWN] = { "link-down", VALUE_TARGET, WHEN },
+	[INJECT_LINK_FLAP] = { "link-flap", VALUE_TARGET, WHEN | TAKES(EVERY) },
+	[INJECT_LINK_UP] = { "link-up", VALUE_TARGET, TAKES(AFTER) | TAKES(DEVICE) },
+	[INJECT_CLEAR] = { "clear", NO_VALUE, TAKES(AFTER) },
+}, keys[KEYS] = {
+	[KEY_DEVICE] = { "device", VALUE_TARGET }, [KEY_PROCESS] = { "process", VALUE_PROCESS }, [KEY_QP] = { "qp", VALUE_QPN },
+	[KEY_OPCODE] = { "opcode", VALUE_OPERATION }, [KEY_NTH] = { "nth", VALUE_NTH }, [KEY_CHANCE] = { "chance", VALUE_CHANCE },
+	[KEY_AFTER] = { "after", VALUE_TIME }, [KEY_FOR] = { "for", VALUE_TIME }, [KEY_EVERY] = { "every", VALUE_TIME }, [KEY_ERRNO] = { "errno", VALUE_ERRNO },
+};
+
+static const char *const value_hints[] = {
+	[NO_VALUE] = "no value",
+	[VALUE_CHANCE] = "a chance from 0% to 100%",
+	[VALUE_TIME] = "a time such as 50us, 10ms or 2s",
+	[VALUE_RATE] = "a rate such as 100mbit, 10MB/s or 1000pps",
+	[VALUE_STATUS] = "an error of enum ibv_wc_status, such as RETRY_EXC_ERR",
+	[VALUE_VERB] = "a verb such as ibv_reg_mr or rdma_connect",
+	[VALUE_EVENT] = "one of enum ibv_event_type, such as PORT_ERR",
+	[VALUE_ERRNO] = "an error such as ENOMEM",
+	[VALUE_OPERATION] = "send, write, read, atomic, local or recv",
+	[VALUE_TARGET] = "DEVICE, DEVICE:PORT or NODE:PORT",
+	[VALUE_PROCESS] = "a PID or a process's name",
+	[VALUE_QPN] = "a queue pair's number",
+	[VALUE_NTH] = "a number from 1, and + for all after it too",
+};
+
+/* ---- Values ---- */
+
+/* Gives NULL for a number that has no name, and "" after the last. */
+static const char *value_name(enum value_kind kind, unsigned number)
+{
+	static const char *const operations[OPERATIONS] = { "send",   "write", "read",
+							    "atomic", "local", "recv" };
+
+	switch (kind) {
+	case VALUE_STATUS:
+		return number >= STATUS_COUNT ? ""
+		       : number		      ? status_name(number) + strlen(STATUS_PREFIX)
+					      : NULL;
+	case VALUE_EVENT:
+		return number < EVENT_COUNT ? event_name(number) + strlen(EVENT_PREFIX) : "";
+	case VALUE_VERB:
+		return number < VERB_COUNT ? verb_name(number) : "";
+	case VALUE_ERRNO:
+		return number >= ERRNO_END ? "" : number ? strerrorname_np((int)number) : NULL;
+	case VALUE_OPERATION:
+		return number < OPERATIONS ? operations[number] : "";
+	default:
+		return "";
+	}
+}
+
+/* Letter case does not count, and a hyphen is an underscore. */
+static int plain(char letter)
+{
+	return letter == '-' ? '_' : tolower((unsigned char)letter);
+}
+
+static bool is_word(const char *text, size_t length, const char *word)
+{
+	if (strlen(word) != length || strnlen(text, length) != length)
+		return false;
+	for (size_t i = 0; i < length; i++)
+		if (plain(text[i]) != plain(word[i]))
+			return false;
+	return true;
+}
+
+static bool parse_name(enum value_kind kind, const char *text, uint64_t *value)
+{
+	const char *prefix = kind == VALUE_STATUS  ? STATUS_PREFIX
+			     : kind == VALUE_EVENT ? EVENT_PREFIX
+						   : "",
+		   *name;
+
+	text += strncasecmp(text, prefix, strlen(prefix)) ? 0 : strlen(prefix);
+	for (*value = 0; !(name = value_name(kind, (unsigned)*value)) || *name; ++*value)
+		if (name && is_word(text, strlen(text), name))
+			return true;
+	return false;
+}
+
+struct unit {
+	const char *name; /* NULL ends a list */
+	double size;
+};
+
+/* Returns the unit, or NULL. */
+static const struct unit *parse_amount(const char *text, const struct unit *unit, double most,
+				       uint64_t *value)
+{
+	size_t digits = strspn(text, "0123456789.");
+	char *end;
+	double number = strtod(text, &end);
+
+	while (unit->name && strcasecmp(text + digits, unit->name) != 0)
+		unit++;
+	if (!digits || end != text + digits || !unit->name || number * unit->size > most)
+		return NULL;
+	*value = (uint64_t)(number * unit->size + 0.5);
+	return unit;
+}
+
+static bool parse_rate(const char *text, struct injection *terms)
+{
+	static const struct unit units[] = { { "pps", 1 },    { "bit", 1 },    { "kbit", 1e3 },
+					     { "mbit", 1e6 }, { "gbit", 1e9 }, { "B/s", 8 },
+					     { "kB/s", 8e3 }, { "MB/s", 8e6 }, { "GB/s", 8e9 },
+					     { NULL } };
+	const struct unit *unit = parse_amount(text, units, 1e15, &terms->value);
+
+	terms->counts_packets = unit == units;
+
+	/* By letter case alone, Mb/s would be bits. */
+	return unit && terms->value && !strstr(text, "b/s");
+}
+
+static bool parse_process(const char *text, struct process *process)
+{
+	uint64_t pid;
+
+	if (!text_number(text, &pid))
+		return snprintf(process->name, sizeof(process->name), "%.15s", text) > 0;
+	process->pid = (int32_t)pid;
+	return pid - 1 < INT32_MAX;
+}
+
+static bool parse_nth(char *text, struct injection *terms)
+{
+	char *plus = strchr(text, '+');
+
+	terms->goes_on = plus && !plus[1];
+	if (terms->goes_on)
+		*plus = 0;
+	return text_number(text, &terms->nth) && terms->nth - 1 < INT64_MAX;
+}
+
+/* `*number` gets a value that has no place of its own. */
+static bool parse_value(enum value_kind kind, char *text, struct fault *fault, uint64_t *number)
+{
+	static const struct unit percent[] = { { "%", CHANCE_ALWAYS / 100.0 }, { NULL } };
+	static const struct unit times[] = { { "ns", 1 },   { "us", 1e3 }, { "\xc2\xb5s", 1e3 },
+					     { "ms", 1e6 }, { "s", 1e9 },  { "min", 60e9 },
+					     { NULL } };
+	struct injection *terms = &fault->terms;
+
+	switch (kind) {
+	case VALUE_CHANCE:
+		return parse_amount(text, percent, CHANCE_ALWAYS + 0.25, &terms->chance);
+	case VALUE_TIME:
+		return parse_amount(text, times, LONGEST_TIME_S * 1e9, number);
+	case VALUE_RATE:
+		return parse_rate(text, terms);
+	case VALUE_TARGET:
+		return *text && (size_t)snprintf(fault->target, sizeof(fault->target), "%s", text) <
+					sizeof(fault->target);
+	case VALUE_PROCESS:
+		return parse_process(text, &terms->aim.process);
+	case VALUE_QPN:
+		return text_number(text, number) && *number - 1 < QPN_MASK;
+	case VALUE_NTH:
+		return parse_nth(text, terms);
+	default:
+		return parse_name(kind, text, number);
+	}
+}
+
+/* ---- Words ---- */
+
+struct parser {
+	struct faults *faults;
+	struct fault *fault; /* that is being narrowed, or NULL */
+	struct text_error *error;
+};
+
+static const struct form *find_form(const struct form *forms, size_t count, const char *word)
+{
+	for (size_t i = 0; i < count; i++)
+		if (is_word(word, strcspn(word, "="), forms[i].name))
+			return &forms[i];
+	return NULL;
+}
+
+static bool take_value(struct parser *parser, const struct form *form, const char *word,
+		       uint64_t *number)
+{
+	const char *equals = strchr(word, '=');
+	char value[sizeof(parser->fault->target) + 1];
+
+	snprintf(value, sizeof(value), "%s", equals ? equals + 1 : "");
+	return parse_value(form->value, value, parser->fault, number) ||
+	       text_mistake(parser->error, "%s takes %s, not '%.60s'", form->name,
+			    value_hints[form->value], equals ? equals + 1 : "");
+}
+
+static bool wants_target(const struct parser *parser)
+{
+	return parser->fault && kinds[parser->fault->terms.kind].value == VALUE_TARGET &&
+	       !parser->fault->target[0];
+}
+
+static bool end_fault(struct parser *parser)
+{
+	const struct fault *fault = parser->fault;
+	const struct injection *terms = fault ? &fault->terms : NULL;
+
+	parser->fault = NULL;
+	if (!fault)
+		return true;
+	if (injection_has_link(terms->kind) && !strchr(fault->target, ':'))
+		return text_mistake(parser->error,
+				    "%s needs NODE:PORT, such as softhca0:1, not '%.60s'",
+				    kinds[terms->kind].name, fault->target);
+	if (terms->kind == INJECT_LINK_FLAP && terms->value < NS_PER_MS)
+		return text_mistake(parser->error, "a link flaps every 1ms at most");
+	if (terms->operations >> OPERATION_RECEIVE && terms->kind != INJECT_STATUS)
+		return text_mistake(parser->error, "only status takes opcode=recv");
+	if (terms->operations && injection_is_act(terms->kind) && !injection_has_trigger(terms))
+		return text_mistake(parser->error, "%s takes opcode only with nth or chance",
+				    kinds[terms->kind].name);
+	return true;
+}
+
+static bool begin_fault(struct parser *parser, const struct form *form, const char *word)
+{
+	struct faults *faults = parser->faults;
+	uint32_t kind = (uint32_t)(form - kinds);
+	bool may_be_bare = form->value == NO_VALUE || form->value == VALUE_CHANCE ||
+			   form->value == VALUE_TARGET;
+
+	if (!end_fault(parser))
+		return false;
+
+	struct fault *each = faults->count < MAX_INJECTIONS
+				     ? reallocarray(faults->each, faults->count + 1, sizeof(*each))
+				     : NULL;
+
+	if (!each)
+		return text_mistake(parser->error, "there are more than %d faults", MAX_INJECTIONS);
+	faults->each = each;
+	parser->fault = &each[faults->count++];
+	*parser->fault =
+		(struct fault){ { kind, .aim.device = ANY_DEVICE,
+				  .value = kind == INJECT_LINK_FLAP ? NS_PER_S : form->event,
+				  .chance = CHANCE_ALWAYS, .error = ENOMEM } };
+	return (may_be_bare && !strchr(word, '=')) ||
+	       take_value(parser, form, word, &parser->fault->terms.value);
+}
+
+static bool narrow(struct parser *parser, const struct form *form, const char *word)
+{
+	struct injection *terms = &parser->fault->terms;
+	enum key key = (enum key)(form - keys);
+	uint64_t number = 0;
+
+	if (!(kinds[terms->kind].keys >> key & 1))
+		return text_mistake(parser->error, "%s does not take %s", kinds[terms->kind].name,
+				    form->name);
+	if (!take_value(parser, form, word, &number))
+		return false;
+	if (key == KEY_QP)
+		terms->aim.qpn = (uint32_t)number;
+	else if (key == KEY_OPCODE)
+		terms->operations |= 1U << number % OPERATIONS;
+	else if (key == KEY_AFTER)
+		terms->after_ns = number;
+	else if (key == KEY_FOR)
+		terms->for_ns = max_u64(number, 1);
+	else if (key == KEY_EVERY)
+		terms->value = number;
+	else if (key == KEY_ERRNO)
+		terms->error = (int32_t)number;
+	return true;
+}
+
+static bool take_word(struct parser *parser, const char *word)
+{
+	const struct form *kind = find_form(kinds, INJECTION_KINDS, word),
+			  *key = find_form(keys, KEYS, word);
+	bool is_good;
+
+	if (kind)
+		is_good = begin_fault(parser, kind, word);
+	else if (key && parser->fault)
+		is_good = narrow(parser, key, word);
+	else if (key)
+		is_good = text_mistake(parser->error,
+				       "'%.60s' must follow the fault that it narrows", word);
+	else if (wants_target(parser) && (!strchr(word, '=') || strchr(word, ':')))
+		is_good = parse_value(VALUE_TARGET, (char *)word, parser->fault, NULL) ||
+			  text_mistake(parser->error, "'%.60s' is too long a name", word);
+	else
+		is_good = text_mistake(
+			parser->error,
+			"'%.60s' is no fault. The forms are %s, each narrowed by device=, "
+			"process=, qp=, opcode=, nth=, chance=, after= or for=",
+			word, FAULT_FORMS);
+	if (is_good && parser->fault) {
+		char *text = parser->fault->terms.text;
+
+		snprintf(text + strlen(text), INJECTION_TEXT_BYTES - strlen(text), "%s%s",
+			 *text ? " " : "", word);
+	}
+	return is_good;
+}
+
+/* Copies the next word, without its quotation marks and the spaces around its equals sign. */
+static const char *read_word(const char *text, const char *end, char *word, size_t size)
+{
+	size_t length = 0;
+
+	for (bool is_quoted = false; text < end; text++) {
+		const char *next = text + strspn(text, " \t");
+
+		if (*text == '"') {
+			is_quoted = !is_quoted;
+		} else if (!is_quoted && next > text && next < end && length &&
+			   (*next == '=' || word[length - 1] == '=')) {
+			text = next - 1;
+		} else if (!is_quoted && strchr(SEPARATORS, *text)) {
+			break;
+		} else if (length + 1 < size) {
+			word[length++] = *text;
+		}
+	}
+	word[length] = 0;
+	return text;
+}
+
+static bool take_version(struct parser *parser, const char *word)
+{
+	uint64_t number;
+
+	return (strchr(word, '=') && text_number(strchr(word, '=') + 1, &number) &&
+		number == PLAN_VERSION) ||
+	       text_mistake(parser->error, "this softhca reads version=%d, not '%.60s'",
+			    PLAN_VERSION, word);
+}
+
+static bool take_text(struct parser *parser, const char *text, const char *end)
+{
+	char word[2 * sizeof(parser->fault->target)] = "";
+
+	while ((text += strspn(text, SEPARATORS)) < end && *text != '#') {
+		text = read_word(text, end, word, sizeof(word));
+		if (!(is_word(word, strcspn(word, "="), "version") ? take_version
+								   : take_word)(parser, word))
+			return false;
+	}
+	return true;
+}
+
+bool fault_spec_parse_words(struct faults *faults, char *const *words, struct text_error *error)
+{
+	struct parser parser = { faults, NULL, error };
+
+	for (; *words; words++) {
+		bool is_whole = wants_target(&parser) &&
+				injection_has_link(parser.fault->terms.kind) &&
+				!strchr(*words, '=');
+
+		if (!(is_whole ? take_word(&parser, *words)
+			       : take_text(&parser, *words, strchr(*words, 0))))
+			return false;
+	}
+	return end_fault(&parser);
+}
+
+bool fault_spec_parse_plan(struct faults *faults, const char *text, struct text_error *error)
+{
+	struct parser parser = { faults, NULL, error };
+
+	for (error->line = 1; *text; error->line++) {
+		const char *end = strchrnul(text, '\n');
+
+		if (!take_text(&parser, text, end) || !end_fault(&parser))
+			return false;
+		text = end + (*end != 0);
+	}
+	return true;
+}
+
+bool fault_spec_suggest(size_t index, char *text, size_t size)
+{
+	for (size_t i = 0; i < INJECTION_KINDS + KEYS; i++) {
+		bool is_key = i >= INJECTION_KINDS;
+		const struct form *form = is_key ? &keys[i - INJECTION_KINDS] : &kinds[i];
+		bool is_bare = !is_key && (form->value == NO_VALUE || form->value == VALUE_TARGET ||
+					   form->value == VALUE_CHANCE);
+		const char *name;
+
+		if (!index--)
+			return snprintf(text, size, "%s%s", form->name, is_bare ? "" : "=");
+		for (unsigned number = 0; !(name = value_name(form->value, number)) || *name;
+		     number++)
+			if (name && !index--)
+				return snprintf(text, size, "%s=%s", form->name, name);
+	}
+	return false;
+}

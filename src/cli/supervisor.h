@@ -1,0 +1,13 @@
+/* `softhca run` as the parent of its program, for when it has work to do after that has ended. */
+#pragma once
+
+#include <stdbool.h>
+
+/*
+ * Forks. The child returns true, and dies with the parent. The parent passes signals on to it, and
+ * returns false with its wait status.
+ */
+bool supervisor_fork(int *status);
+
+/* Ends this process by the child's signal, if it had one. Else returns its exit status. */
+int supervisor_imitate(int status);

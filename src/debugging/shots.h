@@ -1,0 +1,5 @@
+/* Faults that happen once, to this process's objects. Each gives an asynchronous event. */
+#pragma once
+
+/* In the progress thread, with the adapter lock. */
+void shots_serve(void);

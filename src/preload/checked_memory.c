@@ -1,0 +1,38 @@
+#include "preload/checked_memory.h"
+
+#include "debugging/gate.h"
+#include "preload/symbols.h"
+
+#include <malloc.h>
+#include <sys/mman.h>
+
+/* An adapter has the pages pinned, and so would still send what they held. */
+static void take(void *address, size_t length, const char *how)
+{
+	int saved = errno;
+
+	if (ledger_take_memory((uintptr_t)address, length, 0, how))
+		gate_release_all();
+	errno = saved;
+}
+
+static int hook_munmap(void *address, size_t length)
+{
+	take(address, length, "unmapped");
+	return munmap(address, length);
+}
+
+static void hook_free(void *address)
+{
+	if (address)
+		take(address, malloc_usable_size(address), "freed");
+	free(address);
+}
+
+void checked_memory_start(void)
+{
+	static const struct symbol_patch patches[] = { { "munmap", (void *)hook_munmap },
+						       { "free", (void *)hook_free } };
+
+	symbols_patch("", patches, ARRAY_SIZE(patches));
+}
