@@ -1,8 +1,10 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c bugs/*.c)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
+  get_filename_component(directory ${source} DIRECTORY)
   add_executable(example_${name} ${source})
-  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${directory})
   target_include_directories(example_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(example_${name} PRIVATE ibverbs)
 endforeach()

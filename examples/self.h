@@ -25,9 +25,9 @@ static inline void must(bool worked, const char *what)
 		err(EXIT_FAILURE, "%s", what);
 }
 
-static inline void self_connect(struct ibv_qp *qp)
+/* What connects a queue pair to itself. */
+static inline struct ibv_qp_attr self_attributes(struct ibv_qp *qp)
 {
-	bool is_rc = qp->qp_type == IBV_QPT_RC;
 	struct ibv_qp_attr attr = { .path_mtu = IBV_MTU_4096,
 				    .qkey = QKEY,
 				    .dest_qp_num = qp->qp_num,
@@ -38,6 +38,14 @@ static inline void self_connect(struct ibv_qp *qp)
 				    .port_num = 1,
 				    .timeout = 14,
 				    .retry_cnt = 7 };
+
+	must(!ibv_query_gid(qp->context, 1, 0, &attr.ah_attr.grh.dgid), "ibv_query_gid");
+	return attr;
+}
+
+static inline void self_connect(struct ibv_qp *qp, struct ibv_qp_attr attr)
+{
+	bool is_rc = qp->qp_type == IBV_QPT_RC;
 	const int masks[] = {
 		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 				 (is_rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY),
@@ -49,13 +57,13 @@ static inline void self_connect(struct ibv_qp *qp)
 						 IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC),
 	};
 
-	must(!ibv_query_gid(qp->context, 1, 0, &attr.ah_attr.grh.dgid), "ibv_query_gid");
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
 		must(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]),
 		     "ibv_modify_qp");
 }
 
-static inline struct self self_open(enum ibv_qp_type type, size_t bytes)
+/* Leaves the queue pair in RESET. */
+static inline struct self self_create(enum ibv_qp_type type, size_t bytes)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	struct ibv_context *context = devices && *devices ? ibv_open_device(*devices) : NULL;
@@ -63,6 +71,7 @@ static inline struct self self_open(enum ibv_qp_type type, size_t bytes)
 
 	if (!context || !softhcadv_is_supported(context))
 		errx(EXIT_FAILURE, "start this with 'softhca run'");
+	ibv_free_device_list(devices);
 	must((self.pd = ibv_alloc_pd(context)), "ibv_alloc_pd");
 	must((self.cq = ibv_create_cq(context, 16, NULL, NULL, 0)), "ibv_create_cq");
 	must((self.memory = calloc(1, bytes)), "calloc");
@@ -84,8 +93,27 @@ static inline struct self self_open(enum ibv_qp_type type, size_t bytes)
 
 	must((self.qp = ibv_create_qp_ex(context, &attr)), "ibv_create_qp_ex");
 	self.qpx = ibv_qp_to_qp_ex(self.qp);
-	self_connect(self.qp);
 	return self;
+}
+
+static inline struct self self_open(enum ibv_qp_type type, size_t bytes)
+{
+	struct self self = self_create(type, bytes);
+
+	self_connect(self.qp, self_attributes(self.qp));
+	return self;
+}
+
+/* Returns EXIT_SUCCESS. */
+static inline int self_close(const struct self *self)
+{
+	struct ibv_context *context = self->pd->context;
+
+	must(!ibv_destroy_qp(self->qp) && !ibv_dereg_mr(self->mr) && !ibv_destroy_cq(self->cq) &&
+		     !ibv_dealloc_pd(self->pd) && !ibv_close_device(context),
+	     "cleaning up");
+	free(self->memory);
+	return EXIT_SUCCESS;
 }
 
 static inline struct ibv_sge self_slice(const struct self *self, size_t offset, uint32_t length)
@@ -93,19 +121,25 @@ static inline struct ibv_sge self_slice(const struct self *self, size_t offset, 
 	return (struct ibv_sge){ (uintptr_t)self->memory + offset, length, self->mr->lkey };
 }
 
-/* Posts the request that has been built since ibv_wr_start(), and waits for it to succeed. */
-static inline void self_finish(const struct self *self)
+/* Waits for a completion, which must be a success. */
+static inline void self_await(const struct self *self)
 {
 	struct ibv_wc wc;
 	int got;
 
-	errno = ibv_wr_complete(self->qpx);
-	must(!errno, "ibv_wr_complete");
 	while (!(got = ibv_poll_cq(self->cq, 1, &wc)))
 		continue;
 	must(got > 0, "ibv_poll_cq");
 	if (wc.status)
 		errx(EXIT_FAILURE, "%s", ibv_wc_status_str(wc.status));
+}
+
+/* Posts the request that has been built since ibv_wr_start(), and waits for it to succeed. */
+static inline void self_finish(const struct self *self)
+{
+	errno = ibv_wr_complete(self->qpx);
+	must(!errno, "ibv_wr_complete");
+	self_await(self);
 }
 
 /* `verb` is ibv_wr_rdma_read or ibv_wr_rdma_write. It starts at the key's address 0. */
