@@ -7,11 +7,12 @@
 #include <jansson.h>
 #include <string.h>
 
-const char *const fuzz_words[] = { " --fabric ", " --devices ", " --ports=", " --memory ",
-				   " --json",	 " -- ",	"copy",	     "1",
-				   "16",	 " --link ",	"iwarp",     " --netdev=",
-				   " --mpa ",	 " --pkey 0x",	"../",	     "\xe2\x82\xac",
-				   NULL };
+const char *const fuzz_words[] = {
+	" --fabric ", " --devices ", " --ports=", " --memory ",	  " --json",   " -- ",
+	"copy",	      "1",	     "16",	  " --link ",	  "iwarp",     " --netdev=",
+	" --mpa ",    " --pkey 0x",  "../",	  "\xe2\x82\xac", " --fault ", " --check-skip=cq,",
+	NULL
+};
 
 static void check_printable(const uint8_t *data, size_t size)
 {
@@ -38,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (size_t i = 1; line && i + 1 < ARRAY_SIZE(words); i++)
 		words[i] = strtok_r(i > 1 ? NULL : line, " ", &rest);
 	stderr = sink = sink ? sink : fopen("/dev/null", "w");
-	if (options_parse(&options, size % 2 ? IPOIB_OPTIONS : FABRIC_OPTIONS | OPTIONS_COME_FIRST,
+	if (options_parse(&options, size % 2 ? IPOIB_OPTIONS : RUN_OPTIONS | OPTIONS_COME_FIRST,
 			  words) &&
 	    !options.wants_help) {
 		const struct fabric_settings *settings = &options.settings;

@@ -7,15 +7,12 @@ import sys
 import roce_packets
 from network import NETDEV, SOAK, HostsTest
 from support import run
+from tshark import ReadsCaptures
 
-# These guess that a payload is theirs, and then find it malformed.
-GUESSERS = [word for name in ("rpcordma", "smb_direct", "iser", "nvme-rdma", "infiniband_sdp", "fcoib", "smc", "lnet")
-            for word in ("--disable-protocol", name)]
-GUESSERS += [word for name in ("eth_over_ib", "mellanox_eoib") for word in ("--disable-heuristic", name)]
 END_MARK = b"the end of the capture"
 
 
-class Captured(HostsTest):
+class Captured(ReadsCaptures, HostsTest):
     @contextlib.contextmanager
     def capturing(self, wanted):
         first, second = self.make_hosts(2, 1500, one_by_one=True)
@@ -28,16 +25,6 @@ class Captured(HostsTest):
             self.wait_until(lambda: END_MARK in self.file.read_bytes())
             capture.send_signal(signal.SIGINT)
             self.finish(capture)
-
-    def tshark(self, *words):
-        done = run("tshark", "-n", "-r", self.file, *GUESSERS, "-o", "tcp.try_heuristic_first:TRUE",
-                   "-o", "tcp.reassemble_out_of_order:TRUE", *words)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return done.stdout
-
-    def values(self, field, wanted=None):
-        words = self.tshark("-Y", wanted or field, "-T", "fields", "-e", field).replace(",", " ").split()
-        return {int(word, 0) for word in words}
 
     def ping_and_soak(self, server):
         for address in (server.ipv4, server.ipv6):

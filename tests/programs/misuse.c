@@ -1,0 +1,238 @@
+/* What --check must see beyond the examples, and what it must let pass. The argument names a case.
+ */
+#include "../../examples/bugs/bug.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define BIG (1 << 20)
+
+static struct self self;
+
+static void post_receive(struct ibv_sge sge)
+{
+	struct ibv_recv_wr *bad;
+
+	must(!ibv_post_recv(self.qp, &(struct ibv_recv_wr){ 7, NULL, &sge, 1 }, &bad), "receive");
+}
+
+static void post_send(struct ibv_sge sge)
+{
+	struct ibv_send_wr *bad;
+
+	must(!ibv_post_send(
+		     self.qp,
+		     &(struct ibv_send_wr){ .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND },
+		     &bad),
+	     "send");
+}
+
+static struct ibv_mr *map_and_register(void)
+{
+	struct ibv_mr *mr = ibv_reg_mr(
+		self.pd,
+		mmap(NULL, BIG, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), BIG,
+		ALL_ACCESS);
+
+	must(mr, "ibv_reg_mr");
+	return mr;
+}
+
+static void write_from(const struct ibv_mr *mr)
+{
+	post_write(&self, (struct ibv_sge){ (uintptr_t)mr->addr, 64, mr->lkey }, self.memory,
+		   self.mr->rkey);
+}
+
+static void unmap_under_write(void)
+{
+	struct ibv_mr *mr = map_and_register();
+
+	write_from(mr);
+	munmap(mr->addr, BIG);
+	self_await(&self);
+	ibv_dereg_mr(mr);
+}
+
+static void free_under_write(void)
+{
+	struct ibv_mr *mr = ibv_reg_mr(self.pd, calloc(1, BIG), BIG, 0);
+
+	write_from(mr);
+	free(mr->addr);
+	self_await(&self);
+	ibv_dereg_mr(mr);
+}
+
+static void write_from_unmapped(void)
+{
+	struct ibv_mr *mr = map_and_register();
+
+	syscall(SYS_munmap, mr->addr, BIG);
+	write_from(mr);
+	self_await(&self);
+}
+
+static void deregister_under_receive(void)
+{
+	struct ibv_mr *mr = map_and_register();
+
+	post_receive((struct ibv_sge){ (uintptr_t)mr->addr, 64, mr->lkey });
+	ibv_dereg_mr(mr);
+}
+
+static void write_from_deregistered(void)
+{
+	struct ibv_mr *mr = map_and_register(), copy = *mr;
+
+	ibv_dereg_mr(mr);
+	write_from(&copy);
+	self_await(&self);
+}
+
+static void change_after_it_has_left(void)
+{
+	self.memory[0] = 1;
+	post_write(&self, self_slice(&self, 0, 1), self.memory + 64, self.mr->rkey);
+	while (!((volatile char *)self.memory)[64])
+		usleep(100);
+	self.memory[0] = 2;
+	self_await(&self);
+}
+
+static void owe_too_many(void)
+{
+	struct ibv_qp_init_attr attr = {
+		NULL, self.cq, self.cq, NULL, { 32, 1, 1, 1 }, IBV_QPT_RC
+	};
+	struct ibv_qp *qp = ibv_create_qp(self.pd, &attr);
+	struct ibv_send_wr *bad;
+
+	self_connect(qp, self_attributes(qp));
+	for (int i = 0; i < 32; i++)
+		ibv_post_send(qp,
+			      &(struct ibv_send_wr){ .opcode = IBV_WR_RDMA_WRITE,
+						     .send_flags = IBV_SEND_SIGNALED },
+			      &bad);
+	ibv_destroy_qp(qp);
+}
+
+static void destroy_twice(void)
+{
+	struct ibv_pd *pd = ibv_alloc_pd(self.pd->context);
+
+	ibv_dealloc_pd(pd);
+	printf("%d\n", ibv_dealloc_pd(pd));
+}
+
+static void leave_cq_event(void)
+{
+	struct ibv_comp_channel *channel = ibv_create_comp_channel(self.pd->context);
+	struct ibv_cq *cq = ibv_create_cq(self.pd->context, 8, NULL, channel, 0);
+	struct ibv_qp_init_attr attr = { NULL, cq, cq, NULL, { 1, 1, 1, 1 }, IBV_QPT_RC, 1 };
+	struct ibv_qp *qp = ibv_create_qp(self.pd, &attr);
+	struct ibv_send_wr *bad;
+	void *context;
+
+	self_connect(qp, self_attributes(qp));
+	ibv_req_notify_cq(cq, 0);
+	ibv_post_send(qp, &(struct ibv_send_wr){ .opcode = IBV_WR_RDMA_WRITE }, &bad);
+	ibv_get_cq_event(channel, &cq, &context);
+	ibv_destroy_qp(qp);
+	ibv_destroy_cq(cq);
+	ibv_destroy_comp_channel(channel);
+}
+
+static void leak_in_a_child(void)
+{
+	if (!fork()) {
+		ibv_alloc_pd(self.pd->context);
+		exit(EXIT_SUCCESS);
+	}
+	wait(NULL);
+}
+
+static void read_receive_early(void)
+{
+	snprintf(self.memory, 2048, "hello");
+	snprintf(self.memory + 2048, 2048, "-------------------");
+	post_receive(self_slice(&self, 2048, 19));
+	post_send(self_slice(&self, 0, 5));
+	printf("%s\n", self.memory + 2048 + 8);
+	self_await(&self);
+	self_await(&self);
+	printf("%s\n", self.memory + 2048);
+}
+
+/* In either order, since a reply can come only after the request has left. */
+static void send_and_receive_in_one_buffer(void)
+{
+	for (int receives_first = 0; receives_first < 2; receives_first++) {
+		snprintf(self.memory, 2048, "hello");
+		if (!receives_first)
+			ibv_modify_qp(self.qp, &(struct ibv_qp_attr){ IBV_QPS_SQD }, IBV_QP_STATE);
+		(receives_first ? post_receive : post_send)(self_slice(&self, 0, 6));
+		(receives_first ? post_send : post_receive)(self_slice(&self, 0, 6));
+		ibv_modify_qp(self.qp, &(struct ibv_qp_attr){ IBV_QPS_RTS }, IBV_QP_STATE);
+		self_await(&self);
+		self_await(&self);
+		printf("%s\n", self.memory);
+	}
+}
+
+/* A digit for each write: how many polls found nothing. A thread that was held up gives a dot. */
+static void count_polls(void)
+{
+	for (int i = 0; i < 64; i++) {
+		struct timespec start, end;
+		struct ibv_wc wc;
+		int polls = 0;
+
+		clock_gettime(CLOCK_MONOTONIC, &start);
+		post_write(&self, self_slice(&self, 0, 8), self.memory + 8, self.mr->rkey);
+		while (!ibv_poll_cq(self.cq, 1, &wc))
+			polls++;
+		clock_gettime(CLOCK_MONOTONIC, &end);
+		putchar(polls > 9 || end.tv_sec != start.tv_sec ||
+					end.tv_nsec - start.tv_nsec > 900000
+				? '.'
+				: '0' + polls);
+	}
+}
+
+#define CASE(name)          \
+	{                   \
+#name, name \
+	}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} cases[] = { CASE(unmap_under_write),
+		      CASE(free_under_write),
+		      CASE(write_from_unmapped),
+		      CASE(deregister_under_receive),
+		      CASE(write_from_deregistered),
+		      CASE(change_after_it_has_left),
+		      CASE(owe_too_many),
+		      CASE(destroy_twice),
+		      CASE(leave_cq_event),
+		      CASE(leak_in_a_child),
+		      CASE(read_receive_early),
+		      CASE(send_and_receive_in_one_buffer),
+		      CASE(count_polls) };
+
+	for (size_t i = 0; argc > 1 && i < sizeof(cases) / sizeof(*cases); i++) {
+		if (!strcmp(argv[1], cases[i].name)) {
+			self = self_open(IBV_QPT_RC, 4096);
+			cases[i].run();
+			return self_close(&self);
+		}
+	}
+	return EXIT_FAILURE;
+}
