@@ -39,14 +39,15 @@ class Machine:
     def softhca(self) -> str:
         return str(self.build / "bin/softhca")
 
-    def under_softhca(self, memory: str = "auto") -> list[str]:
+    def under_softhca(self, memory: str = "auto", *options: str) -> list[str]:
         return [self.softhca, "run", "--fabric", f"bench-{os.getpid()}-{memory}",
-                "--memory", memory, "--"]
+                "--memory", memory, *options, "--"]
 
-    def perftest(self, program: str, size: int, memory: str, launches: Sequence[list[str]] = ()) -> float:
+    def perftest(self, program: str, size: int, memory: str, launches: Sequence[list[str]] = (),
+                 count: int = 0) -> float:
         """`launches` start the server and the client, if not in the usual fabric."""
         is_latency = program.endswith("_lat")
-        count = iterations(size, is_latency)
+        count = count or iterations(size, is_latency)
         if memory == "copy":
             count = max(20, count // 5)
         port = free_port()
