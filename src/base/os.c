@@ -10,12 +10,22 @@
 #include <time.h>
 #include <unistd.h>
 
-uint64_t os_now_ns(void)
+static uint64_t read_clock(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+uint64_t os_now_ns(void)
+{
+	return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t os_wall_ns(void)
+{
+	return read_clock(CLOCK_REALTIME);
 }
 
 void os_sleep_ns(uint64_t duration_ns)

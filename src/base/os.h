@@ -14,6 +14,7 @@
 #define NEVER UINT64_MAX
 
 uint64_t os_now_ns(void);
+uint64_t os_wall_ns(void); /* since the epoch */
 void os_sleep_ns(uint64_t duration_ns);
 uint64_t os_random(void);
 uint64_t os_page_size(void);

@@ -23,7 +23,7 @@ static bool read_words(struct faults *faults, char *const *words)
 	return fault_spec_parse_words(faults, words, &error) || fail(false, "%s", error.text);
 }
 
-bool faults_read(struct faults *faults, const struct options *options)
+static bool read_options(struct faults *faults, const struct options *options)
 {
 	const char *path = options->fault_plan;
 	char *plan = path ? text_file_read(path, "fault plan", FAULT_PLAN_KIB) : NULL;
@@ -36,6 +36,16 @@ bool faults_read(struct faults *faults, const struct options *options)
 	for (const char *const *spec = options->faults; is_good && *spec; spec++)
 		is_good = read_words(faults, (char *[]){ (char *)*spec, NULL });
 	return is_good;
+}
+
+int faults_with(const struct options *options,
+		int (*command)(struct faults *faults, const struct options *options))
+{
+	struct faults faults = { 0 };
+	int status = read_options(&faults, options) ? command(&faults, options) : EXIT_USAGE;
+
+	free(faults.each);
+	return status;
 }
 
 /* ---- Targets ---- */
@@ -195,25 +205,21 @@ static bool names_a_node(const struct faults *faults)
 	return false;
 }
 
-static int inject_now(struct faults *faults, struct options *options)
-{
-	struct attachment attachment;
-
-	if (!faults_read(faults, options) || !read_words(faults, options->arguments))
-		return EXIT_USAGE;
-	if (!faults->count && !options->fault_plan)
-		return fail(EXIT_USAGE, "fault needs one or more of %s", FAULT_FORMS);
-	if (attach_to_any(&attachment, options, names_a_node(faults)))
-		return EXIT_FAILURE;
-	return faults_inject(faults, &attachment, options, false);
-}
-
-int command_fault(const struct options *given)
+static int inject_now(struct faults *faults, const struct options *given)
 {
 	struct options options = *given;
-	struct faults faults = { 0 };
-	int status = inject_now(&faults, &options);
+	struct attachment attachment;
 
-	free(faults.each);
-	return status;
+	if (!read_words(faults, options.arguments))
+		return EXIT_USAGE;
+	if (!faults->count && !options.fault_plan)
+		return fail(EXIT_USAGE, "fault needs one or more of %s", FAULT_FORMS);
+	if (attach_to_any(&attachment, &options, names_a_node(faults)))
+		return EXIT_FAILURE;
+	return faults_inject(faults, &attachment, &options, false);
+}
+
+int command_fault(const struct options *options)
+{
+	return faults_with(options, inject_now);
 }

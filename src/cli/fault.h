@@ -4,8 +4,10 @@
 #include "cli/attach.h"
 #include "cli/fault_spec.h"
 
-/* Those of --fault and --fault-plan. Returns false after reporting a mistake. */
-bool faults_read(struct faults *faults, const struct options *options);
+/* Gives `command` those of --fault and --fault-plan, unless one is wrong. Returns an exit status.
+ */
+int faults_with(const struct options *options,
+		int (*command)(struct faults *faults, const struct options *options));
 
 /*
  * Injects all, or none if one names what the fabric lacks. A run's programs have not started yet,

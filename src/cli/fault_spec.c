@@ -294,12 +294,16 @@ static bool end_fault(struct parser *parser)
 	return true;
 }
 
+static bool may_be_bare(const struct form *kind)
+{
+	return kind->value == NO_VALUE || kind->value == VALUE_CHANCE ||
+	       kind->value == VALUE_TARGET;
+}
+
 static bool begin_fault(struct parser *parser, const struct form *form, const char *word)
 {
 	struct faults *faults = parser->faults;
 	uint32_t kind = (uint32_t)(form - kinds);
-	bool may_be_bare = form->value == NO_VALUE || form->value == VALUE_CHANCE ||
-			   form->value == VALUE_TARGET;
 
 	if (!end_fault(parser))
 		return false;
@@ -316,7 +320,7 @@ static bool begin_fault(struct parser *parser, const struct form *form, const ch
 		(struct fault){ { kind, .aim.device = ANY_DEVICE,
 				  .value = kind == INJECT_LINK_FLAP ? NS_PER_S : form->event,
 				  .chance = CHANCE_ALWAYS, .error = ENOMEM } };
-	return (may_be_bare && !strchr(word, '=')) ||
+	return (may_be_bare(form) && !strchr(word, '=')) ||
 	       take_value(parser, form, word, &parser->fault->terms.value);
 }
 
@@ -458,8 +462,7 @@ bool fault_spec_suggest(size_t index, char *text, size_t size)
 	for (size_t i = 0; i < INJECTION_KINDS + KEYS; i++) {
 		bool is_key = i >= INJECTION_KINDS;
 		const struct form *form = is_key ? &keys[i - INJECTION_KINDS] : &kinds[i];
-		bool is_bare = !is_key && (form->value == NO_VALUE || form->value == VALUE_TARGET ||
-					   form->value == VALUE_CHANCE);
+		bool is_bare = !is_key && may_be_bare(form);
 		const char *name;
 
 		if (!index--)

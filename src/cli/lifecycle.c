@@ -134,19 +134,9 @@ static int run_with(struct faults *faults, const struct options *options)
 		       : execute(&attachment, path, arguments);
 }
 
-static int with_faults(const struct options *options,
-		       int (*command)(struct faults *faults, const struct options *options))
-{
-	struct faults faults = { 0 };
-	int status = faults_read(&faults, options) ? command(&faults, options) : EXIT_USAGE;
-
-	free(faults.each);
-	return status;
-}
-
 int command_run(const struct options *options)
 {
-	return with_faults(options, run_with);
+	return faults_with(options, run_with);
 }
 
 int command_nic(const struct options *options)
@@ -188,7 +178,7 @@ static int up_with(struct faults *faults, const struct options *options)
 
 int command_up(const struct options *options)
 {
-	return with_faults(options, up_with);
+	return faults_with(options, up_with);
 }
 
 static void print_export(const char *name, const char *value)
@@ -214,7 +204,7 @@ static int env_with(struct faults *faults, const struct options *options)
 
 int command_env(const struct options *options)
 {
-	return with_faults(options, env_with);
+	return faults_with(options, env_with);
 }
 
 int command_down(const struct options *options)

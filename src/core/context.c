@@ -27,7 +27,6 @@ static void enlist(struct context *context)
 		for (enum port_change change = 0; change < PORT_CHANGES; change++)
 			context->changes[i][change] =
 				context_device(context)->ports[i].changes[change];
-	context->epoch = session.epoch;
 	object_describe(&context->object, context, OBJECT_CONTEXT);
 	for (unsigned kind = 0; kind < RESOURCE_KINDS; kind++)
 		list_init(&context->objects[kind]);
@@ -96,7 +95,7 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd
 
 void context_close(struct context *context)
 {
-	if (context->epoch == session.epoch) {
+	if (!object_is_inherited(&context->object)) {
 		list_remove(&context->node);
 		if (context->key)
 			key_unlist(context->key);
@@ -115,7 +114,7 @@ int context_enter(struct context *context)
 	if (!ret && context->is_dead)
 		return refuse(-EIO, "%s has had a fatal error, and must be closed and opened again",
 			      context_device(context)->name);
-	if (ret || context->epoch == session.epoch)
+	if (ret || !object_is_inherited(&context->object))
 		return ret;
 
 	/* The inherited descriptor carries the parent's events. */

@@ -9,7 +9,7 @@ struct context {
 	struct verbs_context verbs;
 	const struct softhcadv_ops *extensions; /* where <softhca/dv.h> looks */
 	struct object object;
-	uint32_t device, epoch;
+	uint32_t device;
 	uint32_t key;
 	bool is_keeper;
 	bool is_dead; /* by a fault; its objects can only be destroyed */

@@ -188,7 +188,7 @@ int gate_admit(struct qp *qp, struct request *request, uint32_t count)
 
 	if (result > 0) {
 		probe->candidate.status = (enum ibv_wc_status)result;
-		snprintf(probe->reason, sizeof(probe->reason), "%s", explain_reason());
+		probe_keep_reason(qp);
 	}
 	return result;
 }

@@ -42,12 +42,6 @@ static int give_up(const struct qp *qp)
 		      tries_allowed(qp), qp->probe->reason);
 }
 
-/* The thread that gives up may be another. */
-static void keep_reason(const struct qp *qp)
-{
-	snprintf(qp->probe->reason, sizeof(qp->probe->reason), "%s", explain_reason());
-}
-
 static uint32_t packets_of(const struct qp *qp, const struct request *request)
 {
 	return qp->attr.path_mtu ? packets_for(qp, request->length) : 1;
@@ -72,7 +66,7 @@ int impair_delay(struct qp *qp, const struct request *request, struct encounter 
 			min_u64(since_ns + fault->terms.value, give_up_time(qp, since_ns));
 		candidate->tries = candidate->due_ns < since_ns + fault->terms.value;
 		injection_explain(&fault->terms);
-		keep_reason(qp);
+		probe_keep_reason(qp);
 	}
 	return probe_wait_until(qp, candidate->due_ns) ? WAIT_TIME
 	       : candidate->tries		       ? give_up(qp)
@@ -170,7 +164,7 @@ static int lose_packet(struct qp *qp, const struct request *request)
 		return lose_message(qp, request);
 	if (!candidate->tries)
 		candidate->first_try_ns = now_ns;
-	keep_reason(qp);
+	probe_keep_reason(qp);
 	qp_count_resent(qp, 1);
 	candidate->due_ns =
 		now_ns + min_u64(timeout_of(qp), tries_allowed(qp) > 1 || timeout_of(qp) == NEVER

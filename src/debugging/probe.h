@@ -5,6 +5,8 @@
 #include "debugging/ledger.h"
 #include "wire/rdmap.h"
 
+#include <stdio.h>
+
 /* One for each place in the send queue. */
 struct posting {
 	uint32_t count;
@@ -49,6 +51,12 @@ static inline struct posting *probe_posting(const struct qp *qp, uint32_t count)
 	struct posting *posting = &qp->probe->postings[count & qp->sq.mask];
 
 	return posting->posted_ns && posting->count == count ? posting : NULL;
+}
+
+/* The thread that ends the candidate may be another. */
+static inline void probe_keep_reason(const struct qp *qp)
+{
+	snprintf(qp->probe->reason, sizeof(qp->probe->reason), "%s", explain_reason());
 }
 
 /* Returns WAIT_TIME, or 0 if the time has come. */

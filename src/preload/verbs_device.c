@@ -254,7 +254,7 @@ static void destroy_objects(struct list *objects)
 
 static int close_context(struct context *context)
 {
-	if (context->epoch == session.epoch) {
+	if (!object_is_inherited(&context->object)) {
 		if (wishes.checks)
 			lifetimes_check_leaks(context, "when its device is closed");
 		destroy_objects(context->objects);
@@ -272,7 +272,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 EXPORT int ibv_get_async_event(struct ibv_context *ibv_context, struct ibv_async_event *event)
 {
 	struct context *context = to_context(ibv_context);
-	int ret = context->epoch == session.epoch ? 0 : LOCKED(context_enter(context));
+	int ret = object_is_inherited(&context->object) ? LOCKED(context_enter(context)) : 0;
 
 	return as_status(
 		CALL(ibv_get_async_event, context, ret ? ret : context_get_event(context, event)));

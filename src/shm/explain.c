@@ -107,7 +107,7 @@ void tell_in_passing(const char *format, ...)
 
 static struct cause *cause_of(uint32_t qpn)
 {
-	return &session.fabric->causes[(qpn + qpn / QPN_BLOCK * 37) % CAUSES];
+	return &session.fabric->causes[qpn_place(qpn) % CAUSES];
 }
 
 void explain_leave(uint32_t qpn)

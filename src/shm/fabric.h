@@ -293,6 +293,12 @@ static inline uint32_t fabric_qpn_owner(struct fabric *fabric, uint32_t qpn)
 	return (uint32_t)(load_acquire(&fabric->qpn_blocks[qpn / QPN_BLOCK % QPN_BLOCKS]) >> 32);
 }
 
+/* For a hash table. Processes number their queue pairs alike, each in a block of its own. */
+static inline uint32_t qpn_place(uint32_t qpn)
+{
+	return qpn ^ qpn / QPN_BLOCK * 37;
+}
+
 static inline uint32_t mtu_shift(uint32_t mtu)
 {
 	return mtu + 7;

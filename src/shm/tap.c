@@ -77,14 +77,12 @@ void tap_send(struct fabric *fabric, struct tap_record *record, const struct iov
 	      uint32_t pieces)
 {
 	struct iovec parts[MAX_SGE + 1] = { { record, sizeof(*record) } };
-	struct timespec now;
 	int saved = errno;
 
 	for (uint32_t i = 0; i < pieces; i++)
 		parts[i + 1] = payload[i];
 	pthread_mutex_lock(&mutex);
-	clock_gettime(CLOCK_REALTIME, &now);
-	record->time_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+	record->time_ns = os_wall_ns();
 	for (uint32_t place = 0; place < MAX_TAPS; place++) {
 		follow(fabric, place, true);
 		if (!lines[place].serial ||

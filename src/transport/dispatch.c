@@ -195,7 +195,7 @@ static COLD int miss(struct dispatch *dispatch, const struct qp *qp, struct feed
 /* Returns NULL if the queue cannot be reached. */
 static ALWAYS_INLINE struct feed *open_feed(struct dispatch *dispatch, uint32_t qpn)
 {
-	struct feed **feed = &dispatch->feeds[route_place(qpn) % FEEDS];
+	struct feed **feed = &dispatch->feeds[qpn_place(qpn) % FEEDS];
 
 	if (unlikely(!*feed) && !(*feed = calloc(1, sizeof(**feed))))
 		return NULL;

@@ -234,7 +234,7 @@ static int send_to(struct qp *qp, struct request *request, uint32_t qpn,
 		   const struct port_set *reached, bool will_sleep)
 {
 	struct route_cache *cache = qp->link;
-	struct datagram_route **place = &cache->routes[route_place(qpn) % ROUTES];
+	struct datagram_route **place = &cache->routes[qpn_place(qpn) % ROUTES];
 
 	if (!*place && !(*place = calloc(1, sizeof(**place))))
 		return drop(qp, qpn, "there is no memory for the route");

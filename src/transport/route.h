@@ -31,12 +31,6 @@ struct route {
 	struct tag_note note;
 };
 
-/* For a table of routes. Processes number their queue pairs alike, each in a block of its own. */
-static inline uint32_t route_place(uint32_t qpn)
-{
-	return qpn ^ qpn / QPN_BLOCK * 37;
-}
-
 /* Returns NULL, or why no such queue pair can be reached. */
 const char *route_open(struct route *route, uint32_t qpn);
 void route_close(struct route *route);
