@@ -42,6 +42,24 @@ behaviour(roce_wire SOFTHCA_PATH=wire)
 behaviour(iwarp_wire SOFTHCA_LINK=iwarp SOFTHCA_PATH=wire SOFTHCA_MEMORY=copy)
 behaviour(ib SOFTHCA_LINK=ib)
 
+# stress(NAME ENVIRONMENT...): some seconds of what scripts/stress does for an hour.
+file(GLOB sources CONFIGURE_DEPENDS stress/*.c)
+add_executable(stress ${sources})
+target_compile_definitions(stress PRIVATE SANITIZED=$<BOOL:${SOFTHCA_SANITIZE}>)
+target_link_libraries(stress PRIVATE holdings ibverbs rdmacm pthread)
+function(stress name)
+  add_test(NAME stress_${name}
+           COMMAND softhca run --fabric test-${tree}-stress-${name} --devices 2 --
+                   $<TARGET_FILE:stress> 1 3 50)
+  set_tests_properties(stress_${name} PROPERTIES ENVIRONMENT "${ARGN}" LABELS native TIMEOUT 300)
+endfunction()
+stress(auto SOFTHCA_MEMORY=auto)
+stress(copy SOFTHCA_MEMORY=copy)
+stress(iwarp SOFTHCA_LINK=iwarp)
+stress(ib SOFTHCA_LINK=ib)
+stress(roce_wire SOFTHCA_PATH=wire)
+stress(iwarp_wire SOFTHCA_LINK=iwarp SOFTHCA_PATH=wire)
+
 add_executable(hairpin_steps programs/hairpin_steps.c)
 target_include_directories(hairpin_steps PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(hairpin_steps PRIVATE harness)

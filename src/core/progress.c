@@ -41,6 +41,7 @@ static uint64_t serve(bool manager_gone, int *network_fd)
 	if (atomic_exchange(&session.arena.header->member_left, 0)) {
 		cq_drop_departed_lanes();
 		xrc_target_sweep();
+		qp_prune_all();
 		hooks.member_left();
 		peer_sweep();
 	}

@@ -333,6 +333,17 @@ void qp_free(struct qp *qp, bool wait)
 	object_free(qp, &qp->object);
 }
 
+void qp_prune_all(void)
+{
+	table_for_each(struct qp, qp, &qp_table) {
+		if (!qp->local_transport->prune)
+			continue;
+		lock_acquire(&qp->lock, LOCK_QP);
+		qp->local_transport->prune(qp);
+		lock_release(&qp->lock, LOCK_QP);
+	}
+}
+
 void qp_forget(void)
 {
 	table_fini(&qp_table);

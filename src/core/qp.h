@@ -24,6 +24,8 @@ struct transport {
 	bool (*express)(struct qp *qp, const struct ibv_send_wr *wr);
 	/* Starts what it can of the send queue, and completes each request when its time comes. */
 	void (*run)(struct qp *qp);
+	/* May be NULL. Lets go of the recent destinations whose processes have left. */
+	void (*prune)(struct qp *qp);
 };
 
 /* For a queue pair whose send queue has no room. */
@@ -128,6 +130,7 @@ int qp_start(struct qp *qp, uint8_t port_number, enum ibv_qp_state state);
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
 int qp_destroy(struct qp *qp);
 void qp_serve_attention(void);
+void qp_prune_all(void);
 
 /* Puts in the error state those that use a CQ that has overrun, or all of them for NULL. */
 void qp_fail_users_of(const struct cq *cq);

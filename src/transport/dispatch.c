@@ -46,6 +46,13 @@ void dispatch_destroy(struct dispatch *dispatch)
 	free(dispatch);
 }
 
+void dispatch_prune(struct dispatch *dispatch)
+{
+	for (unsigned i = 0; dispatch && i < FEEDS; i++)
+		if (dispatch->feeds[i])
+			route_prune(&dispatch->feeds[i]->route);
+}
+
 COLD void dispatch_lose(struct dispatch *dispatch, _Atomic uint64_t *counter, const char *why)
 {
 	(*counter)++;

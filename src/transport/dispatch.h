@@ -33,6 +33,7 @@ struct dispatch {
 /* NULL without memory. */
 struct dispatch *dispatch_create(void);
 void dispatch_destroy(struct dispatch *dispatch);
+void dispatch_prune(struct dispatch *dispatch);
 
 /*
  * Takes the request's next frame, of up to `limit` bytes, and applies its offloads. A TSO request's

@@ -45,6 +45,15 @@ void door_disconnect(struct qp *qp)
 	}
 }
 
+void door_prune(struct qp *qp)
+{
+	struct xrc_link *link = qp->link;
+
+	for (unsigned i = 0; i < DOORS; i++)
+		if (link->doors[i])
+			route_prune(link->doors[i]);
+}
+
 void door_destroy(struct qp *qp)
 {
 	free(qp->link);

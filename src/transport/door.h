@@ -7,6 +7,7 @@
 /* The link of an XRC queue pair, which starts with the route of its connection. */
 int door_create(struct qp *qp);
 void door_disconnect(struct qp *qp);
+void door_prune(struct qp *qp);
 void door_destroy(struct qp *qp);
 
 /* As delivery_perform(), on a visit aside, for a request that `target` has taken. */

@@ -177,4 +177,5 @@ static void destroy(struct qp *qp)
 const struct transport local_connected = { create, destroy, disconnect, execute,
 					   connection_express };
 
-const struct transport local_xrc = { door_create, door_destroy, door_disconnect, execute };
+const struct transport local_xrc = { door_create, door_destroy, door_disconnect, execute,
+				     .prune = door_prune };

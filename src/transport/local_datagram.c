@@ -352,4 +352,14 @@ static void destroy(struct qp *qp)
 	free(qp->link);
 }
 
-const struct transport local_datagram = { create, destroy, disconnect, execute };
+static void prune(struct qp *qp)
+{
+	struct route_cache *cache = qp->link;
+
+	for (unsigned i = 0; i < ROUTES; i++)
+		if (cache->routes[i])
+			route_prune(&cache->routes[i]->route);
+	dispatch_prune(cache->dispatch);
+}
+
+const struct transport local_datagram = { create, destroy, disconnect, execute, .prune = prune };

@@ -79,4 +79,10 @@ static void disconnect(struct qp *qp)
 	qp->link = NULL;
 }
 
-const struct transport local_raw = { create, disconnect, disconnect, execute, express };
+static void prune(struct qp *qp)
+{
+	dispatch_prune(qp->link);
+}
+
+const struct transport local_raw = { create,  disconnect, disconnect,
+				     execute, express,	  .prune = prune };

@@ -40,19 +40,22 @@ static void destroy(struct outlet *outlet)
 	free(outlet);
 }
 
+static void drop_if_unused(struct outlet *outlet)
+{
+	if (outlet->references > 1 || (peer_is_present(outlet->peer) && outlet->record->cell_count))
+		return;
+	list_remove(&outlet->node);
+	count--;
+	destroy(outlet);
+}
+
 static void sweep_locked(void)
 {
 	for (unsigned i = 0; count && i < BUCKETS; i++) {
 		if (!buckets[i].next)
 			continue;
-		list_for_each(struct outlet, outlet, &buckets[i], node) {
-			if (outlet->references > 1 ||
-			    (peer_is_present(outlet->peer) && outlet->record->cell_count))
-				continue;
-			list_remove(&outlet->node);
-			count--;
-			destroy(outlet);
-		}
+		list_for_each(struct outlet, outlet, &buckets[i], node)
+			drop_if_unused(outlet);
 	}
 	sweep_at = 2 * count + 32;
 }
@@ -128,7 +131,10 @@ COLD int outlet_get(struct visit *visit, struct peer *peer, struct cq_record *cq
 
 void outlet_put(struct outlet *outlet)
 {
+	pthread_mutex_lock(&mutex);
 	outlet->references--;
+	drop_if_unused(outlet);
+	pthread_mutex_unlock(&mutex);
 }
 
 void outlet_sweep(void)

@@ -17,7 +17,7 @@ struct outlet {
 	uint32_t arming_rung;	/* the CQ's `arming` when we last rang for it */
 	uint64_t blocked_since_ns;
 
-	_Atomic uint32_t references;
+	uint32_t references;
 	uint64_t offset;
 	struct list node;
 };

@@ -40,6 +40,12 @@ void route_close(struct route *route)
 	route->peer = NULL;
 }
 
+void route_prune(struct route *route)
+{
+	if (route->peer && !peer_is_present(route->peer))
+		route_close(route);
+}
+
 COLD const char *route_refresh(struct route *route, enum ibv_qp_type type, bool *restarted)
 {
 	struct qp_record *target = route->target;

@@ -34,6 +34,8 @@ struct route {
 /* Returns NULL, or why no such queue pair can be reached. */
 const char *route_open(struct route *route, uint32_t qpn);
 void route_close(struct route *route);
+/* Closes it if the target's process has left. */
+void route_prune(struct route *route);
 
 /* On a visit: whether nothing has changed since the last route_refresh(). */
 static ALWAYS_INLINE bool route_is_current(const struct route *route)

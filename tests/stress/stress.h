@@ -1,0 +1,65 @@
+/*
+ * The stress driver. Workers connect to each other at random, and check all their traffic against a
+ * model of memory and of completion order. The overseer kills and stops them meanwhile.
+ *
+ * They share a board, which does not pass through the adapter. On it a worker finds out whether an
+ * error had a cause.
+ */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define WORKERS 5
+#define ELDER 0 /* the worker that is never killed, so that what it leaks adds up */
+#define CONNECTIONS 6
+#define PATIENCE_S 15
+
+struct seat {
+	pid_t pid;
+	_Atomic uint32_t life; /* raised before each kill */
+	_Atomic uint16_t port; /* 0 until it listens */
+	_Atomic uint32_t datagram_qpn;
+	union ibv_gid gid;
+	uint16_t lid;
+	_Atomic bool is_in_verb;
+	_Atomic uint32_t established, obeyed;
+	_Atomic uint64_t turns, completions, connections, bytes;
+	struct notice {
+		_Atomic uint64_t id;	/* of the connection; 0 once this end may break it */
+		_Atomic uint64_t taken; /* messages that it has checked */
+	} notices[CONNECTIONS];
+};
+
+enum order { ORDER_WORK, ORDER_SHUN, ORDER_REST, ORDER_LEAVE };
+
+struct board {
+	struct seat seats[WORKERS];
+	/* A worker that has carried out the order puts its serial number in `obeyed`. */
+	_Atomic uint32_t order_serial, order, shunned;
+};
+
+extern struct board *board;
+
+#define require(holds, ...) ((holds) ? (void)0 : fail(__VA_ARGS__))
+__attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ...);
+
+double now_s(void);
+void random_seed(uint64_t seed);
+uint64_t random_word(void);
+uint32_t random_below(uint32_t end);
+bool one_in(uint32_t count);
+
+/* Bytes that depend on the seed alone. */
+void pattern_fill(uint8_t *bytes, size_t length, uint64_t seed);
+void pattern_require(const uint8_t *bytes, size_t length, uint64_t seed, const char *what);
+uint64_t digest(const uint8_t *bytes, size_t length);
+
+void worker_run(unsigned number, uint64_t seed);
+
+/* These two need the elder at rest, and the others dead. */
+void census_take_first(void);
+void census_require_level(void);
