@@ -53,6 +53,7 @@ void object_describe(struct object *object, struct context *context, unsigned ki
 				   .kind = kind,
 				   .context = context,
 				   .made_at = wishes.checks ? hooks.stack() : NULL };
+	list_init(&object->async_queued);
 }
 
 void object_free(void *whole, struct object *object)

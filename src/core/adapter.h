@@ -24,10 +24,11 @@ struct object {
 	unsigned kind;
 	struct context *context;
 	struct list node;
-	uint32_t share;	       /* of the device's limit */
-	uint32_t users;	       /* objects that depend on this one */
-	uint32_t *shown_users; /* where other processes see that, or NULL */
-	uint32_t async_handed; /* asynchronous events that the program has been given */
+	uint32_t share;		  /* of the device's limit */
+	uint32_t users;		  /* objects that depend on this one */
+	uint32_t *shown_users;	  /* where other processes see that, or NULL */
+	struct list async_queued; /* under its context's `events_mutex` */
+	uint32_t async_handed;	  /* asynchronous events that the program has been given */
 	const struct stack *made_at, *ended_at; /* only with --check */
 };
 

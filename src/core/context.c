@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 struct queued_event {
-	struct list node;
+	struct list node, object_node;
 	struct object *object;
 	struct ibv_async_event event;
 };
@@ -186,6 +186,7 @@ COLD void context_raise(struct context *context, struct object *object,
 	queued->event = event;
 	pthread_mutex_lock(&context->events_mutex);
 	list_append(&context->events, &queued->node);
+	list_append(&(object ? object : &context->object)->async_queued, &queued->object_node);
 	tokens_add(context->verbs.context.async_fd);
 	pthread_mutex_unlock(&context->events_mutex);
 }
@@ -234,10 +235,9 @@ void context_purge_events(struct object *object)
 	struct context *context = object->context;
 
 	pthread_mutex_lock(&context->events_mutex);
-	list_for_each(struct queued_event, queued, &context->events, node) {
-		if (queued->object != object)
-			continue;
+	list_for_each(struct queued_event, queued, &object->async_queued, object_node) {
 		list_remove(&queued->node);
+		list_remove(&queued->object_node);
 		free(queued);
 		tokens_withdraw(context->verbs.context.async_fd);
 	}
@@ -257,6 +257,7 @@ int context_get_event(struct context *context, struct ibv_async_event *event)
 		if (!list_empty(&context->events)) {
 			queued = container_of(context->events.next, struct queued_event, node);
 			list_remove(&queued->node);
+			list_remove(&queued->object_node);
 			if (queued->object)
 				queued->object->async_handed++;
 		}

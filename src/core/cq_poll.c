@@ -2,9 +2,9 @@
 #include "core/cq.h"
 
 #include "core/hooks.h"
+#include "core/idle.h"
 #include "core/lane.h"
 #include "core/qp.h"
-#include "memory/errand.h"
 #include "shm/explain.h"
 
 /* Keeps a program that always has a send completion waiting from starving its receives. */
@@ -90,8 +90,7 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 	else if (got < max && lanes_exist(cq))
 		got += lanes_poll(cq, max - got, wc + got);
 	lock_release(&cq->lock, LOCK_CQ);
-	if (!got)
-		errand_run_if_offered();
+	idle_note_poll(got);
 	return got;
 }
 
@@ -110,5 +109,6 @@ int cq_poll_current(struct cq *cq)
 	if (!got && cq->overrun)
 		got = refuse_overrun(cq);
 	lock_release(&cq->lock, LOCK_CQ);
+	idle_note_poll(got);
 	return got;
 }

@@ -117,7 +117,7 @@ static int create(struct pd *pd, const struct key_record *wanted, struct mr **re
 		key_lock();
 		mr->record = key_create(mr, wanted->kind, &mr->key);
 		if (mr->record) {
-			store_relaxed(&mr->record->receives, false);
+			store_relaxed(&mr->record->receive_cq, 0);
 			publish(mr, wanted);
 		}
 		key_unlock();
@@ -172,10 +172,9 @@ int mr_create_empty(struct pd *pd, enum key_kind kind, struct mr **result)
 static int close_key(struct mr *mr)
 {
 	/* Small messages wait in the CQ's lanes. Datagrams there have not been accepted yet. */
-	bool receives = load_relaxed(&mr->record->receives);
+	uint32_t receive_cq = load_relaxed(&mr->record->receive_cq);
 
-	if (receives)
-		cq_drain_all();
+	cq_drain_for_key(receive_cq);
 	key_lock();
 
 	uint32_t key = (uint32_t)load_relaxed(&mr->record->state);
@@ -187,11 +186,10 @@ static int close_key(struct mr *mr)
 	key_unlock();
 	if (busy)
 		return refuse(-EBUSY, "a memory window is bound to region %#x", mr->key);
-	if (receives)
+	if (receive_cq)
 		session.arena.header->receive_keys_closed++;
 	visit_quiesce();
-	if (receives)
-		cq_drain_all();
+	cq_drain_for_key(receive_cq);
 	return 0;
 }
 

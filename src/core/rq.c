@@ -49,11 +49,13 @@ static int grow(struct rq *rq, uint32_t slots)
 	return 0;
 }
 
-int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge, bool shared)
+int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge,
+	    const struct ibv_cq *cq)
 {
 	*rq = (struct rq){
 		.record_offset = heap_alloc(sizeof(*rq->record)),
-		.shared = shared,
+		.shared = !cq,
+		.cq = cq ? cq->handle + 1 : SEVERAL_CQS,
 		.max_sge = max_sge,
 		.pd = pd->ibv.handle,
 		.layout.stride = (uint32_t)(sizeof(struct receive_wqe) +
@@ -68,7 +70,7 @@ int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sg
 		.stride = rq->layout.stride,
 		.max_sge = max_sge,
 		.pd = pd->ibv.handle,
-		.shared = shared,
+		.shared = rq->shared,
 		.assured_bytes = UINT32_MAX,
 	};
 

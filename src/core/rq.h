@@ -21,6 +21,7 @@ struct rq {
 	uint64_t record_offset;
 	bool shared;
 	uint32_t max_sge, pd;
+	uint32_t cq; /* as in a key_record */
 
 	struct lock lock; /* for posting; in a shared queue, for all that follows */
 	struct rq_layout layout;
@@ -33,10 +34,18 @@ struct rq {
 	uint32_t free_count, used_numbers;
 };
 
-/* These three need the adapter lock. */
-int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge, bool shared);
+/* These three need the adapter lock. A shared queue has no `cq`. */
+int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge,
+	    const struct ibv_cq *cq);
 void rq_fini(struct rq *rq);
 int rq_resize(struct rq *rq, uint32_t max_wr);
+
+static inline void rq_mark_key(const struct rq *rq, struct key_record *key)
+{
+	if (load_relaxed(&key->receive_cq) != SEVERAL_CQS &&
+	    !atomic_compare_exchange_strong(&key->receive_cq, &(uint32_t){ 0 }, rq->cq))
+		store_relaxed(&key->receive_cq, SEVERAL_CQS);
+}
 
 static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *wr)
 {
@@ -56,8 +65,8 @@ static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *
 		struct key_record *key = key_locate(&session.arena, sge.lkey);
 
 		wqe->sges[i] = sge;
-		if (key && unlikely(!load_relaxed(&key->receives)))
-			store_relaxed(&key->receives, true);
+		if (key && unlikely(load_relaxed(&key->receive_cq) != rq->cq))
+			rq_mark_key(rq, key);
 		if (i == 0)
 			key_check_record(key, use, sge, &first);
 	}

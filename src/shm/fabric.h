@@ -210,6 +210,13 @@ struct run {
 	_Atomic uint32_t findings; /* members add to it */
 };
 
+#define SPINNERS 256
+
+/* The thread that last polled in vain on a CPU; see core/idle.c. Members write it. */
+struct spinner {
+	_Atomic uint64_t thread, seen_ns;
+} CACHE_ALIGNED;
+
 struct fabric {
 	struct fabric_settings settings;
 	struct network network;
@@ -222,6 +229,7 @@ struct fabric {
 	struct device devices[MAX_ADAPTERS];
 	struct member members[MAX_MEMBERS];
 	struct visitor visitors[MAX_VISITORS];
+	struct spinner spinners[SPINNERS];
 	struct {
 		_Atomic uint64_t holder;
 	} CACHE_ALIGNED atomic_locks[ATOMIC_LOCKS];

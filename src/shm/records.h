@@ -71,6 +71,8 @@ enum key_kind {
  */
 enum key_phase { KEY_FREE, KEY_VALID, KEY_CLOSING, KEY_SPECIAL };
 
+#define SEVERAL_CQS UINT32_MAX
+
 struct key_record {
 	_Atomic uint64_t state;		/* key_state(); a visitor may invalidate it */
 	uint64_t iova, length, address; /* an indirect key's address is that of its key_layout */
@@ -79,9 +81,12 @@ struct key_record {
 	uint32_t extent;
 	uint16_t device;
 	uint8_t kind, verdict, tag_step;
-	_Atomic bool receives; /* a receive has been posted with it */
-	uint32_t users;	       /* of a PD or a CQ, for listing */
+	_Atomic uint32_t
+		receive_cq; /* where its receives complete: an ID plus one, 0 or SEVERAL_CQS */
+	uint32_t users;	    /* of a PD or a CQ, for listing */
 } CACHE_ALIGNED;
+
+_Static_assert(sizeof(struct key_record) == CACHE_LINE, "a check reads one cache line");
 
 static inline uint64_t key_state(uint32_t key, enum key_phase phase)
 {
