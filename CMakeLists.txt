@@ -32,6 +32,8 @@ if(SOFTHCA_SANITIZE)
   add_compile_options(-fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SOFTHCA_SANITIZE})
+  # ThreadSanitizer ignores fences, which can only make it report more.
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 if(SOFTHCA_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import os
 import shutil
 import statistics
@@ -15,6 +16,7 @@ from pathlib import Path
 from pair import PairError, fabric_status, free_port, mpirun, run_pair, tcp_listens
 
 MPI_TURNS = 20
+SERIALS = itertools.count()
 
 
 def iterations(size: int, is_latency: bool) -> int:
@@ -27,6 +29,10 @@ def iterations(size: int, is_latency: bool) -> int:
 def ucx_mean_us(output: str) -> float:
     # iterations; latency: median, last, overall; MB/s: last, overall; rate: last, overall
     return float([line.split() for line in output.splitlines() if line.strip()[:1].isdigit()][-1][3])
+
+
+def named_figures(output: str) -> dict[str, float]:
+    return {name: float(value) for name, value in map(str.split, output.splitlines())}
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,16 @@ class Machine:
         """Bytes a second through a key that verifies, and through ISA-L's CRC alone."""
         output = subprocess.check_output(["taskset", "-c", str(self.client_cpu), *self.under_softhca(),
                                           self.build / "bench/signature", str(block)], text=True)
-        return {name: float(value) for name, value in map(str.split, output.splitlines())}
+        return named_figures(output)
+
+    def figures(self, program: str, *arguments: object, options: Sequence[str] = ()) -> dict[str, float]:
+        """What one of the benchmark's own programs prints, in a fabric of its own."""
+        done = subprocess.run([self.softhca, "run", "--fabric", f"bench-{os.getpid()}-{next(SERIALS)}", *options,
+                               "--", self.build / "bench" / program, *map(str, arguments)],
+                              stdout=subprocess.PIPE, text=True, check=False)
+        if done.returncode:
+            raise PairError(f"{program} has ended with status {done.returncode}")
+        return named_figures(done.stdout)
 
     def floor(self, size: int, is_latency: bool) -> float:
         arguments = (["line", self.client_cpu, self.server_cpu] if is_latency
@@ -132,8 +147,7 @@ class Machine:
                 if line.startswith("VmHWM:"):
                     manager_kib = int(line.split()[1])
             output, _ = program.communicate()
-        figures = {name: float(value) for name, value in map(str.split, output.splitlines())}
-        return {**figures, "manager_mib": manager_kib / 1024}
+        return {**named_figures(output), "manager_mib": manager_kib / 1024}
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:

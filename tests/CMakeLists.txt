@@ -25,6 +25,9 @@ function(behaviour name)
   if(SOFTHCA_SANITIZE OR name MATCHES "^(auto_pid_namespace|iwarp|ib)$")
     set(filters * rdma_message_of_2_gib)
   endif()
+  if(SOFTHCA_SANITIZE STREQUAL thread)
+    set(filters threads_*)
+  endif()
   add_test(NAME behaviour_${name}
            COMMAND softhca run --fabric test-${tree}-${name} --devices 2 --ports 2 --
                    $<TARGET_FILE:behaviour_tests> ${filters})
@@ -41,24 +44,24 @@ behaviour(copy_pid_namespace SOFTHCA_MEMORY=copy SOFTHCA_TEST_PID_NAMESPACE=1)
 behaviour(roce_wire SOFTHCA_PATH=wire)
 behaviour(iwarp_wire SOFTHCA_LINK=iwarp SOFTHCA_PATH=wire SOFTHCA_MEMORY=copy)
 behaviour(ib SOFTHCA_LINK=ib)
+if(SOFTHCA_SANITIZE STREQUAL thread)
+  return()
+endif()
 
-# stress(NAME ENVIRONMENT...): some seconds of what scripts/stress does for an hour.
+# Some seconds of what scripts/stress does for an hour.
 file(GLOB sources CONFIGURE_DEPENDS stress/*.c)
 add_executable(stress ${sources})
 target_compile_definitions(stress PRIVATE SANITIZED=$<BOOL:${SOFTHCA_SANITIZE}>)
 target_link_libraries(stress PRIVATE holdings ibverbs rdmacm pthread)
-function(stress name)
-  add_test(NAME stress_${name}
-           COMMAND softhca run --fabric test-${tree}-stress-${name} --devices 2 --
+file(STRINGS stress/paths paths)
+foreach(path IN LISTS paths)
+  string(REGEX REPLACE " ?--[a-z]+ " "_" name ${path})
+  separate_arguments(options UNIX_COMMAND ${path})
+  add_test(NAME stress${name}
+           COMMAND softhca run --fabric test-${tree}-stress${name} --devices 2 ${options} --
                    $<TARGET_FILE:stress> 1 3 50)
-  set_tests_properties(stress_${name} PROPERTIES ENVIRONMENT "${ARGN}" LABELS native TIMEOUT 300)
-endfunction()
-stress(auto SOFTHCA_MEMORY=auto)
-stress(copy SOFTHCA_MEMORY=copy)
-stress(iwarp SOFTHCA_LINK=iwarp)
-stress(ib SOFTHCA_LINK=ib)
-stress(roce_wire SOFTHCA_PATH=wire)
-stress(iwarp_wire SOFTHCA_LINK=iwarp SOFTHCA_PATH=wire)
+  set_tests_properties(stress${name} PROPERTIES LABELS native TIMEOUT 300)
+endforeach()
 
 add_executable(hairpin_steps programs/hairpin_steps.c)
 target_include_directories(hairpin_steps PRIVATE ${PROJECT_SOURCE_DIR}/include)

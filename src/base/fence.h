@@ -27,3 +27,13 @@ void fence_heavy(void);
 
 /* Pairs with fence_light() in this process. */
 void fence_heavy_local(void);
+
+/*
+ * Where a peer has acquired `word`, and we have since acquired something of that peer's.
+ * ThreadSanitizer sees only this process, so it is given the load that the chain stands for.
+ */
+#if defined(__SANITIZE_THREAD__)
+#define fence_through_peer(word) ((void)load_acquire(word))
+#else
+#define fence_through_peer(word) ((void)0)
+#endif

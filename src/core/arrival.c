@@ -173,6 +173,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 
 	struct rq *rq = qp->rq;
 
+	fence_through_peer(&rq->record->posted);
 	if (cell_flags(cell) & CELL_DATAGRAM && qp->ibv.qp_type == frame_qp_type())
 		length -= (uint32_t)min_u64(length, sizeof(struct datagram_trailer));
 	if (rq->shared)

@@ -52,6 +52,7 @@ static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct
 	uint64_t completed = load_relaxed(&rq->completed);
 	const struct receive_note *note = &rq->notes[completed & rq->layout.mask];
 
+	fence_through_peer(&rq->record->posted);
 	if (unlikely(cell->receive != (uint32_t)completed || !length || length > MAX_CELL_PAYLOAD ||
 		     !arrival_fits_note(note, length)))
 		return arrival_complete_any(cq, cell, wc);

@@ -282,5 +282,4 @@ void extent_forget(void)
 	slot_end = 0;
 	extents.arena_used = extents.arena_inode = 0;
 	count = 0;
-	pthread_mutex_init(&mutex, NULL);
 }

@@ -54,8 +54,10 @@ static int copy_by_kernel(struct visit *visit, struct peer *peer, struct span sp
 		way = COPY_PROC_MEM;
 
 	for (;;) {
-		parts[0] = (struct iovec){ local, body };
-		parts[1] = (struct iovec){ local + body, span.length - body };
+		parts[0].iov_base = local;
+		parts[1].iov_base = local + body;
+		__atomic_store_n(&parts[0].iov_len, body, __ATOMIC_RELAXED);
+		__atomic_store_n(&parts[1].iov_len, span.length - body, __ATOMIC_RELAXED);
 		/* Either the owner empties the parts after this, or we see its mark. */
 		atomic_thread_fence(memory_order_seq_cst);
 		if (!guard_holds(&visit->guard))
@@ -66,7 +68,8 @@ static int copy_by_kernel(struct visit *visit, struct peer *peer, struct span sp
 		if (!peer_is_present(peer))
 			return -ESRCH;
 		atomic_thread_fence(memory_order_seq_cst);
-		if (parts[0].iov_len != body || parts[1].iov_len != span.length - body)
+		if (__atomic_load_n(&parts[0].iov_len, __ATOMIC_RELAXED) != body ||
+		    __atomic_load_n(&parts[1].iov_len, __ATOMIC_RELAXED) != span.length - body)
 			return -EINTR;
 		if (way == COPY_PROC_MEM || !may_force)
 			return -EFAULT;

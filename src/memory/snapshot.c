@@ -63,4 +63,5 @@ void snapshot_in_child(void)
 	if (current)
 		move_unmap_scratch(current, sizeof(*current));
 	extent_forget();
+	extent_unlock();
 }

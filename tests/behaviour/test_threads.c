@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 
 enum { WORKERS = 3, TURNS = 3000, SLOT = 8192 };
 
@@ -111,4 +112,112 @@ PAIR_TEST(threads_share_a_cq_while_objects_come_and_go)
 		pthread_join(threads[i], NULL);
 	finished = true;
 	pthread_join(disturber, NULL);
+}
+
+enum { SHARERS = 4, PHASES = 150, BURST = 8, RECEIVES = 2 * SHARERS * BURST };
+
+/* The buffer has a counter, then a slot for each receive, then two for each thread. */
+static struct {
+	struct link link;
+	struct side *side;
+	pthread_barrier_t barrier;
+	_Atomic uint32_t received, completed[SHARERS], next_number;
+	_Atomic bool has_come[SHARERS * PHASES * BURST], has_counted[SHARERS * PHASES * BURST];
+} shared;
+
+static size_t slot_at(size_t number)
+{
+	return (1 + number) * SLOT;
+}
+
+static void take_any_completion(void)
+{
+	const struct link *link = &shared.link;
+	struct ibv_wc wc;
+	uint32_t serial;
+
+	if (!ibv_poll_cq(link->recv_cq, 1, &wc)) {
+		sched_yield();
+		return;
+	}
+	assert_int_equal(wc.status, IBV_WC_SUCCESS);
+	if (wc.opcode != IBV_WC_RECV) {
+		shared.completed[wc.wr_id]++;
+		return;
+	}
+	memcpy(&serial, link->buffer + slot_at(wc.wr_id), sizeof(serial));
+	check_filled(link->buffer + slot_at(wc.wr_id) + sizeof(serial),
+		     wc.byte_len - sizeof(serial), serial);
+	assert_false(atomic_exchange(&shared.has_come[serial], true));
+	post_receive(link, wc.wr_id, slice(link, slot_at(wc.wr_id), SLOT));
+	shared.received++;
+}
+
+static void send_and_count(uint32_t number, uint32_t serial)
+{
+	const struct link *link = &shared.link;
+	size_t offset = slot_at(RECEIVES + 2 * number);
+	struct ibv_sge message =
+		slice(link, offset, sizeof(serial) + serial * 37 % (serial % 4 ? 100 : 8000));
+	struct ibv_sge count = slice(link, offset + SLOT, sizeof(uint64_t));
+	struct ibv_send_wr send = request(link, IBV_WR_SEND, &message, link->peer.memory);
+	struct ibv_send_wr add =
+		request(link, IBV_WR_ATOMIC_FETCH_AND_ADD, &count, link->peer.memory);
+	uint32_t goal = shared.completed[number] + 2;
+
+	send.wr_id = add.wr_id = number;
+	memcpy(link->buffer + offset, &serial, sizeof(serial));
+	fill(link->buffer + offset + sizeof(serial), message.length - sizeof(serial), serial);
+	post(link, &send);
+	assert_int_equal(ibv_req_notify_cq(link->recv_cq, 1), 0);
+	post(link, &add);
+	while (shared.completed[number] != goal)
+		take_any_completion();
+	assert_false(atomic_exchange(
+		&shared.has_counted[*(uint64_t *)(link->buffer + offset + SLOT)], true));
+}
+
+/* The sides meet after each phase, so that no message lacks a receive. */
+static void *share(void *unused)
+{
+	uint32_t number = shared.next_number++;
+
+	for (uint32_t phase = 0; phase < PHASES; phase++) {
+		for (uint32_t i = 0; i < BURST; i++)
+			send_and_count(number, (phase * SHARERS + number) * BURST + i);
+		assert_int_equal(state_of(shared.link.qp), IBV_QPS_RTS);
+		assert_int_equal(ibv_modify_srq(shared.link.srq,
+						&(struct ibv_srq_attr){ .srq_limit = 1 },
+						IBV_SRQ_LIMIT),
+				 0);
+		while (shared.received < (phase + 1) * SHARERS * BURST)
+			take_any_completion();
+		if (pthread_barrier_wait(&shared.barrier))
+			meet(shared.side);
+		pthread_barrier_wait(&shared.barrier);
+	}
+	return unused;
+}
+
+PAIR_TEST(threads_share_one_queue_pair_cq_and_srq)
+{
+	struct link *link = &shared.link;
+	pthread_t threads[SHARERS];
+
+	*link = link_create((struct shape){ .bytes = slot_at(RECEIVES + 2 * SHARERS),
+					    .depth = RECEIVES,
+					    .srq = true,
+					    .channel = true });
+	link->send_cq = link->recv_cq;
+	link_renew_qp(link);
+	for (size_t i = 0; i < RECEIVES; i++)
+		post_receive(link, i, slice(link, slot_at(i), SLOT));
+	link_connect_sides(side, link);
+	shared.side = side;
+	pthread_barrier_init(&shared.barrier, NULL, SHARERS);
+	for (size_t i = 0; i < SHARERS; i++)
+		assert_int_equal(pthread_create(&threads[i], NULL, share, NULL), 0);
+	for (size_t i = 0; i < SHARERS; i++)
+		pthread_join(threads[i], NULL);
+	assert_int_equal(shared.received, SHARERS * PHASES * BURST);
 }
