@@ -156,6 +156,7 @@ void visit_quiesce_member(uint32_t member_id)
 	struct member *member = &session.fabric->members[host - 1];
 
 	member->quiescing++;
+	member->quiesces++;
 	atomic_thread_fence(memory_order_seq_cst);
 	if (load_relaxed(&member->visited))
 		fence_heavy();

@@ -65,55 +65,62 @@ static ALWAYS_INLINE bool send_small(struct qp *qp, const struct ibv_send_wr *wr
 	return done;
 }
 
-static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
-				   struct span local, bool is_read)
+static ALWAYS_INLINE bool transfer(struct route *route, const struct ibv_send_wr *wr,
+				   struct visit *visit, struct span local, bool is_read)
 {
-	struct route *route = qp->link;
 	struct ibv_sge range = { wr->wr.rdma.remote_addr, local.length, wr->wr.rdma.rkey };
 	uint32_t access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
-	struct span remote;
+	struct permit *permit = &route->remote[is_read];
 
-	if (unlikely(!match_allows(route->target, access) ||
-		     key_check(route->peer->arena, match_remote_use(route->target, access), range,
-			       &remote)))
+	if (unlikely(!match_allows(route->target, access) || !visit->may_map) ||
+	    (!permit_holds(permit, route->peer->member, range) &&
+	     !permit_renew(permit, visit, route->peer, match_remote_use(route->target, access),
+			   range)))
 		return false;
 
-	char *mapped = reach_mapped(visit, route->peer, remote),
-	     *buffer = to_pointer(local.address);
+	struct span mapped = { range.addr + permit->delta, range.length };
+	char *there = to_pointer(mapped.address), *here = to_pointer(local.address);
 
-	if (unlikely(!mapped))
+	return is_read ? !reach_read_mapped(visit, route->peer, here, there, range.length)
+		       : !reach_write_mapped(visit, there, here, mapped);
+}
+
+static ALWAYS_INLINE bool find_buffer(struct qp *qp, const struct ibv_send_wr *wr, bool is_read,
+				      struct span *local)
+{
+	struct permit *permit = &((struct route *)qp->link)->own[is_read];
+
+	if (wr->send_flags & IBV_SEND_INLINE && !is_read)
+		return true;
+	if (!permit_holds(permit, session.member, *wr->sg_list) &&
+	    !permit_renew_own(permit, request_key_use(qp->record->pd, is_read), *wr->sg_list))
 		return false;
-	route->write_delta = (uintptr_t)mapped - range.addr;
-	return is_read ? !reach_read_mapped(visit, route->peer, buffer, mapped, remote.length)
-		       : !reach_write_mapped(visit, mapped, buffer, remote);
+	local->address += permit->delta;
+	return true;
 }
 
 static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool is_send,
 			      bool is_read)
 {
 	struct route *route = qp->link;
-	struct ibv_sge sge = *wr->sg_list;
-	struct span local = { sge.addr, sge.length, 0 };
+	struct span local = { wr->sg_list->addr, wr->sg_list->length, 0 };
 	struct visit *visit;
 
 	/* The line comes from the other core while the checks run. */
 	if (!is_read)
 		prefetch_for_write(is_send ? route->next_cell
-					   : wr->wr.rdma.remote_addr + route->write_delta);
-	if (unlikely(!route->peer || sge.length - 1 >= REACH_MAX_BYTES ||
+					   : wr->wr.rdma.remote_addr + route->remote->delta);
+	if (unlikely(!route->peer || local.length - 1 >= REACH_MAX_BYTES ||
 		     !(visit = visit_begin(route->peer->id))))
 		return false;
 
-	bool done = connection_is_current(qp, route) &&
-		    ((wr->send_flags & IBV_SEND_INLINE && !is_read) ||
-		     likely(!key_check(&session.arena, request_key_use(qp->record->pd, is_read),
-				       sge, &local))) &&
+	bool done = connection_is_current(qp, route) && find_buffer(qp, wr, is_read, &local) &&
 		    (is_send ? send_small(qp, wr, visit, local)
-			     : transfer(qp, wr, visit, local, is_read));
+			     : transfer(route, wr, visit, local, is_read));
 
 	visit_end(visit);
 	if (likely(done))
-		connection_account(qp, sge.length, is_read, true);
+		connection_account(qp, local.length, is_read, true);
 	return done;
 }
 

@@ -5,6 +5,7 @@
 #include "core/tag_match.h"
 #include "shm/flow.h"
 #include "transport/outlet.h"
+#include "transport/permit.h"
 
 /* A transport's own result, beside those of its `execute`: the visit must start again. */
 #define VISIT_AGAIN (-100)
@@ -24,10 +25,11 @@ struct route {
 	uint64_t posted, taken; /* of the target's receives; `posted` as last seen */
 	uint64_t assured_from;	/* the first receive that `assured_bytes` speaks for */
 	uint32_t assured_bytes, keys_closed;
-	uint64_t next_cell, write_delta; /* guesses at where the next request will store */
+	uint64_t next_cell; /* a guess at where the next send will store */
 	uint32_t receive_pd, max_sge;
 	uint32_t psn;  /* that the target expects */
 	uint32_t held; /* the number, plus one, of a shared WQE that an unfinished send has */
+	struct permit own[2], remote[2]; /* the second of each is for reads */
 	struct tag_note note;
 };
 

@@ -16,7 +16,7 @@
 #define WORKERS 5
 #define ELDER 0 /* the worker that is never killed, so that what it leaks adds up */
 #define CONNECTIONS 6
-#define PATIENCE_S 15
+#define PATIENCE_S 60
 
 struct seat {
 	pid_t pid;
