@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#define PAYLOAD_BYTES (MAD_BYTES - RMPP_PAYLOAD)
 #define WINDOW 64
 #define NO_RESPONSE_TIME 31
 

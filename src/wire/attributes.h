@@ -171,7 +171,7 @@ enum member_field {
 };
 
 enum { MEMBER_MGID = 0, MEMBER_PORT_GID = 16, MEMBER_BYTES = 56 };
-enum join_state { JOIN_FULL = 1, JOIN_LISTENER = 2, JOIN_SENDER = 4, JOIN_FULL_SENDER = 8 };
+enum join_state { JOIN_FULL = 1, JOIN_LISTENER = 2 };
 
 enum member_component {
 	MEMBER_HAS_MGID = 1 << 0,
