@@ -11,7 +11,6 @@
 #include <net/ethernet.h>
 
 #define FIRST_SOURCE_PORT 0xc000
-#define LRH_BYTES 8
 #define VCRC_BYTES 2
 #define ERF_BYTES 16
 #define ERF_INFINIBAND 21

@@ -4,13 +4,13 @@
 #include "wire/bytes.h"
 #include "wire/checksum.h"
 #include "wire/crc.h"
+#include "wire/frame.h"
 #include "wire/mpa.h"
 
 #include <netinet/tcp.h>
 #include <search.h>
 #include <stdlib.h>
 
-#define TCP_HEADER_BYTES 20
 #define CHECKSUM_AT 16
 #define WINDOW_SCALE_OPTION 0x0103030e /* the largest, after a filler */
 

@@ -4,9 +4,9 @@
 #include "core/hooks.h"
 #include "core/migration.h"
 #include "shm/identity.h"
+#include "wire/bth.h"
 
 #define MAX_TIMER_CODE 31
-#define MAX_RETRIES 7
 
 #define PATH (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)
 #define PLACE (IBV_QP_PKEY_INDEX | IBV_QP_PORT)

@@ -113,7 +113,8 @@ static void turn_away(struct stream *stream)
 
 static void adopt(struct stream *stream, struct cm_id *id)
 {
-	uint64_t patience_ns = id->ack_timeout ? STREAM_TIMEOUTS * (4096ULL << id->ack_timeout) : 0;
+	uint64_t patience_ns =
+		id->ack_timeout ? STREAM_TIMEOUTS * timeout_code_ns(id->ack_timeout) : 0;
 
 	stream->id = id;
 	id->stream = stream;

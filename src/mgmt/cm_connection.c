@@ -4,15 +4,14 @@
  * none.
  */
 #include "mgmt/cm_id.h"
+#include "shm/identity.h"
 #include "shm/tap.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_RETRIES 7
 #define PERMISSIVE_LIDS 0xffffffffU
-#define ACK_DELAY 15
 
 /* What Linux asks for: 16 tries of 4.3 seconds, and 69 seconds after an MRA. Our tries start
  * sooner. */

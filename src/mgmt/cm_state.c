@@ -1,6 +1,7 @@
 /* What every protocol's IDs share on the way to a connection: states, timers and new passive IDs.
  */
 #include "mgmt/cm_id.h"
+#include "wire/bth.h"
 
 #include <errno.h>
 
@@ -13,10 +14,10 @@ static uint64_t duration_ns(enum cm_timer timer)
 	/* What Linux's 16 tries of 4.3 seconds come to; and twice a packet's life, with the ACK
 	 * delay. */
 	if (timer == CM_TIMER_ANSWER)
-		return 16 * (4096ULL << 20);
+		return 16 * timeout_code_ns(20);
 	if (timer == CM_TIMER_TIMEWAIT)
-		return 4096ULL << (CM_PACKET_LIFETIME + 2);
-	return 4096ULL << (CM_PACKET_LIFETIME + timer - CM_TIMER_RETRY);
+		return timeout_code_ns(CM_PACKET_LIFETIME + 2);
+	return timeout_code_ns(CM_PACKET_LIFETIME + timer - CM_TIMER_RETRY);
 }
 
 int cm_refuse_state(const struct cm_id *id, const char *wanted)

@@ -240,12 +240,7 @@ int command_ipoib(const struct options *options)
 		tick,	     is_settled
 	};
 	char name[16];
-
-	if (options->arguments[0] && options->arguments[1])
-		return fail(EXIT_USAGE, "ipoib takes one device, but got '%s' too",
-			    options->arguments[1]);
-
-	int status = place_open(&nic.place, options->arguments[0]);
+	int status = place_open_argument(&nic.place, options);
 
 	if (status)
 		return status;

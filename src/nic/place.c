@@ -54,6 +54,14 @@ int place_open(struct place *place, const char *text)
 	return 0;
 }
 
+int place_open_argument(struct place *place, const struct options *options)
+{
+	if (options->arguments[0] && options->arguments[1])
+		return fail(EXIT_USAGE, "%s takes one device, but got '%s' too", options->words[0],
+			    options->arguments[1]);
+	return place_open(place, options->arguments[0]);
+}
+
 bool place_take_event(const struct place *place, enum ibv_event_type *type)
 {
 	struct ibv_async_event event;

@@ -1,6 +1,7 @@
 /* A port that the command line names, opened. */
 #pragma once
 
+#include "cli/options.h"
 #include "shm/fabric.h"
 
 struct place {
@@ -13,6 +14,9 @@ struct place {
 
 /* `text` is DEVICE[:PORT], or NULL for the first. Returns 0, or an exit status after reporting. */
 int place_open(struct place *place, const char *text);
+
+/* The same, for a command whose only argument is that text. */
+int place_open_argument(struct place *place, const struct options *options);
 
 /* Takes an asynchronous event. Returns false if it says that the fabric has ended. */
 bool place_take_event(const struct place *place, enum ibv_event_type *type);

@@ -22,12 +22,7 @@ int command_tap(const struct options *options)
 {
 	static const struct link_ops ops = { send_frame, NULL, follow_port };
 	static const struct match multicast = { { .dst_mac = { 1 } }, { .dst_mac = { 1 } } };
-
-	if (options->arguments[0] && options->arguments[1])
-		return fail(EXIT_USAGE, "tap takes one device, but got '%s' too",
-			    options->arguments[1]);
-
-	int status = place_open(&nic.place, options->arguments[0]);
+	int status = place_open_argument(&nic.place, options);
 
 	if (status)
 		return status;

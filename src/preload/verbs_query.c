@@ -8,8 +8,6 @@
 
 #include <stdio.h>
 
-#define ACK_DELAY 15
-
 /* The part of the port's attributes that programs built before the extended API have room for. */
 #define OLD_PORT_ATTR_BYTES offsetof(struct ibv_port_attr, port_cap_flags2)
 

@@ -118,3 +118,29 @@ uint32_t packets_cell_flags(const struct packet *packet)
 	       (traits & BTH_HAS_IETH ? CELL_INVALIDATE : 0U) |
 	       (packet->solicited ? CELL_SOLICITED : 0U);
 }
+
+/* NO-REASON: a NAK only carries an error that has been explained. */
+static const struct {
+	uint8_t syndrome;
+	enum ibv_wc_status status;
+} naks[] = {
+	{ AETH_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR },
+	{ AETH_NAK_ACCESS, IBV_WC_REM_ACCESS_ERR },
+	{ AETH_NAK_OPERATION, IBV_WC_REM_OP_ERR },
+};
+
+uint8_t packets_nak_for(enum ibv_wc_status status)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(naks); i++)
+		if (naks[i].status == status)
+			return naks[i].syndrome;
+	return 0;
+}
+
+enum ibv_wc_status packets_status_of_nak(uint8_t syndrome)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(naks); i++)
+		if (naks[i].syndrome == syndrome)
+			return naks[i].status;
+	return refuse_as(IBV_WC_BAD_RESP_ERR);
+}

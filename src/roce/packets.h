@@ -61,13 +61,10 @@ static inline enum bth_operation packets_response_operation(bool starts, bool en
 }
 
 /* The NAK that gives a requester this status, or 0 if none does. */
-static inline uint8_t packets_nak_for(enum ibv_wc_status status)
-{
-	return status == IBV_WC_REM_INV_REQ_ERR	 ? AETH_NAK_INVALID_REQUEST
-	       : status == IBV_WC_REM_ACCESS_ERR ? AETH_NAK_ACCESS
-	       : status == IBV_WC_REM_OP_ERR	 ? AETH_NAK_OPERATION
-						 : 0;
-}
+uint8_t packets_nak_for(enum ibv_wc_status status);
+
+/* The status that a NAK other than a sequence error gives its requester. */
+enum ibv_wc_status packets_status_of_nak(uint8_t syndrome);
 
 /* The enum cell_flags of the completion that a message's last packet gives. */
 uint32_t packets_cell_flags(const struct packet *packet);

@@ -209,17 +209,11 @@ static void take_nak(struct requester *r, const struct turn *turn, uint8_t syndr
 		return;
 	}
 
-	enum ibv_wc_status status =
-		refuse_as(syndrome == AETH_NAK_INVALID_REQUEST ? IBV_WC_REM_INV_REQ_ERR
-			  : syndrome == AETH_NAK_ACCESS	       ? IBV_WC_REM_ACCESS_ERR
-			  : syndrome == AETH_NAK_OPERATION     ? IBV_WC_REM_OP_ERR
-							       : IBV_WC_BAD_RESP_ERR);
-
 	if (qp->record->path == QP_PATH_REMOTE || !explain_recall(qp->attr.dest_qp_num))
 		explain("QP %#x at %s refused it with NAK code %u; that host knows why",
 			qp->attr.dest_qp_num, gid_to_text(&qp->address.dgid).text,
 			syndrome & AETH_VALUE_MASK);
-	sq_end_oldest(qp, status);
+	sq_end_oldest(qp, packets_status_of_nak(syndrome));
 }
 
 /* An acknowledgement of nothing new that has a credit says that a receive has been posted. */

@@ -12,6 +12,7 @@
 #define HARDWARE_VERSION 1
 #define FIRMWARE_VERSION SOFTHCA_VERSION
 #define HCA_TYPE "softhca"
+#define ACK_DELAY 15 /* as a timeout code */
 
 static inline enum ibv_node_type identity_node_type(const struct fabric *fabric)
 {

@@ -8,6 +8,10 @@
 #define BTH_QPN_OFFSET 4 /* of the word whose low 24 bits are the destination QP */
 #define BTH_MAX_HEADER_BYTES (BTH_BYTES + 32)
 #define ICRC_BYTES 4
+#define LRH_BYTES 8
+
+/* Retry counts have three bits. */
+#define MAX_RETRIES 7
 
 /* Where management datagrams go. */
 #define GSI_QPN 1
@@ -107,6 +111,12 @@ static inline enum bth_operation bth_operation(const struct packet *packet)
 static inline unsigned bth_traits(const struct packet *packet)
 {
 	return bth_operation_traits[bth_operation(packet)];
+}
+
+/* InfiniBand gives its timeouts and lifetimes as powers of two, in units of 4.096 microseconds. */
+static inline uint64_t timeout_code_ns(unsigned code)
+{
+	return 4096ULL << code;
 }
 
 /* How far `psn` is after `base`, or before it, on the circle of 24 bits. */

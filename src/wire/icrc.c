@@ -3,14 +3,11 @@
 #include "wire/bth.h"
 #include "wire/bytes.h"
 #include "wire/crc.h"
+#include "wire/frame.h"
 
 #include <netinet/ip.h>
 
-#define LRH_BYTES 8 /* absent, and counted as ones */
-#define IPV4_BYTES 20
 #define IPV4_ID_OFFSET 4
-#define IPV6_BYTES 40
-#define UDP_BYTES 8
 
 /* A field that routers may change. */
 #define VARIANT UINT64_MAX
@@ -24,12 +21,13 @@ static void put_gid(uint8_t **at, const union ibv_gid *gid, size_t offset)
 uint32_t icrc_of_headers(const struct udp_flow *flow, uint16_t ip_id, size_t length,
 			 const uint8_t *header, size_t header_bytes)
 {
-	uint8_t covered[LRH_BYTES + IPV6_BYTES + UDP_BYTES + BTH_MAX_HEADER_BYTES], *at = covered;
+	uint8_t covered[LRH_BYTES + IPV6_HEADER_BYTES + UDP_HEADER_BYTES + BTH_MAX_HEADER_BYTES],
+		*at = covered;
 
-	bytes_put(&at, LRH_BYTES, VARIANT);
+	bytes_put(&at, LRH_BYTES, VARIANT); /* absent, and counted as ones */
 	if (gid_is_ipv4(&flow->address.dgid)) {
 		bytes_put(&at, 2, 0x45ff);
-		bytes_put(&at, 2, IPV4_BYTES + UDP_BYTES + length);
+		bytes_put(&at, 2, IPV4_HEADER_BYTES + UDP_HEADER_BYTES + length);
 		bytes_put(&at, 2, ip_id);
 		bytes_put(&at, 2, IP_DF);
 		bytes_put(&at, 1, VARIANT);
@@ -39,7 +37,7 @@ uint32_t icrc_of_headers(const struct udp_flow *flow, uint16_t ip_id, size_t len
 		put_gid(&at, &flow->address.dgid, GID_IPV4_OFFSET);
 	} else {
 		bytes_put(&at, 4, 0x6fffffff);
-		bytes_put(&at, 2, UDP_BYTES + length);
+		bytes_put(&at, 2, UDP_HEADER_BYTES + length);
 		bytes_put(&at, 1, IPPROTO_UDP);
 		bytes_put(&at, 1, VARIANT);
 		put_gid(&at, &flow->address.sgid, 0);
@@ -47,7 +45,7 @@ uint32_t icrc_of_headers(const struct udp_flow *flow, uint16_t ip_id, size_t len
 	}
 	bytes_put(&at, 2, flow->source_port);
 	bytes_put(&at, 2, flow->dest_port);
-	bytes_put(&at, 2, UDP_BYTES + length);
+	bytes_put(&at, 2, UDP_HEADER_BYTES + length);
 	bytes_put(&at, 2, VARIANT);
 	memcpy(at, header, header_bytes);
 	at[BTH_QPN_OFFSET] = (uint8_t)VARIANT;
@@ -64,6 +62,6 @@ bool icrc_check(const struct udp_flow *flow, uint16_t likely_ip_id, const uint8_
 
 	if (!difference || !gid_is_ipv4(&flow->address.dgid))
 		return !difference;
-	return crc32_trace_back(difference, (uint32_t)(IPV4_BYTES - IPV4_ID_OFFSET + UDP_BYTES +
-						       end)) <= UINT16_MAX;
+	return crc32_trace_back(difference, (uint32_t)(IPV4_HEADER_BYTES - IPV4_ID_OFFSET +
+						       UDP_HEADER_BYTES + end)) <= UINT16_MAX;
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/gid.h"
+#include "wire/frame.h"
 
-#define IPV4_HEADER_BYTES 20
 #define NEXT_HEADER_INFINIBAND 0x1b
 
 /* Each is for `length` bytes of a protocol, and returns its end. The first has an ID of 0, and DF.
