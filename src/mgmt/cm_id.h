@@ -25,6 +25,10 @@ enum cm_state {
 #define CM_HOP_LIMIT 64
 #define CM_PACKET_LIFETIME 16
 
+/* What Linux asks for: 16 tries of 4.3 seconds. */
+#define CM_RESPONSE_TIMEOUT 20
+#define CM_MAX_RETRIES 15
+
 /* librdmacm indexes a table of this size with them. */
 #define CM_MAX_IDS 65536
 
@@ -164,6 +168,8 @@ int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event);
 extern const struct cm_protocol cm_infiniband;
 
 uint64_t cm_service_id(const struct cm_id *id, const union ip_address *address);
+
+/* cm_arrival.c */
 
 /* Takes a datagram from the subnet. `path` is the way back. */
 void cm_receive_by_path(struct cm *cm, const struct cm_path *path, const struct address *address,

@@ -11,10 +11,9 @@
 
 static uint64_t duration_ns(enum cm_timer timer)
 {
-	/* What Linux's 16 tries of 4.3 seconds come to; and twice a packet's life, with the ACK
-	 * delay. */
 	if (timer == CM_TIMER_ANSWER)
-		return 16 * timeout_code_ns(20);
+		return (CM_MAX_RETRIES + 1) * timeout_code_ns(CM_RESPONSE_TIMEOUT);
+	/* Twice a packet's life, with the ACK delay. */
 	if (timer == CM_TIMER_TIMEWAIT)
 		return timeout_code_ns(CM_PACKET_LIFETIME + 2);
 	return timeout_code_ns(CM_PACKET_LIFETIME + timer - CM_TIMER_RETRY);
