@@ -2,9 +2,8 @@
 
 #include "base/os.h"
 #include "base/text_number.h"
+#include "cli/fault_value.h"
 #include "shm/fabric.h"
-#include "shm/names.h"
-#include "shm/verb.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -12,24 +11,6 @@
 
 #define PLAN_VERSION 1
 #define SEPARATORS " \t,;"
-#define LONGEST_TIME_S 1e6
-#define ERRNO_END 134
-
-enum value_kind {
-	NO_VALUE,
-	VALUE_CHANCE,
-	VALUE_TIME,
-	VALUE_RATE,
-	VALUE_STATUS,
-	VALUE_VERB,
-	VALUE_EVENT,
-	VALUE_ERRNO,
-	VALUE_OPERATION,
-	VALUE_TARGET,
-	VALUE_PROCESS,
-	VALUE_QPN,
-	VALUE_NTH
-};
 
 enum key {
 	KEY_DEVICE,
@@ -81,165 +62,6 @@ static const struct form {
 	[KEY_AFTER] = { "after", VALUE_TIME }, [KEY_FOR] = { "for", VALUE_TIME }, [KEY_EVERY] = { "every", VALUE_TIME }, [KEY_ERRNO] = { "errno", VALUE_ERRNO },
 };
 
-static const char *const value_hints[] = {
-	[NO_VALUE] = "no value",
-	[VALUE_CHANCE] = "a chance from 0% to 100%",
-	[VALUE_TIME] = "a time such as 50us, 10ms or 2s",
-	[VALUE_RATE] = "a rate such as 100mbit, 10MB/s or 1000pps",
-	[VALUE_STATUS] = "an error of enum ibv_wc_status, such as RETRY_EXC_ERR",
-	[VALUE_VERB] = "a verb such as ibv_reg_mr or rdma_connect",
-	[VALUE_EVENT] = "one of enum ibv_event_type, such as PORT_ERR",
-	[VALUE_ERRNO] = "an error such as ENOMEM",
-	[VALUE_OPERATION] = "send, write, read, atomic, local or recv",
-	[VALUE_TARGET] = "DEVICE, DEVICE:PORT or NODE:PORT",
-	[VALUE_PROCESS] = "a PID or a process's name",
-	[VALUE_QPN] = "a queue pair's number",
-	[VALUE_NTH] = "a number from 1, and + for all after it too",
-};
-
-/* ---- Values ---- */
-
-/* Gives NULL for a number that has no name, and "" after the last. */
-static const char *value_name(enum value_kind kind, unsigned number)
-{
-	static const char *const operations[OPERATIONS] = { "send",   "write", "read",
-							    "atomic", "local", "recv" };
-
-	switch (kind) {
-	case VALUE_STATUS:
-		return number >= STATUS_COUNT ? ""
-		       : number		      ? status_name(number) + strlen(STATUS_PREFIX)
-					      : NULL;
-	case VALUE_EVENT:
-		return number < EVENT_COUNT ? event_name(number) + strlen(EVENT_PREFIX) : "";
-	case VALUE_VERB:
-		return number < VERB_COUNT ? verb_name(number) : "";
-	case VALUE_ERRNO:
-		return number >= ERRNO_END ? "" : number ? strerrorname_np((int)number) : NULL;
-	case VALUE_OPERATION:
-		return number < OPERATIONS ? operations[number] : "";
-	default:
-		return "";
-	}
-}
-
-/* Letter case does not count, and a hyphen is an underscore. */
-static int plain(char letter)
-{
-	return letter == '-' ? '_' : tolower((unsigned char)letter);
-}
-
-static bool is_word(const char *text, size_t length, const char *word)
-{
-	if (strlen(word) != length || strnlen(text, length) != length)
-		return false;
-	for (size_t i = 0; i < length; i++)
-		if (plain(text[i]) != plain(word[i]))
-			return false;
-	return true;
-}
-
-static bool parse_name(enum value_kind kind, const char *text, uint64_t *value)
-{
-	const char *prefix = kind == VALUE_STATUS  ? STATUS_PREFIX
-			     : kind == VALUE_EVENT ? EVENT_PREFIX
-						   : "",
-		   *name;
-
-	text += strncasecmp(text, prefix, strlen(prefix)) ? 0 : strlen(prefix);
-	for (*value = 0; !(name = value_name(kind, (unsigned)*value)) || *name; ++*value)
-		if (name && is_word(text, strlen(text), name))
-			return true;
-	return false;
-}
-
-struct unit {
-	const char *name; /* NULL ends a list */
-	double size;
-};
-
-/* Returns the unit, or NULL. */
-static const struct unit *parse_amount(const char *text, const struct unit *unit, double most,
-				       uint64_t *value)
-{
-	size_t digits = strspn(text, "0123456789.");
-	char *end;
-	double number = strtod(text, &end);
-
-	while (unit->name && strcasecmp(text + digits, unit->name) != 0)
-		unit++;
-	if (!digits || end != text + digits || !unit->name || number * unit->size > most)
-		return NULL;
-	*value = (uint64_t)(number * unit->size + 0.5);
-	return unit;
-}
-
-static bool parse_rate(const char *text, struct injection *terms)
-{
-	static const struct unit units[] = { { "pps", 1 },    { "bit", 1 },    { "kbit", 1e3 },
-					     { "mbit", 1e6 }, { "gbit", 1e9 }, { "B/s", 8 },
-					     { "kB/s", 8e3 }, { "MB/s", 8e6 }, { "GB/s", 8e9 },
-					     { NULL } };
-	const struct unit *unit = parse_amount(text, units, 1e15, &terms->value);
-
-	terms->counts_packets = unit == units;
-
-	/* By letter case alone, Mb/s would be bits. */
-	return unit && terms->value && !strstr(text, "b/s");
-}
-
-static bool parse_process(const char *text, struct process *process)
-{
-	uint64_t pid;
-
-	if (!text_number(text, &pid))
-		return snprintf(process->name, sizeof(process->name), "%.15s", text) > 0;
-	process->pid = (int32_t)pid;
-	return pid - 1 < INT32_MAX;
-}
-
-static bool parse_nth(char *text, struct injection *terms)
-{
-	char *plus = strchr(text, '+');
-
-	terms->goes_on = plus && !plus[1];
-	if (terms->goes_on)
-		*plus = 0;
-	return text_number(text, &terms->nth) && terms->nth - 1 < INT64_MAX;
-}
-
-/* `*number` gets a value that has no place of its own. */
-static bool parse_value(enum value_kind kind, char *text, struct fault *fault, uint64_t *number)
-{
-	static const struct unit percent[] = { { "%", CHANCE_ALWAYS / 100.0 }, { NULL } };
-	static const struct unit times[] = { { "ns", 1 },   { "us", 1e3 }, { "\xc2\xb5s", 1e3 },
-					     { "ms", 1e6 }, { "s", 1e9 },  { "min", 60e9 },
-					     { NULL } };
-	struct injection *terms = &fault->terms;
-
-	switch (kind) {
-	case VALUE_CHANCE:
-		return parse_amount(text, percent, CHANCE_ALWAYS + 0.25, &terms->chance);
-	case VALUE_TIME:
-		return parse_amount(text, times, LONGEST_TIME_S * 1e9, number);
-	case VALUE_RATE:
-		return parse_rate(text, terms);
-	case VALUE_TARGET:
-		return *text && (size_t)snprintf(fault->target, sizeof(fault->target), "%s", text) <
-					sizeof(fault->target);
-	case VALUE_PROCESS:
-		return parse_process(text, &terms->aim.process);
-	case VALUE_QPN:
-		return text_number(text, number) && *number - 1 < QPN_MASK;
-	case VALUE_NTH:
-		return parse_nth(text, terms);
-	default:
-		return parse_name(kind, text, number);
-	}
-}
-
-/* ---- Words ---- */
-
 struct parser {
 	struct faults *faults;
 	struct fault *fault; /* that is being narrowed, or NULL */
@@ -249,7 +71,7 @@ struct parser {
 static const struct form *find_form(const struct form *forms, size_t count, const char *word)
 {
 	for (size_t i = 0; i < count; i++)
-		if (is_word(word, strcspn(word, "="), forms[i].name))
+		if (fault_is_word(word, strcspn(word, "="), forms[i].name))
 			return &forms[i];
 	return NULL;
 }
@@ -261,9 +83,9 @@ static bool take_value(struct parser *parser, const struct form *form, const cha
 	char value[sizeof(parser->fault->target) + 1];
 
 	snprintf(value, sizeof(value), "%s", equals ? equals + 1 : "");
-	return parse_value(form->value, value, parser->fault, number) ||
+	return fault_value_parse(form->value, value, parser->fault, number) ||
 	       text_mistake(parser->error, "%s takes %s, not '%.60s'", form->name,
-			    value_hints[form->value], equals ? equals + 1 : "");
+			    fault_value_hint(form->value), equals ? equals + 1 : "");
 }
 
 static bool wants_target(const struct parser *parser)
@@ -364,7 +186,7 @@ static bool take_word(struct parser *parser, const char *word)
 		is_good = text_mistake(parser->error,
 				       "'%.60s' must follow the fault that it narrows", word);
 	else if (wants_target(parser) && (!strchr(word, '=') || strchr(word, ':')))
-		is_good = parse_value(VALUE_TARGET, (char *)word, parser->fault, NULL) ||
+		is_good = fault_value_parse(VALUE_TARGET, (char *)word, parser->fault, NULL) ||
 			  text_mistake(parser->error, "'%.60s' is too long a name", word);
 	else
 		is_good = text_mistake(
@@ -420,8 +242,8 @@ static bool take_text(struct parser *parser, const char *text, const char *end)
 
 	while ((text += strspn(text, SEPARATORS)) < end && *text != '#') {
 		text = read_word(text, end, word, sizeof(word));
-		if (!(is_word(word, strcspn(word, "="), "version") ? take_version
-								   : take_word)(parser, word))
+		if (!(fault_is_word(word, strcspn(word, "="), "version") ? take_version
+									 : take_word)(parser, word))
 			return false;
 	}
 	return true;
@@ -467,7 +289,7 @@ bool fault_spec_suggest(size_t index, char *text, size_t size)
 
 		if (!index--)
 			return snprintf(text, size, "%s%s", form->name, is_bare ? "" : "=");
-		for (unsigned number = 0; !(name = value_name(form->value, number)) || *name;
+		for (unsigned number = 0; !(name = fault_value_name(form->value, number)) || *name;
 		     number++)
 			if (name && !index--)
 				return snprintf(text, size, "%s=%s", form->name, name);
