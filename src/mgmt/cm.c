@@ -73,6 +73,7 @@ struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t p
 	list_init(&id->bound_node);
 	list_init(&id->timer_node);
 	list_init(&id->joins);
+	list_init(&id->events);
 	list_append(&channel->ids, &id->channel_node);
 	return id;
 }

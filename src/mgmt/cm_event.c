@@ -18,6 +18,7 @@ struct cm_event *cm_event_queue(struct cm_id *id, enum cm_event_type type, int s
 	event->body.event = type;
 	event->body.status = (uint32_t)status;
 	id->events_queued++;
+	list_append(&id->events, &event->id_node);
 	list_append(&id->channel->events, &event->node);
 	id->channel->count_event(id->channel, 1);
 	return event;
@@ -43,6 +44,7 @@ int cm_event_get(struct cm_channel *channel, struct rdma_ucm_event_resp *body)
 	struct cm_event *event = container_of(channel->events.next, struct cm_event, node);
 
 	list_remove(&event->node);
+	list_remove(&event->id_node);
 	*body = event->body;
 	event->id->events_queued--;
 	event->id->events_reported++;
@@ -57,10 +59,8 @@ int cm_event_get(struct cm_channel *channel, struct rdma_ucm_event_resp *body)
 /* Moves the events from the ID's channel to the end of `to`. */
 static void take_out(struct cm_id *id, const struct cm_join *join, struct list *to)
 {
-	if (!id->events_queued)
-		return;
-	list_for_each(struct cm_event, event, &id->channel->events, node) {
-		if (event->id != id || (join && event->join != join))
+	list_for_each(struct cm_event, event, &id->events, id_node) {
+		if (join && event->join != join)
 			continue;
 		list_remove(&event->node);
 		list_append(to, &event->node);
@@ -75,6 +75,7 @@ void cm_event_purge(struct cm *cm, struct cm_id *id, const struct cm_join *join)
 	list_init(&purged);
 	take_out(id, join, &purged);
 	list_for_each(struct cm_event, event, &purged, node) {
+		list_remove(&event->id_node);
 		id->events_queued--;
 		if (event->child)
 			cm_id_destroy(cm, event->child);

@@ -46,6 +46,7 @@ struct cm_id {
 	uint64_t uid;		    /* the library's; 0 on the passive side until it accepts */
 	struct cm_channel *channel; /* NULL once the program has destroyed it */
 	struct list channel_node, bound_node, requested_node, timer_node, joins;
+	struct list events; /* that are unread */
 	enum cm_state state;
 	uint16_t port_space;
 	bool is_datagram;
@@ -106,7 +107,7 @@ struct cm_event *cm_report_join(struct cm_join *join, int error);
 
 /* cm_event.c */
 struct cm_event {
-	struct list node;
+	struct list node, id_node; /* on the channel's list, and on its ID's */
 	struct cm_id *id;
 	struct cm_id *child; /* of a connect request, whose `id` is the listener */
 	struct cm_join *join;

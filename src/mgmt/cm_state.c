@@ -119,9 +119,10 @@ int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event)
 
 bool cm_is_parting(struct cm *cm)
 {
-	table_for_each(struct cm_id, id, &cm->ids)
-		if (id->state == CM_DREQ_SENT)
-			return true;
+	for (enum cm_timer timer = CM_TIMER_RETRY; timer < CM_TIMERS; timer++)
+		list_for_each(struct cm_id, id, &cm->timers[timer], timer_node)
+			if (id->state == CM_DREQ_SENT)
+				return true;
 	return false;
 }
 

@@ -7,6 +7,7 @@
 #include "base/os.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 static struct fake_network network;
 static struct cm_host hosts[2];
@@ -218,6 +219,59 @@ TEST(requests_that_nobody_reads_are_bounded_and_expire)
 	finish();
 }
 
+static uint64_t cpu_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+/* The least of three tries, for a channel whose IDs each have an unread event. */
+static uint64_t closing_ns(uint32_t count)
+{
+	uint64_t least_ns = NEVER;
+
+	for (unsigned try = 0; try < 3; try++) {
+		start(1, false);
+		for (uint32_t i = 0; i < count; i++) {
+			struct cm_id *id =
+				cm_id_create(&hosts[0].cm, &hosts[0].channel, RDMA_PS_TCP, false);
+
+			id->uid = 1;
+			assert_non_null(cm_event_queue(id, CM_EVENT_DISCONNECTED, 0));
+		}
+
+		uint64_t start_ns = cpu_ns();
+
+		cm_channel_fini(&hosts[0].cm, &hosts[0].channel);
+		least_ns = min_u64(least_ns, cpu_ns() - start_ns);
+		assert_true(list_empty(&hosts[0].channel.events));
+		finish();
+	}
+	return least_ns;
+}
+
+TEST(closing_a_channel_does_not_take_the_square_of_its_ids)
+{
+	/* A hundred times the IDs, with room for the caches that they no longer fit. */
+	assert_in_range(closing_ns(30000), 0, 2000 * closing_ns(300));
+}
+
+TEST(a_host_is_parting_while_its_disconnect_is_open)
+{
+	start(1, false);
+	establish(0);
+	assert_false(cm_is_parting(&hosts[0].cm));
+	cm_id_destroy(&hosts[0].cm, ids[0]);
+	network.loss = 100;
+	assert_true(cm_is_parting(&hosts[0].cm));
+	while (run_for(200 * NS_PER_S))
+		continue;
+	assert_false(cm_is_parting(&hosts[0].cm));
+	finish();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -226,6 +280,8 @@ int main(void)
 		cmocka_unit_test(a_silent_host_is_unreachable_in_the_time_that_linux_takes),
 		cmocka_unit_test(only_the_peer_can_end_a_connection),
 		cmocka_unit_test(requests_that_nobody_reads_are_bounded_and_expire),
+		cmocka_unit_test(closing_a_channel_does_not_take_the_square_of_its_ids),
+		cmocka_unit_test(a_host_is_parting_while_its_disconnect_is_open),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
