@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define HELP_COLUMNS 80
+
 static int print_help(void)
 {
 	puts("Usage: softhca COMMAND [OPTION...]\n\n"
@@ -21,6 +23,18 @@ static int print_help(void)
 	return EXIT_SUCCESS;
 }
 
+static void print_paragraph(const char *text)
+{
+	putchar('\n');
+	while (strlen(text) > HELP_COLUMNS) {
+		const char *space = memrchr(text, ' ', HELP_COLUMNS + 1);
+
+		printf("%.*s\n", (int)(space - text), text);
+		text = space + 1;
+	}
+	puts(text);
+}
+
 static int print_command_help(const struct command *command)
 {
 	printf("Usage: softhca %s%s%s%s\n\n%s.\n%s", command->name,
@@ -30,7 +44,8 @@ static int print_command_help(const struct command *command)
 	       command->options ? "\nOptions:\n" : "");
 	options_print_help(stdout, command->options);
 	if (command->options & OPTION_BIT(OPTION_FAULT_PLAN))
-		puts("\nThe faults are " FAULT_FORMS ". softhca(1) tells how to narrow them.");
+		print_paragraph("The faults are " FAULT_FORMS
+				". softhca(1) tells how to narrow them.");
 	return EXIT_SUCCESS;
 }
 

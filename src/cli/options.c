@@ -110,7 +110,7 @@ static const struct option_info {
 			  "the subnet's adapter that the program gets (default: the first)", "NAME",
 			  parse_path, offsetof(struct options, node), "the name of a node" },
 	[OPTION_FAULT] = { "fault", "SOFTHCA_FAULT",
-			   "inject a fault, such as drop=1%; may be repeated", "SPEC", parse_fault,
+			   "inject a fault, such as drop=1%; may be repeated", "FAULT", parse_fault,
 			   offsetof(struct options, faults),
 			   "a fault, up to " TEXT(MAX_FAULT_OPTIONS) " times" },
 	[OPTION_FAULT_PLAN] = { "fault-plan", "SOFTHCA_FAULT_PLAN", "inject the faults of a file",
@@ -143,9 +143,10 @@ static const struct option_info {
 	[OPTION_PKEY] = { "pkey", NULL, "make a child interface in this partition", "KEY",
 			  parse_key, offsetof(struct options, pkey),
 			  "a P_Key from 0x8001 to 0xffff", UINT16_MAX },
-	[OPTION_QKEY] = { "qkey", NULL, "the broadcast group's Q_Key (default 0xb1b)", "KEY",
-			  parse_key, offsetof(struct options, qkey), "a number up to 0xffffffff",
-			  UINT32_MAX },
+	[OPTION_QKEY] = { "qkey", NULL,
+			  "the broadcast group's Q_Key (default: its own, or 0xb1b if it is new)",
+			  "KEY", parse_key, offsetof(struct options, qkey),
+			  "a number up to 0xffffffff", UINT32_MAX },
 };
 
 static bool parse_name(const struct option_info *info, void *field, const char *value)
