@@ -25,6 +25,10 @@ enum cm_state {
 #define CM_HOP_LIMIT 64
 #define CM_PACKET_LIFETIME 16
 
+/* What Linux asks for: 16 tries of 4.3 seconds. */
+#define CM_RESPONSE_TIMEOUT 20
+#define CM_MAX_RETRIES 15
+
 /* librdmacm indexes a table of this size with them. */
 #define CM_MAX_IDS 65536
 
@@ -42,6 +46,7 @@ struct cm_id {
 	uint64_t uid;		    /* the library's; 0 on the passive side until it accepts */
 	struct cm_channel *channel; /* NULL once the program has destroyed it */
 	struct list channel_node, bound_node, requested_node, timer_node, joins;
+	struct list events; /* that are unread */
 	enum cm_state state;
 	uint16_t port_space;
 	bool is_datagram;
@@ -102,7 +107,7 @@ struct cm_event *cm_report_join(struct cm_join *join, int error);
 
 /* cm_event.c */
 struct cm_event {
-	struct list node;
+	struct list node, id_node; /* on the channel's list, and on its ID's */
 	struct cm_id *id;
 	struct cm_id *child; /* of a connect request, whose `id` is the listener */
 	struct cm_join *join;
@@ -164,6 +169,8 @@ int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event);
 extern const struct cm_protocol cm_infiniband;
 
 uint64_t cm_service_id(const struct cm_id *id, const union ip_address *address);
+
+/* cm_arrival.c */
 
 /* Takes a datagram from the subnet. `path` is the way back. */
 void cm_receive_by_path(struct cm *cm, const struct cm_path *path, const struct address *address,

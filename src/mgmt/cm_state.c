@@ -1,6 +1,7 @@
 /* What every protocol's IDs share on the way to a connection: states, timers and new passive IDs.
  */
 #include "mgmt/cm_id.h"
+#include "wire/bth.h"
 
 #include <errno.h>
 
@@ -10,13 +11,12 @@
 
 static uint64_t duration_ns(enum cm_timer timer)
 {
-	/* What Linux's 16 tries of 4.3 seconds come to; and twice a packet's life, with the ACK
-	 * delay. */
 	if (timer == CM_TIMER_ANSWER)
-		return 16 * (4096ULL << 20);
+		return (CM_MAX_RETRIES + 1) * timeout_code_ns(CM_RESPONSE_TIMEOUT);
+	/* Twice a packet's life, with the ACK delay. */
 	if (timer == CM_TIMER_TIMEWAIT)
-		return 4096ULL << (CM_PACKET_LIFETIME + 2);
-	return 4096ULL << (CM_PACKET_LIFETIME + timer - CM_TIMER_RETRY);
+		return timeout_code_ns(CM_PACKET_LIFETIME + 2);
+	return timeout_code_ns(CM_PACKET_LIFETIME + timer - CM_TIMER_RETRY);
 }
 
 int cm_refuse_state(const struct cm_id *id, const char *wanted)
@@ -119,9 +119,10 @@ int cm_notify(struct cm *cm, struct cm_id *id, uint32_t event)
 
 bool cm_is_parting(struct cm *cm)
 {
-	table_for_each(struct cm_id, id, &cm->ids)
-		if (id->state == CM_DREQ_SENT)
-			return true;
+	for (enum cm_timer timer = CM_TIMER_RETRY; timer < CM_TIMERS; timer++)
+		list_for_each(struct cm_id, id, &cm->timers[timer], timer_node)
+			if (id->state == CM_DREQ_SENT)
+				return true;
 	return false;
 }
 
