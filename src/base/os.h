@@ -7,11 +7,20 @@
 #include "base/util.h"
 
 #include <sys/types.h>
+#include <sys/mman.h>
 
 #define NS_PER_US 1000ULL
 #define NS_PER_MS (1000 * NS_PER_US)
 #define NS_PER_S (1000 * NS_PER_MS)
 #define NEVER UINT64_MAX
+
+#define READ_WRITE (PROT_READ | PROT_WRITE)
+
+/* Older headers lack these. */
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
 
 uint64_t os_now_ns(void);
 uint64_t os_wall_ns(void); /* since the epoch */

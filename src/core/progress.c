@@ -46,7 +46,9 @@ static uint64_t serve(bool manager_gone, int *network_fd)
 		peer_sweep();
 	}
 
-	context_report_port_changes();
+	if (atomic_exchange(&session.arena.header->file_withdrawn, 0))
+peer_sweep();
+context_report_port_changes();
 	deadline_ns = min_u64(deadline_ns, min_u64(watch_serve(), hooks.serve(network_fd)));
 	adapter_unlock();
 	return deadline_ns;

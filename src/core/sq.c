@@ -6,6 +6,7 @@
 
 #include "base/os.h"
 #include "core/watch.h"
+#include "wire/bth.h"
 
 #include <stdlib.h>
 
@@ -85,7 +86,7 @@ uint64_t sq_rnr_delay_ns(uint8_t code)
 
 uint64_t sq_ack_timeout_ns(uint8_t code)
 {
-	return code ? 4096ULL << code : NEVER;
+	return code ? timeout_code_ns(code) : NEVER;
 }
 
 static uint64_t give_up_time(const struct qp *qp, enum sq_wait wait)

@@ -10,16 +10,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define READ_WRITE (PROT_READ | PROT_WRITE)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
 /* Pages exist twice during a move, so it goes in steps. */
 #define STEP_PAGES 2048
 #define PAGEMAP_PRESENT_OR_SWAPPED (3ULL << 62)
-
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
 
 static bool map_over(uint64_t start, uint64_t length, int flags, uint64_t offset)
 {

@@ -9,11 +9,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#define MADV_POPULATE_WRITE 23
-#endif
-
 /* About what one batch of packets brings. */
 #define MAX_AHEAD (128 * KIB)
 
@@ -98,6 +93,12 @@ bool own_is_second_mapping(uint64_t start)
 		if (view->mappings[i].base == to_pointer(start))
 			return true;
 	return false;
+}
+
+void own_unmap_withdrawn(void)
+{
+	if (view)
+		peer_unmap_withdrawn(view);
 }
 
 void own_forget(void)

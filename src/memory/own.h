@@ -28,5 +28,7 @@ bool own_write(const struct visit *visit, struct span span, uint32_t ahead, cons
 /* Whether a mapping is one of the second ones, and so not the program's. */
 bool own_is_second_mapping(uint64_t start);
 
+void own_unmap_withdrawn(void);
+
 /* In the child of a fork. */
 void own_forget(void);

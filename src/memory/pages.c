@@ -14,7 +14,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#define READ_WRITE (PROT_READ | PROT_WRITE)
 
 /* Peers touch a region to fill a receive, which needs local write access, or by its rkey. */
 #define TOUCHED_BY_PEERS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND)

@@ -11,10 +11,6 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
-
 /* O_PATH, because closing any other kind of descriptor drops the program's record locks. */
 static int open_if_same(int directory, const char *path, const struct vma *vma)
 {

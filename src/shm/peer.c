@@ -60,8 +60,7 @@ static void unmap(struct peer_mapping *mapping)
 
 static void peer_destroy(struct peer *peer)
 {
-	for (unsigned i = 0; i < MAX_EXTENTS; i++)
-		unmap(&peer->mappings[i]);
+	for (unsigned i = 0; i < peer->mapping_end; i++) unmap(&peer->mappings[i]);
 	if (peer->own_view.header)
 		arena_close(&peer->own_view);
 	os_close(&peer->doorbell);
@@ -162,11 +161,29 @@ void peer_put(struct peer *peer)
 		peer_destroy(peer);
 }
 
+/* A mapping would keep a file's pages alive after the program has closed it. */
+static void unmap_withdrawn(struct peer *peer)
+{
+	for (uint32_t i = 0; i < peer->mapping_end; i++)
+		if (load_relaxed(&peer->mappings[i].extent_id) == load_acquire(&peer->arena->header->extents[i].withdrawn))
+			unmap(&peer->mappings[i]);
+}
+
+void peer_unmap_withdrawn(struct peer *peer)
+{
+	pthread_mutex_lock(&mutex);
+	unmap_withdrawn(peer);
+	pthread_mutex_unlock(&mutex);
+}
+
 void peer_sweep(void)
 {
 	pthread_mutex_lock(&mutex);
-	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++)
+	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
 		drop_if_gone(&peers[slot]);
+		if (peers[slot])
+			unmap_withdrawn(peers[slot]);
+	}
 	pthread_mutex_unlock(&mutex);
 }
 
@@ -211,6 +228,7 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 					 : map_program_file(peer, extent_id, offset, end - start);
 		if (mapping->base) {
 			mapping_count++;
+peer->mapping_end = (uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);
 			/* The lowest bit keeps a difference of 0 apart from a failure. */
 			delta = ((uintptr_t)mapping->base - start) | 1;
 		}

@@ -20,7 +20,8 @@ struct peer {
 	enum copy_way copy_way;
 	int doorbell, memory_fd;
 	_Atomic uint32_t references;
-	struct peer_mapping mappings[MAX_EXTENTS];
+	uint32_t mapping_end;
+struct peer_mapping mappings[MAX_EXTENTS];
 	struct arena own_view;
 };
 
@@ -31,8 +32,9 @@ struct peer *peer_self(void);
 void peer_hold(struct peer *peer);
 void peer_put(struct peer *peer);
 
-/* Lets go of the members that have left. */
+/* Lets go of the members that have left, and of the extents that the others have withdrawn. */
 void peer_sweep(void);
+void peer_unmap_withdrawn(struct peer *peer);
 
 /* Maps an extent, and returns its `delta`. */
 uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id);

@@ -27,6 +27,7 @@ struct extent_record {
 	uint32_t in_arena;   /* else in a file of the program's, which the manager holds */
 	_Atomic uint64_t start, end;
 	uint64_t file_delta; /* file offset minus address */
+_Atomic uint32_t withdrawn; /* the last ID in this slot that no visit can use any more */
 };
 
 /* Why a region's pages are mapped by peers, or are not. */
@@ -418,7 +419,7 @@ struct arena_header {
 	_Atomic uint32_t errand_from CACHE_ALIGNED; /* the index, plus one, of a visitor with one */
 	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
 	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
-	_Atomic uint32_t member_left;
+	_Atomic uint32_t member_left, file_withdrawn; /* the manager sets these */
 	_Atomic uint64_t kin[MAX_MEMBERS / 64];	     /* with whom the owner shares a context */
 	_Atomic uint64_t sleepers[MAX_MEMBERS / 64]; /* who waits for a receive or for room */
 	struct {
