@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -96,6 +97,26 @@ ssize_t os_read_text(int directory, const char *path, char *text, size_t size)
 		text[length] = '\0';
 	os_close(&fd);
 	return length;
+}
+
+int os_create_shared(const char *name, uint64_t size)
+{
+	struct rlimit file_size;
+
+	/* Growing a file past this limit would raise SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &file_size) && file_size.rlim_cur < size)
+		return -EFBIG;
+
+	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (fd >= 0 && !syscall(SYS_ftruncate, fd, size) &&
+	    !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		return fd;
+
+	int ret = -errno;
+
+	os_close(&fd);
+	return ret;
 }
 
 void *os_map_shared(int fd, uint64_t offset, size_t length)

@@ -34,6 +34,9 @@ void os_signal(int event_fd);
 /* Reads a small file as a string. Returns its length or a negative errno. */
 ssize_t os_read_text(int directory, const char *path, char *text, size_t size);
 
+/* A memfd whose size nobody can change, so that no mapping of it faults. Or a negative errno. */
+int os_create_shared(const char *name, uint64_t size);
+
 /* Maps part of a file shared, out of the reach of fork and core dumps. NULL on failure. */
 void *os_map_shared(int fd, uint64_t offset, size_t length);
 

@@ -54,11 +54,10 @@ static int make_handle(struct context *context, uint64_t length, uint64_t share,
 
 static int allocate(struct dm *dm)
 {
-	if (file < 0 && (file = memfd_create("softhca-device-memory", MFD_CLOEXEC)) >= 0 &&
-	    syscall(SYS_ftruncate, file, FILE_BYTES))
-		os_close(&file);
+	if (file < 0 && (file = os_create_shared("softhca-device-memory", FILE_BYTES)) < 0)
+		return refuse_system(file, "make a memfd");
 	dm->offset = file_used;
-	dm->memory = file < 0 ? NULL : os_map_shared(file, dm->offset, mapped_bytes(dm));
+	dm->memory = os_map_shared(file, dm->offset, mapped_bytes(dm));
 	if (!dm->memory)
 		return refuse_memory("the device memory");
 	file_used += mapped_bytes(dm);

@@ -19,10 +19,10 @@ static uint64_t fabric_mark(void)
 int sharing_make_descriptor(uint32_t device)
 {
 	struct descriptor descriptor = { fabric_mark(), session.id, device };
-	int fd = memfd_create("softhca-context", MFD_CLOEXEC);
+	int fd = os_create_shared("softhca-context", sizeof(descriptor));
 
 	if (fd < 0)
-		return refuse_system(-errno, "make a memfd");
+		return refuse_system(fd, "make a memfd");
 	if (pwrite(fd, &descriptor, sizeof(descriptor), 0) == sizeof(descriptor))
 		return fd;
 	os_close(&fd);

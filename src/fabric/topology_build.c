@@ -339,10 +339,10 @@ bool topology_build(struct topology *topology, int *subnet_fd, uint64_t *fingerp
 	uint64_t tables = lay_out(topology, &header);
 	struct builder builder = { topology, NULL, calloc(header.port_end, sizeof(*builder.claims)),
 				   calloc(header.port_end, sizeof(void *)) };
-	int fd = memfd_create("softhca-subnet", MFD_CLOEXEC);
+	int fd = os_create_shared("softhca-subnet", header.bytes);
 	bool is_good = false;
 
-	if (builder.claims && builder.links && fd >= 0 && !ftruncate(fd, (off_t)header.bytes))
+	if (builder.claims && builder.links && fd >= 0)
 		builder.subnet = subnet_map(fd);
 	if (builder.subnet) {
 		memcpy(builder.subnet, &header, offsetof(struct subnet, node_count));
@@ -355,7 +355,8 @@ bool topology_build(struct topology *topology, int *subnet_fd, uint64_t *fingerp
 		munmap(builder.subnet, header.bytes);
 	} else {
 		topology->place = (struct place){ 0 };
-		snprintf(topology->error.text, sizeof(topology->error.text), "%s", strerror(errno));
+		snprintf(topology->error.text, sizeof(topology->error.text), "%s",
+			 strerror(fd < 0 ? -fd : errno));
 	}
 	if (!is_good)
 		os_close(&fd);

@@ -4,30 +4,11 @@
 
 #include <errno.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 int arena_create(struct arena *arena)
 {
-	struct rlimit file_size;
-
-	/* Growing a file past this limit would raise SIGXFSZ in the program. */
-	if (!getrlimit(RLIMIT_FSIZE, &file_size) && file_size.rlim_cur < ARENA_SIZE)
-		return -EFBIG;
-
-	int fd = memfd_create(ARENA_FILE_NAME, MFD_CLOEXEC);
-
-	if (fd < 0)
-		return -errno;
-	if (syscall(SYS_ftruncate, fd, ARENA_SIZE)) {
-		int ret = -errno;
-
-		os_close(&fd);
-		return ret;
-	}
-
-	int ret = arena_open(arena, fd);
+	int fd = os_create_shared(ARENA_FILE_NAME, ARENA_SIZE);
+	int ret = fd < 0 ? fd : arena_open(arena, fd);
 
 	if (!ret)
 		arena->key_cipher = arena->header->key_cipher =
