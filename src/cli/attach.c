@@ -18,8 +18,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PATIENCE_S 10
-
 /* Where a new manager finds what it is given. */
 #define LIMITS_VARIABLE "SOFTHCA_MANAGER_LIMITS"
 #define FINGERPRINT_VARIABLE "SOFTHCA_MANAGER_TOPOLOGY"
@@ -33,7 +31,10 @@ static void close_from(int first)
 		close((int)fd);
 }
 
-/* It runs afresh so that neither its command line nor its environment is that of any program. */
+/*
+ * It runs afresh so that neither its command line nor its environment is that of any program.
+ * Returns only on failure, with errno set.
+ */
 static void exec_manager(const struct options *options, const char *directory, int directory_fd,
 			 int client)
 {
@@ -46,13 +47,14 @@ static void exec_manager(const struct options *options, const char *directory, i
 	const char *name;
 	uint32_t value;
 
-	directory_fd = fcntl(directory_fd, F_DUPFD, MANAGER_FD_END);
-	client = fcntl(client, F_DUPFD, MANAGER_FD_END);
+	if ((options->subnet_fd >= 0 && subnet_fd < 0) ||
+	    (directory_fd = fcntl(directory_fd, F_DUPFD, MANAGER_FD_END)) < 0 ||
+	    (client = fcntl(client, F_DUPFD, MANAGER_FD_END)) < 0 || setsid() < 0 || chdir("/"))
+		return;
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		dup2(null, fd);
-	if (setsid() < 0 || chdir("/") || dup2(directory_fd, MANAGER_DIRECTORY_FD) < 0 ||
-	    dup2(client, MANAGER_CLIENT_FD) < 0)
-		return;
+	dup2(directory_fd, MANAGER_DIRECTORY_FD);
+	dup2(client, MANAGER_CLIENT_FD);
 	subnet_fd = dup2(subnet_fd, MANAGER_SUBNET_FD);
 	close_from(subnet_fd < 0 ? MANAGER_SUBNET_FD : MANAGER_FD_END);
 	for (enum option_id id = 0; id < OPTION_SETTINGS; id++) {
@@ -107,8 +109,14 @@ static int start_manager(const struct options *options, const char *directory, i
 	int ret = child < 0 ? -errno : pair[0];
 
 	if (!child) {
-		if (!fork())
+		manager_raise_limits();
+
+		pid_t manager = fork();
+
+		if (!manager)
 			exec_manager(options, directory, directory_fd, pair[1]);
+		if (manager <= 0)
+			control_send(pair[1], &(struct control_message){ .code = -errno }, NULL);
 		_exit(0);
 	}
 	close(pair[1]);
@@ -119,10 +127,15 @@ static int start_manager(const struct options *options, const char *directory, i
 	return ret;
 }
 
+int attach_fail_silent(const char *name)
+{
+	return fail(-ETIMEDOUT, "the manager of fabric '%s' does not answer; is it stopped?", name);
+}
+
 static int greet(struct attachment *attachment, const struct fabric_settings *settings, bool is_new)
 {
 	const char *name = settings->name;
-	struct timeval patience = { .tv_sec = PATIENCE_S };
+	struct timeval patience = { .tv_sec = CONTROL_PATIENCE_S };
 	struct control_message reply;
 
 	setsockopt(attachment->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
@@ -154,57 +167,83 @@ static int greet(struct attachment *attachment, const struct fabric_settings *se
 		return fail(-EIO,
 			    "cannot bind a socket to %s; an ordinary user needs Linux 5.7 for that",
 			    settings->netdev);
-	if (ret == -EAGAIN)
-		return fail(-ETIMEDOUT,
-			    "the manager of fabric '%s' does not answer; is it stopped?", name);
+	if (ret == -ETIMEDOUT)
+		return attach_fail_silent(name);
+	if (ret == -ECONNRESET)
+		return fail(-EIO, "the manager of fabric '%s' has ended while it started", name);
 	return fail(-EIO, "cannot %s fabric '%s': %s", is_new ? "start" : "join", name,
 		    strerror(-ret));
 }
 
-static int open_directory(const char *path, const char *name, bool create)
+static int cannot_use(const char *path, int error)
 {
-	int fd = directory_open(path, create);
-
-	if (fd >= 0 || fd == -EAGAIN || (fd == -ENOENT && !create))
-		return fd;
-	if (fd == -EPERM)
-		return fail(fd,
-			    "%s belongs to another user, or is open to others; choose another "
-			    "--fabric than '%s'",
-			    path, name);
+	if (error == -EPERM)
+		return fail(error,
+			    "%s is open to others, or cannot be made; choose another --fabric",
+			    path);
 	return fail(-EIO, "cannot use %s: %s; " RUNTIME_DIRECTORY_VARIABLE " chooses another place",
-		    path, strerror(-fd));
+		    path, strerror(-error));
+}
+
+/* With the lock of a directory that has no manager. Returns a socket or a negative errno. */
+static int start_or_clear(const struct options *options, const char *home, const char *path,
+			  int directory_fd, bool starts)
+{
+	int ret = directory_remove_rivals(home, path);
+
+	if (!ret)
+		ret = starts ? start_manager(options, path, directory_fd) : -ENOENT;
+	if (ret < 0)
+		directory_remove(directory_fd, path);
+	return ret;
+}
+
+/* A manager that never got to run has removed nothing. */
+static void clear_if_abandoned(const char *home)
+{
+	char path[PATH_MAX];
+	int fd = directory_open(home, false, path);
+
+	if (fd >= 0 && directory_try_lock(fd))
+		directory_remove(fd, path);
+	os_close(&fd);
 }
 
 /* Returns -EAGAIN while another process is starting or ending the manager. */
 static int try_attach(struct attachment *attachment, const struct options *options,
-		      enum attach_mode mode)
+		      enum attach_mode mode, const char *home)
 {
 	const struct fabric_settings *settings = &options->settings;
-	const char *path = attachment->directory;
-	int directory_fd = open_directory(path, settings->name, mode == ATTACH_OR_START);
+	bool starts = mode == ATTACH_OR_START;
+	char *path = attachment->directory;
+	int directory_fd = directory_open(home, starts, path);
 
-	if (directory_fd < 0)
+	if (directory_fd == -EAGAIN || (directory_fd == -ENOENT && !starts))
 		return directory_fd;
+	if (directory_fd < 0)
+		return cannot_use(path, directory_fd);
 
 	int ret = control_connect(path);
 	bool is_absent = ret == -ENOENT || ret == -ECONNREFUSED;
 	bool is_ours = is_absent && directory_try_lock(directory_fd);
 
-	if (is_ours && mode == ATTACH_OR_START)
-		ret = start_manager(options, path, directory_fd);
-	else if (is_ours)
-		directory_remove(directory_fd, path); /* what a killed manager left */
+	if (is_absent)
+		ret = is_ours ? start_or_clear(options, home, path, directory_fd, starts) : -EAGAIN;
 	close(directory_fd);
-	if (is_absent && (!is_ours || mode != ATTACH_OR_START))
-		return is_ours ? -ENOENT : -EAGAIN;
+	if (ret == -EAGAIN || ret == -ENOENT)
+		return ret;
+	if (ret == -ETIMEDOUT)
+		return attach_fail_silent(settings->name);
 	if (ret < 0)
-		return fail(-EIO, "cannot reach fabric '%s': %s", settings->name, strerror(-ret));
+		return fail(-EIO, "cannot %s fabric '%s': %s",
+			    is_ours && starts ? "start" : "reach", settings->name, strerror(-ret));
 
 	attachment->socket = ret;
 	ret = mode == ATTACH_ANY_VERSION ? 0 : greet(attachment, settings, is_ours);
 	if (ret)
 		os_close(&attachment->socket);
+	if (ret && is_ours)
+		clear_if_abandoned(home);
 	return ret;
 }
 
@@ -212,23 +251,24 @@ static int attach_at(struct attachment *attachment, const struct options *option
 		     enum attach_mode mode, uint64_t namespace)
 {
 	const struct fabric_settings *settings = &options->settings;
-	uint64_t deadline_ns = os_now_ns() + PATIENCE_S * NS_PER_S;
+	uint64_t deadline_ns = os_now_ns() + CONTROL_PATIENCE_S * NS_PER_S;
+	char home[PATH_MAX / 2];
 	int ret;
 
 	os_close(&attachment->socket);
 	attachment->fabric = NULL;
 	if (directory_base()[0] != '/' ||
-	    !directory_path(settings->name, namespace, attachment->directory,
-			    sizeof(attachment->directory) / 2))
+	    !directory_home(settings->name, namespace, home, sizeof(home)))
 		return fail(-EINVAL,
 			    RUNTIME_DIRECTORY_VARIABLE " must be an absolute path, and not "
 						       "an overlong one");
-	while ((ret = try_attach(attachment, options, mode)) == -EAGAIN) {
+	while ((ret = try_attach(attachment, options, mode, home)) == -EAGAIN) {
 		if (os_now_ns() > deadline_ns)
 			return fail(-ETIMEDOUT,
 				    "fabric '%s' is locked by a manager that does not listen",
 				    settings->name);
-		os_sleep_ns(NS_PER_MS);
+		/* Two that have given way to each other must not meet again. */
+		os_sleep_ns(os_random() % (2 * NS_PER_MS));
 	}
 	return ret;
 }

@@ -33,6 +33,9 @@ int attach(struct attachment *attachment, const struct options *options, enum at
  */
 int attach_to_any(struct attachment *attachment, struct options *options, bool prefers_subnet);
 
+/* Reports a manager that does not answer, and returns -ETIMEDOUT. */
+int attach_fail_silent(const char *name);
+
 /* Unmaps the fabric, and no longer keeps it up. */
 void detach(struct attachment *attachment);
 

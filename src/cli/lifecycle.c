@@ -22,7 +22,6 @@
 
 /* Above the descriptors that shell scripts redirect. */
 #define LEASE_FD_FROM 100
-#define DOWN_PATIENCE_MS 10000
 
 static void set_variable(const char *name, const char *value)
 {
@@ -220,10 +219,10 @@ int command_down(const struct options *options)
 	struct pollfd closed = { .fd = attachment.socket, .events = POLLRDHUP };
 
 	control_send(attachment.socket, &message, NULL);
-	if (poll(&closed, 1, DOWN_PATIENCE_MS) != 1)
-		return fail(EXIT_FAILURE,
-			    "the manager of fabric '%s' does not answer; is it stopped?",
-			    options->settings.name);
+	if (poll(&closed, 1, CONTROL_PATIENCE_S * 1000) != 1) {
+		attach_fail_silent(options->settings.name);
+		return EXIT_FAILURE;
+	}
 
 	struct message_fds fds;
 

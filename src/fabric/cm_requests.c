@@ -62,6 +62,7 @@ static int cm_open(struct call *call)
 	channel->cm.namespace = call->request.a;
 	channel->client = call->client;
 	channel->id = call->reply->a = (uint32_t)id;
+	call->reply->b = 1;
 	channel->fd = fd;
 	list_append(&call->client->channels, &channel->node);
 	return call_give_fd(call, fd);

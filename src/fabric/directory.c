@@ -5,12 +5,16 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* No fabric's name has this. */
+#define REFUGE_MARK "+"
 
 const char *directory_base(void)
 {
@@ -39,7 +43,7 @@ static unsigned long outer_uid(void)
 	}
 }
 
-bool directory_path(const char *fabric_name, uint64_t namespace, char *path, size_t size)
+bool directory_home(const char *fabric_name, uint64_t namespace, char *path, size_t size)
 {
 	char suffix[24] = "";
 
@@ -49,27 +53,118 @@ bool directory_path(const char *fabric_name, uint64_t namespace, char *path, siz
 				fabric_name, suffix) < size;
 }
 
-int directory_open(const char *path, bool create)
+/* Gives -ENOENT for anything but a directory of this user's. */
+static int open_own(const char *path)
 {
 	struct stat status;
 
-	if (create && mkdir(path, 0700) && errno != EEXIST)
-		return -errno;
 	if (lstat(path, &status))
-		return create && errno == ENOENT ? -EAGAIN : -errno;
-	if (status.st_uid != geteuid())
-		return -EPERM;
+		return -errno;
+	if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid())
+		return -ENOENT;
 
-	int fd = os_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+	/* A user namespace may show strangers under our ID, but O_NOATIME is for the owner alone.
+	 */
+	int fd = os_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_NOATIME);
 
 	if (fd < 0)
-		return create && fd == -ENOENT ? -EAGAIN : fd;
-	if (fstat(fd, &status) || status.st_uid != geteuid() ||
-	    status.st_mode & (S_IRWXG | S_IRWXO)) {
+		return fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM ? fd : -ENOENT;
+
+	int ret = fstat(fd, &status) || status.st_uid != geteuid() ? -ENOENT
+		  : status.st_mode & (S_IRWXG | S_IRWXO)	   ? -EPERM
+								   : fd;
+
+	if (ret < 0)
 		os_close(&fd);
-		return -EPERM;
+	return ret;
+}
+
+/* Opens the fabric's next directory among the entries of the base. */
+static int open_next(DIR *entries, const char *home, char *path)
+{
+	const char *name = strrchr(home, '/') + 1;
+	size_t length = strlen(name);
+	int fd = -ENOENT;
+
+	for (const struct dirent *entry; fd == -ENOENT && (entry = readdir(entries));) {
+		if (strncmp(entry->d_name, name, length) != 0 ||
+		    (entry->d_name[length] && entry->d_name[length] != REFUGE_MARK[0]))
+			continue;
+		snprintf(path, PATH_MAX, "%s%s", home, entry->d_name + length);
+		fd = open_own(path);
 	}
 	return fd;
+}
+
+static int find(const char *home, char *path)
+{
+	int fd = open_own(home);
+
+	snprintf(path, PATH_MAX, "%s", home);
+	if (fd != -ENOENT)
+		return fd;
+
+	DIR *entries = opendir(directory_base());
+
+	if (!entries)
+		return errno == EACCES ? -ENOENT : -errno;
+	fd = open_next(entries, home, path);
+	closedir(entries);
+	return fd;
+}
+
+static int make(const char *home, char *path)
+{
+	struct stat status;
+
+	snprintf(path, PATH_MAX, "%s", home);
+	if (mkdir(home, 0700) && errno != EEXIST)
+		return -errno;
+
+	bool is_there = !lstat(home, &status);
+	int fd = open_own(home);
+
+	if (fd != -ENOENT)
+		return fd;
+	if (!is_there || lstat(home, &status))
+		return -EAGAIN;
+
+	/* No other command could find a refuge where it cannot list the names. */
+	snprintf(path, PATH_MAX, "%s" REFUGE_MARK "XXXXXX", home);
+	if (access(directory_base(), R_OK) || !mkdtemp(path))
+		return -errno;
+	fd = open_own(path);
+	if (fd < 0)
+		rmdir(path);
+	return fd == -ENOENT ? -EAGAIN : fd;
+}
+
+int directory_open(const char *home, bool create, char *path)
+{
+	int fd = find(home, path);
+
+	return fd == -ENOENT && create ? make(home, path) : fd;
+}
+
+int directory_remove_rivals(const char *home, const char *path)
+{
+	DIR *entries = opendir(directory_base());
+	char other[PATH_MAX];
+	int fd, ret = 0;
+
+	if (!entries)
+		return errno == EACCES ? 0 : -errno;
+	while (!ret && (fd = open_next(entries, home, other)) != -ENOENT) {
+		if (fd < 0)
+			ret = fd;
+		else if (strcmp(other, path) != 0 && directory_try_lock(fd))
+			directory_remove(fd, other);
+		else if (strcmp(other, path) != 0)
+			ret = -EAGAIN;
+		os_close(&fd);
+	}
+	closedir(entries);
+	return ret;
 }
 
 bool directory_try_lock(int fd)
@@ -79,29 +174,42 @@ bool directory_try_lock(int fd)
 	return !flock(fd, LOCK_EX | LOCK_NB) && !fstat(fd, &status) && status.st_nlink;
 }
 
-void directory_empty(int fd) /* NOLINT(misc-no-recursion): as deep as the tree */
+/* Returns whether it removed any entry. It holds no descriptor while it goes down. */
+static bool remove_some(int root, char *path) /* NOLINT(misc-no-recursion): as deep as the tree */
 {
-	int own = os_open(fd, ".", O_RDONLY | O_DIRECTORY);
-	DIR *entries = own < 0 ? NULL : fdopendir(own);
+	_Alignas(struct dirent64) char entries[2048];
+	int fd = os_open(root, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+	ssize_t size = fd < 0 ? 0 : getdents64(fd, entries, sizeof(entries));
+	size_t length = strlen(path);
+	bool has_removed = false;
 
-	if (!entries) {
-		os_close(&own);
-		return;
-	}
-	for (const struct dirent *entry; (entry = readdir(entries));) {
+	os_close(&fd);
+	for (ssize_t at = 0; at < size;) {
+		const struct dirent64 *entry = (const void *)(entries + at);
 		const char *name = entry->d_name;
 
-		if (!strcmp(name, ".") || !strcmp(name, "..") || !unlinkat(fd, name, 0))
+		at += entry->d_reclen;
+		if (!strcmp(name, ".") || !strcmp(name, "..") ||
+		    (size_t)snprintf(path + length, PATH_MAX - length, "/%s", name) >=
+			    PATH_MAX - length)
 			continue;
 
-		int inner = os_open(fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+		bool is_gone = !unlinkat(root, path, 0);
 
-		if (inner >= 0)
-			directory_empty(inner);
-		os_close(&inner);
-		unlinkat(fd, name, AT_REMOVEDIR);
+		while (!is_gone && remove_some(root, path))
+			is_gone = !unlinkat(root, path, AT_REMOVEDIR);
+		has_removed |= is_gone || !unlinkat(root, path, AT_REMOVEDIR);
 	}
-	closedir(entries);
+	path[length] = '\0';
+	return has_removed;
+}
+
+void directory_empty(int fd)
+{
+	char path[PATH_MAX] = ".";
+
+	while (remove_some(fd, path))
+		continue;
 }
 
 void directory_remove(int fd, const char *path)

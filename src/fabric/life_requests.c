@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static int hello(struct call *call)
@@ -18,14 +19,27 @@ static int hello(struct call *call)
 	return call_give_fd(call, call->service->fabric_fd);
 }
 
-/* The caller watches the pidfd, which this leaves with it. */
+/* The caller watches the pidfd, which this leaves with it. Signal 0 only tells that it is one. */
 static int hold(struct call *call)
 {
-	return call->received->count == 1 ? 0 : -EINVAL;
+	if (call->received->count != 1)
+		return -EINVAL;
+	return syscall(SYS_pidfd_send_signal, call->received->fd[0], 0, NULL, 0) && errno == EBADF
+		       ? -EBADF
+		       : 0;
+}
+
+/* Stray bytes that happen to start with the right code must not decide a fabric's life. */
+static bool is_bare(const struct call *call)
+{
+	return !call->request.a && !call->request.b && !call->request.length &&
+	       !call->received->count;
 }
 
 static int keep(struct call *call)
 {
+	if (!is_bare(call))
+		return -EINVAL;
 	call->service->kept = true;
 	call_view(call)->holders++;
 	return 0;
@@ -33,6 +47,8 @@ static int keep(struct call *call)
 
 static int down(struct call *call)
 {
+	if (!is_bare(call))
+		return -EINVAL;
 	call->service->ended = true;
 	call->reply->a = call->service->fabric->stray_findings;
 	return 0;

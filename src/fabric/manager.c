@@ -3,15 +3,15 @@
 #include "base/os.h"
 #include "fabric/directory.h"
 #include "fabric/service.h"
-#include "net/sockets.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/sockios.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -20,6 +20,11 @@
 #include <unistd.h>
 
 #define LINGER_NS NS_PER_S
+#define ACCEPT_RETRY_NS NS_PER_MS
+
+/* A message that has just been read may count for a byte a little longer. One unread is hundreds.
+ */
+#define UNREAD_SLACK 16
 
 enum source_kind { SOURCE_LISTENER, SOURCE_SIGNALS, SOURCE_OUTSIDE, SOURCE_CLIENT, SOURCE_PROCESS };
 
@@ -28,11 +33,14 @@ struct source {
 	enum source_kind kind;
 	int fd;
 	struct client client;
+	struct list stranger_node; /* until it has sent a request */
 };
 
 static struct {
 	int epoll, spare_fd;
-	uint32_t holders;
+	uint32_t holders, stranger_count, max_strangers;
+	struct list strangers;
+	struct source *on_spare; /* the client that has the last descriptor, or NULL */
 	struct source listener, signals, outside;
 	struct service service;
 } manager;
@@ -44,8 +52,8 @@ static int watch(struct source *source)
 	return epoll_ctl(manager.epoll, EPOLL_CTL_ADD, source->fd, &event) ? -errno : 0;
 }
 
-/* Takes over `fd`. */
-static void add_holder(enum source_kind kind, int fd, pid_t pid, const struct client *model)
+/* Takes over `fd`. Returns NULL without memory. */
+static struct source *add_holder(enum source_kind kind, int fd, pid_t pid)
 {
 	struct source *source = malloc(sizeof(*source));
 
@@ -53,37 +61,86 @@ static void add_holder(enum source_kind kind, int fd, pid_t pid, const struct cl
 		source->kind = kind;
 		source->fd = fd;
 		service_client_init(&source->client, pid);
+		list_init(&source->stranger_node);
 	}
 	if (!source || watch(source)) {
 		os_close(&fd);
 		free(source);
-		return;
+		return NULL;
 	}
 	manager.holders++;
-	if (model)
-		service_client_imitate(&manager.service, &source->client, model);
+	return source;
+}
+
+static void strike_stranger(struct source *source)
+{
+	manager.stranger_count -= !list_empty(&source->stranger_node);
+	list_remove(&source->stranger_node);
+}
+
+static void keep_spare(void)
+{
+	if (manager.spare_fd < 0)
+		manager.spare_fd = fcntl(manager.epoll, F_DUPFD_CLOEXEC, 0);
 }
 
 static void remove_holder(struct source *source)
 {
+	strike_stranger(source);
 	service_client_fini(&manager.service, &source->client);
 	epoll_ctl(manager.epoll, EPOLL_CTL_DEL, source->fd, NULL);
 	os_close(&source->fd);
+	if (source == manager.on_spare)
+		manager.on_spare = NULL;
 	free(source);
 	manager.holders--;
+	keep_spare();
 }
 
-static void admit(int fd)
+/* The loop still answers what the client has sent, and then finds the connection at its end. */
+static void dismiss(struct source *source)
+{
+	strike_stranger(source);
+	shutdown(source->fd, SHUT_RD);
+}
+
+static struct source *admit(int fd)
 {
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
 	/* A client that does not read its replies must not be able to block the manager. */
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) || peer.uid != geteuid() ||
-	    fcntl(fd, F_SETFL, O_NONBLOCK))
+	    fcntl(fd, F_SETFL, O_NONBLOCK)) {
 		os_close(&fd);
-	else
-		add_holder(SOURCE_CLIENT, fd, peer.pid, NULL);
+		return NULL;
+	}
+
+	struct source *source = add_holder(SOURCE_CLIENT, fd, peer.pid);
+
+	if (!source)
+		return NULL;
+	list_append(&manager.strangers, &source->stranger_node);
+	if (++manager.stranger_count > manager.max_strangers)
+		dismiss(container_of(manager.strangers.next, struct source, stranger_node));
+	return source;
+}
+
+/* With no descriptor left, one caller at a time is let in to be told so, or to end the fabric. */
+static void accept_on_spare(void)
+{
+	if (manager.on_spare) {
+		dismiss(manager.on_spare);
+		return;
+	}
+	os_close(&manager.spare_fd);
+
+	int fd = accept4(manager.listener.fd, NULL, NULL, SOCK_CLOEXEC);
+
+	if (fd < 0)
+		os_sleep_ns(ACCEPT_RETRY_NS);
+	if (fd < 0 || !(manager.on_spare = admit(fd)))
+		keep_spare();
 }
 
 static void accept_client(void)
@@ -93,7 +150,61 @@ static void accept_client(void)
 	if (fd >= 0)
 		admit(fd);
 	else if (errno == EMFILE || errno == ENFILE)
-		sockets_refuse_caller(manager.listener.fd, &manager.spare_fd);
+		accept_on_spare();
+}
+
+/* If the manager kept the other end of one of its connections, that would never close. */
+static bool has_own_connection(const struct message_fds *fds)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	for (unsigned i = 0; i < fds->count; i++)
+		if (!getsockopt(fds->fd[i], SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
+		    peer.pid == getpid())
+			return true;
+	return false;
+}
+
+/* Returns 0, or the error to answer with in place of what `exchange` has. */
+static int handle(struct source *source, struct exchange *exchange)
+{
+	int32_t op = exchange->message.code;
+
+	if (source == manager.on_spare && op != CONTROL_DOWN)
+		return -EMFILE;
+	if (has_own_connection(&exchange->received))
+		return -EINVAL;
+	service_handle(&manager.service, &source->client, exchange);
+	if (op != CONTROL_HOLD || exchange->message.code)
+		return 0;
+
+	struct source *process =
+		add_holder(SOURCE_PROCESS, message_take_fd(&exchange->received, 0), 0);
+
+	if (!process)
+		return -ENOMEM;
+	service_client_imitate(&manager.service, &process->client, &source->client);
+	return 0;
+}
+
+static int send_error(int socket, int error)
+{
+	return control_send(socket, &(struct control_message){ .code = error }, NULL);
+}
+
+/* Linux limits the descriptors in flight for a whole user, so none may pile up unread. */
+static int send_reply(int socket, const struct exchange *exchange)
+{
+	int unread = 0;
+
+	if (exchange->to_send.count && !ioctl(socket, SIOCOUTQ, &unread) && unread > UNREAD_SLACK)
+		return -EPROTO;
+
+	int ret = control_send(socket, &exchange->message, &exchange->to_send);
+
+	return ret == -ETOOMANYREFS || ret == -ENOMEM || ret == -ENOBUFS ? send_error(socket, ret)
+									 : ret;
 }
 
 static void serve_client(struct source *source)
@@ -103,19 +214,12 @@ static void serve_client(struct source *source)
 
 	if (ret == -EAGAIN)
 		return;
-	if (!ret) {
-		bool is_hold = exchange.message.code == CONTROL_HOLD;
+	strike_stranger(source);
+	if (!ret || ret == -EMFILE) {
+		int error = ret ? ret : handle(source, &exchange);
 
-		service_handle(&manager.service, &source->client, &exchange);
-		if (is_hold && !exchange.message.code)
-			add_holder(SOURCE_PROCESS, message_take_fd(&exchange.received, 0), 0,
-				   &source->client);
-	} else if (ret == -EMFILE) {
-		exchange.message = (struct control_message){ .code = ret };
-		ret = 0;
+		ret = error ? send_error(source->fd, error) : send_reply(source->fd, &exchange);
 	}
-	if (!ret)
-		ret = control_send(source->fd, &exchange.message, &exchange.to_send);
 	message_close_fds(&exchange.received);
 	if (ret)
 		remove_holder(source);
@@ -179,10 +283,10 @@ static void serve(void)
 
 static int create_fabric(const struct fabric_settings *settings, int directory_fd, int subnet_fd)
 {
-	int fd = memfd_create("softhca-fabric", MFD_CLOEXEC);
+	int fd = os_create_shared("softhca-fabric", sizeof(struct fabric));
 
-	if (fd < 0 || ftruncate(fd, sizeof(struct fabric)))
-		return -errno;
+	if (fd < 0)
+		return fd;
 
 	struct fabric *fabric = os_map_shared(fd, 0, sizeof(*fabric));
 
@@ -206,7 +310,8 @@ static int open_sources(const char *directory, int directory_fd)
 	control_address(&address, directory, directory_fd);
 
 	manager.epoll = epoll_create1(EPOLL_CLOEXEC);
-	manager.spare_fd = dup(manager.epoll);
+	manager.spare_fd = -1;
+	keep_spare();
 	manager.signals = (struct source){ SOURCE_SIGNALS, signalfd(-1, &endings, SFD_CLOEXEC) };
 	manager.listener = (struct source){
 		SOURCE_LISTENER, socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)
@@ -223,7 +328,7 @@ static int open_sources(const char *directory, int directory_fd)
 	return ret || (ret = watch(&manager.outside)) ? ret : watch(&manager.listener);
 }
 
-static void prepare_process(void)
+void manager_raise_limits(void)
 {
 	struct rlimit files;
 
@@ -232,7 +337,16 @@ static void prepare_process(void)
 		files.rlim_cur = files.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
+}
+
+static void prepare_process(void)
+{
+	/* Connections that stay silent get a quarter of the descriptors, and the oldest give way.
+	 */
+	manager.max_strangers = (uint32_t)min_u64((uint64_t)sysconf(_SC_OPEN_MAX) / 4, UINT32_MAX);
+	list_init(&manager.strangers);
 	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGPIPE, SIG_IGN);
 	umask(022);
 }
 
@@ -252,14 +366,10 @@ int manager_run(const struct fabric_settings *settings, const char *directory, i
 	}
 	/* Before the directory goes, which lets the next manager start. */
 	hub_close(&manager.service.outside.hub);
-	directory_remove(directory_fd, directory);
-	if (ret) {
-		struct control_message message;
-		struct message_fds fds;
 
-		control_receive(first_client, &message, &fds);
-		message = (struct control_message){ .code = ret };
-		control_send(first_client, &message, NULL);
-	}
+	close(STDIN_FILENO); /* emptying takes a descriptor, and there may be no other left */
+	directory_remove(directory_fd, directory);
+	if (ret)
+		send_error(first_client, ret);
 	return ret ? EXIT_FAILURE : EXIT_SUCCESS;
 }

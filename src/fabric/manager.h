@@ -3,6 +3,9 @@
 
 #include "fabric/settings.h"
 
+/* Gives the calling process all the descriptors that it may have. */
+void manager_raise_limits(void);
+
 /*
  * Runs until the last connection has closed, or until it is told to end, and then removes the
  * directory, whose lock the caller has passed on. `first_client` is a connected socket; if the

@@ -7,10 +7,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 struct shared_file {
 	struct list node;
@@ -18,12 +20,29 @@ struct shared_file {
 	int fd;
 };
 
+/* One that could shrink would be a SIGBUS here and in its peers. */
 static bool is_arena(int fd)
 {
 	struct stat status;
+	int seals = fcntl(fd, F_GET_SEALS);
 
-	return !fstat(fd, &status) && S_ISREG(status.st_mode) &&
+	return seals >= 0 && seals & F_SEAL_SHRINK && !fstat(fd, &status) &&
 	       (uint64_t)status.st_size == ARENA_SIZE;
+}
+
+/* Anything else could block whoever reads or writes it. */
+static bool has_true_descriptors(const struct message_fds *fds)
+{
+	struct statfs system;
+
+	if (fds->count <= MEMBER_FD_DOORBELL || !is_arena(fds->fd[MEMBER_FD_ARENA]))
+		return false;
+	for (unsigned i = MEMBER_FD_DOORBELL; i < fds->count; i++)
+		if (fstatfs(fds->fd[i], &system) ||
+		    system.f_type !=
+			    (i == MEMBER_FD_DOORBELL ? ANON_INODE_FS_MAGIC : PROC_SUPER_MAGIC))
+			return false;
+	return true;
 }
 
 int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
@@ -31,7 +50,7 @@ int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
 {
 	uint32_t slot = 0;
 
-	if (fds->count <= MEMBER_FD_DOORBELL || !is_arena(fds->fd[MEMBER_FD_ARENA]))
+	if (!has_true_descriptors(fds))
 		return -EINVAL;
 	while (slot < MAX_MEMBERS && roster->entries[slot])
 		slot++;

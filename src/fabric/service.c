@@ -56,11 +56,15 @@ static int open_subnet(struct service *service, int fd)
 	int epoll = service->outside.epoll, ret;
 
 	service->subnet_fd = fd < 0 ? topology_of_adapters(service->fabric) : fd;
+	if (service->subnet_fd < 0)
+		return service->subnet_fd;
 	service->subnet = service->views.whole.sysfs.subnet = subnet_map(service->subnet_fd);
 	service->doorbell =
 		(struct watcher){ eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), 0, on_doorbell };
 	service->mad_files = (struct mad_files){ &service->management, &service->views, epoll };
 	service->management.port_changed = subnet_port_changed;
+	if (service->doorbell.fd < 0)
+		return -errno;
 	if (!service->subnet)
 		return -ENOMEM;
 	if ((ret = watcher_set(epoll, &service->doorbell, EPOLLIN)) ||

@@ -225,7 +225,7 @@ static int open_port(uint32_t number, bool is_issm, int flags)
 
 	adapter_unlock();
 	if (ret || !session.subnet)
-		return -ENOENT;
+		return ret == -EMFILE || ret == -ENFILE || ret == -ENOMEM ? ret : -ENOENT;
 
 	uint32_t ports = session.fabric->devices[session.devices.first].port_count;
 	struct control_message message;

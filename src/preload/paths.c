@@ -63,6 +63,9 @@ static void update_counters(void)
 
 const char *paths_redirect(const char *path, char *buffer)
 {
+	/* Once the fabric has ended, anyone may put a tree of their own in its place. */
+	if (!control_owns_directory(session_directory()))
+		return "";
 	if (strstr(path, "counters"))
 		update_counters();
 	if (snprintf(buffer, PATH_MAX, "%s/" FABRIC_TREE_NAME "%s", session_directory(), path) >=

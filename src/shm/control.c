@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -25,12 +27,23 @@ void control_address(struct sockaddr_un *address, const char *directory, int dir
 			 directory_fd);
 }
 
+bool control_owns_directory(const char *directory)
+{
+	struct stat status;
+
+	return !syscall(SYS_newfstatat, AT_FDCWD, directory, &status, AT_SYMLINK_NOFOLLOW) &&
+	       status.st_uid == geteuid();
+}
+
 int control_connect(const char *directory)
 {
+	struct timeval patience = { .tv_sec = CONTROL_PATIENCE_S };
 	struct sockaddr_un address;
 	struct ucred manager;
 	socklen_t size = sizeof(manager);
-	int directory_fd = os_open(AT_FDCWD, directory, O_PATH | O_DIRECTORY);
+	int directory_fd = control_owns_directory(directory)
+				   ? os_open(AT_FDCWD, directory, O_PATH | O_DIRECTORY)
+				   : -ENOENT;
 
 	if (directory_fd < 0)
 		return directory_fd;
@@ -39,12 +52,12 @@ int control_connect(const char *directory)
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	int ret = fd;
 
-	if (fd < 0 ||
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) ||
 	    TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof(address))) ||
 	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &manager, &size))
-		ret = -errno;
+		ret = errno == EAGAIN ? -ETIMEDOUT : -errno;
 	else if (manager.uid != geteuid())
-		ret = -EACCES;
+		ret = -ECONNREFUSED;
 	if (ret < 0)
 		os_close(&fd);
 	os_close(&directory_fd);
@@ -83,8 +96,15 @@ int control_call(int socket, struct control_message *message, const struct messa
 
 	if (!ret)
 		ret = control_receive(socket, message, &received);
-	if (ret)
-		*message = (struct control_message){ .code = ret == -EPIPE ? -ECONNRESET : ret };
+	/* A late reply would pass for that of the next request. */
+	if (ret == -EAGAIN)
+		shutdown(socket, SHUT_RDWR);
+	if (ret == -EMFILE)
+		*message = (struct control_message){ ret, message->a, message->b };
+	else if (ret)
+		*message = (struct control_message){ .code = ret == -EPIPE    ? -ECONNRESET
+							     : ret == -EAGAIN ? -ETIMEDOUT
+									      : ret };
 	if (message->code || !take)
 		message_close_fds(&received);
 	if (take)
@@ -101,6 +121,9 @@ int control_hello(int socket, struct control_message *reply, struct fabric **fab
 
 	int ret = control_call(socket, reply, NULL, &fds);
 
+	/* A manager that cannot start leaves its reason, and does not wait for the request. */
+	if (ret == -ECONNRESET && !control_receive(socket, reply, &fds) && reply->code)
+		ret = reply->code;
 	reply->data[min_u64(reply->length, sizeof(reply->data) - 1)] = '\0';
 	if (ret)
 		return ret;

@@ -15,6 +15,9 @@
 
 #define CONTROL_DATA_BYTES 1024
 
+/* How long anyone waits to be let in, and the command for an answer. */
+#define CONTROL_PATIENCE_S 10
+
 enum control_op {
 	CONTROL_HELLO,	/* data: control_version(). Gives the fabric segment. */
 	CONTROL_DOWN,	/* Ends the fabric. Gives the findings of --check that no run has had. */
@@ -31,12 +34,12 @@ enum control_op {
 	CONTROL_GROUP_ATTACH, /* a: QP number, data: GID. */
 	CONTROL_GROUP_DETACH, /* The same. */
 	CONTROL_COUNTERS,     /* a: as for CONTROL_VIEW. Brings the counter files up to date. */
-	CONTROL_CM_OPEN,  /* a: the caller's network namespace. Gives a channel's ID and descriptor.
-			   */
-	CONTROL_CM_CLOSE, /* a: channel ID. */
-	CONTROL_CM_COMMAND,  /* a: channel ID, b: enum cm_hint, data: an rdma_user_cm.h command. */
-	CONTROL_CM_LISTENER, /* a: where to go on from. Gives the next, and a control_listener. */
-	CONTROL_CM_STREAM,   /* a: channel ID, b: CM ID. Gives its stream once, and stream_terms. */
+	CONTROL_CM_OPEN,      /* a: the caller's network namespace. Gives a channel's ID, 1, and its
+				 descriptor. */
+	CONTROL_CM_CLOSE,     /* a: channel ID. */
+	CONTROL_CM_COMMAND,   /* a: channel ID, b: enum cm_hint, data: an rdma_user_cm.h command. */
+	CONTROL_CM_LISTENER,  /* a: where to go on from. Gives the next, and a control_listener. */
+	CONTROL_CM_STREAM, /* a: channel ID, b: CM ID. Gives its stream once, and stream_terms. */
 	CONTROL_UDP_RECEIVER, /* a: QP number, whose block is steered to the socket that it gives.
 			       */
 	CONTROL_UDP_SENDER,   /* a: whether for IPv4. Gives a new, unbound socket. */
@@ -111,7 +114,13 @@ struct control_message {
 /* The release, and a mark of the shared layouts. Both sides must have the same. */
 const char *control_version(void);
 
-/* Connects to the manager in `directory`. Returns a socket or a negative errno. */
+/* False if the directory is missing, or if another user has made one in its place. */
+bool control_owns_directory(const char *directory);
+
+/*
+ * Connects to the manager in `directory`. Returns a socket or a negative errno: -ENOENT or
+ * -ECONNREFUSED if this user has none there, -ETIMEDOUT if it lets nobody in.
+ */
 int control_connect(const char *directory);
 
 /* Fills in the socket's address, through `directory_fd` if the path is too long for one. */
@@ -126,7 +135,8 @@ int control_receive(int socket, struct control_message *message, struct message_
 
 /*
  * Replaces the request in `message` with the reply, and returns its code or the socket's error.
- * Either set of descriptors may be NULL.
+ * Either set of descriptors may be NULL. A reply whose descriptors did not fit gives -EMFILE, and
+ * keeps its numbers. After -ETIMEDOUT the socket is of no more use.
  */
 int control_call(int socket, struct control_message *message, const struct message_fds *give,
 		 struct message_fds *take);

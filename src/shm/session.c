@@ -114,10 +114,13 @@ static int announce(void)
 					   .a = has_process_vm() ? (uint32_t)getpid() : 0,
 					   .b = wishes.run };
 	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
-	int memory = proc < 0 ? -1 : os_open(proc, "mem", O_RDWR);
+	int memory = proc < 0 ? proc : os_open(proc, "mem", O_RDWR);
 	struct message_fds fds = { .count = 2U + (proc >= 0) + (memory >= 0),
 				   .fd = { session.arena.fd, session.doorbell, proc, memory } };
-	int ret = session_call(&message, &fds, NULL);
+	/* A passing shortage must not leave it a lesser member for good. */
+	int ret = memory == -EMFILE || memory == -ENFILE || memory == -ENOMEM
+			  ? memory
+			  : session_call(&message, &fds, NULL);
 
 	os_close(&proc);
 	os_close(&memory);
@@ -186,6 +189,8 @@ int session_call(struct control_message *message, const struct message_fds *give
 		return refuse(ret, "%.*s", (int)message->length, message->data);
 	if (ret == -ECONNRESET)
 		return refuse(-EIO, "the fabric's manager has gone");
+	if (ret == -EMFILE)
+		return refuse(ret, "this process or the fabric's manager has no descriptor left");
 	return ret ? refuse(ret, "the fabric's manager answers: %s", strerror(-ret)) : 0;
 }
 
