@@ -14,6 +14,7 @@
 static bool running;
 
 struct hooks hooks;
+_Atomic unsigned *progress_thread_count;
 
 static void lose_fabric(void)
 {
@@ -109,6 +110,8 @@ int progress_start(void)
 		pthread_detach(thread);
 		TEMP_FAILURE_RETRY(sem_wait(&started));
 		running = true;
+		if (progress_thread_count)
+			--*progress_thread_count;
 	}
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	sem_destroy(&started);

@@ -95,6 +95,7 @@ __attribute__((constructor)) static void start(void)
 {
 	session_directory(); /* before the program can change its environment */
 	wishes_read();
+	progress_thread_count = symbols_next("__nptl_nthreads"); /* glibc shows it to debuggers */
 	hooks = (struct hooks){ .member_left = outlet_sweep,
 				.fabric_lost = cm_device_wake_all,
 				.serve = serve,

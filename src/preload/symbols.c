@@ -32,7 +32,7 @@ EARLY static bool same_name(const char *a, const char *b)
 	return *a == *b;
 }
 
-/* Takes the default version of a function if there is one, else any. */
+/* Takes the default version of a symbol if there is one, else any. */
 EARLY static void *find_in(const struct link_map *object, const char *name)
 {
 	const uint32_t *hashes = dynamic_table(object->l_ld, object->l_addr, DT_GNU_HASH);
@@ -54,8 +54,9 @@ EARLY static void *find_in(const struct link_map *object, const char *name)
 
 	for (uint32_t i = buckets[hash % hashes[0]]; i && i >= hashes[1]; i++) {
 		const ElfW(Sym) *symbol = &symbols[i];
+		unsigned type = ELF64_ST_TYPE(symbol->st_info);
 
-		if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+		if (symbol->st_shndx != SHN_UNDEF && (type == STT_FUNC || type == STT_OBJECT) &&
 		    same_name(strings + symbol->st_name, name)) {
 			found = (void *)(object->l_addr + symbol->st_value);
 			if (!versions || !(versions[i] & VERSION_HIDDEN))
