@@ -21,6 +21,13 @@ void tokens_add(int fd)
 	os_signal(fd);
 }
 
+void tokens_flood(int fd)
+{
+	uint64_t tokens = 1ULL << 60;
+
+	syscall(SYS_write, fd, &tokens, sizeof(tokens));
+}
+
 int tokens_take(int fd)
 {
 	uint64_t token;

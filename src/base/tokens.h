@@ -18,6 +18,9 @@ int tokens_take(int fd);
 /* Takes back a token unless a reader already has it. That reader then finds no event. */
 void tokens_withdraw(int fd);
 
+/* For a queue that has ended: it stays readable, and no reader waits again. */
+void tokens_flood(int fd);
+
 /* Counts events as acknowledged, in an object's libibverbs fields. */
 void tokens_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,
 			uint32_t count);

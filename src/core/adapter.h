@@ -14,7 +14,7 @@
 struct context;
 struct stack;
 
-/* Beside those of enum resource. No limit counts them, and no context lists them. */
+/* Beside those of enum resource. No limit counts them, and they are in no list of `objects`. */
 #define OBJECT_CONTEXT RESOURCE_KINDS
 #define OBJECT_CHANNEL (RESOURCE_KINDS + 1)
 

@@ -32,6 +32,7 @@ int channel_create(struct context *context, struct channel **result)
 	pthread_mutex_init(&channel->mutex, NULL);
 	list_init(&channel->ready);
 	list_init(&channel->unfinished);
+	list_append(&context->channels, &channel->object.node);
 	*result = channel;
 	return 0;
 }
@@ -41,9 +42,17 @@ int channel_destroy(struct channel *channel)
 	if (channel->ibv.refcnt && !object_is_inherited(&channel->object))
 		return refuse(-EBUSY, "the completion channel is still used by %d CQs",
 			      channel->ibv.refcnt);
+	if (!object_is_inherited(&channel->object))
+		list_remove(&channel->object.node);
 	os_close(&channel->ibv.fd);
 	object_free(channel, &channel->object);
 	return 0;
+}
+
+void channel_end(struct channel *channel)
+{
+	channel->has_ended = true;
+	tokens_flood(channel->ibv.fd);
 }
 
 void channel_post(struct cq *cq)
@@ -129,11 +138,15 @@ int channel_get_event(struct channel *channel, struct cq **result)
 	if (object_is_inherited(&channel->object))
 		return refuse(-EIO, "the completion channel belongs to the parent process");
 
-	for (*result = take_unfinished(channel); !*result; *result = take_ready(channel)) {
+	for (*result = take_unfinished(channel); !*result;) {
 		int ret = tokens_take(channel->ibv.fd);
+		bool has_ended =
+			channel->has_ended; /* read first, so that no last event is missed */
 
 		if (ret)
 			return refuse_system(ret, "read the channel");
+		if (!(*result = take_ready(channel)) && has_ended)
+			return refuse(-EIO, "the channel's device has gone");
 	}
 	return 0;
 }

@@ -9,6 +9,7 @@ struct cq;
 struct channel {
 	struct ibv_comp_channel ibv; /* its `refcnt` counts the CQs, under the adapter lock */
 	struct object object;
+	_Atomic bool has_ended; /* with its context */
 	pthread_mutex_t mutex;
 	struct list ready;	/* CQs with events */
 	struct list unfinished; /* CQs that were armed with completions still in them */
@@ -25,9 +26,10 @@ static inline struct channel *to_channel(struct ibv_comp_channel *channel)
 	return container_of(channel, struct channel, ibv);
 }
 
-/* These two need the adapter lock. */
+/* These three need the adapter lock. */
 int channel_create(struct context *context, struct channel **result);
 int channel_destroy(struct channel *channel);
+void channel_end(struct channel *channel); /* whoever then finds no event gets -EIO */
 
 void channel_post(struct cq *cq);
 void channel_note_unfinished(struct cq *cq);

@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "base/tokens.h"
+#include "core/channel.h"
 #include "core/qp.h"
 #include "core/sharing.h"
 #include "shm/explain.h"
@@ -32,6 +33,8 @@ static void enlist(struct context *context)
 		list_init(&context->objects[kind]);
 	pthread_mutex_init(&context->events_mutex, NULL);
 	list_init(&context->events);
+	list_init(&context->channels);
+	context->has_ended = false;
 	if (context->is_keeper)
 		return;
 	list_append(&contexts, &context->node);
@@ -101,10 +104,21 @@ void context_close(struct context *context)
 			key_unlist(context->key);
 		list_for_each(struct queued_event, queued, &context->events, node)
 			free(queued);
+		while (!list_empty(&context->channels))
+			list_remove(context->channels.next);
 	}
 	os_close(&context->verbs.context.cmd_fd);
 	os_close(&context->verbs.context.async_fd);
 	object_free(context, &context->object);
+}
+
+void context_end(struct context *context)
+{
+	if (atomic_exchange(&context->has_ended, true))
+		return;
+	tokens_flood(context->verbs.context.async_fd);
+	list_for_each(struct channel, channel, &context->channels, object.node)
+		channel_end(channel);
 }
 
 int context_enter(struct context *context)
@@ -250,6 +264,8 @@ int context_get_event(struct context *context, struct ibv_async_event *event)
 
 	while (!queued) {
 		int ret = tokens_take(context->verbs.context.async_fd);
+		bool has_ended =
+			context->has_ended; /* read first, so that no last event is missed */
 
 		if (ret)
 			return refuse_system(ret, "read async_fd");
@@ -261,6 +277,8 @@ int context_get_event(struct context *context, struct ibv_async_event *event)
 				queued->object->async_handed++;
 		}
 		pthread_mutex_unlock(&context->events_mutex);
+		if (!queued && has_ended)
+			return refuse(-EIO, "%s has gone", context_device(context)->name);
 	}
 	*event = queued->event;
 	free(queued);

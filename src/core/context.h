@@ -13,7 +13,8 @@ struct context {
 	uint32_t key;
 	bool is_keeper;
 	bool is_dead; /* by a fault; its objects can only be destroyed */
-	struct list node;
+	_Atomic bool has_ended;
+	struct list node, channels;
 	uint32_t changes[MAX_PORTS][PORT_CHANGES]; /* as last reported */
 	struct list objects[RESOURCE_KINDS];
 	pthread_mutex_t events_mutex;
@@ -43,6 +44,9 @@ void context_close(struct context *context);
 /* Makes the context ready for use, in the child of a fork too. Returns 0 or a negative errno. */
 int context_enter(struct context *context);
 struct list *context_list(void);
+
+/* For a device that has gone. As in Linux, a wait for an event gives -EIO once none is left. */
+void context_end(struct context *context);
 void context_report_port_changes(void);
 
 /* Returns the port, or NULL if the device has none of that number. */

@@ -25,6 +25,8 @@ static void lose_fabric(void)
 			      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
 	}
 	qp_fail_users_of(NULL);
+	list_for_each(struct context, context, context_list(), node)
+		context_end(context);
 	hooks.fabric_lost();
 }
 

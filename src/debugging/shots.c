@@ -141,6 +141,8 @@ static uint32_t hit_device(const struct injection *shot, struct context *context
 	context_raise(context, NULL,
 		      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
 	hit_qps(shot, context);
+	if (shot->kind == INJECT_REMOVE)
+		context_end(context);
 	return 1;
 }
 

@@ -5,6 +5,7 @@
 #include "core/qpn.h"
 #include "link/tcp_link.h"
 #include "mgmt/cm.h"
+#include "preload/cm_orphans.h"
 #include "preload/cm_words.h"
 #include "preload/descriptors.h"
 #include "preload/symbols.h"
@@ -14,7 +15,6 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -43,20 +43,34 @@ static uint32_t channel_id(uint64_t entry)
 	return (uint32_t)entry - 1;
 }
 
-/* An address is local if a socket can be bound to it. Nothing is sent. */
-static bool is_local(struct sockaddr_in6 address)
+/*
+ * An address is local if a socket can be bound to it. Nothing is sent. Returns `hint`, 0, or an
+ * error if it cannot tell.
+ */
+static int hint_if_local(struct sockaddr_in6 address, int hint)
 {
 	if (address.sin6_family != AF_INET && address.sin6_family != AF_INET6)
-		return false;
+		return 0;
 
 	int fd = socket(address.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
+	if (fd < 0)
+		return errno == EAFNOSUPPORT ? 0 : refuse_system(-errno, "make a socket");
 	address.sin6_port = 0;
 
-	bool local = fd >= 0 && !bind(fd, (struct sockaddr *)&address, sizeof(address));
+	bool is_local = !bind(fd, (struct sockaddr *)&address, sizeof(address));
 
 	os_close(&fd);
-	return local;
+	return is_local ? hint : 0;
+}
+
+static int hints_for_resolving(const struct rdma_ucm_resolve_ip *resolve)
+{
+	int source = hint_if_local(resolve->src_addr, CM_SOURCE_IS_LOCAL);
+	int destination =
+		source < 0 ? source : hint_if_local(resolve->dst_addr, CM_DESTINATION_IS_LOCAL);
+
+	return destination < 0 ? destination : source | destination;
 }
 
 /* On iWARP the connection moves the queue pair to RTS, so it must have one. */
@@ -106,6 +120,7 @@ static void act_on_event(uint64_t entry, uint8_t *data)
 	if (event.event == CM_EVENT_ESTABLISHED && fabric_is_iwarp(session.fabric) &&
 	    (event.status = (uint32_t)attach_stream(entry, event.id)))
 		event.event = CM_EVENT_CONNECT_ERROR;
+	cm_orphans_follow_event(entry, &event);
 	cm_words_tell_event(&event);
 	memcpy(data, &event, sizeof(event));
 }
@@ -118,10 +133,9 @@ static int prepare(struct cm_command *command)
 
 	switch (command->header.cmd) {
 	case RDMA_USER_CM_CMD_BIND_IP:
-		return is_local(command->bind_ip.addr) ? CM_SOURCE_IS_LOCAL : 0;
+		return hint_if_local(command->bind_ip.addr, CM_SOURCE_IS_LOCAL);
 	case RDMA_USER_CM_CMD_RESOLVE_IP:
-		return (is_local(command->resolve_ip.src_addr) ? CM_SOURCE_IS_LOCAL : 0) |
-		       (is_local(command->resolve_ip.dst_addr) ? CM_DESTINATION_IS_LOCAL : 0);
+		return hints_for_resolving(&command->resolve_ip);
 	case RDMA_USER_CM_CMD_CONNECT:
 		return check_qp(&command->connect.conn_param);
 	case RDMA_USER_CM_CMD_ACCEPT:
@@ -150,6 +164,7 @@ static int send_command(uint64_t entry, const struct cm_command *command, int hi
 static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 		     struct control_message *message)
 {
+	struct rdma_ucm_event_resp removal;
 	int ret;
 
 	descriptors_set(&readers, fd, (uint64_t)pthread_self());
@@ -170,6 +185,11 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 			pause();
 	if (!ret)
 		act_on_event(entry, message->data);
+	if (ret == -EIO && cm_orphans_take_event(entry, &removal)) {
+		cm_words_tell_event(&removal);
+		control_set_data(message, &removal, sizeof(removal));
+		return 0;
+	}
 	return ret;
 }
 
@@ -198,18 +218,41 @@ static int send_after_reader(int fd, uint64_t entry, const struct cm_command *co
 	return send_command(entry, command, 0, message);
 }
 
+/* With the manager gone there is nothing left to destroy, and the program can clean up. */
+static int destroy(int fd, uint64_t entry, const struct cm_command *command,
+		   struct control_message *message)
+{
+	struct rdma_ucm_destroy_id_resp response = { 0 };
+
+	/* Beforehand, as another thread may be given the same ID as soon as it is free. */
+	if (command->header.cmd == RDMA_USER_CM_CMD_DESTROY_ID)
+		response.events_reported = cm_orphans_remove(entry, command->destroy_id.id);
+
+	int ret = send_after_reader(fd, entry, command, message);
+
+	if (ret != -EIO)
+		return ret;
+	control_set_data(message, &response, sizeof(response));
+	return 0;
+}
+
 static int dispatch(int fd, uint64_t entry, const struct cm_command *command, int hints,
 		    struct control_message *message)
 {
-	switch (command->header.cmd) {
-	case RDMA_USER_CM_CMD_GET_EVENT:
+	uint32_t kind = command->header.cmd;
+
+	if (kind == RDMA_USER_CM_CMD_GET_EVENT)
 		return get_event(fd, entry, command, message);
-	case RDMA_USER_CM_CMD_DESTROY_ID:
-	case RDMA_USER_CM_CMD_LEAVE_MCAST:
-		return send_after_reader(fd, entry, command, message);
-	default:
-		return send_command(entry, command, hints, message);
-	}
+	if (kind == RDMA_USER_CM_CMD_DESTROY_ID || kind == RDMA_USER_CM_CMD_LEAVE_MCAST)
+		return destroy(fd, entry, command, message);
+	if (kind == RDMA_USER_CM_CMD_ACCEPT && command->accept.conn_param.valid)
+		cm_orphans_add(entry, command->accept.id, command->accept.uid);
+
+	int ret = send_command(entry, command, hints, message);
+
+	if (!ret && kind == RDMA_USER_CM_CMD_MIGRATE_ID)
+		cm_orphans_move(entry, command->migrate_id.id);
+	return ret;
 }
 
 static int run_command(int fd, uint64_t entry, struct cm_command *command)
@@ -232,11 +275,6 @@ static int run_command(int fd, uint64_t entry, struct cm_command *command)
 	if (!ret && message.length && command->header.out)
 		memcpy(to_pointer(response), message.data,
 		       min_u64(message.length, command->header.out));
-	/* With the manager gone there is nothing left to destroy, and the program can clean up. */
-	if (ret == -EIO && command->header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) {
-		memset(to_pointer(response), 0, command->header.out);
-		return 0;
-	}
 	return ret;
 }
 
@@ -304,8 +342,14 @@ static int open_channel(int flags)
 	struct message_fds fds;
 	int ret = adapter_start();
 
-	if (ret || (ret = session_call(&message, NULL, &fds)))
+	if (ret)
 		return ret;
+	if ((ret = session_call(&message, NULL, &fds))) {
+		/* It may be open there, although its descriptor did not fit here. */
+		if (message.b)
+			session_ask(CONTROL_CM_CLOSE, message.a, 0, NULL);
+		return ret;
+	}
 
 	int fd = message_take_fd(&fds, 0);
 
@@ -344,5 +388,5 @@ void cm_device_wake_all(void)
 {
 	for (int fd = 0; fd < DESCRIPTOR_END; fd++)
 		if (is_own(look_up(fd)))
-			eventfd_write(fd, UINT32_MAX);
+			tokens_flood(fd);
 }

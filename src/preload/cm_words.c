@@ -57,7 +57,7 @@ static const char *reason_of(const struct rdma_ucm_event_resp *event)
 	int32_t status = (int32_t)event->status;
 
 	if (event->event == CM_EVENT_DEVICE_REMOVAL)
-		return "a fault has removed its device";
+		return status ? "the fabric's manager has gone" : "a fault has removed its device";
 	if (event->event == CM_EVENT_ADDR_ERROR && !session.fabric->network.ifindex &&
 	    !session.subnet)
 		return "the address is not this host's, and the fabric has no --netdev";
