@@ -264,7 +264,7 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *given,
 	if (ret)
 		goto fini_object;
 	if (!attr->srq && (ret = rq_init(&qp->own_rq, to_pd(attr->pd), qp->attr.cap.max_recv_wr,
-					 qp->attr.cap.max_recv_sge, false)))
+					 qp->attr.cap.max_recv_sge, attr->recv_cq)))
 		goto fini_sq;
 	if ((ret = transport->create(qp)))
 		goto fini_rq;
@@ -331,6 +331,17 @@ void qp_free(struct qp *qp, bool wait)
 		tokens_await_acknowledgement(&qp->ibv.mutex, &qp->ibv.cond,
 					     &qp->ibv.events_completed, qp->object.async_handed);
 	object_free(qp, &qp->object);
+}
+
+void qp_prune_all(void)
+{
+	table_for_each(struct qp, qp, &qp_table) {
+		if (!qp->local_transport->prune)
+			continue;
+		lock_acquire(&qp->lock, LOCK_QP);
+		qp->local_transport->prune(qp);
+		lock_release(&qp->lock, LOCK_QP);
+	}
 }
 
 void qp_forget(void)
