@@ -61,6 +61,8 @@ void door_destroy(struct qp *qp)
 
 static int refuse_number(struct delivery *d, const char *why)
 {
+	if (why == route_shortage)
+		return refuse(IBV_WC_LOC_QP_OP_ERR, "an XRC SRQ is out of reach: %s", why);
 	d->fault = refuse(FAULT_INVALID_REQUEST, "an XRC request names SRQ %#x, but %s",
 			  d->request->remote.srqn, why);
 	return FAULTED;
@@ -74,7 +76,7 @@ static int pass_through(struct delivery *d, const struct qp_record *target)
 		route_is_current(door) ? NULL : route_refresh(door, QPT_XRC_DOOR, &restarted);
 
 	if (!why && restarted && !delivery_restart(door))
-		why = "its memory cannot be mapped";
+		why = route_shortage;
 	if (!why && door->target->xrc_domain != target->xrc_domain)
 		why = "it is of another XRC domain";
 	if (why)

@@ -9,6 +9,10 @@
 
 static COLD int silence(struct qp *qp, const char *why)
 {
+	/* Without a timeout, as on iWARP, it would wait in silence for as long as that lasts. */
+	if (why == route_shortage)
+		return refuse(IBV_WC_LOC_QP_OP_ERR, "QP %#x is out of reach: %s",
+			      qp->attr.dest_qp_num, why);
 	explain("%s", why);
 	return qp_is_reliable(qp) ? WAIT_RESPONDER : DROPPED;
 }
@@ -78,7 +82,7 @@ static COLD int refresh(struct delivery *d)
 		why = explain_as_text("its port does not have our dgid, %s",
 				      gid_to_text(&qp->address.dgid).text);
 	if (!why && restarted && !restart(d))
-		why = "its memory cannot be mapped";
+		why = route_shortage;
 	if (!why && qp_is_reliable(qp) && (route->psn ^ qp->sq.psn) & PSN_MASK)
 		why = explain_as_text("it expects PSN %#x, by its rq_psn, and our sq_psn is %#x",
 				      route->psn & PSN_MASK, qp->sq.psn & PSN_MASK);

@@ -5,6 +5,8 @@
 
 #define NO_GATE UINT64_MAX
 
+const char route_shortage[] = "there is no memory or descriptor to map its process with";
+
 COLD const char *route_open(struct route *route, uint32_t qpn)
 {
 	uint32_t member_id;
@@ -16,12 +18,14 @@ COLD const char *route_open(struct route *route, uint32_t qpn)
 	int ret = peer_get(member_id, &route->peer);
 
 	if (ret)
-		return ret == -ESRCH ? "its process has gone" : "its memory cannot be mapped";
+		return ret == -ESRCH ? "its process has gone"
+		       : ret == -EIO ? "the manager has gone"
+				     : route_shortage;
 	route->target = arena_qp(route->peer->arena, route->index);
 	if (route->target && route->index < load_acquire(&route->peer->arena->header->qp_end))
 		return NULL;
 	route_close(route);
-	return "it does not exist";
+	return route->target ? "it does not exist" : route_shortage;
 }
 
 static void drop_outlet(struct route *route)
@@ -69,7 +73,7 @@ COLD const char *route_refresh(struct route *route, enum ibv_qp_type type, bool 
 		route->rq = arena_at(route->peer->arena, target->rq);
 		route->cq = arena_at(route->peer->arena, target->cq);
 		if (!route->rq || !route->cq)
-			return "its memory cannot be mapped";
+			return route_shortage;
 	}
 	route->gate = gate;
 	return NULL;

@@ -31,6 +31,9 @@ struct route {
 	struct tag_note note;
 };
 
+/* The reason for which the fault is this process's, and not the target's. */
+extern const char route_shortage[];
+
 /* Returns NULL, or why no such queue pair can be reached. */
 const char *route_open(struct route *route, uint32_t qpn);
 void route_close(struct route *route);
