@@ -39,14 +39,17 @@ static COLD void adopt_new_lanes(struct cq *cq)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	for (; offset; offset = header.next) {
 		if (pread(session.arena.fd, &header, sizeof(header), (off_t)offset) !=
-			    sizeof(header) ||
-		    !adopt(cq, offset, &header)) {
-			explain("it cannot map the lane of a peer");
-			cq->ignores_overrun = false;
-			if (!cq->overrun)
-				cq_fail(cq);
-			break;
-		}
+		    sizeof(header))
+			header = (struct lane_record){ 0 };
+		else if (adopt(cq, offset, &header))
+			continue;
+		/* Its producer lets go of a lane that has been emptied. */
+		os_punch(session.arena.fd, offset,
+			 align_up(lane_bytes(header.cell_count), os_page_size()));
+		explain("it cannot map the lane of a peer");
+		cq->ignores_overrun = false;
+		if (!cq->overrun)
+			cq_fail(cq);
 	}
 	pthread_setcancelstate(cancellation, NULL);
 }
