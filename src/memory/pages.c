@@ -4,6 +4,7 @@
 #include "memory/extent.h"
 #include "memory/hazards.h"
 #include "memory/move.h"
+#include "memory/own.h"
 #include "memory/shared_file.h"
 #include "shm/explain.h"
 #include "shm/session.h"
@@ -124,6 +125,18 @@ static bool is_better(const struct piece *piece, const struct piece *best)
 	return piece->end - piece->start >= best->end - best->start;
 }
 
+/* A hole in a file on a full file system would be a SIGBUS later. Linux's own memory has no size.
+ */
+static bool has_pages(const struct vma *vma, uint64_t start, uint64_t end, int protection)
+{
+	static const char *const unlimited[] = { "/memfd:", "/dev/zero", "/SYSV", "[anon" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(unlimited) && vma->shared; i++)
+		if (!strncmp(vma->name, unlimited[i], strlen(unlimited[i])))
+			return true;
+	return !vma->shared || own_fault_in(start, min_u64(end, vma->end), protection & PROT_WRITE);
+}
+
 /* Walks the range as pinning it would, and picks the piece that peers are to map. */
 static int survey(uint64_t start, uint64_t end, int protection, struct piece *best)
 {
@@ -140,6 +153,11 @@ static int survey(uint64_t start, uint64_t end, int protection, struct piece *be
 	}
 	while (at < end && vma_next(&reader, at, &piece.vma) && piece.vma.start <= at &&
 	       (piece.vma.protection & protection) == protection) {
+		if (!has_pages(&piece.vma, at, end, protection)) {
+			vma_close(&reader);
+			return refuse(-EFAULT, "%s is too short, or its file system is full",
+				      piece.vma.name);
+		}
 		describe(&piece, start, end);
 		if (is_new_move(&piece) && is_new_move(&previous) && previous.end == piece.start)
 			piece.start = previous.start;
