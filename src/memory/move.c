@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -89,6 +90,12 @@ static bool move_step_in(int pagemap, uint64_t start, uint64_t pages, uint64_t o
 
 uint64_t move_in(uint64_t start, uint64_t length, uint64_t offset)
 {
+	struct rlimit file_size;
+
+	/* The program may have lowered it since, and writing past it would raise SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &file_size) && file_size.rlim_cur < ARENA_SIZE)
+		return 0;
+
 	int pagemap = os_open(AT_FDCWD, "/proc/thread-self/pagemap", O_RDONLY);
 	uint64_t page = os_page_size(), done = 0;
 

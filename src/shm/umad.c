@@ -1,10 +1,10 @@
 #include "shm/umad.h"
 
 #include "base/message.h"
+#include "base/os.h"
 
 #include <errno.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #define INLINE_MAD_BYTES (UMAD_INLINE_BYTES - UMAD_HEADER_BYTES)
@@ -13,7 +13,7 @@ int umad_put(int socket, const struct ib_user_mad_hdr *header, const void *mad)
 {
 	size_t length = min_u64(header->length, UMAD_INLINE_BYTES), rest = header->length - length;
 	struct message_fds fds = { rest > 0,
-				   { rest ? memfd_create("softhca-mad", MFD_CLOEXEC) : -1 } };
+				   { rest ? os_create_shared("softhca-mad", rest) : -1 } };
 	char message[UMAD_INLINE_BYTES];
 	int ret = -ENOMEM;
 
