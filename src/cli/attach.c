@@ -113,10 +113,15 @@ static int start_manager(const struct options *options, const char *directory, i
 
 		pid_t manager = fork();
 
+		if (manager > 0)
+			_exit(0);
 		if (!manager)
 			exec_manager(options, directory, directory_fd, pair[1]);
-		if (manager <= 0)
-			control_send(pair[1], &(struct control_message){ .code = -errno }, NULL);
+
+		struct control_message excuse = { .code = -errno };
+
+		directory_remove(directory_fd, directory);
+		control_send(pair[1], &excuse, NULL);
 		_exit(0);
 	}
 	close(pair[1]);
@@ -170,7 +175,7 @@ static int greet(struct attachment *attachment, const struct fabric_settings *se
 	if (ret == -ETIMEDOUT)
 		return attach_fail_silent(name);
 	if (ret == -ECONNRESET)
-		return fail(-EIO, "the manager of fabric '%s' has ended while it started", name);
+		return fail(ret, "the manager of fabric '%s' has ended while it started", name);
 	return fail(-EIO, "cannot %s fabric '%s': %s", is_new ? "start" : "join", name,
 		    strerror(-ret));
 }
@@ -198,38 +203,21 @@ static int start_or_clear(const struct options *options, const char *home, const
 	return ret;
 }
 
-/* A manager that never got to run has removed nothing. */
-static void clear_if_abandoned(const char *home)
-{
-	char path[PATH_MAX];
-	int fd = directory_open(home, false, path);
-
-	if (fd >= 0 && directory_try_lock(fd))
-		directory_remove(fd, path);
-	os_close(&fd);
-}
-
 /* Returns -EAGAIN while another process is starting or ending the manager. */
-static int try_attach(struct attachment *attachment, const struct options *options,
-		      enum attach_mode mode, const char *home)
+static int enter(struct attachment *attachment, const struct options *options,
+		 enum attach_mode mode, const char *home, int directory_fd)
 {
 	const struct fabric_settings *settings = &options->settings;
+	const char *path = attachment->directory;
 	bool starts = mode == ATTACH_OR_START;
-	char *path = attachment->directory;
-	int directory_fd = directory_open(home, starts, path);
-
-	if (directory_fd == -EAGAIN || (directory_fd == -ENOENT && !starts))
-		return directory_fd;
-	if (directory_fd < 0)
-		return cannot_use(path, directory_fd);
-
 	int ret = control_connect(path);
 	bool is_absent = ret == -ENOENT || ret == -ECONNREFUSED;
 	bool is_ours = is_absent && directory_try_lock(directory_fd);
 
 	if (is_absent)
 		ret = is_ours ? start_or_clear(options, home, path, directory_fd, starts) : -EAGAIN;
-	close(directory_fd);
+	else if (ret < 0 && directory_try_lock(directory_fd))
+		directory_remove(directory_fd, path);
 	if (ret == -EAGAIN || ret == -ENOENT)
 		return ret;
 	if (ret == -ETIMEDOUT)
@@ -242,8 +230,24 @@ static int try_attach(struct attachment *attachment, const struct options *optio
 	ret = mode == ATTACH_ANY_VERSION ? 0 : greet(attachment, settings, is_ours);
 	if (ret)
 		os_close(&attachment->socket);
-	if (ret && is_ours)
-		clear_if_abandoned(home);
+	if (ret == -ECONNRESET)
+		directory_remove(directory_fd, path); /* its own manager has died */
+	return ret;
+}
+
+static int try_attach(struct attachment *attachment, const struct options *options,
+		      enum attach_mode mode, const char *home)
+{
+	int fd = directory_open(home, mode == ATTACH_OR_START, attachment->directory);
+
+	if (fd == -EAGAIN || (fd == -ENOENT && mode != ATTACH_OR_START))
+		return fd;
+	if (fd < 0)
+		return cannot_use(attachment->directory, fd);
+
+	int ret = enter(attachment, options, mode, home, fd);
+
+	close(fd);
 	return ret;
 }
 

@@ -59,6 +59,8 @@ static int add_partition(struct call *call)
 
 	if (!sees_port(call, id))
 		return -ENODEV;
+	if (call->request.b > UINT16_MAX || !(call->request.b & ~(uint32_t)PKEY_FULL_MEMBER))
+		return -EINVAL;
 	return builtin_add_pkey(&call->service->management,
 				fabric_subnet_port(call->service->fabric, id),
 				(uint16_t)call->request.b);

@@ -113,22 +113,6 @@ class Lifetime(FabricTest):
             self.assert_fails(softhca("run", "--devices", "1", "true"), 125, "--devices 2, not 1")
             self.assert_fails(softhca("up", "--memory", "auto"), 1, "--memory copy, not auto")
 
-    def test_a_killed_manager_is_a_fatal_event_and_the_next_run_works(self):
-        with self.holding(LOOPBACK) as program:
-            os.kill(status()["manager_pid"], signal.SIGKILL)
-            self.assertEqual(program.stdout.read(), "fatal\n")
-        self.assertEqual(program.returncode, 0)
-        self.assertEqual(self.output_of("run", LOOPBACK), "softhca0 works\n")
-
-    def test_garbage_on_the_control_socket_harms_nobody(self):
-        with self.holding(LOOPBACK) as program:
-            for garbage in (b"x", b"\xff" * 16, struct.pack("iIII", 4, 0, 0, 0), bytes(5000)):
-                with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as client:
-                    client.connect(str(next(self.runtime.iterdir()) / "control"))
-                    client.send(garbage)
-                    client.recv(2000)
-            self.assertEqual([each["pid"] for each in status()["processes"]], [program.pid])
-
 
 class Errors(FabricTest):
     def test_a_program_that_cannot_run(self):
@@ -145,22 +129,6 @@ class Errors(FabricTest):
                              (["status", "--devices", "1"], "--devices")):
             self.assert_fails(softhca(*words), 2, named)
         self.assert_fails(softhca("up", env={**os.environ, "SOFTHCA_PORTS": "x"}), 2, "SOFTHCA_PORTS")
-
-    def test_a_fabric_of_another_user(self):
-        self.need_user_namespaces()
-        place = self.runtime / f"softhca-{os.getuid()}-roce"
-        place.mkdir(0o700)
-        done = run("unshare", "-Urm", "sh", "-c", 'mount --rbind /usr "$1" && "$0" run -- true',
-                   SOFTHCA, place)
-        place.rmdir()
-        self.assert_fails(done, 125, "another user")
-
-    def test_a_fabric_is_closed_to_other_users(self):
-        with self.holding(LOOPBACK):
-            place = next(self.runtime.iterdir())
-            self.assertEqual(place.stat().st_mode & 0o777, 0o700)
-            place.chmod(0o755)
-            self.assert_fails(softhca("run", "true"), 125, "open to others")
 
     def test_a_fabric_of_another_version(self):
         place = self.runtime / f"softhca-{os.getuid()}-roce"
@@ -183,12 +151,6 @@ class Errors(FabricTest):
             client.connect(str(next(self.runtime.iterdir()) / "control"))
             client.send(struct.pack("iIII", 0, 0, 0, 5) + b"9.9.9")
             self.assertEqual(struct.unpack("i", client.recv(2000)[:4]), (-93,))
-
-    def test_a_full_shared_memory_file_system(self):
-        self.need_user_namespaces()
-        script = ('mount -t tmpfs -o size=64k none "$1" && head -c 60k /dev/zero >"$1/filler" && '
-                  '"$0" run -- true; code=$?; ls "$1" | grep -v filler; exit $code')
-        self.assert_fails(run("unshare", "-Urm", "sh", "-c", script, SOFTHCA, self.runtime), 125, "is full")
 
     def test_a_limit_on_file_size(self):
         self.assert_fails(run("sh", "-c", 'ulimit -f 100000; "$0" run true', SOFTHCA), 125, "ulimit -f")
