@@ -61,7 +61,7 @@ static int file_share(struct call *call)
 
 static int file_unshare(struct call *call)
 {
-	roster_unshare_file(call->client->member, call->request.a);
+	roster_unshare_file(&call->service->roster, call->client->member, call->request.a);
 	return 0;
 }
 
@@ -69,7 +69,9 @@ static int file_get(struct call *call)
 {
 	struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
 
-	return entry ? call_give_fd(call, roster_file(entry, call->request.b)) : -ESRCH;
+	return entry ? call_give_fd(call,
+				    roster_file(entry, call->request.b, call->client->member->id))
+		     : -ESRCH;
 }
 
 static bool owns_qpn(const struct call *call)

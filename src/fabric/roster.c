@@ -18,6 +18,7 @@ struct shared_file {
 	struct list node;
 	uint32_t extent_id;
 	int fd;
+	uint64_t mappers[MAX_MEMBERS / 64]; /* by slot */
 };
 
 /* One that could shrink would be a SIGBUS here and in its peers. */
@@ -223,25 +224,36 @@ int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int path_f
 		os_close(&fd);
 		return -ENOMEM;
 	}
-	file->extent_id = extent_id;
-	file->fd = fd;
+	*file = (struct shared_file){ .extent_id = extent_id, .fd = fd };
 	list_append(&entry->files, &file->node);
 	return 0;
 }
 
-void roster_unshare_file(struct roster_entry *entry, uint32_t extent_id)
+void roster_unshare_file(const struct roster *roster, struct roster_entry *entry,
+			 uint32_t extent_id)
 {
 	struct shared_file *file = find_file(entry, extent_id);
 
-	if (file)
-		drop_file(file);
+	if (!file)
+		return;
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
+		struct roster_entry *mapper = roster->entries[slot];
+
+		if (file->mappers[slot / 64] >> slot % 64 & 1 && mapper &&
+		    !atomic_exchange(&mapper->arena.header->file_withdrawn, 1))
+			os_signal(mapper->fds.fd[MEMBER_FD_DOORBELL]);
+	}
+	drop_file(file);
 }
 
-int roster_file(struct roster_entry *entry, uint32_t extent_id)
+int roster_file(struct roster_entry *entry, uint32_t extent_id, uint32_t mapper_id)
 {
-	const struct shared_file *file = find_file(entry, extent_id);
+	struct shared_file *file = find_file(entry, extent_id);
 
-	return file && file->extent_id == extent_id ? file->fd : -ENOENT;
+	if (!file || file->extent_id != extent_id)
+		return -ENOENT;
+	file->mappers[member_slot(mapper_id) / 64] |= 1ULL << mapper_id % 64;
+	return file->fd;
 }
 
 void roster_sum_traffic(const struct roster *roster, struct port_traffic *sum)

@@ -38,9 +38,10 @@ struct process roster_describe(const struct roster_entry *entry);
 bool roster_is_parked(const struct roster *roster, uint32_t visitor);
 
 int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int path_fd);
-void roster_unshare_file(struct roster_entry *entry, uint32_t extent_id);
+void roster_unshare_file(const struct roster *roster, struct roster_entry *entry,
+			 uint32_t extent_id);
 
 /* Returns a descriptor that stays the roster's, or -ENOENT. */
-int roster_file(struct roster_entry *entry, uint32_t extent_id);
+int roster_file(struct roster_entry *entry, uint32_t extent_id, uint32_t mapper_id);
 
 void roster_sum_traffic(const struct roster *roster, struct port_traffic *sum);

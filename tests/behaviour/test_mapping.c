@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -299,6 +300,37 @@ PAIR_TEST(mapping_of_a_file_that_is_cut_short_is_no_sigbus)
 	if (side->is_a)
 		assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 8), target),
 				 IBV_WC_REM_ACCESS_ERR);
+}
+
+static bool maps_file(const char *name)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[512];
+	bool found = false;
+
+	assert_non_null(maps);
+	while (fgets(line, sizeof(line), maps))
+		found |= strstr(line, name) != NULL;
+	fclose(maps);
+	return found;
+}
+
+PAIR_TEST(mapping_of_a_file_ends_with_its_region)
+{
+	struct link link = roomy_link(side);
+	int fd = memfd_create("short-lived", 0);
+
+	assert_int_equal(ftruncate(fd, (off_t)PAGE), 0);
+
+	void *memory = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	struct ibv_mr *mr = register_all(&link, memory, PAGE);
+
+	exercise(side, &link, mr, 1);
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+	munmap(memory, PAGE);
+	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS; maps_file("short-lived"); usleep(1000))
+		assert_true(now_ms() < deadline_ms);
+	meet(side);
 }
 
 static size_t resident_pages(void *memory, size_t bytes)

@@ -8,7 +8,7 @@
 
 /* Tables and free lists grow to their high-water marks, which a short warm-up does not reach. */
 #define SLACK_KIB 4096
-#define SLACK_MAPPINGS (2 * CONNECTIONS)
+#define SLACK_MAPPINGS 4
 #define SETTLE_US 200000
 
 struct count {
