@@ -2,6 +2,7 @@
  * What two processes can do at best on this machine, which the benchmark prints beside its rows.
  *
  *   floors line CPU CPU       microseconds for a store on one CPU to be seen on the other
+ *   floors wake CPU CPU       the same for an eventfd that a sleeping process reads
  *   floors memcpy CPU BYTES   messages a second that memcpy moves
  */
 #include "base/os.h"
@@ -10,11 +11,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define ROUND_TRIPS 300000
+#define WAKE_TRIPS 20000
 #define COPY_NS (200 * NS_PER_MS)
 
 static char *shared_memory(size_t bytes)
@@ -65,6 +68,27 @@ static double line_latency_us(const char *first_cpu, const char *second_cpu)
 	return (double)elapsed_ns / NS_PER_US / ROUND_TRIPS / 2;
 }
 
+static double wake_latency_us(const char *first_cpu, const char *second_cpu)
+{
+	int fds[] = { eventfd(0, 0), eventfd(0, 0) };
+	pid_t echo = fork();
+	eventfd_t count;
+
+	if (echo < 0)
+		err(EXIT_FAILURE, "fork");
+	pin(echo ? first_cpu : second_cpu);
+
+	uint64_t start_ns = os_now_ns();
+
+	for (int step = !echo; step < 2 * WAKE_TRIPS + !echo; step++)
+		if (step % 2 ? eventfd_read(fds[!echo], &count) : eventfd_write(fds[!!echo], 1))
+			err(EXIT_FAILURE, "eventfd");
+	if (!echo)
+		_exit(0);
+	waitpid(echo, NULL, 0);
+	return (double)(os_now_ns() - start_ns) / NS_PER_US / WAKE_TRIPS / 2;
+}
+
 static double copies_per_second(const char *cpu, size_t bytes)
 {
 	void *(*volatile copy)(void *, const void *, size_t) = memcpy;
@@ -90,9 +114,11 @@ int main(int argc, char **argv)
 
 	if (argc == 4 && !strcmp(argv[1], "line"))
 		printf("%f\n", line_latency_us(argv[2], argv[3]));
+	else if (argc == 4 && !strcmp(argv[1], "wake"))
+		printf("%f\n", wake_latency_us(argv[2], argv[3]));
 	else if (bytes && !strcmp(argv[1], "memcpy"))
 		printf("%f\n", copies_per_second(argv[2], bytes));
 	else
-		errx(2, "usage: floors line CPU CPU | floors memcpy CPU BYTES");
+		errx(2, "usage: floors line|wake CPU CPU | floors memcpy CPU BYTES");
 	return 0;
 }

@@ -16,6 +16,7 @@ from pathlib import Path
 from pair import PairError, fabric_status, free_port, mpirun, run_pair, tcp_listens
 
 MPI_TURNS = 20
+WAYS = {"shared memory": [], "RoCEv2": ["--path", "wire"], "iWARP": ["--link", "iwarp", "--path", "wire"]}
 SERIALS = itertools.count()
 
 
@@ -50,7 +51,7 @@ class Machine:
                 "--memory", memory, *options, "--"]
 
     def perftest(self, program: str, size: int, memory: str, launches: Sequence[list[str]] = (),
-                 count: int = 0) -> float:
+                 count: int = 0, flags: Sequence[str] = ()) -> float:
         """`launches` start the server and the client, if not in the usual fabric."""
         is_latency = program.endswith("_lat")
         count = count or iterations(size, is_latency)
@@ -58,8 +59,7 @@ class Machine:
             count = max(20, count // 5)
         port = free_port()
         server, client = launches or [self.under_softhca(memory)] * 2
-        command = [program, "-F", "-s", str(size), "-n", str(count),
-                   "-p", str(port),
+        command = [program, "-F", "-s", str(size), "-n", str(count), "-p", str(port), *flags,
                    *(["--output=latency"] if is_latency else ["--output=message_rate", "-N"])]
         _, output = run_pair(["taskset", "-c", str(self.server_cpu), *server, *command],
                              ["taskset", "-c", str(self.client_cpu), *client, *command, "127.0.0.1"],
@@ -125,6 +125,10 @@ class Machine:
         arguments = (["line", self.client_cpu, self.server_cpu] if is_latency
                      else ["memcpy", self.client_cpu, size])
         return float(subprocess.check_output([self.build / "bench/floors", *map(str, arguments)]))
+
+    def wake_floor(self) -> float:
+        return float(subprocess.check_output([self.build / "bench/floors", "wake", str(self.client_cpu),
+                                              str(self.server_cpu)]))
 
     def cold_start_ms(self) -> float:
         """Each run has a fabric of its own, so each starts a manager."""
