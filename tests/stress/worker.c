@@ -2,6 +2,7 @@
 #include "worker.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -192,6 +193,8 @@ void worker_run(unsigned number, uint64_t seed)
 		if (step_connections(order)) {
 			if (order == ORDER_LEAVE)
 				break;
+			if (order == ORDER_REST && worker.seat->obeyed != serial)
+				malloc_trim(0); /* so that the census does not count free memory */
 			worker.seat->obeyed = serial;
 		}
 		if (is_barred(order, peer))
