@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "cli/report.h"
+#include "fabric/directory.h"
 #include "shm/control.h"
 #include "shm/wishes.h"
 
@@ -144,7 +145,7 @@ static void set_wishes(const struct options *options, void (*set)(const char *, 
 bool program_environment(const struct options *options, const char *directory,
 			 void (*set)(const char *name, const char *value))
 {
-	char library[PATH_MAX], link[PATH_MAX + sizeof(LIBRARY_NAME) + 1];
+	char library[PATH_MAX], link[PATH_MAX];
 	const char *preload = library;
 
 	if (!program_find_library(library))
@@ -152,8 +153,7 @@ bool program_environment(const struct options *options, const char *directory,
 				   " from the command's directory");
 	/* LD_PRELOAD has no way to quote its separators. */
 	if (strpbrk(library, " :")) {
-		snprintf(link, sizeof(link), "%s/" LIBRARY_NAME, directory);
-		if ((symlink(library, link) && errno != EEXIST) || strpbrk(link, " :"))
+		if (!directory_link(library, link) || strpbrk(link, " :"))
 			return fail(false, "cannot preload %s, whose path has a space or a colon",
 				    library);
 		preload = link;

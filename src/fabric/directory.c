@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,8 +14,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* No fabric's name has this. */
+/* No fabric's name has these. */
 #define REFUGE_MARK "+"
+#define LINKS_NAME "@links"
 
 const char *directory_base(void)
 {
@@ -165,6 +167,26 @@ int directory_remove_rivals(const char *home, const char *path)
 	}
 	closedir(entries);
 	return ret;
+}
+
+bool directory_link(const char *file, char *link)
+{
+	char home[PATH_MAX / 2];
+	uint64_t hash = 0;
+
+	for (const char *at = file; *at; at++)
+		hash = (hash ^ (uint8_t)*at) * 0x9e3779b97f4a7c15ULL;
+
+	int fd = directory_home(LINKS_NAME, 0, home, sizeof(home))
+			 ? directory_open(home, true, link)
+			 : -1;
+
+	if (fd < 0)
+		return false;
+	os_close(&fd);
+	snprintf(link + strlen(link), PATH_MAX - strlen(link), "/%" PRIx64 "-%s", hash,
+		 strrchr(file, '/') + 1);
+	return !symlink(file, link) || errno == EEXIST;
 }
 
 bool directory_try_lock(int fd)

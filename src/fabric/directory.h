@@ -24,6 +24,12 @@ bool directory_home(const char *fabric_name, uint64_t namespace, char *path, siz
  */
 int directory_open(const char *home, bool create, char *path);
 
+/*
+ * Gives a link to the file, in PATH_MAX bytes. Its directory is never removed: a shell may have
+ * the link in LD_PRELOAD long after its fabric has ended, and nobody else must get that path.
+ */
+bool directory_link(const char *file, char *link);
+
 /* Takes the lock without waiting. False if it is held, or the directory has been removed. */
 bool directory_try_lock(int fd);
 

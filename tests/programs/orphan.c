@@ -142,7 +142,7 @@ static struct rdma_cm_id *make_endpoint(__be16 port, int flags)
 
 static void set_up(void)
 {
-	struct ibv_port_attr port;
+	struct ibv_port_attr port = { 0 };
 
 	insist(end_connect_within(&caller, &listener, &accepted) && end_listen(&deaf, 0) &&
 		       !ibv_req_notify_cq(accepted.cq, 0),

@@ -207,6 +207,11 @@ class Install(FabricTest):
         self.assertEqual(run("cmake", "--install", BUILD, "--prefix", prefix).returncode, 0)
         self.assertEqual(run(prefix / "bin/softhca", "run", LOOPBACK).stdout, "softhca0 works\n")
         self.assert_fails(run(prefix / "bin/softhca", "hairpin", "softhca0", "softhca1"), 2, "no device 'softhca1'")
+        # A shell may still preload this after the fabric has ended, so the path must stay its owner's.
+        link = Path(run(prefix / "bin/softhca", "run", "printenv", "LD_PRELOAD").stdout.strip())
+        self.wait_until(lambda: list(self.runtime.iterdir()) == [link.parent])
+        self.assertEqual(link.resolve(), prefix / "lib/softhca/libsofthca.so")
+        shutil.rmtree(link.parent)
         manual = (prefix / "share/man/man1/softhca.1").read_text().replace("\\-", "-")
         for option in re.findall(r"--[a-z]+", self.output_of("--help")):
             self.assertIn(option, manual)

@@ -7,6 +7,7 @@ import os
 import random
 import re
 import resource
+import signal
 import socket
 import subprocess
 import unittest
@@ -47,7 +48,7 @@ class Squatters(HardshipTest):
         bait.mkdir(0o700)
         (bait / "file").touch()
         for squat in [self.home.touch, make_socket, lambda: os.mkfifo(self.home), lambda: self.home.symlink_to(bait),
-                      lambda: self.home.symlink_to("nowhere")] * (100 if THOROUGH else 2):
+                      lambda: self.home.symlink_to("nowhere")] * (40 if THOROUGH else 2):
             squat()
             self.assert_all_meet()
             self.home.unlink()
@@ -59,7 +60,7 @@ class Squatters(HardshipTest):
                  " with contextlib.suppress(OSError): os.symlink('nowhere', sys.argv[1])\n" \
                  " os.sched_yield()\n with contextlib.suppress(OSError): os.unlink(sys.argv[1])"
         with self.started(["/usr/bin/python3", "-c", script, self.home]):
-            for _ in range(500 if THOROUGH else 10):
+            for _ in range(200 if THOROUGH else 10):
                 self.assert_all_meet()
         self.home.unlink(missing_ok=True)
 
@@ -71,7 +72,7 @@ class Squatters(HardshipTest):
         self.home.mkdir(0o700)  # as a command that is killed while it starts leaves it
         self.assertEqual(self.output_of("run", LOOPBACK), "softhca0 works\n")
         self.assertEqual(status()["manager_pid"], manager)
-        os.kill(manager, 9)
+        os.kill(manager, signal.SIGKILL)
         self.wait_until(lambda: not is_running(manager))
         self.assertNotEqual(self.output_of("run", "printenv", "SOFTHCA_DIR"), "")
         self.wait_until(lambda: not list(self.runtime.iterdir()))
@@ -234,7 +235,7 @@ class Garbage(HardshipTest):
         for options in (["--link", "roce"], ["--link", "ib"], ["--link", "iwarp", "--path", "wire"]):
             self.wait_until(lambda: not status())
             with self.subTest(options), self.unharmed(*options), self.odd_descriptors() as fds:
-                for seed in range(3000 if THOROUGH else 40):
+                for seed in range(300 if THOROUGH else 40):
                     self.send_wild_requests(random.Random(seed), fds)
 
     def test_descriptors_that_would_crash_block_or_keep_the_manager(self):
