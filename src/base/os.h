@@ -6,8 +6,8 @@
 
 #include "base/util.h"
 
-#include <sys/types.h>
 #include <sys/mman.h>
+#include <sys/types.h>
 
 #define NS_PER_US 1000ULL
 #define NS_PER_MS (1000 * NS_PER_US)

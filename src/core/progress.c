@@ -50,8 +50,8 @@ static uint64_t serve(bool manager_gone, int *network_fd)
 	}
 
 	if (atomic_exchange(&session.arena.header->file_withdrawn, 0))
-peer_sweep();
-context_report_port_changes();
+		peer_sweep();
+	context_report_port_changes();
 	deadline_ns = min_u64(deadline_ns, min_u64(watch_serve(), hooks.serve(network_fd)));
 	adapter_unlock();
 	return deadline_ns;

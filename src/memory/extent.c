@@ -269,8 +269,9 @@ void extent_shrink(struct extent *extent, uint64_t start, uint64_t end, bool alo
 	if (!whole)
 		return;
 	store_release(&record->withdrawn, old.id);
-own_unmap_withdrawn();
-if (!old.in_arena) session_ask(CONTROL_FILE_UNSHARE, old.id, 0, NULL);
+	own_unmap_withdrawn();
+	if (!old.in_arena)
+		session_ask(CONTROL_FILE_UNSHARE, old.id, 0, NULL);
 	while (!list_empty(&extent->claims))
 		list_remove(extent->claims.next);
 	extent->id = 0;

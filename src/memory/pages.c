@@ -15,7 +15,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-
 /* Peers touch a region to fill a receive, which needs local write access, or by its rkey. */
 #define TOUCHED_BY_PEERS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND)
 

@@ -60,7 +60,8 @@ static void unmap(struct peer_mapping *mapping)
 
 static void peer_destroy(struct peer *peer)
 {
-	for (unsigned i = 0; i < peer->mapping_end; i++) unmap(&peer->mappings[i]);
+	for (unsigned i = 0; i < peer->mapping_end; i++)
+		unmap(&peer->mappings[i]);
 	if (peer->own_view.header)
 		arena_close(&peer->own_view);
 	os_close(&peer->doorbell);
@@ -165,7 +166,8 @@ void peer_put(struct peer *peer)
 static void unmap_withdrawn(struct peer *peer)
 {
 	for (uint32_t i = 0; i < peer->mapping_end; i++)
-		if (load_relaxed(&peer->mappings[i].extent_id) == load_acquire(&peer->arena->header->extents[i].withdrawn))
+		if (load_relaxed(&peer->mappings[i].extent_id) ==
+		    load_acquire(&peer->arena->header->extents[i].withdrawn))
 			unmap(&peer->mappings[i]);
 }
 
@@ -228,7 +230,8 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 					 : map_program_file(peer, extent_id, offset, end - start);
 		if (mapping->base) {
 			mapping_count++;
-peer->mapping_end = (uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);
+			peer->mapping_end =
+				(uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);
 			/* The lowest bit keeps a difference of 0 apart from a failure. */
 			delta = ((uintptr_t)mapping->base - start) | 1;
 		}

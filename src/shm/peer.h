@@ -21,7 +21,7 @@ struct peer {
 	int doorbell, memory_fd;
 	_Atomic uint32_t references;
 	uint32_t mapping_end;
-struct peer_mapping mappings[MAX_EXTENTS];
+	struct peer_mapping mappings[MAX_EXTENTS];
 	struct arena own_view;
 };
 

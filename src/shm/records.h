@@ -26,8 +26,8 @@ struct extent_record {
 	_Atomic uint32_t id; /* 0 when peers must not use it */
 	uint32_t in_arena;   /* else in a file of the program's, which the manager holds */
 	_Atomic uint64_t start, end;
-	uint64_t file_delta; /* file offset minus address */
-_Atomic uint32_t withdrawn; /* the last ID in this slot that no visit can use any more */
+	uint64_t file_delta;	    /* file offset minus address */
+	_Atomic uint32_t withdrawn; /* the last ID in this slot that no visit can use any more */
 };
 
 /* Why a region's pages are mapped by peers, or are not. */
@@ -420,8 +420,8 @@ struct arena_header {
 	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
 	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
 	_Atomic uint32_t member_left, file_withdrawn; /* the manager sets these */
-	_Atomic uint64_t kin[MAX_MEMBERS / 64];	     /* with whom the owner shares a context */
-	_Atomic uint64_t sleepers[MAX_MEMBERS / 64]; /* who waits for a receive or for room */
+	_Atomic uint64_t kin[MAX_MEMBERS / 64];	      /* with whom the owner shares a context */
+	_Atomic uint64_t sleepers[MAX_MEMBERS / 64];  /* who waits for a receive or for room */
 	struct {
 		_Atomic uint64_t summary, words[ATTENTION_WORDS];
 	} attention[ATTENTION_KINDS];
