@@ -148,3 +148,5 @@ foreach(source IN LISTS sources)
   set_tests_properties(programs_${name} PROPERTIES
                        ENVIRONMENT SOFTHCA_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 900)
 endforeach()
+
+add_subdirectory(models)
