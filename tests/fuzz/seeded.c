@@ -8,12 +8,14 @@
 
 int main(void)
 {
+	const char *fewer = getenv("SOFTHCA_TEST_INPUTS");
+	long inputs = fewer ? strtol(fewer, NULL, 10) : INPUTS;
 	size_t word_count = 0;
 	unsigned seed = 1;
 
 	while (fuzz_words[word_count])
 		word_count++;
-	for (int input = 0; input < INPUTS; input++) {
+	for (int input = 0; input < inputs; input++) {
 		uint8_t data[2 * MAX_BYTES];
 		size_t size = 0;
 
@@ -29,6 +31,6 @@ int main(void)
 		}
 		LLVMFuzzerTestOneInput(data, size);
 	}
-	printf("%d inputs\n", INPUTS);
+	printf("%ld inputs\n", inputs);
 	return 0;
 }
