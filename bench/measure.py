@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import os
 import shutil
 import statistics
@@ -15,6 +16,8 @@ from pathlib import Path
 from pair import PairError, fabric_status, free_port, mpirun, run_pair, tcp_listens
 
 MPI_TURNS = 20
+WAYS = {"shared memory": [], "RoCEv2": ["--path", "wire"], "iWARP": ["--link", "iwarp", "--path", "wire"]}
+SERIALS = itertools.count()
 
 
 def iterations(size: int, is_latency: bool) -> int:
@@ -27,6 +30,10 @@ def iterations(size: int, is_latency: bool) -> int:
 def ucx_mean_us(output: str) -> float:
     # iterations; latency: median, last, overall; MB/s: last, overall; rate: last, overall
     return float([line.split() for line in output.splitlines() if line.strip()[:1].isdigit()][-1][3])
+
+
+def named_figures(output: str) -> dict[str, float]:
+    return {name: float(value) for name, value in map(str.split, output.splitlines())}
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Machine:
                 "--memory", memory, *options, "--"]
 
     def perftest(self, program: str, size: int, memory: str, launches: Sequence[list[str]] = (),
-                 count: int = 0) -> float:
+                 count: int = 0, flags: Sequence[str] = ()) -> float:
         """`launches` start the server and the client, if not in the usual fabric."""
         is_latency = program.endswith("_lat")
         count = count or iterations(size, is_latency)
@@ -52,8 +59,7 @@ class Machine:
             count = max(20, count // 5)
         port = free_port()
         server, client = launches or [self.under_softhca(memory)] * 2
-        command = [program, "-F", "-s", str(size), "-n", str(count),
-                   "-p", str(port),
+        command = [program, "-F", "-s", str(size), "-n", str(count), "-p", str(port), *flags,
                    *(["--output=latency"] if is_latency else ["--output=message_rate", "-N"])]
         _, output = run_pair(["taskset", "-c", str(self.server_cpu), *server, *command],
                              ["taskset", "-c", str(self.client_cpu), *client, *command, "127.0.0.1"],
@@ -104,12 +110,25 @@ class Machine:
         """Bytes a second through a key that verifies, and through ISA-L's CRC alone."""
         output = subprocess.check_output(["taskset", "-c", str(self.client_cpu), *self.under_softhca(),
                                           self.build / "bench/signature", str(block)], text=True)
-        return {name: float(value) for name, value in map(str.split, output.splitlines())}
+        return named_figures(output)
+
+    def figures(self, program: str, *arguments: object, options: Sequence[str] = ()) -> dict[str, float]:
+        """What one of the benchmark's own programs prints, in a fabric of its own."""
+        done = subprocess.run([self.softhca, "run", "--fabric", f"bench-{os.getpid()}-{next(SERIALS)}", *options,
+                               "--", self.build / "bench" / program, *map(str, arguments)],
+                              stdout=subprocess.PIPE, text=True, check=False)
+        if done.returncode:
+            raise PairError(f"{program} has ended with status {done.returncode}")
+        return named_figures(done.stdout)
 
     def floor(self, size: int, is_latency: bool) -> float:
         arguments = (["line", self.client_cpu, self.server_cpu] if is_latency
                      else ["memcpy", self.client_cpu, size])
         return float(subprocess.check_output([self.build / "bench/floors", *map(str, arguments)]))
+
+    def wake_floor(self) -> float:
+        return float(subprocess.check_output([self.build / "bench/floors", "wake", str(self.client_cpu),
+                                              str(self.server_cpu)]))
 
     def cold_start_ms(self) -> float:
         """Each run has a fabric of its own, so each starts a manager."""
@@ -132,8 +151,7 @@ class Machine:
                 if line.startswith("VmHWM:"):
                     manager_kib = int(line.split()[1])
             output, _ = program.communicate()
-        figures = {name: float(value) for name, value in map(str.split, output.splitlines())}
-        return {**figures, "manager_mib": manager_kib / 1024}
+        return {**named_figures(output), "manager_mib": manager_kib / 1024}
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:

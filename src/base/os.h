@@ -7,11 +7,20 @@
 #include "base/util.h"
 
 #include <sys/types.h>
+#include <sys/mman.h>
 
 #define NS_PER_US 1000ULL
 #define NS_PER_MS (1000 * NS_PER_US)
 #define NS_PER_S (1000 * NS_PER_MS)
 #define NEVER UINT64_MAX
+
+#define READ_WRITE (PROT_READ | PROT_WRITE)
+
+/* Older headers lack these. */
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
 
 uint64_t os_now_ns(void);
 uint64_t os_wall_ns(void); /* since the epoch */
@@ -33,6 +42,9 @@ void os_signal(int event_fd);
 
 /* Reads a small file as a string. Returns its length or a negative errno. */
 ssize_t os_read_text(int directory, const char *path, char *text, size_t size);
+
+/* A memfd whose size nobody can change, so that no mapping of it faults. Or a negative errno. */
+int os_create_shared(const char *name, uint64_t size);
 
 /* Maps part of a file shared, out of the reach of fork and core dumps. NULL on failure. */
 void *os_map_shared(int fd, uint64_t offset, size_t length);

@@ -14,6 +14,7 @@
 static bool running;
 
 struct hooks hooks;
+_Atomic unsigned *progress_thread_count;
 
 static void lose_fabric(void)
 {
@@ -24,6 +25,8 @@ static void lose_fabric(void)
 			      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
 	}
 	qp_fail_users_of(NULL);
+	list_for_each(struct context, context, context_list(), node)
+		context_end(context);
 	hooks.fabric_lost();
 }
 
@@ -41,11 +44,14 @@ static uint64_t serve(bool manager_gone, int *network_fd)
 	if (atomic_exchange(&session.arena.header->member_left, 0)) {
 		cq_drop_departed_lanes();
 		xrc_target_sweep();
+		qp_prune_all();
 		hooks.member_left();
 		peer_sweep();
 	}
 
-	context_report_port_changes();
+	if (atomic_exchange(&session.arena.header->file_withdrawn, 0))
+peer_sweep();
+context_report_port_changes();
 	deadline_ns = min_u64(deadline_ns, min_u64(watch_serve(), hooks.serve(network_fd)));
 	adapter_unlock();
 	return deadline_ns;
@@ -109,6 +115,8 @@ int progress_start(void)
 		pthread_detach(thread);
 		TEMP_FAILURE_RETRY(sem_wait(&started));
 		running = true;
+		if (progress_thread_count)
+			--*progress_thread_count;
 	}
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	sem_destroy(&started);

@@ -7,23 +7,43 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 struct shared_file {
 	struct list node;
 	uint32_t extent_id;
 	int fd;
+	uint64_t mappers[MAX_MEMBERS / 64]; /* by slot */
 };
 
+/* One that could shrink would be a SIGBUS here and in its peers. */
 static bool is_arena(int fd)
 {
 	struct stat status;
+	int seals = fcntl(fd, F_GET_SEALS);
 
-	return !fstat(fd, &status) && S_ISREG(status.st_mode) &&
+	return seals >= 0 && seals & F_SEAL_SHRINK && !fstat(fd, &status) &&
 	       (uint64_t)status.st_size == ARENA_SIZE;
+}
+
+/* Anything else could block whoever reads or writes it. */
+static bool has_true_descriptors(const struct message_fds *fds)
+{
+	struct statfs system;
+
+	if (fds->count <= MEMBER_FD_DOORBELL || !is_arena(fds->fd[MEMBER_FD_ARENA]))
+		return false;
+	for (unsigned i = MEMBER_FD_DOORBELL; i < fds->count; i++)
+		if (fstatfs(fds->fd[i], &system) ||
+		    system.f_type !=
+			    (i == MEMBER_FD_DOORBELL ? ANON_INODE_FS_MAGIC : PROC_SUPER_MAGIC))
+			return false;
+	return true;
 }
 
 int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
@@ -31,7 +51,7 @@ int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
 {
 	uint32_t slot = 0;
 
-	if (fds->count <= MEMBER_FD_DOORBELL || !is_arena(fds->fd[MEMBER_FD_ARENA]))
+	if (!has_true_descriptors(fds))
 		return -EINVAL;
 	while (slot < MAX_MEMBERS && roster->entries[slot])
 		slot++;
@@ -204,25 +224,36 @@ int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int path_f
 		os_close(&fd);
 		return -ENOMEM;
 	}
-	file->extent_id = extent_id;
-	file->fd = fd;
+	*file = (struct shared_file){ .extent_id = extent_id, .fd = fd };
 	list_append(&entry->files, &file->node);
 	return 0;
 }
 
-void roster_unshare_file(struct roster_entry *entry, uint32_t extent_id)
+void roster_unshare_file(const struct roster *roster, struct roster_entry *entry,
+			 uint32_t extent_id)
 {
 	struct shared_file *file = find_file(entry, extent_id);
 
-	if (file)
-		drop_file(file);
+	if (!file)
+		return;
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
+		struct roster_entry *mapper = roster->entries[slot];
+
+		if (file->mappers[slot / 64] >> slot % 64 & 1 && mapper &&
+		    !atomic_exchange(&mapper->arena.header->file_withdrawn, 1))
+			os_signal(mapper->fds.fd[MEMBER_FD_DOORBELL]);
+	}
+	drop_file(file);
 }
 
-int roster_file(struct roster_entry *entry, uint32_t extent_id)
+int roster_file(struct roster_entry *entry, uint32_t extent_id, uint32_t mapper_id)
 {
-	const struct shared_file *file = find_file(entry, extent_id);
+	struct shared_file *file = find_file(entry, extent_id);
 
-	return file && file->extent_id == extent_id ? file->fd : -ENOENT;
+	if (!file || file->extent_id != extent_id)
+		return -ENOENT;
+	file->mappers[member_slot(mapper_id) / 64] |= 1ULL << mapper_id % 64;
+	return file->fd;
 }
 
 void roster_sum_traffic(const struct roster *roster, struct port_traffic *sum)

@@ -127,6 +127,7 @@ struct member {
 	 * thread, so the kernel changes it the moment that the process exits or execs.
 	 */
 	_Atomic uint64_t presence;
+	_Atomic uint64_t quiesces;  /* how many have begun; see transport/permit.h */
 	_Atomic uint32_t visited;   /* set by any member that maps this one's arena */
 	_Atomic bool has_taught;    /* the switch has learned an address from it */
 	_Atomic uint32_t quiescing; /* threads that are in visit_quiesce_member() for it */
@@ -210,6 +211,13 @@ struct run {
 	_Atomic uint32_t findings; /* members add to it */
 };
 
+#define SPINNERS 256
+
+/* The thread that last polled in vain on a CPU; see core/idle.c. Members write it. */
+struct spinner {
+	_Atomic uint64_t thread, seen_ns;
+} CACHE_ALIGNED;
+
 struct fabric {
 	struct fabric_settings settings;
 	struct network network;
@@ -222,6 +230,7 @@ struct fabric {
 	struct device devices[MAX_ADAPTERS];
 	struct member members[MAX_MEMBERS];
 	struct visitor visitors[MAX_VISITORS];
+	struct spinner spinners[SPINNERS];
 	struct {
 		_Atomic uint64_t holder;
 	} CACHE_ALIGNED atomic_locks[ATOMIC_LOCKS];

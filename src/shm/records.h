@@ -27,6 +27,7 @@ struct extent_record {
 	uint32_t in_arena;   /* else in a file of the program's, which the manager holds */
 	_Atomic uint64_t start, end;
 	uint64_t file_delta; /* file offset minus address */
+_Atomic uint32_t withdrawn; /* the last ID in this slot that no visit can use any more */
 };
 
 /* Why a region's pages are mapped by peers, or are not. */
@@ -71,6 +72,8 @@ enum key_kind {
  */
 enum key_phase { KEY_FREE, KEY_VALID, KEY_CLOSING, KEY_SPECIAL };
 
+#define SEVERAL_CQS UINT32_MAX
+
 struct key_record {
 	_Atomic uint64_t state;		/* key_state(); a visitor may invalidate it */
 	uint64_t iova, length, address; /* an indirect key's address is that of its key_layout */
@@ -79,9 +82,12 @@ struct key_record {
 	uint32_t extent;
 	uint16_t device;
 	uint8_t kind, verdict, tag_step;
-	_Atomic bool receives; /* a receive has been posted with it */
-	uint32_t users;	       /* of a PD or a CQ, for listing */
+	_Atomic uint32_t
+		receive_cq; /* where its receives complete: an ID plus one, 0 or SEVERAL_CQS */
+	uint32_t users;	    /* of a PD or a CQ, for listing */
 } CACHE_ALIGNED;
+
+_Static_assert(sizeof(struct key_record) == CACHE_LINE, "a check reads one cache line");
 
 static inline uint64_t key_state(uint32_t key, enum key_phase phase)
 {
@@ -413,7 +419,7 @@ struct arena_header {
 	_Atomic uint32_t errand_from CACHE_ALIGNED; /* the index, plus one, of a visitor with one */
 	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
 	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
-	_Atomic uint32_t member_left;
+	_Atomic uint32_t member_left, file_withdrawn; /* the manager sets these */
 	_Atomic uint64_t kin[MAX_MEMBERS / 64];	     /* with whom the owner shares a context */
 	_Atomic uint64_t sleepers[MAX_MEMBERS / 64]; /* who waits for a receive or for room */
 	struct {
