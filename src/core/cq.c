@@ -265,7 +265,7 @@ void cq_drop_departed_lanes(void)
 	}
 }
 
-/* A producer rings once for each serial number. The update is a full fence, as producers need. */
+/* A producer rings once for each serial number. */
 static void rearm(struct cq *cq, enum cq_arming at_least)
 {
 	uint32_t old = load_relaxed(&cq->record->arming), new;
@@ -274,6 +274,7 @@ static void rearm(struct cq *cq, enum cq_arming at_least)
 		new = (old | CQ_ARMING_MASK) + 1 +
 		      (uint32_t)max_u64(old & CQ_ARMING_MASK, at_least);
 	while (!atomic_compare_exchange_weak(&cq->record->arming, &old, new));
+	atomic_thread_fence(memory_order_seq_cst); /* pairs with outlet_ring_if_armed() */
 }
 
 static void serve(uint32_t id)

@@ -188,9 +188,11 @@ struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
 	/* A place's tag goes on by a secret odd step, so an old key is long in coming back. */
 	uint32_t last = (uint32_t)load_relaxed(&record->state);
 
-	if (!last)
-		record->tag_step = (uint8_t)os_random() | 1;
-	*key = key_for((uint32_t)index, (uint8_t)(last ? last + record->tag_step : os_random()));
+	if (!last) {
+		last = (uint32_t)os_random();
+		record->tag_step = (uint8_t)(last >> KEY_TAG_BITS) | 1;
+	}
+	*key = key_for((uint32_t)index, (uint8_t)(last + record->tag_step));
 	record->kind = (uint8_t)kind;
 	store_release(&record->state, key_state(*key, KEY_FREE));
 	mark_raise(&header->key_end, (uint32_t)index + 1);

@@ -151,9 +151,13 @@ void lanes_drain(struct cq *cq)
 
 	for (uint32_t i = 0; i < cq->lane_count; i++) {
 		struct lane *lane = &cq->lanes[i];
-		bool due = load_acquire(&lane->record->wanted) == lane->consumed + 1;
+		uint32_t next = lane->consumed + 1;
+		bool due = load_acquire(&lane->record->wanted) == next;
 
-		if (!room && due && !cq->ignores_overrun)
+		/* A wish that is granted is forgotten, since its message may never come. */
+		if (due && room)
+			atomic_compare_exchange_strong(&lane->record->wanted, &next, 0);
+		else if (due && !cq->ignores_overrun)
 			cq_overflow(cq);
 		give_credit(lane, cq->ignores_overrun || cq->overrun ? cq->capacity : room);
 	}

@@ -361,6 +361,8 @@ struct qp_record {
 	_Atomic uint64_t progress CACHE_ALIGNED; /* see qp_progress() */
 	_Atomic uint32_t holding;		 /* the shared queue's WQE that it last claimed */
 
+	_Atomic uint64_t left_held; /* the session, above a closed route's `held` */
+
 	/* For `softhca status` and the port counters. */
 	struct traffic traffic CACHE_ALIGNED;
 	_Atomic uint16_t remote_port; /* the other end of that traffic; 0 for datagrams */

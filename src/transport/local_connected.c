@@ -42,6 +42,15 @@ static COLD int fail_responder(struct delivery *d, enum qp_fault fault)
 	return qp_is_reliable(d->qp) ? (int)match_fault_effects(fault)->requester : DROPPED;
 }
 
+/* A shared receive that an unfinished send has claimed is kept for the connection's next. */
+static void close_route(struct route *route)
+{
+	if (route->peer && route->held)
+		store_relaxed(&route->target->left_held,
+			      (uint64_t)gate_session(route->gate) << 32 | route->held);
+	route_close(route);
+}
+
 /* Takes up the connection where the target is: at its start, unless we were reset meanwhile. */
 static bool restart(struct delivery *d)
 {
@@ -61,7 +70,13 @@ static bool restart(struct delivery *d)
 	store_relaxed(&own->remote_port, route->target->port);
 	store_relaxed(&own->peer_id, route->peer->id);
 	store_relaxed(&own->copy_way, (uint8_t)route->peer->copy_way);
-	return delivery_restart(route);
+	if (!delivery_restart(route))
+		return false;
+
+	uint64_t left_held = atomic_exchange(&route->target->left_held, 0);
+
+	route->held = left_held >> 32 == gate_session(route->gate) ? (uint32_t)left_held : 0;
+	return true;
 }
 
 static COLD int refresh(struct delivery *d)
@@ -87,7 +102,7 @@ static COLD int refresh(struct delivery *d)
 		why = explain_as_text("it expects PSN %#x, by its rq_psn, and our sq_psn is %#x",
 				      route->psn & PSN_MASK, qp->sq.psn & PSN_MASK);
 	if (why) {
-		route_close(route);
+		close_route(route);
 		return silence(qp, why);
 	}
 	qp->generation = 0;
@@ -170,7 +185,7 @@ static int create(struct qp *qp)
 
 static void disconnect(struct qp *qp)
 {
-	route_close(qp->link);
+	close_route(qp->link);
 }
 
 static void destroy(struct qp *qp)

@@ -172,7 +172,7 @@ NOINLINE uint64_t outlet_wait(struct outlet *outlet, const struct cq_record *cq,
 
 void outlet_ring_if_armed(struct outlet *outlet, const struct cq_record *cq, bool solicited)
 {
-	atomic_thread_fence(memory_order_seq_cst); /* pairs with the update in cq_arm() */
+	atomic_thread_fence(memory_order_seq_cst); /* pairs with rearm() in cq.c */
 
 	uint32_t arming = load_relaxed(&cq->arming);
 	uint32_t least = solicited ? CQ_ARMED_SOLICITED : CQ_ARMED;

@@ -181,6 +181,76 @@ PAIR_TEST(failure_stopped_peer_goes_on_where_it_was)
 	}
 }
 
+enum { DEEP = 9000 };
+
+/* A sends until a send waits for room at B, which is stopped, and then gives that send up. */
+static uint32_t give_up_a_waiting_send(struct side *side, struct link *link)
+{
+	uint32_t sent = 0;
+	struct ibv_wc wc;
+
+	for (uint32_t i = 0; !side->is_a && i < DEEP; i++)
+		post_receive(link, i, slice(link, 0, 8));
+	meet(side);
+	if (side->is_a) {
+		struct ibv_sge sge = slice(link, 0, 8);
+		struct ibv_send_wr wr = request(link, IBV_WR_SEND, &sge, link->peer.memory);
+		uint32_t psn = link->own.psn;
+
+		stop_b(side);
+		for (post(link, &wr); ibv_poll_cq(link->send_cq, 1, &wc); sent++)
+			post(link, &wr);
+		assert_true(sent < DEEP);
+		usleep(10000); /* for it to ask for room */
+		assert_int_equal(move_to(link->qp, IBV_QPS_RESET), 0);
+		continue_b(side);
+		link_to_init(link);
+		link->own.psn = (psn + sent) & 0xffffff;
+		link_connect_to(link, &link->peer);
+	}
+	sent += (uint32_t)exchange_number(side, sent);
+	for (uint32_t i = 0; !side->is_a && i < sent; i++)
+		expect_completion(link->recv_cq, i, IBV_WC_SUCCESS);
+	return sent;
+}
+
+PAIR_TEST(failure_of_a_waiting_send_loses_no_shared_receive)
+{
+	needs_shared_memory();
+	needs_infiniband("connection by ibv_modify_qp");
+
+	struct link link = link_up(side, (struct shape){ .depth = DEEP, .srq = true });
+	uint32_t sent = give_up_a_waiting_send(side, &link);
+
+	if (side->is_a)
+		assert_int_equal(send_slice(&link, 0, 8), IBV_WC_SUCCESS);
+	else
+		expect_completion(link.recv_cq, sent, IBV_WC_SUCCESS);
+	meet(side);
+}
+
+PAIR_TEST(failure_of_a_waiting_send_overruns_no_cq_later)
+{
+	needs_shared_memory();
+	needs_infiniband("connection by ibv_modify_qp");
+
+	struct link link = link_up(side, (struct shape){ .depth = DEEP });
+	int capacity = link.recv_cq->cqe;
+
+	give_up_a_waiting_send(side, &link);
+	if (!side->is_a) {
+		link_renew_qp(&link);
+		assert_int_equal(move_to(link.qp, IBV_QPS_ERR), 0);
+		for (int i = 0; i < capacity; i++)
+			post_receive(&link, (uint64_t)i, slice(&link, 0, 8));
+		assert_int_equal(ibv_resize_cq(link.recv_cq, capacity), 0);
+		for (int i = 0; i < capacity; i++)
+			expect_completion(link.recv_cq, (uint64_t)i, IBV_WC_WR_FLUSH_ERR);
+		expect_empty(link.recv_cq);
+	}
+	meet(side);
+}
+
 PAIR_TEST(failure_stopped_peer_holds_up_no_atomic_and_loses_none)
 {
 	struct link link = link_up(side, (struct shape){ 0 }),

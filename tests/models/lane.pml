@@ -146,6 +146,7 @@ inline drain()
 		assert(committed - polled == CAPACITY && committed < MESSAGES);
 		overrun = true
 	}
+	:: atomic { count < CAPACITY && wanted == consumed + 1 -> wanted = 0 }
 	:: else
 	fi;
 	give_credit((overrun -> CAPACITY : CAPACITY - count))
