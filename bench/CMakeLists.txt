@@ -6,7 +6,7 @@ target_compile_definitions(holdings PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softh
 add_library(bench_common STATIC queues.c)
 target_link_libraries(bench_common PUBLIC base holdings ibverbs)
 
-foreach(program crowd cycles floors footprint frames many signature)
+foreach(program crowd cycles floors footprint frames many signature writes)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE bench_common)
 endforeach()

@@ -33,10 +33,10 @@ static struct {
 	pthread_barrier_t barrier;
 	uint32_t qpns[MAX_PROCESSES][MAX_PROCESSES], idle_qpns[2][MAX_IDLE + 1];
 	_Atomic long kib;
-	struct pair {
+	struct score {
 		uint64_t trips;
 		double longest_gap_s;
-	} pairs[MAX_PROCESSES / 2];
+	} scores[MAX_PROCESSES / 2];
 } * shared;
 
 static unsigned rank;
@@ -141,10 +141,10 @@ static void print_pairs(unsigned count)
 {
 	double total = 0, least = (double)UINT64_MAX, gap_s = 0;
 
-	for (const struct pair *pair = shared->pairs; pair < shared->pairs + count; pair++) {
-		total += (double)pair->trips;
-		least = least < (double)pair->trips ? least : (double)pair->trips;
-		gap_s = gap_s > pair->longest_gap_s ? gap_s : pair->longest_gap_s;
+	for (const struct score *score = shared->scores; score < shared->scores + count; score++) {
+		total += (double)score->trips;
+		least = least < (double)score->trips ? least : (double)score->trips;
+		gap_s = gap_s > score->longest_gap_s ? gap_s : score->longest_gap_s;
 	}
 	printf("trips_per_second %f\nleast_share %f\nlongest_gap_ms %f\n", total / PAIRS_SECONDS,
 	       least * count / total, gap_s * 1e3);
@@ -155,7 +155,7 @@ static void pairs(unsigned count)
 	start_processes(count);
 
 	struct ibv_qp *qp = make_filled_qp(make_cq(2 * DEPTH), shared->qpns[rank]);
-	struct pair *pair = &shared->pairs[rank / 2];
+	struct score *score = &shared->scores[rank / 2];
 	uint64_t *is_last = mr->addr;
 
 	meet();
@@ -166,9 +166,9 @@ static void pairs(unsigned count)
 		if (rank % 2 == 0) {
 			double now_s = seconds_now();
 
-			pair->trips += TRIPS_IN_A_LOOK;
-			if (now_s - last_s > pair->longest_gap_s)
-				pair->longest_gap_s = now_s - last_s;
+			score->trips += TRIPS_IN_A_LOOK;
+			if (now_s - last_s > score->longest_gap_s)
+				score->longest_gap_s = now_s - last_s;
 			last_s = now_s;
 			*is_last = now_s > end_s;
 		}

@@ -17,7 +17,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #define QP_DEPTH 16
@@ -98,18 +97,6 @@ static void many_regions(size_t count)
 		MUST(ibv_dereg_mr(regions[i]));
 }
 
-struct target {
-	uint64_t address;
-	uint32_t qpn, rkey;
-};
-
-static struct target exchange(int socket, struct target own)
-{
-	MUST(write(socket, &own, sizeof(own)) != sizeof(own) ||
-	     read(socket, &own, sizeof(own)) != sizeof(own));
-	return own;
-}
-
 static void read_all(struct ibv_qp *qp, struct target from, size_t bytes)
 {
 	uint64_t *buffer = touched(READ_BYTES);
@@ -135,21 +122,11 @@ static void read_all(struct ibv_qp *qp, struct target from, size_t bytes)
 
 static void many_bytes(size_t bytes)
 {
+	struct pair pair = pair_fork(1);
 	struct rusage usage;
-	int sockets[2];
 
-	MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
-
-	bool is_reader = !fork();
-	struct ibv_pd *pd = open_pd();
-	struct ibv_qp *qp =
-		make_qp(pd, need(ibv_create_cq(pd->context, 1, NULL, NULL, 0), "a CQ"), 1);
-	struct target own = { .qpn = qp->qp_num };
-
-	close(sockets[!is_reader]);
-	connect_qp(qp, exchange(sockets[is_reader], own).qpn);
-	if (is_reader) {
-		read_all(qp, exchange(sockets[is_reader], own), bytes);
+	if (pair.is_child) {
+		read_all(pair.qp, pair_exchange(&pair, (struct target){ 0 }), bytes);
 		exit(EXIT_SUCCESS);
 	}
 
@@ -159,9 +136,9 @@ static void many_bytes(size_t bytes)
 		memory[at / sizeof(*memory)] = at;
 	begin();
 
-	struct ibv_mr *mr = need(ibv_reg_mr(pd, memory, bytes, ALL_RIGHTS), "a region");
+	struct ibv_mr *mr = need(ibv_reg_mr(pair.qp->pd, memory, bytes, ALL_RIGHTS), "a region");
 
-	exchange(sockets[is_reader], (struct target){ (uintptr_t)memory, .rkey = mr->rkey });
+	pair_exchange(&pair, (struct target){ (uintptr_t)memory, .rkey = mr->rkey });
 	reap_children();
 	MUST(ibv_dereg_mr(mr));
 	for (size_t at = 0; at < bytes; at += PAGE_BYTES)

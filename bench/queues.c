@@ -4,7 +4,9 @@
 #include "base/util.h"
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #define GID_INDEX 1
 #define MESSAGE_BYTES 8
@@ -112,4 +114,27 @@ struct ibv_qp *await_message(struct ibv_cq *cq)
 		if (wc.opcode == IBV_WC_RECV)
 			return to_pointer(wc.wr_id);
 	}
+}
+
+struct target pair_exchange(const struct pair *pair, struct target own)
+{
+	MUST(write(pair->socket, &own, sizeof(own)) != sizeof(own) ||
+	     read(pair->socket, &own, sizeof(own)) != sizeof(own));
+	return own;
+}
+
+struct pair pair_fork(uint32_t depth)
+{
+	int sockets[2];
+
+	MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
+
+	bool is_child = !fork();
+	struct ibv_pd *pd = open_pd();
+	struct ibv_cq *cq = need(ibv_create_cq(pd->context, (int)depth, NULL, NULL, 0), "a CQ");
+	struct pair pair = { make_qp(pd, cq, depth), sockets[is_child], is_child };
+
+	close(sockets[!is_child]);
+	connect_qp(pair.qp, pair_exchange(&pair, (struct target){ .qpn = pair.qp->qp_num }).qpn);
+	return pair;
 }

@@ -3,6 +3,7 @@
 
 #include <err.h>
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 #define ALL_RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
@@ -35,3 +36,19 @@ void post_send(struct ibv_qp *qp, const struct ibv_mr *mr);
 struct ibv_wc await_completion(struct ibv_cq *cq);
 /* Passes over the completions of sends. */
 struct ibv_qp *await_message(struct ibv_cq *cq);
+
+/* Two processes with a queue pair between them. */
+struct pair {
+	struct ibv_qp *qp;
+	int socket;
+	bool is_child;
+};
+
+struct target {
+	uint64_t address;
+	uint32_t qpn, rkey;
+};
+
+struct pair pair_fork(uint32_t depth);
+/* Both call it, and each gets the other's. */
+struct target pair_exchange(const struct pair *pair, struct target own);

@@ -66,7 +66,7 @@ static void peer_destroy(struct peer *peer)
 		arena_close(&peer->own_view);
 	os_close(&peer->doorbell);
 	os_close(&peer->memory_fd);
-	free(peer);
+	munmap(peer, sizeof(*peer));
 }
 
 static int peer_create(uint32_t member_id, struct peer **result)
@@ -83,9 +83,11 @@ static int peer_create(uint32_t member_id, struct peer **result)
 	if (ret)
 		return ret;
 
-	struct peer *peer = calloc(1, sizeof(*peer));
+	/* Most of it is tables that stay untouched, which calloc() would make resident. */
+	struct peer *peer =
+		mmap(NULL, sizeof(*peer), READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	if (!peer) {
+	if (peer == MAP_FAILED) {
 		message_close_fds(&fds);
 		return -ENOMEM;
 	}
