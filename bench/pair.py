@@ -18,7 +18,7 @@ class PairError(Exception):
 
 def free_port() -> int:
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+        probe.bind(("", 0))  # as the servers do, so that no other local address has the port
         return probe.getsockname()[1]
 
 
