@@ -33,7 +33,7 @@ static void register_again(void)
 
 static void resize_queues(void)
 {
-	struct ibv_srq_attr attr = { .max_wr = SRQ_DEPTH << random_below(4),
+	struct ibv_srq_attr attr = { .max_wr = (uint32_t)SRQ_DEPTH << random_below(4),
 				     .srq_limit = random_below(SRQ_DEPTH) };
 
 	MUST(ibv_resize_cq(worker.cq, (4 * SRQ_DEPTH) << random_below(4)));
