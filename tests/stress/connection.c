@@ -170,6 +170,7 @@ static void establish(struct connection *connection, const struct offer *offer)
 {
 	if (!connection->peer.length)
 		connection->peer = *offer;
+	require(connection->peer.length, "a connection has come without its offer");
 	connection->model = malloc(connection->peer.length);
 	require(connection->model, "no memory");
 	pattern_fill(connection->model, connection->peer.length, connection->peer.id);

@@ -50,7 +50,8 @@ static void hire(unsigned number)
 	struct seat *seat = &board->seats[number];
 	uint64_t seed = random_word();
 
-	seat->established = seat->is_in_verb = 0;
+	seat->established = 0;
+	seat->is_in_verb = false;
 	fflush(stdout);
 
 	pid_t pid = fork();

@@ -234,7 +234,8 @@ void traffic_post(struct connection *connection)
 
 		draft_next(connection, draft, sges[i]);
 		draft->wr.next = i + 1 < count ? &drafts[i + 1].wr : NULL;
-		if (draft->expected.is_signalled |= !draft->wr.next)
+		draft->expected.is_signalled |= !draft->wr.next;
+		if (draft->expected.is_signalled)
 			draft->wr.send_flags |= IBV_SEND_SIGNALED;
 		connection->expected[WORK_NUMBER(draft->wr.wr_id) % DEPTH] = draft->expected;
 	}
@@ -323,7 +324,8 @@ static void complete_receive(struct connection *connection, const struct ibv_wc 
 	struct connection *owner = connection->has_srq ? NULL : connection;
 
 	require(wc->wr_id >> WORK_SHIFT == (owner ? WORK_RECEIVE : WORK_SHARED_RECEIVE) &&
-			(owner ? number == connection->receives_completed++ : number < SRQ_DEPTH),
+			(owner ? number == connection->receives_completed++
+			       : number < (uint64_t)SRQ_DEPTH),
 		"receive %#" PRIx64 " has completed out of its turn", wc->wr_id);
 	if (wc->status)
 		note_error(connection, wc);

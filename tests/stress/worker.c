@@ -57,7 +57,7 @@ static void start(void)
 		ibv_create_srq(worker.pd, &(struct ibv_srq_init_attr){ .attr = { SRQ_DEPTH, 2 } }));
 	require(worker.srq, "ibv_create_srq: %m");
 	worker.shared_buffers = region_create((size_t)SRQ_DEPTH * MAX_MESSAGE_BYTES);
-	for (uint64_t number = 0; number < SRQ_DEPTH; number++)
+	for (uint64_t number = 0; number < (uint64_t)SRQ_DEPTH; number++)
 		traffic_post_receive(NULL, number);
 	if (!worker.is_iwarp)
 		datagram_start();
@@ -87,7 +87,7 @@ int worker_poll(void)
 	int count = VERB(ibv_poll_cq(worker.cq, 1 + (int)random_below(POLL_BATCH), wcs));
 
 	require(count >= 0, "ibv_poll_cq gives %d", count);
-	if (count && is_armed && !event_due_s)
+	if (count && is_armed && event_due_s == 0)
 		event_due_s = now_s() + PATIENCE_S;
 	for (int i = 0; i < count; i++) {
 		if (wcs[i].wr_id >> WORK_SHIFT >= WORK_DATAGRAM)
@@ -150,7 +150,7 @@ static void take_events(bool is_idle)
 		is_armed = false;
 		event_due_s = 0;
 	}
-	require(!event_due_s || now_s() < event_due_s, "an armed CQ has given no event");
+	require(event_due_s == 0 || now_s() < event_due_s, "an armed CQ has given no event");
 }
 
 static bool is_barred(enum order order, unsigned peer)
