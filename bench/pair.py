@@ -1,6 +1,7 @@
 """Runs a server and its client to their end, for the benchmark and the tests."""
 
 import json
+import os
 import socket
 import subprocess
 import tempfile
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 TCP_LISTEN = "0A"
+
+# opensm, nft and the InfiniBand diagnostics are there, and an ordinary user's PATH lacks it.
+os.environ["PATH"] += ":/usr/sbin:/sbin"
 
 
 class PairError(Exception):
