@@ -24,7 +24,7 @@ class Host:
         self.user = [*self.root, "setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
     def configure(self, script: str) -> None:
-        done = subprocess.run([*self.root, "sh", "-ec", f"PATH=$PATH:/usr/sbin:/sbin; {script}"],
+        done = subprocess.run([*self.root, "sh", "-ec", script],
                               capture_output=True, text=True, check=False)
         if done.returncode:
             raise PairError(f"{script}: {done.stderr}")

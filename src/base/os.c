@@ -121,7 +121,7 @@ int os_create_shared(const char *name, uint64_t size)
 
 void *os_map_shared(int fd, uint64_t offset, size_t length)
 {
-	void *base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+	void *base = mmap(NULL, length, READ_WRITE, MAP_SHARED, fd, (off_t)offset);
 
 	if (base == MAP_FAILED)
 		return NULL;

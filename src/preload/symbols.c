@@ -114,7 +114,7 @@ static void write_slot(const struct patch_job *job, uint64_t address, void *valu
 	_Atomic(void *) *slot = to_pointer(address);
 
 	if (load_relaxed(slot) == value ||
-	    (read_only && mprotect(page, os_page_size(), PROT_READ | PROT_WRITE)))
+	    (read_only && mprotect(page, os_page_size(), READ_WRITE)))
 		return;
 	store_release(slot, value);
 	if (read_only)
