@@ -3,10 +3,11 @@
 import os
 
 from ip_hosts import InterfaceTest
-from support import BUILD, PATIENCE_S, SOFTHCA, FabricTest, pair, run, softhca, status
+from support import BUILD, PATIENCE_S, SOFTHCA, FabricTest, pair, softhca, status
+from tshark import ReadsCaptures
 
 
-class Raw(FabricTest):
+class Raw(ReadsCaptures, FabricTest):
     def setUp(self):
         super().setUp()
         self.output_of("up", "--devices", 3)
@@ -54,13 +55,13 @@ class Raw(FabricTest):
             self.assert_fails(softhca("hairpin", "softhca0", *words.split()), 2, said)
 
     def test_tshark_finds_the_checksums_of_segments_right(self):
-        file = self.scratch / "segments.pcap"
+        self.file = self.scratch / "segments.pcap"
         done = softhca("run", BUILD / "tests/behaviour_tests", "frames_are_cut_from_a_long_message",
-                       env={**os.environ, "SOFTHCA_TEST_PCAP": str(file)})
+                       env={**os.environ, "SOFTHCA_TEST_PCAP": str(self.file)})
         self.assertEqual(done.returncode, 0, done.stderr)
         options = [word for name in ("ip", "tcp", "udp")
                    for word in ("-o", f"{name}.check_checksum:TRUE", "-e", f"{name}.checksum.status")]
-        rows = run("tshark", "-r", file, "-T", "fields", "-E", "separator=,", *options).stdout.split()
+        rows = self.tshark("-T", "fields", "-E", "separator=,", *options).split()
         self.assertEqual(sorted(rows), sorted(["1,1,", "1,,1", ",1,", ",,1"] * 92))
 
 
