@@ -67,10 +67,19 @@ int os_open(int directory, const char *path, int flags)
 	return fd < 0 ? -errno : (int)fd;
 }
 
+/* ThreadSanitizer sees no bare system call, and would take the number's next use for a race. */
+#ifdef __SANITIZE_THREAD__
+void tell_sanitizer_of_close(long fd) __asm__("__sanitizer_syscall_pre_impl_close");
+#else
+#define tell_sanitizer_of_close(fd) ((void)0)
+#endif
+
 void os_close(int *fd)
 {
-	if (*fd >= 0)
-		syscall(SYS_close, *fd);
+	if (*fd < 0)
+		return;
+	tell_sanitizer_of_close(*fd);
+	syscall(SYS_close, *fd);
 	*fd = -1;
 }
 
