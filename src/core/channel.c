@@ -140,8 +140,8 @@ int channel_get_event(struct channel *channel, struct cq **result)
 
 	for (*result = take_unfinished(channel); !*result;) {
 		int ret = tokens_take(channel->ibv.fd);
-		bool has_ended =
-			channel->has_ended; /* read first, so that no last event is missed */
+		/* Read first, so that no last event is missed. */
+		bool has_ended = channel->has_ended;
 
 		if (ret)
 			return refuse_system(ret, "read the channel");

@@ -264,8 +264,8 @@ int context_get_event(struct context *context, struct ibv_async_event *event)
 
 	while (!queued) {
 		int ret = tokens_take(context->verbs.context.async_fd);
-		bool has_ended =
-			context->has_ended; /* read first, so that no last event is missed */
+		/* Read first, so that no last event is missed. */
+		bool has_ended = context->has_ended;
 
 		if (ret)
 			return refuse_system(ret, "read async_fd");

@@ -82,9 +82,8 @@ struct key_record {
 	uint32_t extent;
 	uint16_t device;
 	uint8_t kind, verdict, tag_step;
-	_Atomic uint32_t
-		receive_cq; /* where its receives complete: an ID plus one, 0 or SEVERAL_CQS */
-	uint32_t users;	    /* of a PD or a CQ, for listing */
+	_Atomic uint32_t receive_cq; /* of its receives: an ID plus one, 0 or SEVERAL_CQS */
+	uint32_t users;		     /* of a PD or a CQ, for listing */
 } CACHE_ALIGNED;
 
 _Static_assert(sizeof(struct key_record) == CACHE_LINE, "a check reads one cache line");
