@@ -9,6 +9,7 @@
 
 /* So many bytes are copied at once, and checked while they are in the cache. */
 #define RUN_BYTES (16 * KIB)
+#define MAX_RUN_BLOCKS 32
 
 /* NOLINTBEGIN(misc-no-recursion): see indirect.c */
 
@@ -38,13 +39,18 @@ static void encode(struct tuple tuple, uint8_t *at)
 		  (uint64_t)tuple.guard << 48 | (uint64_t)tuple.app_tag << 32 | tuple.ref_tag);
 }
 
-static uint16_t guard_of(const struct job *job, const struct dif_domain *domain,
-			 const uint8_t *data)
+/* Of `count` blocks, as they lie on the wire. */
+static void find_guards(const struct job *job, const struct dif_domain *domain, const uint8_t *data,
+			uint32_t count, uint16_t *guards)
 {
-	return domain->guard_is_checksum
-		       ? be16toh(checksum_of(htobe16(domain->guard_seed), data,
-					     job->rules->block_bytes))
-		       : crc16_t10(domain->guard_seed, data, job->rules->block_bytes);
+	struct crc_blocks blocks = { data, job->rules->block_bytes,
+				     signature_wire_stride(job->rules), count };
+
+	if (!domain->guard_is_checksum)
+		crc16_t10_each(domain->guard_seed, &blocks, guards);
+	for (size_t i = 0; domain->guard_is_checksum && i < count; i++)
+		guards[i] = be16toh(checksum_of(htobe16(domain->guard_seed),
+						data + i * blocks.stride, blocks.length));
 }
 
 static uint32_t ref_tag_of(const struct dif_domain *domain, uint64_t block)
@@ -70,14 +76,13 @@ static COLD void note_error(const struct job *job, uint64_t block, uint32_t fiel
 		guard_store64(guard, &layout->first_error, block << SIGNATURE_FIELD_BITS | field);
 }
 
-static void verify(const struct job *job, const struct dif_domain *domain, uint64_t block,
-		   const uint8_t *data, struct tuple found)
+static ALWAYS_INLINE void check_tuple(const struct job *job, const struct dif_domain *domain,
+				      uint64_t block, const uint16_t *guard, struct tuple found)
 {
 	uint32_t checks = is_escaped(domain, found) ? 0 : job->rules->checks;
-	uint16_t guard = checks & SOFTHCADV_DIF_GUARD ? guard_of(job, domain, data) : found.guard;
 
-	if (guard != found.guard)
-		note_error(job, block, SOFTHCADV_DIF_GUARD, guard, found.guard);
+	if (checks & SOFTHCADV_DIF_GUARD && *guard != found.guard)
+		note_error(job, block, SOFTHCADV_DIF_GUARD, *guard, found.guard);
 	else if (checks & SOFTHCADV_DIF_APP_TAG &&
 		 (found.app_tag ^ domain->app_tag) & domain->app_tag_mask)
 		note_error(job, block, SOFTHCADV_DIF_APP_TAG, domain->app_tag, found.app_tag);
@@ -85,6 +90,19 @@ static void verify(const struct job *job, const struct dif_domain *domain, uint6
 		 found.ref_tag != ref_tag_of(domain, block))
 		note_error(job, block, SOFTHCADV_DIF_REF_TAG, ref_tag_of(domain, block),
 			   found.ref_tag);
+}
+
+/* Each block's tuple is as far from the last one's as its data is. */
+static void verify(const struct job *job, const struct dif_domain *domain, uint64_t block,
+		   uint32_t count, const uint8_t *data, const uint8_t *tuples)
+{
+	size_t stride = signature_wire_stride(job->rules);
+	uint16_t guards[MAX_RUN_BLOCKS];
+
+	if (job->rules->checks & SOFTHCADV_DIF_GUARD)
+		find_guards(job, domain, data, count, guards);
+	for (size_t i = 0; i < count; i++)
+		check_tuple(job, domain, block + i, &guards[i], decode(tuples + i * stride));
 }
 
 static bool have_same_guard(const struct dif_domain *a, const struct dif_domain *b)
@@ -109,11 +127,11 @@ static void convert(const struct job *job, uint64_t block, const uint8_t *data, 
 	struct tuple tuple = from->type ? decode(in) : (struct tuple){ 0 };
 
 	if (from->type)
-		verify(job, from, block, data, tuple);
+		verify(job, from, block, 1, data, in);
 	if (!to->type)
 		return;
 	if (!have_same_guard(from, to))
-		tuple.guard = guard_of(job, to, data);
+		find_guards(job, to, data, 1, &tuple.guard);
 	if (!from->type || from->app_tag != to->app_tag)
 		tuple.app_tag = to->app_tag;
 	if (!have_same_ref_tag(from, to))
@@ -199,10 +217,9 @@ static int pass_run(const struct job *job, uint64_t block, uint32_t length, uint
 	const struct key_layout *rules = job->rules;
 	int ret = pass_memory(job, job->passage.write, block, 0, length, bytes);
 
-	for (uint8_t *end = bytes + length; !ret && bytes < end;
-	     bytes += signature_wire_stride(rules))
-		verify(job, job->passage.write ? &rules->wire : &rules->memory, block++, bytes,
-		       decode(bytes + rules->block_bytes));
+	if (!ret)
+		verify(job, job->passage.write ? &rules->wire : &rules->memory, block,
+		       length / signature_wire_stride(rules), bytes, bytes + rules->block_bytes);
 	return ret;
 }
 
@@ -222,7 +239,9 @@ int signature_pass(struct passage passage, struct key_layout *layout, uint32_t c
 	crc_accelerate();
 
 	uint32_t run_bytes =
-		passes_unchanged(&rules) ? (uint32_t)(RUN_BYTES / stride + 1) * stride : 0;
+		passes_unchanged(&rules)
+			? (uint32_t)min_u64(RUN_BYTES / stride + 1, MAX_RUN_BLOCKS) * stride
+			: 0;
 
 	while (length) {
 		uint32_t at = (uint32_t)(offset % stride),

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MAX_BYTES 1400
+#define BLOCKS 4
 
 static uint32_t bit_by_bit(uint32_t polynomial, uint32_t crc, const uint8_t *data, size_t length)
 {
@@ -24,6 +25,13 @@ static uint16_t t10_bit_by_bit(uint32_t crc, const uint8_t *data, size_t length)
 	return (uint16_t)crc;
 }
 
+static uint32_t fill(uint8_t *data, size_t length, uint32_t seed)
+{
+	for (size_t i = 0; i < length; i++)
+		data[i] = (uint8_t)((seed = seed * 1103515245 + 12345) >> 16);
+	return seed;
+}
+
 static void check_every_length(void)
 {
 	uint8_t data[MAX_BYTES + 64];
@@ -37,8 +45,7 @@ static void check_every_length(void)
 	assert_int_equal(crc16_t10(0, memset(data, 0xff, 32), 32), 0xa293);
 	assert_int_equal(checksum_of(0, "\x00\x01\xf2\x03\xf4\xf5\xf6\xf7", 8),
 			 htobe16((uint16_t)~0xddf2));
-	for (size_t i = 0; i < sizeof(data); i++)
-		data[i] = (uint8_t)((seed = seed * 1103515245 + 12345) >> 16);
+	seed = fill(data, sizeof(data), seed);
 	for (size_t length = 0; length <= MAX_BYTES; length++, seed *= 69069) {
 		const uint8_t *start = data + length % 61;
 
@@ -51,11 +58,36 @@ static void check_every_length(void)
 	}
 }
 
+static void check_rows_of_blocks(void)
+{
+	static const uint32_t lengths[] = { 0, 8, 128, 511, 512, 520, 1024, 1536, 4096 };
+	static uint8_t data[BLOCKS * (4096 + 8) + 64];
+	uint32_t seed = 1;
+
+	for (size_t round = 0; round < 100; round++) {
+		uint32_t length = lengths[round % ARRAY_SIZE(lengths)];
+		struct crc_blocks blocks = { data + round % 61, length,
+					     length + (round % 2 ? 8 : 0),
+					     (uint32_t)round % (BLOCKS + 1) };
+		uint16_t crcs[BLOCKS + 1] = { 0 };
+
+		seed = fill(data, sizeof(data), seed);
+		crc16_t10_each((uint16_t)seed, &blocks, crcs);
+		for (size_t i = 0; i < blocks.count; i++)
+			assert_int_equal(
+				crcs[i],
+				t10_bit_by_bit(seed, blocks.data + i * blocks.stride, length));
+		assert_int_equal(crcs[blocks.count], 0);
+	}
+}
+
 TEST(the_tables_and_the_fast_ways_give_the_defined_values)
 {
 	check_every_length();
+	check_rows_of_blocks();
 	assert_true(crc_accelerate());
 	check_every_length();
+	check_rows_of_blocks();
 }
 
 int main(void)
