@@ -29,7 +29,8 @@ add_compile_options(
   $<$<BOOL:${SOFTHCA_WERROR}>:-Werror>
   -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 if(SOFTHCA_SANITIZE)
-  add_compile_options(-fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all
+  # Reports need only lines, and these levels build much sooner.
+  add_compile_options(-O1 -g1 -fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SOFTHCA_SANITIZE})
   # ThreadSanitizer ignores fences, which can only make it report more.

@@ -10,6 +10,8 @@ if(CMAKE_CXX_COMPILER)
   enable_language(CXX)
 endif()
 
+# Tests with real processes or threads poll, and share the host's ports, so they are RUN_SERIAL.
+
 # behaviour(NAME ENVIRONMENT...): the whole suite on one path, in a fabric of its own.
 add_library(harness OBJECT behaviour/cm_link.c behaviour/ether.c behaviour/harness.c
                            behaviour/link.c behaviour/path.c)
@@ -32,7 +34,8 @@ function(behaviour name)
            COMMAND softhca run --fabric test-${tree}-${name} --devices 2 --ports 2 --
                    $<TARGET_FILE:behaviour_tests> ${filters})
   set_tests_properties(behaviour_${name} PROPERTIES ENVIRONMENT "${ARGN};SOFTHCA_EXPLAIN=1"
-                       FAIL_REGULAR_EXPRESSION "no reason was given" LABELS native TIMEOUT 900)
+                       FAIL_REGULAR_EXPRESSION "no reason was given" LABELS native TIMEOUT 900
+                       RUN_SERIAL ON)
 endfunction()
 behaviour(auto SOFTHCA_MEMORY=auto)
 if(NOT SOFTHCA_SANITIZE) # to keep CI short
@@ -61,7 +64,7 @@ foreach(path IN LISTS paths)
   add_test(NAME stress${name}
            COMMAND softhca run --fabric test-${tree}-stress${name} --devices 2 ${options} --
                    $<TARGET_FILE:stress> 1 3 50)
-  set_tests_properties(stress${name} PROPERTIES LABELS native TIMEOUT 300)
+  set_tests_properties(stress${name} PROPERTIES LABELS native TIMEOUT 300 RUN_SERIAL ON)
 endforeach()
 
 add_executable(hairpin_steps programs/hairpin_steps.c)
@@ -70,7 +73,7 @@ target_link_libraries(hairpin_steps PRIVATE harness)
 add_test(NAME hairpin_steps
          COMMAND softhca run --fabric test-${tree}-steps --devices 2 --profile small --settings
                  ${CMAKE_CURRENT_SOURCE_DIR}/programs/hairpin_steps.conf -- $<TARGET_FILE:hairpin_steps>)
-set_tests_properties(hairpin_steps PROPERTIES LABELS native TIMEOUT 300
+set_tests_properties(hairpin_steps PROPERTIES LABELS native TIMEOUT 300 RUN_SERIAL ON
                      ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 
 # Each of these changes the subnet, and so has its own.
@@ -90,7 +93,8 @@ if(IBMAD_LIBRARY)
       add_test(NAME subnet_${name}
                COMMAND softhca run --fabric test-${fabric} --devices 2 --ports 2 --
                        $<TARGET_FILE:subnet_tests> ${name})
-      set_tests_properties(subnet_${name} PROPERTIES ENVIRONMENT SOFTHCA_LINK=ib TIMEOUT 300)
+      set_tests_properties(subnet_${name} PROPERTIES ENVIRONMENT SOFTHCA_LINK=ib TIMEOUT 300
+                           RUN_SERIAL ON)
     endforeach()
   endforeach()
 endif()
@@ -109,6 +113,7 @@ foreach(kind unit simulation)
     set_tests_properties(${kind}_${name} PROPERTIES LABELS native TIMEOUT 300)
   endforeach()
 endforeach()
+set_tests_properties(unit_test_guard unit_test_lock PROPERTIES RUN_SERIAL ON)
 target_compile_definitions(test_captures PRIVATE CAPTURES="${CMAKE_CURRENT_SOURCE_DIR}/captures")
 
 file(GLOB sources CONFIGURE_DEPENDS fuzz/fuzz_*.c)
@@ -173,7 +178,7 @@ foreach(source IN LISTS sources)
   add_test(NAME programs_${name} COMMAND /usr/bin/python3 -B -m unittest -v ${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/programs)
   set_tests_properties(programs_${name} PROPERTIES
-                       ENVIRONMENT SOFTHCA_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 900)
+                       ENVIRONMENT SOFTHCA_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 900 RUN_SERIAL ON)
 endforeach()
 
 add_subdirectory(models)

@@ -1,14 +1,12 @@
 """What the tests of shortages, intruders and a lost manager share."""
 
 import contextlib
-import os
 import socket
 import struct
 
 from support import BUILD, PATIENCE_S, SOFTHCA, FabricTest, pair
 
-# With THOROUGH=1 every sweep runs on every path, and races are run many times more.
-THOROUGH = os.environ.get("THOROUGH") == "1"
+
 PATHS = [("roce", "auto"), ("roce", "wire"), ("iwarp", "auto"), ("iwarp", "wire"), ("ib", "auto")]
 
 

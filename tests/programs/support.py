@@ -19,6 +19,9 @@ SOFTHCA = str(BUILD / "bin/softhca")
 LOOPBACK = str(BUILD / "tests/loopback")
 PATIENCE_S = 40
 
+# With THOROUGH=1 every sweep runs on every path, and races are run many times more.
+THOROUGH = os.environ.get("THOROUGH") == "1"
+
 
 def run(*command, **options):
     return subprocess.run([str(word) for word in command], capture_output=True, text=True,

@@ -3,7 +3,7 @@
 import re
 
 from network import PORT, HostsTest
-from support import pair
+from support import THOROUGH, pair
 
 # These programs meet over IPv4, whichever GID their packets then use.
 IPV4_GID, IPV6_GID = 1, 2
@@ -31,7 +31,7 @@ class OnBothLinks:
         for verb, kind in zip(("send", "write", "read"), self.kinds_at_every_size):
             for program in (f"ib_{verb}_bw", f"ib_{verb}_lat"):
                 with self.subTest(program=program):
-                    sizes, rows = ("-a", 23) if program.endswith(kind) else ("-s 70000", 1)
+                    sizes, rows = ("-a", 23) if THOROUGH or program.endswith(kind) else ("-s 70000", 1)
                     _, output = self.across_alike(f"{program} -R {sizes} -F -n 5")
                     self.assertEqual(len(re.findall(r"^ *\d+ +5 +\d+\.\d+", output, re.MULTILINE)), rows, output)
 

@@ -12,8 +12,8 @@ import socket
 import subprocess
 import unittest
 
-from hardship import THOROUGH, HardshipTest, call, connect, greet, request
-from support import BUILD, LOOPBACK, PATIENCE_S, ROOT, SOFTHCA, is_running, run, softhca, status
+from hardship import HardshipTest, call, connect, greet, request
+from support import BUILD, LOOPBACK, PATIENCE_S, ROOT, SOFTHCA, THOROUGH, is_running, run, softhca, status
 
 OPS = {name: code for code, name in enumerate(re.findall(
     r"^\tCONTROL_(\w+)", (ROOT / "src/shm/control.h").read_text(), flags=re.M))}

@@ -9,8 +9,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from hardship import PATHS, THOROUGH, HardshipTest, command, manager_of
-from support import LOOPBACK, PATIENCE_S, SOFTHCA, run, status
+from hardship import PATHS, HardshipTest, command, manager_of
+from support import LOOPBACK, PATIENCE_S, SOFTHCA, THOROUGH, run, status
 
 
 class Killed(HardshipTest):

@@ -2,7 +2,7 @@
 
 import re
 
-from support import FabricTest
+from support import THOROUGH, FabricTest
 
 # An atomic has one size; a write has no completion to wait for; a latency test has one queue pair.
 OPTIONS = {
@@ -15,6 +15,10 @@ OPTIONS = {
     "ib_read_lat": ["-a", "-R", "-e"],
     "ib_atomic_lat": ["-R", "-e"],
 }
+
+# perftest spins for a third of a second at each size, so only one of a verb's two tries them all.
+for name in () if THOROUGH else ("ib_send_bw", "ib_write_lat", "ib_read_lat"):
+    OPTIONS[name][OPTIONS[name].index("-a")] = "-s 70000"
 
 
 class Perftest(FabricTest):

@@ -4,8 +4,8 @@ import contextlib
 import resource
 import subprocess
 
-from hardship import PATHS, THOROUGH, HardshipTest, command, connect, greet, manager_of
-from support import BUILD, LOOPBACK, SOFTHCA, run, softhca, status
+from hardship import PATHS, HardshipTest, command, connect, greet, manager_of
+from support import BUILD, LOOPBACK, SOFTHCA, THOROUGH, run, softhca, status
 
 
 class Sweeps(HardshipTest):
