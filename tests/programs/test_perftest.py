@@ -4,21 +4,20 @@ import re
 
 from support import THOROUGH, FabricTest
 
+# perftest spins for a third of a second at each size, so only one of a verb's two tries them all.
+SIZES = "-a" if THOROUGH else "-s 70000"
+
 # An atomic has one size; a write has no completion to wait for; a latency test has one queue pair.
 OPTIONS = {
-    "ib_send_bw": ["-a", "-R", "-e", "-b", "-q 4", "-c UC", "-c UD", "--use-srq", "-c XRC", "--odp"],
+    "ib_send_bw": [SIZES, "-R", "-e", "-b", "-q 4", "-c UC", "-c UD", "--use-srq", "-c XRC", "--odp"],
     "ib_write_bw": ["-a", "-R", "-b", "-q 4", "-c UC", "-l 16", "-c XRC", "--odp"],
     "ib_read_bw": ["-a", "-R", "-e", "-b", "-q 4", "-c XRC", "--odp"],
     "ib_atomic_bw": ["-R", "-e", "-b", "-q 4", "-A CMP_AND_SWAP"],
     "ib_send_lat": ["-a", "-R", "-e", "-c UD", "-R -c UD", "-c XRC", "--use-srq"],
-    "ib_write_lat": ["-a", "-R"],
-    "ib_read_lat": ["-a", "-R", "-e"],
+    "ib_write_lat": [SIZES, "-R"],
+    "ib_read_lat": [SIZES, "-R", "-e"],
     "ib_atomic_lat": ["-R", "-e"],
 }
-
-# perftest spins for a third of a second at each size, so only one of a verb's two tries them all.
-for name in () if THOROUGH else ("ib_send_bw", "ib_write_lat", "ib_read_lat"):
-    OPTIONS[name][OPTIONS[name].index("-a")] = "-s 70000"
 
 
 class Perftest(FabricTest):
