@@ -447,6 +447,6 @@ void cq_purge(struct cq *cq, const struct qp *qp)
 
 void cq_forget(void)
 {
-	table_fini(&cqs);
+	table_clear(&cqs);
 	list_init(&moderated);
 }

@@ -245,6 +245,6 @@ void key_unlist(uint32_t key)
 
 void key_forget(void)
 {
-	table_fini(&owners);
+	table_clear(&owners);
 	pthread_mutex_init(&mutex, NULL);
 }

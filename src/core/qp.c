@@ -346,7 +346,7 @@ void qp_prune_all(void)
 
 void qp_forget(void)
 {
-	table_fini(&qp_table);
+	table_clear(&qp_table);
 	lock_init(&qp_intake_lock);
 	qpn_forget();
 	watch_forget();

@@ -218,5 +218,5 @@ int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 
 void srq_forget(void)
 {
-	table_fini(&srqs);
+	table_clear(&srqs);
 }

@@ -28,6 +28,7 @@ struct outbox {
 };
 
 static struct udp_inbox *inbox;
+static bool is_started;
 
 static struct udp_end *end_of(const struct qp *qp)
 {
@@ -342,15 +343,13 @@ static int start(uint32_t qpn)
 {
 	int ret = udp_ports_claim(qpn);
 
-	if (ret || inbox || (ret = pump_start(take_in)))
+	if (ret || is_started || (ret = pump_start(take_in)))
 		return ret;
 	crc_accelerate();
+	free(inbox); /* left by a start that failed, or by the parent of a fork */
 	inbox = udp_inbox_create();
 	ret = inbox ? pump_watch(udp_ports_receiver()->fd, 0, 0, EPOLLIN) : -ENOMEM;
-	if (ret) {
-		free(inbox);
-		inbox = NULL;
-	}
+	is_started = !ret;
 	return ret;
 }
 
@@ -394,6 +393,5 @@ bool udp_link_carries(const struct qp *qp, const struct address *address)
 void udp_link_forget(void)
 {
 	udp_ports_forget();
-	free(inbox);
-	inbox = NULL;
+	is_started = false;
 }

@@ -47,7 +47,10 @@ static void in_parent(void)
 	adapter_unlock();
 }
 
-/* The child is no member of the fabric. It joins as a new one if it uses a verb. */
+/*
+ * The child is no member of the fabric. It joins as a new one if it uses a verb.
+ * Nothing here may allocate or free: a sanitizer's allocator can stay locked by another thread.
+ */
 static void in_child(void)
 {
 	snapshot_in_child();

@@ -4,7 +4,6 @@
 #include "shm/session.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Blocks are powers of two. The arena is sparse, so the unused end of a large one costs nothing. */
 #define CLASSES 26
@@ -74,7 +73,9 @@ void heap_free(uint64_t offset, size_t size)
 
 void heap_forget(void)
 {
-	for (unsigned i = 0; i < CLASSES; i++)
-		free(heap.classes[i].free);
-	memset(&heap, 0, sizeof(heap));
+	heap.used = 0;
+	for (unsigned i = 0; i < CLASSES; i++) {
+		heap.classes[i].next = heap.classes[i].end = 0;
+		heap.classes[i].free_count = 0;
+	}
 }

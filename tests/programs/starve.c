@@ -43,6 +43,7 @@ void libc_free(void *block) __asm__("__libc_free");
 static uintptr_t library_start, library_end;
 static _Atomic long calls, first_refused, last_refused;
 static _Atomic(void *) blocks[4096]; /* that the library has */
+static _Thread_local volatile long own_calls; /* of this thread, frees included */
 
 static bool is_library(const void *caller)
 {
@@ -53,6 +54,7 @@ static bool refuses(const void *caller)
 {
 	long call = is_library(caller) ? ++calls : 0;
 
+	own_calls++;
 	if (!call || call < first_refused || call > last_refused)
 		return false;
 	errno = ENOMEM;
@@ -109,6 +111,7 @@ VISIBLE void *reallocarray(void *block, size_t count, size_t size)
 
 VISIBLE void free(void *block)
 {
+	own_calls++;
 	replace_block(block, NULL);
 	libc_free(block);
 }
@@ -190,10 +193,21 @@ static rlim_t address_space(pid_t pid)
 	return strtoul(line, NULL, 10) * (rlim_t)getpagesize();
 }
 
+/* A sanitizer's allocator can stay locked in the child, by a thread that is not there. */
+static pid_t fork_without_allocating(void)
+{
+	long before = own_calls;
+	pid_t child = fork();
+
+	if (own_calls != before)
+		errx(EXIT_FAILURE, "fork called the allocator %ld times", own_calls - before);
+	return child;
+}
+
 /* The library keeps lanes to CQs that have gone, until there are many or a member leaves. */
 static void have_a_member_leave(void)
 {
-	pid_t child = fork();
+	pid_t child = fork_without_allocating();
 
 	if (!child)
 		_exit(!rdma_create_event_channel());

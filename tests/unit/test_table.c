@@ -59,11 +59,30 @@ TEST(keeps_a_freed_number_waiting)
 	table_fini(&table);
 }
 
+TEST(starts_afresh_when_cleared)
+{
+	char old, new;
+
+	for (int i = 0; i < LIMIT; i++)
+		assert_int_equal(table_add(&table, &old, LIMIT), i);
+	for (uint32_t id = 0; id < LIMIT; id += 2)
+		table_remove(&table, id);
+	table_clear(&table);
+	for (int i = 0; i < LIMIT; i++) {
+		assert_null(table_get(&table, (uint32_t)i));
+		assert_int_equal(table_add(&table, &new, LIMIT), i);
+		assert_ptr_equal(table_get(&table, (uint32_t)i), &new);
+	}
+	assert_int_equal(table_add(&table, &new, LIMIT), -ENOMEM);
+	table_fini(&table);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(agrees_with_a_plain_array_under_random_use),
 		cmocka_unit_test(keeps_a_freed_number_waiting),
+		cmocka_unit_test(starts_afresh_when_cleared),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
