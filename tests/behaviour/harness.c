@@ -100,6 +100,8 @@ static void run_in_processes(void **state)
 	assert_int_equal(waitpid(a, &status, 0), a);
 	if (was_skipped(status))
 		skip();
+	if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
+		fail_msg("it had not ended after %d seconds", TEST_SECONDS);
 	assert_int_equal(status, 0);
 }
 
@@ -134,6 +136,7 @@ void in_child(void (*body)(void *argument), void *argument)
 	pid_t child = fork();
 
 	if (!child) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		body(argument);
 		_exit(0);
 	}
