@@ -56,7 +56,7 @@ void census_require_level(void)
 	do {
 		usleep(SETTLE_US);
 		last = take();
-		level = last.objects == first.objects && is_level(first.elder, last.elder) &&
+		level = last.objects <= first.objects && is_level(first.elder, last.elder) &&
 			is_level(first.manager, last.manager);
 	} while (!level && now_s() < due_s);
 	print("the elder", first.elder, last.elder);

@@ -227,6 +227,8 @@ int main(int argc, char **argv)
 	hire_the_rest();
 	for (int round = 0; round < WARM_UP_ROUNDS; round++)
 		play_round();
+	/* The library keeps the descriptors by which a process first reaches itself. */
+	AWAIT(board->seats[ELDER].has_sent_to_itself, "cannot send to itself", ELDER);
 	leave_elder_alone();
 	census_take_first();
 	hire_the_rest();

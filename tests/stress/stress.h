@@ -25,7 +25,7 @@ struct seat {
 	_Atomic uint32_t datagram_qpn;
 	union ibv_gid gid;
 	uint16_t lid;
-	_Atomic bool is_in_verb;
+	_Atomic bool is_in_verb, has_sent_to_itself;
 	_Atomic uint32_t established, obeyed;
 	_Atomic uint64_t turns, completions, connections, bytes;
 	struct notice {

@@ -331,6 +331,8 @@ static void complete_receive(struct connection *connection, const struct ibv_wc 
 		note_error(connection, wc);
 	else
 		check_message(connection, wc, receive_buffer(owner, number));
+	if (!wc->status && connection->peer.worker == worker.number)
+		worker.seat->has_sent_to_itself = true;
 	if (!owner || (connection->stage != STAGE_DRAINING && !wc->status))
 		traffic_post_receive(owner, number);
 	connection->notice->taken = connection->received;
