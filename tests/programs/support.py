@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,11 @@ def softhca(*words, **options):
 
 def status():
     return pair.fabric_status(SOFTHCA, "roce")
+
+
+def perftest_iterations(output):
+    """Of each row of results. Its times are `inf` if perftest was preempted as it measured its clock."""
+    return [int(count) for count in re.findall(r"^ *\d+ +(\d+) +(?:\d+\.\d+|inf) ", output, re.MULTILINE)]
 
 
 def is_running(pid):

@@ -1,9 +1,7 @@
 """Stock programs between two hosts, on both link types and both IP versions."""
 
-import re
-
 from network import PORT, HostsTest
-from support import THOROUGH, pair
+from support import THOROUGH, pair, perftest_iterations
 
 # These programs meet over IPv4, whichever GID their packets then use.
 IPV4_GID, IPV6_GID = 1, 2
@@ -33,7 +31,7 @@ class OnBothLinks:
                 with self.subTest(program=program):
                     sizes, rows = ("-a", 23) if THOROUGH or program.endswith(kind) else ("-s 70000", 1)
                     _, output = self.across_alike(f"{program} -R {sizes} -F -n 5")
-                    self.assertEqual(len(re.findall(r"^ *\d+ +5 +\d+\.\d+", output, re.MULTILINE)), rows, output)
+                    self.assertEqual(perftest_iterations(output), [5] * rows, output)
 
 
 class Roce(OnBothLinks, HostsTest):
@@ -46,7 +44,8 @@ class Roce(OnBothLinks, HostsTest):
                             "ib_send_lat -c UD -s 4096", "ib_send_bw -c XRC", "ib_read_bw --odp"):
                 with self.subTest(command=command, index=index):
                     self.need_perftests_files(command)
-                    self.assertRegex(self.across_alike(f"{command} -F -n 100 -x {index}")[1], r" [13]00 +\d+\.\d+")
+                    _, output = self.across_alike(f"{command} -F -n 100 -x {index}")
+                    self.assertEqual(perftest_iterations(output), [300 if "-q 3" in command else 100], output)
 
     def test_pingpongs(self):
         for index in (0, IPV4_GID, IPV6_GID):

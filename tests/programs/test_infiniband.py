@@ -3,7 +3,7 @@
 import re
 
 from subnet import SubnetTest, fields
-from support import pair, run, softhca
+from support import pair, perftest_iterations, run, softhca
 
 
 class WithEitherManager:
@@ -62,7 +62,8 @@ class WithEitherManager:
         for command in ("ib_send_lat", "ib_send_bw -c UD", "ib_write_bw -R", "ib_write_lat -c UC",
                         "ib_read_bw -x 0", "ib_read_lat -S 5", "ib_atomic_bw", "ib_send_lat -R -c UD"):
             with self.subTest(command=command):
-                self.assertRegex(self.across_alike(f"{command} -F -n 100")[1], r" 100 +\d+\.\d+")
+                _, output = self.across_alike(f"{command} -F -n 100")
+                self.assertEqual(perftest_iterations(output), [100], output)
 
     def test_pingpongs(self):
         for kind in ("rc", "uc", "ud", "srq"):

@@ -1,8 +1,6 @@
 """All eight of perftest's programs, with each option that they take."""
 
-import re
-
-from support import THOROUGH, FabricTest
+from support import THOROUGH, FabricTest, perftest_iterations
 
 # perftest spins for a third of a second at each size, so only one of a verb's two tries them all.
 SIZES = "-a" if THOROUGH else "-s 70000"
@@ -27,6 +25,6 @@ class Perftest(FabricTest):
                 with self.subTest(program=program, option=option):
                     self.need_perftests_files(option)
                     _, output = self.run_tcp_pair(program, "-F", "-n", "320", *option.split())
-                    rows = re.findall(r"^ *(\d+) +(\d+) +\d+\.\d+", output, re.MULTILINE)
+                    rows = perftest_iterations(output)
                     self.assertEqual(len(rows), 23 if option == "-a" else 1, output)
-                    self.assertEqual(int(rows[-1][1]) % 320, 0)
+                    self.assertEqual(rows[-1] % 320, 0)
