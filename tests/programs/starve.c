@@ -42,7 +42,7 @@ void libc_free(void *block) __asm__("__libc_free");
 
 static uintptr_t library_start, library_end;
 static _Atomic long calls, first_refused, last_refused;
-static _Atomic(void *) blocks[4096]; /* that the library has */
+static _Atomic(void *) blocks[4096];	      /* that the library has */
 static _Thread_local volatile long own_calls; /* of this thread, frees included */
 
 static bool is_library(const void *caller)
