@@ -75,24 +75,22 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 	return (uint32_t)load_relaxed(&rq->completed) == cell->receive;
 }
 
-static ALWAYS_INLINE enum qp_fault place_payload(struct rq *rq, uint32_t number,
-						 const struct cell *cell, uint32_t length)
+static ALWAYS_INLINE enum qp_fault place_datagram(struct rq *rq, uint32_t number,
+						  const struct cell *cell, uint32_t length)
 {
-	struct key_use use = { .pd = rq->pd,
-			       .accepted_before = !(cell_flags(cell) & CELL_DATAGRAM) };
+	struct visit *visit = visit_begin_at_home();
 	struct scatter_list list;
 
-	if (likely(arrival_fits_note(&rq->notes[number], length))) {
-		copy_small(to_pointer(rq->notes[number].address), cell_payload(cell), length);
-		return FAULT_NONE;
-	}
+	if (unlikely(!visit))
+		return refuse(FAULT_FATAL, "the fabric has too many threads");
 
-	enum qp_fault fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, number),
-					    rq->max_sge, length, &list);
+	enum qp_fault fault = match_scatter(&session.arena, (struct key_use){ .pd = rq->pd },
+					    rq_wqe(&rq->layout, number), rq->max_sge, length, &list);
 
-	return fault || indirect_copy_in(&list, cell_payload(cell))
-		       ? fault
-		       : refuse_as(FAULT_RECEIVE_PROTECTION);
+	if (likely(!fault) && unlikely(!indirect_copy_in(&list, cell_payload(cell))))
+		fault = refuse_as(FAULT_RECEIVE_PROTECTION);
+	visit_end(visit);
+	return fault;
 }
 
 static COLD struct arrival complete_tagged(struct qp *qp, const struct cell *cell,
@@ -155,17 +153,22 @@ static bool describe_datagram(const struct qp *qp, const struct cell *cell, uint
 	return trailer.is_in_chain;
 }
 
+uint32_t arrival_cells(const struct cell *cell)
+{
+	return cells_for(unlikely(cell_flags(cell) & CELL_TAGGED)
+				 ? sizeof(struct tag_note)
+				 : (uint32_t)min_u64(cell_datagram_bytes(cell), MAX_CELL_PAYLOAD));
+}
+
 NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell,
 					     struct ibv_wc *wc)
 {
-	uint32_t length = cell_flags(cell) & CELL_PAYLOAD ? cell->length : 0, number;
-	struct arrival arrival = { .cells = cells_for((uint32_t)min_u64(length, MAX_CELL_PAYLOAD)),
+	uint32_t length = cell_datagram_bytes(cell), number;
+	struct arrival arrival = { .cells = arrival_cells(cell),
 				   .solicited = cell_flags(cell) & CELL_SOLICITED };
 	struct qp *qp = qp_by_index(cell->qp_index);
 	enum qp_fault fault = FAULT_NONE;
 
-	if (unlikely(cell_flags(cell) & CELL_TAGGED))
-		arrival.cells = cells_for(sizeof(struct tag_note));
 	if (unlikely(!qp || qp->recv_cq != cq || length > MAX_CELL_PAYLOAD))
 		return arrival;
 	if (unlikely(cell_flags(cell) & CELL_TAGGED))
@@ -180,7 +183,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 		lock_acquire(&rq->lock, LOCK_RQ);
 	if (likely(find_receive(qp, cell, &number))) {
 		if (length)
-			fault = place_payload(rq, number, cell, length);
+			fault = place_datagram(rq, number, cell, length);
 		arrival_describe(qp, cell, wc);
 		wc->wr_id = rq_release(rq, number);
 		arrival.qp = qp;
@@ -266,14 +269,13 @@ void arrival_discard(struct qp *qp)
 	uint32_t holding = load_relaxed(&qp->record->holding);
 
 	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
-	lanes_drain(qp->recv_cq);
+	lanes_discard(qp->recv_cq, qp->index);
 	lock_acquire(&rq->lock, LOCK_RQ);
 	if (!rq->shared) {
 		rq->posted = 0;
 		store_relaxed(&rq->completed, 0);
 		store_relaxed(&rq->record->posted, 0);
 		store_relaxed(&rq->record->taken, 0);
-		store_relaxed(&rq->record->assured_bytes, UINT32_MAX);
 	} else if (is_held_by(qp, holding)) {
 		rq_release(rq, holding);
 	}

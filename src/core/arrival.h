@@ -28,38 +28,31 @@ static ALWAYS_INLINE void arrival_describe(const struct qp *qp, const struct cel
 	};
 }
 
-static ALWAYS_INLINE bool arrival_fits_note(const struct receive_note *note, uint32_t length)
-{
-	return length <= note->valid_bytes &&
-	       note->keys_closed == load_relaxed(&session.arena.header->receive_keys_closed);
-}
+/* How many cells the message takes in its lane. */
+uint32_t arrival_cells(const struct cell *cell);
 
 struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell, struct ibv_wc *wc);
 
-/* Needs the CQ's lock. Puts a payload that came in the cell into the receive's buffers. */
+/* Needs the CQ's lock. Puts a datagram into the receive's buffers. */
 static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct cell *cell,
 						     struct ibv_wc *wc)
 {
 	struct qp *qp = qp_by_index(cell->qp_index);
-	uint32_t flags = cell_flags(cell), length = cell->length;
+	uint32_t flags = cell_flags(cell);
 
-	if (unlikely(!qp || qp->recv_cq != cq || qp->ibv.srq ||
-		     (flags & (CELL_PAYLOAD | CELL_DATAGRAM)) != CELL_PAYLOAD))
+	if (unlikely(!qp || qp->recv_cq != cq || qp->ibv.srq || flags & (CELL_DATAGRAM | CELL_TAGGED)))
 		return arrival_complete_any(cq, cell, wc);
 
-	/* The common case: a small send into a first buffer that was checked when it was posted. */
+	/* The common case: a connection with a receive queue of its own. */
 	struct rq *rq = &qp->own_rq;
-	uint64_t completed = load_relaxed(&rq->completed);
-	const struct receive_note *note = &rq->notes[completed & rq->layout.mask];
+	uint32_t completed = (uint32_t)load_relaxed(&rq->completed);
 
 	fence_through_peer(&rq->record->posted);
-	if (unlikely(cell->receive != (uint32_t)completed || !length || length > MAX_CELL_PAYLOAD ||
-		     !arrival_fits_note(note, length)))
+	if (unlikely(cell->receive != completed))
 		return arrival_complete_any(cq, cell, wc);
-	copy_small(to_pointer(note->address), cell_payload(cell), length);
 	arrival_describe(qp, cell, wc);
-	wc->wr_id = rq_release(rq, (uint32_t)completed & rq->layout.mask);
-	return (struct arrival){ qp, cells_for(length), flags & CELL_SOLICITED };
+	wc->wr_id = rq_release(rq, completed & rq->layout.mask);
+	return (struct arrival){ qp, 1, flags & CELL_SOLICITED };
 }
 
 /* The same, with the completion going into the CQ's ring. */
@@ -74,5 +67,5 @@ bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number);
  */
 void arrival_flush(struct qp *qp, enum ibv_wc_status first_status);
 
-/* The same for a reset, which empties the receive queue without completions. */
+/* The same for a reset, which empties the receive queue without completions, and fills no buffer. */
 void arrival_discard(struct qp *qp);

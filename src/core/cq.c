@@ -237,25 +237,6 @@ void cq_free(struct cq *cq, bool wait)
 	object_free(cq, &cq->object);
 }
 
-static void drain(struct cq *cq)
-{
-	if (!cq)
-		return;
-	lock_acquire(&cq->lock, LOCK_CQ);
-	lanes_drain(cq);
-	lock_release(&cq->lock, LOCK_CQ);
-}
-
-void cq_drain_for_key(uint32_t receive_cq)
-{
-	if (receive_cq != SEVERAL_CQS) {
-		drain(table_get(&cqs, receive_cq - 1));
-		return;
-	}
-	table_for_each(struct cq, cq, &cqs)
-		drain(cq);
-}
-
 void cq_drop_departed_lanes(void)
 {
 	table_for_each(struct cq, cq, &cqs) {

@@ -89,8 +89,6 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 int cq_resize(struct cq *cq, int entries);
 int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr);
 int cq_destroy(struct cq *cq);
-/* Empties the lanes of the CQs that a key_record's `receive_cq` names. */
-void cq_drain_for_key(uint32_t receive_cq);
 void cq_drop_departed_lanes(void);
 
 /* Returns when a moderated event is next due. */

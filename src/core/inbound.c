@@ -193,7 +193,7 @@ void inbound_datagram(struct qp *qp, const struct datagram *datagram)
 	cell->length = GRH_BYTES + datagram->length;
 	cell->immediate = datagram->immediate;
 	cell->receive = (uint32_t)load_acquire(&qp->rq->record->posted);
-	deliver(qp, cell, datagram->flags | CELL_PAYLOAD | CELL_DATAGRAM, datagram->source_qpn);
+	deliver(qp, cell, datagram->flags | CELL_DATAGRAM, datagram->source_qpn);
 }
 
 enum qp_fault inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge range)

@@ -25,7 +25,6 @@ enum key_verdict {
 
 struct key_use {
 	uint32_t pd, qpn, access;
-	bool accepted_before; /* takes a closing key too */
 	bool knows_pages;     /* need not ask whether memory that is paged on demand is there */
 };
 
@@ -75,13 +74,7 @@ static ALWAYS_INLINE enum key_verdict key_check_record(const struct key_record *
 						       struct key_use use, struct ibv_sge range,
 						       struct span *span)
 {
-	if (unlikely(!record))
-		return KEY_UNKNOWN;
-
-	uint64_t state = load_acquire(&record->state);
-
-	if (unlikely(state != key_state(range.lkey, KEY_VALID)) &&
-	    !(use.accepted_before && state == key_state(range.lkey, KEY_CLOSING)))
+	if (unlikely(!record || load_acquire(&record->state) != key_state(range.lkey, KEY_VALID)))
 		return KEY_UNKNOWN;
 	return key_check_use(record, use, range, span);
 }

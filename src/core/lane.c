@@ -163,6 +163,25 @@ void lanes_drain(struct cq *cq)
 	}
 }
 
+void lanes_discard(struct cq *cq, uint32_t qp_index)
+{
+	if (load_acquire(&cq->record->new_lanes))
+		adopt_new_lanes(cq);
+	for (uint32_t i = 0; i < cq->lane_count; i++) {
+		struct lane ahead = cq->lanes[i];
+		struct ibv_wc unused;
+
+		for (struct cell *cell; (cell = peek(&ahead)); ahead.head += arrival_cells(cell)) {
+			if (cell->qp_index != qp_index)
+				continue;
+			/* A datagram has taken no receive yet. */
+			if (!(cell_flags(cell) & CELL_DATAGRAM))
+				arrival_complete(cq, cell, &unused);
+			cell->qp_index = NO_QP_INDEX;
+		}
+	}
+}
+
 static void drop(struct cq *cq, uint32_t index)
 {
 	struct lane *lane = &cq->lanes[index];

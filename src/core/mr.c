@@ -1,6 +1,5 @@
 #include "core/mr.h"
 
-#include "core/cq.h"
 #include "core/key.h"
 #include "core/mkey.h"
 #include "core/mw.h"
@@ -116,10 +115,8 @@ static int create(struct pd *pd, const struct key_record *wanted, struct mr **re
 	if (wanted->kind != KEY_REGION || wanted->extent || !(ret = claim(wanted, &mr->pages))) {
 		key_lock();
 		mr->record = key_create(mr, wanted->kind, &mr->key);
-		if (mr->record) {
-			store_relaxed(&mr->record->receive_cq, 0);
+		if (mr->record)
 			publish(mr, wanted);
-		}
 		key_unlock();
 		ret = mr->record ? 0 : refuse(-ENOMEM, "the process has no key left");
 	}
@@ -168,28 +165,20 @@ int mr_create_empty(struct pd *pd, enum key_kind kind, struct mr **result)
 		      result);
 }
 
-/* Afterwards no peer touches the memory, and every receive into it is in place. */
+/* Afterwards nothing touches the memory. */
 static int close_key(struct mr *mr)
 {
-	/* Small messages wait in the CQ's lanes. Datagrams there have not been accepted yet. */
-	uint32_t receive_cq = load_relaxed(&mr->record->receive_cq);
-
-	cq_drain_for_key(receive_cq);
 	key_lock();
 
 	uint32_t key = (uint32_t)load_relaxed(&mr->record->state);
 	bool busy = mw_any_bound(mr);
 
 	if (!busy)
-		store_release(&mr->record->state,
-			      key_state(key, mr_phase(mr) == KEY_VALID ? KEY_CLOSING : KEY_FREE));
+		store_release(&mr->record->state, key_state(key, KEY_FREE));
 	key_unlock();
 	if (busy)
 		return refuse(-EBUSY, "a memory window is bound to region %#x", mr->key);
-	if (receive_cq)
-		session.arena.header->receive_keys_closed++;
 	visit_quiesce();
-	cq_drain_for_key(receive_cq);
 	return 0;
 }
 

@@ -53,5 +53,5 @@ void mr_unimport(struct mr *mr);
 int mr_create(struct pd *pd, void *address, size_t length, uint64_t iova, uint32_t access,
 	      struct mr **result);
 
-/* On success no peer touches the memory any more, and every receive into it is in place. */
+/* On success nothing touches the memory any more. */
 int mr_destroy(struct mr *mr);

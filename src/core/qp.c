@@ -264,7 +264,7 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *given,
 	if (ret)
 		goto fini_object;
 	if (!attr->srq && (ret = rq_init(&qp->own_rq, to_pd(attr->pd), qp->attr.cap.max_recv_wr,
-					 qp->attr.cap.max_recv_sge, attr->recv_cq)))
+					 qp->attr.cap.max_recv_sge, false)))
 		goto fini_sq;
 	if ((ret = transport->create(qp)))
 		goto fini_rq;

@@ -49,13 +49,11 @@ static int grow(struct rq *rq, uint32_t slots)
 	return 0;
 }
 
-int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge,
-	    const struct ibv_cq *cq)
+int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge, bool shared)
 {
 	*rq = (struct rq){
 		.record_offset = heap_alloc(sizeof(*rq->record)),
-		.shared = !cq,
-		.cq = cq ? cq->handle + 1 : SEVERAL_CQS,
+		.shared = shared,
 		.max_sge = max_sge,
 		.pd = pd->ibv.handle,
 		.layout.stride = (uint32_t)(sizeof(struct receive_wqe) +
@@ -71,7 +69,6 @@ int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sg
 		.max_sge = max_sge,
 		.pd = pd->ibv.handle,
 		.shared = rq->shared,
-		.assured_bytes = UINT32_MAX,
 	};
 
 	int ret = grow(rq, (uint32_t)pow2_ceil(max_wr));

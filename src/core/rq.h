@@ -9,10 +9,6 @@
 /* The owner's own notes on a WQE. */
 struct receive_note {
 	uint64_t wr_id;
-	/* Its first buffer, as checked when it was posted; good until a receive key is closed. */
-	uint64_t address;
-	uint32_t keys_closed;
-	uint16_t valid_bytes;
 	bool is_posted; /* kept only in a shared queue */
 };
 
@@ -21,7 +17,6 @@ struct rq {
 	uint64_t record_offset;
 	bool shared;
 	uint32_t max_sge, pd;
-	uint32_t cq; /* as in a key_record */
 
 	struct lock lock; /* for posting; in a shared queue, for all that follows */
 	struct rq_layout layout;
@@ -34,25 +29,14 @@ struct rq {
 	uint32_t free_count, used_numbers;
 };
 
-/* These three need the adapter lock. A shared queue has no `cq`. */
-int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge,
-	    const struct ibv_cq *cq);
+/* These three need the adapter lock. */
+int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge, bool shared);
 void rq_fini(struct rq *rq);
 int rq_resize(struct rq *rq, uint32_t max_wr);
 
-static inline void rq_mark_key(const struct rq *rq, struct key_record *key)
-{
-	if (load_relaxed(&key->receive_cq) != SEVERAL_CQS &&
-	    !atomic_compare_exchange_strong(&key->receive_cq, &(uint32_t){ 0 }, rq->cq))
-		store_relaxed(&key->receive_cq, SEVERAL_CQS);
-}
-
 static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *wr)
 {
-	struct key_use use = { .pd = rq->pd, .access = RECEIVE_ACCESS };
-	uint32_t keys_closed = load_acquire(&session.arena.header->receive_keys_closed);
 	uint32_t number = (uint32_t)rq->posted & rq->layout.mask, num_sge = (uint32_t)wr->num_sge;
-	struct span first = { 0 };
 
 	if (rq->shared)
 		number = rq->free_count ? rq->free_numbers[--rq->free_count] : rq->used_numbers++;
@@ -60,24 +44,12 @@ static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *
 	struct receive_wqe *wqe = rq_wqe(&rq->layout, number);
 
 	wqe->num_sge = num_sge;
-	for (uint32_t i = 0; i < num_sge; i++) {
-		struct ibv_sge sge = wr->sg_list[i];
-		struct key_record *key = key_locate(&session.arena, sge.lkey);
-
-		wqe->sges[i] = sge;
-		if (key && unlikely(load_relaxed(&key->receive_cq) != rq->cq))
-			rq_mark_key(rq, key);
-		if (i == 0)
-			key_check_record(key, use, sge, &first);
-	}
-	rq->notes[number] =
-		(struct receive_note){ wr->wr_id, first.address, keys_closed,
-				       (uint16_t)min_u64(first.length, UINT16_MAX), true };
+	for (uint32_t i = 0; i < num_sge; i++)
+		wqe->sges[i] = wr->sg_list[i];
+	rq->notes[number] = (struct receive_note){ wr->wr_id, true };
 	if (rq->shared) {
 		store_release(&wqe->claim, rq->posted);
 		store_relaxed(rq_ring_entry(&rq->layout, rq->posted), number);
-	} else if (unlikely(first.length < load_relaxed(&rq->record->assured_bytes))) {
-		store_relaxed(&rq->record->assured_bytes, first.length);
 	}
 	rq->posted++;
 }

@@ -107,7 +107,6 @@ int sharing_revoke(uint32_t handle)
 			visit_end(visit);
 	}
 	key_note_end(owner->arena, handle);
-	owner->arena->header->receive_keys_closed++;
 	visit_quiesce_member(owner->id);
 	peer_put(owner);
 	return 0;

@@ -77,7 +77,7 @@ int srq_create(struct context *context, struct ibv_srq_init_attr_ex *attr, struc
 		return refuse_as(-errno);
 	if ((ret = check_objects(context, attr)) ||
 	    (ret = check_size(attr->attr.max_wr, max_sge)) ||
-	    (ret = rq_init(&srq->rq, to_pd(attr->pd), attr->attr.max_wr, max_sge, NULL)))
+	    (ret = rq_init(&srq->rq, to_pd(attr->pd), attr->attr.max_wr, max_sge, true)))
 		goto fini_object;
 	ret = table_add(&srqs, srq, TABLE_CAPACITY);
 	if (ret < 0) {

@@ -66,13 +66,8 @@ enum key_kind {
 	KEY_SRQ,
 };
 
-/*
- * A closing key is refused to new work, but still takes data that was accepted before. A special
- * one is valid, but is not one run of pinned memory, and so only key_resolve() accepts it.
- */
-enum key_phase { KEY_FREE, KEY_VALID, KEY_CLOSING, KEY_SPECIAL };
-
-#define SEVERAL_CQS UINT32_MAX
+/* A special key is valid, but is not one run of plain memory, so only key_resolve() accepts it. */
+enum key_phase { KEY_FREE, KEY_VALID, KEY_SPECIAL };
 
 struct key_record {
 	_Atomic uint64_t state;		/* key_state(); a visitor may invalidate it */
@@ -82,7 +77,6 @@ struct key_record {
 	uint32_t extent;
 	uint16_t device;
 	uint8_t kind, verdict, tag_step;
-	_Atomic uint32_t receive_cq; /* of its receives: an ID plus one, 0 or SEVERAL_CQS */
 	uint32_t users;		     /* of a PD or a CQ, for listing */
 } CACHE_ALIGNED;
 
@@ -153,11 +147,6 @@ struct rq_record {
 	_Atomic uint64_t wanted; /* set by a visitor that sleeps until a receive is posted */
 	_Atomic uint64_t limit;	 /* a visitor clears it as the limit is reached */
 	_Atomic uint64_t posted CACHE_ALIGNED;
-	/*
-	 * Every WQE had valid memory for this many bytes when it was posted. A shorter send need
-	 * not look at its WQE, which saves a cache line's trip each way.
-	 */
-	_Atomic uint32_t assured_bytes;
 	_Atomic uint64_t taken CACHE_ALIGNED; /* by visitors of a shared queue; by a UD owner */
 };
 
@@ -194,10 +183,9 @@ enum cell_flags {
 	CELL_IMMEDIATE = 1 << 1,
 	CELL_INVALIDATE = 1 << 2,
 	CELL_SOLICITED = 1 << 3,
-	CELL_PAYLOAD = 1 << 4, /* the data follows, and runs on over further cells */
-	CELL_DATAGRAM = 1 << 5,
-	CELL_FAILED = 1 << 6, /* the receive gets the status in `immediate` */
-	CELL_TAGGED = 1 << 7, /* a tag_note follows */
+	CELL_DATAGRAM = 1 << 4, /* its data follows, and runs on over further cells */
+	CELL_FAILED = 1 << 5, /* the receive gets the status in `immediate` */
+	CELL_TAGGED = 1 << 6, /* a tag_note follows */
 };
 
 #define CELL_PAYLOAD_BYTES 40
@@ -230,6 +218,9 @@ struct cell {
 #define ANY_RECEIVE 0
 #define CELL_FLAGS_SHIFT 24
 
+/* As a `qp_index`: the consumer has discarded the message. */
+#define NO_QP_INDEX UINT32_MAX
+
 static inline uint32_t cell_flags(const struct cell *cell)
 {
 	return cell->source >> CELL_FLAGS_SHIFT;
@@ -261,6 +252,11 @@ static inline uint32_t cells_for(uint32_t payload_bytes)
 {
 	return (uint32_t)((offsetof(struct cell, payload) + payload_bytes + CACHE_LINE - 1) /
 			  CACHE_LINE);
+}
+
+static inline uint32_t cell_datagram_bytes(const struct cell *cell)
+{
+	return cell_flags(cell) & CELL_DATAGRAM ? cell->length : 0;
 }
 
 static inline uint64_t *lane_times(struct lane_record *lane, uint32_t cell_count)
@@ -410,7 +406,6 @@ struct key_cipher {
 struct arena_header {
 	struct key_cipher key_cipher;
 	_Atomic uint32_t key_end, qp_end;
-	_Atomic uint32_t receive_keys_closed; /* each one voids `assured_bytes` for earlier WQEs */
 	int32_t pid;			      /* as the owner sees it */
 	uint64_t pid_namespace;
 	uint64_t own_address, cookie; /* with which a peer tests that the PID is the owner's */

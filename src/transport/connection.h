@@ -3,10 +3,6 @@
 
 #include "transport/route.h"
 
-/* Up to here a send travels in the lane. Past it, one copy is faster than two. */
-#define LANE_BYTES_IF_MAPPED 256
-#define LANE_BYTES_IF_NOT_MAPPED 4096
-
 bool connection_express(struct qp *qp, const struct ibv_send_wr *wr);
 
 /* For a target with a receive queue of its own. */
@@ -15,14 +11,7 @@ static ALWAYS_INLINE bool connection_has_receive(struct route *route)
 	if (likely(route->taken != route->posted))
 		return true;
 	route->posted = load_acquire(&route->rq->posted);
-	route->assured_bytes = load_relaxed(&route->rq->assured_bytes);
 	return route->taken != route->posted;
-}
-
-/* Payload may use half of a lane, so that a receiver that is stopped runs out of receives first. */
-static ALWAYS_INLINE bool connection_payload_fits(struct outlet *outlet, uint32_t cells)
-{
-	return outlet_has_room(outlet, cells == 1 ? 1 : cells + outlet->cell_count / 2);
 }
 
 /* On a visit: whether nothing has changed at the target, or on the way there. */

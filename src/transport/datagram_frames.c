@@ -33,7 +33,7 @@ NOINLINE int datagram_steer(struct qp *qp, struct request *request, const struct
 	dispatch->trailer = datagram_trailer_for(qp, &request->datagram.address, route,
 						 dispatch->trailer.checksum_ok);
 	dispatch->cell_flags =
-		request_cell_flags(request->opcode, request->flags) | CELL_PAYLOAD | CELL_DATAGRAM;
+		request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM;
 	dispatch->immediate = request->immediate;
 	dispatch_begin(dispatch);
 	pipeline_enter_qp(&dispatch->pipeline, route->qpn,

@@ -167,33 +167,22 @@ static int find_receive(struct delivery *d, uint32_t *number)
 	return 0;
 }
 
-#define NO_ROOM_FOR_PAYLOAD (-104)
-
 /* `flags` has the enum cell_flags that say what follows the cell. */
 static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t flags)
 {
 	struct route *route = d->route;
 	struct outlet *outlet = route->outlet;
 	const struct request *request = d->request;
-	uint32_t cells = cells_for(flags & CELL_PAYLOAD	 ? request->length
-				   : flags & CELL_TAGGED ? sizeof(route->note)
-							 : 0);
+	uint32_t cells = cells_for(flags & CELL_TAGGED ? sizeof(route->note) : 0);
 	int result = 0;
 
 	lock_acquire(&outlet->lock, LOCK_LANE);
-	if (unlikely(!connection_payload_fits(outlet, cells))) {
-		result = NO_ROOM_FOR_PAYLOAD;
-		if (cells == 1 || flags & CELL_TAGGED) {
-			outlet_wait(outlet, route->cq, d->will_sleep);
-			result = WAIT_ROOM;
-		}
-	} else if (unlikely(!guard_holds(&d->visit->guard))) {
-		result = VISIT_AGAIN; /* our own buffers may be gone, if we slept on the lock */
+	if (unlikely(!outlet_has_room(outlet, cells))) {
+		outlet_wait(outlet, route->cq, d->will_sleep);
+		result = WAIT_ROOM;
 	} else {
 		struct cell *cell = outlet_next_cell(outlet);
 
-		if (flags & CELL_PAYLOAD)
-			request_copy_out(&d->local, cell_payload(cell));
 		if (flags & CELL_TAGGED)
 			memcpy(cell_payload(cell), &route->note, sizeof(route->note));
 		cell->length = request->length;
@@ -252,19 +241,6 @@ static COLD int invalidate_remote(struct delivery *d)
 	return key_revoke(&d->visit->guard, record, d->request->immediate) ? 0 : VISIT_AGAIN;
 }
 
-static bool travels_in_lane(struct delivery *d, const struct scatter_list *remote)
-{
-	uint32_t length = d->request->length;
-
-	if (length > LANE_BYTES_IF_NOT_MAPPED || d->request->done || d->goes_on)
-		return false;
-	for (uint32_t i = 0; i < remote->count; i++)
-		if (!span_is_pinned(remote->spans[i]))
-			return false;
-	return likely(length <= LANE_BYTES_IF_MAPPED) ||
-	       !reach_mapped(d->visit, d->route->peer, remote->spans[0]);
-}
-
 static ALWAYS_INLINE enum qp_fault scatter(struct delivery *d, uint32_t number,
 					   struct scatter_list *remote)
 {
@@ -307,11 +283,6 @@ static int deliver_send(struct delivery *d)
 
 	if (unlikely(fault))
 		return fail(d, fault);
-	if (travels_in_lane(d, &remote)) {
-		result = post_cell(d, number, CELL_PAYLOAD);
-		if (likely(result != NO_ROOM_FOR_PAYLOAD))
-			return result;
-	}
 	result = transfer(d, remote.spans, true);
 	return result || d->goes_on ? result : post_cell(d, number, 0);
 }

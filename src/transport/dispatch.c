@@ -27,7 +27,7 @@ struct dispatch *dispatch_create(void)
 
 	if (dispatch) {
 		memset(dispatch, 0, offsetof(struct dispatch, bytes));
-		dispatch->cell_flags = CELL_PAYLOAD | CELL_DATAGRAM;
+		dispatch->cell_flags = CELL_DATAGRAM;
 		dispatch->trailer.lacks_grh = true;
 	}
 	return dispatch;

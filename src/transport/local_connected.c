@@ -63,9 +63,6 @@ static bool restart(struct delivery *d)
 	route->psn = resumes ? qp_progress_psn(progress) : route->target->first_psn;
 	route->taken = resumes ? posted - ((posted - progress) & 0xffffff) : 0;
 	route->posted = route->target->has_srq ? 0 : route->taken;
-	route->keys_closed = load_acquire(&route->peer->arena->header->receive_keys_closed);
-	route->assured_from = route->keys_closed ? load_acquire(&route->rq->posted) : 0;
-	route->assured_bytes = 0;
 	d->request->done = 0;
 	store_relaxed(&own->remote_port, route->target->port);
 	store_relaxed(&own->peer_id, route->peer->id);

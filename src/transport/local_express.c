@@ -5,63 +5,64 @@
  */
 #include "transport/delivery.h"
 
-/* Whether the next receive is known to take a small send, without a look at its WQE. */
-static ALWAYS_INLINE bool is_assured(struct route *route, uint32_t length)
+/* The route keeps the WQE that this claims, whatever becomes of the send. */
+static NOINLINE bool claim_shared_receive(struct route *route, struct visit *visit)
 {
-	uint32_t keys_closed = load_acquire(&route->peer->arena->header->receive_keys_closed);
-
-	if (unlikely(keys_closed != route->keys_closed)) {
-		route->keys_closed = keys_closed;
-		route->assured_from = load_acquire(&route->rq->posted);
-	}
-	return length <= route->assured_bytes && route->taken >= route->assured_from;
+	return !route->target->has_tags && !delivery_claim(route, visit);
 }
 
-/* The same for a shared queue. The route keeps the WQE that this claims, whatever the answer. */
-static NOINLINE bool holds_shared_receive(struct route *route, struct visit *visit, uint32_t length)
+/* Fills the first buffer of a receive, if that takes the whole message. */
+static ALWAYS_INLINE bool fill_receive(struct route *route, const struct visit *visit,
+				       uint32_t number, struct span local)
 {
+	const struct receive_wqe *wqe = rq_wqe(&route->layout, number);
 	struct key_use use = { .pd = route->receive_pd, .access = RECEIVE_ACCESS };
-	struct span span;
+	struct ibv_sge range = wqe->sges[0];
 
-	if (route->target->has_tags || delivery_claim(route, visit))
+	if (unlikely(!wqe->num_sge || local.length > range.length || !visit->may_map))
+		return false;
+	range.length = local.length;
+	if (!permit_holds(&route->receive, route->peer->member, range) &&
+	    !permit_renew(&route->receive, visit, route->peer, use, range))
 		return false;
 
-	const struct receive_wqe *wqe = rq_wqe(&route->layout, route->held - 1);
-	struct ibv_sge first = wqe->sges[0];
+	struct span mapped = { range.addr + route->receive.delta, range.length };
 
-	return wqe->num_sge && length <= first.length &&
-	       !key_check(route->peer->arena, use, first, &span);
+	return !reach_write_mapped(visit, to_pointer(mapped.address), to_pointer(local.address),
+				   mapped);
 }
 
-static ALWAYS_INLINE bool send_small(struct qp *qp, const struct ibv_send_wr *wr,
-				     struct visit *visit, struct span local)
+static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
+			       struct span local)
 {
 	struct route *route = qp->link;
 	struct outlet *outlet = route->outlet;
-	bool solicited = wr->send_flags & IBV_SEND_SOLICITED, done = false;
-	uint32_t cells = cells_for(local.length);
+	bool done = false;
 
-	if (unlikely(local.length > LANE_BYTES_IF_MAPPED || !outlet) ||
-	    (unlikely(route->target->has_srq) ? !holds_shared_receive(route, visit, local.length)
-					      : unlikely(!connection_has_receive(route) ||
-							 !is_assured(route, local.length))) ||
-	    unlikely(!lock_try(&outlet->lock, LOCK_LANE)))
+	if (unlikely(!outlet) ||
+	    !(unlikely(route->target->has_srq) ? claim_shared_receive(route, visit)
+					       : connection_has_receive(route)))
 		return false;
-	if (likely(connection_payload_fits(outlet, cells))) {
+
+	uint32_t number = route->held ? route->held - 1 : (uint32_t)route->taken;
+
+	if (unlikely(!fill_receive(route, visit, number, local) || !lock_try(&outlet->lock, LOCK_LANE)))
+		return false;
+	if (likely(outlet_has_room(outlet, 1))) {
 		struct cell *cell = outlet_next_cell(outlet);
 
-		copy_small(cell_payload(cell), to_pointer(local.address), local.length);
 		cell->length = local.length;
-		cell->receive = route->held ? route->held - 1 : (uint32_t)route->taken;
+		cell->receive = number;
 		route_fill_cell(route, qp->ibv.qp_num, cell,
-				request_cell_flags(wr->opcode, wr->send_flags) | CELL_PAYLOAD,
-				wr->imm_data);
-		done = outlet_commit(outlet, visit, route->cq, cells, solicited);
+				request_cell_flags(wr->opcode, wr->send_flags), wr->imm_data);
+		done = outlet_commit(outlet, visit, route->cq, 1,
+				     wr->send_flags & IBV_SEND_SOLICITED);
 		route->next_cell = (uintptr_t)outlet_next_cell(outlet);
 	}
 	lock_release(&outlet->lock, LOCK_LANE);
 	route->taken += done;
 	route->held *= !done;
+	__builtin_prefetch(rq_wqe(&route->layout, number + 2));
 	return done;
 }
 
@@ -115,7 +116,7 @@ static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool 
 		return false;
 
 	bool done = connection_is_current(qp, route) && find_buffer(qp, wr, is_read, &local) &&
-		    (is_send ? send_small(qp, wr, visit, local)
+		    (is_send ? send_message(qp, wr, visit, local)
 			     : transfer(route, wr, visit, local, is_read));
 
 	visit_end(visit);
