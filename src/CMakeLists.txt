@@ -20,7 +20,8 @@ set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/recor
                  shm/flow.h shm/subnet.h shm/trace.h shm/interface.h shm/steering.h base/gid.h
                  shm/injection.h shm/tap.h shm/verb.h wire/bth.h wire/rdmap.h
                  wire/frame.h wire/toeplitz.h
-                 memory/errand.c core/tag_match.h core/xrc_target.c mgmt/cm.h)
+                 memory/errand.c memory/assist.c memory/holes.c
+                 core/tag_match.h core/xrc_target.c mgmt/cm.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
 set(layout "")
 foreach(file IN LISTS layout_files)
@@ -33,6 +34,14 @@ set_source_files_properties(shm/control.c PROPERTIES COMPILE_DEFINITIONS SOFTHCA
 if(NOT SOFTHCA_SANITIZE AND NOT SOFTHCA_FUZZ AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION LANGUAGES C)
 endif()
+
+# These run while other threads are stopped, which may hold a lock of a sanitizer's. So the compiler
+# must add no call of its own to them, not even to memcpy.
+set_source_files_properties(
+  base/interval_tree.c base/mapping.c base/procfs.c base/range_set.c base/vma.c
+  memory/attributes.c memory/claims.c memory/holds.c memory/job.c memory/move.c memory/restart.c
+  memory/snapshot.c memory/stop.c
+  PROPERTIES COMPILE_OPTIONS "-ffreestanding;-fno-lto;-fno-sanitize=thread")
 
 # layer(NAME KIND BELOW...): the files of one folder, which may use the layers below it.
 function(layer name kind)

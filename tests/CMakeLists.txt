@@ -14,7 +14,7 @@ endif()
 
 # behaviour(NAME ENVIRONMENT...): the whole suite on one path, in a fabric of its own.
 add_library(harness OBJECT behaviour/cm_link.c behaviour/ether.c behaviour/harness.c
-                           behaviour/link.c behaviour/path.c)
+                           behaviour/link.c behaviour/memory.c behaviour/path.c)
 target_link_libraries(harness PUBLIC ibverbs rdmacm ${CMOCKA_LIBRARY} pthread)
 file(GLOB sources CONFIGURE_DEPENDS behaviour/test_*.c)
 add_executable(behaviour_tests ${sources})

@@ -21,13 +21,18 @@ static bool registered(const volatile struct rseq *area)
 	return (int32_t)area->cpu_id >= 0;
 }
 
+ptrdiff_t guard_area_offset(void)
+{
+	if (&glibc_rseq_size && glibc_rseq_size)
+		return glibc_rseq_offset;
+	return (char *)&own_area - (char *)__builtin_thread_pointer();
+}
+
 bool guard_init(struct guard *guard)
 {
-	struct rseq *area = &own_area;
+	struct rseq *area = (struct rseq *)((char *)__builtin_thread_pointer() + guard_area_offset());
 
-	if (&glibc_rseq_size && glibc_rseq_size)
-		area = (struct rseq *)((char *)__builtin_thread_pointer() + glibc_rseq_offset);
-	else if (!registered(area))
+	if (area == &own_area && !registered(area))
 		syscall(SYS_rseq, area, 32, 0, SIGNATURE);
 
 	guard->descriptor_slot = &area->rseq_cs;

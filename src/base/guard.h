@@ -24,6 +24,9 @@ enum guard_result { GUARD_CANCELLED, GUARD_DONE, GUARD_MISMATCH };
  */
 bool guard_init(struct guard *guard);
 
+/* From any thread's pointer to its rseq area. */
+ptrdiff_t guard_area_offset(void);
+
 /* These return false if the word had changed. The stores have release order. */
 bool guard_store8(const struct guard *guard, void *to, uint8_t value);
 bool guard_store32(const struct guard *guard, void *to, uint32_t value);

@@ -1,5 +1,7 @@
 #include "base/os.h"
 
+#include "base/mapping.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,7 +9,6 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -34,21 +35,16 @@ void os_sleep_ns(uint64_t duration_ns)
 	struct timespec duration = { (time_t)(duration_ns / NS_PER_S),
 				     (long)(duration_ns % NS_PER_S) };
 
-	syscall(SYS_nanosleep, &duration, NULL);
+	sys_call(SYS_nanosleep, &duration, NULL);
 }
 
 uint64_t os_random(void)
 {
 	uint64_t value = 0;
 
-	if (syscall(SYS_getrandom, &value, sizeof(value), GRND_NONBLOCK) != sizeof(value))
+	if (sys_call(SYS_getrandom, &value, sizeof(value), GRND_NONBLOCK) != sizeof(value))
 		value = os_now_ns() * 0x9e3779b97f4a7c15ULL;
 	return value;
-}
-
-uint64_t os_page_size(void)
-{
-	return (uint64_t)getpagesize();
 }
 
 uint64_t os_namespace(const char *kind)
@@ -62,9 +58,7 @@ uint64_t os_namespace(const char *kind)
 
 int os_open(int directory, const char *path, int flags)
 {
-	long fd = syscall(SYS_openat, directory, path, flags | O_CLOEXEC, 0600);
-
-	return fd < 0 ? -errno : (int)fd;
+	return (int)sys_call(SYS_openat, directory, path, flags | O_CLOEXEC, 0600);
 }
 
 /* ThreadSanitizer sees no bare system call, and would take the number's next use for a race. */
@@ -79,7 +73,7 @@ void os_close(int *fd)
 	if (*fd < 0)
 		return;
 	tell_sanitizer_of_close(*fd);
-	syscall(SYS_close, *fd);
+	sys_call(SYS_close, *fd);
 	*fd = -1;
 }
 
@@ -87,7 +81,7 @@ void os_signal(int event_fd)
 {
 	uint64_t one = 1;
 
-	syscall(SYS_write, event_fd, &one, sizeof(one));
+	sys_call(SYS_write, event_fd, &one, sizeof(one));
 }
 
 ssize_t os_read_text(int directory, const char *path, char *text, size_t size)
@@ -98,22 +92,25 @@ ssize_t os_read_text(int directory, const char *path, char *text, size_t size)
 	if (fd < 0)
 		return fd;
 
-	ssize_t length = syscall(SYS_read, fd, text, size - 1);
+	ssize_t length = sys_call(SYS_read, fd, text, size - 1);
 
-	if (length < 0)
-		length = -errno;
-	else
+	if (length >= 0)
 		text[length] = '\0';
 	os_close(&fd);
 	return length;
 }
 
+bool os_may_write_up_to(uint64_t offset)
+{
+	struct rlimit file_size = { RLIM_INFINITY };
+
+	sys_call(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &file_size);
+	return file_size.rlim_cur >= offset;
+}
+
 int os_create_shared(const char *name, uint64_t size)
 {
-	struct rlimit file_size;
-
-	/* Growing a file past this limit would raise SIGXFSZ. */
-	if (!getrlimit(RLIMIT_FSIZE, &file_size) && file_size.rlim_cur < size)
+	if (!os_may_write_up_to(size))
 		return -EFBIG;
 
 	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -130,21 +127,11 @@ int os_create_shared(const char *name, uint64_t size)
 
 void *os_map_shared(int fd, uint64_t offset, size_t length)
 {
-	void *base = mmap(NULL, length, READ_WRITE, MAP_SHARED, fd, (off_t)offset);
+	void *base = mapping_create_unlocked(fd, offset, length, 0);
 
-	if (base == MAP_FAILED)
-		return NULL;
-	os_advise((uintptr_t)base, length, MADV_DONTFORK);
-	os_advise((uintptr_t)base, length, MADV_DONTDUMP);
+	if (base) {
+		os_advise((uintptr_t)base, length, MADV_DONTFORK);
+		os_advise((uintptr_t)base, length, MADV_DONTDUMP);
+	}
 	return base;
-}
-
-void os_punch(int fd, uint64_t offset, uint64_t length)
-{
-	syscall(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);
-}
-
-int os_advise(uint64_t address, size_t length, int advice)
-{
-	return syscall(SYS_madvise, address, length, advice) ? -errno : 0;
 }

@@ -1,16 +1,12 @@
 #include "base/vma.h"
 
-#include "base/os.h"
+#include "base/syscall.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
 /* The kernel's PROCMAP_QUERY interface, which older headers lack. */
 struct map_query {
@@ -25,30 +21,35 @@ struct map_query {
 #define MAP_QUERY_SHARED 0x08
 #define MAP_QUERY_OR_NEXT 0x10
 
-int vma_open(struct vma_reader *reader, bool scan)
+int vma_open(struct vma_reader *reader, enum vma_search search)
 {
-	reader->fd = os_open(AT_FDCWD, "/proc/thread-self/maps", O_RDONLY);
-	reader->by_query = !scan;
-	reader->used = reader->filled = 0;
-	return reader->fd < 0 ? reader->fd : 0;
+	reader->by_query = search != VMA_MOST;
+	reader->only_shared = search == VMA_SHARED;
+	reader->at = 0;
+	return procfs_open(&reader->file, AT_FDCWD, "/proc/thread-self/maps");
 }
 
 void vma_close(struct vma_reader *reader)
 {
-	os_close(&reader->fd);
+	procfs_close(&reader->file);
 }
 
-static int query(int fd, uint64_t address, struct vma *vma)
+static int query(const struct vma_reader *reader, struct vma *vma)
 {
-	struct map_query answer = { .size = sizeof(answer),
-				    .flags = MAP_QUERY_OR_NEXT,
-				    .address = address,
-				    .name_size = sizeof(vma->name),
-				    .name = (uintptr_t)vma->name };
+	struct map_query answer = {
+		.size = sizeof(answer),
+		.flags = MAP_QUERY_OR_NEXT | (reader->only_shared ? MAP_QUERY_SHARED : 0),
+		.address = reader->at,
+		.name_size = sizeof(vma->name),
+		.name = (uintptr_t)vma->name
+	};
 
-	memset(vma->name, 0, sizeof(vma->name));
-	if (syscall(SYS_ioctl, fd, MAP_QUERY, &answer))
-		return -errno;
+	/* valgrind does not know that the kernel fills it in. */
+	for (size_t i = 0; i < sizeof(vma->name); i++)
+		vma->name[i] = '\0';
+
+	int ret = (int)sys_call(SYS_ioctl, reader->file.fd, MAP_QUERY, &answer);
+
 	vma->start = answer.start;
 	vma->end = answer.end;
 	vma->offset = answer.offset;
@@ -56,82 +57,71 @@ static int query(int fd, uint64_t address, struct vma *vma)
 	vma->inode = answer.inode;
 	vma->protection = (int)(answer.permissions & MAP_QUERY_PROTECTION);
 	vma->shared = answer.permissions & MAP_QUERY_SHARED;
-	return 0;
+	return ret;
 }
 
 /* Reads a number and steps over the separator after it. */
-static bool parse_field(const char **text, int base, char separator, uint64_t *value)
+static bool parse_field(const char **text, unsigned base, char separator, uint64_t *value)
 {
-	char *end;
-
-	*value = strtoull(*text, &end, base);
-	if (end == *text || *end != separator)
-		return false;
-	*text = end + 1;
-	return true;
+	return procfs_number(text, base, value) && *(*text)++ == separator;
 }
 
 bool vma_parse(const char *line, struct vma *vma)
 {
 	uint64_t major, minor;
+	size_t length = 0;
 
 	if (!parse_field(&line, 16, '-', &vma->start) || !parse_field(&line, 16, ' ', &vma->end) ||
-	    strnlen(line, 5) < 5)
+	    !line[0] || !line[1] || !line[2] || !line[3])
 		return false;
 	vma->protection = (line[0] == 'r' ? PROT_READ : 0) | (line[1] == 'w' ? PROT_WRITE : 0) |
 			  (line[2] == 'x' ? PROT_EXEC : 0);
 	vma->shared = line[3] == 's';
-	line += 5;
+	line += 4;
 	if (!parse_field(&line, 16, ' ', &vma->offset) || !parse_field(&line, 16, ':', &major) ||
 	    !parse_field(&line, 16, ' ', &minor) || !parse_field(&line, 10, ' ', &vma->inode))
 		return false;
 	vma->device = makedev((unsigned)major, (unsigned)minor);
-	line += strspn(line, " ");
-
-	size_t length = strnlen(line, sizeof(vma->name) - 1);
-
-	memcpy(vma->name, line, length);
+	while (*line == ' ')
+		line++;
+	for (; line[length] && length < sizeof(vma->name) - 1; length++)
+		vma->name[length] = line[length];
 	vma->name[length] = '\0';
 	return vma->start < vma->end;
 }
 
-static const char *read_line(struct vma_reader *reader)
-{
-	for (;;) {
-		char *line = reader->text + reader->used;
-		size_t left = reader->filled - reader->used;
-		char *end = memchr(line, '\n', left);
-
-		if (end) {
-			*end = '\0';
-			reader->used += (size_t)(end - line) + 1;
-			return line;
-		}
-		/* Of a line longer than the buffer, the start is all that matters. */
-		left = min_u64(left, sizeof(reader->text) / 2);
-		memmove(reader->text, line, left);
-
-		long got = syscall(SYS_read, reader->fd, reader->text + left,
-				   sizeof(reader->text) - left);
-
-		reader->used = 0;
-		reader->filled = left + (got > 0 ? (size_t)got : 0);
-		if (got <= 0)
-			return NULL;
-	}
-}
-
-bool vma_next(struct vma_reader *reader, uint64_t address, struct vma *vma)
+static bool find_next(struct vma_reader *reader, struct vma *vma)
 {
 	if (reader->by_query) {
-		int ret = query(reader->fd, address, vma);
+		int ret = query(reader, vma);
 
 		if (ret == 0 || ret == -ENOENT)
 			return ret == 0;
 		reader->by_query = false;
 	}
-	for (const char *line; (line = read_line(reader));)
-		if (vma_parse(line, vma) && vma->end > address)
+	for (const char *line; (line = procfs_line(&reader->file));)
+		if (vma_parse(line, vma) && vma->end > reader->at &&
+		    (vma->shared || !reader->only_shared))
 			return true;
 	return false;
+}
+
+bool vma_next(struct vma_reader *reader, struct range range, struct vma *vma)
+{
+	reader->at = max_u64(reader->at, range.start);
+	if (reader->at >= range.end || !find_next(reader, vma) || vma->start >= range.end)
+		return false;
+	reader->at = vma->end;
+	return true;
+}
+
+int vma_find(struct range range, struct vma *vma)
+{
+	struct vma_reader reader;
+	int ret = vma_open(&reader, VMA_FEW);
+
+	if (!ret && !vma_next(&reader, range, vma))
+		ret = -ENOENT;
+	vma_close(&reader);
+	return ret;
 }

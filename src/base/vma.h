@@ -1,7 +1,9 @@
-/* This process's memory mappings, read without allocating. */
+/* This process's memory mappings. Like procfs.h, it allocates nothing and makes no call into libc.
+ */
 #pragma once
 
-#include "base/util.h"
+#include "base/procfs.h"
+#include "base/range_set.h"
 
 #include <sys/types.h>
 
@@ -15,18 +17,37 @@ struct vma {
 };
 
 struct vma_reader {
-	int fd;
+	struct procfs_file file;
 	bool by_query; /* the kernel answers for one address, from Linux 6.11 on */
-	size_t used, filled;
-	char text[8192];
+	bool only_shared;
+	uint64_t at;
 };
 
-/* Returns 0 or a negative errno. `scan` says that most mappings will be read. */
-int vma_open(struct vma_reader *reader, bool scan);
+enum vma_search {
+	VMA_FEW,   /* asks for each, where the kernel can answer */
+	VMA_MOST,  /* reads the whole list */
+	VMA_SHARED /* passes over the private ones */
+};
+
+/* Returns 0 or a negative errno. */
+int vma_open(struct vma_reader *reader, enum vma_search search);
 void vma_close(struct vma_reader *reader);
 
-/* Finds the first mapping that ends after `address`, which must not fall from call to call. */
-bool vma_next(struct vma_reader *reader, uint64_t address, struct vma *vma);
+/*
+ * Finds the next mapping that overlaps the range: the first, after vma_open(). Each call must have
+ * the same range.
+ */
+bool vma_next(struct vma_reader *reader, struct range range, struct vma *vma);
+
+/* The first mapping that overlaps the range. Returns 0, -ENOENT, or why /proc cannot be read. */
+int vma_find(struct range range, struct vma *vma);
 
 /* Parses one line of /proc/PID/maps, without its newline. */
 bool vma_parse(const char *line, struct vma *vma);
+
+#define ALL_ADDRESSES ((struct range){ 0, UINT64_MAX })
+
+static inline struct range vma_range(const struct vma *vma)
+{
+	return (struct range){ vma->start, vma->end };
+}

@@ -33,25 +33,28 @@ static const char *const verdict_reasons[PAGE_VERDICTS] = {
 	[PAGES_SHARED_FILE] = "its pages are in a shared memory file already",
 	[PAGES_COPY_MODE] = "the fabric runs with --memory copy",
 	[PAGES_LOCAL_ONLY] = "its access flags give peers no use for it",
-	[PAGES_PARTIAL] = "it holds no whole page",
+	[PAGES_EMPTY] = "it is empty",
 	[PAGES_STACK] = "it is on a thread's stack",
-	[PAGES_FILE] = "it maps a file that peers cannot safely map",
-	[PAGES_NO_DESCRIPTOR] = "it is shared memory that has no descriptor",
+	[PAGES_FILE] = "it maps a file that can be cut short, or a private copy of one",
+	[PAGES_NO_DESCRIPTOR] = "it is shared memory that peers cannot map as one sealed memfd",
 	[PAGES_PROTECTION] = "its pages are not plain read-write",
-	[PAGES_THREADS] = "the program had other threads when it registered",
-	[PAGES_KERNEL_USE] = "the program locks or pins memory, or has asynchronous I/O",
-	[PAGES_ADVISED] = "the program gave madvise advice that a move would lose",
+	[PAGES_NO_STOP] = "the program's threads cannot be stopped for a move, as under a debugger or "
+			  "seccomp, so each operation on it is a system call",
+	[PAGES_KERNEL_USE] = "the program pins memory, or has an I/O ring, a userfaultfd or a device "
+			     "open, so each operation on it is a system call",
+	[PAGES_ADVISED] = "its mapping has a property that a move would lose",
 	[PAGES_LIMIT] = "the process has as many mapped regions as it can",
 	[PAGES_UNKNOWN] = "/proc does not show its mapping",
-	[PAGES_WITHDRAWN] = "madvise, mremap or ftruncate took its pages back",
+	[PAGES_WITHDRAWN] = "the program has remapped, advised or unmapped a part of it",
 	[PAGES_ON_DEMAND] = "it is paged on demand",
-	[PAGES_FLEETING] =
-		"it was registered only briefly a moment ago, and moving it again would cost more",
+	[PAGES_LATER] = "its pages move once it has lasted a moment, as recent moves did not pay",
+	[PAGES_NO_HOOKS] = "the host does not let softhca follow libc's own calls, so each operation "
+			   "on it is a system call",
 };
 
 static const char *copy_way_name(enum copy_way way)
 {
-	return way == COPY_PROCESS_VM ? "process_vm" : way == COPY_PROC_MEM ? "proc_mem" : "none";
+	return way == COPY_PROCESS_VM ? "process_vm" : way == COPY_PROC_MEM ? "proc_mem" : "owner";
 }
 
 static const char *const path_reasons[QP_PATHS] = {
@@ -90,36 +93,28 @@ static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *
 		"counters", counters);
 }
 
-static uint64_t mapped_bytes(const struct arena_header *header, const struct key_record *record)
-{
-	const struct extent_record *extent = &header->extents[record->extent % MAX_EXTENTS];
-	uint64_t start = max_u64(extent->start, record->address);
-	uint64_t end = min_u64(extent->end, record->address + record->length);
-
-	return record->extent && extent->id == record->extent && start < end ? end - start : 0;
-}
-
 /* The worst way that any peer has had to settle for. */
 static enum copy_way worst_copy_way(const struct arena_header *header)
 {
-	if (header->copy_ways & 1U << COPY_NONE)
-		return COPY_NONE;
+	if (header->copy_ways & 1U << COPY_BY_OWNER)
+		return COPY_BY_OWNER;
 	return header->copy_ways & 1U << COPY_PROC_MEM ? COPY_PROC_MEM : COPY_PROCESS_VM;
 }
 
 static json_t *describe_region(const struct fabric *fabric, const struct arena_header *header,
 			       const struct key_record *record, uint32_t key)
 {
-	uint64_t mapped = mapped_bytes(header, record);
-	unsigned verdict =
-		record->extent > EXTENT_UNPINNED && !mapped ? PAGES_WITHDRAWN : record->verdict;
+	bool is_lost = record->marks & KEY_IS_LOST;
+	uint64_t mapped = record->extent > EXTENT_UNPINNED && record->extent < EXTENT_ID_END && !is_lost
+				  ? record->length
+				  : 0;
 
 	return json_pack("{sI so so sI ss sI ss}", "key", (json_int_t)key, "device",
 			 inspect_device_name(fabric, record->device), "address",
 			 json_sprintf("0x%" PRIx64, record->address), "length",
 			 (json_int_t)record->length, "way",
-			 mapped ? "map" : copy_way_name(worst_copy_way(header)), "mapped_bytes",
-			 (json_int_t)mapped, "why", verdict_reasons[verdict % PAGE_VERDICTS]);
+			 mapped ? "map" : is_lost ? "none" : copy_way_name(worst_copy_way(header)), "mapped_bytes",
+			 (json_int_t)mapped, "why", is_lost ? "the program has unmapped its memory" : verdict_reasons[record->verdict % PAGE_VERDICTS]);
 }
 
 json_t *inspect_process(const struct fabric *fabric, const struct process *process,
@@ -137,7 +132,7 @@ json_t *inspect_process(const struct fabric *fabric, const struct process *proce
 	}
 	for (uint32_t i = 0; with_regions && i < header->key_end && i < ARENA_MAX_KEYS; i++) {
 		const struct key_record *record = arena_key(arena, i);
-		uint64_t state = record->state;
+		uint64_t state = record ? record->state : 0;
 
 		if (key_is_open(state) && record->kind == KEY_REGION)
 			json_array_append_new(

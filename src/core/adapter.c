@@ -3,6 +3,7 @@
 #include "core/context.h"
 #include "core/hooks.h"
 #include "core/progress.h"
+#include "memory/pages.h"
 #include "shm/explain.h"
 #include "shm/wishes.h"
 
@@ -44,7 +45,7 @@ int adapter_start(void)
 
 	if (ret)
 		return refuse_system(ret, "join the fabric");
-	return (ret = progress_start()) ? refuse_system(ret, "start a thread") : 0;
+	return (ret = progress_start()) ? refuse_system(ret, "start a thread") : pages_start();
 }
 
 void object_describe(struct object *object, struct context *context, unsigned kind)

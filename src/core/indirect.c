@@ -41,8 +41,10 @@ static int pass_range(struct passage passage, struct ibv_sge range, void *buffer
 	struct span span = { range.addr, range.length, EXTENT_UNPINNED };
 	struct arena *arena = passage.peer->arena;
 
-	if (!range.lkey && passage.peer->is_self &&
-	    !own_fault_in(range.addr, range.addr + range.length, passage.write))
+	if (!range.lkey &&
+	    (key_has_lost(arena, passage.layout_key, span) ||
+	     (passage.peer->is_self &&
+	      !own_fault_in(range.addr, range.addr + range.length, passage.write))))
 		return out_of_reach();
 
 	enum key_verdict verdict = range.lkey ? key_resolve(arena, use, range, &span) : KEY_OK;
@@ -90,12 +92,12 @@ static int pass_layout(struct passage passage, const struct key_record *record, 
 	uint32_t count = layout ? layout->count : 0;
 
 	/* A visitor that has been cancelled can see any mixture of old and new. */
-	if (!layout ||
-	    place % ARENA_CHUNK + sizeof(*layout) + count * sizeof(*layout->entries) > ARENA_CHUNK)
+	if (!layout || !arena_has(place, sizeof(*layout) + count * sizeof(*layout->entries)))
 		return out_of_reach();
 	if (passage.depth++ == MAX_DEPTH)
 		return refuse(-EFAULT, "indirect keys are nested more than %d deep", MAX_DEPTH);
 	passage.pd = record->pd;
+	passage.layout_key = record;
 	return layout->block_bytes
 		       ? signature_pass(passage, layout, count, offset, span.length, buffer)
 		       : indirect_pass_ranges(passage, layout->entries, count, offset, span.length,
@@ -117,9 +119,12 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 			memset(buffer, 0, span.length);
 		return 0;
 	}
-	if (span.extent == EXTENT_UNPINNED && passage.peer->is_self &&
-	    !own_fault_in(span.address, span.address + span.length, passage.write))
+	if (key_has_lost(passage.peer->arena, record, span) ||
+	    (span.extent == EXTENT_UNPINNED && passage.peer->is_self &&
+	     !own_fault_in(span.address, span.address + span.length, passage.write)))
 		return out_of_reach();
+	if (passage.peer->is_self && record->marks & KEY_IS_PROTECTED)
+		passage.peer = own_view();
 	return indirect_pass(passage, span, buffer);
 }
 

@@ -1,6 +1,7 @@
 /*
  * Access through the keys that are not one run of the owner's memory: the null region, an indirect
- * key with or without a signature, and a key of another process that shares the context.
+ * key with or without a signature, a key of another process that shares the context, and one of our
+ * own whose memory the program has protected.
  *
  * The functions take any span that key_resolve() gave, and return what those of memory/reach.h do.
  */
@@ -15,6 +16,7 @@ struct passage {
 	bool write;
 	uint32_t pd, depth;		     /* for indirect.c */
 	const struct atomic_request *atomic; /* if it is one; the buffer then gets the original */
+	const struct key_record *layout_key; /* for indirect.c */
 };
 
 int indirect_pass(struct passage passage, struct span span, void *buffer);

@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "base/table.h"
+#include "memory/holes.h"
 #include "memory/own.h"
 #include "shm/explain.h"
 #include "shm/session.h"
@@ -40,6 +41,12 @@ struct peer *key_find_in_kin(struct arena *arena, uint32_t key)
 	return NULL;
 }
 
+bool key_has_lost(const struct arena *arena, const struct key_record *record, struct span span)
+{
+	return span.length && (load_acquire(&record->marks) & KEY_IS_LOST ||
+			       holes_meet(arena, load_acquire(&record->holes), span_range(span)));
+}
+
 NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use use,
 					   struct ibv_sge range, struct span *span)
 {
@@ -50,8 +57,12 @@ NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use u
 		record = key_locate(kin->arena, range.lkey);
 
 	enum key_verdict verdict = record ? key_check_use(record, use, range, span) : KEY_UNKNOWN;
+	bool is_memory = !verdict && !kin && record->kind != KEY_NULL && record->kind != KEY_INDIRECT;
 
-	if (!verdict && (kin || record->kind == KEY_NULL || record->kind == KEY_INDIRECT))
+	if (is_memory && key_has_lost(arena, record, *span))
+		return KEY_UNMAPPED_SINCE;
+	if (!verdict &&
+	    (!is_memory || (arena == &session.arena && record->marks & KEY_IS_PROTECTED)))
 		*span = (struct span){ range.addr, range.length, range.lkey };
 	if (kin)
 		peer_put(kin);
@@ -65,10 +76,12 @@ NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use u
 bool key_revoke(const struct guard *guard, struct key_record *record, uint32_t key)
 {
 	uint64_t state = load_relaxed(&record->state);
+	enum guard_result result = GUARD_MISMATCH;
 
-	return !key_is_open(state) || (uint32_t)state != key ||
-	       guard_cas64(guard, &record->state, &state, key_state(key, KEY_FREE)) !=
-		       GUARD_CANCELLED;
+	/* Its owner can change it from valid to special meanwhile. */
+	while (result == GUARD_MISMATCH && key_is_open(state) && (uint32_t)state == key)
+		result = guard_cas64(guard, &record->state, &state, key_state(key, KEY_FREE));
+	return result != GUARD_CANCELLED;
 }
 
 void key_note_end(struct arena *arena, uint32_t key)
@@ -130,8 +143,13 @@ COLD void key_explain(struct arena *arena, enum key_verdict verdict, struct key_
 		explain("%s %#x is another process's, and its PD, rights or range do not fit", role,
 			range.lkey);
 	else if (verdict == KEY_NOT_MAPPED)
-		explain("%s %#x is paged on demand, and %u bytes at %#" PRIx64
-			" are not mapped for this use",
+		explain("%s %#x is %s, and %u bytes at %#" PRIx64 " are not mapped for this use", role,
+			range.lkey,
+			record->verdict == PAGES_ON_DEMAND ? "paged on demand" : "of a file",
+			range.length, range.addr);
+	else if (verdict == KEY_UNMAPPED_SINCE)
+		explain("%s %#x has %u bytes at %#" PRIx64
+			" that were unmapped after its registration",
 			role, range.lkey, range.length, range.addr);
 	else if (verdict == KEY_WRONG_PD)
 		explain("%s %#x is of PD %u, not of the queue's PD %u", role, range.lkey,
@@ -185,6 +203,11 @@ struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
 
 	struct key_record *record = arena_key(&session.arena, (uint32_t)index);
 
+	if (!record) {
+		table_remove(&owners, (uint32_t)index);
+		return NULL;
+	}
+
 	/* A place's tag goes on by a secret odd step, so an old key is long in coming back. */
 	uint32_t last = (uint32_t)load_relaxed(&record->state);
 
@@ -194,6 +217,8 @@ struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
 	}
 	*key = key_for((uint32_t)index, (uint8_t)(last + record->tag_step));
 	record->kind = (uint8_t)kind;
+	store_relaxed(&record->marks, 0);
+	store_relaxed(&record->holes, 0);
 	store_release(&record->state, key_state(*key, KEY_FREE));
 	mark_raise(&header->key_end, (uint32_t)index + 1);
 	return record;
@@ -225,7 +250,7 @@ uint32_t key_list(void *owner, const struct key_record *facts)
 	struct key_record *record = key_create(owner, facts->kind, &key);
 
 	if (record) {
-		record->iova = record->access = record->qpn = record->extent = record->users = 0;
+		record->iova = record->access = record->qpn = record->extent = 0;
 		record->pd = facts->pd;
 		record->device = facts->device;
 		record->address = facts->address;

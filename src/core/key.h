@@ -20,7 +20,8 @@ enum key_verdict {
 	KEY_WRONG_QP,
 	KEY_NO_ACCESS,
 	KEY_OUT_OF_RANGE,
-	KEY_NOT_MAPPED
+	KEY_NOT_MAPPED,
+	KEY_UNMAPPED_SINCE
 };
 
 struct key_use {
@@ -65,7 +66,7 @@ static ALWAYS_INLINE enum key_verdict key_check_use(const struct key_record *rec
 
 	if (unlikely(offset > length || range.length > length - offset))
 		return KEY_OUT_OF_RANGE;
-	*span = (struct span){ record->address + offset, range.length, record->extent };
+	*span = (struct span){ record->address + offset, range.length, load_acquire(&record->extent) };
 	return KEY_OK;
 }
 
@@ -97,6 +98,9 @@ static ALWAYS_INLINE enum key_verdict key_resolve(struct arena *arena, struct ke
 
 	return likely(verdict != KEY_UNKNOWN) ? verdict : key_resolve_rare(arena, use, range, span);
 }
+
+/* Whether a span of a special key has memory that the program has unmapped since. */
+bool key_has_lost(const struct arena *arena, const struct key_record *record, struct span span);
 
 /* The key's record if it is valid or special, else NULL. */
 struct key_record *key_find(struct arena *arena, uint32_t key);

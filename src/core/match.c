@@ -9,8 +9,7 @@ bool match_layout(struct arena *arena, const struct rq_record *rq, struct rq_lay
 
 	/* A visitor that has been cancelled can see any mixture of old and new. */
 	if (!block || stride < sizeof(struct receive_wqe) ||
-	    block % ARENA_CHUNK + slots * (stride + (rq->shared ? sizeof(uint32_t) : 0)) >
-		    ARENA_CHUNK)
+	    !arena_has(block, slots * (stride + (rq->shared ? sizeof(uint32_t) : 0))))
 		return false;
 	*layout =
 		(struct rq_layout){ arena_at(arena, block), (uint32_t)stride, (uint32_t)slots - 1 };

@@ -41,6 +41,7 @@ int mkey_create(struct pd *pd, uint32_t max_entries, struct mkey **result)
 		free(mkey);
 		return ret;
 	}
+	pages_claim_nothing(&mkey->pages);
 	mkey->layout = arena_at(&session.arena, mkey->layout_offset);
 	*mkey->layout = (struct key_layout){ .max_entries = max_entries };
 	mkey->dv = (struct softhcadv_mkey){ &pd->ibv, mkey->mr->key, mkey->mr->key };
@@ -51,6 +52,7 @@ int mkey_create(struct pd *pd, uint32_t max_entries, struct mkey **result)
 
 void mkey_free(struct mkey *mkey)
 {
+	pages_release(&mkey->pages);
 	heap_free(mkey->layout_offset, layout_bytes(mkey->layout->max_entries));
 	object_free(mkey, NULL);
 }
@@ -143,6 +145,20 @@ int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_k
 	return 0;
 }
 
+/* A range that has all of the layout's that name no key. */
+static struct range plain_memory_of(const struct key_layout *layout)
+{
+	struct range hull = { 0 };
+	uint64_t start = 0;
+
+	for (const struct layout_entry *entry = layout->entries;
+	     entry < layout->entries + layout->count; start = entry++->end)
+		if (!entry->key)
+			hull = range_hull(hull, (struct range){ entry->address,
+								entry->address + entry->end - start });
+	return hull;
+}
+
 static enum ibv_wc_status register_locked(const struct qp_record *qp,
 					  const struct registration_request *request)
 {
@@ -165,7 +181,9 @@ static enum ibv_wc_status register_locked(const struct qp_record *qp,
 	mr->record->length = request->length;
 	mr->record->address = mr->mkey->layout_offset;
 	mr->record->access = request->access | ACCESS_AS_LKEY;
-	store_release(&mr->record->state, key_state(request->key, KEY_SPECIAL));
+	claims_drop_key(&mr->claim_key);
+	pages_watch(&mr->mkey->pages, plain_memory_of(layout));
+	claims_open_key(&mr->mkey->pages, &mr->claim_key, mr->record, request->key);
 	return IBV_WC_SUCCESS;
 }
 

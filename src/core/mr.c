@@ -27,7 +27,7 @@ int mr_check_access(uint32_t access)
 	return 0;
 }
 
-static int claim(const struct key_record *wanted, struct pages_claim **result)
+static int claim(const struct key_record *wanted, struct claim **result)
 {
 	uint64_t length = wanted->length;
 	int ret = mr_check_access(wanted->access);
@@ -38,7 +38,7 @@ static int claim(const struct key_record *wanted, struct pages_claim **result)
 	    (length && wanted->iova + (length - 1) < wanted->iova))
 		return refuse(-EINVAL, "%" PRIu64 " bytes wrap around the address space", length);
 
-	struct pages_claim *pages = malloc(sizeof(*pages));
+	struct claim *pages = malloc(sizeof(*pages));
 
 	ret = pages ? pages_claim(pages, wanted->address, length, wanted->access)
 		    : refuse_memory("a region");
@@ -49,11 +49,22 @@ static int claim(const struct key_record *wanted, struct pages_claim **result)
 	return ret;
 }
 
-static void release(struct pages_claim *pages)
+static void release(struct claim *pages)
 {
 	if (pages)
 		pages_release(pages);
 	free(pages);
+}
+
+void mr_open_key(struct mr *mr, struct claim_key *link, struct key_record *record, uint32_t key)
+{
+	if (mr->pages) {
+		claims_open_key(mr->pages, link, record, key);
+		return;
+	}
+	record->extent = mr->record->extent;
+	record->holes = record->marks = 0;
+	store_release(&record->state, key_state(key, KEY_SPECIAL));
 }
 
 /* Needs key_lock(). */
@@ -67,13 +78,11 @@ static void publish(struct mr *mr, const struct key_record *wanted)
 	record->pd = mr->ibv.pd->handle;
 	record->access = (wanted->access & ~(uint32_t)IBV_ACCESS_OPTIONAL_RANGE) | ACCESS_AS_LKEY;
 	record->qpn = 0;
-	record->extent = wanted->access & IBV_ACCESS_ON_DEMAND ? EXTENT_UNPINNED
-			 : mr->pages			       ? mr->pages->extent
-							       : wanted->extent;
-	record->verdict = (uint8_t)(mr->pages ? mr->pages->verdict : 0);
+	record->extent = wanted->extent;
+	record->verdict = 0;
 	record->device = (uint16_t)mr->object.context->device;
 	if (record->kind != KEY_INDIRECT)
-		store_release(&record->state, key_state(mr->key, mr_phase(mr)));
+		mr_open_key(mr, &mr->claim_key, record, mr->key);
 }
 
 static int make_handle(struct pd *pd, uint64_t address, uint64_t length, struct mr **result)
@@ -173,8 +182,10 @@ static int close_key(struct mr *mr)
 	uint32_t key = (uint32_t)load_relaxed(&mr->record->state);
 	bool busy = mw_any_bound(mr);
 
-	if (!busy)
+	if (!busy) {
+		claims_drop_key(&mr->claim_key);
 		store_release(&mr->record->state, key_state(key, KEY_FREE));
+	}
 	key_unlock();
 	if (busy)
 		return refuse(-EBUSY, "a memory window is bound to region %#x", mr->key);
@@ -223,7 +234,7 @@ int mr_change(struct mr *mr, int flags, struct pd *pd, void *address, size_t len
 				     .access = flags & IBV_REREG_MR_CHANGE_ACCESS
 						       ? access
 						       : old->access & ~ACCESS_AS_LKEY };
-	struct pages_claim *pages, *old_pages = mr->pages;
+	struct claim *pages, *old_pages = mr->pages;
 
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
 		if (!length)
@@ -269,7 +280,7 @@ int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct
 		const struct key_record *record = key_find(&session.arena, sge->lkey);
 		struct span span;
 
-		if (!record || record->extent != EXTENT_UNPINNED)
+		if (!record || !(record->access & IBV_ACCESS_ON_DEMAND))
 			return refuse(record ? -EINVAL : -ENOENT,
 				      "lkey %#x is not of a region that is paged on "
 				      "demand",

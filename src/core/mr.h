@@ -10,7 +10,8 @@ struct mr {
 	struct object object;
 	struct key_record *record; /* NULL if it is imported */
 	uint32_t key;		   /* the program may write to the copies in `ibv` */
-	struct pages_claim *pages; /* NULL unless it is of the program's memory */
+	struct claim *pages;	   /* NULL unless it is of the program's memory */
+	struct claim_key claim_key;
 	struct list windows;	   /* those last bound to it; under key_lock() */
 	struct object *memory;	   /* the device memory that it is of */
 	struct mkey *mkey;	   /* that it stands for */
@@ -21,13 +22,8 @@ static inline struct mr *to_mr(struct ibv_mr *mr)
 	return container_of(mr, struct mr, ibv);
 }
 
-static inline enum key_phase mr_phase(const struct mr *mr)
-{
-	return mr->record->kind == KEY_REGION &&
-			       span_is_pinned((struct span){ .extent = mr->record->extent })
-		       ? KEY_VALID
-		       : KEY_SPECIAL;
-}
+/* Opens the region's own key, or that of a window on it, whose other fields are set. */
+void mr_open_key(struct mr *mr, struct claim_key *link, struct key_record *record, uint32_t key);
 
 int mr_check_access(uint32_t access);
 

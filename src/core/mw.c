@@ -14,15 +14,21 @@ static bool is_bound(const struct mw *mw)
 	return key_is_open(load_acquire(&mw->record->state));
 }
 
+static void leave_region(struct mw *mw)
+{
+	list_remove(&mw->mr_node);
+	claims_drop_key(&mw->claim_key);
+}
+
 static void unbind(struct mw *mw)
 {
 	uint64_t state = load_relaxed(&mw->record->state);
 
-	list_remove(&mw->mr_node);
-	if (!is_bound(mw))
-		return;
-	store_release(&mw->record->state, key_state((uint32_t)state, KEY_FREE));
-	visit_quiesce();
+	if (key_is_open(state)) {
+		store_release(&mw->record->state, key_state((uint32_t)state, KEY_FREE));
+		visit_quiesce();
+	}
+	leave_region(mw);
 }
 
 int mw_create(struct pd *pd, enum ibv_mw_type type, struct mw **result)
@@ -144,10 +150,11 @@ static enum ibv_wc_status bind_locked(const struct qp_record *qp, const struct m
 		record->address = mr->record->address + (bind->iova - mr->record->iova);
 		record->access = bind->access & REMOTE_ACCESS;
 		record->qpn = is_type_2 ? load_relaxed(&qp->qpn) : 0;
-		record->extent = mr->record->extent;
 		list_append(&mr->windows, &mw->mr_node);
+		mr_open_key(mr, &mw->claim_key, record, bind->key);
+	} else {
+		store_release(&record->state, key_state(bind->key, KEY_FREE));
 	}
-	store_release(&record->state, key_state(bind->key, mr ? mr_phase(mr) : KEY_FREE));
 	return IBV_WC_SUCCESS;
 }
 
@@ -206,7 +213,7 @@ bool mw_any_bound(struct mr *mr)
 	list_for_each(struct mw, mw, &mr->windows, mr_node) {
 		if (is_bound(mw))
 			return true;
-		list_remove(&mw->mr_node);
+		leave_region(mw);
 	}
 	return false;
 }

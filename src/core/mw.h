@@ -10,6 +10,7 @@ struct mw {
 	struct key_record *record;
 	uint32_t first_key;
 	struct list mr_node;
+	struct claim_key claim_key;
 };
 
 /* A bind request. It names its objects by key, since they may be gone when it runs. */

@@ -4,12 +4,18 @@
 #include "core/hooks.h"
 #include "core/watch.h"
 #include "core/xrc.h"
+#include "memory/assist.h"
+#include "memory/pages.h"
 
+#include <link.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+/* Far less than the usual, all of which mlockall would fill. */
+#define STACK_BYTES MIB
 
 static bool running;
 
@@ -32,6 +38,7 @@ static void lose_fabric(void)
 
 static uint64_t serve(bool manager_gone, int *network_fd)
 {
+	assist_serve();
 	adapter_lock();
 	if (manager_gone)
 		lose_fabric();
@@ -49,9 +56,10 @@ static uint64_t serve(bool manager_gone, int *network_fd)
 		peer_sweep();
 	}
 
-	if (atomic_exchange(&session.arena.header->file_withdrawn, 0))
+	if (atomic_exchange(&session.arena.header->recalled, 0))
 		peer_sweep();
 	context_report_port_changes();
+	deadline_ns = min_u64(deadline_ns, pages_serve());
 	deadline_ns = min_u64(deadline_ns, min_u64(watch_serve(), hooks.serve(network_fd)));
 	adapter_unlock();
 	return deadline_ns;
@@ -97,6 +105,35 @@ static void *run(void *started)
 	return NULL;
 }
 
+/* glibc takes a thread's variables out of its stack. */
+static int add_thread_variables(struct dl_phdr_info *object, size_t size, void *bytes)
+{
+	(void)size;
+	for (size_t i = 0; i < object->dlpi_phnum; i++)
+		if (object->dlpi_phdr[i].p_type == PT_TLS)
+			*(size_t *)bytes += object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+	return 0;
+}
+
+static int create_thread(pthread_t *thread, sem_t *started)
+{
+	static size_t stack_bytes;
+	pthread_attr_t attributes;
+
+	/* Only once, as the loader's lock can stay taken in the child of a fork. */
+	if (!stack_bytes) {
+		stack_bytes = STACK_BYTES;
+		dl_iterate_phdr(add_thread_variables, &stack_bytes);
+	}
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, align_up(stack_bytes, os_page_size()));
+
+	int ret = pthread_create(thread, &attributes, run, started);
+
+	pthread_attr_destroy(&attributes);
+	return ret;
+}
+
 int progress_start(void)
 {
 	sigset_t all, saved;
@@ -109,7 +146,7 @@ int progress_start(void)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 
-	int ret = pthread_create(&thread, NULL, run, &started);
+	int ret = create_thread(&thread, &started);
 
 	if (!ret) {
 		pthread_detach(thread);

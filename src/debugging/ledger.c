@@ -36,7 +36,7 @@ struct entry {
 		uint64_t address;
 		uint32_t length, lkey;
 		uint32_t offset; /* in the message */
-		struct range *range;
+		struct buffer_range *range;
 	} buffers[];
 };
 
@@ -122,7 +122,7 @@ static void add_buffer(struct entry *entry, uint32_t pd, struct ibv_sge sge, uin
 	struct span span;
 	enum key_verdict verdict =
 		key_check(&session.arena, request_key_use(pd, !entry->is_read), sge, &span);
-	struct range *range;
+	struct buffer_range *range;
 
 	if (verdict == KEY_UNKNOWN && !key_find(&session.arena, sge.lkey) &&
 	    key_explain_end(&session.arena, sge.lkey, "lkey")) {

@@ -12,11 +12,11 @@
 /* UCX posts lengths that run on into its next descriptor, where no message reaches. */
 #define SPARED_BYTES 256ULL
 
-struct range {
+struct buffer_range {
 	uint64_t start, end;
 	uint32_t references;
 	bool is_written;
-	struct range *whole; /* that has taken its place in the tree, or NULL */
+	struct buffer_range *whole; /* that has taken its place in the tree, or NULL */
 	uint8_t *saved;	     /* while it is poisoned */
 };
 
@@ -24,14 +24,14 @@ static void *tree;
 
 static int compare(const void *first, const void *second)
 {
-	const struct range *a = first, *b = second;
+	const struct buffer_range *a = first, *b = second;
 
 	return a->end <= b->start ? -1 : a->start >= b->end;
 }
 
-static struct range *find(uint64_t start, uint64_t end)
+static struct buffer_range *find(uint64_t start, uint64_t end)
 {
-	struct range **found = tfind(&(struct range){ start, end }, &tree, compare);
+	struct buffer_range **found = tfind(&(struct buffer_range){ start, end }, &tree, compare);
 
 	return found ? *found : NULL;
 }
@@ -41,7 +41,7 @@ bool ranges_overlap(uint64_t address, uint64_t length)
 	return length && find(address, address + length);
 }
 
-static size_t poisoned_bytes(const struct range *range)
+static size_t poisoned_bytes(const struct buffer_range *range)
 {
 	uint64_t length = range->end - range->start;
 
@@ -49,7 +49,7 @@ static size_t poisoned_bytes(const struct range *range)
 		       MOST_POISONED_BYTES);
 }
 
-static void poison(struct range *range)
+static void poison(struct buffer_range *range)
 {
 	uint8_t *memory = to_pointer(range->start);
 	size_t length = poisoned_bytes(range);
@@ -62,7 +62,7 @@ static void poison(struct range *range)
 }
 
 /* A word that is no longer poison has been written by the program, or by a peer. */
-void range_cure(struct range *range, uint32_t filled)
+void range_cure(struct buffer_range *range, uint32_t filled)
 {
 	uint8_t *memory = to_pointer(range->start);
 
@@ -77,19 +77,19 @@ void range_cure(struct range *range, uint32_t filled)
 	range->saved = NULL;
 }
 
-static void absorb(struct range *range, struct range *other)
+static void absorb(struct buffer_range *range, struct buffer_range *other)
 {
 	range_cure(other, 0);
 	tdelete(other, &tree, compare);
 	other->whole = range;
-	*range = (struct range){ min_u64(range->start, other->start),
+	*range = (struct buffer_range){ min_u64(range->start, other->start),
 				 max_u64(range->end, other->end), range->references + 1,
 				 range->is_written || other->is_written };
 }
 
-struct range *range_take(uint64_t address, uint32_t length, enum range_use use)
+struct buffer_range *range_take(uint64_t address, uint32_t length, enum range_use use)
 {
-	struct range *range = find(address, address + length);
+	struct buffer_range *range = find(address, address + length);
 
 	if (range && range->start <= address && range->end >= address + length) {
 		range_cure(range, 0);
@@ -99,18 +99,18 @@ struct range *range_take(uint64_t address, uint32_t length, enum range_use use)
 	}
 	if (!(range = malloc(sizeof(*range))))
 		return NULL;
-	*range = (struct range){ address, address + length, 1, use != RANGE_READ };
-	for (struct range *other; (other = find(range->start, range->end));)
+	*range = (struct buffer_range){ address, address + length, 1, use != RANGE_READ };
+	for (struct buffer_range *other; (other = find(range->start, range->end));)
 		absorb(range, other);
 	if (tsearch(range, &tree, compare) && use == RANGE_POISONED && range->references == 1)
 		poison(range);
 	return range;
 }
 
-void range_put(struct range *range)
+void range_put(struct buffer_range *range)
 {
 	while (range && !--range->references) {
-		struct range *whole = range->whole;
+		struct buffer_range *whole = range->whole;
 
 		if (!whole && find(range->start, range->end) == range)
 			tdelete(range, &tree, compare);
@@ -120,7 +120,7 @@ void range_put(struct range *range)
 	}
 }
 
-bool range_is_written(const struct range *range)
+bool range_is_written(const struct buffer_range *range)
 {
 	while (range->whole)
 		range = range->whole;

@@ -7,21 +7,21 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct range;
+struct buffer_range;
 
 enum range_use { RANGE_READ, RANGE_WRITTEN, RANGE_POISONED };
 
 /* The memory is mapped, and not empty. Returns NULL without memory. */
-struct range *range_take(uint64_t address, uint32_t length, enum range_use use);
+struct buffer_range *range_take(uint64_t address, uint32_t length, enum range_use use);
 
 /* Puts back what the poison replaced, but for the first `filled` bytes. */
-void range_cure(struct range *range, uint32_t filled);
+void range_cure(struct buffer_range *range, uint32_t filled);
 
 /* Leaves any poison as it is, and so needs no access to the memory. */
-void range_put(struct range *range);
+void range_put(struct buffer_range *range);
 
 /* Whether a request has been posted that changes a part of it. */
-bool range_is_written(const struct range *range);
+bool range_is_written(const struct buffer_range *range);
 
 bool ranges_overlap(uint64_t address, uint64_t length);
 

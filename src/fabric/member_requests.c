@@ -25,7 +25,7 @@ static int join(struct call *call)
 	member->process = roster_describe(client->member);
 	member->run = call->request.b;
 	member->shots_served = call->service->fabric->injections.shot_count;
-	member->gave_memory_fd = client->member->fds.count > MEMBER_FD_MEMORY;
+	member->has_proc_mem = call->request.length && call->request.data[0];
 	/* A PID that is the same here is of our namespace, and so of every other such member's. */
 	member->has_process_vm = call->request.a && call->request.a == (uint32_t)client->pid;
 	call->reply->a = client->member->id;
@@ -43,6 +43,7 @@ static int member(struct call *call)
 
 	control_set_data(call->reply, &process, sizeof(process));
 	*call->to_send = entry->fds;
+	call->to_send->count = MEMBER_FD_PROC;
 	return 0;
 }
 
@@ -59,9 +60,9 @@ static int file_share(struct call *call)
 	return roster_share_file(call->client->member, call->request.a, call->received->fd[0]);
 }
 
-static int file_unshare(struct call *call)
+static int recall(struct call *call)
 {
-	roster_unshare_file(&call->service->roster, call->client->member, call->request.a);
+	roster_recall(&call->service->roster, call->client->member, call->request.a);
 	return 0;
 }
 
@@ -69,8 +70,14 @@ static int file_get(struct call *call)
 {
 	struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
 
-	return entry ? call_give_fd(call,
-				    roster_file(entry, call->request.b, call->client->member->id))
+	return entry ? call_give_fd(call, roster_file(entry, call->request.b)) : -ESRCH;
+}
+
+static int memory_get(struct call *call)
+{
+	const struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+
+	return entry ? call_give_fd_away(call, roster_open_memory(entry, call->client->member))
 		     : -ESRCH;
 }
 
@@ -152,7 +159,8 @@ const struct handler member_requests[CONTROL_OPS] = {
 	[CONTROL_MEMBER] = { member, GREETED },
 	[CONTROL_IS_PARKED] = { is_parked, MEMBER },
 	[CONTROL_FILE_SHARE] = { file_share, MEMBER },
-	[CONTROL_FILE_UNSHARE] = { file_unshare, MEMBER },
+	[CONTROL_RECALL] = { recall, MEMBER },
+	[CONTROL_MEMORY_GET] = { memory_get, MEMBER },
 	[CONTROL_FILE_GET] = { file_get, MEMBER },
 	[CONTROL_GROUP_ATTACH] = { change_group, MEMBER },
 	[CONTROL_GROUP_DETACH] = { change_group, MEMBER },

@@ -126,7 +126,7 @@ static void walk_keys(struct walk *walk)
 		for (uint32_t i = 0;
 		     owner && i < owner->arena.header->key_end && i < ARENA_MAX_KEYS; i++) {
 			const struct key_record *record = arena_key(&owner->arena, i);
-			uint64_t state = record->state;
+			uint64_t state = record ? record->state : 0;
 
 			if (key_is_open(state) && record->kind == walk->kind->key_kind &&
 			    record->device == walk->call->device &&

@@ -18,17 +18,21 @@ struct shared_file {
 	struct list node;
 	uint32_t extent_id;
 	int fd;
-	uint64_t mappers[MAX_MEMBERS / 64]; /* by slot */
 };
 
-/* One that could shrink would be a SIGBUS here and in its peers. */
+/* One that could shrink would be a SIGBUS in whoever maps it. */
+static bool cannot_shrink(int fd)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+
+	return seals >= 0 && seals & F_SEAL_SHRINK;
+}
+
 static bool is_arena(int fd)
 {
 	struct stat status;
-	int seals = fcntl(fd, F_GET_SEALS);
 
-	return seals >= 0 && seals & F_SEAL_SHRINK && !fstat(fd, &status) &&
-	       (uint64_t)status.st_size == ARENA_SIZE;
+	return cannot_shrink(fd) && !fstat(fd, &status) && (uint64_t)status.st_size == ARENA_SIZE;
 }
 
 /* Anything else could block whoever reads or writes it. */
@@ -36,7 +40,8 @@ static bool has_true_descriptors(const struct message_fds *fds)
 {
 	struct statfs system;
 
-	if (fds->count <= MEMBER_FD_DOORBELL || !is_arena(fds->fd[MEMBER_FD_ARENA]))
+	if (fds->count <= MEMBER_FD_DOORBELL || fds->count > MEMBER_FD_PROC + 1 ||
+	    !is_arena(fds->fd[MEMBER_FD_ARENA]))
 		return false;
 	for (unsigned i = MEMBER_FD_DOORBELL; i < fds->count; i++)
 		if (fstatfs(fds->fd[i], &system) ||
@@ -115,6 +120,7 @@ void roster_leave(struct roster *roster, struct roster_entry *entry)
 	traffic_retire_all(fabric, &entry->arena);
 	memset(member->usage, 0, sizeof(member->usage));
 	store_relaxed(&member->visited, 0);
+	store_relaxed(&member->quiescing, 0);
 
 	/* Peers may keep the arena open for long. A process that only closed our socket needs it.
 	 */
@@ -204,14 +210,13 @@ static struct shared_file *find_file(struct roster_entry *entry, uint32_t extent
 	return NULL;
 }
 
-int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int path_fd)
+int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int programs_fd)
 {
-	struct stat status;
 	char path[32];
 
-	if (find_file(entry, extent_id) || fstat(path_fd, &status) || !S_ISREG(status.st_mode))
+	if (find_file(entry, extent_id) || !cannot_shrink(programs_fd))
 		return -EINVAL;
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", path_fd);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", programs_fd);
 
 	int fd = os_open(AT_FDCWD, path, O_RDWR | O_NONBLOCK);
 
@@ -229,31 +234,42 @@ int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int path_f
 	return 0;
 }
 
-void roster_unshare_file(const struct roster *roster, struct roster_entry *entry,
-			 uint32_t extent_id)
+int roster_file(struct roster_entry *entry, uint32_t extent_id)
 {
 	struct shared_file *file = find_file(entry, extent_id);
 
-	if (!file)
-		return;
-	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
-		struct roster_entry *mapper = roster->entries[slot];
-
-		if (file->mappers[slot / 64] >> slot % 64 & 1 && mapper &&
-		    !atomic_exchange(&mapper->arena.header->file_withdrawn, 1))
-			os_signal(mapper->fds.fd[MEMBER_FD_DOORBELL]);
-	}
-	drop_file(file);
+	return file && file->extent_id == extent_id ? file->fd : -ENOENT;
 }
 
-int roster_file(struct roster_entry *entry, uint32_t extent_id, uint32_t mapper_id)
+static bool has_our_user(const struct roster_entry *entry)
 {
-	struct shared_file *file = find_file(entry, extent_id);
+	char status[1024], wanted[64];
+	uid_t own = geteuid();
 
-	if (!file || file->extent_id != extent_id)
-		return -ENOENT;
-	file->mappers[member_slot(mapper_id) / 64] |= 1ULL << mapper_id % 64;
-	return file->fd;
+	snprintf(wanted, sizeof(wanted), "\nUid:\t%u\t%u\t%u\t", own, own, own);
+	return read_proc(entry, "status", status, sizeof(status)) > 0 && strstr(status, wanted);
+}
+
+int roster_open_memory(const struct roster_entry *owner, const struct roster_entry *asker)
+{
+	if (!grant_is_on(owner->arena.header->grant) || !has_our_user(owner) || !has_our_user(asker))
+		return -EPERM;
+	return os_open(owner->fds.fd[MEMBER_FD_PROC], "mem", O_RDWR);
+}
+
+void roster_recall(const struct roster *roster, struct roster_entry *entry, uint32_t extent_id)
+{
+	struct shared_file *file = extent_id ? find_file(entry, extent_id) : NULL;
+
+	if (file)
+		drop_file(file);
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
+		struct roster_entry *borrower = roster->entries[slot];
+
+		if (borrower && entry->arena.header->borrowers[slot / 64] >> slot % 64 & 1 &&
+		    !atomic_exchange(&borrower->arena.header->recalled, 1))
+			os_signal(borrower->fds.fd[MEMBER_FD_DOORBELL]);
+	}
 }
 
 void roster_sum_traffic(const struct roster *roster, struct port_traffic *sum)

@@ -37,11 +37,15 @@ struct process roster_describe(const struct roster_entry *entry);
 /* Whether a visitor's thread is off its CPU, and not asleep inside a copy by system call. */
 bool roster_is_parked(const struct roster *roster, uint32_t visitor);
 
-int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int path_fd);
-void roster_unshare_file(const struct roster *roster, struct roster_entry *entry,
-			 uint32_t extent_id);
+int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int programs_fd);
 
 /* Returns a descriptor that stays the roster's, or -ENOENT. */
-int roster_file(struct roster_entry *entry, uint32_t extent_id, uint32_t mapper_id);
+int roster_file(struct roster_entry *entry, uint32_t extent_id);
+
+/* Returns a new descriptor of the owner's memory, or a negative errno if `asker` may have none. */
+int roster_open_memory(const struct roster_entry *owner, const struct roster_entry *asker);
+
+/* Drops the file of `extent_id` unless that is 0, and has the member's borrowers look again. */
+void roster_recall(const struct roster *roster, struct roster_entry *entry, uint32_t extent_id);
 
 void roster_sum_traffic(const struct roster *roster, struct port_traffic *sum);

@@ -61,11 +61,6 @@ int pump_start(pump_take_in *take_in)
 {
 	if (pump.take_in)
 		return 0;
-
-	int ret = own_start();
-
-	if (ret)
-		return ret;
 	pump.epoll = epoll_create1(EPOLL_CLOEXEC);
 	if (pump.epoll < 0)
 		return -errno;
@@ -384,5 +379,4 @@ void pump_forget(void)
 	if (pump.take_in)
 		os_close(&pump.epoll);
 	memset(&pump, 0, sizeof(pump));
-	own_forget();
 }

@@ -44,7 +44,7 @@ static void help(struct visit *visit, struct peer *peer, struct visitor *other)
 	void *ours = to_pointer(errand->at_host);
 	bool writes = !errand->to_host;
 
-	if (visit_may_join(peer, other, errand->visit_word) &&
+	if (visit_may_join(peer->id, other, errand->visit_word) &&
 	    !reach_by_kernel(visit, peer, theirs, ours, writes))
 		atomic_compare_exchange_strong(&errand->state, &token, token | DONE);
 }
@@ -59,7 +59,7 @@ NOINLINE void errand_run(void)
 	if (from && load_relaxed(&other->errand.state) == OFFERED &&
 	    !peer_get(load_relaxed(&other->member_id), &peer)) {
 		struct visit *visit =
-			peer->copy_way == COPY_PROCESS_VM ? visit_begin(peer->id) : NULL;
+			peer_has_process_vm(peer) ? visit_begin(peer->id) : NULL;
 
 		if (visit) {
 			help(visit, peer, other);

@@ -1,287 +1,110 @@
 #include "memory/extent.h"
 
-#include "base/os.h"
-#include "memory/move.h"
-#include "memory/own.h"
 #include "shm/session.h"
-#include "shm/visit.h"
 
-#include <pthread.h>
-#include <signal.h>
-#include <string.h>
-#include <sys/stat.h>
+/* Extents of moved pages are whole multiples of a unit, which grows as their slots run out. */
+#define LEAST_UNIT (2 * MIB)
+#define SLOTS_FOR_EACH_DOUBLING 64
 
-/* Room after each extent in the arena, which the mapping grows into under mremap. */
-#define GROWTH_ROOM (64 * GIB)
+/* Peers unmap a smaller one when they next map another. */
+#define RECALLED_FROM_BYTES (32 * MIB)
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint32_t count, slot_end;
-static _Atomic bool ever_moved;
+struct extent {
+	uint32_t references;
+	dev_t device; /* these two are 0 for the arena */
+	uint64_t inode;
+};
 
-static struct {
-	uint32_t serial;
-	uint64_t arena_used, arena_inode;
-	struct extent slots[MAX_EXTENTS];
-} extents;
+static struct extent slots[MAX_EXTENTS];
+static uint32_t count, slot_end, serial;
 
-void extent_lock(void)
+void extent_reset(void)
 {
-	pthread_mutex_lock(&mutex);
+	while (slot_end)
+		slots[--slot_end].references = 0;
+	count = 0;
 }
 
-void extent_unlock(void)
+static struct extent_record *record_at(uint32_t slot)
 {
-	pthread_mutex_unlock(&mutex);
+	return &session.arena.header->extents[slot];
 }
 
-bool extent_any(void)
+/* Takes a reference to one that has the whole mapping. */
+static uint32_t find(const struct vma *vma)
 {
-	return count;
-}
+	for (uint32_t slot = 0; slot < slot_end; slot++) {
+		const struct extent_record *record = record_at(slot);
+		struct extent *extent = &slots[slot];
 
-bool extent_any_moved_in(uint64_t start, uint64_t end)
-{
-	for (uint32_t slot = 0; count && slot < slot_end; slot++) {
-		const struct extent_record *record = &session.arena.header->extents[slot];
-
-		if (load_acquire(&record->id) && record->in_arena && start < record->end &&
-		    end > record->start)
-			return true;
+		if (extent->references && extent->inode == vma->inode &&
+		    extent->device == vma->device && record->start <= vma->start &&
+		    vma->end <= record->end && record->file_delta == vma->offset - vma->start) {
+			extent->references++;
+			return record->id;
+		}
 	}
-	return false;
-}
-
-bool extent_ever_moved(void)
-{
-	return ever_moved;
-}
-
-struct extent *extent_get(uint32_t id)
-{
-	struct extent *extent = &extents.slots[id % MAX_EXTENTS];
-
-	return id && extent->id == id ? extent : NULL;
-}
-
-struct extent *extent_next(struct extent *extent)
-{
-	for (extent = extent ? extent + 1 : extents.slots; extent < extents.slots + slot_end;
-	     extent++)
-		if (extent->id)
-			return extent;
-	return NULL;
-}
-
-static bool shows(const struct vma *vma, const struct extent *extent)
-{
-	return vma->shared && vma->inode == extent->inode && vma->device == extent->device &&
-	       vma->offset - vma->start == extent->file_delta;
-}
-
-struct extent *extent_behind(const struct vma *vma, uint64_t start, uint64_t end)
-{
-	for (struct extent *extent = NULL; (extent = extent_next(extent));)
-		if (shows(vma, extent) && extent->start <= start && end <= extent->end)
-			return extent;
-	return NULL;
-}
-
-bool extent_is_moved(const struct vma *vma)
-{
-	return vma->shared && vma->inode == extents.arena_inode && vma->offset >= ARENA_PAGES &&
-	       move_is_arena(vma) && !own_is_second_mapping(vma->start);
-}
-
-bool extent_slot_is_free(void)
-{
-	return count < MAX_EXTENTS;
-}
-
-static struct extent_record *record_of(const struct extent *extent)
-{
-	return &session.arena.header->extents[extent - extents.slots];
+	return 0;
 }
 
 static uint32_t next_id(void)
 {
 	uint32_t slot = 0;
 
-	while (extents.slots[slot].id)
+	while (slot < slot_end && slots[slot].references)
 		slot++;
-	extents.serial = extents.serial % ((EXTENT_ID_END >> EXTENT_BITS) - 1) + 1;
-	return extents.serial << EXTENT_BITS | slot;
+	serial = serial % ((EXTENT_ID_END >> EXTENT_BITS) - 1) + 1;
+	return slot < MAX_EXTENTS ? serial << EXTENT_BITS | slot : 0;
 }
 
-static struct extent *publish(struct extent value)
+static uint32_t publish(uint32_t id, const struct vma *vma)
 {
-	struct extent *extent = &extents.slots[value.id % MAX_EXTENTS];
-	struct extent_record *record = record_of(extent);
+	uint32_t slot = id % MAX_EXTENTS;
+	struct extent_record *record = record_at(slot);
 
-	*extent = value;
-	list_init(&extent->claims);
-	mark_raise(&slot_end, value.id % MAX_EXTENTS + 1);
+	slots[slot] = (struct extent){ 1, vma->device, vma->inode };
+	slot_end = (uint32_t)max_u64(slot_end, slot + 1);
 	count++;
-	record->in_arena = value.in_arena;
-	record->file_delta = value.file_delta;
-	store_release(&record->start, value.start);
-	store_release(&record->end, value.end);
-	store_release(&record->id, value.id);
-	return extent;
+	record->in_arena = !vma->inode;
+	record->file_delta = vma->offset - vma->start;
+	store_release(&record->start, vma->start);
+	store_release(&record->end, vma->end);
+	store_release(&record->id, id);
+	return id;
 }
 
-/* Keeps peers' system calls, and the program's signal handlers, off a range. */
-static void freeze(uint64_t start, uint64_t end, sigset_t *saved)
+uint32_t extent_of_moved(struct range range)
 {
-	sigset_t all;
+	uint64_t unit = LEAST_UNIT << count / SLOTS_FOR_EACH_DOUBLING;
+	uint32_t id = find(&(struct vma){ range.start, range.end, ARENA_PAGES + range.start });
 
-	store_release(&session.arena.header->frozen_start, start);
-	store_release(&session.arena.header->frozen_end, end);
-	visit_quiesce();
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, saved);
+	if (id || !(id = next_id()))
+		return id;
+	range = (struct range){ align_down(range.start, unit), align_up(range.end, unit) };
+	return publish(id, &(struct vma){ range.start, range.end, ARENA_PAGES + range.start });
 }
 
-static void thaw(const sigset_t *saved)
+uint32_t extent_of_file(const struct vma *vma, int fd)
 {
-	store_release(&session.arena.header->frozen_end, 0);
-	pthread_sigmask(SIG_SETMASK, saved, NULL);
+	uint32_t id = find(vma);
+
+	if (id || !(id = next_id()))
+		return id;
+
+	struct control_message message = { .code = CONTROL_FILE_SHARE, .a = id };
+
+	return session_call(&message, &(struct message_fds){ 1, { fd } }, NULL) ? 0
+										: publish(id, vma);
 }
 
-struct extent *extent_create_moved(uint64_t start, uint64_t end)
+void extent_put(uint32_t id)
 {
-	uint64_t offset = ARENA_PAGES + extents.arena_used;
-	uint64_t room = align_up(end - start, GROWTH_ROOM) + GROWTH_ROOM;
-	struct stat arena;
-	sigset_t signals;
+	struct extent_record *record = record_at(id % MAX_EXTENTS);
 
-	if (offset + room > ARENA_SIZE || fstat(session.arena.fd, &arena))
-		return NULL;
-	extents.arena_used += room;
-	extents.arena_inode = arena.st_ino;
-	ever_moved = true;
-
-	freeze(start, end, &signals);
-	end = start + move_in(start, end - start, offset);
-	thaw(&signals);
-	if (start == end)
-		return NULL;
-	return publish((struct extent){ .id = next_id(),
-					.in_arena = true,
-					.start = start,
-					.end = end,
-					.file_delta = offset - start,
-					.device = arena.st_dev,
-					.inode = arena.st_ino });
-}
-
-struct extent *extent_create_shared(const struct vma *vma, int fd)
-{
-	struct control_message message = { .code = CONTROL_FILE_SHARE, .a = next_id() };
-	struct message_fds fds = { .count = 1, .fd = { fd } };
-	uint32_t id = message.a;
-
-	if (session_call(&message, &fds, NULL))
-		return NULL;
-	return publish((struct extent){ .id = id,
-					.start = vma->start,
-					.end = vma->end,
-					.file_delta = vma->offset - vma->start,
-					.device = vma->device,
-					.inode = vma->inode });
-}
-
-static bool move_out(const struct vma *vma, bool alone)
-{
-	return alone ? move_out_alone(vma) : move_out_among_threads(vma);
-}
-
-/* Cuts a mapping down to the part that shows [from, to) of its file. */
-static bool clip(struct vma *vma, uint64_t from, uint64_t to)
-{
-	uint64_t first = max_u64(vma->offset, from);
-	uint64_t last = min_u64(vma->offset + (vma->end - vma->start), to);
-
-	if (first >= last)
-		return false;
-	vma->start += first - vma->offset;
-	vma->end = vma->start + (last - first);
-	vma->offset = first;
-	return true;
-}
-
-/* Makes [start, end) of an extent private again, wherever the program has put it since. */
-static void give_back(const struct extent *extent, uint64_t start, uint64_t end, bool alone)
-{
-	uint64_t from = start + extent->file_delta;
-	uint64_t to = end + extent->file_delta + (end == extent->end ? GROWTH_ROOM : 0);
-	struct vma_reader reader;
-	struct vma vma;
-	bool all_moved = true;
-
-	if (start == end || vma_open(&reader, false))
+	if (!id || --slots[id % MAX_EXTENTS].references)
 		return;
-	if (vma_next(&reader, start, &vma) && shows(&vma, extent) && vma.start <= start &&
-	    vma.end >= end) {
-		all_moved = clip(&vma, from, to) && move_out(&vma, alone);
-	} else {
-		vma_close(&reader);
-		if (vma_open(&reader, true))
-			return;
-		for (uint64_t at = 0; vma_next(&reader, at, &vma);) {
-			at = vma.end;
-			if (extent_is_moved(&vma) && clip(&vma, from, to))
-				all_moved &= move_out(&vma, alone);
-		}
-	}
-	vma_close(&reader);
-	/* What the program had unmapped is still in the arena. */
-	if (all_moved)
-		os_punch(session.arena.fd, from, to - from);
-}
-
-void extent_shrink(struct extent *extent, uint64_t start, uint64_t end, bool alone)
-{
-	struct extent_record *record = record_of(extent);
-	struct extent old = *extent;
-	bool whole = start >= end;
-	sigset_t signals;
-
-	if (!whole && start == old.start && end == old.end)
-		return;
-	if (whole)
-		start = end = old.start;
-
-	/* A peer that finds the extent smaller must already find the rest frozen. */
-	freeze(old.start, old.end, &signals);
-	if (whole)
-		store_release(&record->id, 0);
-	store_release(&record->start, start);
-	store_release(&record->end, end);
-	visit_quiesce();
-	if (old.in_arena) {
-		give_back(&old, old.start, start, alone);
-		give_back(&old, end, old.end, alone);
-	}
-	thaw(&signals);
-
-	extent->start = start;
-	extent->end = end;
-	if (!whole)
-		return;
-	store_release(&record->withdrawn, old.id);
-	own_unmap_withdrawn();
-	if (!old.in_arena)
-		session_ask(CONTROL_FILE_UNSHARE, old.id, 0, NULL);
-	while (!list_empty(&extent->claims))
-		list_remove(extent->claims.next);
-	extent->id = 0;
+	store_release(&record->id, 0);
 	count--;
-}
-
-void extent_forget(void)
-{
-	memset(extents.slots, 0, slot_end * sizeof(extents.slots[0]));
-	slot_end = 0;
-	extents.arena_used = extents.arena_inode = 0;
-	count = 0;
+	if (!record->in_arena || record->end - record->start >= RECALLED_FROM_BYTES)
+		session_ask(CONTROL_RECALL, record->in_arena ? 0 : id, 0, NULL);
 }

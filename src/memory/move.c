@@ -1,54 +1,89 @@
 #include "memory/move.h"
 
+#include "base/mapping.h"
 #include "base/os.h"
+#include "memory/attributes.h"
 #include "shm/session.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
 /* Pages exist twice during a move, so it goes in steps. */
-#define STEP_PAGES 2048
+#define STEP_PAGES 1024
 #define PAGEMAP_PRESENT_OR_SWAPPED (3ULL << 62)
 
-static bool map_over(uint64_t start, uint64_t length, int flags, uint64_t offset)
-{
-	bool anonymous = flags & MAP_ANONYMOUS;
+/* Each run costs the program two of its 65,530 mappings. */
+#define MAX_RUNS_TO_ADD 4096
 
-	return syscall(SYS_mmap, start, length, READ_WRITE, flags | MAP_FIXED,
-		       anonymous ? -1 : session.arena.fd, anonymous ? 0 : offset) != -1;
+struct range_set moved_pages;
+
+static struct stat arena;
+static uint64_t moved_bytes;
+static _Atomic bool has_ever_moved;
+
+uint64_t move_count_bytes(void)
+{
+	return moved_bytes;
 }
 
-void *move_map_scratch(uint64_t length)
+void move_reset(void)
 {
-	long address = syscall(SYS_mmap, 0, length, READ_WRITE, ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-	return address == -1 ? NULL : to_pointer((uint64_t)address);
+	moved_pages.count = 0;
+	moved_bytes = 0;
+	sys_call(SYS_fstat, session.arena.fd, &arena);
 }
 
-void move_unmap_scratch(void *scratch, uint64_t length)
+bool move_has_arena(void)
 {
-	syscall(SYS_munmap, scratch, length);
+	struct stat now = { 0 };
+
+	sys_call(SYS_fstat, session.arena.fd, &now);
+	return now.st_ino == arena.st_ino && now.st_dev == arena.st_dev;
 }
 
-static void protect_as_before(const struct vma *vma)
+bool move_has_ever_moved(void)
 {
+	return has_ever_moved;
+}
+
+bool move_is_of_arena(const struct vma *vma)
+{
+	return vma->shared && vma->inode == arena.st_ino && vma->device == arena.st_dev &&
+	       vma->offset >= ARENA_PAGES;
+}
+
+bool move_is_in_place(const struct vma *vma)
+{
+	return move_is_of_arena(vma) && vma->offset == ARENA_PAGES + vma->start;
+}
+
+enum page_verdict move_judge(const struct vma *vma, struct range part)
+{
+	if (move_is_in_place(vma))
+		return PAGES_MOVED;
+	if (vma->shared)
+		return PAGES_NO_DESCRIPTOR;
 	if (vma->protection != READ_WRITE)
-		syscall(SYS_mprotect, vma->start, vma->end - vma->start, vma->protection);
+		return PAGES_PROTECTION;
+	/* A static buffer can begin in the last page of its program's data. */
+	if (vma->inode && range_length(part) > os_page_size())
+		return PAGES_FILE;
+	if (procfs_after(vma->name, "[stack]"))
+		return PAGES_STACK;
+	if (procfs_after(vma->name, "[anon:"))
+		return PAGES_ADVISED;
+	return part.end <= ARENA_ADDRESS_END ? PAGES_MOVED : PAGES_LIMIT;
 }
 
 /* `call` is SYS_pread64 or SYS_pwrite64. */
 static bool copy_with_arena(long call, uint64_t address, uint64_t length, uint64_t offset)
 {
 	for (uint64_t done = 0; done < length;) {
-		long count = syscall(call, session.arena.fd, address + done, length - done,
-				     offset + done);
+		long count =
+			sys_call(call, session.arena.fd, address + done, length - done, offset + done);
 
 		if (count <= 0)
 			return false;
@@ -57,176 +92,230 @@ static bool copy_with_arena(long call, uint64_t address, uint64_t length, uint64
 	return true;
 }
 
-bool move_is_arena(const struct vma *vma)
+static void punch(struct range range)
 {
-	static const char name[] = "/memfd:" ARENA_FILE_NAME;
-
-	return !strncmp(vma->name, name, sizeof(name) - 1);
+	os_punch(session.arena.fd, ARENA_PAGES + range.start, range_length(range));
 }
 
-static bool move_step_in(int pagemap, uint64_t start, uint64_t pages, uint64_t offset)
+/* ---- In ---- */
+
+static bool copy_touched_pages(int pagemap, struct range step)
 {
-	uint64_t entries[STEP_PAGES], page = os_page_size();
-	long size = (long)(pages * sizeof(entries[0]));
+	uint64_t entries[STEP_PAGES], page = os_page_size(), count = range_length(step) / page;
+	long size = (long)(count * sizeof(*entries));
+	bool is_known = sys_call(SYS_pread64, pagemap, entries, size,
+				 step.start / page * sizeof(*entries)) == size;
 
-	if (syscall(SYS_pread64, pagemap, entries, size, start / page * sizeof(entries[0])) != size)
-		for (uint64_t i = 0; i < pages; i++)
-			entries[i] = PAGEMAP_PRESENT_OR_SWAPPED;
+	for (uint64_t first = 0, last; first < count; first = last + 1) {
+		uint64_t address = step.start + first * page;
 
-	for (uint64_t first = 0, last; first < pages; first = last + 1) {
-		for (last = first; last < pages && entries[last] & PAGEMAP_PRESENT_OR_SWAPPED;)
+		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): pread fills it */
+		for (last = first; last < count && (!is_known || entries[last] & PAGEMAP_PRESENT_OR_SWAPPED);)
 			last++;
-		if (!copy_with_arena(SYS_pwrite64, start + first * page, (last - first) * page,
-				     offset + first * page))
+		if (!copy_with_arena(SYS_pwrite64, address, (last - first) * page,
+				     ARENA_PAGES + address))
 			return false;
 	}
-	return map_over(start, pages * page, MAP_SHARED, offset);
-}
-
-uint64_t move_in(uint64_t start, uint64_t length, uint64_t offset)
-{
-	struct rlimit file_size;
-
-	/* The program may have lowered it since, and writing past it would raise SIGXFSZ. */
-	if (!getrlimit(RLIMIT_FSIZE, &file_size) && file_size.rlim_cur < ARENA_SIZE)
-		return 0;
-
-	int pagemap = os_open(AT_FDCWD, "/proc/thread-self/pagemap", O_RDONLY);
-	uint64_t page = os_page_size(), done = 0;
-
-	/* The two sides can merge again only if the mapping was in use before the cut. */
-	os_advise(start, page, MADV_POPULATE_WRITE);
-	while (done < length) {
-		uint64_t pages = min_u64((length - done) / page, STEP_PAGES);
-
-		if (!move_step_in(pagemap, start + done, pages, offset + done)) {
-			os_punch(session.arena.fd, offset + done, pages * page);
-			break;
-		}
-		done += pages * page;
-	}
-	os_close(&pagemap);
-	return done;
-}
-
-/* Finds the next run of the mapping that is not a hole, as offsets from its start. */
-static bool next_data(const struct vma *vma, uint64_t *from, uint64_t *to)
-{
-	uint64_t length = vma->end - vma->start;
-
-	if (*to >= length)
-		return false;
-
-	off_t data = lseek(session.arena.fd, (off_t)(vma->offset + *to), SEEK_DATA);
-
-	if (data < 0 && errno != ENXIO) {
-		*from = *to;
-		*to = length;
-		return true;
-	}
-	if (data < 0 || (uint64_t)data - vma->offset >= length)
-		return false;
-
-	off_t hole = lseek(session.arena.fd, data, SEEK_HOLE);
-
-	*from = (uint64_t)data - vma->offset;
-	*to = hole < 0 ? length : min_u64((uint64_t)hole - vma->offset, length);
 	return true;
+}
+
+/* The new mapping is made aside, so that the old one is whole until it is replaced. */
+static bool move_step_in(int pagemap, struct range step, const struct attributes *attributes)
+{
+	uint64_t length = range_length(step);
+	uint64_t aside = (uintptr_t)mapping_create_unlocked(session.arena.fd, ARENA_PAGES + step.start, length,
+						    attributes_map_flags(attributes));
+
+	if (!aside)
+		return false;
+	attributes_drop_policy((struct range){ aside, aside + length });
+	attributes_apply(attributes, (struct range){ aside, aside + length });
+	if (!copy_touched_pages(pagemap, step) ||
+	    sys_call(SYS_mremap, aside, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, step.start) < 0) {
+		sys_call(SYS_munmap, aside, length);
+		punch(step);
+		return false;
+	}
+	range_set_add(&moved_pages, step);
+	moved_bytes += length;
+	has_ever_moved = true;
+	attributes_apply_lock(attributes, step);
+	return true;
+}
+
+static enum page_verdict move_part_in(struct range part)
+{
+	uint64_t step_bytes = STEP_PAGES * os_page_size();
+	struct attributes attributes;
+
+	if (moved_pages.count >= MAX_RUNS_TO_ADD ||
+	    !range_is_empty(range_set_first(&moved_pages, part)))
+		return PAGES_LIMIT;
+	/*
+	 * The two sides of a mapping can merge again only if it was in use before the cut. This also
+	 * brings in the one page that may be a file's.
+	 */
+	os_advise(part.start, os_page_size(), MADV_POPULATE_WRITE);
+	(void)*(volatile char *)to_pointer(part.start);
+	if (!attributes_read(part.start, false, &attributes))
+		return PAGES_ADVISED;
+
+	int pagemap = (int)sys_call(SYS_openat, AT_FDCWD, "/proc/thread-self/pagemap",
+				    O_RDONLY | O_CLOEXEC);
+
+	punch(part);
+	while (!range_is_empty(part)) {
+		uint64_t end = min_u64(part.end, align_down(part.start, step_bytes) + step_bytes);
+
+		if (!move_step_in(pagemap, (struct range){ part.start, end }, &attributes))
+			break;
+		part.start = end;
+	}
+	sys_call(SYS_close, pagemap);
+	return range_is_empty(part) ? PAGES_MOVED : PAGES_LIMIT;
+}
+
+enum page_verdict move_in(struct range range)
+{
+	enum page_verdict verdict = PAGES_MOVED;
+
+	/* Each step changes the list of mappings, so it is read anew. */
+	for (struct vma vma; verdict == PAGES_MOVED && !range_is_empty(range); range.start = vma.end) {
+		if (vma_find(range, &vma) || vma.start > range.start)
+			return PAGES_UNKNOWN;
+
+		struct range part = range_common(range, vma_range(&vma));
+
+		verdict = move_judge(&vma, part);
+		if (verdict == PAGES_MOVED && !vma.shared)
+			verdict = move_part_in(part);
+	}
+	return verdict;
+}
+
+/* ---- Out ---- */
+
+/* The first run of `offsets` that is not a hole in the arena. */
+static struct range first_data(struct range offsets)
+{
+	long data = sys_call(SYS_lseek, session.arena.fd, offsets.start, SEEK_DATA);
+
+	if (data < 0)
+		return data == -ENXIO ? (struct range){ 0 } : offsets;
+	if ((uint64_t)data >= offsets.end)
+		return (struct range){ 0 };
+
+	long hole = sys_call(SYS_lseek, session.arena.fd, data, SEEK_HOLE);
+
+	return (struct range){ (uint64_t)data, min_u64((uint64_t)hole, offsets.end) };
 }
 
 /* With `release`, each step's pages leave the arena as soon as they are copied. */
-static void read_data(const struct vma *vma, uint64_t address, bool release)
+static void read_data(struct range offsets, uint64_t to, bool release)
 {
-	uint64_t step = STEP_PAGES * os_page_size();
+	uint64_t step_bytes = STEP_PAGES * os_page_size(), delta = to - offsets.start;
 
-	for (uint64_t from, to = 0; next_data(vma, &from, &to);) {
-		for (; from < to; from += step) {
-			uint64_t length = min_u64(to - from, step);
+	for (struct range data; !range_is_empty(data = first_data(offsets)); offsets.start = data.end) {
+		for (uint64_t at = data.start; at < data.end; at += step_bytes) {
+			uint64_t length = min_u64(data.end - at, step_bytes);
 
-			os_advise(address + from, length, MADV_POPULATE_WRITE);
-			copy_with_arena(SYS_pread64, address + from, length, vma->offset + from);
+			os_advise(at + delta, length, MADV_POPULATE_WRITE);
+			copy_with_arena(SYS_pread64, at + delta, length, at);
 			if (release)
-				os_punch(session.arena.fd, vma->offset + from, length);
+				os_punch(session.arena.fd, at, length);
 		}
 	}
 }
 
-bool move_out_alone(const struct vma *vma)
+/* A new mapping, unlike one that mremap brings, merges with those that it was cut from. */
+static bool map_anew(struct range range, const struct attributes *attributes)
 {
-	/* A new mapping, unlike a moved one, merges with the neighbours that it was cut from. */
-	if (!map_over(vma->start, vma->end - vma->start, ANONYMOUS, 0) &&
-	    !map_over(vma->start, vma->end - vma->start, ANONYMOUS | MAP_NORESERVE, 0))
+	if (sys_call(SYS_mmap, range.start, range_length(range), READ_WRITE,
+		     ANONYMOUS | MAP_FIXED | attributes_map_flags(attributes), -1, 0) < 0)
 		return false;
-	read_data(vma, vma->start, true);
-	protect_as_before(vma);
+	attributes_apply(attributes, range);
+	attributes_apply_lock(attributes, range);
 	return true;
 }
 
-__attribute__((no_sanitize("address", "thread"))) static void break_sharing(uint64_t start,
-									    uint64_t end)
+static void forget(struct range range)
 {
-	if (os_advise(start, end - start, MADV_POPULATE_WRITE) != -EINVAL)
+	if (range_set_remove(&moved_pages, range))
+		moved_bytes -= range_length(range);
+}
+
+static void move_part_out(struct range part, int protection)
+{
+	struct attributes attributes;
+
+	if (!attributes_read(part.start, true, &attributes) || !map_anew(part, &attributes))
 		return;
-	for (; start < end; start += os_page_size())
-		__atomic_fetch_add((volatile char *)to_pointer(start), 0, __ATOMIC_RELAXED);
+	read_data((struct range){ ARENA_PAGES + part.start, ARENA_PAGES + part.end }, part.start, true);
+	if (protection != READ_WRITE)
+		sys_call(SYS_mprotect, part.start, range_length(part), protection);
+	forget(part);
 }
 
-bool move_out_among_threads(const struct vma *vma)
+void move_out(struct range range)
 {
-	/* The private view shows the same pages at once, so no thread's write is lost. */
-	if (!map_over(vma->start, vma->end - vma->start, MAP_PRIVATE | MAP_NORESERVE, vma->offset))
-		return false;
-	for (uint64_t from, to = 0; next_data(vma, &from, &to);) {
-		break_sharing(vma->start + from, vma->start + to);
-		os_punch(session.arena.fd, vma->offset + from, to - from);
+	range_set_for_each(run, &moved_pages, range) {
+		struct vma vma;
+
+		for (struct range rest = run; !vma_find(rest, &vma); rest.start = vma.end)
+			if (move_is_in_place(&vma))
+				move_part_out(range_common(rest, vma_range(&vma)), vma.protection);
 	}
-	protect_as_before(vma);
-	return true;
 }
 
-__attribute__((no_sanitize("address", "thread"))) static void
-copy_used_words(uint64_t to, uint64_t from, uint64_t length)
+void move_free(struct range range)
 {
-	volatile uint64_t *target = to_pointer(to);
-	const volatile uint64_t *source = to_pointer(from);
-
-	for (uint64_t i = 0; i < length / sizeof(*source); i++)
-		if (source[i])
-			target[i] = source[i];
+	if (move_has_arena())
+		punch(range);
+	forget(range);
 }
 
-void move_make_anonymous(const struct vma *vma)
+void move_copy_out(const struct vma *vma, uint64_t to)
 {
 	uint64_t length = vma->end - vma->start;
-	void *copy = vma->protection & PROT_READ ? move_map_scratch(length) : NULL;
+
+	if (move_has_arena())
+		read_data((struct range){ vma->offset, vma->offset + length }, to, false);
+	else if (vma->protection & PROT_READ)
+		mapping_copy(vma->start, to, length);
+}
+
+static bool is_in_anonymous_parts(struct range range)
+{
+	struct vma_reader reader;
+	struct vma vma;
+	uint64_t at = range.start, parts = 0;
+
+	if (vma_open(&reader, VMA_FEW))
+		return false;
+	for (; vma_next(&reader, range, &vma) && vma.start <= at && !vma.shared && !vma.inode &&
+	       vma.protection == READ_WRITE;
+	     parts++)
+		at = vma.end;
+	vma_close(&reader);
+	return at >= range.end && parts > 1;
+}
+
+bool move_rejoin(struct range range)
+{
+	uint64_t length = range_length(range);
+	struct attributes attributes;
+	void *copy = is_in_anonymous_parts(range) && attributes_read(range.start, false, &attributes)
+			     ? mapping_create_scratch(length)
+			     : NULL;
 
 	if (!copy)
-		return;
-	copy_used_words((uintptr_t)copy, vma->start, length);
-	if (map_over(vma->start, length, ANONYMOUS, 0)) {
-		copy_used_words(vma->start, (uintptr_t)copy, length);
-		protect_as_before(vma);
-	}
-	move_unmap_scratch(copy, length);
-}
+		return false;
+	mapping_copy(range.start, (uintptr_t)copy, length);
 
-void *move_snapshot(const struct vma *vma)
-{
-	void *snapshot = move_map_scratch(vma->end - vma->start);
+	bool is_one = map_anew(range, &attributes);
 
-	if (snapshot)
-		read_data(vma, (uintptr_t)snapshot, false);
-	return snapshot;
-}
-
-void move_restore_snapshot(const struct vma *vma, void *snapshot)
-{
-	uint64_t length = vma->end - vma->start;
-
-	if (!snapshot || syscall(SYS_mremap, snapshot, length, length,
-				 MREMAP_MAYMOVE | MREMAP_FIXED, vma->start) == -1)
-		if (map_over(vma->start, length, MAP_PRIVATE | MAP_NORESERVE, vma->offset))
-			for (uint64_t from, to = 0; next_data(vma, &from, &to);)
-				break_sharing(vma->start + from, vma->start + to);
-	protect_as_before(vma);
+	if (is_one)
+		mapping_copy((uintptr_t)copy, range.start, length);
+	mapping_destroy_scratch(copy, length);
+	return is_one;
 }

@@ -1,38 +1,50 @@
 /*
- * The mechanics of moving this process's pages onto its arena and back. Nothing here allocates
- * from the heap or writes outside the stack, since the heap's pages may be the ones on the move.
+ * The mechanics of moving this process's pages onto its arena and back. A moved page's offset is
+ * ARENA_PAGES plus its address, so regions that share a page or touch need no care.
+ *
+ * Nothing here allocates or calls into libc, so all may be called during a stop. Callers hold
+ * claims_lock().
  */
 #pragma once
 
 #include "base/vma.h"
+#include "shm/records.h"
 
-/* Whether the mapping is of any process's arena: a child can inherit its parent's. */
-bool move_is_arena(const struct vma *vma);
+/* The addresses whose pages are in the arena. */
+extern struct range_set moved_pages;
+
+uint64_t move_count_bytes(void);
+
+/* Forgets them, for a process that has a new arena. */
+void move_reset(void);
+
+/* False if the program has closed the arena's descriptor. */
+bool move_has_arena(void);
+
+/* Needs no lock, and holds in the child of a fork too. */
+bool move_has_ever_moved(void);
+
+/* Whether the mapping shows moved pages: at any address, or at their own. */
+bool move_is_of_arena(const struct vma *vma);
+bool move_is_in_place(const struct vma *vma);
+
+/* Returns PAGES_MOVED if the part of the mapping is moved, or seems able to be; else why not. */
+enum page_verdict move_judge(const struct vma *vma, struct range part);
+
+/* During a stop. Untouched pages stay untouched. After a failure, a part may have been moved. */
+enum page_verdict move_in(struct range range);
+
+/* During a stop: makes the moved pages in the range private. Some may be left. */
+void move_out(struct range range);
+
+/* Frees moved pages that the program maps no longer. */
+void move_free(struct range range);
+
+/* Copies what a mapping of the arena shows to zeroed pages. */
+void move_copy_out(const struct vma *vma, uint64_t to);
 
 /*
- * Moves private read-write pages to `offset` in the arena, leaving untouched ones untouched.
- * No other thread may write to them meanwhile. Returns how many bytes were moved.
+ * Pages that have come back do not always merge with their neighbours. This makes a range of such
+ * private mappings one, and returns whether it did. No other thread may touch it meanwhile.
  */
-uint64_t move_in(uint64_t start, uint64_t length, uint64_t offset);
-
-/* Makes a shared mapping of the arena anonymous. No other thread may touch it meanwhile. */
-bool move_out_alone(const struct vma *vma);
-
-/*
- * Makes a shared mapping of the arena private while other threads use it. The result is a private
- * mapping of a hole in the arena, which acts as anonymous memory in all but a few calls.
- */
-bool move_out_among_threads(const struct vma *vma);
-
-/* Turns private memory into one anonymous mapping. No other thread may touch it meanwhile. */
-void move_make_anonymous(const struct vma *vma);
-
-/* Returns an anonymous copy of a shared mapping of the arena, or NULL. */
-void *move_snapshot(const struct vma *vma);
-
-/* Puts a snapshot in the mapping's place; without one, a private view of the arena. */
-void move_restore_snapshot(const struct vma *vma, void *snapshot);
-
-/* mmap and munmap, unseen by sanitizers and by memory hooks such as those of UCX. */
-void *move_map_scratch(uint64_t length);
-void move_unmap_scratch(void *scratch, uint64_t length);
+bool move_rejoin(struct range range);

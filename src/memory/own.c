@@ -3,34 +3,29 @@
 #include "base/os.h"
 #include "shm/session.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 /* About what one batch of packets brings. */
 #define MAX_AHEAD (128 * KIB)
 
-/* This process, as another would see it. */
-static struct peer *view;
+static struct peer view;
 
 static THREAD_LOCAL struct {
 	uint64_t start, end;
 	bool writable;
 } trusted;
 
-int own_start(void)
+void own_start(void)
 {
-	if (view)
-		return 0;
-	view = calloc(1, sizeof(*view));
-	if (!view)
-		return -ENOMEM;
-	view->arena = &session.arena;
-	view->id = session.id;
-	view->memory_fd = os_open(AT_FDCWD, "/proc/self/mem", O_RDWR);
-	return 0;
+	memset(view.mappings, 0, view.mapping_end * sizeof(*view.mappings));
+	view.mapping_end = 0;
+	view.arena = &session.arena;
+	view.id = session.id;
+	view.member = session.member;
+	view.presence = session.member->presence;
+}
+
+struct peer *own_view(void)
+{
+	return &view;
 }
 
 void own_distrust(void)
@@ -49,7 +44,7 @@ bool own_fault_in(uint64_t start, uint64_t end, bool write)
 	start = align_down(start, os_page_size());
 	return can_populate > 0 ? !os_advise(start, end - start,
 					     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)
-				: !syscall(SYS_msync, start, end - start, MS_ASYNC);
+				: !sys_call(SYS_msync, start, end - start, MS_ASYNC);
 }
 
 static bool ask_kernel(uint64_t start, uint64_t end, bool write)
@@ -64,7 +59,7 @@ static bool ask_kernel(uint64_t start, uint64_t end, bool write)
 
 char *own_locate(const struct visit *visit, struct span span, uint32_t ahead, bool write)
 {
-	char *mapped = reach_mapped(visit, view, span);
+	char *mapped = reach_mapped(visit, &view, span);
 	uint64_t end = span.address + span.length;
 
 	if (mapped)
@@ -80,30 +75,41 @@ bool own_write(const struct visit *visit, struct span span, uint32_t ahead, cons
 {
 	char *to = own_locate(visit, span, ahead, true);
 
-	if (likely(to))
-		return !reach_write_mapped(visit, to, from, span);
-	/* Like an adapter, this way goes on working after the program's mprotect. */
-	return span.extent != EXTENT_UNPINNED && syscall(SYS_pwrite64, view->memory_fd, from,
-							 span.length, span.address) == span.length;
+	return to && !reach_write_mapped(visit, to, from, span);
+}
+
+/* Like an adapter, /proc/self/mem ignores protection. */
+static bool copy_by_force(struct span span, char *buffer, bool write)
+{
+	int fd = os_open(AT_FDCWD, "/proc/thread-self/mem", O_RDWR);
+	long count =
+		sys_call(write ? SYS_pwrite64 : SYS_pread64, fd, buffer, span.length, span.address);
+
+	os_close(&fd);
+	return count == span.length;
+}
+
+bool own_copy(struct span span, char *buffer, bool write)
+{
+	uint32_t tail = reach_tail_bytes(span), body = span.length - tail;
+	char *memory = to_pointer(span.address);
+
+	if (!own_fault_in(span.address, span.address + span.length, write))
+		return span.extent != EXTENT_UNPINNED && copy_by_force(span, buffer, write);
+	if (!write) {
+		memcpy(buffer, memory, span.length);
+		return true;
+	}
+	memcpy(memory, buffer, body);
+	atomic_thread_fence(memory_order_release);
+	copy_small(memory + body, buffer + body, tail);
+	return true;
 }
 
 bool own_is_second_mapping(uint64_t start)
 {
-	for (unsigned i = 0; view && i < MAX_EXTENTS; i++)
-		if (view->mappings[i].base == to_pointer(start))
+	for (unsigned i = 0; i < view.mapping_end; i++)
+		if (view.mappings[i].base == to_pointer(start))
 			return true;
 	return false;
-}
-
-void own_unmap_withdrawn(void)
-{
-	if (view)
-		peer_unmap_withdrawn(view);
-}
-
-void own_forget(void)
-{
-	if (view)
-		os_close(&view->memory_fd);
-	view = NULL;
 }

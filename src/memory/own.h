@@ -7,8 +7,11 @@
 
 #include "memory/reach.h"
 
-/* Needs the adapter lock. Does nothing the second time. Returns 0 or -ENOMEM. */
-int own_start(void);
+/* For a process that has a new arena. */
+void own_start(void);
+
+/* This process as another would see it, and so whatever protection its pages have. */
+struct peer *own_view(void);
 
 /* Makes this thread ask the kernel anew. For the start of each batch of packets. */
 void own_distrust(void);
@@ -25,10 +28,8 @@ char *own_locate(const struct visit *visit, struct span span, uint32_t ahead, bo
 /* On a visit at home. The span is not empty, and its tail lands last. */
 bool own_write(const struct visit *visit, struct span span, uint32_t ahead, const void *from);
 
+/* Copies to or from a span by its address. Only one that is pinned may be protected. */
+bool own_copy(struct span span, char *buffer, bool write);
+
 /* Whether a mapping is one of the second ones, and so not the program's. */
 bool own_is_second_mapping(uint64_t start);
-
-void own_unmap_withdrawn(void);
-
-/* In the child of a fork. */
-void own_forget(void);

@@ -1,41 +1,27 @@
-/*
- * Decides which pages of a registered range peers may map, and keeps that invisible to the
- * program. `exclusive` says that the progress thread is kept from working meanwhile.
+/* The pages of a region: checks them as pinning would, and lets peers map them where that is safe.
  */
 #pragma once
 
-#include "base/list.h"
-#include "shm/records.h"
+#include "memory/claims.h"
 
-#include <sys/types.h>
-
-/* A region's hold on an extent. */
-struct pages_claim {
-	struct list node;
-	uint64_t start, end, since_ns;
-	uint32_t extent; /* 0 if peers copy through the kernel */
-	enum page_verdict verdict;
-	bool made_extent;
-};
+/* Once the process is a member, as the child of a fork may become. Does nothing the second time. */
+int pages_start(void);
 
 /*
- * Checks that the range is mapped, and lets peers map the largest part of it that is safe.
- * `access` has enum ibv_access_flags. Returns 0 or -EFAULT. Both need to be exclusive.
+ * `access` has enum ibv_access_flags. Returns 0 or a negative errno. These need the adapter lock,
+ * which keeps the progress thread from working meanwhile.
  */
-int pages_claim(struct pages_claim *claim, uint64_t start, uint64_t length, uint32_t access);
-void pages_release(struct pages_claim *claim);
+int pages_claim(struct claim *claim, uint64_t start, uint64_t length, uint32_t access);
+void pages_release(struct claim *claim);
 
-/* Needs no lock, so that an allocator's calls on other memory never wait for us. */
-bool pages_any_moved(uint64_t start, uint64_t end);
+/* Prepares a claim that pages_watch() may then use at any time. */
+void pages_claim_nothing(struct claim *claim);
 
-/* Before a call that treats shared pages differently: moves back the extents in the range. */
-void pages_give_back(uint64_t start, uint64_t end, bool exclusive);
+/* Makes it one for a range that is only ever reached by address, and that may have gaps. */
+void pages_watch(struct claim *claim, struct range range);
 
-/*
- * After a call has failed on memory that was moved back, and so is in parts or not quite anonymous:
- * makes it one anonymous mapping. The caller owns the range. Returns whether to try again.
- */
-bool pages_rejoin(uint64_t start, uint64_t end);
+/* For the progress thread, under that lock. Returns when it is next due. */
+uint64_t pages_serve(void);
 
-/* Before a file is cut short: stops peers from mapping it. */
-void pages_withdraw_file(int fd, off_t length);
+/* Says that the program's munmap and fork calls cannot all be seen, so no page may move. */
+void pages_lack_hooks(void);

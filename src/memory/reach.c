@@ -1,12 +1,9 @@
 #include "memory/reach.h"
 
+#include "base/os.h"
+#include "memory/assist.h"
 #include "memory/errand.h"
-
-#include <sys/syscall.h>
-#include <unistd.h>
-
-/* /proc/PID/mem costs less for each call, and process_vm_writev less for each page. */
-#define PROC_MEM_BEST_UP_TO 4096
+#include "memory/own.h"
 
 /* x86 keeps the two parts of one system call in order. Elsewhere they are two calls. */
 #if defined(__x86_64__)
@@ -15,6 +12,15 @@
 #define PARTS_STAY_ORDERED false
 #endif
 
+/* Moved pages that cannot be mapped here are still in a file that we have. */
+static bool is_in_arena(const struct peer *peer, struct span span)
+{
+	const struct extent_record *extent = reach_extent(peer, span);
+
+	return extent && extent->in_arena;
+}
+
+/* Returns a count, or a negative errno. */
 static long call_kernel(struct visit *visit, struct peer *peer, enum copy_way way, bool write,
 			struct span span, int part_count)
 {
@@ -22,16 +28,23 @@ static long call_kernel(struct visit *visit, struct peer *peer, enum copy_way wa
 	struct iovec *local = visit->record->parts;
 
 	if (way == COPY_PROCESS_VM)
-		return syscall(write ? SYS_process_vm_writev : SYS_process_vm_readv,
-			       peer->arena->header->pid, local, part_count, &remote, 1, 0);
-	return syscall(write ? SYS_pwritev : SYS_preadv, peer->memory_fd, local, part_count,
-		       span.address, 0);
+		return sys_call(write ? SYS_process_vm_writev : SYS_process_vm_readv,
+				peer->arena->header->pid, local, part_count, &remote, 1, 0);
+	if (way == COPY_PROC_MEM)
+		return sys_call(write ? SYS_pwritev : SYS_preadv, peer->memory_fd, local, part_count,
+				span.address, 0);
+	if (write && !os_may_write_up_to(ARENA_SIZE))
+		return -EFBIG;
+	return sys_call(write ? SYS_pwritev : SYS_preadv, peer->arena->fd, local, part_count,
+			ARENA_PAGES + span.address, 0);
 }
 
-static bool is_frozen(const struct arena_header *header, struct span span)
+static int copy_by_owner(struct visit *visit, struct peer *peer, struct span span, char *local,
+			 bool write)
 {
-	return span.address < load_acquire(&header->frozen_end) &&
-	       span.address + span.length > load_acquire(&header->frozen_start);
+	if (peer->arena != &session.arena)
+		return assist_copy(visit, peer, span, local, write);
+	return !guard_holds(&visit->guard) ? -EINTR : own_copy(span, local, write) ? 0 : -EFAULT;
 }
 
 /* The last `tail` bytes go in a part of their own. */
@@ -40,42 +53,42 @@ static int copy_by_kernel(struct visit *visit, struct peer *peer, struct span sp
 {
 	struct iovec *parts = visit->record->parts;
 	uint32_t body = tail < span.length ? span.length - tail : span.length;
-	enum copy_way way = peer->copy_way;
+	enum copy_way way = is_in_arena(peer, span) ? COPY_ARENA
+			    : peer == own_view()    ? COPY_BY_OWNER
+						    : peer_copy_way(peer);
 
-	if (way == COPY_NONE)
-		return -EFAULT;
-	if (is_frozen(peer->arena->header, span))
+	if (way != COPY_ARENA && peer->arena != &session.arena &&
+	    reach_is_frozen(peer->arena->header, span))
 		return -EBUSY;
+	if (way == COPY_BY_OWNER)
+		return copy_by_owner(visit, peer, span, local, write);
 
-	/* /proc/PID/mem ignores protection. */
-	bool may_force = peer->memory_fd >= 0 && span.extent != EXTENT_UNPINNED;
+	parts[0].iov_base = local;
+	parts[1].iov_base = local + body;
+	__atomic_store_n(&parts[0].iov_len, body, __ATOMIC_RELAXED);
+	__atomic_store_n(&parts[1].iov_len, span.length - body, __ATOMIC_RELAXED);
+	/* Either the owner empties the parts after this, or we see its mark. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (!guard_holds(&visit->guard))
+		return -EINTR;
 
-	if (span.length <= PROC_MEM_BEST_UP_TO && may_force)
-		way = COPY_PROC_MEM;
+	long count = call_kernel(visit, peer, way, write, span, 1 + (body < span.length));
 
-	for (;;) {
-		parts[0].iov_base = local;
-		parts[1].iov_base = local + body;
-		__atomic_store_n(&parts[0].iov_len, body, __ATOMIC_RELAXED);
-		__atomic_store_n(&parts[1].iov_len, span.length - body, __ATOMIC_RELAXED);
-		/* Either the owner empties the parts after this, or we see its mark. */
-		atomic_thread_fence(memory_order_seq_cst);
-		if (!guard_holds(&visit->guard))
-			return -EINTR;
-		if (call_kernel(visit, peer, way, write, span, 1 + (body < span.length)) ==
-		    (long)span.length)
-			return 0;
-		if (!peer_is_present(peer))
-			return -ESRCH;
-		atomic_thread_fence(memory_order_seq_cst);
-		if (__atomic_load_n(&parts[0].iov_len, __ATOMIC_RELAXED) != body ||
-		    __atomic_load_n(&parts[1].iov_len, __ATOMIC_RELAXED) != span.length - body)
-			return -EINTR;
-		if (way == COPY_PROC_MEM || !may_force)
-			return -EFAULT;
-		/* Like an adapter, this way goes on working after the program's mprotect. */
-		way = COPY_PROC_MEM;
-	}
+	/* The pages of a member that has left are given back, and then read as zeros. */
+	if (count == span.length && (write || way != COPY_ARENA))
+		return 0;
+	atomic_thread_fence(memory_order_seq_cst);
+	if (!peer_is_present(peer))
+		return -ESRCH;
+	if (count == span.length)
+		return 0;
+	if (__atomic_load_n(&parts[0].iov_len, __ATOMIC_RELAXED) != body ||
+	    __atomic_load_n(&parts[1].iov_len, __ATOMIC_RELAXED) != span.length - body)
+		return -EINTR;
+	/* The memory may be protected, or the host may have closed this way since we chose it. */
+	if (count == -EPERM || count == -ENOSYS)
+		peer_doubt_way(peer);
+	return copy_by_owner(visit, peer, span, local, write);
 }
 
 static int write_by_kernel(struct visit *visit, struct peer *peer, struct span span, char *from)
@@ -107,7 +120,7 @@ static int copy_with_help(struct visit *visit, struct peer *peer, struct span sp
 	struct span second = { span.address + first.length, span.length - first.length,
 			       span.extent };
 
-	if (is_frozen(peer->arena->header, span))
+	if (reach_is_frozen(peer->arena->header, span))
 		return -EBUSY;
 	errand_offer(visit, peer, second, local + first.length, write);
 
@@ -118,50 +131,27 @@ static int copy_with_help(struct visit *visit, struct peer *peer, struct span sp
 	return reach_by_kernel(visit, peer, second, local + first.length, write);
 }
 
-/* Cuts off the start of a span, up to the first edge of its extent. */
-static struct span first_piece(const struct peer *peer, struct span span)
-{
-	const struct extent_record *extent =
-		&peer->arena->header->extents[span.extent % MAX_EXTENTS];
-
-	if (peer->is_self || !span.extent || load_acquire(&extent->id) != span.extent)
-		return span;
-
-	uint64_t start = load_relaxed(&extent->start), end = load_relaxed(&extent->end);
-	uint64_t edge = span.address < start ? start : end;
-
-	if (edge > span.address)
-		span.length = (uint32_t)min_u64(span.length, edge - span.address);
-	return span;
-}
-
 static int transfer(struct visit *visit, struct peer *peer, struct span span, char *local,
 		    bool write)
 {
-	while (span.length) {
-		struct span piece = first_piece(peer, span);
-		char *mapped = reach_mapped(visit, peer, piece);
-		int ret;
+	char *mapped = reach_mapped(visit, peer, span);
 
-		if (!mapped && piece.length >= ERRAND_FROM_BYTES && !peer->is_self &&
-		    peer->copy_way == COPY_PROCESS_VM) {
-			piece.length -= write ? 8 : 0; /* the tail must follow */
-			ret = copy_with_help(visit, peer, piece, local, write);
-		} else if (mapped && write)
-			ret = reach_write_mapped(visit, mapped, local, piece);
-		else if (mapped)
-			ret = reach_read_mapped(visit, peer, local, mapped, piece.length);
-		else if (write)
-			ret = write_by_kernel(visit, peer, piece, local);
-		else
-			ret = copy_by_kernel(visit, peer, piece, local, false, 0);
-		if (ret)
+	if (mapped)
+		return write ? reach_write_mapped(visit, mapped, local, span)
+			     : reach_read_mapped(visit, peer, local, mapped, span.length);
+	if (span.length >= ERRAND_FROM_BYTES && peer->arena != &session.arena &&
+	    !is_in_arena(peer, span) && peer_copy_way(peer) == COPY_PROCESS_VM) {
+		/* A write's tail must follow. */
+		struct span first = { span.address, span.length - (write ? 8 : 0), span.extent };
+		int ret = copy_with_help(visit, peer, first, local, write);
+
+		if (ret || !write)
 			return ret;
-		local += piece.length;
-		span.address += piece.length;
-		span.length -= piece.length;
+		local += first.length;
+		span = (struct span){ span.address + first.length, 8, span.extent };
 	}
-	return 0;
+	return write ? write_by_kernel(visit, peer, span, local)
+		     : copy_by_kernel(visit, peer, span, local, false, 0);
 }
 
 int reach_write(struct visit *visit, struct peer *peer, struct span span, const void *from)

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "base/range_set.h"
 #include "shm/visit.h"
 
 #include <errno.h>
@@ -38,6 +39,31 @@ static inline struct iovec span_iovec(struct span span)
 	return (struct iovec){ to_pointer(span.address), span.length };
 }
 
+static inline struct range span_range(struct span span)
+{
+	return (struct range){ span.address, span.address + span.length };
+}
+
+static inline bool reach_is_frozen(const struct arena_header *header, struct span span)
+{
+	return span.address < load_acquire(&header->frozen_end) &&
+	       span.address + span.length > load_acquire(&header->frozen_start);
+}
+
+/* The extent that has the whole span, or NULL. */
+static ALWAYS_INLINE const struct extent_record *reach_extent(const struct peer *peer,
+							      struct span span)
+{
+	const struct extent_record *extent =
+		&peer->arena->header->extents[span.extent % MAX_EXTENTS];
+
+	return span.extent && load_acquire(&extent->id) == span.extent &&
+			       span.address >= load_relaxed(&extent->start) &&
+			       span.address + span.length <= load_relaxed(&extent->end)
+		       ? extent
+		       : NULL;
+}
+
 /* Returns where the whole span is mapped here, or NULL. */
 static ALWAYS_INLINE char *reach_mapped(const struct visit *visit, struct peer *peer,
 					struct span span)
@@ -46,16 +72,10 @@ static ALWAYS_INLINE char *reach_mapped(const struct visit *visit, struct peer *
 		return NULL;
 	if (peer->is_self)
 		return to_pointer(span.address);
-
-	const struct extent_record *extent =
-		&peer->arena->header->extents[span.extent % MAX_EXTENTS];
-	const struct peer_mapping *mapping = &peer->mappings[span.extent % MAX_EXTENTS];
-
-	if (!span.extent || load_acquire(&extent->id) != span.extent ||
-	    span.address < load_relaxed(&extent->start) ||
-	    span.address + span.length > load_relaxed(&extent->end))
+	if (!reach_extent(peer, span))
 		return NULL;
 
+	const struct peer_mapping *mapping = &peer->mappings[span.extent % MAX_EXTENTS];
 	uint64_t delta = likely(load_acquire(&mapping->extent_id) == span.extent)
 				 ? load_relaxed(&mapping->delta)
 				 : peer_map_extent(peer, span.extent);

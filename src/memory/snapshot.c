@@ -1,67 +1,119 @@
 #include "memory/snapshot.h"
 
-#include "memory/extent.h"
+#include "base/mapping.h"
+#include "base/os.h"
+#include "memory/attributes.h"
+#include "memory/changes.h"
 #include "memory/move.h"
+#include "memory/own.h"
+#include "memory/stop.h"
 
-/* More than the mappings that a process can have; only those in use are touched. */
-#define MAX_COPIES (1U << 17)
+#include <errno.h>
 
+/* In the page before the copy, so that it cannot be among the pages that it describes. */
 struct copy {
-	struct vma vma;
-	void *pages;
+	struct copy *next;
+	struct range range;
+	int protection;
 };
 
-/* In a mapping of its own, so that it cannot be among the pages that it describes. */
-struct snapshot {
-	size_t count;
-	struct copy copies[MAX_COPIES];
+struct fork_call {
+	long (*make_child)(void *);
+	void *argument;
 };
 
-static struct snapshot *current;
+static uint64_t pages_of(const struct copy *copy)
+{
+	return (uintptr_t)copy + os_page_size();
+}
 
-static void take(struct snapshot *snapshot)
+/* Returns false if memory or descriptors run out. */
+static bool take(struct copy **copies)
 {
 	struct vma_reader reader;
-	struct vma vma;
+	bool is_whole = !vma_open(&reader, VMA_SHARED);
 
-	if (vma_open(&reader, true))
-		return;
-	for (uint64_t at = 0; snapshot->count < MAX_COPIES && vma_next(&reader, at, &vma);
-	     at = vma.end)
-		if (extent_is_moved(&vma))
-			snapshot->copies[snapshot->count++].vma = vma;
-	vma_close(&reader);
-	for (size_t i = 0; i < snapshot->count; i++)
-		snapshot->copies[i].pages = move_snapshot(&snapshot->copies[i].vma);
-}
+	for (struct vma vma; is_whole && vma_next(&reader, ALL_ADDRESSES, &vma);) {
+		if (!move_is_of_arena(&vma) || own_is_second_mapping(vma.start))
+			continue;
 
-void snapshot_before_fork(void)
-{
-	extent_lock();
-	current = extent_any() ? move_map_scratch(sizeof(*current)) : NULL;
-	if (current)
-		take(current);
-}
+		struct copy *copy = mapping_create_scratch(os_page_size() + vma.end - vma.start);
 
-void snapshot_in_parent(void)
-{
-	for (size_t i = 0; current && i < current->count; i++) {
-		const struct copy *copy = &current->copies[i];
-
-		if (copy->pages)
-			move_unmap_scratch(copy->pages, copy->vma.end - copy->vma.start);
+		if (!(is_whole = copy))
+			break;
+		*copy = (struct copy){ *copies, vma_range(&vma), vma.protection };
+		*copies = copy;
+		move_copy_out(&vma, pages_of(copy));
 	}
-	if (current)
-		move_unmap_scratch(current, sizeof(*current));
-	extent_unlock();
+	vma_close(&reader);
+	return is_whole;
 }
 
-void snapshot_in_child(void)
+static void put_in_place(const struct copy *copy)
 {
-	for (size_t i = 0; current && i < current->count; i++)
-		move_restore_snapshot(&current->copies[i].vma, current->copies[i].pages);
-	if (current)
-		move_unmap_scratch(current, sizeof(*current));
-	extent_forget();
-	extent_unlock();
+	struct range range = copy->range;
+	struct attributes attributes = { 0 };
+
+	if (sys_call(SYS_msync, range.start, range_length(range), MS_ASYNC)) {
+		/* MADV_DONTFORK has left it out. */
+		sys_call(SYS_munmap, pages_of(copy), range_length(range));
+		return;
+	}
+	attributes_read(range.start, true, &attributes);
+	mapping_move(pages_of(copy), range.start, range_length(range));
+	attributes_apply(&attributes, range);
+	if (copy->protection != READ_WRITE)
+		sys_call(SYS_mprotect, range.start, range_length(range), copy->protection);
+}
+
+static long fork_with_copies(void *argument)
+{
+	const struct fork_call *call = argument;
+	struct copy *copies = NULL;
+	long result = -1;
+
+	if (take(&copies))
+		result = call->make_child(call->argument);
+	else
+		errno = ENOMEM;
+	for (struct copy *copy = copies; copy; copy = copies) {
+		copies = copy->next;
+		if (!result)
+			put_in_place(copy);
+		mapping_destroy_scratch(copy, os_page_size() + (result ? range_length(copy->range) : 0));
+	}
+	return result;
+}
+
+long snapshot_around(long (*make_child)(void *), void *argument)
+{
+	struct fork_call call = { make_child, argument };
+	struct range block = stop_own_control_block();
+
+	if (!claims_are_started())
+		return make_child(argument);
+
+	/* A signal handler's fork can come while its thread has the lock, but not during a move. */
+	bool locks = claims_may_lock();
+
+	/* The thread's stack may lie in a region. The kernel stores the child's ID there. */
+	if (claims_concern(block)) {
+		changes_before_private_use(block, false, false);
+		changes_after_private_use(block);
+	}
+	if (locks)
+		claims_lock();
+
+	const struct range *runs = moved_pages.runs;
+	long result = moved_pages.count
+			      ? stop_nobody_and_call(
+					fork_with_copies, &call,
+					(struct range){ runs->start, runs[moved_pages.count - 1].end })
+			      : make_child(argument);
+
+	if (!result)
+		claims_forget();
+	else if (locks)
+		claims_unlock();
+	return result;
 }

@@ -13,7 +13,7 @@
 #include "link/pump.h"
 #include "link/tcp_link.h"
 #include "link/udp_link.h"
-#include "memory/snapshot.h"
+#include "memory/claims.h"
 #include "preload/checked_memory.h"
 #include "preload/cm_device.h"
 #include "preload/export.h"
@@ -36,14 +36,12 @@ EARLY const char *asan_default_options(void)
 static void before_fork(void)
 {
 	adapter_lock();
-	snapshot_before_fork();
 	peer_lock_all();
 }
 
 static void in_parent(void)
 {
 	peer_unlock_all();
-	snapshot_in_parent();
 	adapter_unlock();
 }
 
@@ -53,7 +51,7 @@ static void in_parent(void)
  */
 static void in_child(void)
 {
-	snapshot_in_child();
+	claims_forget();
 	peer_unlock_all();
 	ledger_forget();
 	lifetimes_forget();

@@ -92,6 +92,15 @@ EARLY void *symbols_next(const char *name)
 	return found;
 }
 
+void *symbols_of_libc(const char *name)
+{
+	const struct link_map *object = _r_debug.r_map;
+
+	while (object && !find_in(object, "gnu_get_libc_version"))
+		object = object->l_next;
+	return object ? find_in(object, name) : NULL;
+}
+
 EARLY void *symbols_own(const char *name)
 {
 	const struct link_map *own = own_object();

@@ -9,6 +9,9 @@
 /* The definition that the name would have without this library, or NULL. */
 void *symbols_next(const char *name);
 
+/* libc's own definition, or NULL. */
+void *symbols_of_libc(const char *name);
+
 /* This library's own export of that name, or NULL. */
 void *symbols_own(const char *name);
 

@@ -11,6 +11,7 @@
 #include "ethernet/hairpin.h"
 #include "ethernet/rule.h"
 #include "preload/dlsym.h"
+#include "preload/libc_calls.h"
 #include "shm/identity.h"
 #include "wire/crc.h"
 
@@ -142,6 +143,7 @@ static struct ibv_context *open_context(uint32_t index, int imported_fd)
 	struct ibv_device *device = &devices[index - session.devices.first].ibv;
 	struct context *context = NULL;
 
+	libc_calls_follow();
 	if (wishes.checks) {
 		stack_start();
 		crc_accelerate();

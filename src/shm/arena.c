@@ -19,11 +19,12 @@ int arena_create(struct arena *arena)
 int arena_open(struct arena *arena, int fd)
 {
 	arena->fd = fd;
-	arena->header = os_map_shared(fd, 0, ARENA_KEYS_END);
+	arena->header = os_map_shared(fd, 0, ARENA_FIRST_END);
 	if (!arena->header) {
 		os_close(&arena->fd);
 		return -ENOMEM;
 	}
+	store_release(&arena->chunks[0], (char *)arena->header);
 	arena->key_cipher = arena->header->key_cipher;
 	return 0;
 }
@@ -34,11 +35,10 @@ void arena_close(struct arena *arena)
 		char *chunk = load_relaxed(&arena->chunks[i]);
 
 		if (chunk) {
-			munmap(chunk, ARENA_CHUNK);
+			munmap(chunk, i ? ARENA_CHUNK : ARENA_FIRST_END);
 			store_relaxed(&arena->chunks[i], NULL);
 		}
 	}
-	munmap(arena->header, ARENA_KEYS_END);
 	arena->header = NULL;
 	os_close(&arena->fd);
 }

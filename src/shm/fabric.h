@@ -131,7 +131,7 @@ struct member {
 	_Atomic uint32_t visited;   /* set by any member that maps this one's arena */
 	_Atomic bool has_taught;    /* the switch has learned an address from it */
 	_Atomic uint32_t quiescing; /* threads that are in visit_quiesce_member() for it */
-	bool gave_memory_fd, has_process_vm;
+	bool has_proc_mem, has_process_vm;
 	struct device_range devices;
 	struct process process;	       /* as it was when it joined */
 	uint32_t run;		       /* see shm/wishes.h */
@@ -154,6 +154,14 @@ struct visitor {
 		uint32_t length;
 		bool to_host;
 	} errand CACHE_ALIGNED;
+
+	/* A copy that it asks its host to make; see memory/assist.h. */
+	struct assist {
+		_Atomic uint64_t state;
+		uint64_t visit_word, address;
+		uint32_t length;
+		bool to_host, may_force;
+	} assist;
 } CACHE_ALIGNED;
 
 struct multicast_group {

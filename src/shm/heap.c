@@ -19,13 +19,29 @@ struct size_class {
 };
 
 static struct {
-	uint64_t used;
+	uint64_t first_used, used; /* in the first chunk, and in the others */
 	struct size_class classes[CLASSES];
 } heap;
 
 static unsigned class_of(size_t size)
 {
 	return log2_ceil(max_u64(size, CACHE_LINE));
+}
+
+/* Most processes need only the first chunk, and so cost their peers little address space. */
+static uint64_t take_slab(uint64_t bytes)
+{
+	uint64_t slab = ARENA_FIRST_HEAP + heap.first_used;
+
+	if (slab + bytes <= ARENA_FIRST_END) {
+		heap.first_used += bytes;
+		return slab;
+	}
+	slab = ARENA_HEAP + align_up(heap.used, bytes);
+	if (slab + bytes > ARENA_HEAP_END || !arena_at(&session.arena, slab))
+		return 0;
+	heap.used = slab + bytes - ARENA_HEAP;
+	return slab;
 }
 
 uint64_t heap_alloc(size_t size)
@@ -40,13 +56,12 @@ uint64_t heap_alloc(size_t size)
 		return class->free[--class->free_count];
 	if (class->next == class->end) {
 		uint64_t slab_bytes = max_u64(block_bytes, SLAB_BYTES);
-		uint64_t slab = ARENA_HEAP + align_up(heap.used, slab_bytes);
+		uint64_t slab = take_slab(slab_bytes);
 
-		if (slab + slab_bytes > ARENA_HEAP_END || !arena_at(&session.arena, slab))
+		if (!slab)
 			return 0;
 		class->next = slab;
 		class->end = slab + slab_bytes;
-		heap.used = class->end - ARENA_HEAP;
 	}
 	class->next += block_bytes;
 	return class->next - block_bytes;
@@ -73,7 +88,7 @@ void heap_free(uint64_t offset, size_t size)
 
 void heap_forget(void)
 {
-	heap.used = 0;
+	heap.first_used = heap.used = 0;
 	for (unsigned i = 0; i < CLASSES; i++) {
 		heap.classes[i].next = heap.classes[i].end = 0;
 		heap.classes[i].free_count = 0;

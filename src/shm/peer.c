@@ -16,6 +16,8 @@
 /* Leaves most of the 65,530 mappings that Linux allows a process to the program. */
 #define MAPPING_BUDGET 16384
 
+#define NO_GRANT UINT64_MAX
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct peer *peers[MAX_MEMBERS]; /* each holds a reference */
 static _Atomic uint32_t mapping_count;
@@ -51,11 +53,96 @@ static bool process_vm_reaches(const struct arena_header *header)
 
 static void unmap(struct peer_mapping *mapping)
 {
+	store_relaxed(&mapping->extent_id, 0);
 	if (!mapping->base)
 		return;
-	munmap(mapping->base, mapping->length);
+	sys_call(SYS_munmap, mapping->base, mapping->length);
 	mapping->base = NULL;
 	mapping_count--;
+}
+
+static void note_borrowing(struct peer *peer)
+{
+	uint32_t slot = member_slot(session.id);
+
+	atomic_fetch_or(&peer->arena->header->borrowers[slot / 64], 1ULL << slot % 64);
+}
+
+/* A copy of the doorbell takes its place, on which a copy fails. */
+static void return_memory_fd(struct peer *peer)
+{
+	if (!peer->has_memory_fd)
+		return;
+	peer_doubt_way(peer);
+	sys_call(SYS_dup3, peer->doorbell, peer->memory_fd, O_CLOEXEC);
+	peer->has_memory_fd = false;
+	peer->arena->header->memory_fds_lent--;
+}
+
+static bool borrow_memory_fd(struct peer *peer)
+{
+	struct message_fds fds;
+
+	/* Before the manager looks at the grant, so that its end finds us counted. */
+	note_borrowing(peer);
+	peer->arena->header->memory_fds_lent++;
+	peer->has_memory_fd = !session_ask(CONTROL_MEMORY_GET, peer->id, 0, &fds) && fds.count;
+	if (!peer->has_memory_fd) {
+		peer->arena->header->memory_fds_lent--;
+		return false;
+	}
+	if (peer->memory_fd < 0)
+		peer->memory_fd = message_take_fd(&fds, 0);
+	else
+		sys_call(SYS_dup3, fds.fd[0], peer->memory_fd, O_CLOEXEC);
+	message_close_fds(&fds);
+	return true;
+}
+
+COLD enum copy_way peer_settle_way(struct peer *peer)
+{
+	struct arena_header *header = peer->arena->header;
+	enum copy_way way = COPY_BY_OWNER;
+
+	pthread_mutex_lock(&mutex);
+
+	uint32_t grant = header->grant;
+
+	return_memory_fd(peer);
+	if (process_vm_reaches(header))
+		way = COPY_PROCESS_VM;
+	else if (grant_is_on(grant) && !session.has_other_user && borrow_memory_fd(peer))
+		way = COPY_PROC_MEM;
+	atomic_fetch_or(&header->copy_ways, 1U << way);
+	store_relaxed(&peer->copy_way, way);
+	store_release(&peer->way_grant, grant);
+	pthread_mutex_unlock(&mutex);
+	return way;
+}
+
+void peer_doubt_way(struct peer *peer)
+{
+	store_relaxed(&peer->way_grant, NO_GRANT);
+}
+
+bool peer_has_process_vm(struct peer *peer)
+{
+	if (load_acquire(&peer->way_grant) != load_acquire(&peer->arena->header->grant) &&
+	    !process_vm_reaches(peer->arena->header))
+		return false;
+	return peer_copy_way(peer) == COPY_PROCESS_VM;
+}
+
+void peer_return_memory_fds(void)
+{
+	pthread_mutex_lock(&mutex);
+	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
+		if (!peers[slot])
+			continue;
+		return_memory_fd(peers[slot]);
+		peer_doubt_way(peers[slot]);
+	}
+	pthread_mutex_unlock(&mutex);
 }
 
 static void peer_destroy(struct peer *peer)
@@ -98,7 +185,8 @@ static int peer_create(uint32_t member_id, struct peer **result)
 	peer->arena = peer->is_self ? &session.arena : &peer->own_view;
 	peer->references = 1;
 	peer->doorbell = message_take_fd(&fds, MEMBER_FD_DOORBELL);
-	peer->memory_fd = message_take_fd(&fds, MEMBER_FD_MEMORY);
+	peer->memory_fd = -1;
+	peer->way_grant = NO_GRANT;
 	if (!peer->is_self)
 		ret = arena_open(peer->arena, message_take_fd(&fds, MEMBER_FD_ARENA));
 	message_close_fds(&fds);
@@ -107,10 +195,12 @@ static int peer_create(uint32_t member_id, struct peer **result)
 		return ret;
 	}
 
-	if (process_vm_reaches(peer->arena->header))
-		peer->copy_way = COPY_PROCESS_VM;
-	else if (peer->memory_fd >= 0)
-		peer->copy_way = COPY_PROC_MEM;
+	const struct arena_header *own = session.arena.header, *theirs = peer->arena->header;
+
+	peer->copy_way = own->has_process_vm && theirs->has_process_vm &&
+					 own->pid_namespace == theirs->pid_namespace
+				 ? COPY_PROCESS_VM
+				 : COPY_PROC_MEM;
 	atomic_fetch_or(&peer->arena->header->copy_ways, 1U << peer->copy_way);
 	atomic_exchange(&member->visited, 1); /* a full fence, which visit_quiesce() relies on */
 	*result = peer;
@@ -168,8 +258,8 @@ void peer_put(struct peer *peer)
 static void unmap_withdrawn(struct peer *peer)
 {
 	for (uint32_t i = 0; i < peer->mapping_end; i++)
-		if (load_relaxed(&peer->mappings[i].extent_id) ==
-		    load_acquire(&peer->arena->header->extents[i].withdrawn))
+		if (load_relaxed(&peer->mappings[i].extent_id) !=
+		    load_acquire(&peer->arena->header->extents[i].id))
 			unmap(&peer->mappings[i]);
 }
 
@@ -185,8 +275,11 @@ void peer_sweep(void)
 	pthread_mutex_lock(&mutex);
 	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
 		drop_if_gone(&peers[slot]);
-		if (peers[slot])
-			unmap_withdrawn(peers[slot]);
+		if (!peers[slot])
+			continue;
+		unmap_withdrawn(peers[slot]);
+		if (peers[slot]->way_grant != peers[slot]->arena->header->grant)
+			return_memory_fd(peers[slot]);
 	}
 	pthread_mutex_unlock(&mutex);
 }
@@ -223,17 +316,18 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 	if (load_relaxed(&mapping->extent_id) == extent_id) {
 		delta = load_relaxed(&mapping->delta);
 	} else if (load_relaxed(&extent->id) == extent_id) {
-		/* The slot's last extent was withdrawn, so no thread of ours still copies to it. */
-		unmap(mapping);
+		/* No thread of ours still copies to an extent that has been withdrawn. */
+		unmap_withdrawn(peer);
+		if (peer->arena != &session.arena)
+			note_borrowing(peer);
 		mapping->length = end - start;
 		if (mapping_count < MAPPING_BUDGET)
 			mapping->base =
 				in_arena ? os_map_shared(peer->arena->fd, offset, end - start)
 					 : map_program_file(peer, extent_id, offset, end - start);
+		peer->mapping_end = (uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);
 		if (mapping->base) {
 			mapping_count++;
-			peer->mapping_end =
-				(uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);
 			/* The lowest bit keeps a difference of 0 apart from a failure. */
 			delta = ((uintptr_t)mapping->base - start) | 1;
 		}

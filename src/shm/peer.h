@@ -17,8 +17,14 @@ struct peer {
 	uint64_t presence;
 	uint32_t id;
 	bool is_self;
-	enum copy_way copy_way;
-	int doorbell, memory_fd;
+	int doorbell;
+
+	/* A guess until it is first needed. It then holds while the peer's grant is the same. */
+	_Atomic(enum copy_way) copy_way;
+	_Atomic uint64_t way_grant;
+	int memory_fd; /* once open it stays so, since a visit may be about to use it */
+	bool has_memory_fd;
+
 	_Atomic uint32_t references;
 	uint32_t mapping_end;
 	struct peer_mapping mappings[MAX_EXTENTS];
@@ -32,9 +38,28 @@ struct peer *peer_self(void);
 void peer_hold(struct peer *peer);
 void peer_put(struct peer *peer);
 
-/* Lets go of the members that have left, and of the extents that the others have withdrawn. */
+/* Lets go of the members that have left, and of what the others have withdrawn. */
 void peer_sweep(void);
 void peer_unmap_withdrawn(struct peer *peer);
+
+/* After a change of user. */
+void peer_return_memory_fds(void);
+
+enum copy_way peer_settle_way(struct peer *peer);
+
+/* How to reach the peer's memory by address. */
+static inline enum copy_way peer_copy_way(struct peer *peer)
+{
+	return likely(load_acquire(&peer->way_grant) == load_acquire(&peer->arena->header->grant))
+		       ? load_relaxed(&peer->copy_way)
+		       : peer_settle_way(peer);
+}
+
+/* After the way has failed: has it chosen again. */
+void peer_doubt_way(struct peer *peer);
+
+/* Whether process_vm_writev reaches it. Unlike peer_copy_way(), this asks for no descriptor. */
+bool peer_has_process_vm(struct peer *peer);
 
 /* Maps an extent, and returns its `delta`. */
 uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id);

@@ -21,13 +21,12 @@
  */
 #define EXTENT_UNPINNED 1U
 
-/* A run of the owner's pages that peers can map. Its ID is a serial number above its slot. */
+/* A part of a file that peers can map; see memory/extent.h. Its ID is a serial above its slot. */
 struct extent_record {
-	_Atomic uint32_t id; /* 0 when peers must not use it */
+	_Atomic uint32_t id; /* 0 once no visit can use it any more */
 	uint32_t in_arena;   /* else in a file of the program's, which the manager holds */
 	_Atomic uint64_t start, end;
-	uint64_t file_delta;	    /* file offset minus address */
-	_Atomic uint32_t withdrawn; /* the last ID in this slot that no visit can use any more */
+	uint64_t file_delta; /* file offset minus address */
 };
 
 /* Why a region's pages are mapped by peers, or are not. */
@@ -36,19 +35,20 @@ enum page_verdict {
 	PAGES_SHARED_FILE,
 	PAGES_COPY_MODE,
 	PAGES_LOCAL_ONLY,
-	PAGES_PARTIAL,
+	PAGES_EMPTY,
 	PAGES_STACK,
 	PAGES_FILE,
 	PAGES_NO_DESCRIPTOR,
 	PAGES_PROTECTION,
-	PAGES_THREADS,
+	PAGES_NO_STOP,
 	PAGES_KERNEL_USE,
 	PAGES_ADVISED,
 	PAGES_LIMIT,
 	PAGES_UNKNOWN,
 	PAGES_WITHDRAWN,
 	PAGES_ON_DEMAND,
-	PAGES_FLEETING,
+	PAGES_LATER,
+	PAGES_NO_HOOKS,
 	PAGE_VERDICTS
 };
 
@@ -69,15 +69,25 @@ enum key_kind {
 /* A special key is valid, but is not one run of plain memory, so only key_resolve() accepts it. */
 enum key_phase { KEY_FREE, KEY_VALID, KEY_SPECIAL };
 
+/* What the program has done to a region's memory since it registered it. */
+enum key_mark {
+	KEY_IS_PROTECTED = 1 << 0, /* so that its owner cannot use it by its address */
+	KEY_IS_LOST = 1 << 1,	   /* all of it has been unmapped */
+};
+
 struct key_record {
 	_Atomic uint64_t state;		/* key_state(); a visitor may invalidate it */
 	uint64_t iova, length, address; /* an indirect key's address is that of its key_layout */
 	uint32_t pd, access;
 	uint32_t qpn; /* of a type 2 window, else 0 */
-	uint32_t extent;
+	_Atomic uint32_t extent;
 	uint16_t device;
 	uint8_t kind, verdict, tag_step;
-	uint32_t users;		     /* of a PD or a CQ, for listing */
+	_Atomic uint8_t marks; /* enum key_mark */
+	union {
+		_Atomic uint64_t holes; /* see memory/holes.h */
+		uint32_t users;		/* of a PD or a CQ, for listing */
+	};
 } CACHE_ALIGNED;
 
 _Static_assert(sizeof(struct key_record) == CACHE_LINE, "a check reads one cache line");
@@ -320,8 +330,8 @@ static inline bool gate_receives(uint64_t gate)
 
 #define PSN_MASK 0xffffffU
 
-/* How the kernel copies to and from a peer's memory where it is not mapped. */
-enum copy_way { COPY_NONE, COPY_PROCESS_VM, COPY_PROC_MEM };
+/* How a peer's memory is reached where it is not mapped. The last is for moved pages only. */
+enum copy_way { COPY_BY_OWNER, COPY_PROCESS_VM, COPY_PROC_MEM, COPY_ARENA };
 
 /* The type of the hidden queue pair through which an XRC SRQ is reached, and whose number it has.
  */
@@ -403,19 +413,29 @@ struct key_cipher {
 	uint32_t salt, factor;
 };
 
+/* The grant of memory/grant.h is a count of its changes. */
+static inline bool grant_is_on(uint32_t grant)
+{
+	return grant % 2;
+}
+
 struct arena_header {
 	struct key_cipher key_cipher;
 	_Atomic uint32_t key_end, qp_end;
 	int32_t pid;			      /* as the owner sees it */
 	uint64_t pid_namespace;
 	uint64_t own_address, cookie; /* with which a peer tests that the PID is the owner's */
+	bool has_process_vm;
+	_Atomic uint32_t grant;
 	_Atomic uint64_t frozen_start, frozen_end; /* pages on the move, which nobody may copy */
 
 	/* Visitors write these. */
 	_Atomic uint32_t errand_from CACHE_ALIGNED; /* the index, plus one, of a visitor with one */
 	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
 	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
-	_Atomic uint32_t member_left, file_withdrawn; /* the manager sets these */
+	_Atomic uint32_t assist_wanted, memory_fds_lent;
+	_Atomic uint32_t member_left, recalled; /* the manager sets these */
+	_Atomic uint64_t borrowers[MAX_MEMBERS / 64]; /* who has had an extent or a descriptor */
 	_Atomic uint64_t kin[MAX_MEMBERS / 64];	      /* with whom the owner shares a context */
 	_Atomic uint64_t sleepers[MAX_MEMBERS / 64];  /* who waits for a receive or for room */
 	struct {

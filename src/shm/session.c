@@ -20,6 +20,8 @@ struct session session = { .socket = -1, .doorbell = -1, .manager_doorbell = -1,
 
 static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
 static char directory[PATH_MAX];
+static pid_t first_pid;
+static uid_t first_users[3]; /* real, effective and saved, as it joined */
 
 const char *session_directory(void)
 {
@@ -90,14 +92,6 @@ int session_connect(void)
 	return 0;
 }
 
-static void describe_self(struct arena_header *header)
-{
-	header->pid = getpid();
-	header->pid_namespace = os_namespace("pid");
-	header->own_address = (uintptr_t)header;
-	header->cookie = os_random();
-}
-
 /* Whether this process may make the call, and others may make it on this one. */
 static bool has_process_vm(void)
 {
@@ -108,15 +102,29 @@ static bool has_process_vm(void)
 	       syscall(SYS_process_vm_writev, getpid(), &part, 1, &part, 1, 0) == sizeof(word);
 }
 
+static void describe_self(struct arena_header *header)
+{
+	header->pid = first_pid = getpid();
+	header->pid_namespace = os_namespace("pid");
+	header->own_address = (uintptr_t)header;
+	header->cookie = os_random();
+	header->has_process_vm = has_process_vm();
+	getresuid(&first_users[0], &first_users[1], &first_users[2]);
+}
+
 static int announce(void)
 {
+	const struct arena_header *header = session.arena.header;
 	struct control_message message = { .code = CONTROL_JOIN,
-					   .a = has_process_vm() ? (uint32_t)getpid() : 0,
+					   .a = header->has_process_vm ? (uint32_t)header->pid : 0,
 					   .b = wishes.run };
 	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
 	int memory = proc < 0 ? proc : os_open(proc, "mem", O_RDWR);
-	struct message_fds fds = { .count = 2U + (proc >= 0) + (memory >= 0),
-				   .fd = { session.arena.fd, session.doorbell, proc, memory } };
+	struct message_fds fds = { .count = 2U + (proc >= 0),
+				   .fd = { session.arena.fd, session.doorbell, proc } };
+
+	control_set_data(&message, &(bool){ memory >= 0 }, sizeof(bool));
+
 	/* A passing shortage must not leave it a lesser member for good. */
 	int ret = memory == -EMFILE || memory == -ENFILE || memory == -ENOMEM
 			  ? memory
@@ -152,11 +160,21 @@ int session_join(void)
 	if (ret) {
 		os_close(&session.doorbell);
 		arena_close(&session.arena);
-		return ret;
 	}
-	/* Yama would otherwise refuse process_vm_writev to all but our ancestors. */
-	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
-	return 0;
+	return ret;
+}
+
+bool session_check_user(void)
+{
+	uid_t users[ARRAY_SIZE(first_users)];
+
+	/* The child of a vfork has its parent's session. */
+	if (!session.id || first_pid != getpid() || getresuid(&users[0], &users[1], &users[2]))
+		return false;
+
+	bool is_other = memcmp(users, first_users, sizeof(users));
+
+	return atomic_exchange(&session.has_other_user, is_other) != is_other;
 }
 
 void session_show_presence(void)

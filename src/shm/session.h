@@ -11,6 +11,7 @@ struct session {
 	uint32_t epoch;
 	uint32_t id;	   /* 0 until it has joined */
 	_Atomic bool lost; /* the manager has gone */
+	_Atomic bool has_other_user; /* than when it joined */
 	struct fabric *fabric;
 	struct member *member;
 	int socket, doorbell;
@@ -34,6 +35,9 @@ uint32_t session_node(void);
  */
 int session_connect(void);
 int session_join(void);
+
+/* Brings `has_other_user` up to date, and returns whether it has changed. */
+bool session_check_user(void);
 
 /* Makes the calling thread, which must live as long as the process, the sign that it lives. */
 void session_show_presence(void);

@@ -73,15 +73,10 @@ COLD bool visit_prepare(struct visit *visit)
 	return false;
 }
 
-static uint32_t host_of(uint64_t word)
-{
-	return (uint32_t)((word & (VISIT_SERIAL_UNIT - 1)) >> VISIT_HOST_SHIFT);
-}
-
 struct visit *visit_begin_aside(uint32_t host_id)
 {
 	bool first_is_busy =
-		visits_aside->record && host_of(load_relaxed(&visits_aside->record->word));
+		visits_aside->record && visit_host_of(load_relaxed(&visits_aside->record->word));
 
 	return visit_show(&visits_aside[first_is_busy],
 			  host_id ? member_slot(host_id) + 1 : VISIT_AT_HOME);
@@ -112,8 +107,11 @@ static bool is_parked(struct visitor *visitor)
 	return !session_call(&message, NULL, NULL) && message.a;
 }
 
-/* Returns when the visit that `word` names has ended, or can do nothing more. */
-static void await(struct visitor *visitor, uint64_t word)
+/*
+ * Returns when the visit that `word` names has ended, or can do nothing more. Unless it
+ * `is_bounded`, it never gives up on a thread of this process.
+ */
+static void await(struct visitor *visitor, uint64_t word, bool is_bounded)
 {
 	if (!still_active(visitor, word))
 		return;
@@ -127,7 +125,7 @@ static void await(struct visitor *visitor, uint64_t word)
 		if (waited_ns < SPIN_NS) {
 			cpu_relax();
 		} else if (!cancelled && waited_ns > CANCEL_AFTER_NS &&
-			   host_of(word) != VISIT_AT_HOME) {
+			   visit_host_of(word) != VISIT_AT_HOME) {
 			cancel(visitor, word);
 			cancelled = true;
 		} else if (cancelled && waited_ns > ASK_AFTER_NS &&
@@ -137,7 +135,7 @@ static void await(struct visitor *visitor, uint64_t word)
 			atomic_compare_exchange_strong(&visitor->word, &seen, word | VISIT_FLAGS);
 			return;
 		} else if (waited_ns > GIVE_UP_NS &&
-			   load_relaxed(&visitor->member_id) != session.id) {
+			   (is_bounded || load_relaxed(&visitor->member_id) != session.id)) {
 			return;
 		} else {
 			os_sleep_ns(min_u64(waited_ns / 4, 10 * NS_PER_MS));
@@ -145,12 +143,13 @@ static void await(struct visitor *visitor, uint64_t word)
 	}
 }
 
-void visit_quiesce(void)
+static bool is_of_this_thread(const struct visitor *visitor)
 {
-	visit_quiesce_member(session.id);
+	return visitor == thread_visit.record || visitor == visits_aside[0].record ||
+	       visitor == visits_aside[1].record;
 }
 
-void visit_quiesce_member(uint32_t member_id)
+static void quiesce(uint32_t member_id, bool is_bounded)
 {
 	uint32_t host = member_slot(member_id) + 1;
 	struct member *member = &session.fabric->members[host - 1];
@@ -169,11 +168,27 @@ void visit_quiesce_member(uint32_t member_id)
 		struct visitor *visitor = &session.fabric->visitors[i];
 		uint64_t word = load_acquire(&visitor->word) & ~VISIT_FLAGS;
 
-		if (host_of(word) == host ||
-		    (host_of(word) && load_relaxed(&visitor->member_id) == member_id))
-			await(visitor, word);
+		if ((visit_host_of(word) == host ||
+		     (visit_host_of(word) && load_relaxed(&visitor->member_id) == member_id)) &&
+		    !is_of_this_thread(visitor))
+			await(visitor, word, is_bounded);
 	}
 	member->quiescing--;
+}
+
+void visit_quiesce(void)
+{
+	quiesce(session.id, false);
+}
+
+void visit_quiesce_member(uint32_t member_id)
+{
+	quiesce(member_id, false);
+}
+
+void visit_quiesce_from_anywhere(void)
+{
+	quiesce(session.id, true);
 }
 
 uint64_t visit_token(const struct visit *visit)
@@ -187,19 +202,19 @@ void visit_await(const struct visit *visit, uint64_t token)
 	struct visitor *other = &session.fabric->visitors[token % MAX_VISITORS];
 	uint64_t word = load_acquire(&other->word) & ~VISIT_FLAGS;
 
-	if (other != visit->record && host_of(word) && (word ^ token) < VISIT_SERIAL_UNIT)
-		await(other, word);
+	if (other != visit->record && visit_host_of(word) && (word ^ token) < VISIT_SERIAL_UNIT)
+		await(other, word, false);
 }
 
-bool visit_may_join(const struct peer *peer, const struct visitor *other, uint64_t word)
+bool visit_may_join(uint32_t member_id, const struct visitor *other, uint64_t word)
 {
 	/* A quiesce that is under way may have passed our word already, and may cancel the other.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
-	return !load_acquire(&peer->member->quiescing) &&
+	return !load_acquire(&session.fabric->members[member_slot(member_id)].quiescing) &&
 	       !load_acquire(&session.fabric->members[member_slot(session.id)].quiescing) &&
-	       load_acquire(&other->word) == word && host_of(word) == member_slot(session.id) + 1 &&
-	       load_relaxed(&other->member_id) == peer->id;
+	       load_acquire(&other->word) == word && visit_host_of(word) == member_slot(session.id) + 1 &&
+	       load_relaxed(&other->member_id) == member_id;
 }
 
 bool visit_lock_word(struct visit *visit, uint64_t address)
@@ -228,7 +243,7 @@ void visit_cancel_all(struct fabric *fabric, uint32_t host_id)
 		if (atomic_load(&visitor->member_id) == host_id) {
 			store_release(&visitor->word, word & ~(VISIT_SERIAL_UNIT - 1));
 			store_release(&visitor->member_id, 0);
-		} else if (host_of(word) == member_slot(host_id) + 1) {
+		} else if (visit_host_of(word) == member_slot(host_id) + 1) {
 			cancel(visitor, word);
 		}
 	}

@@ -29,6 +29,11 @@ struct visit {
 
 extern THREAD_LOCAL struct visit thread_visit;
 
+static inline uint32_t visit_host_of(uint64_t word)
+{
+	return (uint32_t)((word & (VISIT_SERIAL_UNIT - 1)) >> VISIT_HOST_SHIFT);
+}
+
 bool visit_prepare(struct visit *visit);
 
 static ALWAYS_INLINE struct visit *visit_show(struct visit *visit, uint32_t host)
@@ -74,6 +79,12 @@ void visit_quiesce(void);
 /* The same for another member, whose own threads are waited for only some seconds. */
 void visit_quiesce_member(uint32_t member_id);
 
+/*
+ * visit_quiesce() for a caller that may be on a visit, or inside an allocator that a visitor is
+ * waiting for. It waits only some seconds for this process's other threads.
+ */
+void visit_quiesce_from_anywhere(void);
+
 /* Names a visit to other threads. It is not 0, and leaves the bits of VISIT_TOKEN_SPARE clear. */
 uint64_t visit_token(const struct visit *visit);
 #define VISIT_TOKEN_SPARE (VISIT_SERIAL_UNIT - MAX_VISITORS)
@@ -82,10 +93,10 @@ uint64_t visit_token(const struct visit *visit);
 void visit_await(const struct visit *visit, uint64_t token);
 
 /*
- * On a visit to `peer`: whether the checks still hold that a thread of the peer's made on its visit
- * here, which `word` names. If so, this visit may touch the same memory on both sides.
+ * On a visit: whether the checks still hold that a thread of that member's made on its visit here,
+ * which `word` names. If so, this visit may touch the same memory on both sides.
  */
-bool visit_may_join(const struct peer *peer, const struct visitor *other, uint64_t word);
+bool visit_may_join(uint32_t member_id, const struct visitor *other, uint64_t word);
 
 /*
  * Takes the fabric's lock for the atomic word at `address`, until the visit ends. Atomics take it

@@ -66,7 +66,6 @@ static bool restart(struct delivery *d)
 	d->request->done = 0;
 	store_relaxed(&own->remote_port, route->target->port);
 	store_relaxed(&own->peer_id, route->peer->id);
-	store_relaxed(&own->copy_way, (uint8_t)route->peer->copy_way);
 	if (!delivery_restart(route))
 		return false;
 
@@ -126,6 +125,7 @@ static int deliver(struct delivery *d)
 	result = unlikely(d->qp->ibv.qp_type == IBV_QPT_XRC_SEND)
 			 ? door_deliver(d, d->route->target)
 			 : delivery_perform(d);
+	store_relaxed(&d->qp->record->copy_way, (uint8_t)load_relaxed(&d->route->peer->copy_way));
 	if (unlikely(result == FAULTED))
 		return fail_responder(d, d->fault);
 	return unlikely(result == GONE) ? silence(d->qp, "its process has gone") : result;

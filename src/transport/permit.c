@@ -23,16 +23,6 @@ NOINLINE bool permit_renew_own(struct permit *permit, struct key_use use, struct
 	return renew(permit, session.member, &session.arena, use, range, &span);
 }
 
-static void narrow_to_extent(struct permit *permit, const struct extent_record *extent)
-{
-	uint64_t first = permit->start + permit->delta;
-	uint64_t start = max_u64(first, load_relaxed(&extent->start));
-	uint64_t end = min_u64(first + permit->length, load_relaxed(&extent->end));
-
-	permit->start = start - permit->delta;
-	permit->length = end > start ? end - start : 0;
-}
-
 NOINLINE bool permit_renew(struct permit *permit, const struct visit *visit, struct peer *peer,
 			   struct key_use use, struct ibv_sge range)
 {
@@ -46,8 +36,6 @@ NOINLINE bool permit_renew(struct permit *permit, const struct visit *visit, str
 
 	if (!mapped)
 		return false;
-	if (!peer->is_self)
-		narrow_to_extent(&fresh, &peer->arena->header->extents[span.extent % MAX_EXTENTS]);
 	fresh.delta = (uintptr_t)mapped - range.addr;
 	*permit = fresh;
 	return true;

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-#define MAX_TESTS 256
+#define MAX_TESTS 512
 #define TEST_SECONDS 120
 #define EXIT_SKIPPED 77
 

@@ -1,72 +1,12 @@
 /* Registering memory is invisible to the program: one test for each hazard of moving its pages. */
-#include "link.h"
+#include "memory.h"
 
 #include <fcntl.h>
-#include <linux/aio_abi.h>
-#include <pthread.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/time.h>
-#include <sys/wait.h>
 
-static bool is_shared(const void *address)
-{
-	FILE *maps = fopen("/proc/self/maps", "r");
-	char line[512], *rest;
-	bool shared = false;
-
-	while (fgets(line, sizeof(line), maps)) {
-		uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, &rest, 16);
-
-		if (start <= (uintptr_t)address && (uintptr_t)address < end)
-			shared = rest[4] == 's';
-	}
-	fclose(maps);
-	return shared;
-}
-
-static void expect_moved(const void *address)
-{
-	assert_int_equal(is_shared(address), !memory_is_copied());
-}
-
-/* Each side reads, then overwrites, the whole of the other's region. */
-static void exercise(struct side *side, const struct link *link, const struct ibv_mr *mr,
-		     uint32_t seed)
-{
-	fill(mr->addr, mr->length, seed);
-
-	struct target target = share_region(side, mr);
-	struct ibv_sge sge = slice(link, 0, mr->length);
-
-	assert_int_equal(perform(link, IBV_WR_RDMA_READ, sge, target), IBV_WC_SUCCESS);
-	check_filled(link->buffer, mr->length, seed);
-	fill(link->buffer, mr->length, seed + 1);
-	assert_int_equal(perform(link, IBV_WR_RDMA_WRITE, sge, target), IBV_WC_SUCCESS);
-	meet(side);
-	check_filled(mr->addr, mr->length, seed + 1);
-}
-
-static struct ibv_mr *register_all(const struct link *link, void *memory, size_t bytes)
-{
-	return register_memory(link, memory, bytes, ALL_RIGHTS);
-}
-
-static void deregister(struct ibv_mr *mr)
-{
-	assert_int_equal(ibv_dereg_mr(mr), 0);
-}
-
-static struct link roomy_link(struct side *side)
-{
-	return link_up(side, (struct shape){ .bytes = MIB });
-}
-
-PAIR_TEST(mapping_leaves_alone_a_page_shared_with_other_data)
+PAIR_TEST(mapping_takes_whole_pages_and_keeps_the_other_data_in_them)
 {
 	struct link link = roomy_link(side);
 	uint8_t *memory = new_pages(4 * PAGE);
@@ -76,12 +16,12 @@ PAIR_TEST(mapping_leaves_alone_a_page_shared_with_other_data)
 	struct ibv_mr *mr = register_all(&link, memory + 100, 4 * PAGE - 200);
 
 	check_filled(memory, 4 * PAGE, 1);
-	assert_false(is_shared(memory) || is_shared(memory + 3 * PAGE));
-	expect_moved(memory + PAGE);
+	expect_moved(memory);
+	expect_moved(memory + 3 * PAGE);
 	memset(memory, 0x55, 4 * PAGE);
 	exercise(side, &link, mr, 2);
 	deregister(mr);
-	assert_false(is_shared(memory + PAGE));
+	expect_private(memory + PAGE);
 	check_all(memory, 100, 0x55);
 	check_filled(memory + 100, 4 * PAGE - 200, 3);
 	check_all(memory + 4 * PAGE - 100, 100, 0x55);
@@ -89,70 +29,12 @@ PAIR_TEST(mapping_leaves_alone_a_page_shared_with_other_data)
 
 #define BUSY_PAGES 512
 
-static struct {
-	volatile uint8_t *memory;
-	_Atomic bool stop;
-	_Atomic uint32_t laps;
-} busy;
-
-static void count_in_every_page(void)
-{
-	for (size_t page = 0; page < BUSY_PAGES; page++)
-		++*(volatile uint32_t *)(busy.memory + page * PAGE);
-	busy.laps++;
-}
-
-static void check_counts(void)
-{
-	for (size_t page = 0; page < BUSY_PAGES; page++)
-		assert_int_equal(*(volatile uint32_t *)(busy.memory + page * PAGE), busy.laps);
-}
-
-static void *keep_counting(void *unused)
-{
-	while (!busy.stop)
-		count_in_every_page();
-	return unused;
-}
-
-PAIR_TEST(mapping_loses_no_write_of_another_thread)
-{
-	struct link link = roomy_link(side);
-	uint8_t *memory = new_pages(BUSY_PAGES * PAGE);
-	struct ibv_mr *early = register_all(&link, memory, BUSY_PAGES * PAGE);
-	pthread_t thread;
-
-	expect_moved(memory);
-	busy.memory = memory;
-	assert_int_equal(pthread_create(&thread, NULL, keep_counting, NULL), 0);
-	while (busy.laps < 10)
-		usleep(100);
-	deregister(early);
-	for (int i = 0; i < 20; i++) {
-		struct ibv_mr *mr = register_all(&link, memory, BUSY_PAGES * PAGE);
-
-		assert_false(is_shared(memory));
-		deregister(mr);
-	}
-	exercise(side, &link, register_all(&link, new_pages(8 * PAGE), 8 * PAGE), 1);
-	busy.stop = true;
-	pthread_join(thread, NULL);
-	check_counts();
-
-	/* The pages that came back among threads act as anonymous memory still. */
-	assert_int_equal(syscall(SYS_madvise, memory, PAGE, MADV_DONTNEED), 0);
-	check_all(memory, PAGE, 0);
-	assert_int_equal(madvise(memory + PAGE, PAGE, MADV_FREE), 0);
-	exercise(side, &link, register_all(&link, memory + 2 * PAGE, 8 * PAGE), 5);
-	memory = mremap(memory, BUSY_PAGES * PAGE, 2 * PAGE * BUSY_PAGES, MREMAP_MAYMOVE);
-	assert_ptr_not_equal(memory, MAP_FAILED);
-	check_filled(memory + 2 * PAGE, 8 * PAGE, 6);
-}
+static struct counters busy = { .pages = BUSY_PAGES };
 
 static void count_on_signal(int number)
 {
 	(void)number;
-	count_in_every_page();
+	counters_add(&busy);
 }
 
 SOLO_TEST(mapping_loses_no_write_of_a_signal_handler)
@@ -165,41 +47,39 @@ SOLO_TEST(mapping_loses_no_write_of_a_signal_handler)
 	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count_on_signal }, NULL);
 	setitimer(ITIMER_REAL, &often, NULL);
 	while (busy.laps < 100)
-		deregister(register_all(&link, memory, BUSY_PAGES * PAGE));
+		move_in_and_out(&link, memory, BUSY_PAGES * PAGE);
 	setitimer(ITIMER_REAL, &never, NULL);
-	check_counts();
+	counters_check(&busy);
 }
 
-/* B adds through a small region, by system call, while A moves the page in and out. */
+/* B adds through a region that is paged on demand, by system call, while A moves the page. */
 PAIR_TEST(mapping_loses_no_write_of_a_peer)
 {
 	enum { ADDS = 5000 };
 	struct link link = roomy_link(side);
 	uint64_t *counter = new_pages(64 * PAGE);
-	struct target target = share_region(side, register_all(&link, counter, 8));
+	struct target target = share_region(side, register_memory(&link, counter, 8, ALL_RIGHTS | IBV_ACCESS_ON_DEMAND));
 
 	for (int i = 0; !side->is_a && i < ADDS; i++)
 		assert_int_equal(
 			perform(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, slice(&link, 0, 8), target),
 			IBV_WC_SUCCESS);
-	while (side->is_a && !other_side_waits(side)) {
-		deregister(register_all(&link, counter, 64 * PAGE));
-		usleep(100);
-	}
+	while (side->is_a && !other_side_waits(side))
+		move_in_and_out(&link, counter, 64 * PAGE);
 	meet(side);
 	assert_int_equal(*counter, side->is_a ? ADDS : 0);
 }
 
-PAIR_TEST(mapping_keeps_off_pages_that_the_kernel_may_write)
+/* Its first page is one of the program's file. */
+PAIR_TEST(mapping_of_a_static_buffer)
 {
+	static uint8_t memory[16 * KIB] = { 1 };
+	static uint8_t zeroed[256 * KIB];
 	struct link link = roomy_link(side);
-	uint8_t *memory = new_pages(8 * PAGE);
-	aio_context_t ring = 0;
 
-	if (side->is_a ? syscall(SYS_io_setup, 1, &ring) : syscall(SYS_mlock, memory, PAGE))
-		skip_because("this host forbids asynchronous I/O or mlock");
-	exercise(side, &link, register_all(&link, memory, 8 * PAGE), 1);
-	assert_false(is_shared(memory + 4 * PAGE));
+	exercise(side, &link, register_all(&link, zeroed, sizeof(zeroed)), 1);
+	expect_moved(zeroed);
+	exercise(side, &link, register_all(&link, memory, sizeof(memory)), 2);
 }
 
 /* As UCX does, so that the region holds the allocator's own data and the library's. */
@@ -247,14 +127,14 @@ static int temporary_file(const char *directory, size_t bytes, char path[64])
 
 PAIR_TEST(mapping_keeps_files_as_they_were_mapped)
 {
-	enum { DISK_SHARED, DISK_PRIVATE, NAMED_MEMORY, MEMFD, NO_FILE, KINDS };
+	enum { DISK_SHARED, DISK_PRIVATE, NAMED_MEMORY, MEMFD, SEALED, NO_FILE, KINDS };
 	struct link link = roomy_link(side);
 	struct flock whole = { .l_type = F_WRLCK };
 	size_t bytes = 8 * PAGE;
 
 	for (uint32_t kind = 0; kind < KINDS; kind++) {
 		char path[64] = "";
-		int fd = kind >= MEMFD ? memfd_create("test", 0)
+		int fd = kind >= MEMFD ? memfd_create("test", MFD_ALLOW_SEALING)
 				       : temporary_file(kind == NAMED_MEMORY ? "/dev/shm" : "/tmp",
 							bytes, path);
 		int flags = kind == DISK_PRIVATE
@@ -262,6 +142,7 @@ PAIR_TEST(mapping_keeps_files_as_they_were_mapped)
 				    : MAP_SHARED | (kind == NO_FILE ? MAP_ANONYMOUS : 0);
 
 		assert_int_equal(ftruncate(fd, (off_t)bytes), 0);
+		assert_true(kind != SEALED || !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK));
 		assert_int_equal(fcntl(fd, F_SETLK, &whole), 0);
 
 		uint8_t *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
@@ -282,26 +163,6 @@ PAIR_TEST(mapping_keeps_files_as_they_were_mapped)
 	}
 }
 
-PAIR_TEST(mapping_of_a_file_that_is_cut_short_is_no_sigbus)
-{
-	struct link link = roomy_link(side);
-	int fd = memfd_create("test", 0);
-
-	assert_int_equal(ftruncate(fd, (off_t)PAGE), 0);
-
-	struct ibv_mr *mr = register_all(
-		&link, mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0), PAGE);
-
-	exercise(side, &link, mr, 1);
-	assert_int_equal(ftruncate(fd, 0), 0);
-
-	struct target target = share_region(side, mr);
-
-	if (side->is_a)
-		assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 8), target),
-				 IBV_WC_REM_ACCESS_ERR);
-}
-
 static bool maps_file(const char *name)
 {
 	FILE *maps = fopen("/proc/self/maps", "r");
@@ -318,9 +179,10 @@ static bool maps_file(const char *name)
 PAIR_TEST(mapping_of_a_file_ends_with_its_region)
 {
 	struct link link = roomy_link(side);
-	int fd = memfd_create("short-lived", 0);
+	int fd = memfd_create("short-lived", MFD_ALLOW_SEALING);
 
 	assert_int_equal(ftruncate(fd, (off_t)PAGE), 0);
+	assert_int_equal(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK), 0);
 
 	void *memory = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	struct ibv_mr *mr = register_all(&link, memory, PAGE);
@@ -394,76 +256,23 @@ PAIR_TEST(mapping_of_overlapping_regions_in_random_order)
 		if (mrs[i])
 			deregister(mrs[i]);
 	for (size_t page = 0; page < 32; page++)
-		assert_false(is_shared(memory + page * PAGE));
-}
-
-PAIR_TEST(mapping_gives_a_forked_child_its_own_copy)
-{
-	struct link link = roomy_link(side);
-	uint8_t *memory = new_pages(8 * PAGE);
-	struct ibv_mr *mr = register_all(&link, memory, 8 * PAGE);
-	int status, go[2];
-
-	fill(memory, 8 * PAGE, 1);
-	assert_int_equal(pipe(go), 0);
-
-	pid_t child = fork();
-
-	if (!child) {
-		assert_int_equal(read(go[0], &status, 1), 1);
-		check_filled(memory, 8 * PAGE, 1);
-		memset(memory, 0, 8 * PAGE);
-		_exit(0);
-	}
-	exercise(side, &link, mr, 2);
-	assert_int_equal(write(go[1], "", 1), 1);
-	assert_int_equal(waitpid(child, &status, 0), child);
-	assert_int_equal(status, 0);
-	check_filled(memory, 8 * PAGE, 3);
-	exercise(side, &link, mr, 4);
-}
-
-static void use_verbs_in_child(void *argument)
-{
-	struct link *inherited = argument, own = link_create((struct shape){ 0 });
-	struct ibv_send_wr wr = request(inherited, IBV_WR_SEND, NULL, inherited->peer.memory), *bad;
-
-	link_connect_to(&own, &own.own);
-	fill(own.buffer, 100, 1);
-	assert_int_equal(perform(&own, IBV_WR_RDMA_WRITE, slice(&own, 0, 100),
-				 offset_by(own.own.memory, 100)),
-			 IBV_WC_SUCCESS);
-	check_filled(own.buffer + 100, 100, 1);
-	assert_int_equal(ibv_post_send(inherited->qp, &wr, &bad), EIO);
-	deregister(register_all(inherited, own.buffer, PAGE));
-	link_destroy(inherited);
-}
-
-PAIR_TEST(mapping_survives_a_child_that_uses_verbs_and_destroys_its_handles)
-{
-	struct link link = roomy_link(side);
-	struct ibv_mr *mr = register_all(&link, new_pages(PAGE), PAGE);
-
-	exercise(side, &link, mr, 1);
-	in_child(use_verbs_in_child, &link);
-	exercise(side, &link, mr, 2);
+		expect_private(memory + page * PAGE);
 }
 
 PAIR_TEST(mapping_follows_mremap)
 {
-	enum { WHILE_REGISTERED, AFTERWARDS, BEHIND_OUR_BACK, WAYS };
+	enum { WHILE_REGISTERED, AFTERWARDS, BY_SYSCALL, WAYS };
 	struct link link = roomy_link(side);
 
 	for (uint32_t way = 0; way < WAYS; way++) {
 		uint8_t *memory = new_pages(8 * PAGE), *moved, *place = new_pages(64 * PAGE);
-		size_t margin = way == BEHIND_OUR_BACK ? 0 : 100;
+		size_t margin = 100;
 		struct ibv_mr *mr = register_all(&link, memory + margin, 8 * PAGE - 2 * margin);
 
 		exercise(side, &link, mr, way);
 		if (way == AFTERWARDS)
 			deregister(mr);
-		/* glibc's realloc makes the system call itself. */
-		if (way == BEHIND_OUR_BACK)
+		if (way == BY_SYSCALL)
 			moved = (uint8_t *)syscall(SYS_mremap, memory, 8 * PAGE, 64 * PAGE,
 						   MREMAP_MAYMOVE | MREMAP_FIXED, place);
 		else
@@ -477,6 +286,38 @@ PAIR_TEST(mapping_follows_mremap)
 		assert_false(is_shared(moved) || is_shared(moved + 63 * PAGE));
 		check_filled(moved + margin, 8 * PAGE - 2 * margin, way + 1);
 		check_filled(moved + 8 * PAGE, 56 * PAGE, 9);
+	}
+}
+
+PAIR_TEST(mapping_keeps_its_key_when_mremap_grows_it_in_place)
+{
+	struct link link = roomy_link(side);
+	uint8_t *memory = new_pages(16 * PAGE);
+	struct ibv_mr *mr = register_all(&link, memory + PAGE, 6 * PAGE);
+
+	exercise(side, &link, mr, 1);
+	assert_int_equal(munmap(memory + 8 * PAGE, 8 * PAGE), 0);
+	assert_ptr_equal(mremap(memory, 8 * PAGE, 16 * PAGE, MREMAP_MAYMOVE), memory);
+	check_filled(mr->addr, mr->length, 2);
+	check_all(memory + 8 * PAGE, 8 * PAGE, 0);
+	exercise(side, &link, mr, 3);
+	expect_moved(memory + PAGE);
+}
+
+/* Once a mapping has been to another address, pages that come back no longer merge with it. */
+SOLO_TEST(mapping_can_be_remapped_again_and_again)
+{
+	struct link link = link_create((struct shape){ 0 });
+	size_t bytes = 8 * PAGE;
+	uint8_t *memory = new_pages(bytes);
+
+	for (uint32_t round = 0; round < 4; round++, bytes *= 2) {
+		fill(memory, bytes, round);
+		move_in_and_out(&link, memory + 2 * PAGE, 2 * PAGE);
+		memory = mremap(memory, bytes, 2 * bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+				new_pages(2 * bytes));
+		assert_ptr_not_equal(memory, MAP_FAILED);
+		check_filled(memory, bytes, round);
 	}
 }
 
@@ -497,6 +338,8 @@ PAIR_TEST(mapping_lets_madvise_zero_the_pages)
 	check_filled(memory, 7 * PAGE, 4);
 	check_all(memory + 7 * PAGE, PAGE, 0);
 	exercise(side, &link, mr, 5);
+	assert_int_equal(madvise(memory, PAGE, MADV_FREE), 0);
+	expect_moved(memory);
 }
 
 static void check_page_is_zero(void *memory)
@@ -544,18 +387,35 @@ PAIR_TEST(mapping_is_undone_only_where_it_still_is)
 	exercise(side, &link, new, 7);
 }
 
-PAIR_TEST(mapping_gives_way_to_copying_past_its_limit)
+PAIR_TEST(mapping_gives_way_to_copying_before_the_program_runs_out_of_mappings)
 {
-	enum { REGIONS = 1100 };
+	enum { REGIONS = 4200 };
 	struct link link = roomy_link(side);
-	uint8_t *memory = new_pages(REGIONS * PAGE);
+	uint8_t *memory = new_pages(2 * PAGE * REGIONS);
+	struct ibv_mr *mr = NULL;
 
 	for (uint32_t i = 0; i < REGIONS; i++) {
-		struct ibv_mr *mr = register_all(&link, memory + i * PAGE, PAGE);
-
-		if (i % 100 == 99)
+		mr = register_all(&link, memory + 2 * PAGE * i, PAGE);
+		if (i % 1000 == 0)
 			exercise(side, &link, mr, i);
 	}
+	expect_moved(memory + 2 * PAGE * 4000);
+	exercise(side, &link, mr, 1);
+	assert_false(is_shared(mr->addr));
+}
+
+/* Moves that do not pay are soon given up, and the region that then lasts is moved all the same. */
+PAIR_TEST(mapping_comes_later_after_many_brief_regions)
+{
+	struct link link = roomy_link(side);
+	uint8_t *memory = memset(new_pages(MIB), 1, MIB);
+
+	for (int i = 0; i < 1000; i++)
+		deregister(register_all(&link, memory, MIB));
+
+	struct ibv_mr *mr = register_all(&link, memory, MIB);
+
+	exercise(side, &link, mr, 1);
 	expect_moved(memory);
-	assert_false(is_shared(memory + (REGIONS - 1) * PAGE));
+	exercise(side, &link, mr, 3);
 }

@@ -8,6 +8,7 @@
  */
 #include <dlfcn.h>
 #include <err.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <poll.h>
 #include <stdio.h>
@@ -63,11 +64,11 @@ static void hold(struct ibv_pd *pd)
 {
 	struct pollfd waits[] = { { STDIN_FILENO, POLLIN, 0 },
 				  { pd->context->async_fd, POLLIN, 0 } };
-	int fd = memfd_create("loopback", 0);
+	int fd = memfd_create("loopback", MFD_ALLOW_SEALING);
 	struct ibv_async_event event;
 	char on_stack[BYTES];
 
-	check(!ftruncate(fd, 3 * BYTES), "ftruncate");
+	check(!ftruncate(fd, 3 * BYTES) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK), "a memfd");
 	check(VERB(ibv_reg_mr)(pd, mmap(NULL, 3 * BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0),
 			       3 * BYTES, RIGHTS) &&
 		      VERB(ibv_reg_mr)(pd, on_stack, sizeof(on_stack), RIGHTS),

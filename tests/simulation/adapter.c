@@ -3,7 +3,6 @@
 #include "base/os.h"
 #include "core/hooks.h"
 #include "fabric/settings.h"
-#include "memory/own.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -41,7 +40,7 @@ static void start(void)
 	session.id = MAX_MEMBERS;
 	session.member = fabric.members;
 	session.doorbell = eventfd(0, EFD_NONBLOCK);
-	require(!arena_create(&session.arena) && !own_start() &&
+	require(!arena_create(&session.arena) &&
 		!context_open(&device, 0, -1, &context) && !pd_create(context, &pd));
 }
 

@@ -5,7 +5,7 @@
 
 #define STEP 0x9e3779b97f4a7c15ULL
 
-static uint64_t state;
+static _Thread_local uint64_t state;
 
 static uint64_t mix(uint64_t value)
 {

@@ -45,6 +45,18 @@ void fail(const char *format, ...)
 	abort();
 }
 
+static pid_t fork_child(void)
+{
+	fflush(stdout);
+
+	pid_t pid = fork();
+
+	require(pid >= 0, "fork: %m");
+	if (!pid)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return pid;
+}
+
 static void hire(unsigned number)
 {
 	struct seat *seat = &board->seats[number];
@@ -52,17 +64,37 @@ static void hire(unsigned number)
 
 	seat->established = 0;
 	seat->is_in_verb = false;
-	fflush(stdout);
 
-	pid_t pid = fork();
+	pid_t pid = fork_child();
 
-	require(pid >= 0, "fork: %m");
 	if (!pid) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		worker_run(number, seed);
 		exit(EXIT_SUCCESS);
 	}
 	seat->pid = pid;
+}
+
+static pid_t start_threads(void)
+{
+	uint64_t seed = random_word();
+	pid_t pid = fork_child();
+
+	if (!pid) {
+		threads_run(seed);
+		exit(EXIT_SUCCESS);
+	}
+	return pid;
+}
+
+static void end_threads(pid_t pid)
+{
+	int status = -1;
+
+	board->threads_must_end = true;
+	alarm(PATIENCE_S);
+	require(waitpid(pid, &status, 0) == pid && !status, "the threads have ended with status %#x",
+		status);
+	alarm(0);
 }
 
 /* Sleeps a moment, and fails if a worker has ended or the time is up. */
@@ -201,6 +233,9 @@ static void report(double seconds)
 	       " teardowns beside a stopped peer, %" PRIu64 " connections, %" PRIu64
 	       " completions, %" PRIu64 " MiB\n",
 	       seconds, kills, stops, holds, connections / 2, completions, bytes >> 20);
+	printf("among threads: %" PRIu64 " regions, %" PRIu64 " seen moved, %" PRIu64
+	       " forks, %" PRIu64 " blocking calls\n",
+	       board->regions, board->moves, board->forks, board->calls);
 }
 
 static uint64_t number_from(const char *text)
@@ -232,8 +267,12 @@ int main(int argc, char **argv)
 	leave_elder_alone();
 	census_take_first();
 	hire_the_rest();
+
+	pid_t threads = start_threads();
+
 	while (now_s() < end_s || kills < least_kills)
 		play_round();
+	end_threads(threads);
 	leave_elder_alone();
 	census_require_level();
 	dismiss_all();

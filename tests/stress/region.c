@@ -1,5 +1,6 @@
 #include "worker.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -14,9 +15,10 @@ struct region region_create(size_t length)
 				 .whole_length = length + 3 * (size_t)BAND_BYTES,
 				 .is_on_heap = one_in(4) };
 	unsigned access = ALL_RIGHTS | (one_in(10) ? IBV_ACCESS_ON_DEMAND : 0);
-	int fd = !region.is_on_heap && one_in(3) ? memfd_create("region", 0) : -1;
+	int fd = !region.is_on_heap && one_in(3) ? memfd_create("region", MFD_ALLOW_SEALING) : -1;
 
 	require(fd < 0 || !ftruncate(fd, (off_t)region.whole_length), "ftruncate: %m");
+	require(fd < 0 || one_in(2) || !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK), "sealing: %m");
 	region.whole = region.is_on_heap
 			       ? malloc(region.whole_length)
 			       : mmap(NULL, region.whole_length, PROT_READ | PROT_WRITE,

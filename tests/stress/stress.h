@@ -2,6 +2,8 @@
  * The stress driver. Workers connect to each other at random, and check all their traffic against a
  * model of memory and of completion order. The overseer kills and stops them meanwhile.
  *
+ * Beside them, the threads of one more process move pages under each other.
+ *
  * They share a board, which does not pass through the adapter. On it a worker finds out whether an
  * error had a cause.
  */
@@ -40,6 +42,9 @@ struct board {
 	struct seat seats[WORKERS];
 	/* A worker that has carried out the order puts its serial number in `obeyed`. */
 	_Atomic uint32_t order_serial, order, shunned;
+	/* For the process of threads.c, and what it has done. */
+	_Atomic bool threads_must_end;
+	_Atomic uint64_t regions, moves, forks, calls;
 };
 
 extern struct board *board;
@@ -59,6 +64,9 @@ void pattern_require(const uint8_t *bytes, size_t length, uint64_t seed, const c
 uint64_t digest(const uint8_t *bytes, size_t length);
 
 void worker_run(unsigned number, uint64_t seed);
+
+/* Nobody signals this process, so no call of its may end early. */
+void threads_run(uint64_t seed);
 
 /* These two need the elder at rest, and the others dead. */
 void census_take_first(void);

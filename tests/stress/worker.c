@@ -24,9 +24,18 @@ struct sockaddr_in worker_address(unsigned number)
 	return (struct sockaddr_in){ AF_INET, 0, { htonl(INADDR_LOOPBACK | (number % 2) << 8) } };
 }
 
-static void *idle(void *unused)
+/* Its counts lie in the heap, and so in pages that move with the regions beside them. */
+static void *keep_counting(void *unused)
 {
-	pause();
+	for (;;) {
+		volatile uint8_t *counter = calloc(1, 1 + random_below(20000));
+
+		for (uint64_t count = 0; count < 100; count++) {
+			require((*counter)++ == count, "a thread's write is lost");
+			usleep(100);
+		}
+		free((void *)counter);
+	}
 	return unused;
 }
 
@@ -40,9 +49,10 @@ static void start(void)
 	struct sockaddr_in address = worker_address(worker.number);
 	pthread_t thread;
 
-	/* A second thread keeps pages from being moved, so peers reach them by system call. */
-	if (worker.number != ELDER && one_in(4))
-		require(!pthread_create(&thread, NULL, idle, NULL), "pthread_create");
+	if (worker.number != ELDER && one_in(2)) {
+		mallopt(M_ARENA_MAX, 1);
+		require(!pthread_create(&thread, NULL, keep_counting, NULL), "pthread_create");
+	}
 	worker.events = VERB(rdma_create_event_channel());
 	require(worker.events, "rdma_create_event_channel: %m");
 	MUST(rdma_create_id(worker.events, &listener, NULL, RDMA_PS_TCP));

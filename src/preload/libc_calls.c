@@ -1,0 +1,248 @@
+#include "preload/libc_calls.h"
+
+#include "base/os.h"
+#include "memory/grant.h"
+#include "memory/pages.h"
+#include "memory/restart.h"
+#include "preload/call_sites.h"
+#include "preload/export.h"
+#include "preload/symbols.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/shm.h>
+
+/* Numbers for libc's functions that have no system call of the same form. */
+#define SYS_LIBC_FORK (-1)
+
+typedef long (*any_function)(long, long, long, long, long, long);
+
+EARLY long libc_call_make(const struct libc_call *call)
+{
+	const long *given = call->arguments;
+
+	if (call->function)
+		return ((any_function)call->function)(given[0], given[1], given[2], given[3],
+						      given[4], given[5]);
+	return NEXT(__typeof__(&syscall), "syscall")(call->number, given[0], given[1], given[2],
+						     given[3], given[4], given[5]);
+}
+
+static long set_user(const struct libc_call *call)
+{
+	long result = libc_call_make(call);
+	int saved = errno;
+
+	grant_note_user();
+	errno = saved;
+	return result;
+}
+
+static long set_tracer(const struct libc_call *call)
+{
+	long result = libc_call_make(call);
+
+	if (!(int)result)
+		grant_note_tracer((unsigned long)call->arguments[1]);
+	return result;
+}
+
+static long wait_for_events(const struct libc_call *call)
+{
+	restart_note_wait(os_now_ns());
+
+	long result = libc_call_make(call);
+
+	restart_note_wait(0);
+	return result;
+}
+
+EARLY static long dispatch(const struct libc_call *call)
+{
+	if (call->number == SYS_prctl && (int)call->arguments[0] == PR_SET_PTRACER)
+		return set_tracer(call);
+	switch (call->number) {
+	case SYS_setuid:
+	case SYS_setreuid:
+	case SYS_setresuid:
+		return set_user(call);
+	case SYS_epoll_pwait:
+#ifdef SYS_epoll_wait
+	case SYS_epoll_wait:
+#endif
+		return (int)call->arguments[3] > 0 ? wait_for_events(call) : libc_call_make(call);
+	case SYS_LIBC_FORK:
+	case SYS_clone:
+	case SYS_clone3:
+#ifdef SYS_fork
+	case SYS_fork:
+#endif
+		return libc_call_to_fork(call);
+	default:
+		return libc_call_on_memory(call);
+	}
+}
+
+/* ---- Through syscall() ---- */
+
+#define TAKE_ARGUMENTS(call, first, last_named)                        \
+	do {                                                           \
+		va_list list;                                          \
+		va_start(list, last_named);                            \
+		for (int place = first; place < CALL_ARGUMENTS; place++) \
+			(call).arguments[place] = va_arg(list, long);  \
+		va_end(list);                                          \
+	} while (0)
+
+EXPORT EARLY long syscall(long number, ...)
+{
+	struct libc_call call = { NULL, number };
+
+	TAKE_ARGUMENTS(call, 0, number);
+	return dispatch(&call);
+}
+
+/* ---- By name ---- */
+
+#define CALL_OF(name, number, ...) ((struct libc_call){ NEXT(void *, #name), number, { __VA_ARGS__ } })
+#define PASS(name, number, ...) dispatch(&CALL_OF(name, number, __VA_ARGS__))
+
+EXPORT EARLY void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+	return (void *)PASS(mmap, SYS_mmap, (long)address, (long)length, protection, flags, fd, offset);
+}
+
+EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd, off64_t offset)
+	__attribute__((alias("mmap")));
+
+EXPORT EARLY int munmap(void *address, size_t length)
+{
+	return (int)PASS(munmap, SYS_munmap, (long)address, (long)length);
+}
+
+EXPORT EARLY void *mremap(void *address, size_t old_length, size_t new_length, int flags, ...)
+{
+	struct libc_call call =
+		CALL_OF(mremap, SYS_mremap, (long)address, (long)old_length, (long)new_length, flags);
+
+	TAKE_ARGUMENTS(call, 4, flags);
+	return (void *)dispatch(&call);
+}
+
+EXPORT EARLY int mprotect(void *address, size_t length, int protection)
+{
+	return (int)PASS(mprotect, SYS_mprotect, (long)address, (long)length, protection);
+}
+
+EXPORT int pkey_mprotect(void *address, size_t length, int protection, int key)
+{
+	return (int)PASS(pkey_mprotect, SYS_pkey_mprotect, (long)address, (long)length, protection, key);
+}
+
+EXPORT EARLY int madvise(void *address, size_t length, int advice)
+{
+	return (int)PASS(madvise, SYS_madvise, (long)address, (long)length, advice);
+}
+
+EXPORT int brk(void *end)
+{
+	return (int)PASS(brk, SYS_brk, (long)end);
+}
+
+EXPORT void *shmat(int id, const void *address, int flags)
+{
+	return (void *)PASS(shmat, SYS_shmat, id, (long)address, flags);
+}
+
+EXPORT int shmdt(const void *address)
+{
+	return (int)PASS(shmdt, SYS_shmdt, (long)address);
+}
+
+EXPORT int mlockall(int flags)
+{
+	return (int)PASS(mlockall, SYS_mlockall, flags);
+}
+
+EXPORT pid_t fork_without_handlers(void) __asm__("_Fork");
+pid_t fork_without_handlers(void)
+{
+	return (pid_t)PASS(_Fork, SYS_LIBC_FORK, 0);
+}
+
+EXPORT int setuid(uid_t user)
+{
+	return (int)PASS(setuid, SYS_setuid, user);
+}
+
+EXPORT int seteuid(uid_t user)
+{
+	return (int)PASS(seteuid, SYS_setuid, user);
+}
+
+EXPORT int setreuid(uid_t real, uid_t effective)
+{
+	return (int)PASS(setreuid, SYS_setreuid, real, effective);
+}
+
+EXPORT int setresuid(uid_t real, uid_t effective, uid_t saved)
+{
+	return (int)PASS(setresuid, SYS_setresuid, real, effective, saved);
+}
+
+EXPORT EARLY int prctl(int option, ...)
+{
+	struct libc_call call = CALL_OF(prctl, SYS_prctl, option);
+
+	TAKE_ARGUMENTS(call, 1, option);
+	return (int)dispatch(&call);
+}
+
+EXPORT int epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
+{
+	return (int)PASS(epoll_wait, SYS_epoll_pwait, fd, (long)events, count, timeout);
+}
+
+EXPORT int epoll_pwait(int fd, struct epoll_event *events, int count, int timeout,
+		       const sigset_t *mask)
+{
+	return (int)PASS(epoll_pwait, SYS_epoll_pwait, fd, (long)events, count, timeout, (long)mask);
+}
+
+/* ---- From inside libc ---- */
+
+#define INNER_CALLS(X)                                                                 \
+	X(munmap, SYS_munmap) X(mmap, SYS_mmap) X(mremap, SYS_mremap) X(mprotect, SYS_mprotect) \
+	X(madvise, SYS_madvise) X(brk, SYS_brk) X(_Fork, SYS_LIBC_FORK)
+
+#define PLACE(name, number) INNER_##name,
+enum { INNER_CALLS(PLACE) INNER_COUNT };
+
+/* These go on to libc's own function: a sanitizer does not expect to see them. */
+static struct call_site_patch inner[INNER_COUNT];
+
+#define HOOK(name, number)                                                                  \
+	static long inner_##name(long a, long b, long c, long d, long e, long f)            \
+	{                                                                                   \
+		return dispatch(                                                            \
+			&(struct libc_call){ inner[INNER_##name].function, number, { a, b, c, d, e, f } }); \
+	}
+INNER_CALLS(HOOK)
+
+static void follow(void)
+{
+#define DESCRIBE(name, number) \
+	inner[INNER_##name] = (struct call_site_patch){ symbols_of_libc(#name), (void *)inner_##name };
+	INNER_CALLS(DESCRIBE)
+	if (!call_sites_patch(inner, INNER_COUNT) || !inner[INNER__Fork].count)
+		pages_lack_hooks();
+}
+
+void libc_calls_follow(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, follow);
+}

@@ -1,0 +1,26 @@
+/*
+ * The calls into libc that regions and moved pages depend on. Each reaches us in one of three ways:
+ * by its function's name, through syscall(), or from inside libc, as when free() unmaps.
+ */
+#pragma once
+
+#include "base/util.h"
+
+#define CALL_ARGUMENTS 6
+
+struct libc_call {
+	void *function; /* that makes it, and takes the system call's arguments; NULL for syscall() */
+	long number, arguments[CALL_ARGUMENTS];
+};
+
+/* Passes it on. Like each function here, it returns what libc's does, and sets errno. */
+long libc_call_make(const struct libc_call *call);
+
+/* In libc_memory.c. */
+long libc_call_on_memory(const struct libc_call *call);
+
+/* In libc_fork.c. */
+long libc_call_to_fork(const struct libc_call *call);
+
+/* Begins to follow libc's own calls. Does nothing the second time. */
+void libc_calls_follow(void);
