@@ -6,7 +6,10 @@ target_compile_definitions(holdings PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softh
 add_library(bench_common STATIC queues.c)
 target_link_libraries(bench_common PUBLIC base holdings ibverbs)
 
-foreach(program crowd cycles floors footprint frames many signature writes)
+add_library(idle_thread MODULE idle_thread.c)
+target_link_libraries(idle_thread PRIVATE pthread)
+
+foreach(program crowd cycles floors footprint frames many registration signature stream writes)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE bench_common)
 endforeach()
@@ -15,6 +18,8 @@ target_link_libraries(frames PRIVATE wire)
 target_include_directories(signature PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 if(MPI_C_FOUND)
-  add_executable(mpi_pingpong mpi_pingpong.c)
-  target_link_libraries(mpi_pingpong PRIVATE MPI::MPI_C)
+  foreach(program mpi_pingpong mpi_stream)
+    add_executable(${program} ${program}.c)
+    target_link_libraries(${program} PRIVATE MPI::MPI_C)
+  endforeach()
 endif()

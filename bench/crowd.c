@@ -70,7 +70,7 @@ static void start_processes(unsigned count)
 	}
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	pd = open_pd();
-	mr = need(ibv_reg_mr(pd, &buffer, sizeof(buffer), ALL_RIGHTS), "a region");
+	mr = register_memory(pd, &buffer, sizeof(buffer));
 }
 
 static struct ibv_cq *make_cq(unsigned entries)

@@ -26,7 +26,7 @@ static double registration_us(struct ibv_pd *pd, void *buffer, size_t bytes, int
 	double start_s = seconds_now();
 
 	for (int i = 0; i < count; i++)
-		MUST(ibv_dereg_mr(need(ibv_reg_mr(pd, buffer, bytes, ALL_RIGHTS), "a region")));
+		MUST(ibv_dereg_mr(register_memory(pd, buffer, bytes)));
 	return (seconds_now() - start_s) * 1e6 / count;
 }
 
@@ -73,7 +73,7 @@ int main(void)
 	printf("next_registration_us %f\n", registration_us(pd, buffer, MIB, 1000));
 	printf("small_registration_us %f\n", registration_us(pd, buffer, 4 * KIB, REPEATS));
 	printf("queue_pair_us %f\n", queue_pair_us(pd, cq));
-	print_sizes(pd, cq, need(ibv_reg_mr(pd, buffer, KIB, ALL_RIGHTS), "a region"));
+	print_sizes(pd, cq, register_memory(pd, buffer, KIB));
 
 	double before_us = cpu_us();
 

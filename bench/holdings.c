@@ -76,6 +76,14 @@ struct holdings holdings_of(pid_t pid)
 	return holdings;
 }
 
+long holdings_kib(pid_t pid)
+{
+	struct holdings holdings = { .kib = read_field(pid, "status", "RssAnon:") };
+
+	count_descriptors(pid, &holdings);
+	return holdings.kib;
+}
+
 long holdings_of_fabric(struct holdings *manager)
 {
 	FILE *status = popen(SOFTHCA_COMMAND " status --json", "r"); /* NOLINT(cert-env33-c) */

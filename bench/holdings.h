@@ -11,5 +11,7 @@ struct holdings {
 
 /* These exit if they cannot read what they need. */
 struct holdings holdings_of(pid_t pid);
+/* Only its `kib`, which is quicker. */
+long holdings_kib(pid_t pid);
 /* Returns how many objects the devices of this program's fabric have. */
 long holdings_of_fabric(struct holdings *manager);

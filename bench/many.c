@@ -61,8 +61,7 @@ static void many_qps(size_t count, bool has_own_cq)
 	for (size_t i = 0; i < count; i++) {
 		if (has_own_cq || !i) {
 			cq = need(ibv_create_cq(pd->context, QP_DEPTH, NULL, NULL, 0), "a CQ");
-			mr = need(ibv_reg_mr(pd, &ends[i].buffer, sizeof(uint64_t), ALL_RIGHTS),
-				  "a region");
+			mr = register_memory(pd, &ends[i].buffer, sizeof(uint64_t));
 		}
 		ends[i] = (struct end){ make_qp(pd, cq, QP_DEPTH), mr };
 		post_receive(ends[i].qp, mr);
@@ -90,8 +89,7 @@ static void many_regions(size_t count)
 	begin();
 	for (size_t i = 0; i < count; i++)
 		regions[i] =
-			need(ibv_reg_mr(pd, memory + i * REGION_BYTES, REGION_BYTES, ALL_RIGHTS),
-			     "a region");
+			register_memory(pd, memory + i * REGION_BYTES, REGION_BYTES);
 	note_peak();
 	for (size_t i = 0; i < count; i++)
 		MUST(ibv_dereg_mr(regions[i]));
@@ -100,7 +98,7 @@ static void many_regions(size_t count)
 static void read_all(struct ibv_qp *qp, struct target from, size_t bytes)
 {
 	uint64_t *buffer = touched(READ_BYTES);
-	struct ibv_mr *mr = need(ibv_reg_mr(qp->pd, buffer, READ_BYTES, ALL_RIGHTS), "a region");
+	struct ibv_mr *mr = register_memory(qp->pd, buffer, READ_BYTES);
 
 	for (size_t at = 0; at < bytes; at += READ_BYTES) {
 		struct ibv_sge sge = { (uintptr_t)buffer, (uint32_t)min_u64(READ_BYTES, bytes - at),
@@ -136,7 +134,7 @@ static void many_bytes(size_t bytes)
 		memory[at / sizeof(*memory)] = at;
 	begin();
 
-	struct ibv_mr *mr = need(ibv_reg_mr(pair.qp->pd, memory, bytes, ALL_RIGHTS), "a region");
+	struct ibv_mr *mr = register_memory(pair.qp->pd, memory, bytes);
 
 	pair_exchange(&pair, (struct target){ (uintptr_t)memory, .rkey = mr->rkey });
 	reap_children();

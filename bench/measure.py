@@ -51,7 +51,7 @@ class Machine:
                 "--memory", memory, *options, "--"]
 
     def perftest(self, program: str, size: int, memory: str, launches: Sequence[list[str]] = (),
-                 count: int = 0, flags: Sequence[str] = ()) -> float:
+                 count: int = 0, flags: Sequence[str] = (), threads: bool = True) -> float:
         """`launches` start the server and the client, if not in the usual fabric."""
         is_latency = program.endswith("_lat")
         count = count or iterations(size, is_latency)
@@ -59,7 +59,8 @@ class Machine:
             count = max(20, count // 5)
         port = free_port()
         server, client = launches or [self.under_softhca(memory)] * 2
-        command = [program, "-F", "-s", str(size), "-n", str(count), "-p", str(port), *flags,
+        with_thread = ["sh", "-c", 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"', str(self.build / "bench/libidle_thread.so")]
+        command = [*with_thread * threads, program, "-F", "-s", str(size), "-n", str(count), "-p", str(port), *flags,
                    *(["--output=latency"] if is_latency else ["--output=message_rate", "-N"])]
         _, output = run_pair(["taskset", "-c", str(self.server_cpu), *server, *command],
                              ["taskset", "-c", str(self.client_cpu), *client, *command, "127.0.0.1"],

@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "base/util.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -21,6 +22,19 @@ void *map_memory(size_t bytes, int sharing)
 	void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
 
 	return need(memory == MAP_FAILED ? NULL : memory, "a mapping");
+}
+
+static void *sleep_for_ever(void *unused)
+{
+	pause();
+	return unused;
+}
+
+void start_idle_thread(void)
+{
+	pthread_t thread;
+
+	MUST(pthread_create(&thread, NULL, sleep_for_ever, NULL));
 }
 
 void reap_children(void)
@@ -76,21 +90,36 @@ void connect_qp(struct ibv_qp *qp, uint32_t qpn)
 				   IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
 }
 
-void post_receive(struct ibv_qp *qp, const struct ibv_mr *mr)
+struct ibv_mr *register_memory(struct ibv_pd *pd, void *memory, size_t bytes)
 {
-	struct ibv_sge sge = { (uintptr_t)mr->addr, MESSAGE_BYTES, mr->lkey };
+	return need(ibv_reg_mr(pd, memory, bytes, ALL_RIGHTS), "a region");
+}
+
+void post_receive_of(struct ibv_qp *qp, const struct ibv_mr *mr, size_t offset, uint32_t bytes)
+{
+	struct ibv_sge sge = { (uintptr_t)mr->addr + offset, bytes, mr->lkey };
 	struct ibv_recv_wr *bad, wr = { (uintptr_t)qp, NULL, &sge, 1 };
 
 	MUST(ibv_post_recv(qp, &wr, &bad));
 }
 
-void post_send(struct ibv_qp *qp, const struct ibv_mr *mr)
+void post_send_of(struct ibv_qp *qp, const struct ibv_mr *mr, uint32_t bytes)
 {
-	struct ibv_sge sge = { (uintptr_t)mr->addr, MESSAGE_BYTES, mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)mr->addr, bytes, mr->lkey };
 	struct ibv_send_wr *bad,
 		wr = { (uintptr_t)qp, NULL, &sge, 1, IBV_WR_SEND, IBV_SEND_SIGNALED };
 
 	MUST(ibv_post_send(qp, &wr, &bad));
+}
+
+void post_receive(struct ibv_qp *qp, const struct ibv_mr *mr)
+{
+	post_receive_of(qp, mr, 0, MESSAGE_BYTES);
+}
+
+void post_send(struct ibv_qp *qp, const struct ibv_mr *mr)
+{
+	post_send_of(qp, mr, MESSAGE_BYTES);
 }
 
 struct ibv_wc await_completion(struct ibv_cq *cq)

@@ -20,6 +20,8 @@ static inline void *need(void *object, const char *what)
 double seconds_now(void);
 /* Zeroed memory that the children of a fork share, or that is private. */
 void *map_memory(size_t bytes, int sharing);
+/* One that only sleeps, so that the program has threads. */
+void start_idle_thread(void);
 /* Waits for every child, each of which must succeed. */
 void reap_children(void);
 
@@ -29,6 +31,9 @@ struct ibv_pd *open_pd(void);
 struct ibv_qp *make_qp(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t depth);
 /* To another queue pair of the same port. */
 void connect_qp(struct ibv_qp *qp, uint32_t qpn);
+struct ibv_mr *register_memory(struct ibv_pd *pd, void *memory, size_t bytes);
+void post_receive_of(struct ibv_qp *qp, const struct ibv_mr *mr, size_t offset, uint32_t bytes);
+void post_send_of(struct ibv_qp *qp, const struct ibv_mr *mr, uint32_t bytes);
 /* Both use the region's first 8 bytes. */
 void post_receive(struct ibv_qp *qp, const struct ibv_mr *mr);
 void post_send(struct ibv_qp *qp, const struct ibv_mr *mr);
