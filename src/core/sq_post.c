@@ -1,6 +1,8 @@
 /* Posting to a send queue: what is refused at once, and what becomes a request. */
 #include "core/sq_run.h"
 
+#define JOINED_BYTES 256
+
 /* As on hardware, a place is free only once a completion at or after it has been polled. */
 static ALWAYS_INLINE bool has_room(const struct sq *sq, uint32_t extra)
 {
@@ -216,6 +218,30 @@ static ALWAYS_INLINE bool post_express(struct qp *qp, const struct ibv_send_wr *
 	return true;
 }
 
+/* UCX gives a message's header and its payload as two inline buffers. */
+static NOINLINE bool post_express_joined(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	uint8_t bytes[JOINED_BYTES];
+	struct ibv_sge whole = { (uintptr_t)bytes };
+
+	if ((uint32_t)wr->num_sge > MAX_SGE || wr->opcode > IBV_WR_SEND_WITH_IMM ||
+	    !qp->transport->express)
+		return false;
+	for (const struct ibv_sge *sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; sge++) {
+		if (sge->length > sizeof(bytes) - whole.length)
+			return false;
+		if (sge->length)
+			copy_small(bytes + whole.length, to_pointer(sge->addr), sge->length);
+		whole.length += sge->length;
+	}
+
+	struct ibv_send_wr joined = *wr;
+
+	joined.sg_list = &whole;
+	joined.num_sge = 1;
+	return post_express(qp, &joined);
+}
+
 static ALWAYS_INLINE void begin_posting(struct qp *qp)
 {
 	if (unlikely(qp->extended))
@@ -242,7 +268,10 @@ int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 	}
 	begin_posting(qp);
 	for (; wr; wr = wr->next) {
-		if (!post_express(qp, wr) && (ret = post_one(qp, wr))) {
+		if (post_express(qp, wr) ||
+		    (wr->num_sge > 1 && wr->send_flags & IBV_SEND_INLINE && post_express_joined(qp, wr)))
+			continue;
+		if ((ret = post_one(qp, wr))) {
 			*bad = wr;
 			break;
 		}

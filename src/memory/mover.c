@@ -24,7 +24,7 @@ struct budget {
 };
 
 /* For the moves of brief regions, and for the part of any move that is not its copy. */
-static struct budget waste = { 64, NS_PER_MS }, overhead = { 8, 200 * NS_PER_MS };
+static struct budget waste = { 64, NS_PER_MS }, overhead = { 8, 20 * NS_PER_MS };
 
 static struct list queue;
 static uint64_t sweep_due_ns;

@@ -32,6 +32,22 @@ static ALWAYS_INLINE bool fill_receive(struct route *route, const struct visit *
 				   mapped);
 }
 
+/* Its buffer is likely to be in the same region, and its owner has no use for it until then. */
+static ALWAYS_INLINE void prefetch_next_receive(const struct route *route)
+{
+	const struct receive_wqe *next;
+
+	if (unlikely(route->target->has_srq)) {
+		next = match_next_wqe(route->rq, &route->layout);
+	} else if (route->taken != route->posted) {
+		next = rq_wqe(&route->layout, (uint32_t)route->taken);
+		__builtin_prefetch(rq_wqe(&route->layout, (uint32_t)route->taken + 2));
+	} else {
+		return;
+	}
+	prefetch_for_write(next->sges[0].addr + route->receive.delta);
+}
+
 static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
 			       struct span local)
 {
@@ -62,7 +78,7 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 	lock_release(&outlet->lock, LOCK_LANE);
 	route->taken += done;
 	route->held *= !done;
-	__builtin_prefetch(rq_wqe(&route->layout, number + 2));
+	prefetch_next_receive(route);
 	return done;
 }
 
