@@ -42,14 +42,9 @@ static bool take_for_datagram(struct qp *qp, const struct cell *cell, uint32_t *
 	return true;
 }
 
-static ALWAYS_INLINE bool is_posted(const struct rq *rq, uint32_t number)
-{
-	return number < rq->used_numbers && rq->notes[number].is_posted;
-}
-
 static bool is_held_by(const struct qp *qp, uint32_t number)
 {
-	return is_posted(qp->rq, number) &&
+	return rq_is_posted(qp->rq, number) &&
 	       load_relaxed(&rq_wqe(&qp->rq->layout, number)->claim) == claim_by(qp->ibv.qp_num);
 }
 
@@ -69,7 +64,7 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 	}
 	if (rq->shared) {
 		*number = cell->receive;
-		return is_posted(rq, *number); /* the WQE is in the sender's cache */
+		return rq_is_posted(rq, *number); /* the WQE is in the sender's cache */
 	}
 	*number = (uint32_t)load_relaxed(&rq->completed) & rq->layout.mask;
 	return (uint32_t)load_relaxed(&rq->completed) == cell->receive;

@@ -40,19 +40,26 @@ static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct
 	struct qp *qp = qp_by_index(cell->qp_index);
 	uint32_t flags = cell_flags(cell);
 
-	if (unlikely(!qp || qp->recv_cq != cq || qp->ibv.srq || flags & (CELL_DATAGRAM | CELL_TAGGED)))
+	if (unlikely(!qp || qp->recv_cq != cq || qp->ibv.qp_type == QPT_XRC_DOOR ||
+		     flags & (CELL_DATAGRAM | CELL_TAGGED)))
 		return arrival_complete_any(cq, cell, wc);
 
-	/* The common case: a connection with a receive queue of its own. */
-	struct rq *rq = &qp->own_rq;
-	uint32_t completed = (uint32_t)load_relaxed(&rq->completed);
+	/* The common case: a connection's message, which is in its buffer already. */
+	struct rq *rq = qp->rq;
+	uint32_t number = cell->receive;
+	bool is_due;
 
 	fence_through_peer(&rq->record->posted);
-	if (unlikely(cell->receive != completed))
-		return arrival_complete_any(cq, cell, wc);
-	arrival_describe(qp, cell, wc);
-	wc->wr_id = rq_release(rq, completed & rq->layout.mask);
-	return (struct arrival){ qp, 1, flags & CELL_SOLICITED };
+	if (rq->shared)
+		lock_acquire(&rq->lock, LOCK_RQ);
+	is_due = rq->shared ? rq_is_posted(rq, number) : number == (uint32_t)load_relaxed(&rq->completed);
+	if (likely(is_due)) {
+		arrival_describe(qp, cell, wc);
+		wc->wr_id = rq_release(rq, number & rq->layout.mask);
+	}
+	if (rq->shared)
+		lock_release(&rq->lock, LOCK_RQ);
+	return (struct arrival){ is_due ? qp : NULL, 1, flags & CELL_SOLICITED };
 }
 
 /* The same, with the completion going into the CQ's ring. */

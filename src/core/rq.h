@@ -85,6 +85,12 @@ static ALWAYS_INLINE void rq_announce(struct rq *rq)
 		rq_wake_senders(rq);
 }
 
+/* For a shared queue, under its lock. */
+static ALWAYS_INLINE bool rq_is_posted(const struct rq *rq, uint32_t number)
+{
+	return number < rq->used_numbers && rq->notes[number].is_posted;
+}
+
 /* Frees a WQE that has completed, and returns its wr_id. */
 static ALWAYS_INLINE uint64_t rq_release(struct rq *rq, uint32_t number)
 {
