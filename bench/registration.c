@@ -16,7 +16,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define NEW_BUFFERS 101
+#define NEW_BUFFERS 1000
+#define FIRST_BUFFERS 11 /* of which each is moved at once */
 #define NEW_BUFFER_BYTES (64 * KIB)
 
 static void *touched(size_t bytes)
@@ -72,14 +73,18 @@ static void beside(long mappings)
 		else
 			MUST(mprotect(touched(4 * KIB), 4 * KIB, i % 2 ? PROT_READ : PROT_NONE));
 	}
+
+	double begin_s = seconds_now();
+
 	for (size_t i = 0; i < NEW_BUFFERS; i++) {
 		double start_s = seconds_now();
 
 		register_memory(pd, buffers + 2 * i * NEW_BUFFER_BYTES, NEW_BUFFER_BYTES);
 		times_us[i] = (seconds_now() - start_s) * 1e6;
 	}
-	qsort(times_us, NEW_BUFFERS, sizeof(*times_us), compare);
-	printf("us %f\n", times_us[NEW_BUFFERS / 2]);
+	printf("mean_us %f\n", (seconds_now() - begin_s) * 1e6 / NEW_BUFFERS);
+	qsort(times_us, FIRST_BUFFERS, sizeof(*times_us), compare);
+	printf("first_us %f\n", times_us[FIRST_BUFFERS / 2]);
 }
 
 static void first(void)
@@ -88,6 +93,8 @@ static void first(void)
 	void *memory = touched(GIB), *fresh = map_memory(GIB, MAP_PRIVATE);
 
 	start_idle_thread();
+	/* A virtual machine's first use of a page costs far more, and would favour whoever came second. */
+	munmap(touched(GIB), GIB);
 
 	double start_s = seconds_now();
 

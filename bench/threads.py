@@ -42,6 +42,12 @@ def registration_loop(machine: Machine, name: str) -> Comparison:
                       lambda: machine.figures(*arguments, options=["--memory", "copy"])["us"])
 
 
+def beside_mappings(machine: Machine, name: str, figure: str, target: float | None) -> Comparison:
+    return Comparison(f"Register beside 10,000 mappings: {name}", "none", "{:.0f} µs", target, False,
+                      lambda: machine.figures("registration", "beside", 10_000)[figure],
+                      lambda: machine.figures("registration", "beside", 0)[figure])
+
+
 def comparisons(machine: Machine) -> list[Comparison]:
     return [
         beside_one_thread(machine, "`ib_write_lat`, 8 B, with threads", "ib_write_lat", 8),
@@ -51,9 +57,8 @@ def comparisons(machine: Machine) -> list[Comparison]:
         beside_one_thread(machine, "`ib_write_bw`, 64 KiB, with threads", "ib_write_bw", 1 << 16),
         *(read_by_receiver(machine, name) for name in ("64 KiB", "1 MiB")),
         *(registration_loop(machine, name) for name in SIZES),
-        Comparison("Register 64 KiB beside 10,000 mappings", "none", "{:.0f} µs", 1.5, False,
-                   lambda: machine.figures("registration", "beside", 10_000)["us"],
-                   lambda: machine.figures("registration", "beside", 0)["us"]),
+        beside_mappings(machine, "each of 1,000 new buffers", "mean_us", 1.5),
+        beside_mappings(machine, "one that moves at once", "first_us", None),
         Comparison("Register 1 GiB of touched memory", "a copy into fresh pages", "{:.0f} ms", 1.5, False,
                    lambda: machine.figures("registration", "first")["ms"],
                    lambda: machine.figures("registration", "first")["copy_ms"]),

@@ -28,6 +28,10 @@ struct sq {
 	uint32_t posted, executed; /* free-running; those between wait in `slots` */
 	_Atomic uint32_t retired;  /* written under the send CQ's lock */
 	uint32_t psn;
+
+	/* The transport's guess at where a write will store, from its remote address. It needs no lock. */
+	_Atomic uint64_t write_delta;
+
 	struct pd_buffer slots;
 	uint32_t stride, mask;
 	uint32_t slot_base; /* the count that slot 0 stands for */

@@ -262,6 +262,9 @@ int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	int ret = 0;
 
+	/* The line comes from the other core while the locks are taken and the checks run. */
+	if (likely(wr) && wr->opcode == IBV_WR_RDMA_WRITE)
+		prefetch_for_write(wr->wr.rdma.remote_addr + load_relaxed(&qp->sq.write_delta));
 	if (object_is_inherited(&qp->object)) {
 		*bad = wr;
 		return object_check(&qp->object);

@@ -82,9 +82,10 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 	return done;
 }
 
-static ALWAYS_INLINE bool transfer(struct route *route, const struct ibv_send_wr *wr,
+static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr,
 				   struct visit *visit, struct span local, bool is_read)
 {
+	struct route *route = qp->link;
 	struct ibv_sge range = { wr->wr.rdma.remote_addr, local.length, wr->wr.rdma.rkey };
 	uint32_t access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 	struct permit *permit = &route->remote[is_read];
@@ -98,8 +99,13 @@ static ALWAYS_INLINE bool transfer(struct route *route, const struct ibv_send_wr
 	struct span mapped = { range.addr + permit->delta, range.length };
 	char *there = to_pointer(mapped.address), *here = to_pointer(local.address);
 
-	return is_read ? !reach_read_mapped(visit, route->peer, here, there, range.length)
-		       : !reach_write_mapped(visit, there, here, mapped);
+	if (is_read)
+		return !reach_read_mapped(visit, route->peer, here, there, range.length);
+
+	bool done = !reach_write_mapped(visit, there, here, mapped);
+
+	store_relaxed(&qp->sq.write_delta, permit->delta);
+	return done;
 }
 
 static ALWAYS_INLINE bool find_buffer(struct qp *qp, const struct ibv_send_wr *wr, bool is_read,
@@ -123,17 +129,16 @@ static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool 
 	struct span local = { wr->sg_list->addr, wr->sg_list->length, 0 };
 	struct visit *visit;
 
-	/* The line comes from the other core while the checks run. */
-	if (!is_read)
-		prefetch_for_write(is_send ? route->next_cell
-					   : wr->wr.rdma.remote_addr + route->remote->delta);
+	/* Any sooner, and the poller would take the line back before the buffer is filled. */
+	if (is_send)
+		prefetch_for_write(route->next_cell);
 	if (unlikely(!route->peer || local.length - 1 >= REACH_MAX_BYTES ||
 		     !(visit = visit_begin(route->peer->id))))
 		return false;
 
 	bool done = connection_is_current(qp, route) && find_buffer(qp, wr, is_read, &local) &&
 		    (is_send ? send_message(qp, wr, visit, local)
-			     : transfer(route, wr, visit, local, is_read));
+			     : transfer(qp, wr, visit, local, is_read));
 
 	visit_end(visit);
 	if (likely(done))
