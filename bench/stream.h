@@ -13,13 +13,15 @@ static inline void stream_fill(uint64_t *message, size_t bytes)
 		message[i] = i;
 }
 
-/* Reads every byte, of which there are a multiple of 32. Returns whether they are right. */
+/* Reads every byte, a cache line at a time. Returns whether they are right. */
 static inline int stream_check(const uint64_t *message, size_t bytes)
 {
-	uint64_t words = bytes / sizeof(*message), sums[4] = { 0 };
+	typedef uint64_t two_words __attribute__((vector_size(16)));
+	const two_words *line = (const two_words *)message, *end = line + bytes / sizeof(*line);
+	uint64_t words = bytes / sizeof(*message);
+	two_words sum = { 0 };
 
-	for (size_t i = 0; i < words; i += 4)
-		for (size_t lane = 0; lane < 4; lane++)
-			sums[lane] += message[i + lane];
-	return sums[0] + sums[1] + sums[2] + sums[3] == words * (words - 1) / 2;
+	for (; line < end; line += 4)
+		sum += (line[0] + line[1]) + (line[2] + line[3]);
+	return sum[0] + sum[1] == words * (words - 1) / 2;
 }
