@@ -88,8 +88,7 @@ static void many_regions(size_t count)
 
 	begin();
 	for (size_t i = 0; i < count; i++)
-		regions[i] =
-			register_memory(pd, memory + i * REGION_BYTES, REGION_BYTES);
+		regions[i] = register_memory(pd, memory + i * REGION_BYTES, REGION_BYTES);
 	note_peak();
 	for (size_t i = 0; i < count; i++)
 		MUST(ibv_dereg_mr(regions[i]));

@@ -1,8 +1,8 @@
 /*
  * What registering costs a program with threads.
  *
- *   registration loop BYTES COUNT   registers, receives one message and deregisters, again and again
- *   registration beside MAPPINGS    registers new buffers, beside so many other mappings
+ *   registration loop BYTES COUNT   registers, receives one message and deregisters, again and
+ * again registration beside MAPPINGS    registers new buffers, beside so many other mappings
  *   registration first              registers 1 GiB that has been touched, and copies it
  *   registration peak               the most memory that this registration takes beside the GiB
  */
@@ -93,7 +93,8 @@ static void first(void)
 	void *memory = touched(GIB), *fresh = map_memory(GIB, MAP_PRIVATE);
 
 	start_idle_thread();
-	/* A virtual machine's first use of a page costs far more, and would favour whoever came second. */
+	/* A virtual machine's first use of a page costs far more, and would favour whoever came
+	 * second. */
 	munmap(touched(GIB), GIB);
 
 	double start_s = seconds_now();

@@ -1,7 +1,7 @@
 /* Sends whose receiver reads every byte. Usage: BYTES COUNT RECEIVER_CPU SENDER_CPU */
+#include "stream.h"
 #include "pin.h"
 #include "queues.h"
-#include "stream.h"
 
 #include "base/util.h"
 
@@ -40,7 +40,8 @@ int main(int argc, char **argv)
 	pin(argv[3 + pair.is_child]);
 	start_idle_thread();
 
-	struct ibv_mr *mr = register_memory(pair.qp->pd, map_memory(all_bytes, MAP_PRIVATE), all_bytes);
+	struct ibv_mr *mr =
+		register_memory(pair.qp->pd, map_memory(all_bytes, MAP_PRIVATE), all_bytes);
 
 	stream_fill(mr->addr, pair.is_child ? bytes : 0);
 	if (!pair.is_child) {

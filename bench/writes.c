@@ -14,7 +14,8 @@ int main(void)
 {
 	struct pair pair = pair_fork(SIGNAL_EVERY);
 	struct ibv_qp *qp = pair.qp;
-	struct ibv_mr *mr = register_memory(qp->pd, map_memory(REGION_BYTES, MAP_PRIVATE), REGION_BYTES);
+	struct ibv_mr *mr =
+		register_memory(qp->pd, map_memory(REGION_BYTES, MAP_PRIVATE), REGION_BYTES);
 	struct target memory =
 		pair_exchange(&pair, (struct target){ (uintptr_t)mr->addr, .rkey = mr->rkey });
 	struct ibv_sge sge = { (uintptr_t)mr->addr, sizeof(uint64_t), mr->lkey };

@@ -15,7 +15,7 @@ endif()
 # behaviour(NAME ENVIRONMENT...): the whole suite on one path, in a fabric of its own.
 add_library(harness OBJECT behaviour/cm_link.c behaviour/ether.c behaviour/harness.c
                            behaviour/link.c behaviour/memory.c behaviour/path.c)
-target_link_libraries(harness PUBLIC ibverbs rdmacm ${CMOCKA_LIBRARY} pthread)
+target_link_libraries(harness PUBLIC ibverbs rdmacm ${CMOCKA_LIBRARY} pthread ${CMAKE_DL_LIBS})
 file(GLOB sources CONFIGURE_DEPENDS behaviour/test_*.c)
 add_executable(behaviour_tests ${sources})
 target_include_directories(behaviour_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)

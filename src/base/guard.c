@@ -30,7 +30,8 @@ ptrdiff_t guard_area_offset(void)
 
 bool guard_init(struct guard *guard)
 {
-	struct rseq *area = (struct rseq *)((char *)__builtin_thread_pointer() + guard_area_offset());
+	struct rseq *area =
+		(struct rseq *)((char *)__builtin_thread_pointer() + guard_area_offset());
 
 	if (area == &own_area && !registered(area))
 		syscall(SYS_rseq, area, 32, 0, SIGNATURE);

@@ -18,6 +18,16 @@
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 
+/*
+ * Whether a tracer can hide a stop from a system call. AArch64 overwrites the call's first argument
+ * with its result, and shows a tracer no copy.
+ */
+#if defined(__x86_64__)
+#define CAN_STOP_THREADS true
+#else
+#define CAN_STOP_THREADS false
+#endif
+
 /* Older headers lack these. */
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22

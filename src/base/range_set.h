@@ -51,6 +51,6 @@ static inline struct range range_hull(struct range a, struct range b)
 }
 
 /* The body may change the set. */
-#define range_set_for_each(part, set, within)                                          \
+#define range_set_for_each(part, set, within)                                         \
 	for (struct range part = range_set_first(set, within); !range_is_empty(part); \
 	     (part) = range_set_first(set, (struct range){ (part).end, (within).end }))

@@ -36,13 +36,12 @@ void vma_close(struct vma_reader *reader)
 
 static int query(const struct vma_reader *reader, struct vma *vma)
 {
-	struct map_query answer = {
-		.size = sizeof(answer),
-		.flags = MAP_QUERY_OR_NEXT | (reader->only_shared ? MAP_QUERY_SHARED : 0),
-		.address = reader->at,
-		.name_size = sizeof(vma->name),
-		.name = (uintptr_t)vma->name
-	};
+	struct map_query answer = { .size = sizeof(answer),
+				    .flags = MAP_QUERY_OR_NEXT |
+					     (reader->only_shared ? MAP_QUERY_SHARED : 0),
+				    .address = reader->at,
+				    .name_size = sizeof(vma->name),
+				    .name = (uintptr_t)vma->name };
 
 	/* valgrind does not know that the kernel fills it in. */
 	for (size_t i = 0; i < sizeof(vma->name); i++)

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -64,20 +65,49 @@ static bool has_rseq(void)
 }
 
 /* From a child to its parent, which is what Yama refuses unless it is told otherwise. */
-static bool has_process_vm(void)
+static bool works_on_parent(bool (*works)(pid_t parent))
 {
-	static uint64_t word;
-	struct iovec part = { &word, sizeof(word) };
 	pid_t parent = getpid();
 	int status;
 
-	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+	prctl(PR_SET_PTRACER, parent, 0, 0, 0);
 
 	pid_t child = fork();
 
 	if (!child)
-		_exit(process_vm_writev(parent, &part, 1, &part, 1, 0) != sizeof(word));
+		_exit(!works(parent));
 	return child > 0 && waitpid(child, &status, 0) == child && !status;
+}
+
+static bool can_write_to(pid_t pid)
+{
+	static uint64_t word;
+	struct iovec part = { &word, sizeof(word) };
+
+	return process_vm_writev(pid, &part, 1, &part, 1, 0) == sizeof(word);
+}
+
+static bool has_process_vm(void)
+{
+	return works_on_parent(can_write_to);
+}
+
+static bool can_trace(pid_t pid)
+{
+	return !ptrace(PTRACE_SEIZE, pid, 0L, 0L);
+}
+
+static bool can_stop_threads(void)
+{
+	return CAN_STOP_THREADS && works_on_parent(can_trace);
+}
+
+static bool can_change_code(void)
+{
+	void *page = to_pointer(align_down((uintptr_t)can_change_code, os_page_size()));
+
+	return !mprotect(page, 1, READ_WRITE | PROT_EXEC) &&
+	       !mprotect(page, 1, PROT_READ | PROT_EXEC);
 }
 
 static bool has_proc_mem(void)
@@ -122,6 +152,18 @@ static const struct check {
 	{ "restartable sequences", has_rseq, false,
 	  "peers' pages are not mapped, so each RDMA operation is a system call",
 	  "use Linux 4.18 or later, and allow the rseq system call" },
+	{ "stopping threads", can_stop_threads, false,
+	  "regions that are registered among threads are not mapped, so each operation on them is "
+	  "a "
+	  "system call, of about 1 µs",
+	  CAN_STOP_THREADS
+		  ? "set kernel.yama.ptrace_scope to 1 or 0, allow ptrace in seccomp, and attach "
+		    "no debugger"
+		  : "it needs x86-64; register before starting threads, or use a sealed memfd" },
+	{ "following libc's own calls", can_change_code, false,
+	  "no region is mapped, and a key outlives memory that free() gives back",
+	  "let programs make their code writable (SELinux's execmod, systemd's "
+	  "MemoryDenyWriteExecute)" },
 	{ "membarrier", fence_register, false, "small messages go at about half the rate",
 	  "allow the membarrier system call" },
 	{ "process_vm_writev", has_process_vm, false,

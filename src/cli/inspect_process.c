@@ -38,18 +38,21 @@ static const char *const verdict_reasons[PAGE_VERDICTS] = {
 	[PAGES_FILE] = "it maps a file that can be cut short, or a private copy of one",
 	[PAGES_NO_DESCRIPTOR] = "it is shared memory that peers cannot map as one sealed memfd",
 	[PAGES_PROTECTION] = "its pages are not plain read-write",
-	[PAGES_NO_STOP] = "the program's threads cannot be stopped for a move, as under a debugger or "
-			  "seccomp, so each operation on it is a system call",
-	[PAGES_KERNEL_USE] = "the program pins memory, or has an I/O ring, a userfaultfd or a device "
-			     "open, so each operation on it is a system call",
+	[PAGES_NO_STOP] =
+		"the program's threads cannot be stopped for a move, as under a debugger or "
+		"seccomp, so each operation on it is a system call",
+	[PAGES_KERNEL_USE] =
+		"the program pins memory, or has an I/O ring, a userfaultfd or a device "
+		"open, so each operation on it is a system call",
 	[PAGES_ADVISED] = "its mapping has a property that a move would lose",
 	[PAGES_LIMIT] = "the process has as many mapped regions as it can",
 	[PAGES_UNKNOWN] = "/proc does not show its mapping",
 	[PAGES_WITHDRAWN] = "the program has remapped, advised or unmapped a part of it",
 	[PAGES_ON_DEMAND] = "it is paged on demand",
 	[PAGES_LATER] = "its pages move once it has lasted a moment, as recent moves did not pay",
-	[PAGES_NO_HOOKS] = "the host does not let softhca follow libc's own calls, so each operation "
-			   "on it is a system call",
+	[PAGES_NO_HOOKS] =
+		"the host does not let softhca follow libc's own calls, so each operation "
+		"on it is a system call",
 };
 
 static const char *copy_way_name(enum copy_way way)
@@ -105,16 +108,21 @@ static json_t *describe_region(const struct fabric *fabric, const struct arena_h
 			       const struct key_record *record, uint32_t key)
 {
 	bool is_lost = record->marks & KEY_IS_LOST;
-	uint64_t mapped = record->extent > EXTENT_UNPINNED && record->extent < EXTENT_ID_END && !is_lost
-				  ? record->length
-				  : 0;
+	uint64_t mapped =
+		record->extent > EXTENT_UNPINNED && record->extent < EXTENT_ID_END && !is_lost
+			? record->length
+			: 0;
 
 	return json_pack("{sI so so sI ss sI ss}", "key", (json_int_t)key, "device",
 			 inspect_device_name(fabric, record->device), "address",
 			 json_sprintf("0x%" PRIx64, record->address), "length",
 			 (json_int_t)record->length, "way",
-			 mapped ? "map" : is_lost ? "none" : copy_way_name(worst_copy_way(header)), "mapped_bytes",
-			 (json_int_t)mapped, "why", is_lost ? "the program has unmapped its memory" : verdict_reasons[record->verdict % PAGE_VERDICTS]);
+			 mapped	   ? "map"
+			 : is_lost ? "none"
+				   : copy_way_name(worst_copy_way(header)),
+			 "mapped_bytes", (json_int_t)mapped, "why",
+			 is_lost ? "the program has unmapped its memory"
+				 : verdict_reasons[record->verdict % PAGE_VERDICTS]);
 }
 
 json_t *inspect_process(const struct fabric *fabric, const struct process *process,

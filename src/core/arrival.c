@@ -79,8 +79,9 @@ static ALWAYS_INLINE enum qp_fault place_datagram(struct rq *rq, uint32_t number
 	if (unlikely(!visit))
 		return refuse(FAULT_FATAL, "the fabric has too many threads");
 
-	enum qp_fault fault = match_scatter(&session.arena, (struct key_use){ .pd = rq->pd },
-					    rq_wqe(&rq->layout, number), rq->max_sge, length, &list);
+	enum qp_fault fault =
+		match_scatter(&session.arena, (struct key_use){ .pd = rq->pd },
+			      rq_wqe(&rq->layout, number), rq->max_sge, length, &list);
 
 	if (likely(!fault) && unlikely(!indirect_copy_in(&list, cell_payload(cell))))
 		fault = refuse_as(FAULT_RECEIVE_PROTECTION);

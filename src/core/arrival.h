@@ -52,7 +52,8 @@ static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct
 	fence_through_peer(&rq->record->posted);
 	if (rq->shared)
 		lock_acquire(&rq->lock, LOCK_RQ);
-	is_due = rq->shared ? rq_is_posted(rq, number) : number == (uint32_t)load_relaxed(&rq->completed);
+	is_due = rq->shared ? rq_is_posted(rq, number)
+			    : number == (uint32_t)load_relaxed(&rq->completed);
 	if (likely(is_due)) {
 		arrival_describe(qp, cell, wc);
 		wc->wr_id = rq_release(rq, number & rq->layout.mask);
@@ -74,5 +75,6 @@ bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number);
  */
 void arrival_flush(struct qp *qp, enum ibv_wc_status first_status);
 
-/* The same for a reset, which empties the receive queue without completions, and fills no buffer. */
+/* The same for a reset, which empties the receive queue without completions, and fills no buffer.
+ */
 void arrival_discard(struct qp *qp);

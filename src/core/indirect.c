@@ -41,10 +41,9 @@ static int pass_range(struct passage passage, struct ibv_sge range, void *buffer
 	struct span span = { range.addr, range.length, EXTENT_UNPINNED };
 	struct arena *arena = passage.peer->arena;
 
-	if (!range.lkey &&
-	    (key_has_lost(arena, passage.layout_key, span) ||
-	     (passage.peer->is_self &&
-	      !own_fault_in(range.addr, range.addr + range.length, passage.write))))
+	if (!range.lkey && (key_has_lost(arena, passage.layout_key, span) ||
+			    (passage.peer->is_self &&
+			     !own_fault_in(range.addr, range.addr + range.length, passage.write))))
 		return out_of_reach();
 
 	enum key_verdict verdict = range.lkey ? key_resolve(arena, use, range, &span) : KEY_OK;

@@ -57,7 +57,8 @@ NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use u
 		record = key_locate(kin->arena, range.lkey);
 
 	enum key_verdict verdict = record ? key_check_use(record, use, range, span) : KEY_UNKNOWN;
-	bool is_memory = !verdict && !kin && record->kind != KEY_NULL && record->kind != KEY_INDIRECT;
+	bool is_memory =
+		!verdict && !kin && record->kind != KEY_NULL && record->kind != KEY_INDIRECT;
 
 	if (is_memory && key_has_lost(arena, record, *span))
 		return KEY_UNMAPPED_SINCE;
@@ -143,8 +144,8 @@ COLD void key_explain(struct arena *arena, enum key_verdict verdict, struct key_
 		explain("%s %#x is another process's, and its PD, rights or range do not fit", role,
 			range.lkey);
 	else if (verdict == KEY_NOT_MAPPED)
-		explain("%s %#x is %s, and %u bytes at %#" PRIx64 " are not mapped for this use", role,
-			range.lkey,
+		explain("%s %#x is %s, and %u bytes at %#" PRIx64 " are not mapped for this use",
+			role, range.lkey,
 			record->verdict == PAGES_ON_DEMAND ? "paged on demand" : "of a file",
 			range.length, range.addr);
 	else if (verdict == KEY_UNMAPPED_SINCE)

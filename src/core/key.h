@@ -26,7 +26,7 @@ enum key_verdict {
 
 struct key_use {
 	uint32_t pd, qpn, access;
-	bool knows_pages;     /* need not ask whether memory that is paged on demand is there */
+	bool knows_pages; /* need not ask whether memory that is paged on demand is there */
 };
 
 #define KEY_PLACE_BITS 22
@@ -66,7 +66,8 @@ static ALWAYS_INLINE enum key_verdict key_check_use(const struct key_record *rec
 
 	if (unlikely(offset > length || range.length > length - offset))
 		return KEY_OUT_OF_RANGE;
-	*span = (struct span){ record->address + offset, range.length, load_acquire(&record->extent) };
+	*span = (struct span){ record->address + offset, range.length,
+			       load_acquire(&record->extent) };
 	return KEY_OK;
 }
 

@@ -154,8 +154,9 @@ static struct range plain_memory_of(const struct key_layout *layout)
 	for (const struct layout_entry *entry = layout->entries;
 	     entry < layout->entries + layout->count; start = entry++->end)
 		if (!entry->key)
-			hull = range_hull(hull, (struct range){ entry->address,
-								entry->address + entry->end - start });
+			hull = range_hull(hull,
+					  (struct range){ entry->address,
+							  entry->address + entry->end - start });
 	return hull;
 }
 

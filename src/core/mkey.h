@@ -10,7 +10,7 @@ struct mkey {
 	struct mr *mr; /* stands for it in its context, and frees it */
 	struct key_layout *layout;
 	uint64_t layout_offset;
-	struct claim pages; /* of the ranges that name no key */
+	struct claim pages;    /* of the ranges that name no key */
 	bool needs_quiescence; /* a visitor may still be using the layout */
 };
 

@@ -12,9 +12,9 @@ struct mr {
 	uint32_t key;		   /* the program may write to the copies in `ibv` */
 	struct claim *pages;	   /* NULL unless it is of the program's memory */
 	struct claim_key claim_key;
-	struct list windows;	   /* those last bound to it; under key_lock() */
-	struct object *memory;	   /* the device memory that it is of */
-	struct mkey *mkey;	   /* that it stands for */
+	struct list windows;   /* those last bound to it; under key_lock() */
+	struct object *memory; /* the device memory that it is of */
+	struct mkey *mkey;     /* that it stands for */
 };
 
 static inline struct mr *to_mr(struct ibv_mr *mr)

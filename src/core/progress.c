@@ -111,7 +111,8 @@ static int add_thread_variables(struct dl_phdr_info *object, size_t size, void *
 	(void)size;
 	for (size_t i = 0; i < object->dlpi_phnum; i++)
 		if (object->dlpi_phdr[i].p_type == PT_TLS)
-			*(size_t *)bytes += object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+			*(size_t *)bytes +=
+				object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
 	return 0;
 }
 

@@ -29,7 +29,8 @@ struct sq {
 	_Atomic uint32_t retired;  /* written under the send CQ's lock */
 	uint32_t psn;
 
-	/* The transport's guess at where a write will store, from its remote address. It needs no lock. */
+	/* The transport's guess at where a write will store, from its remote address. It needs no
+	 * lock. */
 	_Atomic uint64_t write_delta;
 
 	struct pd_buffer slots;

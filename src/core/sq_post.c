@@ -271,8 +271,8 @@ int sq_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 	}
 	begin_posting(qp);
 	for (; wr; wr = wr->next) {
-		if (post_express(qp, wr) ||
-		    (wr->num_sge > 1 && wr->send_flags & IBV_SEND_INLINE && post_express_joined(qp, wr)))
+		if (post_express(qp, wr) || (wr->num_sge > 1 && wr->send_flags & IBV_SEND_INLINE &&
+					     post_express_joined(qp, wr)))
 			continue;
 		if ((ret = post_one(qp, wr))) {
 			*bad = wr;

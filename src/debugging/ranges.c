@@ -17,7 +17,7 @@ struct buffer_range {
 	uint32_t references;
 	bool is_written;
 	struct buffer_range *whole; /* that has taken its place in the tree, or NULL */
-	uint8_t *saved;	     /* while it is poisoned */
+	uint8_t *saved;		    /* while it is poisoned */
 };
 
 static void *tree;
@@ -83,8 +83,8 @@ static void absorb(struct buffer_range *range, struct buffer_range *other)
 	tdelete(other, &tree, compare);
 	other->whole = range;
 	*range = (struct buffer_range){ min_u64(range->start, other->start),
-				 max_u64(range->end, other->end), range->references + 1,
-				 range->is_written || other->is_written };
+					max_u64(range->end, other->end), range->references + 1,
+					range->is_written || other->is_written };
 }
 
 struct buffer_range *range_take(uint64_t address, uint32_t length, enum range_use use)

@@ -252,7 +252,8 @@ static bool has_our_user(const struct roster_entry *entry)
 
 int roster_open_memory(const struct roster_entry *owner, const struct roster_entry *asker)
 {
-	if (!grant_is_on(owner->arena.header->grant) || !has_our_user(owner) || !has_our_user(asker))
+	if (!grant_is_on(owner->arena.header->grant) || !has_our_user(owner) ||
+	    !has_our_user(asker))
 		return -EPERM;
 	return os_open(owner->fds.fd[MEMBER_FD_PROC], "mem", O_RDWR);
 }

@@ -25,7 +25,8 @@ static bool copy_with_buffer(long call, int arena_fd, const struct visitor *visi
 	uint64_t index = (uint64_t)(visitor - session.fabric->visitors) * 2 + write;
 
 	return (call == SYS_pread64 || os_may_write_up_to(ARENA_SIZE)) &&
-	       sys_call(call, arena_fd, data, length, ARENA_BUFFERS + index * PIECE_BYTES) == length;
+	       sys_call(call, arena_fd, data, length, ARENA_BUFFERS + index * PIECE_BYTES) ==
+		       length;
 }
 
 static int await_answer(const struct visit *visit, const struct peer *peer, uint64_t offered)
@@ -37,7 +38,9 @@ static int await_answer(const struct visit *visit, const struct peer *peer, uint
 		bool is_taken = state != offered;
 
 		if (state % PHASES > TAKEN)
-			return state % PHASES == DONE ? 0 : state % PHASES == FAILED ? -EFAULT : -EBUSY;
+			return state % PHASES == DONE	  ? 0
+			       : state % PHASES == FAILED ? -EFAULT
+							  : -EBUSY;
 		if (!peer_is_present(peer))
 			return -ESRCH;
 		if (waited_ns > (is_taken ? FINISH_NS : ANSWER_NS) &&
@@ -45,7 +48,8 @@ static int await_answer(const struct visit *visit, const struct peer *peer, uint
 			return is_taken ? -EFAULT : -EBUSY;
 		if (waited_ns < SPIN_NS)
 			continue;
-		/* The peer may be waiting for us as well, and our progress thread for a lock of ours. */
+		/* The peer may be waiting for us as well, and our progress thread for a lock of
+		 * ours. */
 		if (visit == &thread_visit)
 			assist_serve();
 		os_sleep_ns(min_u64(waited_ns / 4, NS_PER_MS));
@@ -89,7 +93,8 @@ int assist_copy(struct visit *visit, struct peer *peer, struct span span, char *
 
 	for (uint32_t done = 0; !ret && done < span.length; done += PIECE_BYTES) {
 		struct span piece = { span.address + done,
-				      (uint32_t)min_u64(span.length - done, PIECE_BYTES), span.extent };
+				      (uint32_t)min_u64(span.length - done, PIECE_BYTES),
+				      span.extent };
 
 		ret = copy_piece(visit, peer, piece, local + done, write);
 	}
@@ -106,8 +111,8 @@ static enum phase perform(const struct visitor *visitor, const struct assist *re
 		return DECLINED;
 	return own_copy(span, data, request->to_host) &&
 			       (request->to_host ||
-				copy_with_buffer(SYS_pwrite64, session.arena.fd, visitor, false, data,
-						 span.length))
+				copy_with_buffer(SYS_pwrite64, session.arena.fd, visitor, false,
+						 data, span.length))
 		       ? DONE
 		       : FAILED;
 }
@@ -120,15 +125,18 @@ static void answer(struct visitor *visitor, char *data)
 		return;
 
 	const struct assist *given = &visitor->assist;
-	struct assist request = { 0, given->visit_word, given->address,
-				  (uint32_t)min_u64(given->length, PIECE_BYTES), given->to_host,
+	struct assist request = { 0,
+				  given->visit_word,
+				  given->address,
+				  (uint32_t)min_u64(given->length, PIECE_BYTES),
+				  given->to_host,
 				  given->may_force };
 	uint64_t taken = in_phase(state, TAKEN);
 
 	/* What was read before the exchange is of the request that the exchange takes. */
 	if (visit_host_of(request.visit_word) != member_slot(session.id) + 1 ||
-	    (request.to_host &&
-	     !copy_with_buffer(SYS_pread64, session.arena.fd, visitor, true, data, request.length)) ||
+	    (request.to_host && !copy_with_buffer(SYS_pread64, session.arena.fd, visitor, true,
+						  data, request.length)) ||
 	    !atomic_compare_exchange_strong(&visitor->assist.state, &state, taken))
 		return;
 

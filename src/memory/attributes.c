@@ -56,7 +56,8 @@ bool attributes_parse(const char *words, uint32_t *flags)
 	for (*flags = 0; words[0] == ' ' && words[1]; words += 3) {
 		unsigned flag = 0;
 
-		while (flag < ARRAY_SIZE(flag_names) && !procfs_after(words + 1, flag_names[flag].name))
+		while (flag < ARRAY_SIZE(flag_names) &&
+		       !procfs_after(words + 1, flag_names[flag].name))
 			flag++;
 		if (flag == ARRAY_SIZE(flag_names))
 			return false;
@@ -92,9 +93,9 @@ bool attributes_read(uint64_t page, bool shared, struct attributes *attributes)
 	long probe = sys_call(SYS_mmap, PROBE_ADDRESS, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
 			      -1, 0);
 	/* With a length of 0, mremap makes a second mapping. */
-	bool is_there = probe == PROBE_ADDRESS &&
-			sys_call(SYS_mremap, page, shared ? 0 : size, size,
-				 MREMAP_MAYMOVE | MREMAP_FIXED, probe) == probe;
+	bool is_there =
+		probe == PROBE_ADDRESS && sys_call(SYS_mremap, page, shared ? 0 : size, size,
+						   MREMAP_MAYMOVE | MREMAP_FIXED, probe) == probe;
 	bool is_known = read_flags(is_there ? PROBE_ADDRESS : page, &attributes->flags);
 
 	if (is_there && !shared)

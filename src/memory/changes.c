@@ -5,6 +5,8 @@
 #include "memory/mover.h"
 #include "memory/survey.h"
 
+#include <errno.h>
+
 void changes_before_unmap(struct range range)
 {
 	claims_lock();
@@ -30,10 +32,10 @@ void changes_before_protect(struct range range, int protection)
 void changes_after_protect(struct range range)
 {
 	claims_lock();
-	claims_for_each(claim, range)
-		if (claim->marks & KEY_IS_PROTECTED &&
-		    survey_has_protection(claim_range(claim), claim->protection))
-			claims_unprotect(claim);
+	claims_for_each(claim,
+			range) if (claim->marks & KEY_IS_PROTECTED &&
+				   survey_has_protection(claim_range(claim), claim->protection))
+		claims_unprotect(claim);
 	claims_unlock();
 }
 
@@ -41,9 +43,11 @@ void changes_discard(struct range range)
 {
 	claims_lock();
 	mover_find_unmapped(range, false);
-	/* It fails on locked pages, as the program's call does. */
-	range_set_for_each(run, &moved_pages, range)
-		os_advise(run.start, range_length(run), MADV_REMOVE);
+	/* It fails on locked pages, as the program's call does; before Linux 6.7 on protected ones
+	 * too. */
+	range_set_for_each(run, &moved_pages, range) if (os_advise(run.start, range_length(run),
+								   MADV_REMOVE) == -EACCES)
+		move_zero(run);
 	claims_unlock();
 }
 
@@ -51,7 +55,8 @@ bool changes_before_private_use(struct range range, bool exclusive, bool is_owne
 {
 	claims_lock();
 	/* None may move in while the call is made. */
-	claims_for_each(claim, range) {
+	claims_for_each(claim, range)
+	{
 		if (list_empty(&claim->queue_node))
 			continue;
 		list_remove(&claim->queue_node);
@@ -67,9 +72,8 @@ bool changes_before_private_use(struct range range, bool exclusive, bool is_owne
 void changes_after_private_use(struct range range)
 {
 	claims_lock();
-	claims_for_each(claim, range)
-		if (claim->verdict == PAGES_WITHDRAWN && !claim->holes)
-			mover_add_later(claim);
+	claims_for_each(claim, range) if (claim->verdict == PAGES_WITHDRAWN && !claim->holes)
+		mover_add_later(claim);
 	claims_unlock();
 }
 

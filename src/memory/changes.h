@@ -1,7 +1,8 @@
 /*
  * What the program's own calls on its memory do to regions and to moved pages. A hook makes the
  * call between a `before` and an `after`, with no lock of ours held, and only if claims_concern()
- * the range. Each may come twice for one call, where another library's hook lies between two of ours.
+ * the range. Each may come twice for one call, where another library's hook lies between two of
+ * ours.
  */
 #pragma once
 

@@ -120,7 +120,9 @@ static enum key_phase describe(const struct claim *claim, struct key_record *rec
 	store_release(&record->holes, claim->holes);
 	store_release(&record->marks, claim->marks);
 	store_release(&record->extent, asks ? EXTENT_UNPINNED : claim->extent);
-	return (claim->must_ask_kernel && !claim->extent) || claim->marks || claim->holes ? KEY_SPECIAL : KEY_VALID;
+	return (claim->must_ask_kernel && !claim->extent) || claim->marks || claim->holes
+		       ? KEY_SPECIAL
+		       : KEY_VALID;
 }
 
 /* A peer may invalidate a key meanwhile. */
@@ -199,8 +201,8 @@ void claims_remove(struct claim *claim)
 struct claim *claims_next(const struct claim *after, struct range range)
 {
 	bool in_second = after && is_moved(after);
-	struct interval *next = interval_next(&claims.trees[in_second], after ? &after->pages : NULL,
-					      range.start, range.end);
+	struct interval *next = interval_next(&claims.trees[in_second],
+					      after ? &after->pages : NULL, range.start, range.end);
 
 	if (!next && !in_second)
 		next = interval_next(&claims.trees[true], NULL, range.start, range.end);
@@ -209,7 +211,8 @@ struct claim *claims_next(const struct claim *after, struct range range)
 
 struct range claims_first_unclaimed(struct range range)
 {
-	range_set_for_each(run, &moved_pages, range) {
+	range_set_for_each(run, &moved_pages, range)
+	{
 		struct range gap = run;
 
 		if (interval_find_gap(&claims.trees[true], &gap.start, &gap.end))
@@ -251,7 +254,8 @@ static uint32_t swap_way(struct claim *claim, uint32_t extent, enum page_verdict
 		relist(claim, claim->is_listed, verdict);
 	claim->verdict = (uint8_t)verdict;
 	claim->extent = extent;
-	set_grant(claim, claim->is_for_peers && !extent && session.fabric->settings.path != PATH_WIRE);
+	set_grant(claim,
+		  claim->is_for_peers && !extent && session.fabric->settings.path != PATH_WIRE);
 	update_keys(claim);
 	return old;
 }
@@ -265,7 +269,8 @@ void claims_lose(struct range range)
 {
 	bool any = false;
 
-	claims_for_each(claim, range) {
+	claims_for_each(claim, range)
+	{
 		struct range whole = claim_range(claim), lost = range_common(whole, range);
 
 		if (range_length(lost) == range_length(whole) ||
@@ -288,7 +293,8 @@ void claims_protect(struct range range, int protection)
 {
 	bool any = false;
 
-	claims_for_each(claim, range) {
+	claims_for_each(claim, range)
+	{
 		if (claim->marks & KEY_IS_PROTECTED || !(claim->protection & ~protection))
 			continue;
 		claim->marks |= KEY_IS_PROTECTED;

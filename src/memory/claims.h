@@ -14,11 +14,11 @@
 
 struct claim {
 	struct interval pages;
-	struct list keys; /* of struct claim_key */
-	uint64_t holes;	  /* see memory/holes.h */
-	uint32_t extent;  /* 0 if peers reach it by address */
-	uint8_t verdict;  /* enum page_verdict */
-	uint8_t marks;	  /* enum key_mark */
+	struct list keys;   /* of struct claim_key */
+	uint64_t holes;	    /* see memory/holes.h */
+	uint32_t extent;    /* 0 if peers reach it by address */
+	uint8_t verdict;    /* enum page_verdict */
+	uint8_t marks;	    /* enum key_mark */
 	uint8_t protection; /* that its access rights need */
 	bool is_listed, is_for_peers, holds_grant;
 	bool must_ask_kernel; /* whether the pages are there, at each use */

@@ -58,8 +58,7 @@ NOINLINE void errand_run(void)
 
 	if (from && load_relaxed(&other->errand.state) == OFFERED &&
 	    !peer_get(load_relaxed(&other->member_id), &peer)) {
-		struct visit *visit =
-			peer_has_process_vm(peer) ? visit_begin(peer->id) : NULL;
+		struct visit *visit = peer_has_process_vm(peer) ? visit_begin(peer->id) : NULL;
 
 		if (visit) {
 			help(visit, peer, other);

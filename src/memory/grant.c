@@ -89,7 +89,8 @@ void grant_note_user(void)
 	claims_lock();
 	set(count && !session.has_other_user);
 	claims_unlock();
-	for (uint64_t end_ns = os_now_ns() + PATIENCE_NS;
-	     session.has_other_user && session.arena.header->memory_fds_lent && os_now_ns() < end_ns;)
+	for (uint64_t end_ns = os_now_ns() + PATIENCE_NS; session.has_other_user &&
+							  session.arena.header->memory_fds_lent &&
+							  os_now_ns() < end_ns;)
 		os_sleep_ns(NS_PER_MS);
 }

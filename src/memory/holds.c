@@ -6,21 +6,33 @@
 
 #include <fcntl.h>
 #include <linux/major.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <termios.h>
 
 #define TUN_MINOR 200
 #define FUSE_MINOR 229
 
 /* The drivers of GPUs and VFIO pin pages, and not all of them count those. */
-static bool may_pin(dev_t device)
+static bool is_pinning_device(int fd, dev_t device)
 {
-	unsigned kind = major(device);
+	struct termios terminal;
 
-	if (kind == MISC_MAJOR)
+	if (major(device) == MISC_MAJOR)
 		return minor(device) != TUN_MINOR && minor(device) != FUSE_MINOR;
-	return kind != MEM_MAJOR && kind != TTY_MAJOR && kind != TTYAUX_MAJOR &&
-	       kind - UNIX98_PTY_SLAVE_MAJOR >= UNIX98_PTY_MAJOR_COUNT;
+	return major(device) != MEM_MAJOR && sys_call(SYS_ioctl, fd, TCGETS, &terminal) &&
+	       major(device) - UNIX98_PTY_SLAVE_MAJOR >= UNIX98_PTY_MAJOR_COUNT; /* hung up */
+}
+
+static bool is_xdp_socket(int fd)
+{
+	int family = 0;
+
+	sys_call(SYS_getsockopt, fd, SOL_SOCKET, SO_DOMAIN, &family,
+		 &(socklen_t){ sizeof(family) });
+	return family == AF_XDP;
 }
 
 /* A userfaultfd would lose its ranges, and a move would wait for its stopped reader. */
@@ -47,9 +59,10 @@ static bool has_holding_descriptor(void)
 	procfs_list_start(&list, directory);
 	for (int fd; !found && (fd = procfs_list_next(&list)) >= 0;)
 		found = !sys_call(SYS_fstat, fd, &file) &&
-			(S_ISCHR(file.st_mode)
-				 ? may_pin(file.st_rdev)
-				 : file.st_dev == anonymous.st_dev && is_ring_or_userfaultfd(&list));
+			(S_ISCHR(file.st_mode)	  ? is_pinning_device(fd, file.st_rdev)
+			 : S_ISSOCK(file.st_mode) ? is_xdp_socket(fd)
+						  : file.st_dev == anonymous.st_dev &&
+							    is_ring_or_userfaultfd(&list));
 	sys_call(SYS_close, directory);
 	return found;
 }
@@ -80,7 +93,8 @@ static uint64_t next_number(struct procfs_file *file, const char *label)
 static uint64_t host_aio_events(void)
 {
 	struct procfs_file file;
-	uint64_t events = procfs_open(&file, AT_FDCWD, "/proc/sys/fs/aio-nr") ? 0 : next_number(&file, "");
+	uint64_t events =
+		procfs_open(&file, AT_FDCWD, "/proc/sys/fs/aio-nr") ? 0 : next_number(&file, "");
 
 	procfs_close(&file);
 	return events;
@@ -88,7 +102,8 @@ static uint64_t host_aio_events(void)
 
 bool holds_may_exist(uint64_t moved_bytes)
 {
-	/* A look at every mapping holds until the size of those that are not private data changes. */
+	/* A look at every mapping holds until the size of those that are not private data changes.
+	 */
 	static struct {
 		uint64_t other_kib, aio_events;
 		bool found_ring;

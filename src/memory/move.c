@@ -82,8 +82,8 @@ enum page_verdict move_judge(const struct vma *vma, struct range part)
 static bool copy_with_arena(long call, uint64_t address, uint64_t length, uint64_t offset)
 {
 	for (uint64_t done = 0; done < length;) {
-		long count =
-			sys_call(call, session.arena.fd, address + done, length - done, offset + done);
+		long count = sys_call(call, session.arena.fd, address + done, length - done,
+				      offset + done);
 
 		if (count <= 0)
 			return false;
@@ -109,8 +109,10 @@ static bool copy_touched_pages(int pagemap, struct range step)
 	for (uint64_t first = 0, last; first < count; first = last + 1) {
 		uint64_t address = step.start + first * page;
 
-		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): pread fills it */
-		for (last = first; last < count && (!is_known || entries[last] & PAGEMAP_PRESENT_OR_SWAPPED);)
+		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): pread fills it
+		 */
+		for (last = first;
+		     last < count && (!is_known || entries[last] & PAGEMAP_PRESENT_OR_SWAPPED);)
 			last++;
 		if (!copy_with_arena(SYS_pwrite64, address, (last - first) * page,
 				     ARENA_PAGES + address))
@@ -123,15 +125,17 @@ static bool copy_touched_pages(int pagemap, struct range step)
 static bool move_step_in(int pagemap, struct range step, const struct attributes *attributes)
 {
 	uint64_t length = range_length(step);
-	uint64_t aside = (uintptr_t)mapping_create_unlocked(session.arena.fd, ARENA_PAGES + step.start, length,
-						    attributes_map_flags(attributes));
+	uint64_t aside =
+		(uintptr_t)mapping_create_unlocked(session.arena.fd, ARENA_PAGES + step.start,
+						   length, attributes_map_flags(attributes));
 
 	if (!aside)
 		return false;
 	attributes_drop_policy((struct range){ aside, aside + length });
 	attributes_apply(attributes, (struct range){ aside, aside + length });
 	if (!copy_touched_pages(pagemap, step) ||
-	    sys_call(SYS_mremap, aside, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, step.start) < 0) {
+	    sys_call(SYS_mremap, aside, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, step.start) <
+		    0) {
 		sys_call(SYS_munmap, aside, length);
 		punch(step);
 		return false;
@@ -152,8 +156,8 @@ static enum page_verdict move_part_in(struct range part)
 	    !range_is_empty(range_set_first(&moved_pages, part)))
 		return PAGES_LIMIT;
 	/*
-	 * The two sides of a mapping can merge again only if it was in use before the cut. This also
-	 * brings in the one page that may be a file's.
+	 * The two sides of a mapping can merge again only if it was in use before the cut. This
+	 * also brings in the one page that may be a file's.
 	 */
 	os_advise(part.start, os_page_size(), MADV_POPULATE_WRITE);
 	(void)*(volatile char *)to_pointer(part.start);
@@ -180,7 +184,8 @@ enum page_verdict move_in(struct range range)
 	enum page_verdict verdict = PAGES_MOVED;
 
 	/* Each step changes the list of mappings, so it is read anew. */
-	for (struct vma vma; verdict == PAGES_MOVED && !range_is_empty(range); range.start = vma.end) {
+	for (struct vma vma; verdict == PAGES_MOVED && !range_is_empty(range);
+	     range.start = vma.end) {
 		if (vma_find(range, &vma) || vma.start > range.start)
 			return PAGES_UNKNOWN;
 
@@ -215,7 +220,8 @@ static void read_data(struct range offsets, uint64_t to, bool release)
 {
 	uint64_t step_bytes = STEP_PAGES * os_page_size(), delta = to - offsets.start;
 
-	for (struct range data; !range_is_empty(data = first_data(offsets)); offsets.start = data.end) {
+	for (struct range data; !range_is_empty(data = first_data(offsets));
+	     offsets.start = data.end) {
 		for (uint64_t at = data.start; at < data.end; at += step_bytes) {
 			uint64_t length = min_u64(data.end - at, step_bytes);
 
@@ -250,7 +256,8 @@ static void move_part_out(struct range part, int protection)
 
 	if (!attributes_read(part.start, true, &attributes) || !map_anew(part, &attributes))
 		return;
-	read_data((struct range){ ARENA_PAGES + part.start, ARENA_PAGES + part.end }, part.start, true);
+	read_data((struct range){ ARENA_PAGES + part.start, ARENA_PAGES + part.end }, part.start,
+		  true);
 	if (protection != READ_WRITE)
 		sys_call(SYS_mprotect, part.start, range_length(part), protection);
 	forget(part);
@@ -258,7 +265,8 @@ static void move_part_out(struct range part, int protection)
 
 void move_out(struct range range)
 {
-	range_set_for_each(run, &moved_pages, range) {
+	range_set_for_each(run, &moved_pages, range)
+	{
 		struct vma vma;
 
 		for (struct range rest = run; !vma_find(rest, &vma); rest.start = vma.end)
@@ -267,10 +275,15 @@ void move_out(struct range range)
 	}
 }
 
-void move_free(struct range range)
+void move_zero(struct range range)
 {
 	if (move_has_arena())
 		punch(range);
+}
+
+void move_free(struct range range)
+{
+	move_zero(range);
 	forget(range);
 }
 
@@ -304,9 +317,10 @@ bool move_rejoin(struct range range)
 {
 	uint64_t length = range_length(range);
 	struct attributes attributes;
-	void *copy = is_in_anonymous_parts(range) && attributes_read(range.start, false, &attributes)
-			     ? mapping_create_scratch(length)
-			     : NULL;
+	void *copy =
+		is_in_anonymous_parts(range) && attributes_read(range.start, false, &attributes)
+			? mapping_create_scratch(length)
+			: NULL;
 
 	if (!copy)
 		return false;

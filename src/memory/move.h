@@ -37,6 +37,9 @@ enum page_verdict move_in(struct range range);
 /* During a stop: makes the moved pages in the range private. Some may be left. */
 void move_out(struct range range);
 
+/* Gives their memory back, and leaves them moved. */
+void move_zero(struct range range);
+
 /* Frees moved pages that the program maps no longer. */
 void move_free(struct range range);
 

@@ -261,7 +261,8 @@ static void free_unmapped(struct range range, bool was_seen)
 
 void mover_find_unmapped(struct range range, bool was_seen)
 {
-	range_set_for_each(run, &moved_pages, range) {
+	range_set_for_each(run, &moved_pages, range)
+	{
 		struct vma_reader reader;
 		uint64_t at = run.start;
 

@@ -28,11 +28,11 @@ static long call_kernel(struct visit *visit, struct peer *peer, enum copy_way wa
 	struct iovec *local = visit->record->parts;
 
 	if (way == COPY_PROCESS_VM)
-		return sys_call(write ? SYS_process_vm_writev : SYS_process_vm_readv,
-				peer->arena->header->pid, local, part_count, &remote, 1, 0);
+		return sys_call(write ? SYS_process_vm_writev : SYS_process_vm_readv, peer->pid,
+				local, part_count, &remote, 1, 0);
 	if (way == COPY_PROC_MEM)
-		return sys_call(write ? SYS_pwritev : SYS_preadv, peer->memory_fd, local, part_count,
-				span.address, 0);
+		return sys_call(write ? SYS_pwritev : SYS_preadv, peer->memory_fd, local,
+				part_count, span.address, 0);
 	if (write && !os_may_write_up_to(ARENA_SIZE))
 		return -EFBIG;
 	return sys_call(write ? SYS_pwritev : SYS_preadv, peer->arena->fd, local, part_count,

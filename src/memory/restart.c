@@ -42,7 +42,8 @@ struct frame {
 	struct iovec parts[];
 };
 
-_Static_assert(offsetof(struct frame, rip) == FRAME_RIP && offsetof(struct frame, rsp) == FRAME_RSP &&
+_Static_assert(offsetof(struct frame, rip) == FRAME_RIP &&
+		       offsetof(struct frame, rsp) == FRAME_RSP &&
 		       offsetof(struct frame, done) == FRAME_DONE &&
 		       offsetof(struct frame, arguments) == FRAME_ARGUMENTS,
 	       "the assembly knows the frame");
@@ -182,7 +183,9 @@ static struct frame *skip_parts(struct stopped *thread, uint64_t done)
 static struct frame *skip_units(struct stopped *thread, uint64_t done)
 {
 	enum layout layout = thread->call->layout;
-	uint64_t *count = &thread->arguments[layout == FILE_BYTES ? 3 : layout == RANDOM_BYTES ? 1 : 2];
+	uint64_t *count = &thread->arguments[layout == FILE_BYTES     ? 3
+					     : layout == RANDOM_BYTES ? 1
+								      : 2];
 	uint64_t wanted = layout == MESSAGES ? min_u64((uint32_t)*count, IOV_MAX) : *count;
 	struct frame *frame = done < wanted ? frame_of(thread, 0) : NULL;
 
@@ -236,8 +239,9 @@ static uint64_t timeout_ns(const struct stopped *thread)
 
 static uint64_t began_ns(const struct stopped *thread, uint64_t now_ns)
 {
-	const struct wait_note *note = to_pointer(thread->registers.fs_base + (uintptr_t)&wait_note -
-						  (uintptr_t)__builtin_thread_pointer());
+	const struct wait_note *note =
+		to_pointer(thread->registers.fs_base + (uintptr_t)&wait_note -
+			   (uintptr_t)__builtin_thread_pointer());
 	const struct wait_note *self = NULL;
 
 	sys_call(SYS_ptrace, PTRACE_PEEKDATA, thread->tid, note, &self);
@@ -302,7 +306,8 @@ uint64_t restart_call_of(pid_t tid)
 	thread.arguments[1] = registers->rsi;
 	thread.arguments[2] = registers->rdx;
 	thread.arguments[3] = registers->r10;
-	/* The syscall instruction leaves its end in rcx. A call that is about to restart is before it. */
+	/* The syscall instruction leaves its end in rcx. A call that is about to restart is before
+	 * it. */
 	for (size_t i = 0; registers->rcx == registers->rip && i < ARRAY_SIZE(calls); i++) {
 		thread.call = &calls[i];
 		if (calls[i].number == registers->orig_rax)

@@ -8,13 +8,6 @@
 
 #include <sys/types.h>
 
-/* AArch64 overwrites a call's first argument with its result, and shows a tracer no copy. */
-#if defined(__x86_64__)
-#define RESTART_IS_POSSIBLE true
-#else
-#define RESTART_IS_POSSIBLE false
-#endif
-
 /* For the tracer of a stopped thread. Returns the thread's pointer to its control block. */
 uint64_t restart_call_of(pid_t tid);
 

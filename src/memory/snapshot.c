@@ -80,7 +80,8 @@ static long fork_with_copies(void *argument)
 		copies = copy->next;
 		if (!result)
 			put_in_place(copy);
-		mapping_destroy_scratch(copy, os_page_size() + (result ? range_length(copy->range) : 0));
+		mapping_destroy_scratch(copy,
+					os_page_size() + (result ? range_length(copy->range) : 0));
 	}
 	return result;
 }
@@ -105,11 +106,12 @@ long snapshot_around(long (*make_child)(void *), void *argument)
 		claims_lock();
 
 	const struct range *runs = moved_pages.runs;
-	long result = moved_pages.count
-			      ? stop_nobody_and_call(
-					fork_with_copies, &call,
-					(struct range){ runs->start, runs[moved_pages.count - 1].end })
-			      : make_child(argument);
+	long result =
+		moved_pages.count
+			? stop_nobody_and_call(
+				  fork_with_copies, &call,
+				  (struct range){ runs->start, runs[moved_pages.count - 1].end })
+			: make_child(argument);
 
 	if (!result)
 		claims_forget();

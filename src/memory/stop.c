@@ -84,7 +84,8 @@ static uint64_t block_signals_that_act(void)
 		struct kernel_action action = { SIG_ERR };
 
 		sys_call(SYS_rt_sigaction, number, NULL, &action, sizeof(old));
-		if (action.handler == SIG_IGN || (action.handler == SIG_DFL && by_default & signal_bit(number)))
+		if (action.handler == SIG_IGN ||
+		    (action.handler == SIG_DFL && by_default & signal_bit(number)))
 			ignored |= signal_bit(number);
 	}
 	sys_call(SYS_rt_sigprocmask, SIG_BLOCK, &(uint64_t){ ~ignored }, &old, sizeof(old));
@@ -128,7 +129,8 @@ static pid_t tid_of(pid_t proc_tid)
 
 	if (!stop.proc_is_foreign)
 		return proc_tid;
-	for (const char *ids = read_status(proc_tid, "NSpid:"); procfs_number(&ids, 10, &innermost);)
+	for (const char *ids = read_status(proc_tid, "NSpid:");
+	     procfs_number(&ids, 10, &innermost);)
 		continue;
 	return (pid_t)innermost;
 }
@@ -158,7 +160,8 @@ static int seize_all(void)
 		if (sys_call(SYS_ptrace, PTRACE_SEIZE, thread.tid, 0, 0)) {
 			if (state_of(&thread) != 'Z')
 				return -EPERM;
-			/* A first thread that has ended stays in the list. Any other is leaving it. */
+			/* A first thread that has ended stays in the list. Any other is leaving it.
+			 */
 			if (stop.count)
 				continue;
 			thread.state = ENDED;
@@ -222,7 +225,8 @@ static int stop_all(uint64_t deadline_ns)
 		for (uint32_t i = first; i < stop.count; i++)
 			sys_call(SYS_ptrace, PTRACE_INTERRUPT, stop.threads[i].tid, 0, 0);
 		for (uint32_t i = first; i < stop.count; i++)
-			if (stop.threads[i].state == SEIZED && await_stop(&stop.threads[i], deadline_ns))
+			if (stop.threads[i].state == SEIZED &&
+			    await_stop(&stop.threads[i], deadline_ns))
 				ret = -EAGAIN;
 		if (!ret && are_all_stopped())
 			return 0;
@@ -339,7 +343,7 @@ int stop_and_call(long (*function)(void *), void *argument, struct range moving,
 	if (exclusive && thread_count() == CALLER_AND_PROGRESS_THREAD)
 		stop_nobody_and_call(function, argument, moving);
 	else
-		ret = RESTART_IS_POSSIBLE ? call_in_helper() : -EPERM;
+		ret = CAN_STOP_THREADS ? call_in_helper() : -EPERM;
 	sys_call(SYS_close, stop.tasks);
 	return ret;
 }
@@ -350,7 +354,8 @@ static struct range control_block_at(uint64_t pointer)
 	uint64_t rseq = pointer + (uint64_t)rseq_offset;
 
 	return (struct range){ align_down(min_u64(block, rseq), os_page_size()),
-			       align_up(max_u64(block + CONTROL_BLOCK_BYTES, rseq + 1), os_page_size()) };
+			       align_up(max_u64(block + CONTROL_BLOCK_BYTES, rseq + 1),
+					os_page_size()) };
 }
 
 struct range stop_own_control_block(void)

@@ -11,7 +11,8 @@
 
 /*
  * `moving` has the pages that the function may replace. `exclusive` says that the caller is not
- * the progress thread, and keeps that from working, so that a program with one thread needs no helper.
+ * the progress thread, and keeps that from working, so that a program with one thread needs no
+ * helper.
  *
  * Returns 0; -EAGAIN if a thread is held up in the kernel; or -EPERM if the host forbids a stop.
  */

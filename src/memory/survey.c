@@ -90,7 +90,8 @@ static int survey_part(const struct vma *vma, struct range whole, int protection
 }
 
 /* Takes off the start of `rest` what is mapped with that protection. `survey` may be NULL. */
-static int walk(struct vma_reader *reader, struct range *rest, int protection, struct survey *survey)
+static int walk(struct vma_reader *reader, struct range *rest, int protection,
+		struct survey *survey)
 {
 	struct range whole = *rest;
 	int ret = 0;

@@ -12,7 +12,8 @@ struct text {
 
 /*
  * A branch is read as the 32 bits at `field`, which hold a distance from `origin`. On x86-64 that
- * is tried at every byte: other bytes that give just the address of one of the functions do not occur.
+ * is tried at every byte: other bytes that give just the address of one of the functions do not
+ * occur.
  */
 #if defined(__x86_64__)
 
@@ -108,7 +109,8 @@ bool call_sites_patch(struct call_site_patch *patches, size_t count)
 
 	if (!dl_iterate_phdr(find_text, &text) || !protect(&text, READ_WRITE | PROT_EXEC))
 		return false;
-	for (uint8_t *at = text.start; at + FIELD_OFFSET + sizeof(uint32_t) <= text.end; at += STEP) {
+	for (uint8_t *at = text.start; at + FIELD_OFFSET + sizeof(uint32_t) <= text.end;
+	     at += STEP) {
 		uint32_t field;
 
 		if (likely(!is_branch(at)))

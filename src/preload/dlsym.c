@@ -1,6 +1,7 @@
 #include "preload/dlsym.h"
 
 #include "preload/export.h"
+#include "preload/libc_calls.h"
 #include "preload/symbols.h"
 
 #include <dlfcn.h>
@@ -45,6 +46,9 @@ static void *verb_dlvsym(void *handle, const char *name, const char *version)
 
 EARLY void *dlsym_choose(void *handle, const char *name)
 {
+	/* The caller may be about to patch ours, in the belief that free() calls it. */
+	if (handle == RTLD_DEFAULT && name && symbols_are_same(name, "munmap"))
+		libc_calls_follow();
 	return (void *)(asks_for_our_verb(handle, name) ? verb_dlsym : real_dlsym());
 }
 

@@ -13,9 +13,7 @@
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
-
-/* Numbers for libc's functions that have no system call of the same form. */
-#define SYS_LIBC_FORK (-1)
+#include <sys/uio.h>
 
 typedef long (*any_function)(long, long, long, long, long, long);
 
@@ -73,6 +71,9 @@ EARLY static long dispatch(const struct libc_call *call)
 	case SYS_epoll_wait:
 #endif
 		return (int)call->arguments[3] > 0 ? wait_for_events(call) : libc_call_make(call);
+	case SYS_process_vm_readv:
+	case SYS_process_vm_writev:
+		return libc_call_on_process(call);
 	case SYS_LIBC_FORK:
 	case SYS_clone:
 	case SYS_clone3:
@@ -87,13 +88,13 @@ EARLY static long dispatch(const struct libc_call *call)
 
 /* ---- Through syscall() ---- */
 
-#define TAKE_ARGUMENTS(call, first, last_named)                        \
-	do {                                                           \
-		va_list list;                                          \
-		va_start(list, last_named);                            \
+#define TAKE_ARGUMENTS(call, first, last_named)                          \
+	do {                                                             \
+		va_list list;                                            \
+		va_start(list, last_named);                              \
 		for (int place = first; place < CALL_ARGUMENTS; place++) \
-			(call).arguments[place] = va_arg(list, long);  \
-		va_end(list);                                          \
+			(call).arguments[place] = va_arg(list, long);    \
+		va_end(list);                                            \
 	} while (0)
 
 EXPORT EARLY long syscall(long number, ...)
@@ -106,12 +107,27 @@ EXPORT EARLY long syscall(long number, ...)
 
 /* ---- By name ---- */
 
-#define CALL_OF(name, number, ...) ((struct libc_call){ NEXT(void *, #name), number, { __VA_ARGS__ } })
+/* Set while one of libc's own calls is on its way through one of these. */
+static THREAD_LOCAL struct inner_call {
+	long number;
+	void *function;
+} passing;
+
+/* A sanitizer that comes next does not expect to see libc's own calls. */
+EARLY static void *destination(long number, void *next)
+{
+	return passing.function && passing.number == number ? passing.function : next;
+}
+
+#define CALL_OF(name, number, ...) \
+	((struct libc_call){ destination(number, NEXT(void *, #name)), number, { __VA_ARGS__ } })
 #define PASS(name, number, ...) dispatch(&CALL_OF(name, number, __VA_ARGS__))
 
-EXPORT EARLY void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+EXPORT EARLY void *mmap(void *address, size_t length, int protection, int flags, int fd,
+			off_t offset)
 {
-	return (void *)PASS(mmap, SYS_mmap, (long)address, (long)length, protection, flags, fd, offset);
+	return (void *)PASS(mmap, SYS_mmap, (long)address, (long)length, protection, flags, fd,
+			    offset);
 }
 
 EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd, off64_t offset)
@@ -124,8 +140,8 @@ EXPORT EARLY int munmap(void *address, size_t length)
 
 EXPORT EARLY void *mremap(void *address, size_t old_length, size_t new_length, int flags, ...)
 {
-	struct libc_call call =
-		CALL_OF(mremap, SYS_mremap, (long)address, (long)old_length, (long)new_length, flags);
+	struct libc_call call = CALL_OF(mremap, SYS_mremap, (long)address, (long)old_length,
+					(long)new_length, flags);
 
 	TAKE_ARGUMENTS(call, 4, flags);
 	return (void *)dispatch(&call);
@@ -138,7 +154,8 @@ EXPORT EARLY int mprotect(void *address, size_t length, int protection)
 
 EXPORT int pkey_mprotect(void *address, size_t length, int protection, int key)
 {
-	return (int)PASS(pkey_mprotect, SYS_pkey_mprotect, (long)address, (long)length, protection, key);
+	return (int)PASS(pkey_mprotect, SYS_pkey_mprotect, (long)address, (long)length, protection,
+			 key);
 }
 
 EXPORT EARLY int madvise(void *address, size_t length, int advice)
@@ -149,6 +166,11 @@ EXPORT EARLY int madvise(void *address, size_t length, int advice)
 EXPORT int brk(void *end)
 {
 	return (int)PASS(brk, SYS_brk, (long)end);
+}
+
+EXPORT EARLY void *sbrk(intptr_t change)
+{
+	return (void *)PASS(sbrk, SYS_LIBC_SBRK, change);
 }
 
 EXPORT void *shmat(int id, const void *address, int flags)
@@ -170,6 +192,22 @@ EXPORT pid_t fork_without_handlers(void) __asm__("_Fork");
 pid_t fork_without_handlers(void)
 {
 	return (pid_t)PASS(_Fork, SYS_LIBC_FORK, 0);
+}
+
+EXPORT ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
+				const struct iovec *remote, unsigned long remote_count,
+				unsigned long flags)
+{
+	return PASS(process_vm_readv, SYS_process_vm_readv, pid, (long)local, (long)local_count,
+		    (long)remote, (long)remote_count, (long)flags);
+}
+
+EXPORT ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long local_count,
+				 const struct iovec *remote, unsigned long remote_count,
+				 unsigned long flags)
+{
+	return PASS(process_vm_writev, SYS_process_vm_writev, pid, (long)local, (long)local_count,
+		    (long)remote, (long)remote_count, (long)flags);
 }
 
 EXPORT int setuid(uid_t user)
@@ -208,33 +246,61 @@ EXPORT int epoll_wait(int fd, struct epoll_event *events, int count, int timeout
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int count, int timeout,
 		       const sigset_t *mask)
 {
-	return (int)PASS(epoll_pwait, SYS_epoll_pwait, fd, (long)events, count, timeout, (long)mask);
+	return (int)PASS(epoll_pwait, SYS_epoll_pwait, fd, (long)events, count, timeout,
+			 (long)mask);
 }
 
 /* ---- From inside libc ---- */
 
-#define INNER_CALLS(X)                                                                 \
-	X(munmap, SYS_munmap) X(mmap, SYS_mmap) X(mremap, SYS_mremap) X(mprotect, SYS_mprotect) \
-	X(madvise, SYS_madvise) X(brk, SYS_brk) X(_Fork, SYS_LIBC_FORK)
+#define INNER_CALLS(X)                                                                            \
+	X(munmap, SYS_munmap)                                                                     \
+	X(mmap, SYS_mmap) X(mremap, SYS_mremap) X(mprotect, SYS_mprotect) X(madvise, SYS_madvise) \
+		X(brk, SYS_brk) X(sbrk, SYS_LIBC_SBRK) X(_Fork, SYS_LIBC_FORK)
 
 #define PLACE(name, number) INNER_##name,
 enum { INNER_CALLS(PLACE) INNER_COUNT };
 
-/* These go on to libc's own function: a sanitizer does not expect to see them. */
 static struct call_site_patch inner[INNER_COUNT];
+static void *exported[INNER_COUNT];
 
-#define HOOK(name, number)                                                                  \
-	static long inner_##name(long a, long b, long c, long d, long e, long f)            \
-	{                                                                                   \
-		return dispatch(                                                            \
-			&(struct libc_call){ inner[INNER_##name].function, number, { a, b, c, d, e, f } }); \
+/*
+ * UCX, Open MPI and libfabric write a jump over the first function of a name that they find, which
+ * may be ours. They count on it to show them libc's own calls too, so those go through ours.
+ */
+static long pass_inner(size_t place, struct libc_call call)
+{
+	struct inner_call outer = passing;
+
+	if (call.number == SYS_LIBC_FORK) {
+		call.function = inner[place].function;
+		return dispatch(&call);
+	}
+	passing = (struct inner_call){ call.number, inner[place].function };
+	call.function = exported[place];
+
+	long result = dispatch(&call);
+
+	passing = outer;
+	return result;
+}
+
+#define HOOK(name, number)                                                                   \
+	static long inner_##name(long a, long b, long c, long d, long e, long f)             \
+	{                                                                                    \
+		return pass_inner(INNER_##name,                                              \
+				  (struct libc_call){ NULL, number, { a, b, c, d, e, f } }); \
 	}
 INNER_CALLS(HOOK)
 
+static void describe(size_t place, const char *name, any_function hook)
+{
+	inner[place] = (struct call_site_patch){ symbols_of_libc(name), (void *)hook };
+	exported[place] = symbols_own(name);
+}
+
 static void follow(void)
 {
-#define DESCRIBE(name, number) \
-	inner[INNER_##name] = (struct call_site_patch){ symbols_of_libc(#name), (void *)inner_##name };
+#define DESCRIBE(name, number) describe(INNER_##name, #name, inner_##name);
 	INNER_CALLS(DESCRIBE)
 	if (!call_sites_patch(inner, INNER_COUNT) || !inner[INNER__Fork].count)
 		pages_lack_hooks();

@@ -8,8 +8,13 @@
 
 #define CALL_ARGUMENTS 6
 
+/* Numbers for libc's functions that have no system call of the same form. */
+#define SYS_LIBC_FORK (-1)
+#define SYS_LIBC_SBRK (-2)
+
 struct libc_call {
-	void *function; /* that makes it, and takes the system call's arguments; NULL for syscall() */
+	void *function; /* that makes it, and takes the system call's arguments; NULL for syscall()
+			 */
 	long number, arguments[CALL_ARGUMENTS];
 };
 
@@ -21,6 +26,9 @@ long libc_call_on_memory(const struct libc_call *call);
 
 /* In libc_fork.c. */
 long libc_call_to_fork(const struct libc_call *call);
+
+/* In libc_process_vm.c. */
+long libc_call_on_process(const struct libc_call *call);
 
 /* Begins to follow libc's own calls. Does nothing the second time. */
 void libc_calls_follow(void);

@@ -35,8 +35,9 @@ static bool is_plain_fork(const struct libc_call *call)
 
 long libc_call_to_fork(const struct libc_call *call)
 {
-	return claims_are_started() && is_plain_fork(call) ? snapshot_around(make_child, (void *)call)
-							   : libc_call_make(call);
+	return claims_are_started() && is_plain_fork(call)
+		       ? snapshot_around(make_child, (void *)call)
+		       : libc_call_make(call);
 }
 
 struct child_start {
@@ -58,19 +59,23 @@ EXPORT int clone(int (*function)(void *), void *stack, int flags, void *argument
 
 	va_start(list, argument);
 
-	long parent_tid = va_arg(list, long), tls = va_arg(list, long), child_tid = va_arg(list, long);
+	long parent_tid = va_arg(list, long), tls = va_arg(list, long),
+	     child_tid = va_arg(list, long);
 
 	va_end(list);
 	if (!claims_are_started() || flags & NO_PLAIN_FORK || !function || !stack)
-		return NEXT(__typeof__(&clone), "clone")(function, stack, flags, argument, parent_tid,
-							 tls, child_tid);
+		return NEXT(__typeof__(&clone), "clone")(function, stack, flags, argument,
+							 parent_tid, tls, child_tid);
 
 	/* The architectures differ in which of the last two is which. */
-	struct libc_call call = { NULL, SYS_clone, { (unsigned)flags, 0, parent_tid, child_tid, child_tid } };
+	struct libc_call call = { NULL,
+				  SYS_clone,
+				  { (unsigned)flags, 0, parent_tid, child_tid, child_tid } };
 	long pid = libc_call_to_fork(&call);
 
 	if (!pid)
-		sys_call(SYS_exit, stack_call(start_child, &(struct child_start){ function, argument },
-					      to_pointer(align_down((uintptr_t)stack, 16))));
+		sys_call(SYS_exit,
+			 stack_call(start_child, &(struct child_start){ function, argument },
+				    to_pointer(align_down((uintptr_t)stack, 16))));
 	return (int)pid;
 }

@@ -18,10 +18,10 @@
 #endif
 
 /* Evaluates it without a trace in errno. */
-#define QUIETLY(step)              \
-	do {                       \
+#define QUIETLY(step)               \
+	do {                        \
 		int before = errno; \
-		step;              \
+		step;               \
 		errno = before;     \
 	} while (0)
 
@@ -30,9 +30,9 @@ static struct range range_at(long address, long length)
 {
 	uint64_t start = (uint64_t)address;
 
-	return start % os_page_size()
-		       ? (struct range){ 0 }
-		       : (struct range){ start, start + align_up((uint64_t)length, os_page_size()) };
+	return start % os_page_size() ? (struct range){ 0 }
+				      : (struct range){ start, start + align_up((uint64_t)length,
+										os_page_size()) };
 }
 
 /* Returns whether after_unmap() has anything to do. */
@@ -155,7 +155,8 @@ static long remap_registered(const struct libc_call *call, struct range old, int
 static long remap(const struct libc_call *call, struct range old)
 {
 	int flags = (int)call->arguments[3];
-	struct range new = range_at(call->arguments[flags & MREMAP_FIXED ? 4 : 0], call->arguments[2]);
+	struct range new =
+		range_at(call->arguments[flags & MREMAP_FIXED ? 4 : 0], call->arguments[2]);
 
 	if (range_is_empty(old) || range_is_empty(new))
 		return libc_call_make(call);
@@ -163,7 +164,8 @@ static long remap(const struct libc_call *call, struct range old)
 		return unmap(call, (struct range){ new.end, old.end });
 
 	bool replaces = flags & MREMAP_FIXED && before_unmap(new);
-	long result = claims_concern(old) ? remap_registered(call, old, flags) : remap_as_one(call, old);
+	long result =
+		claims_concern(old) ? remap_registered(call, old, flags) : remap_as_one(call, old);
 
 	after_unmap(new, replaces);
 	return result;
@@ -175,6 +177,11 @@ static struct range freed_by_brk(long end)
 		return (struct range){ 0 };
 	return (struct range){ align_up((uint64_t)end, os_page_size()),
 			       align_up((uint64_t)sys_call(SYS_brk, 0), os_page_size()) };
+}
+
+static struct range freed_by_sbrk(long change)
+{
+	return change < 0 ? freed_by_brk(sys_call(SYS_brk, 0) + change) : (struct range){ 0 };
 }
 
 static struct range replaced_by_shmat(const long *arguments)
@@ -193,7 +200,8 @@ static struct range freed_by_shmdt(long address)
 	struct range rest = { (uint64_t)address, UINT64_MAX }, segment = { rest.start, rest.start };
 
 	for (struct vma vma; claims_are_started() && !vma_find(rest, &vma) &&
-			     procfs_after(vma.name, "/SYSV") && vma.start - vma.offset == segment.start;)
+			     procfs_after(vma.name, "/SYSV") &&
+			     vma.start - vma.offset == segment.start;)
 		rest.start = segment.end = vma.end;
 	return segment;
 }
@@ -234,6 +242,8 @@ EARLY long libc_call_on_memory(const struct libc_call *call)
 		return advise(call, range_at(arguments[0], arguments[1]));
 	case SYS_brk:
 		return unmap(call, freed_by_brk(arguments[0]));
+	case SYS_LIBC_SBRK:
+		return unmap(call, freed_by_sbrk(arguments[0]));
 	case SYS_shmat:
 		return unmap(call, replaced_by_shmat(arguments));
 	case SYS_shmdt:

@@ -25,7 +25,7 @@ EARLY static const void *dynamic_table(const ElfW(Dyn) * dynamic, uint64_t base,
 	return (const void *)(address && address < base ? base + address : address);
 }
 
-EARLY static bool same_name(const char *a, const char *b)
+EARLY bool symbols_are_same(const char *a, const char *b)
 {
 	while (*a && *a == *b)
 		a++, b++;
@@ -57,7 +57,7 @@ EARLY static void *find_in(const struct link_map *object, const char *name)
 		unsigned type = ELF64_ST_TYPE(symbol->st_info);
 
 		if (symbol->st_shndx != SHN_UNDEF && (type == STT_FUNC || type == STT_OBJECT) &&
-		    same_name(strings + symbol->st_name, name)) {
+		    symbols_are_same(strings + symbol->st_name, name)) {
 			found = (void *)(object->l_addr + symbol->st_value);
 			if (!versions || !(versions[i] & VERSION_HIDDEN))
 				break;
@@ -142,7 +142,7 @@ static void patch_relocations(const struct patch_job *job, int64_t table_tag, in
 		const char *name = strings + symbols[ELF64_R_SYM(relocations[i].r_info)].st_name;
 
 		for (size_t j = 0; j < job->count; j++)
-			if (same_name(name, job->patches[j].name))
+			if (symbols_are_same(name, job->patches[j].name))
 				write_slot(job, job->base + relocations[i].r_offset,
 					   job->patches[j].replacement);
 	}

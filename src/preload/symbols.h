@@ -6,6 +6,8 @@
 
 #include "base/util.h"
 
+bool symbols_are_same(const char *a, const char *b);
+
 /* The definition that the name would have without this library, or NULL. */
 void *symbols_next(const char *name);
 

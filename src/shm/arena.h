@@ -36,7 +36,8 @@
 #define ARENA_FILE_NAME "softhca-arena"
 
 _Static_assert(sizeof(struct arena_header) <= ARENA_FIRST_KEYS, "the header fits");
-_Static_assert(ARENA_KEYS + ARENA_MAX_KEYS * sizeof(struct key_record) <= ARENA_QPS, "the keys fit");
+_Static_assert(ARENA_KEYS + ARENA_MAX_KEYS * sizeof(struct key_record) <= ARENA_QPS,
+	       "the keys fit");
 _Static_assert(ARENA_QPS + ARENA_MAX_QPS * sizeof(struct qp_record) <= ARENA_HEAP, "QPs fit");
 
 /* One process's view of an arena. Any thread may use it. */

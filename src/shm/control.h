@@ -19,19 +19,20 @@
 #define CONTROL_PATIENCE_S 10
 
 enum control_op {
-	CONTROL_HELLO,	/* data: control_version(). Gives the fabric segment. */
-	CONTROL_DOWN,	/* Ends the fabric. Gives the findings of --check that no run has had. */
-	CONTROL_HOLD,	/* Takes a pidfd, which keeps the fabric up as any connection does. */
-	CONTROL_KEEP,	/* Keeps the fabric up until CONTROL_DOWN. */
-	CONTROL_JOIN,	/* a: its PID if process_vm works, else 0; b: its run; data: whether its
-			 * /proc/PID/mem opens. Takes enum member_fd. Gives its ID.
-			 */
-	CONTROL_MEMBER, /* a: member ID. Gives its descriptors, and a struct process. */
-	CONTROL_IS_PARKED,    /* a: visitor number. Gives 1 if the thread is off its CPU. */
-	CONTROL_FILE_SHARE,   /* a: extent ID. Takes a descriptor. */
-	CONTROL_RECALL, /* a: the extent ID of a file, or 0. Has its borrowers give back what has ended. */
-	CONTROL_FILE_GET,     /* a: member ID, b: extent ID. Gives a descriptor. */
-	CONTROL_MEMORY_GET, /* a: member ID. Gives its /proc/PID/mem, if it grants that. */
+	CONTROL_HELLO,	   /* data: control_version(). Gives the fabric segment. */
+	CONTROL_DOWN,	   /* Ends the fabric. Gives the findings of --check that no run has had. */
+	CONTROL_HOLD,	   /* Takes a pidfd, which keeps the fabric up as any connection does. */
+	CONTROL_KEEP,	   /* Keeps the fabric up until CONTROL_DOWN. */
+	CONTROL_JOIN,	   /* a: its PID if process_vm works, else 0; b: its run; data: whether its
+			    * /proc/PID/mem opens. Takes enum member_fd. Gives its ID.
+			    */
+	CONTROL_MEMBER,	   /* a: member ID. Gives its descriptors, and a struct process. */
+	CONTROL_IS_PARKED, /* a: visitor number. Gives 1 if the thread is off its CPU. */
+	CONTROL_FILE_SHARE, /* a: extent ID. Takes a descriptor. */
+	CONTROL_RECALL,	  /* a: the extent ID of a file, or 0. Has its borrowers give back what has
+			     ended. */
+	CONTROL_FILE_GET, /* a: member ID, b: extent ID. Gives a descriptor. */
+	CONTROL_MEMORY_GET,   /* a: member ID. Gives its /proc/PID/mem, if it grants that. */
 	CONTROL_GROUP_ATTACH, /* a: QP number, data: GID. */
 	CONTROL_GROUP_DETACH, /* The same. */
 	CONTROL_COUNTERS,     /* a: as for CONTROL_VIEW. Brings the counter files up to date. */

@@ -28,8 +28,7 @@ enum qp_path fabric_path_between(const struct fabric *fabric, uint32_t first_id,
 
 	if (fabric->settings.path == PATH_WIRE)
 		return QP_PATH_ASKED;
-	if (!second_id || first_id == second_id ||
-	    (first->has_proc_mem && second->has_proc_mem) ||
+	if (!second_id || first_id == second_id || (first->has_proc_mem && second->has_proc_mem) ||
 	    (first->has_process_vm && second->has_process_vm))
 		return QP_PATH_SHARED;
 	return QP_PATH_LAST_WAY;

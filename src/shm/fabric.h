@@ -132,6 +132,8 @@ struct member {
 	_Atomic bool has_taught;    /* the switch has learned an address from it */
 	_Atomic uint32_t quiescing; /* threads that are in visit_quiesce_member() for it */
 	bool has_proc_mem, has_process_vm;
+	_Atomic pid_t own_pid; /* these two as it sees them, which it writes itself */
+	_Atomic uint64_t pid_namespace;
 	struct device_range devices;
 	struct process process;	       /* as it was when it joined */
 	uint32_t run;		       /* see shm/wishes.h */

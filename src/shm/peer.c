@@ -35,19 +35,25 @@ bool member_is_present(uint32_t member_id)
 	return shows_presence(load_acquire(&member->presence), member_id);
 }
 
-static bool process_vm_reaches(const struct arena_header *header)
+static bool shares_pids(const struct peer *peer)
 {
+	return peer->member->pid_namespace == session.member->pid_namespace;
+}
+
+static bool process_vm_reaches(const struct peer *peer)
+{
+	const struct arena_header *header = peer->arena->header;
 	uint64_t cookie = 0;
 	struct iovec local = { &cookie, sizeof(cookie) };
 	struct iovec remote = { to_pointer(header->own_address +
 					   offsetof(struct arena_header, cookie)),
 				sizeof(cookie) };
 
-	return header->pid_namespace == session.arena.header->pid_namespace &&
-	       syscall(SYS_process_vm_readv, header->pid, &local, 1, &remote, 1, 0) ==
+	return shares_pids(peer) &&
+	       sys_call(SYS_process_vm_readv, peer->pid, &local, 1, &remote, 1, 0) ==
 		       sizeof(cookie) &&
 	       cookie == header->cookie &&
-	       syscall(SYS_process_vm_writev, header->pid, &local, 1, &remote, 1, 0) ==
+	       sys_call(SYS_process_vm_writev, peer->pid, &local, 1, &remote, 1, 0) ==
 		       sizeof(cookie);
 }
 
@@ -109,7 +115,7 @@ COLD enum copy_way peer_settle_way(struct peer *peer)
 	uint32_t grant = header->grant;
 
 	return_memory_fd(peer);
-	if (process_vm_reaches(header))
+	if (process_vm_reaches(peer))
 		way = COPY_PROCESS_VM;
 	else if (grant_is_on(grant) && !session.has_other_user && borrow_memory_fd(peer))
 		way = COPY_PROC_MEM;
@@ -128,7 +134,7 @@ void peer_doubt_way(struct peer *peer)
 bool peer_has_process_vm(struct peer *peer)
 {
 	if (load_acquire(&peer->way_grant) != load_acquire(&peer->arena->header->grant) &&
-	    !process_vm_reaches(peer->arena->header))
+	    !process_vm_reaches(peer))
 		return false;
 	return peer_copy_way(peer) == COPY_PROCESS_VM;
 }
@@ -181,6 +187,7 @@ static int peer_create(uint32_t member_id, struct peer **result)
 	peer->member = member;
 	peer->presence = presence;
 	peer->id = member_id;
+	peer->pid = member->own_pid;
 	peer->is_self = member_id == session.id;
 	peer->arena = peer->is_self ? &session.arena : &peer->own_view;
 	peer->references = 1;
@@ -197,8 +204,7 @@ static int peer_create(uint32_t member_id, struct peer **result)
 
 	const struct arena_header *own = session.arena.header, *theirs = peer->arena->header;
 
-	peer->copy_way = own->has_process_vm && theirs->has_process_vm &&
-					 own->pid_namespace == theirs->pid_namespace
+	peer->copy_way = own->has_process_vm && theirs->has_process_vm && shares_pids(peer)
 				 ? COPY_PROCESS_VM
 				 : COPY_PROC_MEM;
 	atomic_fetch_or(&peer->arena->header->copy_ways, 1U << peer->copy_way);
@@ -325,7 +331,8 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 			mapping->base =
 				in_arena ? os_map_shared(peer->arena->fd, offset, end - start)
 					 : map_program_file(peer, extent_id, offset, end - start);
-		peer->mapping_end = (uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);
+		peer->mapping_end =
+			(uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);
 		if (mapping->base) {
 			mapping_count++;
 			/* The lowest bit keeps a difference of 0 apart from a failure. */

@@ -16,6 +16,7 @@ struct peer {
 	struct member *member;
 	uint64_t presence;
 	uint32_t id;
+	pid_t pid; /* as it sees that itself */
 	bool is_self;
 	int doorbell;
 

@@ -194,8 +194,8 @@ enum cell_flags {
 	CELL_INVALIDATE = 1 << 2,
 	CELL_SOLICITED = 1 << 3,
 	CELL_DATAGRAM = 1 << 4, /* its data follows, and runs on over further cells */
-	CELL_FAILED = 1 << 5, /* the receive gets the status in `immediate` */
-	CELL_TAGGED = 1 << 6, /* a tag_note follows */
+	CELL_FAILED = 1 << 5,	/* the receive gets the status in `immediate` */
+	CELL_TAGGED = 1 << 6,	/* a tag_note follows */
 };
 
 #define CELL_PAYLOAD_BYTES 40
@@ -422,8 +422,6 @@ static inline bool grant_is_on(uint32_t grant)
 struct arena_header {
 	struct key_cipher key_cipher;
 	_Atomic uint32_t key_end, qp_end;
-	int32_t pid;			      /* as the owner sees it */
-	uint64_t pid_namespace;
 	uint64_t own_address, cookie; /* with which a peer tests that the PID is the owner's */
 	bool has_process_vm;
 	_Atomic uint32_t grant;
@@ -434,7 +432,7 @@ struct arena_header {
 	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
 	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
 	_Atomic uint32_t assist_wanted, memory_fds_lent;
-	_Atomic uint32_t member_left, recalled; /* the manager sets these */
+	_Atomic uint32_t member_left, recalled;	      /* the manager sets these */
 	_Atomic uint64_t borrowers[MAX_MEMBERS / 64]; /* who has had an extent or a descriptor */
 	_Atomic uint64_t kin[MAX_MEMBERS / 64];	      /* with whom the owner shares a context */
 	_Atomic uint64_t sleepers[MAX_MEMBERS / 64];  /* who waits for a receive or for room */

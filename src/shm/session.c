@@ -20,7 +20,6 @@ struct session session = { .socket = -1, .doorbell = -1, .manager_doorbell = -1,
 
 static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
 static char directory[PATH_MAX];
-static pid_t first_pid;
 static uid_t first_users[3]; /* real, effective and saved, as it joined */
 
 const char *session_directory(void)
@@ -99,13 +98,11 @@ static bool has_process_vm(void)
 	struct iovec part = { &word, sizeof(word) };
 
 	return prctl(PR_GET_DUMPABLE) == 1 &&
-	       syscall(SYS_process_vm_writev, getpid(), &part, 1, &part, 1, 0) == sizeof(word);
+	       sys_call(SYS_process_vm_writev, getpid(), &part, 1, &part, 1, 0) == sizeof(word);
 }
 
 static void describe_self(struct arena_header *header)
 {
-	header->pid = first_pid = getpid();
-	header->pid_namespace = os_namespace("pid");
 	header->own_address = (uintptr_t)header;
 	header->cookie = os_random();
 	header->has_process_vm = has_process_vm();
@@ -116,7 +113,7 @@ static int announce(void)
 {
 	const struct arena_header *header = session.arena.header;
 	struct control_message message = { .code = CONTROL_JOIN,
-					   .a = header->has_process_vm ? (uint32_t)header->pid : 0,
+					   .a = header->has_process_vm ? (uint32_t)getpid() : 0,
 					   .b = wishes.run };
 	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
 	int memory = proc < 0 ? proc : os_open(proc, "mem", O_RDWR);
@@ -136,6 +133,8 @@ static int announce(void)
 		return ret;
 	session.id = message.a;
 	session.member = &session.fabric->members[member_slot(session.id)];
+	session.member->own_pid = getpid();
+	session.member->pid_namespace = os_namespace("pid");
 	return 0;
 }
 
@@ -169,7 +168,8 @@ bool session_check_user(void)
 	uid_t users[ARRAY_SIZE(first_users)];
 
 	/* The child of a vfork has its parent's session. */
-	if (!session.id || first_pid != getpid() || getresuid(&users[0], &users[1], &users[2]))
+	if (!session.id || session.member->own_pid != getpid() ||
+	    getresuid(&users[0], &users[1], &users[2]))
 		return false;
 
 	bool is_other = memcmp(users, first_users, sizeof(users));

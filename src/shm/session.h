@@ -9,8 +9,8 @@
 struct session {
 	/* Rises in the child of a fork. An object of an earlier epoch is the parent's. */
 	uint32_t epoch;
-	uint32_t id;	   /* 0 until it has joined */
-	_Atomic bool lost; /* the manager has gone */
+	uint32_t id;		     /* 0 until it has joined */
+	_Atomic bool lost;	     /* the manager has gone */
 	_Atomic bool has_other_user; /* than when it joined */
 	struct fabric *fabric;
 	struct member *member;

@@ -213,7 +213,8 @@ bool visit_may_join(uint32_t member_id, const struct visitor *other, uint64_t wo
 	atomic_thread_fence(memory_order_seq_cst);
 	return !load_acquire(&session.fabric->members[member_slot(member_id)].quiescing) &&
 	       !load_acquire(&session.fabric->members[member_slot(session.id)].quiescing) &&
-	       load_acquire(&other->word) == word && visit_host_of(word) == member_slot(session.id) + 1 &&
+	       load_acquire(&other->word) == word &&
+	       visit_host_of(word) == member_slot(session.id) + 1 &&
 	       load_relaxed(&other->member_id) == member_id;
 }
 

@@ -32,8 +32,7 @@ NOINLINE int datagram_steer(struct qp *qp, struct request *request, const struct
 	datagram_write_grh(request, dispatch->grh);
 	dispatch->trailer = datagram_trailer_for(qp, &request->datagram.address, route,
 						 dispatch->trailer.checksum_ok);
-	dispatch->cell_flags =
-		request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM;
+	dispatch->cell_flags = request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM;
 	dispatch->immediate = request->immediate;
 	dispatch_begin(dispatch);
 	pipeline_enter_qp(&dispatch->pipeline, route->qpn,

@@ -168,8 +168,7 @@ static int post_cell(struct qp *qp, struct request *request, struct route *route
 	cell->length = write_datagram(qp, request, route, &local, cell_payload(cell));
 	cell->receive = (uint32_t)route->posted;
 	route_fill_cell(route, qp->source->ibv.qp_num, cell,
-			request_cell_flags(request->opcode, request->flags) |
-				CELL_DATAGRAM,
+			request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM,
 			request->immediate);
 	if (outlet_commit(outlet, visit, route->cq, cells, request->flags & IBV_SEND_SOLICITED))
 		return IBV_WC_SUCCESS;

@@ -48,8 +48,8 @@ static ALWAYS_INLINE void prefetch_next_receive(const struct route *route)
 	prefetch_for_write(next->sges[0].addr + route->receive.delta);
 }
 
-static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
-			       struct span local)
+static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *wr,
+				       struct visit *visit, struct span local)
 {
 	struct route *route = qp->link;
 	struct outlet *outlet = route->outlet;
@@ -62,7 +62,8 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 
 	uint32_t number = route->held ? route->held - 1 : (uint32_t)route->taken;
 
-	if (unlikely(!fill_receive(route, visit, number, local) || !lock_try(&outlet->lock, LOCK_LANE)))
+	if (unlikely(!fill_receive(route, visit, number, local) ||
+		     !lock_try(&outlet->lock, LOCK_LANE)))
 		return false;
 	if (likely(outlet_has_room(outlet, 1))) {
 		struct cell *cell = outlet_next_cell(outlet);
@@ -82,8 +83,8 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 	return done;
 }
 
-static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr,
-				   struct visit *visit, struct span local, bool is_read)
+static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
+				   struct span local, bool is_read)
 {
 	struct route *route = qp->link;
 	struct ibv_sge range = { wr->wr.rdma.remote_addr, local.length, wr->wr.rdma.rkey };

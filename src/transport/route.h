@@ -23,7 +23,7 @@ struct route {
 	/* For a connection, which is the only sender to its target. */
 	struct rq_layout layout;
 	uint64_t posted, taken; /* of the target's receives; `posted` as last seen */
-	uint64_t next_cell; /* a guess at where the next send will store */
+	uint64_t next_cell;	/* a guess at where the next send will store */
 	uint32_t receive_pd, max_sge;
 	uint32_t psn;  /* that the target expects */
 	uint32_t held; /* the number, plus one, of a shared WQE that an unfinished send has */

@@ -52,7 +52,8 @@ bool is_shared(const void *address)
 
 static void await_sharing(const void *address, bool shared)
 {
-	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS; is_shared(address) != shared; usleep(500))
+	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS; is_shared(address) != shared;
+	     usleep(500))
 		assert_true(now_ms() < deadline_ms);
 }
 

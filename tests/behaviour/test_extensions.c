@@ -4,6 +4,7 @@
 #include <endian.h>
 #include <errno.h>
 #include <softhca/dv.h>
+#include <sys/mman.h>
 
 #define BLOCKS 5
 #define MEMORY 100000 /* where in the buffer the key's ranges are */
@@ -105,6 +106,32 @@ PAIR_TEST(extension_keys_join_their_ranges)
 	}
 	meet(side);
 	assert_int_equal(softhcadv_destroy_mkey(mkey), 0);
+}
+
+PAIR_TEST(extension_key_loses_the_memory_that_is_unmapped)
+{
+	struct softhcadv_mkey *mkey;
+	struct link link = extended_up(side, &mkey);
+	uint8_t *memory = new_pages(3 * PAGE);
+	struct ibv_sge sges[] = { { (uintptr_t)memory, 8 }, { (uintptr_t)memory + 2 * PAGE, 8 } };
+	struct softhcadv_reg reg = over(mkey, sges, 2);
+
+	softhcadv_wr_reg_memory(start(&link), mkey, &reg);
+	assert_int_equal(finish(&link), 0);
+	assert_ptr_equal(mmap(memory + PAGE, 2 * PAGE, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+			 memory + PAGE);
+	memset(link.buffer, 1, 8);
+
+	struct target target = { 0, (uint32_t)exchange_number(side, mkey->rkey) };
+
+	for (size_t at = 0; side->is_a && at <= 8; at += 8)
+		assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 8),
+					 offset_by(target, at)),
+				 at ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS);
+	meet(side);
+	check_all(memory, 8, !side->is_a);
+	check_all(memory + 2 * PAGE, 8, 0);
 }
 
 PAIR_TEST(extension_keys_refuse_what_they_must)

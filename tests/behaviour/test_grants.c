@@ -14,8 +14,9 @@ static bool holds_memory_descriptor(void)
 	for (struct dirent *entry; (entry = readdir(descriptors));) {
 		char link[64] = "";
 
-		found |= readlinkat(dirfd(descriptors), entry->d_name, link, sizeof(link) - 1) > 0 &&
-			 strstr(link, "/mem") && !strstr(link, "/memfd:");
+		found |=
+			readlinkat(dirfd(descriptors), entry->d_name, link, sizeof(link) - 1) > 0 &&
+			strstr(link, "/mem") && !strstr(link, "/memfd:");
 	}
 	closedir(descriptors);
 	return found;
@@ -116,8 +117,9 @@ PAIR_TEST(grant_is_not_needed_to_reach_a_process_that_is_no_longer_dumpable)
 	struct target target = share_region(side, mr);
 
 	for (uint64_t i = 0; i < 100; i++) {
-		assert_int_equal(perform(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, slice(&link, 0, 8), target),
-				 IBV_WC_SUCCESS);
+		assert_int_equal(
+			perform(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, slice(&link, 0, 8), target),
+			IBV_WC_SUCCESS);
 		assert_int_equal(*(uint64_t *)link.buffer, i);
 	}
 }

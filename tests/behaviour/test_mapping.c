@@ -58,7 +58,8 @@ PAIR_TEST(mapping_loses_no_write_of_a_peer)
 	enum { ADDS = 5000 };
 	struct link link = roomy_link(side);
 	uint64_t *counter = new_pages(64 * PAGE);
-	struct target target = share_region(side, register_memory(&link, counter, 8, ALL_RIGHTS | IBV_ACCESS_ON_DEMAND));
+	struct target target = share_region(
+		side, register_memory(&link, counter, 8, ALL_RIGHTS | IBV_ACCESS_ON_DEMAND));
 
 	for (int i = 0; !side->is_a && i < ADDS; i++)
 		assert_int_equal(

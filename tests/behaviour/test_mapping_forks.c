@@ -80,8 +80,9 @@ static void fork_in_every_way(void)
 		int status;
 		pid_t child = kind == BY_FORK	     ? fork()
 			      : kind == BY_BARE_FORK ? _Fork()
-			      : kind == BY_SYSCALL   ? (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)
-						     : clone(scribble, region + BYTES / 2, SIGCHLD, NULL);
+			      : kind == BY_SYSCALL
+				      ? (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)
+				      : clone(scribble, region + BYTES / 2, SIGCHLD, NULL);
 
 		if (!child)
 			scribble(NULL);

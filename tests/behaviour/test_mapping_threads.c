@@ -124,7 +124,9 @@ static void *transfer_at_once(void *argument)
 {
 	const struct blocked *blocked = argument;
 	uint8_t *bytes = blocked->bytes;
-	struct iovec parts[] = { { bytes, 1000 }, { bytes + 1000, MIB }, { bytes + 1000 + MIB, MIB - 1000 } };
+	struct iovec parts[] = { { bytes, 1000 },
+				 { bytes + 1000, MIB },
+				 { bytes + 1000 + MIB, MIB - 1000 } };
 	struct msghdr message = { .msg_iov = parts, .msg_iovlen = COUNT(parts) };
 	int fd = blocked->fds[1];
 	enum transfer way = blocked->transfer;
@@ -197,7 +199,8 @@ static void *wait_in_vain(void *argument)
 		      : way == IN_POLL	       ? poll(NULL, 0, WAIT_MS)
 					       : nanosleep(&duration, NULL);
 
-	assert_int_equal(result < 0 ? errno : 0, way == IN_SIGTIMEDWAIT || way == IN_RECV ? EAGAIN : 0);
+	assert_int_equal(result < 0 ? errno : 0,
+			 way == IN_SIGTIMEDWAIT || way == IN_RECV ? EAGAIN : 0);
 	/* A socket counts in ticks of the clock. */
 	assert_true(now_ms() - start_ms >= WAIT_MS - 10);
 	waits_ended++;

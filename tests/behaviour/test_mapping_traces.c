@@ -2,6 +2,7 @@
 #include "memory.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/aio_abi.h>
 #include <linux/io_uring.h>
@@ -9,6 +10,7 @@
 #include <linux/userfaultfd.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -50,7 +52,8 @@ static void expect_fixed_read_to_land(const struct ring *ring, uint8_t *buffer)
 		.opcode = IORING_OP_READ_FIXED, .fd = file, .addr = (uintptr_t)buffer, .len = BYTES
 	};
 	*(volatile uint32_t *)(queues + ring->params.sq_off.tail) = 1;
-	assert_int_equal(syscall(SYS_io_uring_enter, ring->fd, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0), 1);
+	assert_int_equal(
+		syscall(SYS_io_uring_enter, ring->fd, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0), 1);
 	check_filled(buffer, BYTES, 77);
 }
 
@@ -89,6 +92,69 @@ PAIR_TEST(mapping_leaves_pages_where_they_are_while_there_is_an_aio_ring)
 	expect_private(before);
 }
 
+/* As MPI's ranks on one host do. B counts in A's page, which A keeps moving. */
+PAIR_TEST(mapping_loses_no_write_of_a_programs_own_process_vm_writev)
+{
+	enum { ADDS = 20000 };
+	struct link link = link_create((struct shape){ 0 });
+	uint64_t *counter = new_pages(BYTES), value = 0;
+	struct iovec local = { &value, sizeof(value) };
+	struct iovec remote = { (void *)exchange_number(side, (uintptr_t)counter), sizeof(value) };
+
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+
+	pid_t other = (pid_t)exchange_number(side, (uint64_t)getpid());
+
+	if (getenv("SOFTHCA_TEST_PID_NAMESPACE"))
+		skip_because("the other side's process has no number here");
+	for (uint64_t i = 0; !side->is_a && i < ADDS; i++) {
+		assert_int_equal(process_vm_readv(other, &local, 1, &remote, 1, 0), sizeof(value));
+		assert_int_equal(value++, i);
+		assert_int_equal(process_vm_writev(other, &local, 1, &remote, 1, 0), sizeof(value));
+	}
+	while (side->is_a && !other_side_waits(side))
+		move_in_and_out(&link, counter, BYTES);
+	meet(side);
+	assert_int_equal(*counter, side->is_a ? ADDS : 0);
+}
+
+static void *volatile unmapped;
+
+static int note_munmap(void *address, size_t length)
+{
+	unmapped = address;
+	return (int)syscall(SYS_munmap, address, length);
+}
+
+/* As UCX does for its cache of registrations, which would otherwise keep a freed buffer's key. */
+SOLO_TEST(mapping_hides_no_call_of_libcs_from_a_library_that_patches_munmap)
+{
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
+	struct __attribute__((packed)) {
+		uint16_t load;
+		void *target;
+		uint16_t jump;
+	} patch = { 0xb848, (void *)note_munmap, 0xe0ff };
+	char *found = dlsym(RTLD_DEFAULT, "munmap"), *page = found - (uintptr_t)found % PAGE;
+
+	assert_int_equal(mprotect(page, 2 * PAGE, PROT_READ | PROT_WRITE | PROT_EXEC), 0);
+	memcpy(found, &patch, sizeof(patch));
+	for (int has_device = 0; has_device < 2; has_device++) {
+		void *volatile block = malloc(64 * MIB);
+		uintptr_t start = (uintptr_t)block - (uintptr_t)block % PAGE;
+
+		if (has_device)
+			ibv_reg_mr(ibv_alloc_pd(open_device(0)), block, PAGE, ALL_RIGHTS);
+		unmapped = NULL;
+		free(block);
+		assert_int_equal((uintptr_t)unmapped, start);
+	}
+#else
+	(void)note_munmap;
+	skip_because("it needs x86-64 and glibc's allocator");
+#endif
+}
+
 /* Whether smaps shows a flag, such as " lo", for the mapping that has the address. */
 static bool has_flag(const void *address, const char *flag)
 {
@@ -115,7 +181,8 @@ SOLO_TEST(mapping_takes_no_range_from_a_userfaultfd)
 	struct link link = link_create((struct shape){ 0 });
 	uint8_t *memory = memset(new_pages(BYTES), 1, BYTES);
 	struct uffdio_api api = { UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP };
-	struct uffdio_register range = { { (uintptr_t)memory, BYTES }, UFFDIO_REGISTER_MODE_MISSING };
+	struct uffdio_register range = { { (uintptr_t)memory, BYTES },
+					 UFFDIO_REGISTER_MODE_MISSING };
 	int fd = (int)syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
 
 	if (fd < 0 || ioctl(fd, UFFDIO_API, &api) || ioctl(fd, UFFDIO_REGISTER, &range))
@@ -186,7 +253,8 @@ static size_t memory_in_use_kib(void)
 		struct stat file;
 
 		if (readlinkat(dirfd(descriptors), entry->d_name, link, sizeof(link) - 1) > 0 &&
-		    !strcmp(link, "/memfd:") && !fstatat(dirfd(descriptors), entry->d_name, &file, 0))
+		    !strcmp(link, "/memfd:") &&
+		    !fstatat(dirfd(descriptors), entry->d_name, &file, 0))
 			kib += (size_t)file.st_blocks / 2;
 	}
 	closedir(descriptors);
@@ -225,8 +293,9 @@ SOLO_TEST(mapping_keeps_the_count_of_mappings_level)
 	struct ibv_mr *mrs[REGIONS];
 
 	for (int kind = 0; kind < 3; kind++) {
-		uint8_t *pool = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-				     MAP_PRIVATE | MAP_ANONYMOUS | (kind == 1 ? MAP_NORESERVE : 0), -1, 0);
+		uint8_t *pool =
+			mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+			     MAP_PRIVATE | MAP_ANONYMOUS | (kind == 1 ? MAP_NORESERVE : 0), -1, 0);
 
 		if (kind == 2)
 			madvise(pool, bytes, MADV_HUGEPAGE);

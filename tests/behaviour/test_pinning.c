@@ -28,7 +28,8 @@ static void expect_refusals(struct side *side, struct link *link, struct target 
 		memset(link->buffer, SENT, PAGE);
 		meet(side);
 		if (!side->is_a) {
-			assert_int_equal(perform(link, writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+			assert_int_equal(perform(link,
+						 writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
 						 slice(link, 0, PAGE), target),
 					 IBV_WC_REM_ACCESS_ERR);
 			check_all(link->buffer, PAGE, SENT);
@@ -37,7 +38,17 @@ static void expect_refusals(struct side *side, struct link *link, struct target 
 	}
 }
 
-enum loss { BY_MUNMAP, BY_SYSCALL, BY_MMAP, BY_MREMAP, BY_SHMDT, BY_SBRK, BY_FREE, BY_REALLOC, LOSSES };
+enum loss {
+	BY_MUNMAP,
+	BY_SYSCALL,
+	BY_MMAP,
+	BY_MREMAP,
+	BY_SHMDT,
+	BY_SBRK,
+	BY_FREE,
+	BY_REALLOC,
+	LOSSES
+};
 
 static uint8_t *allocate(enum loss loss)
 {
@@ -84,7 +95,8 @@ static void replace(uint8_t *memory, enum loss loss)
 PAIR_TEST(pinning_keeps_an_old_key_from_new_memory)
 {
 	struct link link = roomy_link(side);
-	bool has_glibcs = mallopt(M_MMAP_THRESHOLD, 64 * KIB) && mallopt(M_TOP_PAD, 0) && mallinfo2().arena;
+	bool has_glibcs =
+		mallopt(M_MMAP_THRESHOLD, 64 * KIB) && mallopt(M_TOP_PAD, 0) && mallinfo2().arena;
 
 	malloc_trim(0);
 	start_idle_thread();
@@ -110,7 +122,8 @@ static uint32_t bind_window(const struct link *link, struct ibv_mr *mr)
 {
 	struct ibv_mw *mw = ibv_alloc_mw(link->pd, IBV_MW_TYPE_1);
 	struct ibv_mw_bind bind = { .send_flags = IBV_SEND_SIGNALED,
-				    .bind_info = { mr, (uintptr_t)mr->addr, mr->length, REMOTE_RIGHTS } };
+				    .bind_info = { mr, (uintptr_t)mr->addr, mr->length,
+						   REMOTE_RIGHTS } };
 
 	assert_int_equal(ibv_bind_mw(link->qp, mw, &bind), 0);
 	expect_completion(link->send_cq, 0, IBV_WC_SUCCESS);
@@ -129,12 +142,15 @@ PAIR_TEST(pinning_keeps_what_is_left_of_a_region_and_of_its_windows)
 	map_at(memory + 3 * PAGE, PAGE, MAP_FIXED);
 	for (size_t i = 0; i < COUNT(keys); i++) {
 		for (size_t page = 0; page < 5; page++) {
-			struct ibv_mr part = { .addr = memory + page * PAGE, .length = PAGE, .rkey = keys[i] };
+			struct ibv_mr part = { .addr = memory + page * PAGE,
+					       .length = PAGE,
+					       .rkey = keys[i] };
 
 			if (page % 2 == 0)
 				exercise(side, &link, &part, (uint32_t)page);
 			else
-				expect_refusals(side, &link, offset_by(share_region(side, &part), -8ULL));
+				expect_refusals(side, &link,
+						offset_by(share_region(side, &part), -8ULL));
 		}
 	}
 	check_all(memory + PAGE, PAGE, NEW);
@@ -143,7 +159,8 @@ PAIR_TEST(pinning_keeps_what_is_left_of_a_region_and_of_its_windows)
 
 PAIR_TEST(pinning_ends_a_request_on_unmapped_memory_with_an_error)
 {
-	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
+	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE,
+						      IBV_WR_RDMA_READ,
 						      IBV_WR_ATOMIC_FETCH_AND_ADD };
 	struct link link = roomy_link(side);
 
@@ -243,8 +260,9 @@ PAIR_TEST(pinning_lets_no_file_that_is_cut_short_kill_anyone)
 	in_child(cut_short, &fd);
 	expect_refusals(side, &link, share_region(side, mr));
 	if (side->is_a)
-		assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, start_of(mr, 8), link.peer.memory),
-				 IBV_WC_LOC_PROT_ERR);
+		assert_int_equal(
+			perform(&link, IBV_WR_RDMA_WRITE, start_of(mr, 8), link.peer.memory),
+			IBV_WC_LOC_PROT_ERR);
 }
 
 /* ---- Sends that have not been polled ---- */

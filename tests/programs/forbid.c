@@ -18,7 +18,9 @@ static unsigned call_number(const char *name)
 		return SYS_membarrier;
 	if (!strcmp(name, "process_vm_writev"))
 		return SYS_process_vm_writev;
-	errx(2, "usage: forbid rseq|membarrier|process_vm_writev PROGRAM...");
+	if (!strcmp(name, "ptrace"))
+		return SYS_ptrace;
+	errx(2, "usage: forbid rseq|membarrier|process_vm_writev|ptrace PROGRAM...");
 }
 
 int main(int argc, char **argv)

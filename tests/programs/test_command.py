@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import select
 import shutil
@@ -178,6 +179,17 @@ class Status(FabricTest):
         self.assertEqual(set(self.regions("--memory", "copy", BUILD / "tests/forbid",
                                           "process_vm_writev", LOOPBACK).values()),
                          {("proc_mem", "the fabric runs with --memory copy")})
+
+    def test_it_says_what_it_costs_when_threads_cannot_be_stopped(self):
+        with_thread = ["sh", "-c", 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"', BUILD / "bench/libidle_thread.so", LOOPBACK]
+        if platform.machine() == "x86_64":
+            self.assertEqual(self.regions(*with_thread)[2][0], "map")
+            self.wait_until(lambda: not status())
+        way, why = self.regions(BUILD / "tests/forbid", "ptrace", *with_thread)[2]
+        self.assertEqual(way, "process_vm")
+        self.assertRegex(why, "threads cannot be stopped.* system call")
+        self.assertRegex(run(BUILD / "tests/forbid", "ptrace", SOFTHCA, "doctor").stdout,
+                         r"limited +stopping threads\n +cost: .*system call")
 
     def test_it_shows_queue_pairs_counters_and_reasons_as_text(self):
         odd_name = self.scratch / "a\x1b[1m\n\udcff"

@@ -70,6 +70,10 @@ class Command(HardshipTest):
 
 
 class Space(HardshipTest):
+    def test_sixteen_processes_reach_each_other_in_1_gib_of_address_space(self):
+        done = softhca("run", "prlimit", f"--as={1 << 30}", BUILD / "bench/crowd", "mesh", 16)
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
+
     def in_container(self, script, *words):
         """With 64 MiB of /dev/shm, which is where fabrics go by default."""
         self.need_user_namespaces()

@@ -40,8 +40,8 @@ static void start(void)
 	session.id = MAX_MEMBERS;
 	session.member = fabric.members;
 	session.doorbell = eventfd(0, EFD_NONBLOCK);
-	require(!arena_create(&session.arena) &&
-		!context_open(&device, 0, -1, &context) && !pd_create(context, &pd));
+	require(!arena_create(&session.arena) && !context_open(&device, 0, -1, &context) &&
+		!pd_create(context, &pd));
 }
 
 static int create_nothing(struct qp *qp)

@@ -27,7 +27,8 @@ static void wait_in_vain(void *event)
 	if (one_in(2))
 		require(!epoll_wait(epoll, event, 1, wait_ms), "epoll_wait: %m");
 	else
-		require(sigtimedwait(&none, NULL, &(struct timespec){ 0, wait_ms * 1000000L }) < 0 &&
+		require(sigtimedwait(&none, NULL, &(struct timespec){ 0, wait_ms * 1000000L }) <
+					0 &&
 				errno == EAGAIN,
 			"sigtimedwait: %m");
 	require(now_s() - start_s >= wait_ms / 1e3, "a wait of %d ms has ended early", wait_ms);
@@ -56,7 +57,8 @@ static void *take_pieces(void *argument)
 							      PIECE_BYTES, MSG_WAITALL);
 		while (stream->is_pipe && count > 0 && got < PIECE_BYTES);
 		require(got == PIECE_BYTES, "a receive gives %zd bytes: %m", got);
-		pattern_require(stream->piece, PIECE_BYTES, stream->seed + i, "a piece of a stream");
+		pattern_require(stream->piece, PIECE_BYTES, stream->seed + i,
+				"a piece of a stream");
 		if (i % 8 == 0)
 			usleep(2000);
 	}
@@ -81,7 +83,7 @@ static void write_long(void *piece)
 	require(!pthread_create(&reader, NULL, take_pieces, &stream), "pthread_create");
 
 	ssize_t written = one_in(2) ? write(stream.fds[1], bytes, LONG_BYTES)
-					  : writev(stream.fds[1], parts, PIECES);
+				    : writev(stream.fds[1], parts, PIECES);
 
 	require(written == LONG_BYTES, "a write gives %zd of %zu: %m", written, LONG_BYTES);
 	pthread_join(reader, NULL);
@@ -103,7 +105,8 @@ static void wait_on_futex(void *semaphore)
 {
 	pthread_t poster;
 
-	require(!sem_init(semaphore, true, 0) && !pthread_create(&poster, NULL, post_soon, semaphore) &&
+	require(!sem_init(semaphore, true, 0) &&
+			!pthread_create(&poster, NULL, post_soon, semaphore) &&
 			!sem_wait(semaphore) && !pthread_join(poster, NULL),
 		"sem_wait: %m");
 	board->calls++;

@@ -92,8 +92,8 @@ static void end_threads(pid_t pid)
 
 	board->threads_must_end = true;
 	alarm(PATIENCE_S);
-	require(waitpid(pid, &status, 0) == pid && !status, "the threads have ended with status %#x",
-		status);
+	require(waitpid(pid, &status, 0) == pid && !status,
+		"the threads have ended with status %#x", status);
 	alarm(0);
 }
 

@@ -64,7 +64,8 @@ static void count_in_every_page(void *argument)
 	uint64_t expected = pool->counts[writer];
 
 	for (size_t page = 0; page < POOL_PAGES; page++)
-		require(pool[page].counts[writer]++ == expected, "a write to page %zu is lost", page);
+		require(pool[page].counts[writer]++ == expected, "a write to page %zu is lost",
+			page);
 	if (one_in(64))
 		nap(1000);
 }
@@ -87,8 +88,7 @@ static void note_if_moved(const struct ibv_mr *mr)
 	char line[512], *rest;
 
 	while (maps && fgets(line, sizeof(line), maps))
-		if (strtoull(line, &rest, 16) <= page &&
-		    page < strtoull(rest + 1, &rest, 16))
+		if (strtoull(line, &rest, 16) <= page && page < strtoull(rest + 1, &rest, 16))
 			board->moves += rest[4] == 's';
 	require(maps && !fclose(maps), "/proc/self/maps: %m");
 }
@@ -96,8 +96,8 @@ static void note_if_moved(const struct ibv_mr *mr)
 static void register_in_pool(void *unused)
 {
 	size_t bytes = one_in(8) ? POOL_BYTES : POOL_BYTES / 8;
-	struct ibv_mr *mr =
-		register_part((uint8_t *)pool + random_below((uint32_t)(POOL_BYTES - bytes + 1)), bytes);
+	struct ibv_mr *mr = register_part(
+		(uint8_t *)pool + random_below((uint32_t)(POOL_BYTES - bytes + 1)), bytes);
 
 	(void)unused;
 	nap(MAX_LIFE_US);

@@ -36,7 +36,9 @@ TEST(both_ways_of_reading_find_the_same_mappings)
 
 		assert_int_equal(vma_open(&reader, scan ? VMA_MOST : VMA_FEW), 0);
 		for (uint64_t i = 1; i <= PAGES; i++) {
-			assert_true(vma_next(&reader, (struct range){ (uintptr_t)base + page + 1, UINT64_MAX }, &vma));
+			assert_true(vma_next(
+				&reader, (struct range){ (uintptr_t)base + page + 1, UINT64_MAX },
+				&vma));
 			assert_int_equal(vma.start, (uintptr_t)base + i * page);
 			assert_int_equal(vma.end, vma.start + page);
 			assert_int_equal(vma.protection,
