@@ -16,6 +16,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define GIB (1024 * MIB)
 #define NEW_BUFFERS 1000
 #define FIRST_BUFFERS 11 /* of which each is moved at once */
 #define NEW_BUFFER_BYTES (64 * KIB)

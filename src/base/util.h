@@ -21,7 +21,6 @@
 
 #define KIB 1024ULL
 #define MIB (1024 * KIB)
-#define GIB (1024 * MIB)
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))

@@ -21,9 +21,16 @@ struct map_query {
 #define MAP_QUERY_SHARED 0x08
 #define MAP_QUERY_OR_NEXT 0x10
 
+static _Atomic bool lacks_query;
+
+bool vma_must_read_list(void)
+{
+	return lacks_query;
+}
+
 int vma_open(struct vma_reader *reader, enum vma_search search)
 {
-	reader->by_query = search != VMA_MOST;
+	reader->by_query = search != VMA_MOST && !lacks_query;
 	reader->only_shared = search == VMA_SHARED;
 	reader->at = 0;
 	return procfs_open(&reader->file, AT_FDCWD, "/proc/thread-self/maps");
@@ -97,6 +104,8 @@ static bool find_next(struct vma_reader *reader, struct vma *vma)
 		if (ret == 0 || ret == -ENOENT)
 			return ret == 0;
 		reader->by_query = false;
+		if (ret == -ENOTTY)
+			lacks_query = true;
 	}
 	for (const char *line; (line = procfs_line(&reader->file));)
 		if (vma_parse(line, vma) && vma->end > reader->at &&

@@ -42,6 +42,9 @@ bool vma_next(struct vma_reader *reader, struct range range, struct vma *vma);
 /* The first mapping that overlaps the range. Returns 0, -ENOENT, or why /proc cannot be read. */
 int vma_find(struct range range, struct vma *vma);
 
+/* Whether a search has found that this kernel cannot answer for one address. */
+bool vma_must_read_list(void);
+
 /* Parses one line of /proc/PID/maps, without its newline. */
 bool vma_parse(const char *line, struct vma *vma);
 

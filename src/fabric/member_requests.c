@@ -73,6 +73,13 @@ static int file_get(struct call *call)
 	return entry ? call_give_fd(call, roster_file(entry, call->request.b)) : -ESRCH;
 }
 
+static int memory_lend(struct call *call)
+{
+	return call->received->count == 1
+		       ? roster_lend_memory(call->client->member, call->received->fd[0])
+		       : -EINVAL;
+}
+
 static int memory_get(struct call *call)
 {
 	const struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
@@ -160,6 +167,7 @@ const struct handler member_requests[CONTROL_OPS] = {
 	[CONTROL_IS_PARKED] = { is_parked, MEMBER },
 	[CONTROL_FILE_SHARE] = { file_share, MEMBER },
 	[CONTROL_RECALL] = { recall, MEMBER },
+	[CONTROL_MEMORY_LEND] = { memory_lend, MEMBER },
 	[CONTROL_MEMORY_GET] = { memory_get, MEMBER },
 	[CONTROL_FILE_GET] = { file_get, MEMBER },
 	[CONTROL_GROUP_ATTACH] = { change_group, MEMBER },

@@ -77,6 +77,7 @@ int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
 	roster->serial = roster->serial % (UINT32_MAX >> MEMBER_BITS) + 1;
 	entry->id = roster->serial << MEMBER_BITS | slot;
 	entry->pid = pid;
+	entry->memory_fd = -1;
 	entry->fds = *fds;
 	entry->fds.fd[MEMBER_FD_ARENA] = entry->arena.fd;
 	fds->count = 0;
@@ -130,6 +131,7 @@ void roster_leave(struct roster *roster, struct roster_entry *entry)
 		drop_file(file);
 	message_take_fd(&entry->fds, MEMBER_FD_ARENA);
 	message_close_fds(&entry->fds);
+	os_close(&entry->memory_fd);
 	arena_close(&entry->arena);
 	free(entry);
 
@@ -250,11 +252,29 @@ static bool has_our_user(const struct roster_entry *entry)
 	return read_proc(entry, "status", status, sizeof(status)) > 0 && strstr(status, wanted);
 }
 
+static int duplicate(int fd)
+{
+	return (int)sys_call(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0);
+}
+
+int roster_lend_memory(struct roster_entry *entry, int memory_fd)
+{
+	struct statfs system;
+
+	if (fstatfs(memory_fd, &system) || system.f_type != PROC_SUPER_MAGIC)
+		return -EINVAL;
+	os_close(&entry->memory_fd);
+	entry->memory_fd = duplicate(memory_fd);
+	return entry->memory_fd < 0 ? entry->memory_fd : 0;
+}
+
 int roster_open_memory(const struct roster_entry *owner, const struct roster_entry *asker)
 {
 	if (!grant_is_on(owner->arena.header->grant) || !has_our_user(owner) ||
 	    !has_our_user(asker))
 		return -EPERM;
+	if (owner->memory_fd >= 0)
+		return duplicate(owner->memory_fd);
 	return os_open(owner->fds.fd[MEMBER_FD_PROC], "mem", O_RDWR);
 }
 
@@ -264,6 +284,8 @@ void roster_recall(const struct roster *roster, struct roster_entry *entry, uint
 
 	if (file)
 		drop_file(file);
+	if (!grant_is_on(entry->arena.header->grant))
+		os_close(&entry->memory_fd);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
 		struct roster_entry *borrower = roster->entries[slot];
 

@@ -9,6 +9,7 @@ struct roster_entry {
 	uint32_t id;
 	pid_t pid;
 	struct message_fds fds; /* by enum member_fd */
+	int memory_fd;		/* that it has lent, or -1 */
 	struct arena arena;
 	struct list files; /* of the program's that peers may map */
 };
@@ -41,6 +42,9 @@ int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int progra
 
 /* Returns a descriptor that stays the roster's, or -ENOENT. */
 int roster_file(struct roster_entry *entry, uint32_t extent_id);
+
+/* For a member whose memory the manager may not open. */
+int roster_lend_memory(struct roster_entry *entry, int memory_fd);
 
 /* Returns a new descriptor of the owner's memory, or a negative errno if `asker` may have none. */
 int roster_open_memory(const struct roster_entry *owner, const struct roster_entry *asker);

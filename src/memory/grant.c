@@ -15,6 +15,7 @@
 
 static _Atomic unsigned long programs_tracer;
 static uint32_t count;
+static bool has_lent;
 static uint64_t idle_since_ns;
 
 static bool is_granted(void)
@@ -27,13 +28,34 @@ static void name_tracer(unsigned long tracer)
 	sys_call(SYS_prctl, PR_SET_PTRACER, tracer, 0, 0, 0);
 }
 
+/* From this scope on, Yama lets no ordinary process open another's memory, whatever that says. */
+static bool must_open_memory_itself(void)
+{
+	char scope[4];
+
+	return os_read_text(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", scope, sizeof(scope)) >
+		       0 &&
+	       scope[0] >= '2';
+}
+
+static void lend_memory(void)
+{
+	struct control_message message = { .code = CONTROL_MEMORY_LEND };
+	struct message_fds fds = { 1, { os_open(AT_FDCWD, "/proc/thread-self/mem", O_RDWR) } };
+
+	has_lent = fds.fd[0] >= 0 && !session_call(&message, &fds, NULL);
+	os_close(&fds.fd[0]);
+}
+
 static void set(bool wanted)
 {
 	if (wanted == is_granted())
 		return;
 	name_tracer(wanted ? PR_SET_PTRACER_ANY : programs_tracer);
+	if (wanted && must_open_memory_itself())
+		lend_memory();
 	session.arena.header->grant++;
-	if (!wanted && session.arena.header->memory_fds_lent)
+	if (!wanted && (has_lent || session.arena.header->memory_fds_lent))
 		session_ask(CONTROL_RECALL, 0, 0, NULL);
 }
 

@@ -15,8 +15,11 @@
 #define STEP_PAGES 1024
 #define PAGEMAP_PRESENT_OR_SWAPPED (3ULL << 62)
 
-/* Each run costs the program two of its 65,530 mappings. */
-#define MAX_RUNS_TO_ADD 4096
+/*
+ * Each run costs the program two of its 65,530 mappings, and before Linux 6.11 each registration
+ * two more lines to read.
+ */
+#define MAX_RUNS_TO_ADD (vma_must_read_list() ? 1024U : 4096U)
 
 struct range_set moved_pages;
 
@@ -152,8 +155,7 @@ static enum page_verdict move_part_in(struct range part)
 	uint64_t step_bytes = STEP_PAGES * os_page_size();
 	struct attributes attributes;
 
-	if (moved_pages.count >= MAX_RUNS_TO_ADD ||
-	    !range_is_empty(range_set_first(&moved_pages, part)))
+	if (!range_is_empty(range_set_first(&moved_pages, part)))
 		return PAGES_LIMIT;
 	/*
 	 * The two sides of a mapping can merge again only if it was in use before the cut. This
@@ -179,9 +181,17 @@ static enum page_verdict move_part_in(struct range part)
 	return range_is_empty(part) ? PAGES_MOVED : PAGES_LIMIT;
 }
 
+bool move_has_room(struct range range)
+{
+	struct range wider = { range.start - 1, range.end + 1 };
+
+	return moved_pages.count < MAX_RUNS_TO_ADD ||
+	       !range_is_empty(range_set_first(&moved_pages, wider));
+}
+
 enum page_verdict move_in(struct range range)
 {
-	enum page_verdict verdict = PAGES_MOVED;
+	enum page_verdict verdict = move_has_room(range) ? PAGES_MOVED : PAGES_LIMIT;
 
 	/* Each step changes the list of mappings, so it is read anew. */
 	for (struct vma vma; verdict == PAGES_MOVED && !range_is_empty(range);

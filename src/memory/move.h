@@ -31,6 +31,9 @@ bool move_is_in_place(const struct vma *vma);
 /* Returns PAGES_MOVED if the part of the mapping is moved, or seems able to be; else why not. */
 enum page_verdict move_judge(const struct vma *vma, struct range part);
 
+/* Whether the process can afford the mappings that moving the range would add. */
+bool move_has_room(struct range range);
+
 /* During a stop. Untouched pages stay untouched. After a failure, a part may have been moved. */
 enum page_verdict move_in(struct range range);
 

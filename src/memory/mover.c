@@ -150,8 +150,8 @@ void mover_add(struct claim *claim, bool is_moved)
 	uint64_t now_ns = claim->since_ns = os_now_ns();
 	struct job job;
 
-	if (is_moved) {
-		conclude(claim, PAGES_MOVED);
+	if (is_moved || !move_has_room(claim_range(claim))) {
+		conclude(claim, is_moved ? PAGES_MOVED : PAGES_LIMIT);
 	} else if (is_spent(&waste, now_ns) || is_spent(&overhead, now_ns)) {
 		mover_add_later(claim);
 	} else {

@@ -29,11 +29,6 @@ static ALWAYS_INLINE bool span_is_indirect(struct span span)
 	return unlikely(span.extent >= EXTENT_ID_END);
 }
 
-static ALWAYS_INLINE bool span_is_pinned(struct span span)
-{
-	return !span_is_indirect(span) && likely(span.extent != EXTENT_UNPINNED);
-}
-
 static inline struct iovec span_iovec(struct span span)
 {
 	return (struct iovec){ to_pointer(span.address), span.length };

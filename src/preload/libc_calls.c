@@ -252,10 +252,11 @@ EXPORT int epoll_pwait(int fd, struct epoll_event *events, int count, int timeou
 
 /* ---- From inside libc ---- */
 
-#define INNER_CALLS(X)                                                                            \
-	X(munmap, SYS_munmap)                                                                     \
-	X(mmap, SYS_mmap) X(mremap, SYS_mremap) X(mprotect, SYS_mprotect) X(madvise, SYS_madvise) \
-		X(brk, SYS_brk) X(sbrk, SYS_LIBC_SBRK) X(_Fork, SYS_LIBC_FORK)
+#define INNER_CALLS(X)                                                                          \
+	X(munmap, SYS_munmap)                                                                   \
+	X(mmap, SYS_mmap)                                                                       \
+	X(mremap, SYS_mremap) X(mprotect, SYS_mprotect) X(madvise, SYS_madvise) X(brk, SYS_brk) \
+		X(sbrk, SYS_LIBC_SBRK) X(_Fork, SYS_LIBC_FORK)
 
 #define PLACE(name, number) INNER_##name,
 enum { INNER_CALLS(PLACE) INNER_COUNT };

@@ -32,6 +32,7 @@ enum control_op {
 	CONTROL_RECALL,	  /* a: the extent ID of a file, or 0. Has its borrowers give back what has
 			     ended. */
 	CONTROL_FILE_GET, /* a: member ID, b: extent ID. Gives a descriptor. */
+	CONTROL_MEMORY_LEND,  /* Takes its /proc/PID/mem, until a recall finds its grant ended. */
 	CONTROL_MEMORY_GET,   /* a: member ID. Gives its /proc/PID/mem, if it grants that. */
 	CONTROL_GROUP_ATTACH, /* a: QP number, data: GID. */
 	CONTROL_GROUP_DETACH, /* The same. */

@@ -400,7 +400,7 @@ PAIR_TEST(mapping_gives_way_to_copying_before_the_program_runs_out_of_mappings)
 		if (i % 1000 == 0)
 			exercise(side, &link, mr, i);
 	}
-	expect_moved(memory + 2 * PAGE * 4000);
+	expect_moved(memory + 2 * PAGE * 1000);
 	exercise(side, &link, mr, 1);
 	assert_false(is_shared(mr->addr));
 }
