@@ -4,6 +4,7 @@
 #include "debugging/finding.h"
 #include "debugging/probe.h"
 #include "debugging/ranges.h"
+#include "memory/own.h"
 #include "wire/crc.h"
 
 #include <inttypes.h>
@@ -71,10 +72,14 @@ static bool is_mapped(uint64_t address, uint32_t length)
 static bool may_touch(const struct entry *entry)
 {
 	for (const struct buffer *buffer = entry->buffers;
-	     buffer < entry->buffers + entry->buffer_count; buffer++)
-		if (!key_find(&session.arena, buffer->lkey) ||
-		    !is_mapped(buffer->address, buffer->length))
+	     buffer < entry->buffers + entry->buffer_count; buffer++) {
+		const struct key_record *record = key_find(&session.arena, buffer->lkey);
+		struct span span = { buffer->address, buffer->length };
+
+		if (!record || record->marks || key_has_lost(&session.arena, record, span) ||
+		    !own_fault_in(span.address, span.address + span.length, false))
 			return false;
+	}
 	return true;
 }
 
@@ -121,21 +126,22 @@ static void add_buffer(struct entry *entry, uint32_t pd, struct ibv_sge sge, uin
 									       : RANGE_WRITTEN;
 	struct span span;
 	enum key_verdict verdict =
-		key_check(&session.arena, request_key_use(pd, !entry->is_read), sge, &span);
+		key_resolve(&session.arena, request_key_use(pd, !entry->is_read), sge, &span);
+	bool is_plain = !verdict && !span_is_indirect(span);
 	struct buffer_range *range;
 
-	if (verdict == KEY_UNKNOWN && !key_find(&session.arena, sge.lkey) &&
-	    key_explain_end(&session.arena, sge.lkey, "lkey")) {
+	if (verdict == KEY_UNKNOWN && key_explain_end(&session.arena, sge.lkey, "lkey")) {
 		finding_report((struct finding){ CHECK_DESTROYED, entry->posted_at },
 			       "%s uses a region that is gone: %s", describe(entry).text,
 			       explain_reason());
-	} else if (!verdict && !is_mapped(span.address, span.length)) {
+	} else if (verdict == KEY_UNMAPPED_SINCE ||
+		   (is_plain && !is_mapped(span.address, span.length))) {
 		finding_report((struct finding){ CHECK_MEMORY, entry->posted_at },
 			       "%s uses memory at %#" PRIx64
 			       " that was unmapped after its registration",
 			       describe(entry).text, span.address);
 		entry->has_lost_memory = true;
-	} else if (!verdict && (range = range_take(span.address, span.length, use))) {
+	} else if (is_plain && (range = range_take(span.address, span.length, use))) {
 		entry->buffers[entry->buffer_count++] =
 			(struct buffer){ span.address, span.length, sge.lkey, offset, range };
 	}

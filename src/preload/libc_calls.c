@@ -252,11 +252,11 @@ EXPORT int epoll_pwait(int fd, struct epoll_event *events, int count, int timeou
 
 /* ---- From inside libc ---- */
 
-#define INNER_CALLS(X)                                                                          \
-	X(munmap, SYS_munmap)                                                                   \
-	X(mmap, SYS_mmap)                                                                       \
-	X(mremap, SYS_mremap) X(mprotect, SYS_mprotect) X(madvise, SYS_madvise) X(brk, SYS_brk) \
-		X(sbrk, SYS_LIBC_SBRK) X(_Fork, SYS_LIBC_FORK)
+/* clang-format off */
+#define INNER_CALLS(X) \
+	X(munmap, SYS_munmap) X(mmap, SYS_mmap) X(mremap, SYS_mremap) X(mprotect, SYS_mprotect) \
+	X(madvise, SYS_madvise) X(brk, SYS_brk) X(sbrk, SYS_LIBC_SBRK) X(_Fork, SYS_LIBC_FORK)
+/* clang-format on */
 
 #define PLACE(name, number) INNER_##name,
 enum { INNER_CALLS(PLACE) INNER_COUNT };
@@ -285,11 +285,11 @@ static long pass_inner(size_t place, struct libc_call call)
 	return result;
 }
 
-#define HOOK(name, number)                                                                   \
-	static long inner_##name(long a, long b, long c, long d, long e, long f)             \
-	{                                                                                    \
-		return pass_inner(INNER_##name,                                              \
-				  (struct libc_call){ NULL, number, { a, b, c, d, e, f } }); \
+#define HOOK(name, number)                                                                         \
+	static long inner_##name(long a, long b, long c, long d, long e, long f)                   \
+	{                                                                                          \
+		return pass_inner(INNER_##name,                                                    \
+				  (struct libc_call){ NULL, number, { a, b, c, d, e, f }, true }); \
 	}
 INNER_CALLS(HOOK)
 

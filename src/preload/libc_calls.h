@@ -16,6 +16,7 @@ struct libc_call {
 	void *function; /* that makes it, and takes the system call's arguments; NULL for syscall()
 			 */
 	long number, arguments[CALL_ARGUMENTS];
+	bool is_libcs_own;
 };
 
 /* Passes it on. Like each function here, it returns what libc's does, and sets errno. */

@@ -92,6 +92,9 @@ static long discard(struct libc_call call, struct range range)
 	/* Only private pages can be freed lazily, and at once is as good. */
 	if ((int)call.arguments[2] == MADV_FREE)
 		call.arguments[2] = MADV_DONTNEED;
+	/* The program has freed them, and has not merely asked for zeros. */
+	if (call.is_libcs_own)
+		before_unmap(range);
 	QUIETLY(changes_discard(range));
 
 	long result = libc_call_make(&call);

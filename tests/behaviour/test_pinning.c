@@ -118,6 +118,26 @@ PAIR_TEST(pinning_keeps_an_old_key_from_new_memory)
 	}
 }
 
+/* The allocator keeps the addresses, and has the kernel zero the pages. */
+SOLO_TEST(pinning_sends_no_zeros_from_a_heap_that_has_been_trimmed)
+{
+	struct link link = link_create((struct shape){ 0 });
+
+	link_connect_to(&link, &link.own);
+	if (!mallopt(M_MMAP_THRESHOLD, 2 * BYTES) || !mallinfo2().arena)
+		skip_because("it needs glibc's allocator");
+
+	uint8_t *memory = memset(malloc(BYTES), OLD, BYTES);
+	void *volatile above = malloc(BYTES);
+	struct ibv_sge sge = start_of(register_all(&link, memory + BYTES / 2, PAGE), 8);
+
+	free(memory);
+	malloc_trim(0);
+	assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, sge, link.own.memory),
+			 IBV_WC_LOC_PROT_ERR);
+	free(above);
+}
+
 static uint32_t bind_window(const struct link *link, struct ibv_mr *mr)
 {
 	struct ibv_mw *mw = ibv_alloc_mw(link->pd, IBV_MW_TYPE_1);
