@@ -50,6 +50,17 @@ enum loss {
 	LOSSES
 };
 
+/* So that malloc has no need of sbrk while the test's own pages are at the top. */
+static void make_room_in_heap(void)
+{
+	static void *volatile blocks[8];
+
+	for (size_t i = 0; i < COUNT(blocks); i++)
+		blocks[i] = malloc(60 * KIB);
+	for (size_t i = 0; i < COUNT(blocks); i += 2)
+		free(blocks[i]);
+}
+
 static uint8_t *allocate(enum loss loss)
 {
 	if (loss == BY_SHMDT) {
@@ -60,6 +71,7 @@ static uint8_t *allocate(enum loss loss)
 		return memory;
 	}
 	if (loss == BY_SBRK) {
+		make_room_in_heap();
 		sbrk((intptr_t)(PAGE - (uintptr_t)sbrk(0) % PAGE));
 		return sbrk(BYTES);
 	}
@@ -72,7 +84,8 @@ static void replace(uint8_t *memory, enum loss loss)
 	void *page = memory - (uintptr_t)memory % PAGE;
 
 	if (loss == BY_SBRK) {
-		assert_ptr_equal(sbrk(-(intptr_t)BYTES), memory + BYTES);
+		assert_ptr_equal(sbrk(0), memory + BYTES);
+		sbrk(-(intptr_t)BYTES);
 		memset(sbrk(BYTES), NEW, BYTES);
 		return;
 	}
