@@ -263,7 +263,7 @@ void inbound_close_read(struct inbound_read *read)
 	free(read->copy);
 }
 
-static uint64_t atomic_result(const struct inbound_atomic *atomic, uint64_t original)
+static uint64_t masked_result(const struct inbound_atomic *atomic, uint64_t original)
 {
 	uint64_t mask = atomic->value_mask;
 
@@ -286,7 +286,7 @@ static bool update(struct visit *visit, struct span span, char *word,
 	*original = 0;
 	do
 		result = guard_cas64(&visit->guard, word, original,
-				     atomic_result(atomic, *original));
+				     masked_result(atomic, *original));
 	while (result == GUARD_MISMATCH);
 	return result == GUARD_DONE;
 }

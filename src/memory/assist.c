@@ -13,17 +13,34 @@
 /* A request's state has a serial number above its phase, so a late answer finds it changed. */
 enum phase { IDLE, OFFERED, TAKEN, DONE, FAILED, DECLINED, PHASES = 8 };
 
+enum kind { READ, WRITE, ATOMIC };
+
+/* How many bytes go with a request, and how many come back. */
+static uint32_t bytes_in(const struct assist *request)
+{
+	return request->kind == ATOMIC	? sizeof(struct atomic_request)
+	       : request->kind == WRITE ? request->length
+					: 0;
+}
+
+static uint32_t bytes_out(const struct assist *request)
+{
+	return request->kind == WRITE ? 0 : request->length;
+}
+
 static uint64_t in_phase(uint64_t state, enum phase phase)
 {
 	return align_down(state, PHASES) | phase;
 }
 
 /* One for each direction, so that a late answer to a read spoils no write. */
-static bool copy_with_buffer(long call, int arena_fd, const struct visitor *visitor, bool write,
-			     void *data, uint32_t length)
+static bool copy_with_buffer(long call, int arena_fd, const struct visitor *visitor, bool to_host,
+			     const void *data, uint32_t length)
 {
-	uint64_t index = (uint64_t)(visitor - session.fabric->visitors) * 2 + write;
+	uint64_t index = (uint64_t)(visitor - session.fabric->visitors) * 2 + to_host;
 
+	if (!length)
+		return true;
 	return (call == SYS_pread64 || os_may_write_up_to(ARENA_SIZE)) &&
 	       sys_call(call, arena_fd, data, length, ARENA_BUFFERS + index * PIECE_BYTES) ==
 		       length;
@@ -56,8 +73,8 @@ static int await_answer(const struct visit *visit, const struct peer *peer, uint
 	}
 }
 
-static int copy_piece(struct visit *visit, struct peer *peer, struct span span, char *local,
-		      bool write)
+static int ask(struct visit *visit, struct peer *peer, enum kind kind, struct span span,
+	       const void *given, void *result)
 {
 	struct assist *request = &visit->record->assist;
 	uint64_t offered = in_phase(load_relaxed(&request->state) + PHASES, OFFERED);
@@ -65,26 +82,33 @@ static int copy_piece(struct visit *visit, struct peer *peer, struct span span, 
 
 	if (!guard_holds(&visit->guard))
 		return -EINTR;
-	if (write && !copy_with_buffer(SYS_pwrite64, fd, visit->record, write, local, span.length))
-		return -EFAULT;
 	request->visit_word = visit->guard.expected;
 	request->address = span.address;
 	request->length = span.length;
-	request->to_host = write;
+	request->kind = (uint8_t)kind;
 	request->may_force = span.extent != EXTENT_UNPINNED;
+	if (!copy_with_buffer(SYS_pwrite64, fd, visit->record, true, given, bytes_in(request)))
+		return -EFAULT;
 	store_release(&request->state, offered);
 	peer->arena->header->assist_wanted = 1;
 	os_signal(peer->doorbell);
 
 	int ret = await_answer(visit, peer, offered);
 
-	if (ret || write)
+	if (ret || kind == WRITE)
 		return ret;
-	if (!guard_holds(&visit->guard))
+	/* Our own buffer may be gone. An atomic's is not the program's. */
+	if (kind == READ && !guard_holds(&visit->guard))
 		return -EINTR;
-	if (!copy_with_buffer(SYS_pread64, fd, visit->record, write, local, span.length))
+	if (!copy_with_buffer(SYS_pread64, fd, visit->record, false, result, bytes_out(request)))
 		return -EFAULT;
 	return peer_is_present(peer) ? 0 : -ESRCH;
+}
+
+int assist_atomic(struct visit *visit, struct peer *peer, struct span span,
+		  const struct atomic_request *atomic, uint64_t *original)
+{
+	return ask(visit, peer, ATOMIC, span, atomic, original);
 }
 
 int assist_copy(struct visit *visit, struct peer *peer, struct span span, char *local, bool write)
@@ -96,28 +120,35 @@ int assist_copy(struct visit *visit, struct peer *peer, struct span span, char *
 				      (uint32_t)min_u64(span.length - done, PIECE_BYTES),
 				      span.extent };
 
-		ret = copy_piece(visit, peer, piece, local + done, write);
+		ret = ask(visit, peer, write ? WRITE : READ, piece, local + done, local + done);
 	}
 	return ret;
 }
 
-static enum phase perform(const struct visitor *visitor, const struct assist *request, char *data)
+static enum phase perform(struct visit *visit, const struct visitor *visitor,
+			  const struct assist *request, uint64_t *data)
 {
 	struct span span = { request->address, request->length,
 			     request->may_force ? 0 : EXTENT_UNPINNED };
+	struct atomic_request atomic;
 
 	if (!visit_may_join(load_relaxed(&visitor->member_id), visitor, request->visit_word) ||
-	    reach_is_frozen(session.arena.header, span))
+	    reach_is_frozen(session.arena.header, span) ||
+	    (request->kind == ATOMIC && !visit_lock_word(visit, span.address)))
 		return DECLINED;
-	return own_copy(span, data, request->to_host) &&
-			       (request->to_host ||
-				copy_with_buffer(SYS_pwrite64, session.arena.fd, visitor, false,
-						 data, span.length))
+	memcpy(&atomic, data, sizeof(atomic));
+
+	bool is_done = request->kind == ATOMIC
+			       ? own_atomic(span, &atomic, data)
+			       : own_copy(span, (char *)data, request->kind == WRITE);
+
+	return is_done && copy_with_buffer(SYS_pwrite64, session.arena.fd, visitor, false, data,
+					   bytes_out(request))
 		       ? DONE
 		       : FAILED;
 }
 
-static void answer(struct visitor *visitor, char *data)
+static void answer(struct visitor *visitor, uint64_t *data)
 {
 	uint64_t state = load_acquire(&visitor->assist.state);
 
@@ -129,19 +160,20 @@ static void answer(struct visitor *visitor, char *data)
 				  given->visit_word,
 				  given->address,
 				  (uint32_t)min_u64(given->length, PIECE_BYTES),
-				  given->to_host,
+				  given->kind,
 				  given->may_force };
 	uint64_t taken = in_phase(state, TAKEN);
 
 	/* What was read before the exchange is of the request that the exchange takes. */
 	if (visit_host_of(request.visit_word) != member_slot(session.id) + 1 ||
-	    (request.to_host && !copy_with_buffer(SYS_pread64, session.arena.fd, visitor, true,
-						  data, request.length)) ||
+	    !copy_with_buffer(SYS_pread64, session.arena.fd, visitor, true, data,
+			      bytes_in(&request)) ||
 	    !atomic_compare_exchange_strong(&visitor->assist.state, &state, taken))
 		return;
 
-	struct visit *visit = visit_begin_aside(0);
-	enum phase outcome = visit ? perform(visitor, &request, data) : FAILED;
+	/* Peers may wait for an atomic's lock, and must be able to cancel its holder. */
+	struct visit *visit = visit_begin_aside(request.kind == ATOMIC ? session.id : 0);
+	enum phase outcome = visit ? perform(visit, visitor, &request, data) : FAILED;
 
 	if (visit)
 		visit_end(visit);
@@ -150,7 +182,7 @@ static void answer(struct visitor *visitor, char *data)
 
 void assist_serve(void)
 {
-	static char data[PIECE_BYTES];
+	static uint64_t data[PIECE_BYTES / sizeof(uint64_t)];
 	static _Atomic uint32_t server; /* the member ID, so that a fork's child finds it free */
 	_Atomic uint32_t *wanted = &session.arena.header->assist_wanted;
 

@@ -106,6 +106,16 @@ bool own_copy(struct span span, char *buffer, bool write)
 	return true;
 }
 
+bool own_atomic(struct span span, const struct atomic_request *request, uint64_t *original)
+{
+	if (!own_copy(span, (char *)original, false))
+		return false;
+
+	uint64_t value = atomic_result(request, *original);
+
+	return value == *original || own_copy(span, (char *)&value, true);
+}
+
 bool own_is_second_mapping(uint64_t start)
 {
 	for (unsigned i = 0; i < view.mapping_end; i++)

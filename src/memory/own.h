@@ -31,5 +31,8 @@ bool own_write(const struct visit *visit, struct span span, uint32_t ahead, cons
 /* Copies to or from a span by its address. Only one that is pinned may be protected. */
 bool own_copy(struct span span, char *buffer, bool write);
 
+/* The same for an atomic. The caller has the lock of its word. */
+bool own_atomic(struct span span, const struct atomic_request *request, uint64_t *original);
+
 /* Whether a mapping is one of the second ones, and so not the program's. */
 bool own_is_second_mapping(uint64_t start);

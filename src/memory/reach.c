@@ -39,29 +39,26 @@ static long call_kernel(struct visit *visit, struct peer *peer, enum copy_way wa
 			ARENA_PAGES + span.address, 0);
 }
 
-static int copy_by_owner(struct visit *visit, struct peer *peer, struct span span, char *local,
-			 bool write)
+static enum copy_way way_to(struct peer *peer, struct span span)
 {
-	if (peer->arena != &session.arena)
-		return assist_copy(visit, peer, span, local, write);
-	return !guard_holds(&visit->guard) ? -EINTR : own_copy(span, local, write) ? 0 : -EFAULT;
+	return is_in_arena(peer, span) ? COPY_ARENA
+	       : peer == own_view()    ? COPY_BY_OWNER
+				       : peer_copy_way(peer);
 }
 
-/* The last `tail` bytes go in a part of their own. */
+/* The last `tail` bytes go in a part of their own. Returns -EPERM if only the owner could do it. */
 static int copy_by_kernel(struct visit *visit, struct peer *peer, struct span span, char *local,
 			  bool write, uint32_t tail)
 {
 	struct iovec *parts = visit->record->parts;
 	uint32_t body = tail < span.length ? span.length - tail : span.length;
-	enum copy_way way = is_in_arena(peer, span) ? COPY_ARENA
-			    : peer == own_view()    ? COPY_BY_OWNER
-						    : peer_copy_way(peer);
+	enum copy_way way = way_to(peer, span);
 
 	if (way != COPY_ARENA && peer->arena != &session.arena &&
 	    reach_is_frozen(peer->arena->header, span))
 		return -EBUSY;
 	if (way == COPY_BY_OWNER)
-		return copy_by_owner(visit, peer, span, local, write);
+		return -EPERM;
 
 	parts[0].iov_base = local;
 	parts[1].iov_base = local + body;
@@ -88,23 +85,35 @@ static int copy_by_kernel(struct visit *visit, struct peer *peer, struct span sp
 	/* The memory may be protected, or the host may have closed this way since we chose it. */
 	if (count == -EPERM || count == -ENOSYS)
 		peer_doubt_way(peer);
-	return copy_by_owner(visit, peer, span, local, write);
+	return -EPERM;
 }
 
-static int write_by_kernel(struct visit *visit, struct peer *peer, struct span span, char *from)
+static int copy_unmapped(struct visit *visit, struct peer *peer, struct span span, char *local,
+			 bool write, uint32_t tail)
+{
+	int ret = copy_by_kernel(visit, peer, span, local, write, tail);
+
+	if (ret != -EPERM)
+		return ret;
+	if (peer->arena != &session.arena)
+		return assist_copy(visit, peer, span, local, write);
+	return !guard_holds(&visit->guard) ? -EINTR : own_copy(span, local, write) ? 0 : -EFAULT;
+}
+
+static int write_unmapped(struct visit *visit, struct peer *peer, struct span span, char *from)
 {
 	uint32_t tail = reach_tail_bytes(span);
 
 	if (!PARTS_STAY_ORDERED && tail < span.length) {
 		struct span body = { span.address, span.length - tail, span.extent };
-		int ret = copy_by_kernel(visit, peer, body, from, true, 0);
+		int ret = copy_unmapped(visit, peer, body, from, true, 0);
 
 		if (ret)
 			return ret;
 		from += body.length;
 		span = (struct span){ span.address + body.length, tail, span.extent };
 	}
-	return copy_by_kernel(visit, peer, span, from, true, tail);
+	return copy_unmapped(visit, peer, span, from, true, tail);
 }
 
 int reach_by_kernel(struct visit *visit, struct peer *peer, struct span span, void *local,
@@ -124,11 +133,11 @@ static int copy_with_help(struct visit *visit, struct peer *peer, struct span sp
 		return -EBUSY;
 	errand_offer(visit, peer, second, local + first.length, write);
 
-	int ret = reach_by_kernel(visit, peer, first, local, write);
+	int ret = copy_unmapped(visit, peer, first, local, write, 0);
 
 	if (errand_settle(visit) || ret)
 		return ret;
-	return reach_by_kernel(visit, peer, second, local + first.length, write);
+	return copy_unmapped(visit, peer, second, local + first.length, write, 0);
 }
 
 static int transfer(struct visit *visit, struct peer *peer, struct span span, char *local,
@@ -150,8 +159,8 @@ static int transfer(struct visit *visit, struct peer *peer, struct span span, ch
 		local += first.length;
 		span = (struct span){ span.address + first.length, 8, span.extent };
 	}
-	return write ? write_by_kernel(visit, peer, span, local)
-		     : copy_by_kernel(visit, peer, span, local, false, 0);
+	return write ? write_unmapped(visit, peer, span, local)
+		     : copy_unmapped(visit, peer, span, local, false, 0);
 }
 
 int reach_write(struct visit *visit, struct peer *peer, struct span span, const void *from)
@@ -164,18 +173,27 @@ int reach_read(struct visit *visit, struct peer *peer, struct span span, void *t
 	return transfer(visit, peer, span, to, false);
 }
 
-static uint64_t atomic_result(const struct atomic_request *request, uint64_t original)
+static int atomic_by_kernel(struct visit *visit, struct peer *peer, struct span span,
+			    const struct atomic_request *request, uint64_t *original)
 {
-	if (request->is_add)
-		return original + request->compare_add;
-	return original == request->compare_add ? request->swap : original;
+	int ret = copy_by_kernel(visit, peer, span, (char *)original, false, 0);
+
+	if (ret)
+		return ret;
+
+	uint64_t value = atomic_result(request, *original);
+
+	return value == *original ? 0 : copy_by_kernel(visit, peer, span, (char *)&value, true, 0);
 }
 
 int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
 		 const struct atomic_request *request, uint64_t *original)
 {
 	char *mapped = reach_mapped(visit, peer, span);
+	bool is_own = peer->arena == &session.arena;
 
+	if (!mapped && !is_own && way_to(peer, span) == COPY_BY_OWNER)
+		return assist_atomic(visit, peer, span, request, original);
 	if (!visit_lock_word(visit, span.address))
 		return -EINTR;
 	if (mapped) {
@@ -189,12 +207,14 @@ int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
 		return result == GUARD_CANCELLED ? -EINTR : 0;
 	}
 
-	int ret = copy_by_kernel(visit, peer, span, (char *)original, false, 0);
+	int ret = atomic_by_kernel(visit, peer, span, request, original);
 
-	if (ret)
+	if (ret != -EPERM)
 		return ret;
-
-	uint64_t value = atomic_result(request, *original);
-
-	return value == *original ? 0 : copy_by_kernel(visit, peer, span, (char *)&value, true, 0);
+	if (is_own)
+		return own_atomic(span, request, original) ? 0 : -EFAULT;
+	/* The owner takes the lock itself, so that nobody waits for it while we wait for the owner.
+	 */
+	visit_unlock_word(visit, span.address);
+	return assist_atomic(visit, peer, span, request, original);
 }

@@ -122,6 +122,13 @@ struct atomic_request {
 	uint64_t compare_add, swap;
 };
 
+static inline uint64_t atomic_result(const struct atomic_request *request, uint64_t original)
+{
+	if (request->is_add)
+		return original + request->compare_add;
+	return original == request->compare_add ? request->swap : original;
+}
+
 /* A failed atomic has changed nothing. */
 int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
 		 const struct atomic_request *request, uint64_t *original);

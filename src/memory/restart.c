@@ -5,11 +5,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/uio.h>
 #include <sys/user.h>
 
 /* `self` tells it from whatever else a thread that is not glibc's has at that offset. */
@@ -186,7 +186,7 @@ static struct frame *skip_units(struct stopped *thread, uint64_t done)
 	uint64_t *count = &thread->arguments[layout == FILE_BYTES     ? 3
 					     : layout == RANDOM_BYTES ? 1
 								      : 2];
-	uint64_t wanted = layout == MESSAGES ? min_u64((uint32_t)*count, IOV_MAX) : *count;
+	uint64_t wanted = layout == MESSAGES ? min_u64((uint32_t)*count, UIO_MAXIOV) : *count;
 	struct frame *frame = done < wanted ? frame_of(thread, 0) : NULL;
 
 	if (!frame)

@@ -162,7 +162,8 @@ struct visitor {
 		_Atomic uint64_t state;
 		uint64_t visit_word, address;
 		uint32_t length;
-		bool to_host, may_force;
+		uint8_t kind;
+		bool may_force;
 	} assist;
 } CACHE_ALIGNED;
 

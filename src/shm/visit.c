@@ -218,10 +218,15 @@ bool visit_may_join(uint32_t member_id, const struct visitor *other, uint64_t wo
 	       load_relaxed(&other->member_id) == member_id;
 }
 
+/* The offset in the page is the same in every process that shares the page. */
+static _Atomic uint64_t *lock_of(uint64_t address)
+{
+	return &session.fabric->atomic_locks[address / 8 % ATOMIC_LOCKS].holder;
+}
+
 bool visit_lock_word(struct visit *visit, uint64_t address)
 {
-	/* The offset in the page is the same in every process that shares the page. */
-	_Atomic uint64_t *lock = &session.fabric->atomic_locks[address / 8 % ATOMIC_LOCKS].holder;
+	_Atomic uint64_t *lock = lock_of(address);
 	uint64_t holder = load_relaxed(lock);
 
 	/* The lock names a visit, and is free as soon as that visit is over. */
@@ -231,6 +236,11 @@ bool visit_lock_word(struct visit *visit, uint64_t address)
 			return true;
 	}
 	return false;
+}
+
+void visit_unlock_word(const struct visit *visit, uint64_t address)
+{
+	atomic_compare_exchange_strong(lock_of(address), &(uint64_t){ visit_token(visit) }, 0);
 }
 
 void visit_cancel_all(struct fabric *fabric, uint32_t host_id)

@@ -103,6 +103,7 @@ bool visit_may_join(uint32_t member_id, const struct visitor *other, uint64_t wo
  * whichever way they reach the word. Returns false if this visit was cancelled meanwhile.
  */
 bool visit_lock_word(struct visit *visit, uint64_t address);
+void visit_unlock_word(const struct visit *visit, uint64_t address);
 
 /* Cancels, without waiting, the visits to a member that has left. For the manager. */
 void visit_cancel_all(struct fabric *fabric, uint32_t host_id);
