@@ -70,7 +70,7 @@ static void beside(long mappings)
 	start_idle_thread();
 	for (long i = 0; i <= mappings; i++) {
 		if (i == mappings / 2)
-			buffers = touched(2 * NEW_BUFFERS * NEW_BUFFER_BYTES);
+			buffers = touched(2 * NEW_BUFFER_BYTES * NEW_BUFFERS);
 		else
 			MUST(mprotect(touched(4 * KIB), 4 * KIB, i % 2 ? PROT_READ : PROT_NONE));
 	}

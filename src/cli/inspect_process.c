@@ -39,11 +39,11 @@ static const char *const verdict_reasons[PAGE_VERDICTS] = {
 	[PAGES_NO_DESCRIPTOR] = "it is shared memory that peers cannot map as one sealed memfd",
 	[PAGES_PROTECTION] = "its pages are not plain read-write",
 	[PAGES_NO_STOP] =
-		"the program's threads cannot be stopped for a move, as under a debugger or "
-		"seccomp, so each operation on it is a system call",
+		("the program's threads cannot be stopped for a move, as under a debugger or "
+		 "seccomp, so each operation on it is a system call"),
 	[PAGES_KERNEL_USE] =
-		"the program pins memory, or has an I/O ring, a userfaultfd or a device "
-		"open, so each operation on it is a system call",
+		("the program pins memory, or has an I/O ring, a userfaultfd or a device "
+		 "open, so each operation on it is a system call"),
 	[PAGES_ADVISED] = "its mapping has a property that a move would lose",
 	[PAGES_LIMIT] = "the process has as many mapped regions as it can",
 	[PAGES_UNKNOWN] = "/proc does not show its mapping",

@@ -251,7 +251,8 @@ uint32_t key_list(void *owner, const struct key_record *facts)
 	struct key_record *record = key_create(owner, facts->kind, &key);
 
 	if (record) {
-		record->iova = record->access = record->qpn = record->extent = 0;
+		record->iova = record->access = record->qpn = 0;
+		record->extent = 0;
 		record->pd = facts->pd;
 		record->device = facts->device;
 		record->address = facts->address;

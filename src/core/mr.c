@@ -63,7 +63,8 @@ void mr_open_key(struct mr *mr, struct claim_key *link, struct key_record *recor
 		return;
 	}
 	record->extent = mr->record->extent;
-	record->holes = record->marks = 0;
+	record->holes = 0;
+	record->marks = 0;
 	store_release(&record->state, key_state(key, KEY_SPECIAL));
 }
 

@@ -112,11 +112,11 @@ static bool copy_touched_pages(int pagemap, struct range step)
 	for (uint64_t first = 0, last; first < count; first = last + 1) {
 		uint64_t address = step.start + first * page;
 
-		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): pread fills it
-		 */
+		/* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): pread fills it */
 		for (last = first;
 		     last < count && (!is_known || entries[last] & PAGEMAP_PRESENT_OR_SWAPPED);)
 			last++;
+		/* NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 		if (!copy_with_arena(SYS_pwrite64, address, (last - first) * page,
 				     ARENA_PAGES + address))
 			return false;

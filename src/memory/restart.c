@@ -245,7 +245,7 @@ static uint64_t began_ns(const struct stopped *thread, uint64_t now_ns)
 	const struct wait_note *self = NULL;
 
 	sys_call(SYS_ptrace, PTRACE_PEEKDATA, thread->tid, note, &self);
-	return self == note && note->began_ns && thread->call->timeout == MILLISECONDS
+	return self && self == note && note->began_ns && thread->call->timeout == MILLISECONDS
 		       ? note->began_ns
 		       : now_ns;
 }
