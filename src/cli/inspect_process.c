@@ -51,8 +51,8 @@ static const char *const verdict_reasons[PAGE_VERDICTS] = {
 	[PAGES_ON_DEMAND] = "it is paged on demand",
 	[PAGES_LATER] = "its pages move once it has lasted a moment, as recent moves did not pay",
 	[PAGES_NO_HOOKS] =
-		"the host does not let softhca follow libc's own calls, so each operation "
-		"on it is a system call",
+		("the host does not let softhca follow libc's own calls, so each operation "
+		 "on it is a system call"),
 };
 
 static const char *copy_way_name(enum copy_way way)
