@@ -10,8 +10,10 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #define DEVICE_PREFIX "softhca"
 #define SHOT_PATIENCE_NS (2 * NS_PER_S)
@@ -181,6 +183,7 @@ int faults_inject(struct faults *faults, const struct attachment *attachment,
 		if (!aim(fault, attachment, options->node))
 			return EXIT_USAGE;
 		terms->seed = options->seed;
+		terms->ordinal = (uint16_t)(fault - faults->each);
 		has_chance |= terms->chance % CHANCE_ALWAYS != 0;
 		if (is_for_run && injection_is_shot(terms->kind) && !injection_has_trigger(terms) &&
 		    !terms->after_ns)
@@ -192,6 +195,39 @@ int faults_inject(struct faults *faults, const struct attachment *attachment,
 		if (!inject(&faults->each[i].terms, attachment))
 			return EXIT_FAILURE;
 	return EXIT_SUCCESS;
+}
+
+void faults_report_unmatched(const struct faults *faults, const struct run *run)
+{
+	for (size_t i = 0; i < faults->count; i++)
+		if (!(run->matched[i / 64] >> i % 64 & 1))
+			report("the fault '%s' has matched nothing", faults->each[i].terms.text);
+}
+
+void faults_report_at_exit(const struct faults *faults, const struct run *run)
+{
+	struct pollfd program = { (int)syscall(SYS_pidfd_open, getpid(), 0), POLLIN };
+	uint64_t start = align_down((uintptr_t)run, os_page_size());
+
+	os_advise(start, (uintptr_t)(run + 1) - start, MADV_DOFORK);
+
+	/* Forking twice keeps the watcher from becoming a child of the program. */
+	pid_t child = program.fd < 0 ? -1 : fork();
+
+	if (!child) {
+		if (!fork()) {
+			setsid();
+			program.fd = dup2(program.fd, STDIN_FILENO);
+			close(STDOUT_FILENO);
+			closefrom(STDERR_FILENO + 1);
+			if (poll(&program, 1, -1) == 1)
+				faults_report_unmatched(faults, run);
+		}
+		_exit(0);
+	}
+	if (child > 0)
+		waitpid(child, NULL, 0);
+	os_close(&program.fd);
 }
 
 /* ---- The command ---- */

@@ -15,3 +15,9 @@ int faults_with(const struct options *options,
  */
 int faults_inject(struct faults *faults, const struct attachment *attachment,
 		  const struct options *options, bool is_for_run);
+
+/* Names each of a run's faults that has found nothing to apply to. */
+void faults_report_unmatched(const struct faults *faults, const struct run *run);
+
+/* Has another process do that when this one, which is about to become the program, has ended. */
+void faults_report_at_exit(const struct faults *faults, const struct run *run);

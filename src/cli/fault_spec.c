@@ -203,26 +203,66 @@ static bool take_word(struct parser *parser, const char *word)
 	return is_good;
 }
 
-/* Copies the next word, without its quotation marks and the spaces around its equals sign. */
-static const char *read_word(const char *text, const char *end, char *word, size_t size)
+/* Returns the mark that would close a quotation that starts here, and steps past the opening one.
+ */
+static const char *open_quotation(const char **text, const char *end, bool starts_value)
 {
-	size_t length = 0;
+	static const char *const marks[][2] = { { "\"", "\"" }, { "“", "”" }, { "”", "”" },
+						{ "„", "“" },	{ "'", "'" }, { "‘", "’" },
+						{ "’", "’" } };
 
-	for (bool is_quoted = false; text < end; text++) {
-		const char *next = text + strspn(text, " \t");
+	for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
+		size_t length = strlen(marks[i][0]);
 
-		if (*text == '"') {
-			is_quoted = !is_quoted;
-		} else if (!is_quoted && next > text && next < end && length &&
-			   (*next == '=' || word[length - 1] == '=')) {
-			text = next - 1;
-		} else if (!is_quoted && strchr(SEPARATORS, *text)) {
-			break;
-		} else if (length + 1 < size) {
-			word[length++] = *text;
+		/* Any but the first could be a part of a name, as an apostrophe is. */
+		if (!strncmp(*text, marks[i][0], length) &&
+		    (!i || (starts_value && memmem(*text + length, (size_t)(end - *text) - length,
+						   marks[i][1], strlen(marks[i][1]))))) {
+			*text += length;
+			return marks[i][1];
 		}
 	}
-	word[length] = 0;
+	return NULL;
+}
+
+static bool ends_in_number(const char *word)
+{
+	return strchr(word, '=') && isdigit((unsigned char)word[strlen(word) - 1]);
+}
+
+static bool is_its_unit(const char *word, const char *next)
+{
+	return ends_in_number(word) && fault_value_is_unit(next, strcspn(next, SEPARATORS "#\n"));
+}
+
+/* Copies the next word, without quotation marks, or spaces by its equals sign and before a unit. */
+static const char *read_word(const char *text, const char *end, char *word, size_t size)
+{
+	const char *closing = NULL;
+	size_t length = 0;
+
+	for (*word = 0; text < end;) {
+		const char *next = text + strspn(text, " \t");
+		bool starts_value = !length || word[length - 1] == '=';
+
+		if (closing && !strncmp(text, closing, strlen(closing))) {
+			text += strlen(closing);
+			closing = NULL;
+		} else if (!closing && (closing = open_quotation(&text, end, starts_value))) {
+			continue;
+		} else if (!closing && next > text && next < end && length &&
+			   (*next == '=' || starts_value || is_its_unit(word, next))) {
+			text = next;
+		} else if (!closing && strchr(SEPARATORS, *text) &&
+			   !(*text == ',' && ends_in_number(word) &&
+			     isdigit((unsigned char)text[1]))) {
+			break;
+		} else {
+			word[length] = *text++;
+			length += length + 1 < size;
+			word[length] = 0;
+		}
+	}
 	return text;
 }
 
@@ -257,9 +297,17 @@ bool fault_spec_parse_words(struct faults *faults, char *const *words, struct te
 		bool is_whole = wants_target(&parser) &&
 				injection_has_link(parser.fault->terms.kind) &&
 				!strchr(*words, '=');
+		const char *text = *words;
+		char joined[256];
 
-		if (!(is_whole ? take_word(&parser, *words)
-			       : take_text(&parser, *words, strchr(*words, 0))))
+		if (words[1] && is_its_unit(text, words[1]) &&
+		    (size_t)snprintf(joined, sizeof(joined), "%s %s", text, words[1]) <
+			    sizeof(joined)) {
+			text = joined;
+			words++;
+		}
+		if (!(is_whole ? take_word(&parser, text)
+			       : take_text(&parser, text, strchr(text, 0))))
 			return false;
 	}
 	return end_fault(&parser);

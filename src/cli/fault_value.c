@@ -13,7 +13,7 @@
 
 static const char *const value_hints[] = {
 	[NO_VALUE] = "no value",
-	[VALUE_CHANCE] = "a chance from 0% to 100%",
+	[VALUE_CHANCE] = "a chance from 0% to 100%, such as 0.5%",
 	[VALUE_TIME] = "a time such as 50us, 10ms or 2s",
 	[VALUE_RATE] = "a rate such as 100mbit, 10MB/s or 1000pps",
 	[VALUE_STATUS] = "an error of enum ibv_wc_status, such as RETRY_EXC_ERR",
@@ -22,7 +22,7 @@ static const char *const value_hints[] = {
 	[VALUE_ERRNO] = "an error such as ENOMEM",
 	[VALUE_OPERATION] = "send, write, read, atomic, local or recv",
 	[VALUE_TARGET] = "DEVICE, DEVICE:PORT or NODE:PORT",
-	[VALUE_PROCESS] = "a PID or a process's name",
+	[VALUE_PROCESS] = "a PID, or a program's name or path",
 	[VALUE_QPN] = "a queue pair's number",
 	[VALUE_NTH] = "a number from 1, and + for all after it too",
 };
@@ -90,12 +90,39 @@ struct unit {
 	double size;
 };
 
+static const struct unit percent[] = { { "%", CHANCE_ALWAYS / 100.0 }, { NULL } };
+
+/* The micro sign and the Greek letter look alike. */
+static const struct unit times[] = { { "ns", 1 },	 { "us", 1e3 }, { "\u00b5s", 1e3 },
+				     { "\u03bcs", 1e3 }, { "ms", 1e6 }, { "s", 1e9 },
+				     { "min", 60e9 },	 { NULL } };
+static const struct unit rates[] = { { "pps", 1 },    { "bit", 1 },    { "kbit", 1e3 },
+				     { "mbit", 1e6 }, { "gbit", 1e9 }, { "B/s", 8 },
+				     { "kB/s", 8e3 }, { "MB/s", 8e6 }, { "GB/s", 8e9 },
+				     { NULL } };
+
+bool fault_value_is_unit(const char *text, size_t length)
+{
+	static const struct unit *const lists[] = { percent, times, rates };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		for (const struct unit *unit = lists[i]; unit->name; unit++)
+			if (fault_is_word(text, length, unit->name))
+				return true;
+	return false;
+}
+
 /* Returns the unit, or NULL. */
-static const struct unit *parse_amount(const char *text, const struct unit *unit, double most,
+static const struct unit *parse_amount(char *text, const struct unit *unit, double most,
 				       uint64_t *value)
 {
+	char *end, *comma = strchr(text, ',');
+
+	/* Before three digits, it could as well mark thousands. */
+	if (comma && (*text == '0' || strspn(comma + 1, "0123456789") != 3))
+		*comma = '.';
+
 	size_t digits = strspn(text, "0123456789.");
-	char *end;
 	double number = strtod(text, &end);
 
 	while (unit->name && strcasecmp(text + digits, unit->name) != 0)
@@ -106,15 +133,11 @@ static const struct unit *parse_amount(const char *text, const struct unit *unit
 	return unit;
 }
 
-static bool parse_rate(const char *text, struct injection *terms)
+static bool parse_rate(char *text, struct injection *terms)
 {
-	static const struct unit units[] = { { "pps", 1 },    { "bit", 1 },    { "kbit", 1e3 },
-					     { "mbit", 1e6 }, { "gbit", 1e9 }, { "B/s", 8 },
-					     { "kB/s", 8e3 }, { "MB/s", 8e6 }, { "GB/s", 8e9 },
-					     { NULL } };
-	const struct unit *unit = parse_amount(text, units, 1e15, &terms->value);
+	const struct unit *unit = parse_amount(text, rates, 1e15, &terms->value);
 
-	terms->counts_packets = unit == units;
+	terms->counts_packets = unit == rates;
 
 	/* By letter case alone, Mb/s would be bits. */
 	return unit && terms->value && !strstr(text, "b/s");
@@ -124,8 +147,9 @@ static bool parse_process(const char *text, struct process *process)
 {
 	uint64_t pid;
 
+	/* Linux names a process after the last part of its program's path. */
 	if (!text_number(text, &pid))
-		return snprintf(process->name, sizeof(process->name), "%.15s", text) > 0;
+		return snprintf(process->name, sizeof(process->name), "%.15s", basename(text)) > 0;
 	process->pid = (int32_t)pid;
 	return pid - 1 < INT32_MAX;
 }
@@ -142,10 +166,6 @@ static bool parse_nth(char *text, struct injection *terms)
 
 bool fault_value_parse(enum value_kind kind, char *text, struct fault *fault, uint64_t *number)
 {
-	static const struct unit percent[] = { { "%", CHANCE_ALWAYS / 100.0 }, { NULL } };
-	static const struct unit times[] = { { "ns", 1 },   { "us", 1e3 }, { "\xc2\xb5s", 1e3 },
-					     { "ms", 1e6 }, { "s", 1e9 },  { "min", 60e9 },
-					     { NULL } };
 	struct injection *terms = &fault->terms;
 
 	switch (kind) {

@@ -22,6 +22,8 @@ enum value_kind {
 /* `*number` gets a value that has no place of its own in the fault. */
 bool fault_value_parse(enum value_kind kind, char *text, struct fault *fault, uint64_t *number);
 
+bool fault_value_is_unit(const char *text, size_t length);
+
 /* What a value of that kind looks like, for a message. */
 const char *fault_value_hint(enum value_kind kind);
 

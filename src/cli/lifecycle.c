@@ -64,7 +64,8 @@ static int execute(const struct attachment *attachment, const char *path, char *
 }
 
 static int supervise(const struct attachment *attachment, const struct options *options,
-		     uint32_t run, const char *path, char **arguments)
+		     const struct faults *faults, const struct run *run, const char *path,
+		     char **arguments)
 {
 	const char *file = options->capture_file;
 	struct capture capture;
@@ -77,9 +78,11 @@ static int supervise(const struct attachment *attachment, const struct options *
 	if (supervisor_fork(&status))
 		_exit(execute(attachment, path, arguments));
 
-	uint32_t findings = run ? attachment->fabric->runs[run % MAX_RUNS].findings : 0;
+	uint32_t findings = run ? run->findings : 0;
 	bool is_whole = !file || capture_finish(&capture);
 
+	if (run)
+		faults_report_unmatched(faults, run);
 	if (findings || (status && options->given & OPTION_BIT(OPTION_CHECK)))
 		report("--check has %u finding%s, with --seed %" PRIu64, findings,
 		       findings == 1 ? "" : "s", options->seed);
@@ -89,20 +92,20 @@ static int supervise(const struct attachment *attachment, const struct options *
 			  : EXIT_OURS;
 }
 
-/* Returns its ID, or 0 after reporting. */
-static uint32_t begin_run(const struct attachment *attachment)
+/* Returns NULL after reporting. */
+static const struct run *begin_run(const struct attachment *attachment)
 {
 	struct control_message message = { .code = CONTROL_RUN };
 	int ret = control_call(attachment->socket, &message, NULL, NULL);
 	char text[16];
 
 	if (ret == -EUSERS)
-		return fail(0U, "the fabric has %d runs with faults or checks already", MAX_RUNS);
+		return fail(NULL, "the fabric has %d runs with faults or checks already", MAX_RUNS);
 	if (ret)
-		return fail(0U, "the manager did not answer: %s", strerror(-ret));
+		return fail(NULL, "the manager did not answer: %s", strerror(-ret));
 	snprintf(text, sizeof(text), "%u", message.a);
 	set_variable(RUN_VARIABLE, text);
-	return message.a;
+	return &attachment->fabric->runs[message.a % MAX_RUNS];
 }
 
 static int run_with(struct faults *faults, const struct options *options)
@@ -112,7 +115,7 @@ static int run_with(struct faults *faults, const struct options *options)
 	char **arguments = options->arguments[0] ? options->arguments : shell_only;
 	bool checks = options->given & OPTION_BIT(OPTION_CHECK);
 	struct attachment attachment;
-	uint32_t run = 0;
+	const struct run *run = NULL;
 	int ret = program_find(arguments[0], path);
 
 	if (ret)
@@ -128,9 +131,12 @@ static int run_with(struct faults *faults, const struct options *options)
 	unsetenv(options_variable(OPTION_FAULT));
 	unsetenv(options_variable(OPTION_FAULT_PLAN));
 	unsetenv(options_variable(OPTION_CAPTURE));
-	return checks || options->capture_file
-		       ? supervise(&attachment, options, run, path, arguments)
-		       : execute(&attachment, path, arguments);
+	/* A container's other processes end with its first, which must therefore report itself. */
+	if (checks || options->capture_file || (run && getpid() == 1))
+		return supervise(&attachment, options, faults, run, path, arguments);
+	if (run)
+		faults_report_at_exit(faults, run);
+	return execute(&attachment, path, arguments);
 }
 
 int command_run(const struct options *options)

@@ -183,6 +183,8 @@ void shots_serve(void)
 			continue;
 		list_for_each(struct context, context, context_list(), node)
 			record->hits += context->is_dead ? 0 : hit(&shot, context);
+		if (record->hits)
+			injection_note_match(session.fabric, &shot);
 		cq_serve_attention();
 	}
 }

@@ -166,6 +166,7 @@ static void act(struct service *service, struct injection_record *record,
 			finish(service, record);
 		return;
 	}
+	injection_note_match(service->fabric, terms);
 	record->phase = INJECTION_ACTED;
 	start_duration(service, record, now_ns);
 	if (terms->kind == INJECT_REMOVE)
@@ -280,7 +281,7 @@ uint32_t injector_begin_run(struct service *service)
 		if (injector->run_holders[place])
 			continue;
 		injector->run_holders[place] = 1;
-		run->findings = 0;
+		memset(run, 0, sizeof(*run));
 
 		/* A program's environment may name a run of another fabric. */
 		run->id = ((uint32_t)os_random() | 1) * MAX_RUNS + place;

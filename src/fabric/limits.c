@@ -77,6 +77,14 @@ static char *trim(char *text)
 	return text + strspn(text, around);
 }
 
+static const struct limit *find_limit(const char *name)
+{
+	for (const struct limit *limit = table; limit < table + ARRAY_SIZE(table); limit++)
+		if (!strcasecmp(name, limit->name))
+			return limit;
+	return NULL;
+}
+
 /* `seen` has, for each limit, the line that set it. */
 static bool parse_line(struct limits *limits, char *line, unsigned seen[], struct text_error *error)
 {
@@ -88,15 +96,13 @@ static bool parse_line(struct limits *limits, char *line, unsigned seen[], struc
 	*divider = 0;
 
 	const char *name = trim(line), *value = trim(divider + 1);
-	const struct limit *limit = table;
+	const struct limit *limit = find_limit(name);
 
 	if (!strcasecmp(name, "version"))
 		return (text_number(value, &number) && number == FORMAT_VERSION) ||
 		       text_mistake(error, "this softhca reads version %d, not '%.60s'",
 				    FORMAT_VERSION, value);
-	while (limit < table + ARRAY_SIZE(table) && strcasecmp(name, limit->name) != 0)
-		limit++;
-	if (limit == table + ARRAY_SIZE(table))
+	if (!limit)
 		return text_mistake(error, "'%.60s' is no limit; softhca(1) lists them", name);
 	if (!text_number(value, &number) || number < limit->least || number > limit->most)
 		return text_mistake(error, "%s must be a number from %u to %u, not '%.60s'",
@@ -109,9 +115,52 @@ static bool parse_line(struct limits *limits, char *line, unsigned seen[], struc
 	return true;
 }
 
+/*
+ * Most of what `ibv_devinfo -v` prints is no limit of ours. A card may allow more than we can, and
+ * the second `max_sge` is that of tag matching.
+ */
+static bool parse_devinfo_line(struct limits *limits, char *line, unsigned seen[],
+			       struct text_error *error)
+{
+	char *divider = strchr(line, ':');
+	uint64_t number;
+
+	if (!divider)
+		return !strchr(line, '=') || parse_line(limits, line, seen, error);
+	*divider = 0;
+
+	char *name = trim(line), *value = trim(divider + 1);
+	const struct limit *limit =
+		find_limit(!strcasecmp(name, "maximum available device memory") ? "max_dm_size"
+			   : !strcasecmp(name, "max_rwq_indirection_tables") ? "max_rwq_ind_table"
+									     : name);
+
+	if (!limit || seen[limit - table])
+		return true;
+	*(strcasestr(value, "Bytes") ?: strchr(value, 0)) = 0;
+	if (!text_number(value, &number))
+		return text_mistake(error, "%s must be a number, not '%.60s'", limit->name, value);
+	seen[limit - table] = error->line;
+	*field_of(limits, limit) = (uint32_t)max_u64(min_u64(number, limit->most), limit->least);
+	return true;
+}
+
+static bool starts_device(const char *line)
+{
+	return !strncasecmp(line + strspn(line, " \t"), "hca_id:", strlen("hca_id:"));
+}
+
+static bool is_devinfo(const char *text)
+{
+	while (text && !starts_device(text))
+		text = strchr(text, '\n') ? strchr(text, '\n') + 1 : NULL;
+	return text;
+}
+
 bool limits_parse(struct limits *limits, const char *text, struct text_error *error)
 {
-	unsigned seen[ARRAY_SIZE(table)] = { 0 };
+	unsigned seen[ARRAY_SIZE(table)] = { 0 }, device_line = 0;
+	__auto_type parse = is_devinfo(text) ? parse_devinfo_line : parse_line;
 
 	for (error->line = 1; *text; error->line++) {
 		size_t length = strcspn(text += strspn(text, " \t"), "#\n");
@@ -120,10 +169,16 @@ bool limits_parse(struct limits *limits, const char *text, struct text_error *er
 		if (length >= sizeof(line))
 			return text_mistake(error, "the line is too long");
 		memcpy(line, text, length);
-		if (length && !parse_line(limits, trim(line), seen, error))
+		if (starts_device(line) && device_line)
+			break;
+		if (starts_device(line))
+			device_line = error->line;
+		if (length && !parse(limits, trim(line), seen, error))
 			return false;
 		text = strchrnul(text, '\n');
 		text += *text != 0;
 	}
-	return true;
+	error->line = device_line;
+	return !device_line || seen[0] ||
+	       text_mistake(error, "this output of ibv_devinfo has no limits; run it with -v");
 }

@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -125,11 +126,8 @@ static bool take_lids(struct parser *parser, struct lid_range *lids)
 		return false;
 	/* A port that no manager has found yet can have the permissive LID. */
 	lids->lid = lids->lid == LID_PERMISSIVE ? 0 : lids->lid;
-	if (lids->lid >= LID_MULTICAST)
-		return mistake(parser, "LID %u is past the last, %u", lids->lid, LID_MULTICAST - 1);
-	return lids->lid % (1U << lids->lmc) == 0 ||
-	       mistake(parser, "with an LMC of %u, a LID must be a multiple of %u, and %u is not",
-		       lids->lmc, 1U << lids->lmc, lids->lid);
+	return lids->lid < LID_MULTICAST ||
+	       mistake(parser, "LID %u is past the last, %u", lids->lid, LID_MULTICAST - 1);
 }
 
 /* In a comment. It may hold quotation marks itself. */
@@ -163,7 +161,7 @@ static bool take_rate(struct parser *parser, struct link_rate *rate)
 			return true;
 		}
 	}
-	return take(parser, "???") || expected(parser, "a speed from SDR to NDR");
+	return take(parser, "???") || expected(parser, "a speed from SDR to XDR");
 }
 
 /* ibsim's masks. Its examples say that a width of 4 means four lanes. */
@@ -225,7 +223,7 @@ static bool parse_link(struct parser *parser)
 		if (!take_mask(parser, kind, &link.rate))
 			return false;
 	}
-	if (!need_end(parser))
+	if (!take_rate(parser, &link.rate) || !need_end(parser))
 		return false;
 	/* As in: # lid 2 lmc 0 "the peer's description" lid 1 4xQDR */
 	if (take(parser, "#")) {
@@ -265,8 +263,10 @@ static bool parse_node(struct parser *parser, enum node_type type)
 	/* As in: # "description" enhanced port 0 lid 6 lmc 0 */
 	if (take(parser, "#")) {
 		take_description(parser, node.description);
-		node.has_enhanced_port = take(parser, "enhanced port 0");
-		take(parser, "base port 0");
+		node.has_enhanced_port = take(parser, "enhanced");
+		take(parser, "base");
+		if (take(parser, "port"))
+			take_number(parser, 10, &(uint64_t){ 0 });
 		if (type == NODE_SWITCH && !take_lids(parser, &node.lids))
 			return false;
 	}
@@ -349,6 +349,20 @@ static bool parse_include(struct parser *parser)
 	return is_good;
 }
 
+/* What ibnetdiscover and its libraries print on standard error, which people save with the rest. */
+static bool is_warning(const char *line)
+{
+	static const char *const patterns[] = { "ibwarn: *", "ibpanic: *", "ibdebug: *",
+						"*iberror: *", "*.c:[0-9]*; *" };
+	char start[80];
+
+	snprintf(start, sizeof(start), "%.*s", (int)strcspn(line, "\"#"), line);
+	for (size_t i = 0; i < ARRAY_SIZE(patterns) && strchr(start, ':'); i++)
+		if (!fnmatch(patterns[i], start, 0))
+			return true;
+	return false;
+}
+
 static bool parse_line(struct parser *parser)
 {
 	static const struct {
@@ -362,7 +376,7 @@ static bool parse_line(struct parser *parser)
 		{ "hcaguids", parse_guid, NODE_ADAPTER },  { "rtguid", parse_guid, NODE_ROUTER },
 	};
 
-	if (!peek(parser) || *parser->at == '#')
+	if (!peek(parser) || *parser->at == '#' || is_warning(parser->at))
 		return true;
 	if (take(parser, "["))
 		return parse_link(parser);

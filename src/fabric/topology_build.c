@@ -23,6 +23,8 @@ enum {
 	HAS_TWO_LANES = 1 << 4,
 	HAS_HDR = 1 << 5,
 	HAS_NDR = 1 << 10,
+	HAS_FASTER_SPEEDS = 1 << 11,
+	HAS_XDR = 1 << 12,
 };
 
 /* Something that must be unique, and where it was given. */
@@ -93,15 +95,13 @@ static bool check_ends(struct builder *builder)
 		subnet_for_each_end(end, subnet) {
 			const struct subnet_port *port = subnet_port(subnet, end->port);
 			const struct topology_link *link = builder->links[end->port];
-			uint64_t first =
-				by_lid ? subnet_lid(subnet, end->port, 0) : be64toh(end->guids[0]);
+			uint64_t guid = be64toh(end->guids[0]);
+			struct range own = by_lid ? subnet_lids(subnet, end->port)
+						  : (struct range){ guid, guid + 1 };
 
-			if ((link || !port->number) && (first || !by_lid))
+			if ((link || !port->number) && (own.start || !by_lid))
 				builder->claims[count++] = (struct claim){
-					NULL, first,
-					(by_lid ? subnet_lid(subnet, end->port, UINT8_MAX)
-						: first) +
-						1,
+					NULL, own.start, own.end,
 					link ? link->place
 					     : builder->topology->nodes[port->node].place,
 					port->node
@@ -138,7 +138,8 @@ static void make_end(struct subnet *subnet, uint32_t index, const struct topolog
 						  IBV_PORT_CAP_MASK_NOTICE_SUP |
 						  IBV_PORT_CLIENT_REG_SUP | TELLS_OF_OTHER_CHANGES
 					: 0));
-	field_put(port->info, PORT_CAPABILITIES_2, HAS_TWO_LANES | HAS_HDR | HAS_NDR);
+	field_put(port->info, PORT_CAPABILITIES_2,
+		  HAS_TWO_LANES | HAS_HDR | HAS_NDR | HAS_FASTER_SPEEDS | HAS_XDR);
 	field_put(port->info, PORT_GUID_COUNT, GUID_TABLE_SIZE);
 	field_put(port->info, PORT_SUBNET_TIMEOUT, TIMEOUT_OF_A_SECOND);
 	field_put(port->info, PORT_RESPONSE_TIME, TIMEOUT_OF_A_SECOND);

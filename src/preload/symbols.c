@@ -108,6 +108,30 @@ EARLY void *symbols_own(const char *name)
 	return own ? find_in(own, name) : NULL;
 }
 
+/* The program is the first object. */
+static int measure_object(struct dl_phdr_info *object, size_t size, void *data)
+{
+	struct range *range = data;
+
+	(void)size;
+	for (const ElfW(Phdr) *segment = object->dlpi_phdr;
+	     segment < object->dlpi_phdr + object->dlpi_phnum; segment++) {
+		if (segment->p_type != PT_LOAD)
+			continue;
+		range->start = min_u64(range->start, object->dlpi_addr + segment->p_vaddr);
+		range->end = object->dlpi_addr + segment->p_vaddr + segment->p_memsz;
+	}
+	return 1;
+}
+
+struct range symbols_program_range(void)
+{
+	struct range range = { UINT64_MAX };
+
+	dl_iterate_phdr(measure_object, &range);
+	return range;
+}
+
 struct patch_job {
 	const char *library;
 	const struct symbol_patch *patches;

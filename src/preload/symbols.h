@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "base/range_set.h"
 
 bool symbols_are_same(const char *a, const char *b);
 
@@ -16,6 +16,9 @@ void *symbols_of_libc(const char *name);
 
 /* This library's own export of that name, or NULL. */
 void *symbols_own(const char *name);
+
+/* Where the program's own file is loaded. */
+struct range symbols_program_range(void);
 
 struct symbol_patch {
 	const char *name;

@@ -9,6 +9,8 @@
 #include <stdio.h>
 
 /* The part of the port's attributes that programs built before the extended API have room for. */
+/* Older headers end before this field. */
+#define ACTIVE_SPEED_EX_OFFSET (offsetof(struct ibv_port_attr, port_cap_flags2) + 4)
 #define OLD_PORT_ATTR_BYTES offsetof(struct ibv_port_attr, port_cap_flags2)
 
 /* libibverbs declares this for its own tools, outside its public header. */
@@ -189,6 +191,7 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 
 	struct port_facts facts = identity_port(session.fabric, session.subnet, port);
 	const uint8_t *info = facts.info;
+	uint8_t speed = link_rate_of(info).speed;
 	struct ibv_port_attr own = {
 		.state = (enum ibv_port_state)field_get(info, PORT_STATE),
 		.max_mtu = IBV_MTU_4096,
@@ -207,7 +210,7 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 		.subnet_timeout = (uint8_t)field_get(info, PORT_SUBNET_TIMEOUT),
 		.init_type_reply = (uint8_t)field_get(info, PORT_INIT_REPLY),
 		.active_width = (uint8_t)field_get(info, PORT_WIDTH),
-		.active_speed = (uint8_t)(1U << link_rate_of(info).speed),
+		.active_speed = (uint8_t)(1U << min_u64(speed, NDR)),
 		.phys_state = (uint8_t)field_get(info, PORT_PHYSICAL_STATE),
 		.link_layer = session.subnet ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
 		.flags = session.fabric->settings.link == LINK_ROCE ? IBV_QPF_GRH_REQUIRED : 0,
@@ -215,6 +218,9 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 	};
 
 	copy_out(attr, size, &own, sizeof(own));
+	if (size >= ACTIVE_SPEED_EX_OFFSET + sizeof(uint32_t))
+		memcpy((char *)attr + ACTIVE_SPEED_EX_OFFSET, &(uint32_t){ 1U << speed },
+		       sizeof(uint32_t));
 	return 0;
 }
 

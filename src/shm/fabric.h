@@ -220,6 +220,7 @@ struct cause {
 struct run {
 	_Atomic uint32_t id;	   /* its place is this modulo MAX_RUNS; 0 if free */
 	_Atomic uint32_t findings; /* members add to it */
+	_Atomic uint64_t matched[MAX_INJECTIONS / 64]; /* by ordinal; members set these */
 };
 
 #define SPINNERS 256

@@ -23,8 +23,8 @@ bool injection_aims_at(const struct party *aim, const struct party *party)
 	       (!aim->port_number || !party->port_number ||
 		aim->port_number == party->port_number) &&
 	       (!aim->process.pid || aim->process.pid == party->process.pid) &&
-	       (!aim->process.name[0] ||
-		!strncmp(aim->process.name, party->process.name, sizeof(aim->process.name)));
+	       (!aim->process.name[0] || !strncmp(aim->process.name, basename(party->process.name),
+						  sizeof(aim->process.name)));
 }
 
 /* SplitMix64's mixer. */
@@ -53,13 +53,26 @@ static bool concerns(const struct injection *terms, const struct encounter *enco
 	return false;
 }
 
-static bool has_turn(struct injection_record *record, struct encounter *encounter)
+void injection_note_match(struct fabric *fabric, const struct injection *terms)
+{
+	_Atomic uint64_t *word = &fabric->runs[terms->aim.run % MAX_RUNS]
+					  .matched[terms->ordinal % MAX_INJECTIONS / 64];
+	uint64_t bit = 1ULL << terms->ordinal % 64;
+
+	if (terms->aim.run && !(load_relaxed(word) & bit))
+		atomic_fetch_or(word, bit);
+}
+
+static bool has_turn(struct fabric *fabric, struct injection_record *record,
+		     struct encounter *encounter)
 {
 	const struct injection *terms = &record->terms;
 	uint64_t place = terms->nth ? ++record->seen : 0;
 
-	return (terms->goes_on ? place >= terms->nth : place == terms->nth) &&
-	       injection_draw(terms->seed, encounter->draw++) % CHANCE_ALWAYS < terms->chance;
+	if (terms->goes_on ? place < terms->nth : place != terms->nth)
+		return false;
+	injection_note_match(fabric, terms);
+	return injection_draw(terms->seed, encounter->draw++) % CHANCE_ALWAYS < terms->chance;
 }
 
 struct injection_record *injection_strikes(struct fabric *fabric, enum injection_kind kind,
@@ -72,7 +85,7 @@ struct injection_record *injection_strikes(struct fabric *fabric, enum injection
 
 		if (load_acquire(&record->phase) == INJECTION_IN_FORCE &&
 		    record->terms.kind == kind && concerns(&record->terms, encounter) &&
-		    has_turn(record, encounter)) {
+		    has_turn(fabric, record, encounter)) {
 			record->hits++;
 			return record;
 		}

@@ -80,6 +80,7 @@ struct injection {
 	uint64_t nth; /* 0 for each */
 	bool goes_on; /* after the nth */
 	bool counts_packets;
+	uint16_t ordinal;	   /* among the faults of its run */
 	int32_t error;		   /* of a verb */
 	uint32_t link;		   /* a subnet's port, or else a port ID */
 	uint64_t after_ns, for_ns; /* 0 for at once, and for good */
@@ -137,6 +138,9 @@ struct party injection_party(const struct fabric *fabric, uint32_t member_id, ui
 			     uint32_t qpn);
 
 bool injection_aims_at(const struct party *aim, const struct party *party);
+
+/* Tells the run that a fault is of, if any, that the fault has found something to apply to. */
+void injection_note_match(struct fabric *fabric, const struct injection *terms);
 
 /* Returns the first fault of a kind that strikes, or NULL. It steps the encounter's `draw`. */
 struct injection_record *injection_strikes(struct fabric *fabric, enum injection_kind kind,

@@ -21,6 +21,16 @@ uint32_t subnet_lid(const struct subnet *subnet, uint32_t port, uint32_t path_bi
 	return subnet_get(subnet, port, PORT_LID) | subnet_path_bits(subnet, port, path_bits);
 }
 
+struct range subnet_lids(const struct subnet *subnet, uint32_t port)
+{
+	uint64_t lid = subnet_get(subnet, port, PORT_LID);
+	uint64_t count = 1U << subnet_get(subnet, port, PORT_LMC);
+
+	return lid ? (struct range){ max_u64(align_down(lid, count), 1),
+				     align_down(lid, count) + count }
+		   : (struct range){ 0 };
+}
+
 bool subnet_has_lid(const struct subnet *subnet, uint32_t port, uint32_t lid)
 {
 	uint32_t own = subnet_get(subnet, port, PORT_LID);

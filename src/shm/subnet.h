@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/range_set.h"
 #include "shm/fabric.h"
 #include "wire/link_rate.h"
 
@@ -165,6 +166,9 @@ static inline bool pkeys_match(uint32_t first, uint32_t second)
 struct subnet *subnet_map(int fd);
 
 /* These are about an end port. */
+
+/* Those that a port answers to. It ignores the low bits of a LID that its LMC does not align. */
+struct range subnet_lids(const struct subnet *subnet, uint32_t port);
 bool subnet_has_lid(const struct subnet *subnet, uint32_t port, uint32_t lid);
 uint32_t subnet_lid(const struct subnet *subnet, uint32_t port, uint32_t path_bits);
 uint8_t subnet_path_bits(const struct subnet *subnet, uint32_t port, uint32_t lid);

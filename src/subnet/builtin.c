@@ -16,10 +16,9 @@ static int give_lids(struct subnet *subnet)
 	if (!is_taken)
 		return -ENOMEM;
 	subnet_for_each_end(end, subnet) {
-		uint32_t lid = subnet_get(subnet, end->port, PORT_LID);
+		struct range lids = subnet_lids(subnet, end->port);
 
-		memset(is_taken + lid, true,
-		       lid ? 1U << subnet_get(subnet, end->port, PORT_LMC) : 0);
+		memset(is_taken + lids.start, true, range_length(lids));
 	}
 	subnet_for_each_end(end, subnet) {
 		struct subnet_port *port = subnet_port(subnet, end->port);

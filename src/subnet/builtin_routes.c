@@ -57,13 +57,11 @@ static uint32_t list_lids(const struct subnet *subnet, const struct subnet_node 
 	for (uint32_t number = 0; number <= node_port_count(node); number++) {
 		uint32_t port = node_port(node, number);
 		uint32_t end = number ? subnet_port(subnet, port)->peer : port;
-		uint32_t lid = end && subnet_port(subnet, end)->end
-				       ? subnet_get(subnet, end, PORT_LID)
-				       : 0;
+		struct range lids = end && subnet_port(subnet, end)->end ? subnet_lids(subnet, end)
+									 : (struct range){ 0 };
 
-		for (uint32_t i = 0; lid && i < 1U << subnet_get(subnet, end, PORT_LMC); i++)
-			list[count++] =
-				(struct destination){ (uint16_t)(lid + i), (uint8_t)number };
+		for (uint64_t lid = lids.start; lid < lids.end; lid++)
+			list[count++] = (struct destination){ (uint16_t)lid, (uint8_t)number };
 	}
 	return count;
 }

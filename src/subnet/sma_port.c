@@ -30,6 +30,7 @@ static const struct setting {
 	{ PORT_WIDTH_ENABLED, false, NO_EVENT, 0, PORT_WIDTH_SUPPORTED },
 	{ PORT_SPEED_ENABLED, false, NO_EVENT, 0, PORT_SPEED_SUPPORTED },
 	{ PORT_FAST_SPEED_ENABLED, false, NO_EVENT, 0, PORT_FAST_SPEED_SUPPORTED },
+	{ PORT_FASTER_SPEED_ENABLED, false, NO_EVENT, 0, PORT_FASTER_SPEED_SUPPORTED },
 };
 
 /* Returns false for a value that the port cannot take. */

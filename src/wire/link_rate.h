@@ -4,7 +4,7 @@
 #include "wire/attributes.h"
 
 /* In the order of their bits in ibv_port_attr's active_speed. */
-enum link_speed { SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR, LINK_SPEEDS };
+enum link_speed { SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR, XDR, LINK_SPEEDS };
 
 struct link_rate {
 	uint8_t lanes; /* 1, 2, 4, 8 or 12 */
@@ -20,7 +20,7 @@ uint8_t link_most_lanes(uint32_t width_bits);
 /* Nominal, as in "56 Gb/sec (4X FDR)". */
 uint32_t link_rate_mbps(struct link_rate rate);
 
-/* The enum ibv_rate of that many Mb/s. */
+/* The highest enum ibv_rate that is no more than so many Mb/s. */
 uint32_t link_rate_code(uint32_t mbps);
 
 /* `info` is a PortInfo with the FDR10 fields behind it. */

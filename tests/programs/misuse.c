@@ -57,12 +57,16 @@ static void unmap_under_write(void)
 	ibv_dereg_mr(mr);
 }
 
+/* Built for a fixed address, a program that takes that of free() gets libc's calls of it too. */
+static void (*volatile release)(void *);
+
 static void free_under_write(void)
 {
 	struct ibv_mr *mr = ibv_reg_mr(self.pd, calloc(1, BIG), BIG, 0);
 
 	write_from(mr);
-	free(mr->addr);
+	release = free;
+	release(mr->addr);
 	self_await(&self);
 	ibv_dereg_mr(mr);
 }

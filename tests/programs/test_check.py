@@ -70,6 +70,11 @@ class Findings(FabricTest):
                 self.assertRegex(done.stderr, r"softhca: --check has \d findings?, with --seed \d+\n\Z")
                 self.assertIn(done.returncode, (1, FINDINGS))
 
+    def test_a_program_that_is_not_position_independent(self):
+        program = BUILD / "tests/misuse_fixed_address"
+        self.assertIn("is freed under the RDMA write", checked(program, "free_under_write").stderr)
+        self.assertIn("changed before its completion", checked(program, "change_after_it_has_left").stderr)
+
     def test_a_receive_is_poisoned_until_it_completes(self):
         self.assertEqual(self.output_of("run", "--check", MISUSE, "read_receive_early"),
                          "POISONEDPOI\nhello--------------\n")

@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from support import BUILD, ROOT, SOFTHCA, FabricTest, listens, pair, run, softhca, status
+from support import BUILD, LOOPBACK, ROOT, SOFTHCA, FabricTest, listens, pair, run, softhca, status
 
 VICTIM = BUILD / "tests/victim"
 PLAN = ROOT / "tests/programs/faults-v1.plan"
@@ -229,10 +229,31 @@ class Specs(FaultTest):
                 self.assertEqual(victim("send 5"), [2, STATUS["REM_OP_ERR"]])
                 self.assertEqual([fault["state"] for fault in pair.fabric_status(SOFTHCA, f"v{number}")["faults"]], ["active"] * 4 + ["pending"])
 
+    def test_a_process_is_named_in_any_quotation_marks_or_by_its_path(self):
+        for number, name in enumerate(("'victim'", "“victim”", "‘victim’", "„victim“", VICTIM, f"'{VICTIM}'")):
+            with self.subTest(name=name), self.victim("--fault", f"verb=ibv_reg_mr nth=2+ errno=EIO process={name}",
+                                                      fabric=f"v{number}") as victim:
+                self.assertEqual(victim("register 1"), [errno.EIO])
+
+    def test_a_number_takes_a_decimal_comma_and_a_space_before_its_unit(self):
+        with self.victim() as victim:
+            self.output_of("fault", "drop=0,000 %,nth=5", "delay=20,5", "ms")
+            self.assertEqual([fault["fault"] for fault in status()["faults"]], ["drop=0,000% nth=5", "delay=20,5ms"])
+            began = time.monotonic()
+            self.assertEqual(victim("send 1"), [1, 0])
+            self.assertGreater(time.monotonic() - began, 0.02)
+
+    def test_one_that_has_matched_nothing_is_reported(self):
+        faults = "delay=1us verb=ibv_reg_mr process=other delay=2us nth=99999 link-up softhca0:1 rnr after=1min"
+        for options in ([], ["--capture", self.scratch / "capture"]):
+            done = softhca("run", *options, "--fault", faults, LOOPBACK)
+            self.assertEqual((done.returncode, re.findall("the fault '(.*)' has matched nothing", done.stderr)),
+                             (0, ["verb=ibv_reg_mr process=other", "delay=2us nth=99999", "rnr after=1min"]))
+
     def test_a_bad_one_is_refused_and_changes_nothing(self):
         with self.victim():
             for spec, named in (("dorp=1%", "drop=P%, duplicate=P%"), ("drop=1", "0% to 100%"), ("drop=101%", "'101%'"), ("delay=5", "10ms"),
-                                ("rate=1Mb/s", "100mbit"), ("status=SUCCESS", "ibv_wc_status"), ("verb=ibv_nothing", "ibv_reg_mr"),
+                                ("rate=1Mb/s", "100mbit"), ("rate=1,000pps", "'1,000pps'"), ("status=SUCCESS", "ibv_wc_status"), ("verb=ibv_nothing", "ibv_reg_mr"),
                                 ("drop errno=EIO", "does not take errno"), ("drop nth=0", "from 1"), ("link-down softhca0:2", "ports 1 to 1"),
                                 ("drop device=mlx5_0", "no device 'mlx5_0'"), ("\x1b[2J", r"\x1b[2J")):
                 with self.subTest(spec=spec):

@@ -34,6 +34,19 @@ class Limits(FabricTest):
             for name in ("max_qp", "max_sge", "max_cqe", "max_cq", "max_qp_wr"):
                 self.assertEqual(found[name], expected[name])
 
+    def test_the_output_of_ibv_devinfo_gives_its_first_devices_limits(self):
+        own, file = self.output_of("run", "--profile", "tiny", "ibv_devinfo", "-v"), self.scratch / "settings"
+        self.wait_until(lambda: not list(self.runtime.iterdir()))
+        file.write_text(own)
+        tiny = self.limits("--profile", "tiny")
+        self.assertEqual([name for name, value in self.limits("--settings", file).items() if value != tiny[name]], [])
+        card = re.sub(r"(max_mcast_grp:\s+)2", r"\g<1>2097152", own)
+        file.write_text(f"me@host:~$ ibv_devinfo -v\n{card}{own.replace('8', '9')}")
+        found = self.limits("--settings", file)
+        self.assertEqual((found["max_qp"], found["max_mcast_grp"]), (8, 1024))
+        file.write_text(self.output_of("run", "ibv_devinfo"))
+        self.assert_fails(softhca("run", "--settings", file, "true"), 2, "line 1", "-v")
+
     def test_a_mistake_is_named_with_its_line(self):
         file = self.scratch / "settings"
         for line, words in (("max_qps = 1", "'max_qps' is no limit"), ("max_qp 5", "NAME = NUMBER"),

@@ -44,6 +44,23 @@ class Topology(SubnetTest):
         file.write_text(PAIR)
         self.assert_fails(softhca("run", "--topology", file, "true"), 125, "topology")
 
+    def test_warnings_of_ibnetdiscover_are_passed_over(self):
+        warnings = ("ibwarn: [77] mad_rpc: _do_madrpc failed; dport (DR path slid 0; dlid 0; 0,1,5)\n"
+                    "src/query_smp.c:195; umad (DR path slid 0; dlid 0; 0,1,5 Attr 0x11:0) bad status 110\n")
+        self.up(text=warnings + PAIR.replace("\n", "\n" + warnings, 1))
+        self.assertIn("PORT_ACTIVE", self.ask("ibv_devinfo", "a"))
+
+    def test_a_rate_needs_no_comment_mark(self):
+        for given, shown in (("4xDDR", "20 Gb/sec (4X DDR)"), ("# 4xXDR", "800 Gb/sec (4X XDR)")):
+            self.up(text=PAIR.replace("[1]\n", f"[1] {given}\n"))
+            self.assertEqual(self.ask("cat /sys/class/infiniband/softhca0/ports/1/rate", "a"), shown + "\n")
+
+    def test_lids_are_kept_as_given(self):
+        self.up(text=PAIR.replace('"s"\n', '"s" # "s" enhanced port 1 lid 13 lmc 0\n')[:-1] + " # lid 5 lmc 2\n")
+        self.assertRegex(self.discover("a"), r"(?s)enhanced port 0 lid 13 lmc 0.*# lid 5 lmc 2")
+        for lid in (4, 7):
+            self.assertIn("..a\n", self.ask(f"smpquery nodedesc {lid}", "a"))
+
     def test_a_mistake_is_named_with_its_line(self):
         file = self.scratch / "bad.net"
         for text, line, words in (
