@@ -145,6 +145,7 @@ int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 	if (!ah)
 		return refuse_as(-errno);
 	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };
+	ah->pd_handle = pd->ibv.handle;
 	ah->address = address;
 	object_count_users(&pd->object, 1);
 	*result = ah;

@@ -6,6 +6,7 @@
 struct ah {
 	struct ibv_ah ibv;
 	struct object object;
+	uint32_t pd_handle; /* which a PD shares with its parent domains */
 	struct address address;
 };
 

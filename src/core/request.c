@@ -124,20 +124,31 @@ enum ibv_wc_status request_settle(struct request *request, uint32_t pd, enum ibv
 	return status;
 }
 
-enum ibv_wc_status request_open(struct request *request, uint32_t pd, struct scatter_list *list,
-				struct visit **visit)
+static enum ibv_wc_status begin(const struct request *request, struct visit **visit)
 {
 	enum ibv_wc_status status = request_check_length(request);
 
-	if (status)
+	if (status || (*visit = visit_begin_at_home()))
 		return status;
-	*visit = visit_begin_at_home();
-	if (!*visit)
-		return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
-	status = request_gather(request, pd, list);
-	if (status)
+	return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
+}
+
+enum ibv_wc_status request_open(struct request *request, uint32_t pd, struct scatter_list *list,
+				struct visit **visit)
+{
+	enum ibv_wc_status status = begin(request, visit);
+
+	if (!status && (status = request_gather(request, pd, list)))
 		visit_end(*visit);
 	return status;
+}
+
+enum ibv_wc_status request_open_to_send(struct request *request, uint32_t pd,
+					struct scatter_list *list, struct visit **visit)
+{
+	list->count = 0;
+	return opcodes[request->opcode].fills_buffers ? begin(request, visit)
+						      : request_open(request, pd, list, visit);
 }
 
 enum ibv_wc_status request_fill(struct request *request, uint32_t pd, uint32_t offset,

@@ -165,6 +165,11 @@ static ALWAYS_INLINE enum ibv_wc_status request_check_length(const struct reques
 enum ibv_wc_status request_open(struct request *request, uint32_t pd, struct scatter_list *list,
 				struct visit **visit);
 
+/* The same, but for buffers that a reply is to fill, which an adapter checks only when that comes.
+ */
+enum ibv_wc_status request_open_to_send(struct request *request, uint32_t pd,
+					struct scatter_list *list, struct visit **visit);
+
 /* Puts part of a reply into the request's buffers. Not to be called on a visit. */
 enum ibv_wc_status request_fill(struct request *request, uint32_t pd, uint32_t offset,
 				const void *data, uint32_t length);

@@ -85,7 +85,7 @@ int sq_set_datagram(const struct qp *qp, struct request *request, struct ibv_ah 
 {
 	if (qp->ibv.qp_type != IBV_QPT_UD)
 		return refuse(-EINVAL, "QP %#x is not UD, and takes no address", qp->ibv.qp_num);
-	if (!ah || ah->pd != qp->ibv.pd)
+	if (!ah || to_ah(ah)->pd_handle != qp->record->pd)
 		return refuse(-EINVAL, "a datagram needs an address handle of its queue pair's PD");
 	if (unlikely(to_ah(ah)->object.ended_at))
 		return hooks.check_alive(&to_ah(ah)->object);

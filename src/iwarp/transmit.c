@@ -166,7 +166,8 @@ static int add_request(struct iwarp *iwarp, struct framer *framer, struct reques
 	if (request->flags & IBV_SEND_FENCE && iwarp->replies_due)
 		return BLOCKED;
 
-	enum ibv_wc_status status = request_open(request, iwarp->qp->record->pd, &list, &visit);
+	enum ibv_wc_status status =
+		request_open_to_send(request, iwarp->qp->record->pd, &list, &visit);
 
 	if (status)
 		return (int)status;

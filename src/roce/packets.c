@@ -88,7 +88,8 @@ enum ibv_wc_status packets_send_request(const struct turn *turn, struct request 
 	};
 	struct scatter_list list;
 	struct visit *visit;
-	enum ibv_wc_status status = request_open(request, turn->qp->record->pd, &list, &visit);
+	enum ibv_wc_status status =
+		request_open_to_send(request, turn->qp->record->pd, &list, &visit);
 
 	if (status)
 		return status;

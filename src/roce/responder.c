@@ -128,7 +128,7 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 {
 	struct qp *qp = turn->qp;
 	unsigned traits = bth_traits(packet);
-	enum qp_fault fault = FAULT_NONE;
+	enum qp_fault fault;
 
 	if (traits & BTH_STARTS) {
 		r->write = (struct ibv_sge){ packet->address, packet->dma_length, packet->rkey };
@@ -146,6 +146,8 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 		r->write.length -= result ? 0 : packet->length;
 		return result < 0 ? NO_RECEIVE : result;
 	}
+	if ((fault = match_check_rights(qp->record, IBV_ACCESS_REMOTE_WRITE)))
+		return (int)fault;
 	if (traits & BTH_HAS_IMMEDIATE && !inbound_take_receive(qp, &r->inbound))
 		return NO_RECEIVE;
 	if ((traits & (BTH_STARTS | BTH_ENDS)) == BTH_STARTS)

@@ -205,13 +205,21 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 	return result;
 }
 
+/* On a wire, whether the key would be checked before the immediate data had come. */
+static bool has_immediate_later(const struct delivery *d)
+{
+	return fabric_is_iwarp(session.fabric) ||
+	       d->request->length > 1U << mtu_shift(d->qp->attr.path_mtu);
+}
+
 static int deliver_write_with_immediate(struct delivery *d)
 {
 	struct span span;
 	enum qp_fault fault = check_remote(d, &span);
 	uint32_t number = 0;
 
-	if (fault == FAULT_INVALID_REQUEST || (fault && !qp_is_reliable(d->qp)))
+	if (fault == FAULT_INVALID_REQUEST ||
+	    (fault && (!qp_is_reliable(d->qp) || has_immediate_later(d))))
 		return fail(d, fault);
 
 	int result = find_receive(d, &number);
@@ -367,7 +375,9 @@ int delivery_perform(struct delivery *d)
 	struct span span;
 	enum qp_fault fault = check_remote(d, &span);
 
-	return unlikely(fault) ? fail(d, fault) : transfer(d, &span, !info->fills_buffers);
+	if (unlikely(fault))
+		return fail(d, fault);
+	return unlikely(d->drops_reply) ? 0 : transfer(d, &span, !info->fills_buffers);
 }
 
 COLD void delivery_fail_receive(struct delivery *d, enum ibv_wc_status status)

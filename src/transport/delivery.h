@@ -15,7 +15,8 @@ struct delivery {
 	struct visit *visit;
 	uint32_t source_qpn; /* for the cell */
 	bool will_sleep;
-	bool goes_on; /* the request is the start of a send, and a longer one will resume it */
+	bool goes_on;	  /* the request is the start of a send, and a longer one will resume it */
+	bool drops_reply; /* as its buffers are bad; `local` is then empty */
 	enum qp_fault fault;
 	struct scatter_list local;
 };

@@ -115,9 +115,30 @@ static COLD int refresh(struct delivery *d)
 	return 0;
 }
 
+/* A buffer that a reply is to fill is checked when that comes, after the responder's own checks. */
+static ALWAYS_INLINE int gather(struct delivery *d)
+{
+	enum ibv_wc_status status = request_gather(d->request, d->qp->record->pd, &d->local);
+
+	d->drops_reply = unlikely(status) && opcodes[d->request->opcode].fills_buffers;
+	if (likely(!d->drops_reply))
+		return (int)status;
+	d->local.count = 0;
+	return 0;
+}
+
+static COLD int refuse_reply(struct delivery *d)
+{
+	enum ibv_wc_status status = request_gather(d->request, d->qp->record->pd, &d->local);
+
+	connection_account(d->qp, d->request->length, true, true);
+	return status ? (int)status
+		      : refuse(IBV_WC_LOC_PROT_ERR, "its lkey was not valid when the reply came");
+}
+
 static int deliver(struct delivery *d)
 {
-	int result = (int)request_gather(d->request, d->qp->record->pd, &d->local);
+	int result = gather(d);
 
 	if (unlikely(result) ||
 	    (unlikely(!connection_is_current(d->qp, d->route)) && (result = refresh(d))))
@@ -128,6 +149,8 @@ static int deliver(struct delivery *d)
 	store_relaxed(&d->qp->record->copy_way, (uint8_t)load_relaxed(&d->route->peer->copy_way));
 	if (unlikely(result == FAULTED))
 		return fail_responder(d, d->fault);
+	if (unlikely(d->drops_reply) && !result)
+		return refuse_reply(d);
 	return unlikely(result == GONE) ? silence(d->qp, "its process has gone") : result;
 }
 
@@ -135,7 +158,7 @@ static int deliver(struct delivery *d)
 static COLD int open_route(struct delivery *d)
 {
 	const char *why = route_open(d->route, d->qp->attr.dest_qp_num);
-	int status = why ? (int)request_gather(d->request, d->qp->record->pd, &d->local) : 0;
+	int status = why ? gather(d) : 0;
 
 	return why && !status ? silence(d->qp, why) : status;
 }

@@ -149,7 +149,8 @@ static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool 
 
 bool connection_express(struct qp *qp, const struct ibv_send_wr *wr)
 {
-	if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM)
+	if (wr->opcode == IBV_WR_SEND || (wr->opcode == IBV_WR_SEND_WITH_IMM &&
+					  request_is_offered(IBV_WR_SEND_WITH_IMM, IBV_QPT_RC)))
 		return run(qp, wr, true, false);
 	if (wr->opcode == IBV_WR_RDMA_WRITE)
 		return run(qp, wr, false, false);

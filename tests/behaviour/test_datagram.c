@@ -208,3 +208,27 @@ PAIR_TEST(multicast_reaches_each_attached_queue_pair_once)
 		check_filled(link.buffer + 1000 + GRH, 100, 8);
 	}
 }
+
+SOLO_TEST(datagram_goes_by_a_handle_of_the_pd_beneath_its_parent_domain)
+{
+	needs_infiniband("datagrams");
+
+	struct link link = link_create((struct shape){ .type = IBV_QPT_UD });
+	struct ibv_ah_attr address = address_of(link.own.gid);
+	struct ibv_pd *other = ibv_alloc_pd(link.context);
+	struct ibv_sge sge = slice(&link, 0, 8);
+
+	link.ah = ibv_create_ah(link.pd, &address);
+	link.pd = ibv_alloc_parent_domain(link.context,
+					  &(struct ibv_parent_domain_init_attr){ link.pd });
+	link_renew_qp(&link);
+	link_connect_to(&link, &link.own);
+	post_receive(&link, 1, slice(&link, PAGE, PAGE));
+	assert_int_equal(send_slice(&link, 0, 8), IBV_WC_SUCCESS);
+	expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
+
+	struct ibv_send_wr wr = request(&link, IBV_WR_SEND, &sge, link.peer.memory), *bad;
+
+	wr.wr.ud.ah = ibv_create_ah(other, &address);
+	assert_int_equal(ibv_post_send(link.qp, &wr, &bad), EINVAL);
+}

@@ -87,7 +87,10 @@ PAIR_TEST(error_for_a_bad_lkey_flushes_the_rest)
 			request(&link, IBV_WR_RDMA_WRITE, &fine, link.peer.memory);
 		struct ibv_send_wr first = request(&link, cases[i].opcode, &sge, link.peer.memory);
 
-		first.send_flags = second.send_flags = 0;
+		/* Without the fence it would leave before a read's response shows that to be bad.
+		 */
+		second.send_flags = IBV_SEND_FENCE;
+		first.send_flags = 0;
 		first.next = &second;
 		second.wr_id = 2;
 		post_receive(&link, 3, fine);
@@ -145,7 +148,7 @@ static void break_a_receive(struct side *side, bool srq, enum receive_flaw flaw,
 	} else {
 		/* A write can fail before the packet with its immediate data has taken the receive.
 		 */
-		bool is_untaken = flaw == BAD_WRITE && by_packets() && (is_iwarp() || size > 1024);
+		bool is_untaken = flaw == BAD_WRITE && (is_iwarp() || size > 1024);
 		/* The packets before the one that overflows have been placed. */
 		size_t from = flaw == TOO_SHORT && by_packets() ? size - 1 : 0;
 
