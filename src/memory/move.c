@@ -150,6 +150,13 @@ static bool move_step_in(int pagemap, struct range step, const struct attributes
 	return true;
 }
 
+/* A page need not start in the block of the heap that was registered. */
+__attribute__((no_sanitize("address"))) static void touch_page(uint64_t address)
+{
+	os_advise(address, os_page_size(), MADV_POPULATE_WRITE);
+	(void)*(volatile char *)to_pointer(address);
+}
+
 static enum page_verdict move_part_in(struct range part)
 {
 	uint64_t step_bytes = STEP_PAGES * os_page_size();
@@ -161,8 +168,7 @@ static enum page_verdict move_part_in(struct range part)
 	 * The two sides of a mapping can merge again only if it was in use before the cut. This
 	 * also brings in the one page that may be a file's.
 	 */
-	os_advise(part.start, os_page_size(), MADV_POPULATE_WRITE);
-	(void)*(volatile char *)to_pointer(part.start);
+	touch_page(part.start);
 	if (!attributes_read(part.start, false, &attributes))
 		return PAGES_ADVISED;
 
