@@ -10,6 +10,7 @@
 #include "shm/visit.h"
 
 #include <pthread.h>
+#include <threads.h>
 
 static struct claims {
 	pthread_mutex_t mutex;
@@ -24,6 +25,7 @@ static struct claims {
 static _Atomic(_Atomic bool *) started;
 
 static THREAD_LOCAL unsigned locks_held;
+THREAD_LOCAL bool claims_inside_libc;
 
 bool claims_are_started(void)
 {
@@ -53,15 +55,22 @@ void claims_forget(void)
 	locks_held = 0;
 }
 
+/* In glibc a mtx_t is the same mutex, by functions that no sanitizer intercepts. */
 static void lock(pthread_mutex_t *mutex)
 {
 	locks_held++;
-	pthread_mutex_lock(mutex);
+	if (claims_inside_libc)
+		mtx_lock((mtx_t *)mutex);
+	else
+		pthread_mutex_lock(mutex);
 }
 
 static void unlock(pthread_mutex_t *mutex)
 {
-	pthread_mutex_unlock(mutex);
+	if (claims_inside_libc)
+		mtx_unlock((mtx_t *)mutex);
+	else
+		pthread_mutex_unlock(mutex);
 	locks_held--;
 }
 

@@ -45,6 +45,12 @@ bool claims_are_started(void);
 bool claims_start(void);
 void claims_forget(void);
 
+/*
+ * Set during one of libc's own calls, to keep the locks from ThreadSanitizer: libc frees stacks in
+ * threads that the sanitizer has already forgotten, and would crash on.
+ */
+extern THREAD_LOCAL bool claims_inside_libc;
+
 void claims_lock(void);
 void claims_unlock(void);
 

@@ -1,6 +1,7 @@
 #include "preload/libc_calls.h"
 
 #include "base/os.h"
+#include "memory/claims.h"
 #include "memory/grant.h"
 #include "memory/pages.h"
 #include "memory/restart.h"
@@ -278,10 +279,12 @@ static long pass_inner(size_t place, struct libc_call call)
 	}
 	passing = (struct inner_call){ call.number, inner[place].function };
 	call.function = exported[place];
+	claims_inside_libc = true;
 
 	long result = dispatch(&call);
 
 	passing = outer;
+	claims_inside_libc = outer.function;
 	return result;
 }
 

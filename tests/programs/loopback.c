@@ -3,6 +3,7 @@
  * verbs by dlopen and dlvsym, as NCCL does.
  *
  *   loopback          exits when the write has been checked
+ *   loopback thread   first has a thread register its own stack, and end
  *   loopback hold     then registers memory of several kinds, prints "ready", and waits: for the
  *                     end of its input, or for the fatal event of a fabric that has ended
  */
@@ -11,6 +12,7 @@
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,6 +84,15 @@ static void hold(struct ibv_pd *pd)
 		puts(VERB(ibv_alloc_pd)(pd->context) ? "fatal, but usable" : "fatal");
 }
 
+static void *register_stack(void *pd)
+{
+	char on_stack[BYTES];
+	struct ibv_mr *mr = VERB(ibv_reg_mr)(pd, on_stack, sizeof(on_stack), RIGHTS);
+
+	check(mr && !VERB(ibv_dereg_mr)(mr), "registering a thread's stack");
+	return NULL;
+}
+
 int main(int argc, char **argv)
 {
 	struct ibv_device **devices = VERB(ibv_get_device_list)(NULL);
@@ -105,6 +116,13 @@ int main(int argc, char **argv)
 
 	check(memory && mr && qp, "making a queue pair");
 	connect_to_itself(qp);
+	if (argc > 1 && !strcmp(argv[1], "thread")) {
+		pthread_t thread;
+
+		check(!pthread_create(&thread, NULL, register_stack, pd) &&
+			      !pthread_join(thread, NULL),
+		      "a thread");
+	}
 
 	struct ibv_sge sge = { (uintptr_t)memory, BYTES, mr->lkey };
 	struct ibv_send_wr wr = { .sg_list = &sge,

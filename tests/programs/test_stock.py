@@ -85,6 +85,9 @@ class Attaching(FabricTest):
         self.assertEqual(self.output_of("run", "env", "ASAN_OPTIONS=", f"{LOOPBACK}_asan"),
                          "softhca0 works\n")
 
+    def test_thread_sanitizer(self):
+        self.assertEqual(self.output_of("run", f"{LOOPBACK}_tsan", "thread"), "softhca0 works\n")
+
     def test_a_container_with_its_own_pids_and_proc(self):
         self.need_user_namespaces()
         command = ["rping", "-a", "127.0.0.1", "-V", "-v", "-C", "3", "-S", "9000"]
