@@ -50,8 +50,10 @@ static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct
 	bool is_due;
 
 	fence_through_peer(&rq->record->posted);
-	if (rq->shared)
+	if (rq->shared) {
+		__builtin_prefetch(to_pointer(cell->buffer)); /* from the sender's cache */
 		lock_acquire(&rq->lock, LOCK_RQ);
+	}
 	is_due = rq->shared ? rq_is_posted(rq, number)
 			    : number == (uint32_t)load_relaxed(&rq->completed);
 	if (likely(is_due)) {

@@ -221,7 +221,10 @@ struct cell {
 	/* Which WQE of a shared queue it took. For a datagram, how many had been posted. */
 	uint32_t receive;
 	uint32_t source; /* enum cell_flags above the sender's QP number; for XRC, the receiver's */
-	uint8_t payload[CELL_PAYLOAD_BYTES];
+	union {
+		uint8_t payload[CELL_PAYLOAD_BYTES];
+		uint64_t buffer; /* without one, a guess at where the message is */
+	};
 };
 
 /* As a datagram's `receive`: it may take one that was posted after it was sent. */

@@ -70,6 +70,7 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 
 		cell->length = local.length;
 		cell->receive = number;
+		cell->buffer = rq_wqe(&route->layout, number)->sges[0].addr;
 		route_fill_cell(route, qp->ibv.qp_num, cell,
 				request_cell_flags(wr->opcode, wr->send_flags), wr->imm_data);
 		done = outlet_commit(outlet, visit, route->cq, 1,
