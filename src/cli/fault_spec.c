@@ -203,8 +203,7 @@ static bool take_word(struct parser *parser, const char *word)
 	return is_good;
 }
 
-/* Returns the mark that would close a quotation that starts here, and steps past the opening one.
- */
+/* If a quotation starts here, steps past its opening mark and returns the closing one. */
 static const char *open_quotation(const char **text, const char *end, bool starts_value)
 {
 	static const char *const marks[][2] = { { "\"", "\"" }, { "“", "”" }, { "”", "”" },

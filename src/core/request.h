@@ -165,8 +165,7 @@ static ALWAYS_INLINE enum ibv_wc_status request_check_length(const struct reques
 enum ibv_wc_status request_open(struct request *request, uint32_t pd, struct scatter_list *list,
 				struct visit **visit);
 
-/* The same, but for buffers that a reply is to fill, which an adapter checks only when that comes.
- */
+/* The same, but leaves out buffers that a reply is to fill: those are checked when it comes. */
 enum ibv_wc_status request_open_to_send(struct request *request, uint32_t pd,
 					struct scatter_list *list, struct visit **visit);
 

@@ -152,9 +152,13 @@ static bool starts_device(const char *line)
 
 static bool is_devinfo(const char *text)
 {
-	while (text && !starts_device(text))
-		text = strchr(text, '\n') ? strchr(text, '\n') + 1 : NULL;
-	return text;
+	while (!starts_device(text)) {
+		text = strchr(text, '\n');
+		if (!text)
+			return false;
+		text++;
+	}
+	return true;
 }
 
 bool limits_parse(struct limits *limits, const char *text, struct text_error *error)

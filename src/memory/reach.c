@@ -213,8 +213,7 @@ int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
 		return ret;
 	if (is_own)
 		return own_atomic(span, request, original) ? 0 : -EFAULT;
-	/* The owner takes the lock itself, so that nobody waits for it while we wait for the owner.
-	 */
+	/* The owner takes the lock itself, so that nobody waits for us while we wait. */
 	visit_unlock_word(visit, span.address);
 	return assist_atomic(visit, peer, span, request, original);
 }

@@ -9,9 +9,10 @@
 #include <stdio.h>
 
 /* The part of the port's attributes that programs built before the extended API have room for. */
-/* Older headers end before this field. */
-#define ACTIVE_SPEED_EX_OFFSET (offsetof(struct ibv_port_attr, port_cap_flags2) + 4)
 #define OLD_PORT_ATTR_BYTES offsetof(struct ibv_port_attr, port_cap_flags2)
+
+/* Older headers end before this field. */
+#define ACTIVE_SPEED_EX_OFFSET (OLD_PORT_ATTR_BYTES + 4)
 
 /* libibverbs declares this for its own tools, outside its public header. */
 enum sysfs_gid_type { SYSFS_GID_IB_OR_ROCE_V1, SYSFS_GID_ROCE_V2 };

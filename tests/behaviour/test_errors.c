@@ -87,8 +87,7 @@ PAIR_TEST(error_for_a_bad_lkey_flushes_the_rest)
 			request(&link, IBV_WR_RDMA_WRITE, &fine, link.peer.memory);
 		struct ibv_send_wr first = request(&link, cases[i].opcode, &sge, link.peer.memory);
 
-		/* Without the fence it would leave before a read's response shows that to be bad.
-		 */
+		/* Unfenced, it would leave before a read's response shows that to be bad. */
 		second.send_flags = IBV_SEND_FENCE;
 		first.send_flags = 0;
 		first.next = &second;
