@@ -20,7 +20,7 @@ static enum qp_fault unreachable(enum qp_fault fault)
 		      "a peer's request met memory that was unmapped after its registration");
 }
 
-bool inbound_receive_is_posted(const struct qp *qp)
+static bool receive_is_posted(const struct qp *qp)
 {
 	const struct rq *rq = qp->rq;
 
@@ -41,7 +41,7 @@ bool inbound_take_receive(struct qp *qp, struct inbound *inbound)
 		inbound->has_receive = arrival_claim_shared(qp, rq->posted, &inbound->number);
 		lock_release(&rq->lock, LOCK_RQ);
 	} else {
-		inbound->has_receive = inbound_receive_is_posted(qp);
+		inbound->has_receive = receive_is_posted(qp);
 		inbound->number = (uint32_t)load_relaxed(&rq->completed);
 	}
 	return inbound->has_receive;

@@ -20,8 +20,6 @@ bool inbound_take_receive(struct qp *qp, struct inbound *inbound);
 /* The same for a send, which may match a tag by its first bytes. */
 bool inbound_begin_send(struct qp *qp, struct inbound *inbound, const void *data, uint32_t length);
 
-bool inbound_receive_is_posted(const struct qp *qp);
-
 /* Appends to the message. */
 enum qp_fault inbound_place(struct qp *qp, struct inbound *inbound, const void *data,
 			    uint32_t length);

@@ -24,6 +24,8 @@ struct transport {
 	bool (*express)(struct qp *qp, const struct ibv_send_wr *wr);
 	/* Starts what it can of the send queue, and completes each request when its time comes. */
 	void (*run)(struct qp *qp);
+	/* Needs no lock. Has `run` called soon, for a queue pair that has asked to be woken. */
+	void (*wake)(struct qp *qp);
 	/* May be NULL. Lets go of the recent destinations whose processes have left. */
 	void (*prune)(struct qp *qp);
 };

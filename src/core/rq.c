@@ -1,5 +1,6 @@
 #include "core/rq.h"
 
+#include "core/qp.h"
 #include "shm/attention.h"
 #include "shm/explain.h"
 #include "shm/heap.h"
@@ -63,6 +64,7 @@ int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sg
 	if (!rq->record_offset)
 		return refuse_memory("a receive queue");
 	pd_init_lock(pd, &rq->lock);
+	list_init(&rq->waiters);
 	rq->record = arena_at(&session.arena, rq->record_offset);
 	*rq->record = (struct rq_record){
 		.stride = rq->layout.stride,
@@ -103,8 +105,59 @@ int rq_resize(struct rq *rq, uint32_t max_wr)
 	return ret;
 }
 
+/* Needs the lock. */
+static uint64_t receives_left(const struct rq *rq)
+{
+	return rq->posted - load_relaxed(rq->shared ? &rq->record->taken : &rq->completed);
+}
+
+bool rq_await(struct rq *rq, struct rq_waiter *waiter)
+{
+	lock_acquire(&rq->lock, LOCK_RQ);
+
+	bool waits = !receives_left(rq);
+
+	if (waits && list_empty(&waiter->node)) {
+		list_append(&rq->waiters, &waiter->node);
+		waiter->rq = rq;
+		rq->record->wanted = 1;
+	}
+	lock_release(&rq->lock, LOCK_RQ);
+	return waits;
+}
+
+void rq_cancel_wait(struct rq_waiter *waiter)
+{
+	if (!waiter->rq)
+		return;
+	lock_acquire(&waiter->rq->lock, LOCK_RQ);
+	list_remove(&waiter->node);
+	lock_release(&waiter->rq->lock, LOCK_RQ);
+	waiter->rq = NULL;
+}
+
+/* Of those that share a queue, no more are woken than it has receives. */
+static void wake_waiters(struct rq *rq)
+{
+	lock_acquire(&rq->lock, LOCK_RQ);
+
+	uint64_t receives = receives_left(rq);
+
+	list_for_each(struct rq_waiter, waiter, &rq->waiters, node) {
+		if (!receives--) {
+			rq->record->wanted = 1;
+			break;
+		}
+		list_remove(&waiter->node);
+		waiter->qp->transport->wake(waiter->qp);
+	}
+	lock_release(&rq->lock, LOCK_RQ);
+}
+
 COLD void rq_wake_senders(struct rq *rq)
 {
-	if (atomic_exchange(&rq->record->wanted, 0))
-		attention_wake_sleepers();
+	if (!atomic_exchange(&rq->record->wanted, 0))
+		return;
+	attention_wake_sleepers();
+	wake_waiters(rq);
 }

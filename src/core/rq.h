@@ -12,6 +12,13 @@ struct receive_note {
 	bool is_posted; /* kept only in a shared queue */
 };
 
+/* A queue pair that has refused a packet for want of a receive. */
+struct rq_waiter {
+	struct qp *qp;
+	struct list node; /* under the queue's lock */
+	struct rq *rq;	  /* that it has last waited on, or NULL */
+};
+
 struct rq {
 	struct rq_record *record;
 	uint64_t record_offset;
@@ -27,6 +34,7 @@ struct rq {
 	_Atomic uint64_t completed; /* in a private queue, written under its CQ's lock */
 	uint32_t *free_numbers;	    /* of a shared queue's WQEs, which complete in any order */
 	uint32_t free_count, used_numbers;
+	struct list waiters;
 };
 
 /* These three need the adapter lock. */
@@ -74,6 +82,10 @@ static ALWAYS_INLINE int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct i
 	store_release(&rq->record->posted, rq->posted); /* pairs with the senders' loads */
 	return ret;
 }
+
+/* Returns false if there is a receive. Otherwise the transport's `wake` is called once there is. */
+bool rq_await(struct rq *rq, struct rq_waiter *waiter);
+void rq_cancel_wait(struct rq_waiter *waiter);
 
 void rq_wake_senders(struct rq *rq);
 

@@ -170,7 +170,7 @@ void hub_close(struct hub *hub)
 		os_close(&hub->places[--hub->count].socket.fd);
 }
 
-static uint32_t find_place(const struct hub *hub, uint32_t member_id)
+uint32_t hub_place_of(const struct hub *hub, uint32_t member_id)
 {
 	for (uint32_t place = 1; place < hub->count; place++)
 		if (hub->places[place].member_id == member_id)
@@ -182,11 +182,11 @@ static uint32_t find_place(const struct hub *hub, uint32_t member_id)
 static int take_place(struct hub *hub, uint32_t member_id)
 {
 	int ret = hub_open(hub);
-	uint32_t place = find_place(hub, member_id);
+	uint32_t place = hub_place_of(hub, member_id);
 
 	if (ret || place)
 		return ret ? ret : (int)place;
-	place = find_place(hub, 0);
+	place = hub_place_of(hub, 0);
 	if (!place) {
 		place = hub->count;
 		ret = add_place(hub);
@@ -240,7 +240,7 @@ int hub_follow_group(struct hub *hub, uint32_t member_id, const union ibv_gid *g
 void hub_release(struct hub *hub, uint32_t member_id)
 {
 	struct fabric *fabric = hub->fabric;
-	uint32_t place = find_place(hub, member_id);
+	uint32_t place = hub_place_of(hub, member_id);
 	const struct udp_socket *socket = &hub->places[place].socket;
 
 	if (!place)

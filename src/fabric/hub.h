@@ -37,6 +37,9 @@ int hub_open(struct hub *hub);
 
 void hub_close(struct hub *hub);
 
+/* Returns 0 if the member has none. */
+uint32_t hub_place_of(const struct hub *hub, uint32_t member_id);
+
 /* Steers the block of a QP number to the member. Returns its socket, which stays the hub's. */
 int hub_steer(struct hub *hub, uint32_t member_id, uint32_t qpn);
 

@@ -306,7 +306,7 @@ static int open_sources(const char *directory, int directory_fd)
 	sigaddset(&endings, SIGTERM);
 	sigaddset(&endings, SIGINT);
 	sigaddset(&endings, SIGHUP);
-	sigprocmask(SIG_SETMASK, &endings, NULL);
+	sigprocmask(SIG_BLOCK, &endings, NULL);
 	control_address(&address, directory, directory_fd);
 
 	manager.epoll = epoll_create1(EPOLL_CLOEXEC);

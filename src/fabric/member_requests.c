@@ -118,6 +118,7 @@ static int udp_receiver(struct call *call)
 {
 	if (!owns_qpn(call))
 		return -EINVAL;
+	stand_in_notice(&call->service->stand_in);
 	return call_give_fd(call, hub_steer(&call->service->outside.hub, call->client->member->id,
 					    call->request.a));
 }

@@ -184,11 +184,28 @@ struct process roster_describe(const struct roster_entry *entry)
 	return process;
 }
 
+/* Returns the letter of a `stat` file, 0 if it has none, or a negative errno. */
+static int read_state(const struct roster_entry *entry, const char *path)
+{
+	char stat[256];
+	ssize_t length = read_proc(entry, path, stat, sizeof(stat));
+	const char *name_end = length > 0 ? strrchr(stat, ')') : NULL;
+
+	return length < 0 ? (int)length : name_end && name_end[1] ? name_end[2] : 0;
+}
+
+bool roster_is_stopped(const struct roster_entry *entry)
+{
+	int state = read_state(entry, "stat");
+
+	return state == 'T' || state == 't';
+}
+
 bool roster_is_parked(const struct roster *roster, uint32_t visitor)
 {
 	const struct visitor *record = &roster->fabric->visitors[visitor % MAX_VISITORS];
 	const struct roster_entry *entry = roster_find(roster, load_acquire(&record->member_id));
-	char path[32], stat[256];
+	char path[32];
 
 	if (!entry)
 		return true;
@@ -196,12 +213,11 @@ bool roster_is_parked(const struct roster *roster, uint32_t visitor)
 		return false;
 	snprintf(path, sizeof(path), "task/%u/stat", record->proc_tid);
 
-	ssize_t length = read_proc(entry, path, stat, sizeof(stat));
-	const char *name_end = length > 0 ? strrchr(stat, ')') : NULL;
+	int state = read_state(entry, path);
 
-	if (!name_end)
-		return length == -ENOENT || length == -ESRCH;
-	return name_end[1] && name_end[2] != 'R' && name_end[2] != 'D';
+	if (state <= 0)
+		return state == -ENOENT || state == -ESRCH;
+	return state != 'R' && state != 'D';
 }
 
 static struct shared_file *find_file(struct roster_entry *entry, uint32_t extent_id)

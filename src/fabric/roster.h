@@ -35,6 +35,9 @@ void roster_ring_all(const struct roster *roster);
 struct roster_entry *roster_find(const struct roster *roster, uint32_t member_id);
 struct process roster_describe(const struct roster_entry *entry);
 
+/* By a signal or a debugger. */
+bool roster_is_stopped(const struct roster_entry *entry);
+
 /* Whether a visitor's thread is off its CPU, and not asleep inside a copy by system call. */
 bool roster_is_parked(const struct roster *roster, uint32_t visitor);
 

@@ -79,6 +79,7 @@ int service_open(struct service *service, int subnet_fd)
 	int ret = outside_open(&service->outside, service->fabric, &service->cm);
 
 	if (ret ||
+	    (ret = stand_in_open(&service->stand_in, &service->outside.hub, &service->roster)) ||
 	    (fabric_is_infiniband(service->fabric) && (ret = open_subnet(service, subnet_fd))))
 		return ret;
 	return views_open(&service->views, service->subnet ? &service->management : NULL,
@@ -90,6 +91,7 @@ uint64_t service_advance(struct service *service, uint64_t now_ns)
 	uint64_t deadline_ns = injector_advance(service, now_ns),
 		 cm_ns = cm_advance(&service->cm, now_ns);
 
+	deadline_ns = min_u64(deadline_ns, stand_in_advance(&service->stand_in, now_ns));
 	if (!service->subnet)
 		return min_u64(min_u64(deadline_ns, cm_ns),
 			       outside_advance(&service->outside, now_ns));
@@ -118,6 +120,7 @@ void service_client_fini(struct service *service, struct client *client)
 {
 	if (client->member) {
 		domains_close(&service->domains, client->member->id, 0);
+		stand_in_see_off(&service->stand_in, client->member);
 		hub_release(&service->outside.hub, client->member->id);
 		if (service->subnet)
 			flows_settle(service->subnet, client->member->id);

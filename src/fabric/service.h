@@ -5,7 +5,7 @@
 #include "fabric/injector.h"
 #include "fabric/mad_files.h"
 #include "fabric/outside.h"
-#include "fabric/roster.h"
+#include "fabric/stand_in.h"
 
 struct service {
 	struct fabric *fabric;
@@ -14,6 +14,7 @@ struct service {
 	struct roster roster;
 	struct cm cm;
 	struct outside outside;
+	struct stand_in stand_in;
 	struct table channels;
 	struct domains domains;
 	struct views views;

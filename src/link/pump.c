@@ -34,14 +34,13 @@
 
 #define ROUNDS_IN_A_TURN 64
 #define TIMERS_IN_A_TURN 64
-#define SCAN_NS_FOR_EACH_TIMER 100
 
 static struct pump {
 	pump_take_in *_Atomic take_in; /* NULL until started */
 	int epoll;
 
 	pthread_mutex_t mutex; /* for the next fields, and each end's timer */
-	struct list timers;
+	struct interval_tree timers;
 	_Atomic uint64_t next_deadline_ns;
 	uint32_t watched, id_sum;
 	int fd_sum;
@@ -65,7 +64,6 @@ int pump_start(pump_take_in *take_in)
 	if (pump.epoll < 0)
 		return -errno;
 	pthread_mutex_init(&pump.mutex, NULL);
-	list_init(&pump.timers);
 	pump.next_deadline_ns = NEVER;
 	pump.take_in = take_in;
 	os_signal(session.doorbell);
@@ -118,11 +116,18 @@ void pump_attach(struct wire_end *end, struct qp *qp, enum qp_path path, bool is
 	end->qp = qp;
 	end->deadline_ns = NEVER;
 	end->is_polled = is_polled;
-	list_init(&end->timer_node);
 	qp->send_cq->wire_users += is_polled;
 	qp->recv_cq->wire_users += is_polled;
 	store_relaxed(&qp->record->path, (uint8_t)path);
 	qp->wire = end;
+}
+
+/* Needs the mutex. */
+static void clear_timer(struct wire_end *end)
+{
+	if (load_relaxed(&end->deadline_ns) != NEVER)
+		interval_remove(&pump.timers, &end->timer);
+	end->deadline_ns = NEVER;
 }
 
 void pump_detach(struct wire_end *end)
@@ -130,7 +135,7 @@ void pump_detach(struct wire_end *end)
 	struct qp *qp = end->qp;
 
 	pthread_mutex_lock(&pump.mutex);
-	list_remove(&end->timer_node);
+	clear_timer(end);
 	pthread_mutex_unlock(&pump.mutex);
 	qp->send_cq->wire_users -= end->is_polled;
 	qp->recv_cq->wire_users -= end->is_polled;
@@ -148,8 +153,10 @@ void pump_set_deadline(struct wire_end *end, uint64_t deadline_ns)
 	if (deadline_ns >= load_relaxed(&end->deadline_ns))
 		return;
 	pthread_mutex_lock(&pump.mutex);
-	if (list_empty(&end->timer_node))
-		list_append(&pump.timers, &end->timer_node);
+	deadline_ns = min_u64(deadline_ns, load_relaxed(&end->deadline_ns));
+	clear_timer(end);
+	end->timer = (struct interval){ deadline_ns, deadline_ns + 1 };
+	interval_insert(&pump.timers, &end->timer);
 	end->deadline_ns = deadline_ns;
 	if (deadline_ns < pump.next_deadline_ns)
 		pump.next_deadline_ns = deadline_ns;
@@ -163,21 +170,18 @@ void pump_set_deadline(struct wire_end *end, uint64_t deadline_ns)
 /* Gives the indices of queue pairs whose time has come, since an end may go once unlocked. */
 static unsigned collect_due(uint64_t now_ns, uint32_t indices[TIMERS_IN_A_TURN])
 {
-	uint64_t next_ns = NEVER, scanned = 0;
+	struct interval *first;
 	unsigned count = 0;
 
 	pthread_mutex_lock(&pump.mutex);
-	list_for_each(struct wire_end, end, &pump.timers, timer_node) {
-		if (end->deadline_ns > now_ns || count == TIMERS_IN_A_TURN) {
-			next_ns = min_u64(next_ns, end->deadline_ns);
-			scanned++;
-			continue;
-		}
+	while ((first = interval_next(&pump.timers, NULL, 0, NEVER)) && first->start <= now_ns &&
+	       count < TIMERS_IN_A_TURN) {
+		struct wire_end *end = container_of(first, struct wire_end, timer);
+
 		indices[count++] = end->qp->index;
-		end->deadline_ns = NEVER;
-		list_remove(&end->timer_node);
+		clear_timer(end);
 	}
-	pump.next_deadline_ns = max_u64(next_ns, now_ns + scanned * SCAN_NS_FOR_EACH_TIMER);
+	pump.next_deadline_ns = first ? first->start : NEVER;
 	pthread_mutex_unlock(&pump.mutex);
 	return count;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/interval_tree.h"
 #include "core/qp.h"
 
 /* What a queue pair that uses packets starts with. */
@@ -11,7 +12,7 @@ struct wire_end {
 	struct qp *qp;
 	/* With the queue pair's lock, at or before the deadline. `by_poller` as below. */
 	void (*expire)(struct wire_end *end, uint64_t now_ns, bool by_poller);
-	struct list timer_node;
+	struct interval timer; /* in the pump's tree unless the deadline is NEVER */
 	_Atomic uint64_t deadline_ns;
 	bool is_polled;
 };
@@ -34,9 +35,11 @@ int pump_start(pump_take_in *take_in);
 /* `events` has EPOLLIN and the like, and `old_events` what it had. Either may be 0. */
 int pump_watch(int fd, uint32_t id, uint32_t old_events, uint32_t events);
 
-/* These three need the queue pair's lock. With `is_polled`, polling its CQs drives the pump. */
+/* These two need the queue pair's lock. With `is_polled`, polling its CQs drives the pump. */
 void pump_attach(struct wire_end *end, struct qp *qp, enum qp_path path, bool is_polled);
 void pump_detach(struct wire_end *end);
+
+/* Any thread may call it, while the end is attached. */
 void pump_set_deadline(struct wire_end *end, uint64_t deadline_ns);
 
 /* See core/hooks.h. */

@@ -5,6 +5,7 @@
 #include "link/pump.h"
 #include "link/udp_ports.h"
 #include "link/udp_probe.h"
+#include "link/udp_windows.h"
 #include "roce/roce.h"
 #include "shm/wishes.h"
 #include "transport/local.h"
@@ -93,6 +94,11 @@ static void transmit(struct qp *qp, uint64_t now_ns, enum roce_occasion occasion
 static void run(struct qp *qp)
 {
 	transmit(qp, os_now_ns(), ROCE_POSTED);
+}
+
+static void wake(struct qp *qp)
+{
+	pump_set_deadline(qp->wire, os_now_ns());
 }
 
 static void expire(struct wire_end *end, uint64_t now_ns, bool by_poller)
@@ -228,7 +234,8 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 	unsigned traits = bth_traits(packet);
 
 	if (!qp || !take_hold(intake, qp) || !gate_receives(load_relaxed(&qp->record->gate)) ||
-	    (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->ibv.qp_type) ||
+	    (packet->opcode != BTH_CNP &&
+	     (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->ibv.qp_type)) ||
 	    (arrival->from_network && !faces_network(qp))) {
 		fabric_port(session.fabric, NETWORK_PORT)->counters[COUNT_NO_QP]++;
 		explain("that queue pair is missing, not in RTR or later, or of another type");
@@ -239,6 +246,9 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 			gid_to_text(&arrival->flow.address.sgid).text,
 			gid_to_text(&arrival->flow.address.dgid).text);
 		qp_tell_drop(qp, "a packet");
+	} else if (packet->opcode == BTH_CNP) {
+		qp_count(qp, COUNT_CNP);
+		window_note_congestion(end_of(qp)->roce.requester.share.window, os_now_ns());
 	} else if (probing() && !udp_probe_admits(&end_of(qp)->probe, qp, arrival)) {
 		return;
 	} else if (qp->ibv.qp_type == IBV_QPT_UD) {
@@ -293,6 +303,10 @@ static unsigned take_in(uint32_t id, bool by_poller)
 	if (!udp_receive(inbox, session.fabric, udp_ports_receiver(), &intake.reader))
 		return 0;
 	let_go(&intake);
+
+	_Atomic uint32_t *reads = &session.arena.header->packet_reads;
+
+	store_relaxed(reads, load_relaxed(reads) + 1);
 	return intake.activity;
 }
 
@@ -309,15 +323,16 @@ static void disconnect(struct qp *qp)
 	if (qp->state != IBV_QPS_RESET)
 		return;
 	udp_probe_expire(&end->probe, qp, NEVER);
+	roce_fini(&end->roce); /* after which nobody wakes it */
+	udp_windows_put(end->roce.requester.share.window);
 	pump_detach(&end->wire);
-	roce_fini(&end->roce);
 	free(end);
 	qp->transport = qp->local_transport;
 }
 
 /* A queue pair is reset before it is destroyed, which gives it back to the local transport. */
 static const struct transport transports[] = {
-	[IBV_QPT_RC] = { .disconnect = disconnect, .run = run },
+	[IBV_QPT_RC] = { .disconnect = disconnect, .run = run, .wake = wake },
 	[IBV_QPT_UC] = { .disconnect = disconnect, .execute = execute_unreliable },
 	[IBV_QPT_UD] = { .disconnect = disconnect, .execute = execute_datagram },
 };
@@ -353,6 +368,15 @@ static int start(uint32_t qpn)
 	return ret;
 }
 
+static struct window *window_for(const struct ibv_qp_attr *attr, const struct address *address,
+				 enum qp_path path)
+{
+	return udp_windows_get(
+		&address->dgid,
+		path == QP_PATH_REMOTE ? 0 : fabric_qpn_owner(session.fabric, attr->dest_qp_num),
+		1U << mtu_shift(attr->path_mtu));
+}
+
 int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address)
 {
 	enum qp_path path = path_for(qp, attr, address);
@@ -367,14 +391,19 @@ int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 
 	struct udp_end *end = calloc(1, sizeof(*end));
 	int ret = end ? start(qp->ibv.qp_num) : -ENOMEM;
+	struct window *window = ret ? NULL : window_for(attr, address, path);
 
-	if (ret) {
+	if (!window) {
+		ret = ret ? ret : -ENOMEM;
 		free(end);
 		return refuse(ret, "QP %#x cannot get a UDP socket: %s", qp->ibv.qp_num,
 			      strerror(-ret));
 	}
 	if (qp->ibv.qp_type == IBV_QPT_UD)
 		udp_report_whole_header(udp_ports_receiver());
+	roce_init(&end->roce, qp, window);
+	qp->record->sgid = address->sgid;
+	qp->record->dgid = address->dgid;
 	end->wire.expire = expire;
 	end->is_for_this_host = path != QP_PATH_REMOTE;
 	pump_attach(&end->wire, qp, path, true);
@@ -393,5 +422,6 @@ bool udp_link_carries(const struct qp *qp, const struct address *address)
 void udp_link_forget(void)
 {
 	udp_ports_forget();
+	udp_windows_forget();
 	is_started = false;
 }

@@ -11,6 +11,15 @@
 #define MIN_TIMEOUT_CODE 10
 #define MAX_PROBE_DOUBLINGS 12
 
+/* Time enough for the peer's manager to answer for a process that is stopped. */
+#define MIN_SILENCE_NS (64 * NS_PER_MS)
+#define MIN_STOPPED_WAIT_NS (32 * NS_PER_MS)
+
+/* Queue pairs that may wait for a receive for ever try again so often, all of them together. */
+#define FIRST_RNR_GAP_NS (16 * NS_PER_US)
+#define MAX_RNR_DOUBLINGS 7
+#define MAX_RNR_WAIT_NS (4 * NS_PER_S)
+
 /* Beside the enum ibv_wc_status values. */
 #define BLOCKED (-1)
 
@@ -66,28 +75,39 @@ static uint64_t timeout_of(const struct qp *qp)
 	return sq_ack_timeout_ns(code ? (uint8_t)max_u64(code, MIN_TIMEOUT_CODE) : 0);
 }
 
+static uint32_t in_flight(const struct requester *r)
+{
+	return r->next.psn - r->oldest.psn;
+}
+
 static void set_probe(struct requester *r, const struct turn *turn)
 {
-	uint64_t delay_ns = window_patience_ns(&r->window)
-			    << min_u64(r->probes / 2, MAX_PROBE_DOUBLINGS);
+	r->probe_ns = turn->now_ns + (window_patience_ns(r->share.window)
+				      << min_u64(r->probes / 2, MAX_PROBE_DOUBLINGS));
+}
 
-	r->probe_ns = turn->qp->attr.retry_cnt && delay_ns < timeout_of(turn->qp)
-			      ? turn->now_ns + delay_ns
-			      : NEVER;
+static void set_timeout(struct requester *r, const struct turn *turn)
+{
+	r->timeout_ns = time_after(turn->now_ns, timeout_of(turn->qp));
+	if (r->timeouts == turn->qp->attr.retry_cnt)
+		r->timeout_ns = max_u64(r->timeout_ns, r->heard_ns + MIN_SILENCE_NS);
 }
 
 static void restart_timers(struct requester *r, const struct turn *turn)
 {
 	r->timeouts = r->probes = 0;
-	r->timeout_ns = time_after(turn->now_ns, timeout_of(turn->qp));
+	r->heard_ns = turn->now_ns;
+	r->held_since_ns = 0;
+	set_timeout(r, turn);
 	set_probe(r, turn);
 }
 
 static void go_back(struct requester *r)
 {
 	r->next = r->oldest;
-	r->replies_due = 0;
-	window_stop_timing(&r->window);
+	r->replies_due = r->unasked = 0;
+	r->has_yielded = false;
+	share_stop_timing(&r->share);
 }
 
 /*
@@ -99,8 +119,8 @@ static void go_back_for_loss(struct requester *r, const struct turn *turn)
 	if (r->oldest.psn == r->retried_psn && turn->now_ns < r->retry_heard_ns)
 		return;
 	r->retried_psn = r->oldest.psn;
-	r->retry_heard_ns = turn->now_ns + window_soonest_answer_ns(&r->window);
-	window_note_loss(&r->window, r->oldest.psn, r->end_psn);
+	r->retry_heard_ns = turn->now_ns + window_soonest_answer_ns(r->share.window);
+	share_note_loss(&r->share, r->oldest.psn, r->end_psn, turn->now_ns);
 	go_back(r);
 }
 
@@ -113,9 +133,10 @@ static void advance(struct requester *r, const struct turn *turn, uint32_t packe
 	step(turn->qp, &r->oldest, packets);
 	if ((int32_t)(r->oldest.psn - r->next.psn) > 0)
 		go_back(r);
-	window_advance(&r->window, packets, r->oldest.psn, turn->now_ns);
+	share_advance(&r->share, packets, r->oldest.psn, turn->now_ns);
 	restart_timers(r, turn);
 	r->saw_gap = r->awaits_receive = r->is_out_of_step = false;
+	r->is_cautious = r->has_yielded = false;
 	r->rnr_retries = 0;
 	r->rnr_until_ns = 0;
 	if (r->oldest.count != count)
@@ -179,23 +200,48 @@ static void take_reply(struct requester *r, const struct turn *turn, const struc
 	advance(r, turn, 1);
 }
 
+static uint64_t shared_wait_ns(const struct requester *r)
+{
+	return load_relaxed(&r->share.window->starved) *
+	       (FIRST_RNR_GAP_NS << min_u64(r->rnr_retries, MAX_RNR_DOUBLINGS));
+}
+
+static void await_responder(struct requester *r)
+{
+	r->awaits_receive = r->is_cautious = true;
+	go_back(r);
+}
+
 static void take_rnr_nak(struct requester *r, const struct turn *turn, uint8_t timer_code)
 {
 	struct qp *qp = turn->qp;
+	bool is_limited = qp->attr.rnr_retry != RNR_RETRY_FOREVER;
 
 	qp_count(qp, COUNT_RNR_NAK);
 	/* A try that came before its time, on the responder's word or as a probe, is not counted.
 	 */
 	if (turn->now_ns >= r->rnr_until_ns) {
-		if (qp->attr.rnr_retry != RNR_RETRY_FOREVER &&
-		    r->rnr_retries++ == qp->attr.rnr_retry) {
+		if (is_limited && r->rnr_retries == qp->attr.rnr_retry) {
 			sq_end_oldest(qp, sq_explain_no_receive(qp));
 			return;
 		}
-		r->rnr_until_ns = turn->now_ns + sq_rnr_delay_ns(timer_code);
+		r->rnr_until_ns =
+			turn->now_ns +
+			max_u64(sq_rnr_delay_ns(timer_code),
+				is_limited ? 0 : min_u64(shared_wait_ns(r), MAX_RNR_WAIT_NS));
+		r->rnr_retries++;
 	}
-	r->awaits_receive = true;
-	go_back(r);
+	await_responder(r);
+}
+
+/* The peer's manager has said that its process is stopped, which uses up no tries. */
+static void take_excuse(struct requester *r, const struct turn *turn, uint32_t psn)
+{
+	acknowledge(r, turn, psn);
+	if (!is_running(turn->qp) || !in_flight(r))
+		return;
+	r->rnr_until_ns = turn->now_ns + MIN_STOPPED_WAIT_NS + shared_wait_ns(r);
+	await_responder(r);
 }
 
 static void take_nak(struct requester *r, const struct turn *turn, uint8_t syndrome)
@@ -230,7 +276,11 @@ void requester_receive(struct requester *r, const struct turn *turn, const struc
 	int32_t distance = psn_distance(packet->psn, r->oldest.psn);
 	uint32_t psn = r->oldest.psn + (uint32_t)distance;
 
-	if (!r->started || distance < 0 || (uint32_t)distance >= r->end_psn - r->oldest.psn) {
+	if (kind == AETH_RNR_NAK && packet->solicited) {
+		if (r->started && (uint32_t)distance <= r->end_psn - r->oldest.psn)
+			take_excuse(r, turn, psn);
+	} else if (!r->started || distance < 0 ||
+		   (uint32_t)distance >= r->end_psn - r->oldest.psn) {
 		if (r->awaits_receive && distance == -1 && is_bare && gives_credit(packet)) {
 			r->awaits_receive = false;
 			restart_timers(r, turn);
@@ -279,19 +329,43 @@ static bool more_follows(const struct qp *qp, struct cursor after)
 	return !opcodes[request->opcode].is_local && !request_awaits_reply(request);
 }
 
+/* A request that was acknowledged long ago draws an acknowledgement of all that has come since. */
+static void ask_for_ack(struct requester *r, const struct turn *turn)
+{
+	packets_emit(turn,
+		     &(struct packet){ .opcode = BTH_WRITE_ONLY,
+				       .wants_ack = true,
+				       .dest_qpn = turn->qp->attr.dest_qp_num,
+				       .psn = r->oldest.psn - 1 },
+		     NULL);
+	r->unasked = 0;
+}
+
+/* The timers stand still while nothing is in flight. */
+static void resume_timers(struct requester *r, const struct turn *turn)
+{
+	if (r->timeout_ns != NEVER)
+		r->timeout_ns += turn->now_ns - min_u64(r->held_since_ns, turn->now_ns);
+	r->held_since_ns = 0;
+	set_probe(r, turn);
+}
+
 static int send_next(struct requester *r, const struct turn *turn)
 {
 	struct qp *qp = turn->qp;
 	struct request *request = request_at(qp, r->next);
-	bool awaits_reply = request_awaits_reply(request);
-	uint32_t in_flight = r->next.psn - r->oldest.psn, window = r->window.packets;
-	uint32_t count = awaits_reply ? packets_left_in_part(qp, r->next)
-				      : (uint32_t)min_u64(packets_left(qp, r->next),
-							  min_u64(window / 2, MAX_BURST));
+	bool awaits_reply = request_awaits_reply(request), is_alone;
+	uint32_t window = load_relaxed(&r->share.window->packets);
+	uint32_t count = awaits_reply	  ? packets_left_in_part(qp, r->next)
+			 : r->is_cautious ? 1
+					  : (uint32_t)min_u64(packets_left(qp, r->next),
+							      min_u64(window / 2, MAX_BURST));
 
-	if ((in_flight && in_flight + count > window) ||
+	if ((in_flight(r) && (r->is_cautious || r->has_yielded)) ||
 	    (awaits_reply && r->replies_due >= depth(qp)) ||
-	    (request->flags & IBV_SEND_FENCE && r->next.psn == r->next.first_psn && r->replies_due))
+	    (request->flags & IBV_SEND_FENCE && r->next.psn == r->next.first_psn &&
+	     r->replies_due) ||
+	    !share_take(&r->share, count, &is_alone))
 		return BLOCKED;
 
 	struct cursor after = r->next;
@@ -299,18 +373,20 @@ static int send_next(struct requester *r, const struct turn *turn)
 	step(qp, &after, count);
 
 	bool is_new = r->next.psn == r->end_psn;
-	bool wants_ack =
-		awaits_reply || r->unasked + count >= window / 4 || !more_follows(qp, after);
+	bool wants_ack = awaits_reply || !is_alone || r->is_cautious ||
+			 r->unasked + count >= window / 4 || !more_follows(qp, after);
 	enum ibv_wc_status status = send_from(r, turn, r->next, count, wants_ack);
 
 	if (status)
 		return (int)status;
 	if (r->oldest.psn == r->end_psn)
 		restart_timers(r, turn);
+	else if (r->held_since_ns)
+		resume_timers(r, turn);
 	if (!is_new)
 		qp_count_resent(qp, awaits_reply ? 1 : count);
 	else if (wants_ack)
-		window_time(&r->window, after.psn - 1, turn->now_ns);
+		share_time(&r->share, after.psn - 1, turn->now_ns);
 	if ((int32_t)(after.psn - r->end_psn) > 0) {
 		qp->sq.psn = r->end_psn = after.psn;
 		r->begun = r->next.count + 1;
@@ -346,20 +422,34 @@ static void send_all(struct requester *r, const struct turn *turn)
  * A lost acknowledgement, NAK or last packet would otherwise cost a whole timeout. Repeating the
  * newest packet draws an ACK or a NAK. A responder that sends only one NAK needs the oldest.
  */
-static void probe(struct requester *r, const struct turn *turn)
+static enum ibv_wc_status repeat_one(struct requester *r, const struct turn *turn)
 {
 	struct qp *qp = turn->qp;
 	struct cursor at = r->oldest;
 
-	if (r->probes++ % 2 == 0)
-		while (r->end_psn - at.psn > 1)
+	if (r->probes % 2 == 0)
+		while (r->next.psn - at.psn > 1)
 			step(qp, &at,
-			     (uint32_t)min_u64(packets_left(qp, at), r->end_psn - at.psn - 1));
-	send_from(r, turn, at,
-		  request_awaits_reply(request_at(qp, at)) ? packets_left_in_part(qp, at) : 1,
-		  true);
+			     (uint32_t)min_u64(packets_left(qp, at), r->next.psn - at.psn - 1));
 	qp_count_resent(qp, 1);
-	window_stop_timing(&r->window);
+	return send_from(
+		r, turn, at,
+		request_awaits_reply(request_at(qp, at)) ? packets_left_in_part(qp, at) : 1, true);
+}
+
+static void probe(struct requester *r, const struct turn *turn)
+{
+	bool may_repeat = turn->qp->attr.retry_cnt;
+	enum ibv_wc_status status = may_repeat ? repeat_one(r, turn) : IBV_WC_SUCCESS;
+
+	if (status || !may_repeat)
+		ask_for_ack(r, turn);
+	if (r->probes++ && !r->has_yielded)
+		r->has_yielded = share_must_yield(&r->share, turn->now_ns);
+	/* Bytes that can no longer be read, and seem not to have arrived, end their request. */
+	if (status && turn->now_ns >= r->heard_ns + MIN_SILENCE_NS)
+		go_back(r);
+	share_stop_timing(&r->share);
 	set_probe(r, turn);
 }
 
@@ -387,10 +477,11 @@ static void expire(struct requester *r, const struct turn *turn)
 		restart_timers(r, turn);
 	} else if (turn->now_ns >= r->timeout_ns) {
 		qp_count(qp, COUNT_TIMEOUT);
-		r->timeout_ns = turn->now_ns + timeout_of(qp);
 		go_back_for_loss(r, turn);
+		r->is_cautious = true;
 		if (r->timeouts++ == qp->attr.retry_cnt)
 			sq_end_oldest(qp, give_up(r, qp));
+		set_timeout(r, turn);
 	} else if (turn->now_ns >= r->probe_ns) {
 		probe(r, turn);
 	}
@@ -402,24 +493,41 @@ static void start(struct requester *r, const struct qp *qp)
 	r->oldest = r->next = (struct cursor){ qp->sq.executed, qp->sq.psn, qp->sq.psn };
 	r->end_psn = qp->sq.psn;
 	r->begun = qp->sq.executed;
-	window_init(&r->window, packets_mtu(qp), qp->sq.psn);
+	r->share.recovery_psn = qp->sq.psn;
+}
+
+static void send_in_turn(struct requester *r, const struct turn *turn)
+{
+	if (r->awaits_receive || r->next.count == turn->qp->sq.posted)
+		return;
+	share_begin(&r->share, r->has_yielded ? 0 : in_flight(r));
+	send_all(r, turn);
+	/* No packet in flight asks for an answer: the one that was to has not followed. */
+	if (in_flight(r) && r->unasked >= in_flight(r) && is_running(turn->qp))
+		ask_for_ack(r, turn);
+	if (!in_flight(r) && !r->held_since_ns)
+		r->held_since_ns = turn->now_ns;
 }
 
 uint64_t requester_transmit(struct requester *r, const struct turn *turn)
 {
 	struct qp *qp = turn->qp;
 
-	if (!is_running(qp))
+	if (is_running(qp)) {
+		if (!r->started)
+			start(r, qp);
+		if (in_flight(r) || r->awaits_receive)
+			expire(r, turn);
+		send_in_turn(r, turn);
+		if (qp->attr.sq_draining && r->oldest.count == r->begun)
+			qp_report_drained(qp);
+	}
+	if (!is_running(qp)) {
+		share_leave(&r->share);
 		return NEVER;
-	if (!r->started)
-		start(r, qp);
-	if (r->oldest.psn != r->end_psn)
-		expire(r, turn);
-	if (!r->awaits_receive)
-		send_all(r, turn);
-	if (qp->attr.sq_draining && r->oldest.count == r->begun)
-		qp_report_drained(qp);
-	if (!is_running(qp) || r->oldest.psn == r->end_psn)
-		return NEVER;
-	return r->awaits_receive ? r->rnr_until_ns : min_u64(r->timeout_ns, r->probe_ns);
+	}
+	share_end(&r->share, r->has_yielded ? 0 : in_flight(r), r->rnr_until_ns);
+	return r->awaits_receive ? r->rnr_until_ns
+	       : in_flight(r)	 ? min_u64(r->timeout_ns, r->probe_ns)
+				 : NEVER;
 }

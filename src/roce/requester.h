@@ -18,13 +18,17 @@ struct requester {
 	uint32_t begun;	      /* the count of the first request of which none has */
 	uint32_t replies_due; /* reads and atomics between `oldest` and `next` */
 	uint32_t unasked;     /* packets since one asked for an acknowledgement */
-	struct window window;
+	struct share share;
+	uint64_t held_since_ns; /* while it has gone back and waits for its turn; else 0 */
+	bool is_cautious;	/* it sends one packet, and waits for the answer */
+	bool has_yielded;	/* what it has in flight no longer counts in the window */
 
 	bool saw_gap; /* in the responses, and has gone back for it */
 	uint32_t gap_psn;
 	uint32_t retried_psn;	 /* to which it last went back for a loss */
 	uint64_t retry_heard_ns; /* the soonest that an answer to that can come */
 
+	uint64_t heard_ns;	       /* or when it began to wait */
 	uint64_t timeout_ns, probe_ns; /* when each falls due */
 	uint32_t timeouts, probes;
 	bool is_out_of_step; /* its answers show that the responder expects `peers_psn` */

@@ -6,15 +6,22 @@
 #include <stdlib.h>
 
 #define HOLD_ACK_NS (50 * NS_PER_US)
-#define FIRST_LOOK_NS (50 * NS_PER_US)
-#define MAX_LOOK_NS (10 * NS_PER_MS)
+#define CREDIT_AGAIN_NS (4 * NS_PER_MS) /* and four times as long each time */
+#define MAX_CREDITS 5
 #define ONE_CREDIT (AETH_ACK | 1)
 
 /* Beside the enum qp_fault values. */
 #define NO_RECEIVE (-1)
 
+void responder_init(struct responder *r, struct qp *qp)
+{
+	r->waiter.qp = qp;
+	list_init(&r->waiter.node);
+}
+
 void responder_fini(struct responder *r)
 {
+	rq_cancel_wait(&r->waiter);
 	free(r->replies);
 }
 
@@ -88,6 +95,9 @@ static enum qp_fault check_shape(const struct responder *r, const struct qp *qp,
 	unsigned traits = bth_traits(packet);
 	uint32_t mtu = packets_mtu(qp);
 
+	if (!traits)
+		return refuse(FAULT_INVALID_REQUEST, "QP %#x got the unknown opcode %#x",
+			      qp->ibv.qp_num, packet->opcode);
 	if (traits & BTH_STARTS ? r->message : !(traits & r->message))
 		return refuse(FAULT_INVALID_REQUEST, "QP %#x got opcode %#x out of its order",
 			      qp->ibv.qp_num, packet->opcode);
@@ -98,8 +108,17 @@ static enum qp_fault check_shape(const struct responder *r, const struct qp *qp,
 	return FAULT_NONE;
 }
 
+/* For ibv_query_qp, and for the manager, which acknowledges it if this process cannot. */
+static void show_progress(const struct qp *qp, uint32_t psn, uint32_t msn)
+{
+	store_release(&qp->record->progress,
+		      qp_progress(gate_session(load_relaxed(&qp->record->gate)), psn, msn));
+}
+
 static int complete(struct responder *r, const struct turn *turn, const struct packet *packet)
 {
+	/* First, since a thread that sees the completion may end the process. */
+	show_progress(turn->qp, packet->psn + 1, r->msn + 1);
 	r->unanswered_messages++;
 	r->message_ns = turn->now_ns;
 	return (int)inbound_complete(turn->qp, &r->inbound, packets_cell_flags(packet),
@@ -243,9 +262,7 @@ static int execute(struct responder *r, const struct turn *turn, const struct pa
 	r->taken++;
 	r->msn += !!(traits & BTH_ENDS);
 	r->message = traits & BTH_ENDS ? 0 : traits & (BTH_IS_SEND | BTH_IS_WRITE);
-	store_relaxed(
-		&qp->record->progress,
-		qp_progress(gate_session(load_relaxed(&qp->record->gate)), expected_psn(r, qp), 0));
+	show_progress(qp, expected_psn(r, qp), r->msn);
 	return FAULT_NONE;
 }
 
@@ -254,7 +271,7 @@ static int execute(struct responder *r, const struct turn *turn, const struct pa
 static void take_duplicate(struct responder *r, const struct qp *qp, const struct packet *packet)
 {
 	qp_count(qp, COUNT_DUPLICATE);
-	if (bth_traits(packet) & (BTH_IS_SEND | BTH_IS_WRITE)) {
+	if (!bth_traits(packet) || bth_traits(packet) & (BTH_IS_SEND | BTH_IS_WRITE)) {
 		if (!r->answer_due)
 			owe(r, AETH_ACK_NO_CREDIT_COUNT);
 		r->converses = false;
@@ -286,14 +303,11 @@ static void take_stray(struct responder *r, const struct qp *qp, uint32_t psn)
 
 static void starve(struct responder *r, const struct turn *turn, uint32_t psn)
 {
-	uint8_t timer_code = turn->qp->attr.min_rnr_timer;
-
-	owe(r, AETH_RNR_NAK | timer_code);
+	owe(r, AETH_RNR_NAK | turn->qp->attr.min_rnr_timer);
 	r->sent_nak = true;
 	r->last_stray_psn = psn;
-	r->starved_since_ns = turn->now_ns;
-	r->starved_until_ns = turn->now_ns + sq_rnr_delay_ns(timer_code);
-	r->look_again_ns = turn->now_ns + FIRST_LOOK_NS;
+	r->is_starved = true;
+	r->credits_sent = 0;
 }
 
 static void receive_reliable(struct responder *r, const struct turn *turn,
@@ -319,7 +333,8 @@ static void receive_reliable(struct responder *r, const struct turn *turn,
 		fail(r, turn, (enum qp_fault)result, packet->psn);
 	} else {
 		r->sent_nak = false;
-		r->starved_until_ns = 0;
+		rq_cancel_wait(&r->waiter);
+		r->is_starved = false;
 		if (r->answer_due ||
 		    (packet->wants_ack && bth_traits(packet) & (BTH_IS_SEND | BTH_IS_WRITE)))
 			owe(r, AETH_ACK_NO_CREDIT_COUNT);
@@ -386,19 +401,16 @@ static uint64_t look_for_receive(struct responder *r, const struct turn *turn)
 {
 	uint64_t now_ns = turn->now_ns;
 
-	if (now_ns >= r->starved_until_ns) {
-		r->starved_until_ns = 0;
+	if (r->credits_sent && now_ns < r->look_again_ns)
+		return r->look_again_ns;
+	if (rq_await(turn->qp->rq, &r->waiter)) {
+		r->credits_sent = 0;
 		return NEVER;
 	}
-	if (inbound_receive_is_posted(turn->qp)) {
-		r->starved_until_ns = 0;
-		send_answer(r, turn, ONE_CREDIT, expected_psn(r, turn->qp) - 1);
-		return NEVER;
-	}
-	if (now_ns >= r->look_again_ns)
-		r->look_again_ns =
-			now_ns + min_u64((now_ns - r->starved_since_ns) / 2, MAX_LOOK_NS);
-	return r->look_again_ns;
+	send_answer(r, turn, ONE_CREDIT, expected_psn(r, turn->qp) - 1);
+	r->look_again_ns = now_ns + (CREDIT_AGAIN_NS << 2 * r->credits_sent++);
+	r->is_starved = r->credits_sent < MAX_CREDITS;
+	return r->is_starved ? r->look_again_ns : NEVER;
 }
 
 uint64_t responder_transmit(struct responder *r, const struct turn *turn, bool may_hold)
@@ -419,5 +431,5 @@ uint64_t responder_transmit(struct responder *r, const struct turn *turn, bool m
 		r->answer_due = false;
 	}
 	r->unanswered_messages = 0;
-	return is_open && r->starved_until_ns ? look_for_receive(r, turn) : NEVER;
+	return is_open && r->is_starved ? look_for_receive(r, turn) : NEVER;
 }

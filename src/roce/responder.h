@@ -26,9 +26,13 @@ struct responder {
 	uint64_t message_ns;
 
 	/* After an RNR NAK. */
-	uint64_t starved_until_ns, look_again_ns, starved_since_ns;
+	bool is_starved;
+	struct rq_waiter waiter;
+	uint32_t credits_sent;
+	uint64_t look_again_ns;
 };
 
+void responder_init(struct responder *responder, struct qp *qp);
 void responder_fini(struct responder *responder);
 void responder_receive(struct responder *responder, const struct turn *turn,
 		       const struct packet *packet);

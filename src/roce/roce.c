@@ -2,8 +2,16 @@
 
 #include "base/os.h"
 
+void roce_init(struct roce *roce, struct qp *qp, struct window *window)
+{
+	*roce = (struct roce){ 0 };
+	share_init(&roce->requester.share, window, qp);
+	responder_init(&roce->responder, qp);
+}
+
 void roce_fini(struct roce *roce)
 {
+	share_leave(&roce->requester.share);
 	responder_fini(&roce->responder);
 }
 

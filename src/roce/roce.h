@@ -9,12 +9,14 @@
 #include "roce/requester.h"
 #include "roce/responder.h"
 
-/* One end of an RC or UC connection. All zeros is one that has not begun. */
+/* One end of an RC or UC connection. */
 struct roce {
 	struct requester requester;
 	struct responder responder;
 };
 
+/* The window outlasts it. */
+void roce_init(struct roce *roce, struct qp *qp, struct window *window);
 void roce_fini(struct roce *roce);
 
 /* Takes a packet of the queue pair's service, from its peer. roce_transmit() must follow. */

@@ -19,6 +19,7 @@ const char *counter_name(enum counter counter)
 		[COUNT_SEND_FAILURE] = "send_failures",
 		[COUNT_FORWARDED] = "forwarded_packets",
 		[COUNT_CM_DROP] = "cm_drops",
+		[COUNT_CNP] = "rp_cnp_handled",
 	};
 
 	return names[counter];

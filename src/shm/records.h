@@ -381,13 +381,17 @@ struct qp_record {
 
 	struct qp_way ways[2] CACHE_ALIGNED; /* on InfiniBand: the primary, and the alternate */
 	_Atomic uint64_t retries, errors;
+	union ibv_gid sgid, dgid; /* of a connection by RoCE packets */
 } __attribute__((aligned(4 * CACHE_LINE)));
 
-/* The session is there so that a late store by a peer of an earlier one is ignored. */
-static inline uint64_t qp_progress(uint32_t session, uint32_t psn, uint64_t receives_taken)
+/*
+ * The session is there so that a late store by a peer of an earlier one is ignored. The count is of
+ * the receives that have been taken, or by packets the MSN.
+ */
+static inline uint64_t qp_progress(uint32_t session, uint32_t psn, uint64_t count)
 {
 	return 1ULL << 63 | (uint64_t)session << 48 | (uint64_t)(psn & PSN_MASK) << 24 |
-	       (receives_taken & 0xffffff);
+	       (count & 0xffffff);
 }
 
 static inline bool qp_progress_is_of(uint64_t progress, uint32_t session)
@@ -398,6 +402,11 @@ static inline bool qp_progress_is_of(uint64_t progress, uint32_t session)
 static inline uint32_t qp_progress_psn(uint64_t progress)
 {
 	return (uint32_t)(progress >> 24) & PSN_MASK;
+}
+
+static inline uint32_t qp_progress_count(uint64_t progress)
+{
+	return progress & 0xffffff;
 }
 
 /* ---- The header ---- */
@@ -445,6 +454,7 @@ struct arena_header {
 
 	struct extent_record extents[MAX_EXTENTS] CACHE_ALIGNED;
 
+	_Atomic uint32_t packet_reads; /* by which the manager sees that it takes packets in */
 	_Atomic uint32_t error_count, ended_key_count;
 	char errors[RECENT_ERRORS][LINE_BYTES];
 

@@ -57,14 +57,14 @@ static bool is_known(const struct packet *packet)
 	switch (packet->opcode & BTH_SERVICE_MASK) {
 	case BTH_RC:
 	case BTH_XRC:
-		return bth_traits(packet);
+		return true;
 	case BTH_UC:
 		return bth_traits(packet) & (BTH_IS_SEND | BTH_IS_WRITE);
 	case BTH_UD:
 		return bth_operation(packet) == BTH_SEND_ONLY ||
 		       bth_operation(packet) == BTH_SEND_ONLY_IMMEDIATE;
 	default:
-		return false;
+		return packet->opcode == BTH_CNP;
 	}
 }
 
@@ -172,5 +172,5 @@ bool bth_decode(const uint8_t *bytes, size_t length, struct packet *packet)
 		return false;
 	packet->payload = decode_extensions(at, packet);
 	packet->length = (uint32_t)(length - overhead);
-	return !packet->length || bth_traits(packet) & BTH_HAS_PAYLOAD;
+	return !packet->length || !bth_traits(packet) || bth_traits(packet) & BTH_HAS_PAYLOAD;
 }

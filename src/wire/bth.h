@@ -25,6 +25,9 @@ enum bth_service {
 	BTH_SERVICE_MASK = 0xe0
 };
 
+/* The whole opcode of a congestion notification packet (IBTA A17.9.3). */
+#define BTH_CNP 0x81
+
 /* The low bits of an opcode. */
 enum bth_operation {
 	BTH_SEND_FIRST,
@@ -87,7 +90,8 @@ enum aeth_syndrome {
 /* The fields of headers that the opcode does not have are ignored, or left as they were. */
 struct packet {
 	uint8_t opcode;
-	bool solicited, wants_ack;
+	bool solicited; /* on an RNR NAK, our mark for one that is sent for a stopped process */
+	bool wants_ack;
 	bool may_change; /* the payload, while it is being sent */
 	bool is_damaged; /* by a fault, and so gets a wrong ICRC */
 	uint8_t syndrome;
@@ -128,5 +132,8 @@ static inline int32_t psn_distance(uint32_t psn, uint32_t base)
 /* Writes the headers, which the payload, its padding and the ICRC follow. Returns their length. */
 size_t bth_encode(const struct packet *packet, uint8_t header[BTH_MAX_HEADER_BYTES]);
 
-/* Takes a UDP payload, ICRC and all. Returns false if it is malformed or of an unknown kind. */
+/*
+ * Takes a UDP payload, ICRC and all. Returns false if it is malformed or of an unknown kind. On a
+ * reliable connection an unknown operation is due a NAK, and so is given, with no traits.
+ */
 bool bth_decode(const uint8_t *bytes, size_t length, struct packet *packet);

@@ -174,6 +174,8 @@ void link_connect_to(struct link *link, const struct endpoint *peer)
 	int rtr = IBV_QP_STATE, rts = IBV_QP_STATE | IBV_QP_SQ_PSN;
 
 	link->peer = *peer;
+	if (shape->timeout || shape->never_times_out)
+		attr.timeout = shape->timeout;
 	if (shape->type != IBV_QPT_UD)
 		rtr |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 	else if (!link->ah)

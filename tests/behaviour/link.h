@@ -17,8 +17,9 @@ struct shape {
 	int cqe;	       /* twice the depth */
 	int device;
 	bool srq, channel, extended, stay_in_rtr;
-	bool impatient; /* a short retry timer, where a test expects it to run out */
-	bool limits_rnr;
+	bool impatient;	 /* a short retry timer, where a test expects it to run out */
+	uint8_t timeout; /* 19 */
+	bool never_times_out, limits_rnr;
 	uint8_t rnr_retry;
 };
 

@@ -12,6 +12,7 @@ const char *const fuzz_words[] = { NULL };
 
 static struct node node;
 static struct roce roce;
+static struct window window;
 static struct turn turn;
 
 static void emit(struct packet_sink *sink, const struct packet *packet,
@@ -106,7 +107,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 					  .length = size },
 		   take(&input), &(struct udp_reader){ take_checked });
 
-	roce = (struct roce){ 0 };
+	window_init(&window, 256);
+	roce_init(&roce, node.qp, &window);
 	turn = (struct turn){ node.qp, &sink, 1 };
 	node_connect(&node, (struct ibv_qp_attr){ .path_mtu = IBV_MTU_256,
 						  .max_rd_atomic = 2,
@@ -119,14 +121,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	while (input.size && node.qp->state == IBV_QPS_RTS) {
 		struct packet packet = plausible_packet(&input);
 
-		if (type == IBV_QPT_RC ? bth_traits(&packet)
-				       : bth_traits(&packet) & (BTH_IS_SEND | BTH_IS_WRITE))
+		if (type == IBV_QPT_RC || bth_traits(&packet) & (BTH_IS_SEND | BTH_IS_WRITE))
 			roce_receive(&roce, &turn, &packet);
 		turn.now_ns += (uint64_t)take(&input) << 12;
 		if (turn.now_ns >> 12 & 1)
 			run(node.qp);
 	}
-	node_fini(&node);
 	roce_fini(&roce);
+	node_fini(&node);
 	return 0;
 }

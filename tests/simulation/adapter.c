@@ -55,9 +55,15 @@ static void do_nothing(struct qp *qp)
 	(void)qp;
 }
 
+static struct transport transport = { create_nothing, do_nothing, do_nothing, .wake = do_nothing };
+
+void node_set_wake(void (*wake)(struct qp *qp))
+{
+	transport.wake = wake;
+}
+
 void node_init(struct node *node, enum ibv_qp_type type, size_t bytes, void (*run)(struct qp *qp))
 {
-	static struct transport transport = { create_nothing, do_nothing, do_nothing };
 	struct ibv_cq_init_attr_ex cq = { .cqe = 2 * NODE_RECEIVES };
 	uint8_t *whole = calloc(1, bytes + 2UL * GUARD_BYTES);
 

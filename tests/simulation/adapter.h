@@ -21,6 +21,7 @@ struct node {
 void node_init(struct node *node, enum ibv_qp_type type, size_t bytes, void (*run)(struct qp *qp));
 
 /* Aborts if a guard byte has changed. */
+void node_set_wake(void (*wake)(struct qp *qp));
 void node_fini(struct node *node);
 
 /* Takes a RoCE queue pair to RTS. It has the rest of its attributes from `attr`. */

@@ -16,6 +16,7 @@ static struct fake_network network;
 static struct end {
 	struct node node;
 	struct roce roce;
+	struct window window;
 	struct packet_sink sink;
 	uint64_t deadline_ns;
 	uint32_t sent[BTH_OPERATIONS];
@@ -49,7 +50,11 @@ static void transmit(struct end *end, enum roce_occasion occasion)
 {
 	struct turn turn = turn_of(end);
 
-	end->deadline_ns = roce_transmit(&end->roce, &turn, occasion);
+	end->deadline_ns = NEVER;
+
+	uint64_t deadline_ns = roce_transmit(&end->roce, &turn, occasion);
+
+	end->deadline_ns = min_u64(end->deadline_ns, deadline_ns); /* it may have been woken */
 }
 
 static void run(struct qp *qp)
@@ -57,11 +62,19 @@ static void run(struct qp *qp)
 	transmit(&ends[qp == ends[1].node.qp], ROCE_POSTED);
 }
 
+static void wake(struct qp *qp)
+{
+	ends[qp == ends[1].node.qp].deadline_ns = network.now_ns;
+}
+
 static void connect_ends(enum ibv_qp_type type, struct ibv_qp_attr attr)
 {
 	for (int i = 0; i < 2; i++) {
 		ends[i] = (struct end){ .sink = { emit, release }, .deadline_ns = NEVER };
 		node_init(&ends[i].node, type, WORKLOAD_BYTES, run);
+		node_set_wake(wake);
+		window_init(&ends[i].window, 1U << mtu_shift(attr.path_mtu));
+		roce_init(&ends[i].roce, ends[i].node.qp, &ends[i].window);
 	}
 	attr.rq_psn = attr.sq_psn;
 	attr.max_dest_rd_atomic = attr.max_rd_atomic;
@@ -75,8 +88,8 @@ static void destroy_ends(void)
 	     !list_empty(&network.parcels) && (parcel = network_wait(&network, NEVER));)
 		free(parcel);
 	for (int i = 0; i < 2; i++) {
-		node_fini(&ends[i].node);
 		roce_fini(&ends[i].roce);
+		node_fini(&ends[i].node);
 	}
 }
 
@@ -260,12 +273,12 @@ TEST(the_window_bounds_what_is_in_flight_and_acknowledgements_are_few)
 	assert_int_equal(ends[0].sent[BTH_WRITE_MIDDLE], 8 * KIB - 2);
 	assert_in_range(ends[1].sent[BTH_ACKNOWLEDGE], 1, 8 * KIB / 32);
 
-	uint32_t open = ends[0].roce.requester.window.packets;
+	uint32_t open = ends[0].window.packets;
 
 	network.loss = 2;
 	post(IBV_WR_RDMA_WRITE, 2 * MIB);
 	await(IBV_WC_SUCCESS);
-	assert_in_range(ends[0].roce.requester.window.packets, 16, open / 8);
+	assert_in_range(ends[0].window.packets, 16, open / 8);
 	destroy_ends();
 }
 
