@@ -1,9 +1,11 @@
 #include "base/os.h"
 
 #include "base/mapping.h"
+#include "base/owned.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -72,6 +74,7 @@ void os_close(int *fd)
 {
 	if (*fd < 0)
 		return;
+	owned_drop(*fd);
 	tell_sanitizer_of_close(*fd);
 	sys_call(SYS_close, *fd);
 	*fd = -1;
@@ -134,4 +137,13 @@ void *os_map_shared(int fd, uint64_t offset, size_t length)
 		os_advise((uintptr_t)base, length, MADV_DONTDUMP);
 	}
 	return base;
+}
+
+bool os_has_capability(unsigned capability)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	sys_call(SYS_capget, (long)&header, (long)sets);
+	return sets[CAP_TO_INDEX(capability)].effective >> capability % 32 & 1;
 }

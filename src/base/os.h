@@ -37,6 +37,9 @@
 uint64_t os_now_ns(void);
 uint64_t os_wall_ns(void); /* since the epoch */
 void os_sleep_ns(uint64_t duration_ns);
+/* Whether the thread has a CAP_* in effect. */
+bool os_has_capability(unsigned capability);
+
 uint64_t os_random(void);
 
 /* Names this process's namespace of a kind, such as "pid". Gives 0 without /proc. */

@@ -43,6 +43,31 @@ int table_add(struct table *table, void *object, uint32_t limit)
 	return (int)id;
 }
 
+int table_reserve_block(struct table *table, uint32_t limit)
+{
+	uint32_t end = load_relaxed(&table->end), first = (uint32_t)align_up(end, TABLE_BLOCK);
+
+	if (first + TABLE_BLOCK > min_u64(limit, TABLE_CAPACITY))
+		return -ENOMEM;
+
+	struct table_block **block = &table->blocks[first / TABLE_BLOCK];
+
+	if (!*block && !(*block = calloc(1, sizeof(**block))))
+		return -ENOMEM;
+	for (uint32_t id = end; id < first; id++)
+		table_remove(table, id);
+	for (uint32_t id = first; id < first + TABLE_BLOCK; id++)
+		set(table, id, NULL);
+	store_release(&table->end, first + TABLE_BLOCK);
+	return (int)first;
+}
+
+int table_put(struct table *table, uint32_t id, void *object)
+{
+	set(table, id, object);
+	return (int)id;
+}
+
 void table_remove(struct table *table, uint32_t id)
 {
 	set(table, id, NULL);

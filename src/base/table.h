@@ -26,6 +26,11 @@ struct table {
 
 /* Returns a number below `limit`, or -ENOMEM. */
 int table_add(struct table *table, void *object, uint32_t limit);
+
+/* Sets a whole block of numbers aside for table_put(). Returns its first, or -ENOMEM. */
+int table_reserve_block(struct table *table, uint32_t limit);
+int table_put(struct table *table, uint32_t id, void *object);
+
 void table_remove(struct table *table, uint32_t id);
 void table_fini(struct table *table);
 

@@ -18,6 +18,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+_Static_assert(sizeof(struct fabric_settings) <= CONTROL_DATA_BYTES, "a message has the settings");
+
 /* Where a new manager finds what it is given. */
 #define LIMITS_VARIABLE "SOFTHCA_MANAGER_LIMITS"
 #define FINGERPRINT_VARIABLE "SOFTHCA_MANAGER_TOPOLOGY"
@@ -49,7 +51,7 @@ static void exec_manager(const struct options *options, const char *directory, i
 
 	if ((options->subnet_fd >= 0 && subnet_fd < 0) ||
 	    (directory_fd = fcntl(directory_fd, F_DUPFD, MANAGER_FD_END)) < 0 ||
-	    (client = fcntl(client, F_DUPFD, MANAGER_FD_END)) < 0 || setsid() < 0 || chdir("/"))
+	    (client = fcntl(client, F_DUPFD, MANAGER_FD_END)) < 0 || chdir("/"))
 		return;
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		dup2(null, fd);
@@ -96,9 +98,52 @@ int attach_become_manager(const struct options *options)
 			   settings.topology ? MANAGER_SUBNET_FD : -1);
 }
 
-/* Returns a socket to the new manager, or a negative errno. */
-static int start_manager(const struct options *options, const char *directory, int directory_fd)
+/* Returns the locked directory, -EAGAIN if another has the lock, or another negative errno. */
+static int lock_directory(const char *home, const char *path, int directory_fd)
 {
+	int fd = os_open(directory_fd, ".", O_RDONLY | O_DIRECTORY);
+	int ret = fd < 0 ? fd : directory_try_lock(fd) ? directory_remove_rivals(home, path) : 1;
+
+	if (fd >= 0 && ret < 0)
+		directory_remove(fd, path);
+	if (ret)
+		os_close(&fd);
+	return ret > 0 ? -EAGAIN : ret ? ret : fd;
+}
+
+static void clear_directory(const char *path, int directory_fd)
+{
+	if (directory_try_lock(directory_fd))
+		directory_remove(directory_fd, path);
+}
+
+static _Noreturn void take_over(const struct options *options, const char *home, const char *path,
+				int directory_fd, int client)
+{
+	int fd = lock_directory(home, path, directory_fd), ret = fd < 0 ? fd : -ENOENT;
+
+	close(directory_fd);
+	if (fd >= 0 && options) {
+		control_send(client, &(struct control_message){ 0 }, NULL);
+		exec_manager(options, path, fd, client);
+		ret = -errno;
+	}
+	if (fd >= 0)
+		directory_remove(fd, path);
+	control_send(client, &(struct control_message){ .code = ret }, NULL);
+	_exit(0);
+}
+
+/*
+ * For a directory that has no manager: starts one, or without `options` removes the directory and
+ * gives -ENOENT. Returns a socket or a negative errno. The lock is taken in a session of its own, so
+ * that stopping this command cannot keep it from the others.
+ */
+static int start_or_clear(const struct options *options, const char *home, const char *path,
+			  int directory_fd)
+{
+	struct control_message outcome;
+	struct message_fds none;
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
@@ -106,29 +151,28 @@ static int start_manager(const struct options *options, const char *directory, i
 
 	/* Forking twice keeps the manager from becoming a child of the program. */
 	pid_t child = fork();
-	int ret = child < 0 ? -errno : pair[0];
 
 	if (!child) {
+		close(pair[0]);
 		manager_raise_limits();
-
-		pid_t manager = fork();
-
-		if (manager > 0)
-			_exit(0);
-		if (!manager)
-			exec_manager(options, directory, directory_fd, pair[1]);
-
-		struct control_message excuse = { .code = -errno };
-
-		directory_remove(directory_fd, directory);
-		control_send(pair[1], &excuse, NULL);
+		child = fork();
+		if (!child && setsid() > 0)
+			take_over(options, home, path, directory_fd, pair[1]);
+		if (child <= 0)
+			control_send(pair[1], &(struct control_message){ .code = -ENOMEM }, NULL);
 		_exit(0);
 	}
+
+	int ret = child < 0 ? -ENOMEM : 0;
+
 	close(pair[1]);
-	if (child < 0)
-		close(pair[0]);
-	else
+	if (!ret) {
 		waitpid(child, NULL, 0);
+		ret = control_receive(pair[0], &outcome, &none);
+	}
+	if (!ret && !(ret = outcome.code))
+		return pair[0];
+	close(pair[0]);
 	return ret;
 }
 
@@ -140,11 +184,7 @@ int attach_fail_silent(const char *name)
 static int greet(struct attachment *attachment, const struct fabric_settings *settings, bool is_new)
 {
 	const char *name = settings->name;
-	struct timeval patience = { .tv_sec = CONTROL_PATIENCE_S };
 	struct control_message reply;
-
-	setsockopt(attachment->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-
 	int ret = control_hello(attachment->socket, &reply, &attachment->fabric);
 
 	attachment->manager_pid = (pid_t)reply.a;
@@ -190,17 +230,37 @@ static int cannot_use(const char *path, int error)
 		    path, strerror(-error));
 }
 
-/* With the lock of a directory that has no manager. Returns a socket or a negative errno. */
-static int start_or_clear(const struct options *options, const char *home, const char *path,
-			  int directory_fd, bool starts)
+/* Returns -EAGAIN if the manager makes way for one with this process's limit on descriptors. */
+static int join(struct attachment *attachment, const struct fabric_settings *settings)
 {
-	int ret = directory_remove_rivals(home, path);
+	struct control_message message = { .code = CONTROL_RETIRE };
+	struct rlimit files = { 0 };
 
-	if (!ret)
-		ret = starts ? start_manager(options, path, directory_fd) : -ENOENT;
-	if (ret < 0)
-		directory_remove(directory_fd, path);
-	return ret;
+	getrlimit(RLIMIT_NOFILE, &files);
+	message.a = (uint32_t)min_u64(files.rlim_max, UINT32_MAX);
+	control_set_data(&message, control_version(), strlen(control_version()));
+
+	struct message_fds fds;
+	int ret = control_call(attachment->socket, &message, NULL, &fds);
+
+	if (ret == -ETIMEDOUT)
+		return attach_fail_silent(settings->name);
+	if (ret)
+		return greet(attachment, settings, false);
+	message_close_fds(&attachment->predecessor);
+	attachment->predecessor = fds;
+	memcpy(&attachment->settings, message.data, sizeof(attachment->settings));
+	return -EAGAIN;
+}
+
+static int start(const struct attachment *attachment, const struct options *options,
+		 const char *home, int directory_fd)
+{
+	struct options chosen = *options;
+
+	if (attachment->settings.name[0])
+		chosen.settings = attachment->settings;
+	return start_or_clear(&chosen, home, attachment->directory, directory_fd);
 }
 
 /* Returns -EAGAIN while another process is starting or ending the manager. */
@@ -208,30 +268,34 @@ static int enter(struct attachment *attachment, const struct options *options,
 		 enum attach_mode mode, const char *home, int directory_fd)
 {
 	const struct fabric_settings *settings = &options->settings;
+	struct timeval patience = { .tv_sec = CONTROL_PATIENCE_S };
 	const char *path = attachment->directory;
 	bool starts = mode == ATTACH_OR_START;
 	int ret = control_connect(path);
 	bool is_absent = ret == -ENOENT || ret == -ECONNREFUSED;
-	bool is_ours = is_absent && directory_try_lock(directory_fd);
 
 	if (is_absent)
-		ret = is_ours ? start_or_clear(options, home, path, directory_fd, starts) : -EAGAIN;
-	else if (ret < 0 && directory_try_lock(directory_fd))
-		directory_remove(directory_fd, path);
+		ret = starts ? start(attachment, options, home, directory_fd)
+			     : start_or_clear(NULL, home, path, directory_fd);
 	if (ret == -EAGAIN || ret == -ENOENT)
 		return ret;
 	if (ret == -ETIMEDOUT)
 		return attach_fail_silent(settings->name);
-	if (ret < 0)
+	if (ret < 0) {
+		clear_directory(path, directory_fd);
 		return fail(-EIO, "cannot %s fabric '%s': %s",
-			    is_ours && starts ? "start" : "reach", settings->name, strerror(-ret));
-
+			    is_absent && starts ? "start" : "reach", settings->name, strerror(-ret));
+	}
 	attachment->socket = ret;
-	ret = mode == ATTACH_ANY_VERSION ? 0 : greet(attachment, settings, is_ours);
+	attachment->has_started = is_absent;
+	setsockopt(attachment->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	ret = mode == ATTACH_ANY_VERSION ? 0
+	      : starts && !is_absent	 ? join(attachment, settings)
+					 : greet(attachment, settings, is_absent);
 	if (ret)
 		os_close(&attachment->socket);
 	if (ret == -ECONNRESET)
-		directory_remove(directory_fd, path); /* its own manager has died */
+		clear_directory(path, directory_fd); /* its own manager has died */
 	return ret;
 }
 
@@ -301,6 +365,10 @@ int attach(struct attachment *attachment, const struct options *options, enum at
 	if (!ret && settings->netdev[0] && attachment->fabric &&
 	    attachment->fabric->network.namespace != namespace)
 		ret = attach_at(attachment, options, mode, namespace);
+	if (!ret && attachment->predecessor.count)
+		control_call(attachment->socket, &(struct control_message){ .code = CONTROL_HOLD },
+			     &attachment->predecessor, NULL);
+	message_close_fds(&attachment->predecessor);
 	if (ret || !attachment->fabric)
 		return ret;
 	return options_agree(options, attachment->fabric) &&

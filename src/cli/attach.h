@@ -16,6 +16,11 @@ struct attachment {
 	struct subnet *subnet; /* on InfiniBand */
 	pid_t manager_pid;
 	char directory[PATH_MAX];
+	bool has_started; /* the manager */
+
+	/* While it replaces a manager that has retired. */
+	struct message_fds predecessor;
+	struct fabric_settings settings;
 };
 
 enum attach_mode {

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "base/fence.h"
+#include "cli/attach.h"
 #include "base/guard.h"
 #include "base/os.h"
 #include "cli/program.h"
@@ -181,12 +182,59 @@ static const struct check {
 	  "run them without softhca to use it" },
 };
 
+/* In a fabric of its own, with the default settings. */
+static _Noreturn void become_trial(void)
+{
+	char name[32], path[PATH_MAX];
+	struct attachment attachment;
+	struct options options;
+
+	for (enum option_id id = 0; id < OPTION_IDS; id++)
+		if (options_variable(id))
+			unsetenv(options_variable(id));
+	snprintf(name, sizeof(name), "--fabric=doctor-%u", (uint32_t)os_random());
+	if (options_parse(&options, ENV_OPTIONS, (char *[]){ "doctor", name, "--explain", NULL }) &&
+	    program_find_own(SOFTHCA_NIC_PROGRAM, path) &&
+	    !attach(&attachment, &options, ATTACH_OR_START) &&
+	    program_environment(&options, attachment.directory, program_set_variable) &&
+	    dup(attachment.socket) >= 0)
+		execv(path, (char *[]){ path, "doctor", NULL });
+	_exit(EXIT_FAILURE);
+}
+
+static bool check_transfer(void)
+{
+	int output = memfd_create("softhca-doctor", 0), status = 0;
+	char text[1024] = "";
+
+	fflush(stdout);
+
+	pid_t child = fork();
+
+	if (!child) {
+		dup2(output, STDERR_FILENO);
+		become_trial();
+	}
+
+	bool works = child > 0 && waitpid(child, &status, 0) == child && !status;
+
+	printf("%-8s a send between two processes\n", works ? "ok" : "FAILED");
+	if (!works && WIFSIGNALED(status))
+		printf("         it has ended with SIG%s\n", sigabbrev_np(WTERMSIG(status)));
+	if (!works && pread(output, text, sizeof(text) - 1, 0) > 0)
+		printf("         %.*s\n", (int)strcspn(text, "\n"), text);
+	os_close(&output);
+	return works;
+}
+
 static bool check_program(const char *name)
 {
 	char path[PATH_MAX], safe[256];
 	int ret = program_find(name, path);
 	const char *obstacle = ret ? strerror(-ret) : program_obstacle(path);
 
+	if (!obstacle && program_has_own_verbs(path))
+		obstacle = "is linked with libibverbs.a";
 	printable(safe, sizeof(safe), name, PATH_MAX);
 	printf("%-8s %s\n", obstacle ? "FAILED" : "ok", safe);
 	if (obstacle && ret)
@@ -213,11 +261,11 @@ int command_doctor(const struct options *options)
 			printf("         cost: %s\n         fix: %s\n", check->cost, check->fix);
 		usable &= passes || !check->essential;
 	}
+	if (has_libibverbs())
+		usable &= check_transfer();
 	for (char **name = options->arguments; *name; name++)
 		usable &= check_program(*name);
-	puts("\nStatic programs, raw system calls, RTLD_DEEPBIND plug-ins and children started "
-	     "with a\n"
-	     "cleared environment see no adapter. 'softhca doctor PROGRAM' checks a program's "
-	     "file.");
+	puts("\nStatic programs, raw system calls and children started with a cleared environment see\n"
+	     "no adapter. 'softhca doctor PROGRAM' checks a program's file.");
 	return usable ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "base/os.h"
+#include "shm/lease.h"
 #include "cli/attach.h"
 #include "cli/capture.h"
 #include "cli/fault.h"
@@ -11,7 +12,6 @@
 #include "shm/wishes.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -20,28 +20,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Above the descriptors that shell scripts redirect. */
-#define LEASE_FD_FROM 100
-
-static void set_variable(const char *name, const char *value)
-{
-	setenv(name, value, 1);
-}
-
 /*
  * The fabric lasts while this process does, whatever it closes, and while any descendant keeps the
  * inherited socket, as one that goes into the background does.
  */
-static void hold_fabric(int socket)
+static void hold_fabric(const struct attachment *attachment)
 {
 	struct control_message message = { .code = CONTROL_HOLD };
 	struct message_fds self = { 1, { (int)syscall(SYS_pidfd_open, getpid(), 0) } };
 
 	if (self.fd[0] >= 0)
-		control_call(socket, &message, &self, NULL);
+		control_call(attachment->socket, &message, &self, NULL);
 	message_close_fds(&self);
-	if (fcntl(socket, F_DUPFD, LEASE_FD_FROM) < 0)
-		fcntl(socket, F_DUPFD, STDERR_FILENO + 1);
+	lease_create(attachment->socket, attachment->directory, 0);
 }
 
 static int cannot_run(const char *name, int error)
@@ -58,9 +49,32 @@ static int execute(const struct attachment *attachment, const char *path, char *
 
 	if (obstacle)
 		report("warning: %s %s, so it will see no adapter", path, obstacle);
-	hold_fabric(attachment->socket);
+	hold_fabric(attachment);
 	execvp(path, arguments);
 	return cannot_run(arguments[0], errno);
+}
+
+/* All of a container's processes end with its first, and so would a manager that it has started. */
+static bool shelters_manager(const struct attachment *attachment)
+{
+	return getpid() == 1 && attachment->has_started;
+}
+
+static uint32_t count_outsiders(const struct attachment *attachment)
+{
+	struct control_message message = { .code = CONTROL_OUTSIDERS };
+
+	return control_call(attachment->socket, &message, NULL, NULL) ? 0 : message.a;
+}
+
+static void outlast_other_containers(const struct attachment *attachment)
+{
+	if (!count_outsiders(attachment))
+		return;
+	report("the program has ended, but other containers use fabric '%s'; waiting for them",
+	       attachment->fabric->settings.name);
+	while (count_outsiders(attachment) && supervisor_pause())
+		continue;
 }
 
 static int supervise(const struct attachment *attachment, const struct options *options,
@@ -86,6 +100,8 @@ static int supervise(const struct attachment *attachment, const struct options *
 	if (findings || (status && options->given & OPTION_BIT(OPTION_CHECK)))
 		report("--check has %u finding%s, with --seed %" PRIu64, findings,
 		       findings == 1 ? "" : "s", options->seed);
+	if (shelters_manager(attachment))
+		outlast_other_containers(attachment);
 	return status	  ? supervisor_imitate(status)
 	       : findings ? EXIT_FINDINGS
 	       : is_whole ? EXIT_SUCCESS
@@ -104,7 +120,7 @@ static const struct run *begin_run(const struct attachment *attachment)
 	if (ret)
 		return fail(NULL, "the manager did not answer: %s", strerror(-ret));
 	snprintf(text, sizeof(text), "%u", message.a);
-	set_variable(RUN_VARIABLE, text);
+	program_set_variable(RUN_VARIABLE, text);
 	return &attachment->fabric->runs[message.a % MAX_RUNS];
 }
 
@@ -121,7 +137,7 @@ static int run_with(struct faults *faults, const struct options *options)
 	if (ret)
 		return cannot_run(arguments[0], -ret);
 	if (attach(&attachment, options, ATTACH_OR_START) ||
-	    !program_environment(options, attachment.directory, set_variable) ||
+	    !program_environment(options, attachment.directory, program_set_variable) ||
 	    ((checks || faults->count) && !(run = begin_run(&attachment))))
 		return EXIT_OURS;
 	if ((ret = faults_inject(faults, &attachment, options, true)))
@@ -132,7 +148,7 @@ static int run_with(struct faults *faults, const struct options *options)
 	unsetenv(options_variable(OPTION_FAULT_PLAN));
 	unsetenv(options_variable(OPTION_CAPTURE));
 	/* A container's other processes end with its first, which must therefore report itself. */
-	if (checks || options->capture_file || (run && getpid() == 1))
+	if (checks || options->capture_file || (run && getpid() == 1) || shelters_manager(&attachment))
 		return supervise(&attachment, options, faults, run, path, arguments);
 	if (run)
 		faults_report_at_exit(faults, run);
@@ -154,9 +170,9 @@ int command_nic(const struct options *options)
 			    "cannot find " SOFTHCA_NIC_PROGRAM " in " SOFTHCA_LIBRARY_FROM_BIN
 			    " from the command's directory");
 	if (attach(&attachment, options, ATTACH_OR_START) ||
-	    !program_environment(options, attachment.directory, set_variable))
+	    !program_environment(options, attachment.directory, program_set_variable))
 		return EXIT_FAILURE;
-	hold_fabric(attachment.socket);
+	hold_fabric(&attachment);
 	execv(path, options->words - 1);
 	return cannot_run(path, errno);
 }

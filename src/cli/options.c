@@ -121,6 +121,7 @@ static const struct option_info {
 			  parse_seed, offsetof(struct options, seed), "a number of up to 63 bits" },
 	[OPTION_EXPLAIN] = { "explain", EXPLAIN_VARIABLE,
 			     "say on stderr why each verb or request fails", "" },
+	[OPTION_MEMLOCK] = { "memlock", MEMLOCK_VARIABLE, "count regions against 'ulimit -l', as Linux does", "" },
 	[OPTION_CHECK] = { "check", CHECK_VARIABLE,
 			   "report mistakes that hardware would punish only at times", "" },
 	[OPTION_CHECK_SKIP] = { "check-skip", CHECK_SKIP_VARIABLE,

@@ -109,6 +109,30 @@ const char *program_obstacle(const char *path)
 	return obstacle;
 }
 
+bool program_has_own_verbs(const char *path)
+{
+	/* How each of its messages begins, in pieces lest this command be taken for one. */
+	char mark[32];
+	size_t length = (size_t)snprintf(mark, sizeof(mark), "%s: Warning: ", "libibverbs");
+	int fd = os_open(AT_FDCWD, path, O_RDONLY);
+	size_t bytes = fd < 0 ? 0 : (size_t)lseek(fd, 0, SEEK_END);
+	char *content = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, fd, 0);
+
+	os_close(&fd);
+	if (content == MAP_FAILED)
+		return false;
+
+	bool has_mark = !strncmp(content, ELFMAG, SELFMAG) && memmem(content, bytes, mark, length);
+
+	munmap(content, bytes);
+	return has_mark;
+}
+
+void program_set_variable(const char *name, const char *value)
+{
+	setenv(name, value, 1);
+}
+
 /* Adds an item to a list with colons, unless it has it already. */
 static bool set_with_item(const char *name, const char *item,
 			  void (*set)(const char *, const char *))
@@ -134,6 +158,8 @@ static void set_wishes(const struct options *options, void (*set)(const char *, 
 	snprintf(seed, sizeof(seed), "%" PRIu64, options->seed);
 	if (options->given & OPTION_BIT(OPTION_EXPLAIN))
 		set(EXPLAIN_VARIABLE, "1");
+	if (options->given & OPTION_BIT(OPTION_MEMLOCK))
+		set(MEMLOCK_VARIABLE, "1");
 	if (options->given & OPTION_BIT(OPTION_CHECK))
 		set(CHECK_VARIABLE, "1");
 	if (options->given & (OPTION_BIT(OPTION_CHECK) | OPTION_BIT(OPTION_SEED)))

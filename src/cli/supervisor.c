@@ -1,5 +1,6 @@
 #include "cli/supervisor.h"
 
+#include "base/os.h"
 #include "cli/report.h"
 
 #include <errno.h>
@@ -51,6 +52,16 @@ bool supervisor_fork(int *status)
 	signal(SIGCHLD, on_child);
 	sigprocmask(SIG_SETMASK, &saved, NULL);
 	return true;
+}
+
+bool supervisor_pause(void)
+{
+	sigset_t endings;
+
+	sigemptyset(&endings);
+	sigaddset(&endings, SIGINT);
+	sigaddset(&endings, SIGTERM);
+	return sigtimedwait(&endings, NULL, &(struct timespec){ 0, 50 * NS_PER_MS }) < 0;
 }
 
 int supervisor_imitate(int status)

@@ -11,3 +11,6 @@ bool supervisor_fork(int *status);
 
 /* Ends this process by the child's signal, if it had one. Else returns its exit status. */
 int supervisor_imitate(int status);
+
+/* In the parent, after the child has ended: waits a moment. Returns false if it is told to end. */
+bool supervisor_pause(void);

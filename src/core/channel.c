@@ -1,6 +1,7 @@
 #include "core/channel.h"
 
 #include "base/os.h"
+#include "base/owned.h"
 #include "base/tokens.h"
 #include "core/cq.h"
 #include "shm/explain.h"
@@ -23,8 +24,9 @@ int channel_create(struct context *context, struct channel **result)
 
 	struct channel *channel = calloc(1, sizeof(*channel));
 
-	if (!channel) {
+	if (!channel || owned_show(fd, channel)) {
 		os_close(&fd);
+		free(channel);
 		return refuse_memory("a channel");
 	}
 	channel->ibv = (struct ibv_comp_channel){ .context = &context->verbs.context, .fd = fd };
@@ -44,7 +46,7 @@ int channel_destroy(struct channel *channel)
 			      channel->ibv.refcnt);
 	if (!object_is_inherited(&channel->object))
 		list_remove(&channel->object.node);
-	os_close(&channel->ibv.fd);
+	owned_close(&channel->ibv.fd, channel);
 	object_free(channel, &channel->object);
 	return 0;
 }
@@ -52,7 +54,7 @@ int channel_destroy(struct channel *channel)
 void channel_end(struct channel *channel)
 {
 	channel->has_ended = true;
-	tokens_flood(channel->ibv.fd);
+	tokens_flood(owned_by(channel->ibv.fd, channel));
 }
 
 void channel_post(struct cq *cq)
@@ -63,7 +65,7 @@ void channel_post(struct cq *cq)
 	if (!cq->channel_entry.pending++)
 		list_append(&channel->ready, &cq->channel_entry.ready_node);
 	pthread_mutex_unlock(&channel->mutex);
-	tokens_add(channel->ibv.fd);
+	tokens_add(owned_by(channel->ibv.fd, channel));
 }
 
 void channel_note_unfinished(struct cq *cq)
@@ -85,7 +87,7 @@ void channel_purge(struct cq *cq)
 	list_remove(&entry->ready_node);
 	list_remove(&entry->unfinished_node);
 	for (; entry->pending; entry->pending--)
-		tokens_withdraw(channel->ibv.fd);
+		tokens_withdraw(owned_by(channel->ibv.fd, channel));
 	pthread_mutex_unlock(&channel->mutex);
 }
 

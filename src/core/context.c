@@ -1,6 +1,7 @@
 #include "core/context.h"
 
 #include "base/os.h"
+#include "base/owned.h"
 #include "base/tokens.h"
 #include "core/channel.h"
 #include "core/qp.h"
@@ -21,6 +22,11 @@ struct queued_event {
 static struct list contexts = { &contexts, &contexts };
 
 static struct context *keepers[MAX_DEVICES];
+
+static int events_fd(const struct context *context)
+{
+	return owned_by(context->verbs.context.async_fd, context);
+}
 
 static void enlist(struct context *context)
 {
@@ -74,8 +80,9 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd
 	int cmd_fd = imported_fd < 0 ? sharing_make_descriptor(device) : imported_fd;
 	struct context *context = cmd_fd < 0 ? NULL : calloc(1, sizeof(*context));
 
-	if (!context) {
+	if (!context || owned_show(async_fd, context) || owned_show(cmd_fd, context)) {
 		ret = cmd_fd < 0 ? cmd_fd : refuse_memory("a context");
+		free(context);
 		if (imported_fd < 0)
 			os_close(&cmd_fd);
 		os_close(&async_fd);
@@ -96,6 +103,13 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd
 	return 0;
 }
 
+void context_linger(struct context *context)
+{
+	context->lingers = true;
+	owned_close(&context->verbs.context.cmd_fd, context);
+	owned_close(&context->verbs.context.async_fd, context);
+}
+
 void context_close(struct context *context)
 {
 	if (!object_is_inherited(&context->object)) {
@@ -107,8 +121,7 @@ void context_close(struct context *context)
 		while (!list_empty(&context->channels))
 			list_remove(context->channels.next);
 	}
-	os_close(&context->verbs.context.cmd_fd);
-	os_close(&context->verbs.context.async_fd);
+	context_linger(context);
 	object_free(context, &context->object);
 }
 
@@ -116,7 +129,7 @@ void context_end(struct context *context)
 {
 	if (atomic_exchange(&context->has_ended, true))
 		return;
-	tokens_flood(context->verbs.context.async_fd);
+	tokens_flood(events_fd(context));
 	list_for_each(struct channel, channel, &context->channels, object.node)
 		channel_end(channel);
 }
@@ -132,13 +145,13 @@ int context_enter(struct context *context)
 		return ret;
 
 	/* The inherited descriptor carries the parent's events. */
-	int async_fd = context->verbs.context.async_fd;
+	int async_fd = events_fd(context);
 	int fresh = tokens_create();
 
 	if (fresh < 0)
 		return refuse_system(fresh, "make an eventfd");
 	fcntl(fresh, F_SETFL, fcntl(async_fd, F_GETFL));
-	dup3(fresh, async_fd, O_CLOEXEC);
+	sys_call(SYS_dup3, fresh, async_fd, O_CLOEXEC);
 	os_close(&fresh);
 	enlist(context);
 	return 0;
@@ -201,7 +214,7 @@ COLD void context_raise(struct context *context, struct object *object,
 	pthread_mutex_lock(&context->events_mutex);
 	list_append(&context->events, &queued->node);
 	list_append(&(object ? object : &context->object)->async_queued, &queued->object_node);
-	tokens_add(context->verbs.context.async_fd);
+	tokens_add(events_fd(context));
 	pthread_mutex_unlock(&context->events_mutex);
 }
 
@@ -253,7 +266,7 @@ void context_purge_events(struct object *object)
 		list_remove(&queued->node);
 		list_remove(&queued->object_node);
 		free(queued);
-		tokens_withdraw(context->verbs.context.async_fd);
+		tokens_withdraw(events_fd(context));
 	}
 	pthread_mutex_unlock(&context->events_mutex);
 }

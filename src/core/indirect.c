@@ -127,7 +127,7 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 	return indirect_pass(passage, span, buffer);
 }
 
-static int pass_to_kin(struct passage passage, struct span span, void *buffer)
+static int try_kin(struct passage passage, struct span span, void *buffer)
 {
 	int ret = 0;
 
@@ -142,7 +142,17 @@ static int pass_to_kin(struct passage passage, struct span span, void *buffer)
 		visit_end(passage.visit);
 	}
 	peer_put(passage.peer);
-	return ret == -ESRCH || !passage.visit ? out_of_reach() : ret;
+	return passage.visit ? ret : out_of_reach();
+}
+
+/* The key's owner may die meanwhile, and leave it to its estate. */
+static int pass_to_kin(struct passage passage, struct span span, void *buffer)
+{
+	int ret = try_kin(passage, span, buffer);
+
+	if (ret == -ESRCH && !passage.atomic)
+		ret = try_kin(passage, span, buffer);
+	return ret == -ESRCH ? out_of_reach() : ret;
 }
 
 int indirect_pass(struct passage passage, struct span span, void *buffer)

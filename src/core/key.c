@@ -8,7 +8,11 @@
 #include "shm/session.h"
 
 #include <inttypes.h>
+#include <linux/futex.h>
 #include <pthread.h>
+
+#define ESTATE_PATIENCE_NS NS_PER_S
+#define ESTATE_CHECK_NS (100 * NS_PER_US)
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct table owners;
@@ -21,6 +25,18 @@ struct key_record *key_find(struct arena *arena, uint32_t key)
 	return key_is_open(state) && (uint32_t)state == key ? record : NULL;
 }
 
+/* One that has just died is about to be made an estate, if the manager is running. */
+static uint32_t settled_id(const struct member *member)
+{
+	for (uint64_t end_ns = 0; load_acquire(&member->presence) & FUTEX_OWNER_DIED && !session.lost;
+	     os_sleep_ns(ESTATE_CHECK_NS)) {
+		end_ns = end_ns ? end_ns : os_now_ns() + ESTATE_PATIENCE_NS;
+		if (os_now_ns() > end_ns)
+			break;
+	}
+	return (uint32_t)(load_acquire(&member->presence) >> 32);
+}
+
 struct peer *key_find_in_kin(struct arena *arena, uint32_t key)
 {
 	for (uint32_t word = 0; word < MAX_MEMBERS / 64; word++) {
@@ -31,7 +47,7 @@ struct peer *key_find_in_kin(struct arena *arena, uint32_t key)
 					 ->members[word * 64 + (unsigned)__builtin_ctzll(bits)];
 			struct peer *peer;
 
-			if (peer_get((uint32_t)(load_acquire(&member->presence) >> 32), &peer))
+			if (peer_get(settled_id(member), &peer))
 				continue;
 			if (key_find(peer->arena, key))
 				return peer;

@@ -1,6 +1,7 @@
 #include "core/mr.h"
 
 #include "core/key.h"
+#include "core/memlock.h"
 #include "core/mkey.h"
 #include "core/mw.h"
 #include "core/sharing.h"
@@ -27,6 +28,11 @@ int mr_check_access(uint32_t access)
 	return 0;
 }
 
+struct pinned {
+	struct claim claim;
+	uint64_t charged_bytes;
+};
+
 static int claim(const struct key_record *wanted, struct claim **result)
 {
 	uint64_t length = wanted->length;
@@ -38,22 +44,35 @@ static int claim(const struct key_record *wanted, struct claim **result)
 	    (length && wanted->iova + (length - 1) < wanted->iova))
 		return refuse(-EINVAL, "%" PRIu64 " bytes wrap around the address space", length);
 
-	struct claim *pages = malloc(sizeof(*pages));
+	int64_t charged = memlock_charge(wanted->address, length, wanted->access);
 
-	ret = pages ? pages_claim(pages, wanted->address, length, wanted->access)
-		    : refuse_memory("a region");
-	if (ret)
-		free(pages);
-	else
-		*result = pages;
-	return ret;
+	if (charged < 0)
+		return (int)charged;
+
+	struct pinned *pinned = malloc(sizeof(*pinned));
+
+	ret = pinned ? pages_claim(&pinned->claim, wanted->address, length, wanted->access)
+		     : refuse_memory("a region");
+	if (ret) {
+		memlock_refund((uint64_t)charged);
+		free(pinned);
+		return ret;
+	}
+	pinned->charged_bytes = (uint64_t)charged;
+	*result = &pinned->claim;
+	return 0;
 }
 
 static void release(struct claim *pages)
 {
-	if (pages)
-		pages_release(pages);
-	free(pages);
+	if (!pages)
+		return;
+
+	struct pinned *pinned = container_of(pages, struct pinned, claim);
+
+	pages_release(pages);
+	memlock_refund(pinned->charged_bytes);
+	free(pinned);
 }
 
 void mr_open_key(struct mr *mr, struct claim_key *link, struct key_record *record, uint32_t key)

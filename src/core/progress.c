@@ -88,7 +88,7 @@ static void *run(void *started)
 
 		sleep_until(fds, ARRAY_SIZE(fds), deadline_ns);
 
-		/* A program that closes every descriptor takes ours too. */
+		/* A program that closes every descriptor, and not through libc, takes ours too. */
 		bool closed = fds[0].revents & POLLNVAL;
 		bool manager_gone = fds[1].fd >= 0 && (fds[1].revents || closed);
 

@@ -210,9 +210,10 @@ static void withdraw(const struct qp *qp)
 	lock_release(&qp_intake_lock, LOCK_INTAKE);
 }
 
-static int publish(struct qp *qp)
+static int publish(struct qp *qp, uint32_t reserved)
 {
-	int index = table_add(&qp_table, qp, ARENA_MAX_QPS);
+	int index = reserved == QP_ANY_INDEX ? table_add(&qp_table, qp, ARENA_MAX_QPS)
+					     : table_put(&qp_table, reserved, qp);
 
 	if (index < 0)
 		return refuse_memory("a queue pair");
@@ -244,8 +245,8 @@ static int publish(struct qp *qp)
 	return 0;
 }
 
-int qp_create(struct context *context, struct ibv_qp_init_attr_ex *given,
-	      const struct transport *transport, struct qp **result)
+int qp_create_at(struct context *context, struct ibv_qp_init_attr_ex *given,
+	      const struct transport *transport, uint32_t index, struct qp **result)
 {
 	const struct ibv_qp_init_attr_ex completed = complete_attributes(given), *attr = &completed;
 	struct qp *qp = calloc(1, sizeof(*qp));
@@ -268,7 +269,7 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *given,
 		goto fini_sq;
 	if ((ret = transport->create(qp)))
 		goto fini_rq;
-	ret = publish(qp);
+	ret = publish(qp, index);
 	if (ret)
 		goto destroy_link;
 	qp_set_trait(qp, QP_STRIPS_VLAN, attr->create_flags & IBV_QP_CREATE_CVLAN_STRIPPING);
@@ -289,6 +290,12 @@ fini_object:
 free_qp:
 	free(qp);
 	return ret;
+}
+
+int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
+	      const struct transport *transport, struct qp **result)
+{
+	return qp_create_at(context, attr, transport, QP_ANY_INDEX, result);
 }
 
 int qp_block_loopback(struct qp *qp, bool blocks)

@@ -80,6 +80,8 @@ struct qp {
 
 extern struct table qp_table;
 
+#define QP_ANY_INDEX UINT32_MAX
+
 /* Held by the thread that takes packets in. What it finds in the table stays until it lets go. */
 extern struct lock qp_intake_lock;
 
@@ -125,6 +127,9 @@ static inline void qp_count_resent(const struct qp *qp, uint32_t packets)
 /* These need the adapter lock. qp_destroy() leaves the handle for qp_free(), which does not. */
 int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 	      const struct transport *transport, struct qp **result);
+/* The same with an index that qpn_inherit_block() has reserved, or QP_ANY_INDEX. */
+int qp_create_at(struct context *context, struct ibv_qp_init_attr_ex *attr,
+		 const struct transport *transport, uint32_t index, struct qp **result);
 int qp_block_loopback(struct qp *qp, bool blocks);
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 /* For one that needs no attribute but a port: takes it from RESET to RTR or RTS. */

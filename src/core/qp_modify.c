@@ -297,6 +297,8 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 	    (ret = hooks.choose_path(qp, &attr, &address)))
 		return ret;
 
+	if (to == IBV_QPS_RTR && mask & IBV_QP_DEST_QPN && !qp->wire)
+		peer_prepare(fabric_qpn_owner(session.fabric, attr.dest_qp_num));
 	qp->attr = attr;
 	qp->address = address;
 	publish_attributes(qp, mask);
@@ -343,6 +345,7 @@ void qp_establish(struct qp *qp, const struct ibv_qp_attr *attr, const union ibv
 	qp->attr.max_dest_rd_atomic = attr->max_dest_rd_atomic;
 	qp->attr.timeout = 0; /* the stream says when the peer has gone */
 	qp->address.dgid = *dgid;
+	peer_prepare(fabric_qpn_owner(session.fabric, attr->dest_qp_num));
 	publish_attributes(qp, IBV_QP_PORT | IBV_QP_SQ_PSN);
 	qp_close(qp, IBV_QPS_RTS);
 	qp->ibv.state = IBV_QPS_RTS;

@@ -33,6 +33,22 @@ uint32_t qpn_for_index(uint32_t index)
 	return *block ? *block * QPN_BLOCK + index % QPN_BLOCK : 0;
 }
 
+_Static_assert(QPN_BLOCK == TABLE_BLOCK, "a block of numbers is one of the table's");
+
+bool qpn_inherit_block(uint32_t qpn, uint32_t *first)
+{
+	_Atomic uint64_t *place = &session.fabric->qpn_blocks[qpn / QPN_BLOCK];
+	int index = *place ? -1 : table_reserve_block(&qp_table, ARENA_MAX_QPS);
+	uint64_t nobody = 0;
+
+	*first = (uint32_t)index;
+	if (index < 0 || !atomic_compare_exchange_strong(place, &nobody,
+							 (uint64_t)session.id << 32 | *first / QPN_BLOCK))
+		return false;
+	blocks[*first / QPN_BLOCK] = (uint16_t)(qpn / QPN_BLOCK);
+	return true;
+}
+
 bool qpn_locate(uint32_t qpn, uint32_t *member_id, uint32_t *index)
 {
 	uint64_t owner = load_acquire(&session.fabric->qpn_blocks[qpn / QPN_BLOCK % QPN_BLOCKS]);

@@ -1,5 +1,7 @@
 #include "core/sharing.h"
 
+#include "base/owned.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -8,6 +10,7 @@
 struct descriptor {
 	uint64_t fabric_mark;
 	uint32_t member_id, device;
+	bool is_imported; /* by another process, which sets it */
 };
 
 /* Tells fabrics apart without giving their secret away. */
@@ -58,12 +61,32 @@ int sharing_join(int cmd_fd, uint32_t *device)
 	*device = descriptor.device;
 	if (!befriend(descriptor.member_id, &owner))
 		return 0;
+	descriptor.is_imported = true;
+	sys_call(SYS_pwrite64, cmd_fd, &descriptor, sizeof(descriptor), 0);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
 		if (owner->arena->header->kin[slot / 64] >> slot % 64 & 1 &&
 		    befriend((uint32_t)(session.fabric->members[slot].presence >> 32), &other))
 			peer_put(other);
 	peer_put(owner);
 	return 0;
+}
+
+bool sharing_has_kin(void)
+{
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
+		if (session.arena.header->kin[slot / 64] >> slot % 64 & 1 &&
+		    member_is_alive(&session.fabric->members[slot]))
+			return true;
+	return false;
+}
+
+bool sharing_is_imported(const struct context *context)
+{
+	struct descriptor descriptor;
+
+	return pread(owned_by(context->verbs.context.cmd_fd, context), &descriptor,
+		     sizeof(descriptor), 0) == sizeof(descriptor) &&
+	       descriptor.is_imported && sharing_has_kin();
 }
 
 static struct peer *find_owner(uint32_t handle)

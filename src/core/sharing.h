@@ -20,3 +20,7 @@ int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
 
 /* Destroys an object through an imported handle: nobody can use or import it afterwards. */
 int sharing_revoke(uint32_t handle);
+
+/* Whether a living process shares any context with this one; and this context. */
+bool sharing_has_kin(void);
+bool sharing_is_imported(const struct context *context);

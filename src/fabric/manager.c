@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "fabric/directory.h"
 #include "fabric/service.h"
+#include "net/sockets.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +11,7 @@
 #include <linux/sockios.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -22,6 +24,9 @@
 #define LINGER_NS NS_PER_S
 #define ACCEPT_RETRY_NS NS_PER_MS
 
+/* Linux's own hard limit on descriptors. */
+#define ROOMY_LIMIT 4096
+
 /* A message that has just been read may count for a byte a little longer. One unread is hundreds.
  */
 #define UNREAD_SLACK 16
@@ -33,13 +38,17 @@ struct source {
 	enum source_kind kind;
 	int fd;
 	struct client client;
+	struct list node;
 	struct list stranger_node; /* until it has sent a request */
+	bool is_lease;
 };
 
 static struct {
 	int epoll, spare_fd;
 	uint32_t holders, stranger_count, max_strangers;
-	struct list strangers;
+	struct list sources, strangers;
+	const char *directory; /* NULL once it has retired */
+	int directory_fd;
 	struct source *on_spare; /* the client that has the last descriptor, or NULL */
 	struct source listener, signals, outside;
 	struct service service;
@@ -60,6 +69,7 @@ static struct source *add_holder(enum source_kind kind, int fd, pid_t pid)
 	if (source) {
 		source->kind = kind;
 		source->fd = fd;
+		source->is_lease = kind == SOURCE_PROCESS;
 		service_client_init(&source->client, pid);
 		list_init(&source->stranger_node);
 	}
@@ -68,6 +78,7 @@ static struct source *add_holder(enum source_kind kind, int fd, pid_t pid)
 		free(source);
 		return NULL;
 	}
+	list_append(&manager.sources, &source->node);
 	manager.holders++;
 	return source;
 }
@@ -87,6 +98,7 @@ static void keep_spare(void)
 static void remove_holder(struct source *source)
 {
 	strike_stranger(source);
+	list_remove(&source->node);
 	service_client_fini(&manager.service, &source->client);
 	epoll_ctl(manager.epoll, EPOLL_CTL_DEL, source->fd, NULL);
 	os_close(&source->fd);
@@ -104,13 +116,14 @@ static void dismiss(struct source *source)
 	shutdown(source->fd, SHUT_RD);
 }
 
-static struct source *admit(int fd)
+/* Another user is let in only on the word of one who is in. */
+static struct source *admit(int fd, bool is_vouched_for)
 {
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
 	/* A client that does not read its replies must not be able to block the manager. */
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) || peer.uid != geteuid() ||
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) || (peer.uid != geteuid() && !is_vouched_for) ||
 	    fcntl(fd, F_SETFL, O_NONBLOCK)) {
 		os_close(&fd);
 		return NULL;
@@ -139,7 +152,7 @@ static void accept_on_spare(void)
 
 	if (fd < 0)
 		os_sleep_ns(ACCEPT_RETRY_NS);
-	if (fd < 0 || !(manager.on_spare = admit(fd)))
+	if (fd < 0 || !(manager.on_spare = admit(fd, false)))
 		keep_spare();
 }
 
@@ -148,7 +161,7 @@ static void accept_client(void)
 	int fd = accept4(manager.listener.fd, NULL, NULL, SOCK_CLOEXEC);
 
 	if (fd >= 0)
-		admit(fd);
+		admit(fd, false);
 	else if (errno == EMFILE || errno == ENFILE)
 		accept_on_spare();
 }
@@ -166,24 +179,87 @@ static bool has_own_connection(const struct message_fds *fds)
 	return false;
 }
 
+static uint32_t count_outsiders(void)
+{
+	uint32_t count = 0;
+
+	/* A process of another PID namespace has no number in ours. */
+	list_for_each(struct source, source, &manager.sources, node)
+		count += !source->client.pid;
+	return count;
+}
+
+static void withdraw(void)
+{
+	if (!manager.directory)
+		return;
+	/* Before the directory goes, which lets the next manager start. */
+	hub_close(&manager.service.outside.hub);
+	close(STDIN_FILENO); /* emptying takes a descriptor, and there may be no other left */
+	directory_remove(manager.directory_fd, manager.directory);
+	manager.directory = NULL;
+}
+
+static bool is_idle_but_for(const struct source *caller)
+{
+	list_for_each(struct source, source, &manager.sources, node)
+		if (source != caller && (!source->is_lease || source->client.run))
+			return false;
+	return !manager.service.kept && !manager.service.subnet;
+}
+
+/*
+ * No process can raise its hard limit. So a manager that a cramped program has started makes way
+ * for a roomier one, while it has no state to lose. It stays for as long as its programs do, and
+ * keeps its successor up.
+ */
+static int retire(const struct source *caller, struct exchange *exchange)
+{
+	struct control_message *message = &exchange->message;
+	uint64_t own_limit = (uint64_t)sysconf(_SC_OPEN_MAX);
+
+	if (own_limit >= ROOMY_LIMIT || message->a <= own_limit || !is_idle_but_for(caller) ||
+	    message->length != strlen(control_version()) ||
+	    memcmp(message->data, control_version(), message->length) != 0)
+		return -EBUSY;
+	withdraw();
+	os_close(&manager.listener.fd);
+	message_close_fds(&exchange->received);
+	exchange->to_send = exchange->received =
+		(struct message_fds){ 1, { (int)syscall(SYS_pidfd_open, getpid(), 0) } };
+	exchange->to_send.count = exchange->to_send.fd[0] >= 0;
+	*message = (struct control_message){ 0 };
+	control_set_data(message, &manager.service.fabric->settings, sizeof(struct fabric_settings));
+	return 0;
+}
+
 /* Returns 0, or the error to answer with in place of what `exchange` has. */
 static int handle(struct source *source, struct exchange *exchange)
 {
 	int32_t op = exchange->message.code;
 
+	if (!manager.directory)
+		return -ECONNRESET;
+	if (op == CONTROL_RETIRE)
+		return retire(source, exchange);
 	if (source == manager.on_spare && op != CONTROL_DOWN)
 		return -EMFILE;
 	if (has_own_connection(&exchange->received))
 		return -EINVAL;
+	if (op == CONTROL_OUTSIDERS) {
+		exchange->message = (struct control_message){ .a = count_outsiders() };
+		return 0;
+	}
 	service_handle(&manager.service, &source->client, exchange);
 	if (op != CONTROL_HOLD || exchange->message.code)
 		return 0;
 
 	struct source *process =
-		add_holder(SOURCE_PROCESS, message_take_fd(&exchange->received, 0), 0);
+		add_holder(SOURCE_PROCESS, message_take_fd(&exchange->received, 0), source->client.pid);
 
 	if (!process)
 		return -ENOMEM;
+	source->is_lease = true;
 	service_client_imitate(&manager.service, &process->client, &source->client);
 	return 0;
 }
@@ -207,6 +283,15 @@ static int send_reply(int socket, const struct exchange *exchange)
 									 : ret;
 }
 
+/* Many processes share a lease, and none of them reads from it. */
+static void connect_through(const struct source *lease, struct message_fds *fds)
+{
+	if (lease->client.greeted && manager.directory && fds->count == 1 &&
+	    !has_own_connection(fds) &&
+	    sockets_get(fds->fd[0], SOL_SOCKET, SO_TYPE) == SOCK_SEQPACKET)
+		admit(message_take_fd(fds, 0), true);
+}
+
 static void serve_client(struct source *source)
 {
 	struct exchange exchange = { .to_send.count = 0 };
@@ -215,7 +300,10 @@ static void serve_client(struct source *source)
 	if (ret == -EAGAIN)
 		return;
 	strike_stranger(source);
-	if (!ret || ret == -EMFILE) {
+	if ((!ret || ret == -EMFILE) && exchange.message.code == CONTROL_CONNECT) {
+		connect_through(source, &exchange.received);
+		ret = 0;
+	} else if (!ret || ret == -EMFILE) {
 		int error = ret ? ret : handle(source, &exchange);
 
 		ret = error ? send_error(source->fd, error) : send_reply(source->fd, &exchange);
@@ -344,6 +432,7 @@ static void prepare_process(void)
 	/* Connections that stay silent get a quarter of the descriptors, and the oldest give way.
 	 */
 	manager.max_strangers = (uint32_t)min_u64((uint64_t)sysconf(_SC_OPEN_MAX) / 4, UINT32_MAX);
+	list_init(&manager.sources);
 	list_init(&manager.strangers);
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGPIPE, SIG_IGN);
@@ -354,6 +443,8 @@ int manager_run(const struct fabric_settings *settings, const char *directory, i
 		int first_client, int subnet_fd)
 {
 	prepare_process();
+	manager.directory = directory;
+	manager.directory_fd = directory_fd;
 	directory_empty(directory_fd);
 
 	int ret = create_fabric(settings, directory_fd, subnet_fd);
@@ -361,14 +452,10 @@ int manager_run(const struct fabric_settings *settings, const char *directory, i
 	if (!ret)
 		ret = open_sources(directory, directory_fd);
 	if (!ret) {
-		admit(first_client);
+		admit(first_client, false);
 		serve();
 	}
-	/* Before the directory goes, which lets the next manager start. */
-	hub_close(&manager.service.outside.hub);
-
-	close(STDIN_FILENO); /* emptying takes a descriptor, and there may be no other left */
-	directory_remove(directory_fd, directory);
+	withdraw();
 	if (ret)
 		send_error(first_client, ret);
 	return ret ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -1,6 +1,7 @@
 #include "fabric/roster.h"
 
 #include "base/os.h"
+#include "fabric/estate.h"
 #include "fabric/groups.h"
 #include "shm/visit.h"
 
@@ -105,21 +106,12 @@ static void drop_file(struct shared_file *file)
 	free(file);
 }
 
-void roster_leave(struct roster *roster, struct roster_entry *entry)
+static void discard(struct roster *roster, struct roster_entry *entry, bool died)
 {
-	struct fabric *fabric = roster->fabric;
-	struct member *member = &fabric->members[member_slot(entry->id)];
-	bool died = atomic_exchange(&member->presence, 0) & FUTEX_OWNER_DIED;
+	struct member *member = &roster->fabric->members[member_slot(entry->id)];
 
+	member->presence = 0;
 	roster->entries[member_slot(entry->id)] = NULL;
-	visit_cancel_all(fabric, entry->id);
-	groups_detach_member(fabric, entry->id);
-	steering_release_member(&fabric->steering, entry->id);
-	if (atomic_exchange(&member->has_taught, false))
-		steering_unlearn(&fabric->steering, 0);
-	release_numbers(fabric, entry->id);
-	traffic_retire_all(fabric, &entry->arena);
-	memset(member->usage, 0, sizeof(member->usage));
 	store_relaxed(&member->visited, 0);
 	store_relaxed(&member->quiescing, 0);
 
@@ -131,10 +123,37 @@ void roster_leave(struct roster *roster, struct roster_entry *entry)
 		drop_file(file);
 	message_take_fd(&entry->fds, MEMBER_FD_ARENA);
 	message_close_fds(&entry->fds);
-	os_close(&entry->memory_fd);
 	arena_close(&entry->arena);
 	free(entry);
+}
 
+void roster_leave(struct roster *roster, struct roster_entry *entry)
+{
+	struct fabric *fabric = roster->fabric;
+	struct member *member = &fabric->members[member_slot(entry->id)];
+	bool died = member->presence & FUTEX_OWNER_DIED;
+	bool stays = died && estate_is_wanted(roster, entry);
+
+	if (!stays)
+		member->presence = 0;
+	visit_cancel_all(fabric, entry->id);
+	groups_detach_member(fabric, entry->id);
+	steering_release_member(&fabric->steering, entry->id);
+	if (atomic_exchange(&member->has_taught, false))
+		steering_unlearn(&fabric->steering, 0);
+	release_numbers(fabric, entry->id);
+	traffic_retire_all(fabric, &entry->arena);
+	memset(member->usage, 0, sizeof(member->usage));
+	os_close(&entry->memory_fd);
+	if (stays)
+		estate_open(fabric, entry);
+	else
+		discard(roster, entry, died);
+
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
+		if (roster->entries[slot] && roster->entries[slot]->is_estate &&
+		    !estate_is_wanted(roster, roster->entries[slot]))
+			discard(roster, roster->entries[slot], true);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
 		struct roster_entry *other = roster->entries[slot];
 
@@ -207,7 +226,7 @@ bool roster_is_parked(const struct roster *roster, uint32_t visitor)
 	const struct roster_entry *entry = roster_find(roster, load_acquire(&record->member_id));
 	char path[32];
 
-	if (!entry)
+	if (!entry || entry->is_estate)
 		return true;
 	if (!record->proc_tid)
 		return false;

@@ -8,6 +8,7 @@
 struct roster_entry {
 	uint32_t id;
 	pid_t pid;
+	bool is_estate;
 	struct message_fds fds; /* by enum member_fd */
 	int memory_fd;		/* that it has lent, or -1 */
 	struct arena arena;

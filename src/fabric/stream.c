@@ -19,6 +19,8 @@
  */
 #define PARTING_NS (20 * NS_PER_MS)
 
+#define MIN_CHECK_NS (100 * NS_PER_MS)
+
 int stream_expect(struct stream *stream, uint32_t events, void (*ready)(struct watcher *watcher))
 {
 	stream->watcher.ready = ready;
@@ -62,9 +64,29 @@ void stream_part(struct stream *stream)
 	list_append(&streams->parting, &stream->parting_node);
 }
 
+static void stop_supervising(struct stream *stream)
+{
+	if (stream->check.start)
+		interval_remove(&stream->streams->checks, &stream->check);
+	stream->check.start = 0;
+}
+
+void stream_supervise(struct stream *stream)
+{
+	uint64_t due_ns = stream->streams->cm->now_ns +
+			  max_u64(stream->patience_ms * NS_PER_MS / 3, MIN_CHECK_NS);
+
+	stop_supervising(stream);
+	if (!stream->patience_ms)
+		return;
+	stream->check = (struct interval){ due_ns, due_ns + 1 };
+	interval_insert(&stream->streams->checks, &stream->check);
+}
+
 void stream_destroy(struct stream *stream)
 {
 	stream_meet(stream);
+	stop_supervising(stream);
 	stream_expect(stream, 0, NULL);
 	if (stream->other)
 		stream->other->other = NULL;
@@ -93,8 +115,9 @@ void stream_adopt(struct stream *stream, struct cm_id *id)
 	stream->terms.port_number = port_id_number(id->port);
 	stream->terms.dgid = id->dgid;
 	stream->terms.ack_timeout = id->ack_timeout;
-	tcp_tune(stream->watcher.fd, id->tos,
-		 stream->is_remote ? (uint32_t)((patience_ns + NS_PER_MS - 1) / NS_PER_MS) : 0);
+	if (stream->is_remote)
+		stream->patience_ms = (uint32_t)((patience_ns + NS_PER_MS - 1) / NS_PER_MS);
+	tcp_tune(stream->watcher.fd, id->tos, stream->patience_ms);
 }
 
 static void show_frame(struct stream *stream, const uint8_t *frame, size_t length, bool is_inbound)
@@ -194,7 +217,22 @@ static uint64_t finish_parting(struct streams *streams, uint64_t now_ns)
 	return NEVER;
 }
 
+static uint64_t supervise(struct streams *streams, uint64_t now_ns)
+{
+	struct interval *first;
+
+	while ((first = interval_next(&streams->checks, NULL, 0, NEVER)) && first->start <= now_ns) {
+		struct stream *stream = container_of(first, struct stream, check);
+		int fd = stream->watcher.fd;
+
+		tcp_set_patience(fd, tcp_is_held_up(fd) ? 0 : stream->patience_ms);
+		stream_supervise(stream);
+	}
+	return first ? first->start : NEVER;
+}
+
 uint64_t streams_advance(struct streams *streams, uint64_t now_ns)
 {
-	return min_u64(drop_strangers(streams, now_ns), finish_parting(streams, now_ns));
+	return min_u64(min_u64(drop_strangers(streams, now_ns), finish_parting(streams, now_ns)),
+		       supervise(streams, now_ns));
 }

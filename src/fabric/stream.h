@@ -18,6 +18,9 @@ struct stream {
 	struct list stranger_node, parting_node;
 	uint64_t expires_ns;
 
+	uint32_t patience_ms;  /* 0 if it has no timeout */
+	struct interval check; /* its start is the time, or 0 */
+
 	size_t frame_bytes;
 	uint8_t frame[MPA_MAX_START_BYTES]; /* that is coming, or our request until it has gone */
 	struct mpa_start start;
@@ -38,6 +41,9 @@ void stream_meet(struct stream *stream);
 void stream_turn_away(struct stream *stream);
 
 void stream_adopt(struct stream *stream, struct cm_id *id);
+
+/* Keeps the timeout from running while the peer's host answers, and its program reads nothing. */
+void stream_supervise(struct stream *stream);
 
 /* Shuts our half, now or soon. */
 void stream_part(struct stream *stream);

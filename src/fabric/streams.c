@@ -28,7 +28,12 @@ static void disconnect_id(struct cm *cm, struct cm_id *id)
 {
 	stream_part(id->stream);
 	cm_enter(cm, id, CM_DISCONNECTED);
-	cm_event_queue(id, CM_EVENT_DISCONNECTED, 0);
+
+	struct cm_event *event = cm_event_queue(id, CM_EVENT_DISCONNECTED, 0);
+
+	/* For the library, which first places what came before the end. */
+	if (event)
+		event->body.param.conn.qp_num = id->stream->terms.qpn;
 }
 
 /* The peer has shut its half, or our process has shut the reading side. */
@@ -45,6 +50,7 @@ static struct cm_event *establish(struct stream *stream)
 
 	stream->terms.max_ulpdu = mpa_max_ulpdu((uint32_t)segment_bytes);
 	stream->awaits_owner = true;
+	stream_supervise(stream);
 	stream_expect(stream, EPOLLRDHUP, on_close);
 	cm_enter(stream->streams->cm, stream->id, CM_ESTABLISHED);
 	return cm_event_queue(stream->id, CM_EVENT_ESTABLISHED, 0);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/interval_tree.h"
 #include "mgmt/cm.h"
 
 struct streams {
@@ -13,6 +14,7 @@ struct streams {
 	struct list strangers; /* streams whose request has not come, oldest first */
 	uint32_t stranger_count;
 	struct list parting; /* those whose FIN is due, soonest first */
+	struct interval_tree checks;
 };
 
 /* Becomes the protocol of `cm`. */

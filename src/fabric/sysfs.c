@@ -1,4 +1,4 @@
-#include "fabric/sysfs.h"
+#include "fabric/sysfs_tree.h"
 
 #include "base/os.h"
 #include "shm/control.h"
@@ -8,91 +8,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <net/if.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Programs read a PCI address out of the device's path. No host has this domain. */
-#define PCI_BUS "devices/pci5348:00"
-#define PCI_FUNCTION PCI_BUS "/5348:00:%02x.0"
 #define ADAPTER PCI_FUNCTION "/infiniband/%s"
-
-#define PATH_BYTES 256
-
-/* Writes files under one directory at a time, and keeps the first error. */
-struct builder {
-	int root, error;
-	const struct sysfs *sysfs;
-	char directory[PATH_BYTES];
-};
-
-static void note(struct builder *builder, bool failed)
-{
-	if (failed && !builder->error)
-		builder->error = -errno;
-}
-
-static PRINTF_LIKE(2, 3) void enter(struct builder *builder, const char *format, ...)
-{
-	char *path = builder->directory;
-	size_t start = (size_t)snprintf(path, PATH_BYTES, FABRIC_TREE_NAME "/");
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(path + start, PATH_BYTES - start, format, arguments);
-	va_end(arguments);
-	if (!mkdirat(builder->root, path, 0755) || errno == EEXIST)
-		return;
-	for (char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
-		*slash = '\0';
-		mkdirat(builder->root, path, 0755);
-		*slash = '/';
-	}
-	note(builder, mkdirat(builder->root, path, 0755));
-}
-
-static struct sysfs_path path_of(const struct builder *builder, const char *name)
-{
-	struct sysfs_path path;
-
-	snprintf(path.text, sizeof(path.text), "%s/%s", builder->directory, name);
-	return path;
-}
-
-/* Writes over a file, and only then cuts it, so that a reader never sees it empty. */
-static PRINTF_LIKE(3, 4) void put(struct builder *builder, const char *name, const char *format,
-				  ...)
-{
-	int fd = openat(builder->root, path_of(builder, name).text, O_WRONLY | O_CREAT | O_CLOEXEC,
-			0644);
-	char text[PATH_BYTES];
-	va_list arguments;
-
-	va_start(arguments, format);
-
-	size_t length = (size_t)vsnprintf(text, sizeof(text) - 1, format, arguments);
-
-	va_end(arguments);
-	length = min_u64(length, sizeof(text) - 2);
-	if (length)
-		text[length++] = '\n';
-	note(builder, fd < 0 || write(fd, text, length) < 0 || ftruncate(fd, (off_t)length));
-	os_close(&fd);
-}
-
-static PRINTF_LIKE(3, 4) void point(struct builder *builder, const char *name, const char *format,
-				    ...)
-{
-	char target[PATH_BYTES];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(target, sizeof(target), format, arguments);
-	va_end(arguments);
-	note(builder, symlinkat(target, builder->root, path_of(builder, name).text));
-}
 
 /* As groups of four hex digits. */
 static void put_hex(struct builder *builder, const char *name, const void *value, size_t length)
@@ -104,7 +25,7 @@ static void put_hex(struct builder *builder, const char *name, const void *value
 	for (size_t i = 0; i < length; i += 2)
 		used += snprintf(text + used, sizeof(text) - (size_t)used, "%s%02x%02x",
 				 i ? ":" : "", bytes[i], bytes[i + 1]);
-	put(builder, name, "%s", text);
+	tree_put(builder, name, "%s", text);
 }
 
 static void build_gids(struct builder *builder, const char *base, const struct port *port)
@@ -118,14 +39,14 @@ static void build_gids(struct builder *builder, const char *base, const struct p
 		bool empty = gid_is_empty(&entry.gid);
 
 		snprintf(name, sizeof(name), "%u", i);
-		enter(builder, "%s/gids", base);
+		tree_enter(builder, "%s/gids", base);
 		put_hex(builder, name, entry.gid.raw, sizeof(entry.gid.raw));
-		enter(builder, "%s/gid_attrs/types", base);
-		put(builder, name, "%s", empty ? "" : type);
+		tree_enter(builder, "%s/gid_attrs/types", base);
+		tree_put(builder, name, "%s", empty ? "" : type);
 		if (!empty && entry.ifindex)
 			if_indextoname(entry.ifindex, netdev);
-		enter(builder, "%s/gid_attrs/ndevs", base);
-		put(builder, name, "%s", netdev);
+		tree_enter(builder, "%s/gid_attrs/ndevs", base);
+		tree_put(builder, name, "%s", netdev);
 	}
 }
 
@@ -160,23 +81,31 @@ static void build_port(struct builder *builder, uint16_t id)
 	uint32_t physical_state = field_get(facts.info, PORT_PHYSICAL_STATE);
 	char name[16];
 
-	enter(builder, "%s/pkeys", base.text);
+	tree_enter(builder, "%s/pkeys", base.text);
 	for (uint32_t i = 0; i < identity_pkey_count(sysfs->fabric); i++) {
 		snprintf(name, sizeof(name), "%u", i);
-		put(builder, name, "0x%04x", identity_pkey(sysfs->subnet, port, i));
+		tree_put(builder, name, "0x%04x", identity_pkey(sysfs->subnet, port, i));
 	}
 	build_gids(builder, base.text, port);
-	enter(builder, "%s", base.text);
-	put(builder, "link_layer", sysfs->subnet ? "InfiniBand" : "Ethernet");
-	put(builder, "rate", "%g Gb/sec (%uX %s)", link_rate_mbps(rate) / 1e3, rate.lanes,
+	tree_enter(builder, "%s", base.text);
+	tree_put(builder, "link_layer", sysfs->subnet ? "InfiniBand" : "Ethernet");
+	tree_put(builder, "rate", "%g Gb/sec (%uX %s)", link_rate_mbps(rate) / 1e3, rate.lanes,
 	    link_speed_name(rate.speed));
-	put(builder, "cap_mask", "0x%08x", field_get(facts.info, PORT_CAPABILITIES));
-	put(builder, "lid", "0x%x", field_get(facts.info, PORT_LID));
-	put(builder, "lid_mask_count", "%u", field_get(facts.info, PORT_LMC));
-	put(builder, "sm_lid", "0x%x", field_get(facts.info, PORT_SM_LID));
-	put(builder, "sm_sl", "%u", field_get(facts.info, PORT_SM_SL));
-	put(builder, "phys_state", "%u: %s", physical_state, physical_states[physical_state]);
-	put(builder, "state", "%u: %s", state, port_state_name(state));
+	tree_put(builder, "has_smi", "%d", sysfs->subnet != NULL);
+	tree_put(builder, "cap_mask", "0x%08x", field_get(facts.info, PORT_CAPABILITIES));
+	tree_put(builder, "lid", "0x%x", field_get(facts.info, PORT_LID));
+	tree_put(builder, "lid_mask_count", "%u", field_get(facts.info, PORT_LMC));
+	tree_put(builder, "sm_lid", "0x%x", field_get(facts.info, PORT_SM_LID));
+	tree_put(builder, "sm_sl", "%u", field_get(facts.info, PORT_SM_SL));
+	tree_put(builder, "phys_state", "%u: %s", physical_state, physical_states[physical_state]);
+	tree_put(builder, "state", "%u: %s", state, port_state_name(state));
+}
+
+/* That of /dev/null, for which each node stands. */
+static void put_node_number(struct builder *builder, const char *name)
+{
+	tree_put(builder, "dev", "1:3");
+	tree_put(builder, "uevent", "MAJOR=1\nMINOR=3\nDEVNAME=infiniband/%s", name);
 }
 
 /* Linux lists a node in two classes, which the libraries go through. */
@@ -186,30 +115,16 @@ static void build_node(struct builder *builder, uint32_t position, const char *c
 	char name[32];
 
 	snprintf(name, sizeof(name), "%s%u", kind, number);
-	enter(builder, "sys/class/%s", class);
-	point(builder, name, "../../" PCI_FUNCTION "/%s/%s", position, class, name);
+	tree_enter(builder, "sys/class/%s", class);
+	tree_point(builder, name, "../../" PCI_FUNCTION "/%s/%s", position, class, name);
 	/* UCX skips an adapter whose node is not a character device that it may write to. */
-	enter(builder, "dev/infiniband");
-	point(builder, name, "/dev/null");
-	enter(builder, "sys/" PCI_FUNCTION "/%s/%s", position, class, name);
-	point(builder, "device", "../../../5348:00:%02x.0", position);
-	put(builder, "ibdev", "%s", device->name);
-}
-
-static void build_pci_function(struct builder *builder, uint32_t index, const struct device *device)
-{
-	const uint8_t *mac = device->ports[0].mac;
-
-	enter(builder, "sys/" PCI_FUNCTION, index);
-	put(builder, "vendor", "0x%04x", PCI_VENDOR_ID);
-	put(builder, "device", "0x%04x", PART_ID);
-	put(builder, "class", "0x020700");
-	put(builder, "numa_node", "-1");
-	point(builder, "local_cpulist", "/sys/devices/system/cpu/online");
-	enter(builder, "sys/" PCI_FUNCTION "/net/%s", index, device->ports[0].netdev);
-	put(builder, "address", "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3],
-	    mac[4], mac[5]);
-	put(builder, "dev_port", "0");
+	tree_enter(builder, "dev/infiniband");
+	tree_point(builder, name, "/dev/null");
+	tree_enter(builder, "sys/" PCI_FUNCTION "/%s/%s", position, class, name);
+	tree_point(builder, "device", "../../../" PCI_ADDRESS, position);
+	tree_point(builder, "subsystem", "../../../../../class/%s", class);
+	tree_put(builder, "ibdev", "%s", device->name);
+	put_node_number(builder, name);
 }
 
 static void put_description(struct builder *builder, uint32_t index)
@@ -219,23 +134,23 @@ static void put_description(struct builder *builder, uint32_t index)
 	char host[48] = "";
 
 	gethostname(host, sizeof(host) - 1);
-	enter(builder, "sys/" ADAPTER, position_of(sysfs, index), device->name);
+	tree_enter(builder, "sys/" ADAPTER, position_of(sysfs, index), device->name);
 	if (sysfs->subnet)
-		put(builder, "node_desc", "%s",
+		tree_put(builder, "node_desc", "%s",
 		    subnet_node_of(sysfs->subnet, device->ports[0].subnet_port)->description);
 	else
-		put(builder, "node_desc", "%s %s", host, device->name);
+		tree_put(builder, "node_desc", "%s %s", host, device->name);
 }
 
 static void list_device(struct builder *builder, uint32_t index)
 {
 	const struct device *device = &builder->sysfs->fabric->devices[index];
 
-	enter(builder, "sys/class/infiniband");
+	tree_enter(builder, "sys/class/infiniband");
 	if (device->is_removed)
-		unlinkat(builder->root, path_of(builder, device->name).text, 0);
+		unlinkat(builder->root, tree_path(builder, device->name).text, 0);
 	else
-		point(builder, device->name, "../../" ADAPTER, position_of(builder->sysfs, index),
+		tree_point(builder, device->name, "../../" ADAPTER, position_of(builder->sysfs, index),
 		      device->name);
 }
 
@@ -246,30 +161,32 @@ static void build_device(struct builder *builder, uint32_t index)
 	const struct device *device = &fabric->devices[index];
 	uint32_t position = position_of(sysfs, index);
 
-	build_pci_function(builder, position, device);
+	pci_build_function(builder, position, device);
 	put_description(builder, index);
-	point(builder, "device", "../../../5348:00:%02x.0", position);
-	put(builder, "node_type", "%d: %s", identity_node_type(fabric),
+	tree_point(builder, "device", "../../../" PCI_ADDRESS, position);
+	tree_point(builder, "subsystem", "../../../../../class/infiniband");
+	tree_put(builder, "uevent", "NAME=%s", device->name);
+	tree_put(builder, "node_type", "%d: %s", identity_node_type(fabric),
 	    fabric_is_iwarp(fabric) ? "RNIC" : "CA");
 	put_hex(builder, "node_guid", &device->guid, sizeof(device->guid));
 	put_hex(builder, "sys_image_guid",
 		&(__be64){ htobe64(
 			field_get64(identity_node(sysfs->subnet, device).info, NODE_SYSTEM_GUID)) },
 		sizeof(__be64));
-	put(builder, "fw_ver", FIRMWARE_VERSION);
-	put(builder, "hw_rev", "0x%x", HARDWARE_VERSION);
-	put(builder, "hca_type", HCA_TYPE);
-	put(builder, "board_id", "%s", identity_board(fabric));
+	tree_put(builder, "fw_ver", FIRMWARE_VERSION);
+	tree_put(builder, "hw_rev", "0x%x", HARDWARE_VERSION);
+	tree_put(builder, "hca_type", HCA_TYPE);
+	tree_put(builder, "board_id", "%s", identity_board(fabric));
 	for (uint32_t number = 1; number <= device->port_count; number++) {
 		build_port(builder, port_id(index, number));
 		for (int is_issm = 0; sysfs->subnet && is_issm < 2; is_issm++) {
 			build_node(builder, position, "infiniband_mad", is_issm ? "issm" : "umad",
 				   position * device->port_count + number - 1, device);
-			put(builder, "port", "%u", number);
+			tree_put(builder, "port", "%u", number);
 		}
 	}
 	build_node(builder, position, "infiniband_verbs", "uverbs", position, device);
-	put(builder, "abi_version", "1");
+	tree_put(builder, "abi_version", "1");
 	list_device(builder, index);
 }
 
@@ -279,15 +196,17 @@ int sysfs_build(const struct sysfs *sysfs)
 
 	for (uint32_t i = 0; i < sysfs->devices.count && !builder.error; i++)
 		build_device(&builder, sysfs->devices.first + i);
-	enter(&builder, "dev/infiniband");
-	point(&builder, "rdma_cm", "/dev/null");
-	enter(&builder, "sys/class/infiniband_verbs");
-	put(&builder, "abi_version", "6");
-	enter(&builder, "sys/class/misc/rdma_cm");
-	put(&builder, "abi_version", "4");
+	tree_enter(&builder, "dev/infiniband");
+	tree_point(&builder, "rdma_cm", "/dev/null");
+	tree_enter(&builder, "sys/class/infiniband_verbs");
+	tree_put(&builder, "abi_version", "6");
+	tree_enter(&builder, "sys/class/misc/rdma_cm");
+	tree_put(&builder, "abi_version", "4");
+	put_node_number(&builder, "rdma_cm");
+	pci_list_hosts_devices(&builder);
 	if (sysfs->subnet) {
-		enter(&builder, "sys/class/infiniband_mad");
-		put(&builder, "abi_version", "5");
+		tree_enter(&builder, "sys/class/infiniband_mad");
+		tree_put(&builder, "abi_version", "5");
 	}
 	return builder.error ? builder.error : sysfs_update_counters(sysfs, NULL);
 }
@@ -343,6 +262,12 @@ static void put_counters(struct builder *builder, uint16_t id, const struct traf
 		"symbol_error",
 		"link_error_recovery",
 		"port_rcv_errors",
+		"port_rcv_remote_physical_errors",
+		"port_rcv_constraint_errors",
+		"port_xmit_constraint_errors",
+		"local_link_integrity_errors",
+		"excessive_buffer_overrun_errors",
+		"VL15_dropped",
 		"port_xmit_wait",
 	};
 	const struct sysfs *sysfs = builder->sysfs;
@@ -352,19 +277,20 @@ static void put_counters(struct builder *builder, uint16_t id, const struct traf
 		traffic->in_packets, [PORT_LINK_DOWNS] = (port->changes[CHANGE_STATE] + 1) / 2
 	};
 
-	enter(builder, "%s/counters", port_base(sysfs, id).text);
+	tree_enter(builder, "%s/counters", port_base(sysfs, id).text);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		if (sysfs->subnet && i < PORT_COUNTERS)
 			counts[i] = subnet_port(sysfs->subnet, port->subnet_port)->counters[i];
 		/* Data is counted in words of four bytes. */
 		if (sysfs->subnet || i < PORT_UNICASTS_OUT || i > PORT_MULTICASTS_IN)
-			put(builder, names[i], "%" PRIu64,
+			tree_put(builder, names[i], "%" PRIu64,
 			    counts[i] / (i <= PORT_BYTES_IN ? 4 : 1));
 	}
-	enter(builder, "%s/hw_counters", port_base(sysfs, id).text);
-	put(builder, "out_of_buffer", "%" PRIu64, load_relaxed(&port->receive_drops));
+	tree_enter(builder, "%s/hw_counters", port_base(sysfs, id).text);
+	tree_put(builder, "lifespan", "0");
+	tree_put(builder, "out_of_buffer", "%" PRIu64, load_relaxed(&port->receive_drops));
 	for (enum counter counter = 0; counter < COUNTERS; counter++)
-		put(builder, counter_name(counter), "%" PRIu64,
+		tree_put(builder, counter_name(counter), "%" PRIu64,
 		    load_relaxed(&port->counters[counter]));
 }
 

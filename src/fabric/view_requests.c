@@ -2,6 +2,7 @@
 #include "fabric/requests.h"
 
 #include "fabric/nldev.h"
+#include "base/os.h"
 #include "shm/flow.h"
 #include "subnet/builtin.h"
 
@@ -28,6 +29,15 @@ static int counters(struct call *call)
 	else
 		roster_sum_traffic(&service->roster, &sum);
 	return sysfs_update_counters(&view->sysfs, service->subnet ? NULL : &sum);
+}
+
+static int tree(struct call *call)
+{
+	const struct view *view = views_find(&call->service->views, call->request.a);
+
+	return view ? call_give_fd_away(call, os_open(view->sysfs.directory_fd, FABRIC_TREE_NAME,
+						      O_PATH | O_DIRECTORY))
+		    : -ENODEV;
 }
 
 static int choose_view(struct call *call)
@@ -98,6 +108,7 @@ static int mad_remove(struct call *call)
 const struct handler view_requests[CONTROL_OPS] = {
 	[CONTROL_NETLINK] = { netlink, GREETED },
 	[CONTROL_COUNTERS] = { counters, ANYONE },
+	[CONTROL_TREE] = { tree, ANYONE },
 	[CONTROL_VIEW] = { choose_view, GREETED, true },
 	[CONTROL_PARTITION] = { add_partition, GREETED, true },
 	[CONTROL_MAD_OPEN] = { mad_open, GREETED, true },

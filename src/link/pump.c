@@ -1,6 +1,7 @@
 #include "link/pump.h"
 
 #include "base/os.h"
+#include "base/owned.h"
 #include "memory/own.h"
 
 #include <sched.h>
@@ -60,7 +61,7 @@ int pump_start(pump_take_in *take_in)
 {
 	if (pump.take_in)
 		return 0;
-	pump.epoll = epoll_create1(EPOLL_CLOEXEC);
+	pump.epoll = owned_hide(epoll_create1(EPOLL_CLOEXEC));
 	if (pump.epoll < 0)
 		return -errno;
 	pthread_mutex_init(&pump.mutex, NULL);

@@ -4,11 +4,13 @@
 #include "core/qpn.h"
 #include "iwarp/iwarp.h"
 #include "link/pump.h"
+#include "memory/own.h"
 #include "transport/local.h"
 #include "wire/crc.h"
 
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -104,6 +106,29 @@ static unsigned take_in(uint32_t index, bool by_poller)
 		activity = read_stream(end_of(qp));
 	lock_release(&qp->lock, LOCK_QP);
 	return activity;
+}
+
+static bool has_unread(const struct qp *qp)
+{
+	int bytes = 0;
+
+	return qp->wire && end_of(qp)->events && !ioctl(end_of(qp)->fd, FIONREAD, &bytes) && bytes;
+}
+
+void tcp_link_drain(uint32_t qpn)
+{
+	lock_acquire(&qp_intake_lock, LOCK_INTAKE);
+
+	struct qp *qp = qpn_find_own(qpn);
+
+	if (qp) {
+		lock_acquire(&qp->lock, LOCK_QP);
+		own_distrust();
+		while (has_unread(qp))
+			read_stream(end_of(qp));
+		lock_release(&qp->lock, LOCK_QP);
+	}
+	lock_release(&qp_intake_lock, LOCK_INTAKE);
 }
 
 /* Shutting the reading side tells the manager, which ends the stream. What was written still goes.

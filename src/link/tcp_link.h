@@ -13,5 +13,8 @@ int tcp_link_attach(int fd, const struct stream_terms *terms);
 struct qp;
 const struct stream_terms *tcp_link_terms(const struct qp *qp);
 
+/* Takes in all that has come for a queue pair whose stream has ended. Needs no lock. */
+void tcp_link_drain(uint32_t qpn);
+
 /* In the child of a fork, while the parent's queue pairs are still listed. */
 void tcp_link_forget(void);

@@ -401,6 +401,8 @@ int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 	}
 	if (qp->ibv.qp_type == IBV_QPT_UD)
 		udp_report_whole_header(udp_ports_receiver());
+	else if (path == QP_PATH_REMOTE)
+		udp_ports_sender(address, attr->dest_qp_num); /* so that sending needs no manager */
 	roce_init(&end->roce, qp, window);
 	qp->record->sgid = address->sgid;
 	qp->record->dgid = address->dgid;

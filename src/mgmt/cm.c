@@ -16,6 +16,7 @@ void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed)
 	cm->fabric = fabric;
 	cm->random = seed;
 	cm->protocol = &cm_infiniband;
+	list_init(&cm->channels);
 	list_init(&cm->local_mads);
 	for (size_t i = 0; i < CM_BUCKETS; i++) {
 		list_init(&cm->bound[i]);
@@ -31,12 +32,13 @@ uint32_t cm_random(struct cm *cm)
 	return (uint32_t)(cm->random >> 32);
 }
 
-void cm_channel_init(struct cm_channel *channel, void (*count_event)(struct cm_channel *, int))
+void cm_channel_init(struct cm *cm, struct cm_channel *channel, void (*count_event)(struct cm_channel *, int))
 {
+	list_append(&cm->channels, &channel->node);
 	list_init(&channel->ids);
 	list_init(&channel->events);
 	channel->count_event = count_event;
-	channel->draws = 0;
+	channel->draws = channel->address_count = 0;
 }
 
 void cm_channel_fini(struct cm *cm, struct cm_channel *channel)
@@ -44,6 +46,7 @@ void cm_channel_fini(struct cm *cm, struct cm_channel *channel)
 	/* A listener comes before the IDs of its unread requests, and destroys them with itself. */
 	while (!list_empty(&channel->ids))
 		cm_id_destroy(cm, container_of(channel->ids.next, struct cm_id, channel_node));
+	list_remove(&channel->node);
 	cm_deliver_local(cm);
 }
 
@@ -276,6 +279,29 @@ static int migrate(struct cm_id *id, struct cm_channel *to, union cm_response *r
 	return sizeof(response->migrated);
 }
 
+static int write_event(struct cm_id *id, const struct cm_written_event *written)
+{
+	if (written->event != CM_EVENT_USER && written->event != CM_EVENT_INTERNAL)
+		return refuse(-EINVAL, "the event is %u, and must be RDMA_CM_EVENT_USER",
+			      written->event);
+	if (!id->uid)
+		return cm_refuse_state(id, "accepted");
+
+	struct cm_event *event = cm_event_queue(id, written->event, (int)written->status);
+
+	if (!event)
+		return refuse_memory("an event");
+	memcpy(&event->body.param, &written->argument, sizeof(written->argument));
+	return 0;
+}
+
+static int resolve_service(const struct cm_id *id)
+{
+	if (id->state != CM_BOUND || !id->port)
+		return cm_refuse_state(id, "bound to a device");
+	return refuse(-EOPNOTSUPP, "RAI_SA gives AF_IB addresses, and there is no AF_IB");
+}
+
 static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_command *command,
 			 uint32_t hints, union cm_response *response)
 {
@@ -316,6 +342,10 @@ static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_comman
 		return set_option(id, &command->set_option);
 	case RDMA_USER_CM_CMD_NOTIFY:
 		return cm_notify(cm, id, command->notify.event);
+	case CM_CMD_RESOLVE_IB_SERVICE:
+		return resolve_service(id);
+	case CM_CMD_WRITE_EVENT:
+		return write_event(id, &command->write_event);
 	default:
 		return join_group(cm, id, &command->join, response);
 	}
@@ -340,6 +370,8 @@ static const size_t id_offsets[] = {
 	[RDMA_USER_CM_CMD_NOTIFY] = ID_AT(notify),
 	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = ID_AT(join),
 	[RDMA_USER_CM_CMD_MIGRATE_ID] = ID_AT(migrate_id),
+	[CM_CMD_RESOLVE_IB_SERVICE] = ID_AT(write_event),
+	[CM_CMD_WRITE_EVENT] = ID_AT(write_event),
 };
 
 int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_command *command,

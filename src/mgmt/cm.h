@@ -34,11 +34,27 @@ enum cm_event_type {
 	CM_EVENT_MULTICAST_ERROR,
 	CM_EVENT_ADDR_CHANGE,
 	CM_EVENT_TIMEWAIT_EXIT,
+	CM_EVENT_ADDRINFO_RESOLVED,
+	CM_EVENT_ADDRINFO_ERROR,
+	CM_EVENT_USER,
+	CM_EVENT_INTERNAL,
 };
+
+/* Commands of Linux 6.18, which older headers lack. */
+enum { CM_CMD_RESOLVE_IB_SERVICE = RDMA_USER_CM_CMD_JOIN_MCAST + 1, CM_CMD_WRITE_EVENT };
+
+struct cm_written_event {
+	uint32_t id, reserved, event, status;
+	uint64_t argument;
+};
+
+#define CM_CHANNEL_ADDRESSES 16
 
 /* One open rdma_cm descriptor. */
 struct cm_channel {
-	struct list ids, events;
+	struct list node, ids, events;
+	uint32_t address_count; /* of its network namespace, when it was opened */
+	union ibv_gid addresses[CM_CHANNEL_ADDRESSES];
 	uint32_t member_id, namespace;
 	uint64_t draws;		     /* for faults */
 	struct device_range devices; /* on InfiniBand */
@@ -87,7 +103,7 @@ struct cm {
 	struct list bound[CM_BUCKETS];	   /* by port number */
 	struct list requested[CM_BUCKETS]; /* passive IDs, by the peer's communication ID */
 	struct list timers[CM_TIMERS];	   /* each in order of expiry, as its duration is fixed */
-	struct list local_mads;
+	struct list channels, local_mads;
 	uint32_t half_open;
 	uint64_t now_ns, random;
 
@@ -121,6 +137,7 @@ struct cm_command {
 		struct rdma_ucm_notify notify;
 		struct rdma_ucm_join_ip_mcast join;
 		struct rdma_ucm_migrate_id migrate_id;
+		struct cm_written_event write_event; /* a service's resolution begins alike */
 	};
 };
 
@@ -134,7 +151,7 @@ union cm_response {
 };
 
 void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed);
-void cm_channel_init(struct cm_channel *channel, void (*count_event)(struct cm_channel *, int));
+void cm_channel_init(struct cm *cm, struct cm_channel *channel, void (*count_event)(struct cm_channel *, int));
 
 /* Destroys the channel's IDs, which their peers see as a disconnect or a reject. */
 void cm_channel_fini(struct cm *cm, struct cm_channel *channel);

@@ -101,17 +101,31 @@ static bool share_a_host(const struct cm *cm, const struct cm_id *a, const struc
 	       device_range_has(b->devices, a->devices.first);
 }
 
-static bool is_taken(struct cm *cm, const struct cm_id *id, bool may_share)
+static bool keeps_to_its_family(const struct cm_id *id)
 {
+	return family(&id->source) == AF_INET || id->own_family_only;
+}
+
+/* Linux differs from its sockets here: a wildcard on either side gives EADDRNOTAVAIL. */
+static int check_port(struct cm *cm, const struct cm_id *id, bool may_share)
+{
+	uint16_t number = be16toh(id->source.in.sin_port);
+
 	list_for_each(struct cm_id, other, bucket(cm, id->source.in.sin_port), bound_node) {
 		if (other == id || !share_a_host(cm, id, other) ||
 		    !shares_port(other, id->port_space, &id->source) ||
-		    (may_share && other->reuses_address && other->state != CM_LISTENING))
+		    (may_share && other->reuses_address && other->state != CM_LISTENING) ||
+		    (family(&id->source) != family(&other->source) && keeps_to_its_family(id) &&
+		     keeps_to_its_family(other)))
 			continue;
-		if (covers(other, &id->source) || covers(id, &other->source))
-			return true;
+		if (is_wildcard(&id->source) || is_wildcard(&other->source))
+			return refuse(-EADDRNOTAVAIL,
+				      "another ID has port %u, and one of the two wants every address",
+				      number);
+		if (same_host(&id->source, &other->source))
+			return refuse(-EADDRINUSE, "another ID has port %u at that address", number);
 	}
-	return false;
+	return 0;
 }
 
 static bool number_is_free(struct cm *cm, const struct cm_id *id)
@@ -120,12 +134,6 @@ static bool number_is_free(struct cm *cm, const struct cm_id *id)
 		if (shares_port(other, id->port_space, &id->source))
 			return false;
 	return true;
-}
-
-static int refuse_port(const struct cm_id *id)
-{
-	return refuse(-EADDRINUSE, "another ID has port %u at that address",
-		      be16toh(id->source.in.sin_port));
 }
 
 static int refuse_family(const union ip_address *address)
@@ -137,7 +145,7 @@ static int refuse_family(const union ip_address *address)
 static int take_port_number(struct cm *cm, struct cm_id *id)
 {
 	if (id->source.in.sin_port)
-		return is_taken(cm, id, id->reuses_address) ? refuse_port(id) : 0;
+		return check_port(cm, id, id->reuses_address);
 
 	uint32_t start = cm_random(cm) % EPHEMERAL_COUNT;
 
@@ -159,7 +167,13 @@ int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bo
 
 	union ibv_gid gid = gid_from_ip(address);
 
-	if (!is_wildcard(address) && !locate(cm, id, address, is_local, &id->port, &id->sgid_index))
+	if (family(address) == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->in6.sin6_addr) &&
+	    !address->in6.sin6_scope_id)
+		return refuse(-EINVAL, "%s is link-local, and sin6_scope_id is 0",
+			      gid_to_text(&gid).text);
+	if (gid_is_multicast(&gid) ||
+	    (!is_wildcard(address) &&
+	     !locate(cm, id, address, is_local, &id->port, &id->sgid_index)))
 		return refuse(-EADDRNOTAVAIL, "%s is no address of this host",
 			      gid_to_text(&gid).text);
 	id->source = *address;
@@ -185,8 +199,8 @@ int cm_listen(struct cm *cm, struct cm_id *id)
 		return ret;
 	if (id->state != CM_BOUND)
 		return cm_refuse_state(id, "new or bound");
-	if (id->reuses_address && is_taken(cm, id, false))
-		return refuse_port(id);
+	if (id->reuses_address && (ret = check_port(cm, id, false)))
+		return ret;
 	if (cm->protocol->listen && (ret = cm->protocol->listen(cm, id)))
 		return ret;
 	id->state = CM_LISTENING;
@@ -216,6 +230,18 @@ static int route_outward(struct cm *cm, const struct cm_id *id, const union ip_a
 				"the source address is not of the fabric's interface");
 }
 
+/* Of another network namespace whose programs use this fabric, as containers do. */
+static bool is_a_members(const struct cm *cm, const union ip_address *address)
+{
+	union ibv_gid gid = gid_from_ip(address);
+
+	list_for_each(struct cm_channel, channel, &cm->channels, node)
+		for (uint32_t i = 0; i < channel->address_count; i++)
+			if (gid_equal(&channel->addresses[i], &gid))
+				return true;
+	return false;
+}
+
 int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *source,
 		       const union ip_address *destination, uint32_t hints)
 {
@@ -243,18 +269,18 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 		set_host(&target, is_wildcard(&id->source) ? &local : &id->source);
 
 	bool is_group = cm_multicast_gid(&target, &id->dgid);
+	bool is_local = hints & CM_DESTINATION_IS_LOCAL;
 	uint32_t mtu = IBV_MTU_4096;
 
 	if (!is_group && cm->management) {
-		int ret =
-			cm_subnet_resolve(cm, id, &target, hints & CM_DESTINATION_IS_LOCAL, &local);
+		int ret = cm_subnet_resolve(cm, id, &target, is_local, &local);
 
 		if (ret)
 			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, ret)
 				       ? 0
 				       : refuse_memory("an event");
 	} else if (!is_group &&
-		   locate(cm, id, &target, hints & CM_DESTINATION_IS_LOCAL, &port, &index)) {
+		   locate(cm, id, &target, is_local || is_a_members(cm, &target), &port, &index)) {
 		id->dgid = fabric_port(cm->fabric, port)->gids[index].gid;
 		mtu = fabric_port(cm->fabric, port)->mtu;
 		local = target; /* as routing would have it, a local destination is its own source

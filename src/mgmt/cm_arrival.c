@@ -135,6 +135,27 @@ static void ask_for_time(struct cm *cm, const struct cm_id *id, const struct ori
 				    .response_timeout = SERVICE_TIMEOUT });
 }
 
+/* Linux's next try comes just after the time that the MRA asks for. */
+static void keep_request(struct cm *cm, struct cm_id *id, const struct origin *origin,
+			 const struct cm_message *repeated)
+{
+	ask_for_time(cm, id, origin, repeated);
+	cm_enter(cm, id, CM_REQ_RECEIVED);
+	id->extensions = 1;
+	cm_start_timer(cm, id, CM_TIMER_ANSWER);
+}
+
+/* As on Linux, each of the tries then gets the time that the peer has asked for. */
+static void take_mra(struct cm *cm, struct cm_id *id, const struct cm_message *mra)
+{
+	uint64_t each_ns = timeout_code_ns((unsigned)min_u64(mra->response_timeout, SERVICE_TIMEOUT));
+
+	if (!id->given_time_ns)
+		id->given_time_ns = cm->now_ns;
+	if (cm->now_ns - id->given_time_ns <= CM_MAX_RETRIES * each_ns)
+		id->tries = (uint8_t)min_u64(id->tries, CM_RETRY_TIMERS - 1);
+}
+
 static void take_request(struct cm *cm, const struct origin *origin,
 			 const struct cm_message *request)
 {
@@ -143,7 +164,7 @@ static void take_request(struct cm *cm, const struct origin *origin,
 
 	if (id) {
 		if (id->state == CM_REQ_RECEIVED && !id->is_datagram)
-			ask_for_time(cm, id, origin, request);
+			keep_request(cm, id, origin, request);
 		else if (id->state == CM_REP_SENT ||
 			 (id->state == CM_FAILED && id->last_sent.attribute))
 			cm_repeat(cm, id);
@@ -227,9 +248,7 @@ static void take_for_id(struct cm *cm, struct cm_id *id, const struct origin *or
 {
 	switch (message->attribute) {
 	case CM_MRA:
-		if (!id->was_given_time)
-			id->tries = (uint8_t)min_u64(id->tries, CM_RETRY_TIMERS - 1);
-		id->was_given_time = true;
+		take_mra(cm, id, message);
 		break;
 	case CM_REJ:
 		take_refusal(cm, id, message);

@@ -69,6 +69,9 @@ static void send_and_await(struct cm *cm, struct cm_id *id, enum cm_state state)
 {
 	cm_enter(cm, id, state);
 	id->tries = 0;
+	id->given_time_ns = 0;
+	/* An ID of this fabric is sure to have our message, so it is as if it had sent an MRA. */
+	id->extensions = id->is_remote || id->is_datagram ? 0 : CM_MAX_RETRIES;
 	cm_start_timer(cm, id, id->is_remote ? CM_TIMER_RETRY : CM_TIMER_ANSWER);
 	cm_repeat(cm, id);
 }
@@ -290,6 +293,9 @@ static void expire(struct cm *cm, struct cm_id *id, enum cm_timer timer)
 	if (timer == CM_TIMER_TIMEWAIT) {
 		if (id->state == CM_DISCONNECTED)
 			cm_event_queue(id, CM_EVENT_TIMEWAIT_EXIT, 0);
+	} else if (timer == CM_TIMER_ANSWER && id->extensions) {
+		id->extensions--;
+		cm_start_timer(cm, id, CM_TIMER_ANSWER);
 	} else if (timer == CM_TIMER_ANSWER ||
 		   ++id->tries >= (id->state == CM_DREQ_SENT ? DISCONNECT_TRIES : TRIES)) {
 		give_up(cm, id, -ETIMEDOUT);

@@ -4,8 +4,10 @@
 #include "net/sockets.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #define KEEPALIVE_S 5
 #define PAIR_PATIENCE_MS 1000
@@ -102,6 +104,23 @@ int tcp_pair(int fds[2])
 	return fds[1] < 0 ? fds[1] : 0;
 }
 
+void tcp_set_patience(int fd, uint32_t patience_ms)
+{
+	sockets_set(fd, SOL_TCP, TCP_USER_TIMEOUT, (int)patience_ms);
+}
+
+bool tcp_is_held_up(int fd)
+{
+	struct tcp_info info;
+	socklen_t size = sizeof(info);
+	int queued = 0;
+
+	/* A probe of the window may be on its way. */
+	return !ioctl(fd, SIOCOUTQ, &queued) && queued &&
+	       !getsockopt(fd, SOL_TCP, TCP_INFO, &info, &size) && !info.tcpi_unacked &&
+	       info.tcpi_probes <= 1;
+}
+
 void tcp_tune(int fd, uint8_t tos, uint32_t patience_ms)
 {
 	sockets_set(fd, SOL_TCP, TCP_NODELAY, 1);
@@ -109,7 +128,7 @@ void tcp_tune(int fd, uint8_t tos, uint32_t patience_ms)
 	sockets_set(fd, SOL_IPV6, IPV6_TCLASS, tos);
 	if (!patience_ms)
 		return;
-	sockets_set(fd, SOL_TCP, TCP_USER_TIMEOUT, (int)patience_ms);
+	tcp_set_patience(fd, patience_ms);
 	sockets_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	sockets_set(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_S);
 	sockets_set(fd, SOL_TCP, TCP_KEEPINTVL, KEEPALIVE_S);

@@ -16,3 +16,7 @@ int tcp_pair(int fds[2]);
 
 /* A peer that acknowledges nothing for `patience_ms` ends the stream, whether it is idle or not. */
 void tcp_tune(int fd, uint8_t tos, uint32_t patience_ms);
+void tcp_set_patience(int fd, uint32_t patience_ms);
+
+/* Whether data waits only because the peer's window is closed. */
+bool tcp_is_held_up(int fd);

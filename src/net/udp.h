@@ -35,9 +35,10 @@ struct udp_socket udp_adopt(int fd);
 
 /*
  * Makes a sender of an unbound socket from sockets_open(). It is quickest for the source, hop limit
- * and traffic class of `address`, and can send any others of that family. Takes over `fd`.
+ * and traffic class of `address`, and can send any others of that family. It has `port` if
+ * that can be had. Takes over `fd`.
  */
-int udp_dedicate(int fd, const struct address *address, struct udp_socket *result);
+int udp_dedicate(int fd, const struct address *address, uint16_t port, struct udp_socket *result);
 
 /* Makes a receiver report the hop limit and the traffic class, which only a GRH needs. */
 void udp_report_whole_header(const struct udp_socket *socket);

@@ -101,11 +101,13 @@ int udp_open(const struct network *network, enum udp_role role, struct udp_socke
 	return 0;
 }
 
-int udp_dedicate(int fd, const struct address *address, struct udp_socket *result)
+int udp_dedicate(int fd, const struct address *address, uint16_t port, struct udp_socket *result)
 {
-	union ip_address name = gid_to_ip(&address->sgid, 0);
+	union ip_address wanted = gid_to_ip(&address->sgid, htobe16(port));
+	union ip_address any = gid_to_ip(&address->sgid, 0);
 	int hop_limit = udp_hop_limit(address);
 	const struct option for_address[] = {
+		{ SOL_SOCKET, SO_REUSEPORT, port != 0 }, /* with this user's other processes */
 		{ SOL_IP, IP_TOS, address->traffic_class },
 		{ SOL_IP, IP_TTL, hop_limit },
 		{ SOL_IP, IP_MULTICAST_TTL, hop_limit },
@@ -116,7 +118,7 @@ int udp_dedicate(int fd, const struct address *address, struct udp_socket *resul
 
 	set_options(fd, for_sending, ARRAY_SIZE(for_sending));
 	set_options(fd, for_address, ARRAY_SIZE(for_address));
-	if (bind(fd, &name.any, sizeof(name)))
+	if (bind(fd, &wanted.any, sizeof(wanted)) && bind(fd, &any.any, sizeof(any)))
 		return sockets_abandon(fd);
 	*result = udp_adopt(fd);
 	result->source = address->sgid;

@@ -6,3 +6,6 @@
 int command_ipoib(const struct options *options);
 int command_tap(const struct options *options);
 int command_hairpin(const struct options *options);
+
+/* This one makes a transfer, and ends. */
+int command_trial(void);

@@ -47,6 +47,8 @@ static int run(const struct command *command, char **words)
 
 int main(int argc, char **argv)
 {
+	if (argc > 1 && !strcmp(argv[1], "doctor"))
+		return command_trial();
 	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(commands); i++)
 		if (!strcmp(argv[1], commands[i].name))
 			return run(&commands[i], argv + 1);

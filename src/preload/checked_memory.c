@@ -45,5 +45,5 @@ void checked_memory_start(void)
 						       { "free", (void *)hook_free } };
 
 	program = symbols_program_range();
-	symbols_patch("", patches, ARRAY_SIZE(patches));
+	symbols_patch(NULL, patches, ARRAY_SIZE(patches));
 }

@@ -1,21 +1,21 @@
 #include "preload/cm_device.h"
 
 #include "base/os.h"
+#include "base/owned.h"
 #include "base/tokens.h"
 #include "core/qpn.h"
 #include "link/tcp_link.h"
 #include "mgmt/cm.h"
+#include "preload/cm_host.h"
 #include "preload/cm_orphans.h"
 #include "preload/cm_words.h"
-#include "preload/descriptors.h"
+#include "base/descriptors.h"
 #include "preload/symbols.h"
 #include "preload/verbs.h"
 
 #include <fcntl.h>
-#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -41,36 +41,6 @@ static bool is_own(uint64_t entry)
 static uint32_t channel_id(uint64_t entry)
 {
 	return (uint32_t)entry - 1;
-}
-
-/*
- * An address is local if a socket can be bound to it. Nothing is sent. Returns `hint`, 0, or an
- * error if it cannot tell.
- */
-static int hint_if_local(struct sockaddr_in6 address, int hint)
-{
-	if (address.sin6_family != AF_INET && address.sin6_family != AF_INET6)
-		return 0;
-
-	int fd = socket(address.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-	if (fd < 0)
-		return errno == EAFNOSUPPORT ? 0 : refuse_system(-errno, "make a socket");
-	address.sin6_port = 0;
-
-	bool is_local = !bind(fd, (struct sockaddr *)&address, sizeof(address));
-
-	os_close(&fd);
-	return is_local ? hint : 0;
-}
-
-static int hints_for_resolving(const struct rdma_ucm_resolve_ip *resolve)
-{
-	int source = hint_if_local(resolve->src_addr, CM_SOURCE_IS_LOCAL);
-	int destination =
-		source < 0 ? source : hint_if_local(resolve->dst_addr, CM_DESTINATION_IS_LOCAL);
-
-	return destination < 0 ? destination : source | destination;
 }
 
 /* On iWARP the connection moves the queue pair to RTS, so it must have one. */
@@ -105,7 +75,7 @@ static int attach_stream(uint64_t entry, uint32_t id)
 
 	if (!ret) {
 		memcpy(&terms, message.data, sizeof(terms));
-		ret = tcp_link_attach(fds.fd[0], &terms);
+		ret = tcp_link_attach(owned_hide(fds.fd[0]), &terms);
 	}
 	adapter_unlock();
 	return ret == -EALREADY ? 0 : ret;
@@ -120,6 +90,10 @@ static void act_on_event(uint64_t entry, uint8_t *data)
 	if (event.event == CM_EVENT_ESTABLISHED && fabric_is_iwarp(session.fabric) &&
 	    (event.status = (uint32_t)attach_stream(entry, event.id)))
 		event.event = CM_EVENT_CONNECT_ERROR;
+	if (event.event == CM_EVENT_DISCONNECTED && fabric_is_iwarp(session.fabric)) {
+		tcp_link_drain(event.param.conn.qp_num);
+		event.param.conn.qp_num = 0;
+	}
 	cm_orphans_follow_event(entry, &event);
 	cm_words_tell_event(&event);
 	memcpy(data, &event, sizeof(event));
@@ -133,9 +107,9 @@ static int prepare(struct cm_command *command)
 
 	switch (command->header.cmd) {
 	case RDMA_USER_CM_CMD_BIND_IP:
-		return hint_if_local(command->bind_ip.addr, CM_SOURCE_IS_LOCAL);
+		return cm_host_check_source(&command->bind_ip.addr);
 	case RDMA_USER_CM_CMD_RESOLVE_IP:
-		return hints_for_resolving(&command->resolve_ip);
+		return cm_host_check_ends(&command->resolve_ip);
 	case RDMA_USER_CM_CMD_CONNECT:
 		return check_qp(&command->connect.conn_param);
 	case RDMA_USER_CM_CMD_ACCEPT:
@@ -325,7 +299,7 @@ static int hook_fxstat(int version, int fd, struct stat *status)
 	return hook_fstat(fd, status);
 }
 
-static int hook_close(int fd)
+void cm_device_note_close(int fd)
 {
 	uint64_t entry = look_up(fd);
 
@@ -333,7 +307,6 @@ static int hook_close(int fd)
 		session_ask(CONTROL_CM_CLOSE, channel_id(entry), 0, NULL);
 	if (entry)
 		descriptors_set(&channels, fd, 0);
-	return close(fd);
 }
 
 static int open_channel(int flags)
@@ -344,6 +317,7 @@ static int open_channel(int flags)
 
 	if (ret)
 		return ret;
+	cm_host_list_addresses(&message);
 	if ((ret = session_call(&message, NULL, &fds))) {
 		/* It may be open there, although its descriptor did not fit here. */
 		if (message.b)
@@ -353,7 +327,9 @@ static int open_channel(int flags)
 
 	int fd = message_take_fd(&fds, 0);
 
-	ret = descriptors_set(&readers, fd, NO_READER);
+	ret = owned_show(fd, &channels);
+	if (!ret)
+		ret = descriptors_set(&readers, fd, NO_READER);
 	if (!ret)
 		ret = descriptors_set(&channels, fd,
 				      (uint64_t)session.epoch << 32 | (message.a + 1));
@@ -370,13 +346,13 @@ static int open_channel(int flags)
 int cm_device_open(int flags)
 {
 	static const struct symbol_patch patches[] = {
-		{ "write", (void *)hook_write },     { "close", (void *)hook_close },
+		{ "write", (void *)hook_write },     
 		{ "fstat", (void *)hook_fstat },     { "fstat64", (void *)hook_fstat },
 		{ "__fxstat", (void *)hook_fxstat }, { "__fxstat64", (void *)hook_fxstat },
 	};
 
 	adapter_lock();
-	symbols_patch("librdmacm", patches, ARRAY_SIZE(patches));
+	symbols_patch("rdma_create_event_channel", patches, ARRAY_SIZE(patches));
 
 	int fd = CALL_FOR_DEVICE(VERB_rdma_create_event_channel, ANY_DEVICE, open_channel(flags));
 
@@ -386,7 +362,7 @@ int cm_device_open(int flags)
 
 void cm_device_wake_all(void)
 {
-	for (int fd = 0; fd < DESCRIPTOR_END; fd++)
+	for (int fd = 0; fd < (int)owned_end; fd++)
 		if (is_own(look_up(fd)))
 			tokens_flood(fd);
 }

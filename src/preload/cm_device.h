@@ -10,3 +10,6 @@ int cm_device_open(int flags);
 
 /* Ends the wait of every thread that waits for an event, once the manager has gone. */
 void cm_device_wake_all(void);
+
+/* The program is about to close a descriptor, which may be a channel. */
+void cm_device_note_close(int fd);

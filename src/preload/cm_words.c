@@ -27,6 +27,8 @@ enum verb cm_words_verb(uint32_t command)
 		[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = VERB_rdma_join_multicast,
 		[RDMA_USER_CM_CMD_LEAVE_MCAST] = VERB_rdma_leave_multicast,
 		[RDMA_USER_CM_CMD_MIGRATE_ID] = VERB_rdma_migrate_id,
+		[CM_CMD_RESOLVE_IB_SERVICE] = VERB_rdma_resolve_addrinfo,
+		[CM_CMD_WRITE_EVENT] = VERB_rdma_write_cm_event,
 	};
 
 	return command < ARRAY_SIZE(verbs) && verbs[command] ? verbs[command] : VERB_COUNT;

@@ -56,13 +56,3 @@ EARLY void *dlvsym_choose(void *handle, const char *name)
 {
 	return (void *)(asks_for_our_verb(handle, name) ? verb_dlvsym : real_dlvsym());
 }
-
-void *dlsym_stock_verb(const char *name)
-{
-	void *library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
-	void *symbol = library ? real_dlsym()(library, name) : NULL;
-
-	if (library)
-		dlclose(library);
-	return symbol;
-}

@@ -7,6 +7,3 @@
  */
 void *dlsym_choose(void *handle, const char *name);
 void *dlvsym_choose(void *handle, const char *name);
-
-/* A symbol of the stock libibverbs, if the program has loaded it. */
-void *dlsym_stock_verb(const char *name);

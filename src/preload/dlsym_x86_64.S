@@ -22,6 +22,7 @@
 	.size \name, . - \name
 .endm
 
+entry dlopen
 entry dlsym
 entry dlvsym
 

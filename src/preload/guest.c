@@ -1,6 +1,9 @@
 /* The library as a guest in a process: its start, its end, and fork. */
 #include "core/dm.h"
 #include "core/hooks.h"
+#include "core/memlock.h"
+#include "preload/verbs.h"
+#include "base/owned.h"
 #include "core/progress.h"
 #include "core/xrc.h"
 #include "debugging/finding.h"
@@ -51,6 +54,7 @@ static void in_parent(void)
  */
 static void in_child(void)
 {
+	owned_inherit();
 	claims_forget();
 	peer_unlock_all();
 	ledger_forget();
@@ -66,6 +70,7 @@ static void in_child(void)
 		classifier_forget();
 		xrc_target_forget();
 		dm_forget();
+		memlock_forget();
 		qp_forget();
 		srq_forget();
 		cq_forget();
@@ -80,6 +85,12 @@ static void in_child(void)
 		session_forget();
 	}
 	adapter_unlock();
+}
+
+static void sweep(void)
+{
+	outlet_sweep();
+	verbs_sweep_contexts();
 }
 
 static uint64_t serve(int *network_fd)
@@ -97,7 +108,7 @@ __attribute__((constructor)) static void start(void)
 	session_directory(); /* before the program can change its environment */
 	wishes_read();
 	progress_thread_count = symbols_next("__nptl_nthreads"); /* glibc shows it to debuggers */
-	hooks = (struct hooks){ .member_left = outlet_sweep,
+	hooks = (struct hooks){ .member_left = sweep,
 				.fabric_lost = cm_device_wake_all,
 				.serve = serve,
 				.choose_path = udp_link_choose,

@@ -1,6 +1,7 @@
 #include "preload/libc_calls.h"
 
 #include "base/os.h"
+#include "shm/session.h"
 #include "memory/claims.h"
 #include "memory/grant.h"
 #include "memory/pages.h"
@@ -31,6 +32,8 @@ EARLY long libc_call_make(const struct libc_call *call)
 
 static long set_user(const struct libc_call *call)
 {
+	session_keep_way_in();
+
 	long result = libc_call_make(call);
 	int saved = errno;
 
@@ -75,6 +78,14 @@ EARLY static long dispatch(const struct libc_call *call)
 	case SYS_process_vm_readv:
 	case SYS_process_vm_writev:
 		return libc_call_on_process(call);
+	case SYS_close:
+	case SYS_close_range:
+	case SYS_LIBC_CLOSEFROM:
+	case SYS_dup3:
+#ifdef SYS_dup2
+	case SYS_dup2:
+#endif
+		return libc_call_to_close(call);
 	case SYS_LIBC_FORK:
 	case SYS_clone:
 	case SYS_clone3:
@@ -209,6 +220,31 @@ EXPORT ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned 
 {
 	return PASS(process_vm_writev, SYS_process_vm_writev, pid, (long)local, (long)local_count,
 		    (long)remote, (long)remote_count, (long)flags);
+}
+
+EXPORT EARLY int close(int fd)
+{
+	return (int)PASS(close, SYS_close, fd);
+}
+
+EXPORT int close_range(unsigned first, unsigned last, int flags)
+{
+	return (int)PASS(close_range, SYS_close_range, first, last, flags);
+}
+
+EXPORT void closefrom(int first)
+{
+	PASS(closefrom, SYS_LIBC_CLOSEFROM, first);
+}
+
+EXPORT EARLY int dup2(int fd, int target)
+{
+	return (int)PASS(dup2, SYS_dup3, fd, target);
+}
+
+EXPORT int dup3(int fd, int target, int flags)
+{
+	return (int)PASS(dup3, SYS_dup3, fd, target, flags);
 }
 
 EXPORT int setuid(uid_t user)

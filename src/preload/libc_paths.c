@@ -54,6 +54,14 @@ typedef word (*forwarded)(word, word, word, word, word);
 		return ret;                                           \
 	}
 
+#define HOOK_RESOLVE(name, result) \
+	DEFINE(name) \
+	{ \
+		if (unlikely(paths_is_ours((const char *)a))) \
+			return (word)paths_resolve((const char *)a, (char *)(result)); \
+		return NEXT(forwarded, #name)(a, b, c, d, e); \
+	}
+
 static void restore_matches(glob_t *matches, int flags)
 {
 	size_t first = flags & GLOB_DOOFFS ? matches->gl_offs : 0;
@@ -70,6 +78,9 @@ HOOK_OPEN(openat, b, c)
 HOOK_OPEN(openat64, b, c)
 HOOK_OPEN(__openat_2, b, c)
 HOOK_OPEN(__openat64_2, b, c)
+HOOK_RESOLVE(realpath, b)
+HOOK_RESOLVE(__realpath_chk, b)
+HOOK_RESOLVE(canonicalize_file_name, NULL)
 HOOK_GLOB(glob)
 HOOK_GLOB(glob64)
 HOOK(fopen, a)
@@ -98,9 +109,6 @@ HOOK(readlink, a)
 HOOK(readlinkat, b)
 HOOK(__readlink_chk, a)
 HOOK(__readlinkat_chk, b)
-HOOK(realpath, a)
-HOOK(__realpath_chk, a)
-HOOK(canonicalize_file_name, a)
 HOOK(chdir, a)
 HOOK(getxattr, a)
 HOOK(lgetxattr, a)

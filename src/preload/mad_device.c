@@ -1,7 +1,7 @@
 #include "preload/mad_device.h"
 
 #include "core/adapter.h"
-#include "preload/descriptors.h"
+#include "base/descriptors.h"
 #include "preload/export.h"
 #include "preload/symbols.h"
 #include "shm/umad.h"
@@ -208,7 +208,7 @@ static int remember(int fd, uint32_t id)
 		return -ENOMEM;
 	*file = (struct mad_file){ id, .reading = PTHREAD_MUTEX_INITIALIZER };
 	adapter_lock();
-	symbols_patch("libibumad", patches, ARRAY_SIZE(patches));
+	symbols_patch("umad_open_port", patches, ARRAY_SIZE(patches));
 
 	int ret = descriptors_set(&files, fd, (uintptr_t)file);
 

@@ -4,8 +4,8 @@
  */
 #include "preload/symbols.h"
 #include "preload/verbs.h"
+#include "base/owned.h"
 
-#include <dlfcn.h>
 #include <linux/netlink.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -47,7 +47,7 @@ static ssize_t ask(const struct iovec *parts, size_t count)
 	if (ret || (ret = session_call(&message, NULL, &fds)))
 		return as_status(ret);
 	os_close(&line.replies);
-	line.replies = fds.fd[0];
+	line.replies = owned_hide(fds.fd[0]);
 	line.read = 0;
 	return length;
 }
@@ -100,15 +100,15 @@ static int hook_close(int fd)
 	return close(fd);
 }
 
+/* Returns a name that the library defines. */
 static const char *served_library(const void *caller)
 {
-	Dl_info found;
+	static const char *const marks[] = { "mnl_socket_open", "ucs_status_string" };
 
-	if (!dladdr(caller, &found))
-		return NULL;
-	return strstr(found.dli_fname, "libmnl")   ? "libmnl"
-	       : strstr(found.dli_fname, "libucs") ? "libucs"
-						   : NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(marks); i++)
+		if (symbols_is_beside(caller, marks[i]))
+			return marks[i];
+	return NULL;
 }
 
 EXPORT int hook_socket(int domain, int type, int protocol) __asm__("socket");

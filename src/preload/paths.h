@@ -14,3 +14,6 @@ const char *paths_redirect(const char *path, char *buffer);
 
 /* Turns a path in the tree back into the one that the program knows. */
 void paths_restore(char *path);
+
+/* realpath() for a path of ours. */
+char *paths_resolve(const char *path, char *result);

@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "preload/export.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -133,9 +134,11 @@ struct range symbols_program_range(void)
 }
 
 struct patch_job {
-	const char *library;
+	void *(*replacement)(const struct patch_job *job, const ElfW(Sym) * symbol, const char *name);
+	const char *mark;
 	const struct symbol_patch *patches;
 	size_t count;
+	const struct link_map *first_new;
 	const ElfW(Dyn) * dynamic;
 	uint64_t base, read_only_start, read_only_end;
 };
@@ -163,24 +166,35 @@ static void patch_relocations(const struct patch_job *job, int64_t table_tag, in
 		relocations ? dynamic_value(job->dynamic, size_tag) / sizeof(*relocations) : 0;
 
 	for (size_t i = 0; i < count; i++) {
-		const char *name = strings + symbols[ELF64_R_SYM(relocations[i].r_info)].st_name;
+		const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
+		void *replacement = symbol->st_name && !relocations[i].r_addend
+					    ? job->replacement(job, symbol, strings + symbol->st_name)
+					    : NULL;
 
-		for (size_t j = 0; j < job->count; j++)
-			if (symbols_are_same(name, job->patches[j].name))
-				write_slot(job, job->base + relocations[i].r_offset,
-					   job->patches[j].replacement);
+		if (replacement)
+			write_slot(job, job->base + relocations[i].r_offset, replacement);
 	}
+}
+
+static bool is_wanted(const struct patch_job *job, const struct dl_phdr_info *object)
+{
+	const struct link_map *new = job->first_new;
+
+	while (new && new->l_ld != job->dynamic)
+		new = new->l_next;
+	if (job->first_new)
+		return new;
+	if (!job->mark)
+		return !*object->dlpi_name;
+	return find_in(&(struct link_map){ .l_addr = job->base, .l_ld = (void *)job->dynamic },
+		       job->mark);
 }
 
 static int patch_object(struct dl_phdr_info *object, size_t size, void *data)
 {
 	struct patch_job job = *(const struct patch_job *)data;
-	const char *slash = strrchr(object->dlpi_name, '/');
 
 	(void)size;
-	if (*job.library ? !strstr(slash ? slash : object->dlpi_name, job.library)
-			 : *object->dlpi_name)
-		return 0;
 	job.base = object->dlpi_addr;
 	for (size_t i = 0; i < object->dlpi_phnum; i++) {
 		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
@@ -193,16 +207,69 @@ static int patch_object(struct dl_phdr_info *object, size_t size, void *data)
 			job.read_only_end = align_down(start + segment->p_memsz, os_page_size());
 		}
 	}
-	if (job.dynamic) {
+	if (job.dynamic && is_wanted(&job, object)) {
 		patch_relocations(&job, DT_JMPREL, DT_PLTRELSZ);
 		patch_relocations(&job, DT_RELA, DT_RELASZ);
 	}
 	return 0;
 }
 
-void symbols_patch(const char *library, const struct symbol_patch *patches, size_t count)
+static void *listed(const struct patch_job *job, const ElfW(Sym) * symbol, const char *name)
 {
-	struct patch_job job = { library, patches, count };
+	(void)symbol;
+	for (size_t i = 0; i < job->count; i++)
+		if (symbols_are_same(name, job->patches[i].name))
+			return job->patches[i].replacement;
+	return NULL;
+}
 
-	dl_iterate_phdr(patch_object, &job);
+void symbols_patch(const char *mark, const struct symbol_patch *patches, size_t count)
+{
+	dl_iterate_phdr(patch_object, &(struct patch_job){ listed, mark, patches, count });
+}
+
+bool symbols_is_beside(const void *address, const char *name)
+{
+	struct link_map *object;
+	Dl_info info;
+
+	return dladdr1(address, &info, (void **)&object, RTLD_DL_LINKMAP) && find_in(object, name);
+}
+
+static int read_load_count(struct dl_phdr_info *object, size_t size, void *count)
+{
+	(void)size;
+	*(uint64_t *)count = object->dlpi_adds;
+	return 1;
+}
+
+uint64_t symbols_count_loads(void)
+{
+	uint64_t count = 0;
+
+	dl_iterate_phdr(read_load_count, &count);
+	return count;
+}
+
+/* What the new objects define for each other stays, unless it is libibverbs that does. */
+static void *exported(const struct patch_job *job, const ElfW(Sym) * symbol, const char *name)
+{
+	void *own = symbol->st_shndx == SHN_UNDEF ? symbols_own(name) : NULL;
+
+	for (const struct link_map *new = job->first_new; own && new; new = new->l_next)
+		if (find_in(new, name) && !find_in(new, "ibv_get_sysfs_path"))
+			return NULL;
+	return own;
+}
+
+void symbols_interpose_on_latest(uint64_t count)
+{
+	const struct link_map *first = own_object();
+
+	while (first->l_next)
+		first = first->l_next;
+	for (uint64_t i = 1; i < count && first->l_prev; i++)
+		first = first->l_prev;
+	if (count)
+		dl_iterate_phdr(patch_object, &(struct patch_job){ exported, .first_new = first });
 }

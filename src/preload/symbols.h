@@ -25,9 +25,20 @@ struct symbol_patch {
 	void *replacement;
 };
 
-/* Redirects the calls of each library whose file name contains `library`, or for "" the program's.
+/*
+ * Redirects the calls of each object that defines `mark`, or for NULL the program's. A library's
+ * file may have any name, as in a Python wheel.
  */
-void symbols_patch(const char *library, const struct symbol_patch *patches, size_t count);
+void symbols_patch(const char *mark, const struct symbol_patch *patches, size_t count);
+
+/* Whether the object that has the address defines the name. */
+bool symbols_is_beside(const void *address, const char *name);
+
+/* How many objects have ever been loaded. */
+uint64_t symbols_count_loads(void);
+
+/* Gives the imports of the latest objects this library's exports. Needs the loader's lock. */
+void symbols_interpose_on_latest(uint64_t count);
 
 /* symbols_next(), looked up once for each place that uses it. */
 #define NEXT(type, name)                               \

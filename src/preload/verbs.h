@@ -55,6 +55,9 @@
 #define refuse_comp_mask(mask) refuse(-EINVAL, "comp_mask is %#x, and must be 0", mask)
 
 /* Each fills in its part of the tables through which the header's inline verbs call. */
+/* After a member has left: ends the contexts that were closed while it shared them. */
+void verbs_sweep_contexts(void);
+
 void verbs_add_query_ops(struct verbs_context *verbs);
 void verbs_add_memory_ops(struct verbs_context *verbs);
 void verbs_add_cq_ops(struct verbs_context *verbs);

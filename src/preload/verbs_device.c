@@ -10,7 +10,7 @@
 #include "debugging/stack.h"
 #include "ethernet/hairpin.h"
 #include "ethernet/rule.h"
-#include "preload/dlsym.h"
+#include "preload/symbols.h"
 #include "preload/libc_calls.h"
 #include "shm/identity.h"
 #include "wire/crc.h"
@@ -55,6 +55,11 @@ static int list_devices(struct ibv_device **list, int *count)
 {
 	int ret = session_connect();
 
+	if (ret == -ENOENT && session_directory() && control_is_anothers(session_directory())) {
+		explain("the fabric is another user's, and the descriptor that 'softhca run' hands "
+			"down has been closed");
+		tell("ibv_get_device_list finds no device");
+	}
 	/* A fabric that has ended is a host with no adapters. */
 	if (ret == -ENOENT || ret == -ECONNREFUSED || session.lost)
 		return 0;
@@ -109,7 +114,7 @@ static struct verbs_ex_private *make_private_ops(struct ibv_device *device)
 {
 	enum { DONOR_BYTES = 8192 };
 	void *(*allocate)(struct ibv_device *, int, size_t, void *, uint32_t) =
-		(__typeof__(allocate))dlsym_stock_verb("_verbs_init_and_alloc_context");
+		(__typeof__(allocate))symbols_next("_verbs_init_and_alloc_context");
 	char *donor = allocate ? allocate(device, -1, DONOR_BYTES, NULL, 0) : NULL;
 	struct verbs_ex_private *ops = NULL;
 
@@ -196,8 +201,6 @@ static void destroy_domains(struct list *objects)
 	}
 	list_for_each(struct td, td, &objects[RESOURCE_TD], object.node)
 		td_destroy(td);
-	list_for_each(struct xrcd, xrcd, &objects[RESOURCE_XRCD], object.node)
-		xrcd_close(xrcd);
 }
 
 /* The first round leaves the queue pairs that tables or other queue pairs use. */
@@ -225,8 +228,8 @@ static void destroy_queues(struct list *objects)
 	}
 }
 
-/* As the kernel does for a context that is closed. */
-static void destroy_objects(struct list *objects)
+/* Those that no other process can import. */
+static void destroy_private_objects(struct list *objects)
 {
 	destroy_queues(objects);
 	list_for_each(struct srq, srq, &objects[RESOURCE_SRQ], object.node) {
@@ -239,6 +242,16 @@ static void destroy_objects(struct list *objects)
 	}
 	list_for_each(struct mw, mw, &objects[RESOURCE_MW], object.node)
 		mw_destroy(mw);
+	list_for_each(struct ah, ah, &objects[RESOURCE_AH], object.node)
+		ah_destroy(ah);
+	list_for_each(struct xrcd, xrcd, &objects[RESOURCE_XRCD], object.node)
+		xrcd_close(xrcd);
+}
+
+static void finish_closing(struct context *context)
+{
+	struct list *objects = context->objects;
+
 	list_for_each(struct mr, mr, &objects[RESOURCE_MR], object.node)
 		if (mr->record)
 			mr_destroy(mr);
@@ -249,20 +262,32 @@ static void destroy_objects(struct list *objects)
 			dm_destroy(dm);
 		else
 			dm_unimport(dm);
-	list_for_each(struct ah, ah, &objects[RESOURCE_AH], object.node)
-		ah_destroy(ah);
 	destroy_domains(objects);
+	context_close(context);
 }
 
+/* As the kernel does, which keeps what can be imported until the last process has closed it. */
 static int close_context(struct context *context)
 {
-	if (!object_is_inherited(&context->object)) {
-		if (wishes.checks)
-			lifetimes_check_leaks(context, "when its device is closed");
-		destroy_objects(context->objects);
+	if (object_is_inherited(&context->object)) {
+		context_close(context);
+		return 0;
 	}
-	context_close(context);
+	if (wishes.checks)
+		lifetimes_check_leaks(context, "when its device is closed");
+	destroy_private_objects(context->objects);
+	if (sharing_is_imported(context))
+		context_linger(context);
+	else
+		finish_closing(context);
 	return 0;
+}
+
+void verbs_sweep_contexts(void)
+{
+	list_for_each(struct context, context, context_list(), node)
+		if (context->lingers && !sharing_has_kin())
+			finish_closing(context);
 }
 
 EXPORT int ibv_close_device(struct ibv_context *context)

@@ -27,12 +27,22 @@ void control_address(struct sockaddr_un *address, const char *directory, int dir
 			 directory_fd);
 }
 
-bool control_owns_directory(const char *directory)
+static bool has_directory(const char *directory, bool is_own)
 {
 	struct stat status;
 
 	return !syscall(SYS_newfstatat, AT_FDCWD, directory, &status, AT_SYMLINK_NOFOLLOW) &&
-	       status.st_uid == geteuid();
+	       (status.st_uid == geteuid()) == is_own;
+}
+
+bool control_owns_directory(const char *directory)
+{
+	return has_directory(directory, true);
+}
+
+bool control_is_anothers(const char *directory)
+{
+	return has_directory(directory, false);
 }
 
 int control_connect(const char *directory)

@@ -37,8 +37,7 @@ enum control_op {
 	CONTROL_GROUP_ATTACH, /* a: QP number, data: GID. */
 	CONTROL_GROUP_DETACH, /* The same. */
 	CONTROL_COUNTERS,     /* a: as for CONTROL_VIEW. Brings the counter files up to date. */
-	CONTROL_CM_OPEN,      /* a: the caller's network namespace. Gives a channel's ID, 1, and its
-				 descriptor. */
+	CONTROL_CM_OPEN,      /* a: the caller's network namespace, data: its addresses as GIDs. Gives a channel's ID, 1, and its descriptor. */
 	CONTROL_CM_CLOSE,     /* a: channel ID. */
 	CONTROL_CM_COMMAND,   /* a: channel ID, b: enum cm_hint, data: an rdma_user_cm.h command. */
 	CONTROL_CM_LISTENER,  /* a: where to go on from. Gives the next, and a control_listener. */
@@ -63,6 +62,10 @@ enum control_op {
 			       connection does. */
 	CONTROL_PARTITION,  /* a: port ID, b: a P_Key, which the built-in subnet manager gives the
 			       port. */
+	CONTROL_CONNECT,    /* Takes a socket, which becomes a connection. It has no reply. */
+	CONTROL_TREE,	    /* a: as for CONTROL_VIEW. Gives the directory of its sysfs tree. */
+	CONTROL_OUTSIDERS,  /* Gives how many hold the fabric from other PID namespaces. */
+	CONTROL_RETIRE,	    /* a: the caller's limit on descriptors, data: control_version(). If the manager makes way, it gives its pidfd, and its struct fabric_settings. */
 	CONTROL_OPS
 };
 
@@ -119,6 +122,9 @@ const char *control_version(void);
 
 /* False if the directory is missing, or if another user has made one in its place. */
 bool control_owns_directory(const char *directory);
+
+/* Whether it is there, and not this user's. */
+bool control_is_anothers(const char *directory);
 
 /*
  * Connects to the manager in `directory`. Returns a socket or a negative errno: -ENOENT or

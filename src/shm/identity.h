@@ -7,7 +7,9 @@
 
 /* A locally administered value, which the IEEE gives to no company. */
 #define VENDOR_ID SOFTHCADV_VENDOR_ID
-#define PCI_VENDOR_ID 0x5348
+#define PCI_VENDOR 0x5348
+/* Of the adapters' PCI addresses. No host has it. */
+#define PCI_DOMAIN "5348"
 #define PART_ID 1
 #define HARDWARE_VERSION 1
 #define FIRMWARE_VERSION SOFTHCA_VERSION

@@ -1,6 +1,7 @@
 #include "shm/peer.h"
 
 #include "base/os.h"
+#include "base/owned.h"
 #include "shm/session.h"
 
 #include <errno.h>
@@ -33,6 +34,13 @@ bool member_is_present(uint32_t member_id)
 	struct member *member = &session.fabric->members[member_slot(member_id)];
 
 	return shows_presence(load_acquire(&member->presence), member_id);
+}
+
+bool member_is_alive(const struct member *member)
+{
+	uint32_t thread = load_acquire(&member->presence) & FUTEX_TID_MASK;
+
+	return thread && thread != FUTEX_TID_MASK;
 }
 
 static bool shares_pids(const struct peer *peer)
@@ -98,7 +106,7 @@ static bool borrow_memory_fd(struct peer *peer)
 		return false;
 	}
 	if (peer->memory_fd < 0)
-		peer->memory_fd = message_take_fd(&fds, 0);
+		peer->memory_fd = owned_hide(message_take_fd(&fds, 0));
 	else
 		sys_call(SYS_dup3, fds.fd[0], peer->memory_fd, O_CLOEXEC);
 	message_close_fds(&fds);
@@ -191,11 +199,11 @@ static int peer_create(uint32_t member_id, struct peer **result)
 	peer->is_self = member_id == session.id;
 	peer->arena = peer->is_self ? &session.arena : &peer->own_view;
 	peer->references = 1;
-	peer->doorbell = message_take_fd(&fds, MEMBER_FD_DOORBELL);
+	peer->doorbell = owned_hide(message_take_fd(&fds, MEMBER_FD_DOORBELL));
 	peer->memory_fd = -1;
 	peer->way_grant = NO_GRANT;
 	if (!peer->is_self)
-		ret = arena_open(peer->arena, message_take_fd(&fds, MEMBER_FD_ARENA));
+		ret = arena_open(peer->arena, owned_hide(message_take_fd(&fds, MEMBER_FD_ARENA)));
 	message_close_fds(&fds);
 	if (ret) {
 		peer_destroy(peer);
@@ -238,6 +246,14 @@ int peer_get(uint32_t member_id, struct peer **result)
 	}
 	pthread_mutex_unlock(&mutex);
 	return ret;
+}
+
+void peer_prepare(uint32_t member_id)
+{
+	struct peer *peer;
+
+	if (member_id && !peer_get(member_id, &peer))
+		peer_put(peer);
 }
 
 struct peer *peer_self(void)

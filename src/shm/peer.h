@@ -34,6 +34,8 @@ struct peer {
 
 /* Takes a reference. Returns 0, -ESRCH if the member has left, or another negative errno. */
 int peer_get(uint32_t member_id, struct peer **result);
+/* Makes the handle now if it can, so that traffic to the member needs no word with the manager. */
+void peer_prepare(uint32_t member_id);
 /* This process's handle on itself, which lasts. NULL if it cannot be made. */
 struct peer *peer_self(void);
 void peer_hold(struct peer *peer);
@@ -66,6 +68,9 @@ bool peer_has_process_vm(struct peer *peer);
 uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id);
 
 bool member_is_present(uint32_t member_id);
+
+/* Whether it is present, and is no estate; see fabric/estate.h. */
+bool member_is_alive(const struct member *member);
 
 static ALWAYS_INLINE bool peer_is_present(const struct peer *peer)
 {

@@ -1,6 +1,8 @@
 #include "shm/session.h"
 
 #include "base/fence.h"
+#include "shm/lease.h"
+#include "base/owned.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -54,7 +56,7 @@ static int open_view(int fd)
 		ret = -ENOMEM;
 	if (!ret) {
 		memcpy(&session.devices, message.data, sizeof(session.devices));
-		session.manager_doorbell = message_take_fd(&fds, VIEW_FD_DOORBELL);
+		session.manager_doorbell = owned_hide(message_take_fd(&fds, VIEW_FD_DOORBELL));
 	}
 	message_close_fds(&fds);
 	return ret;
@@ -69,7 +71,7 @@ int session_connect(void)
 	if (!session_directory())
 		return -ENOENT;
 
-	int fd = control_connect(session_directory());
+	int fd = owned_hide(lease_connect(session_directory()));
 
 	if (fd < 0)
 		return fd;
@@ -89,6 +91,23 @@ int session_connect(void)
 	session.socket = fd;
 	wishes_follow(&session.fabric->probes);
 	return 0;
+}
+
+void session_keep_way_in(void)
+{
+	struct control_message message = { .code = CONTROL_HELLO };
+	int saved = errno;
+
+	if (geteuid() || !session_directory() || lease_find(directory) >= 0)
+		return;
+
+	int fd = control_connect(directory);
+
+	control_set_data(&message, control_version(), strlen(control_version()));
+	if (fd >= 0 && !control_call(fd, &message, NULL, NULL))
+		owned_hide(lease_create(fd, directory, O_CLOEXEC));
+	os_close(&fd);
+	errno = saved;
 }
 
 /* Whether this process may make the call, and others may make it on this one. */
@@ -154,7 +173,8 @@ int session_join(void)
 	if (ret)
 		return ret;
 	describe_self(session.arena.header);
-	session.doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	session.arena.fd = owned_hide(session.arena.fd);
+	session.doorbell = owned_hide(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	ret = session.doorbell < 0 ? -errno : announce();
 	if (ret) {
 		os_close(&session.doorbell);

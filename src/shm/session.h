@@ -36,6 +36,9 @@ uint32_t session_node(void);
 int session_connect(void);
 int session_join(void);
 
+/* Before a change of user: makes sure that root, and its children, can still reach the fabric. */
+void session_keep_way_in(void);
+
 /* Brings `has_other_user` up to date, and returns whether it has changed. */
 bool session_check_user(void);
 

@@ -1,6 +1,7 @@
 #include "shm/tap.h"
 
 #include "base/os.h"
+#include "base/owned.h"
 #include "shm/records.h"
 #include "shm/session.h"
 #include "wire/mad.h"
@@ -58,7 +59,7 @@ static void follow(struct fabric *fabric, uint32_t place, bool may_open)
 		return;
 	hang_up(&lines[place]);
 	if (serial && may_open && !session_ask(CONTROL_TAP_GET, place, 0, &fds))
-		lines[place] = (struct line){ serial, fds.fd[0] };
+		lines[place] = (struct line){ serial, owned_hide(fds.fd[0]) };
 }
 
 static bool put(struct line *line, const struct msghdr *message)

@@ -30,7 +30,8 @@
 	X(rdma_create_id) X(rdma_destroy_id) X(rdma_bind_addr) X(rdma_resolve_addr) \
 	X(rdma_resolve_route) X(rdma_connect) X(rdma_listen) X(rdma_accept) X(rdma_reject) \
 	X(rdma_disconnect) X(rdma_init_qp_attr) X(rdma_get_cm_event) X(rdma_set_option) \
-	X(rdma_notify) X(rdma_join_multicast) X(rdma_leave_multicast) X(rdma_migrate_id)
+	X(rdma_notify) X(rdma_join_multicast) X(rdma_leave_multicast) X(rdma_migrate_id) \
+	X(rdma_resolve_addrinfo) X(rdma_write_cm_event)
 /* clang-format on */
 
 #define VERB_ID(name) VERB_##name,

@@ -29,7 +29,7 @@ bool wishes_parse_switch(const char *text, bool *is_on)
 const char *check_name(enum check_kind kind)
 {
 	static const char *const names[CHECK_KINDS] = {
-		"changed", "memory", "destroyed", "cq", "events", "leaks", "late", "poison"
+		"changed", "memory", "destroyed", "cq", "events", "leaks", "late", "poison", "memlock"
 	};
 
 	return names[kind];
@@ -65,6 +65,7 @@ void wishes_read(void)
 
 	wishes_parse_switch(variable(EXPLAIN_VARIABLE), &wishes.explains);
 	wishes_parse_switch(variable(CHECK_VARIABLE), &wishes.checks);
+	wishes_parse_switch(variable(MEMLOCK_VARIABLE), &wishes.limits_pinning);
 	wishes_parse_checks(variable(CHECK_SKIP_VARIABLE), &wishes.skipped);
 	text_number(variable(SEED_VARIABLE), &wishes.seed);
 	text_number(variable(RUN_VARIABLE), &run);

@@ -7,6 +7,7 @@
 #define EXPLAIN_VARIABLE "SOFTHCA_EXPLAIN"
 #define CHECK_VARIABLE "SOFTHCA_CHECK"
 #define CHECK_SKIP_VARIABLE "SOFTHCA_CHECK_SKIP"
+#define MEMLOCK_VARIABLE "SOFTHCA_MEMLOCK"
 #define SEED_VARIABLE "SOFTHCA_SEED"
 /* A number that the processes of one `softhca run` share, if it has faults or checks. */
 #define RUN_VARIABLE "SOFTHCA_RUN"
@@ -20,13 +21,14 @@ enum check_kind {
 	CHECK_LEAKS,
 	CHECK_LATE,
 	CHECK_POISON,
+	CHECK_MEMLOCK,
 	CHECK_KINDS
 };
 
-#define CHECK_NAMES "changed, memory, destroyed, cq, events, leaks, late or poison"
+#define CHECK_NAMES "changed, memory, destroyed, cq, events, leaks, late, poison or memlock"
 
 struct wishes {
-	bool explains, checks;
+	bool explains, checks, limits_pinning;
 	uint32_t skipped; /* a bit for each enum check_kind */
 	uint32_t run;
 	uint64_t seed;

@@ -2,10 +2,12 @@
 #include "link.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
+#include <sys/syscall.h>
 
 struct socket_address {
 	struct sockaddr_storage storage;
@@ -325,7 +327,7 @@ static struct rdma_cm_id *id_with(int option)
 	return id;
 }
 
-SOLO_TEST(cm_port_numbers_follow_the_socket_rules)
+SOLO_TEST(cm_port_numbers_follow_the_rules_of_linux)
 {
 	struct rdma_cm_id *first = id_with(RDMA_OPTION_ID_REUSEADDR),
 			  *second = id_with(RDMA_OPTION_ID_REUSEADDR);
@@ -334,16 +336,58 @@ SOLO_TEST(cm_port_numbers_follow_the_socket_rules)
 	assert_int_equal(bind_error(first, "127.0.0.1", port), 0);
 	assert_int_equal(bind_error(second, "0.0.0.0", port), 0);
 	assert_null(second->verbs);
-	assert_int_equal(rdma_listen(first, 1) ? errno : 0, EADDRINUSE);
+	assert_int_equal(rdma_listen(first, 1) ? errno : 0, EADDRNOTAVAIL);
 	assert_int_equal(rdma_destroy_id(second), 0);
 	assert_int_equal(rdma_listen(first, 1), 0);
 	assert_int_equal(bind_error(id_with(RDMA_OPTION_ID_REUSEADDR), "127.0.0.1", port),
 			 EADDRINUSE);
-	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "::", port), EADDRINUSE);
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "::", port), EADDRNOTAVAIL);
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "0.0.0.0", port), EADDRNOTAVAIL);
 	assert_int_equal(bind_error(id_with(RDMA_OPTION_ID_AFONLY), "::", port), 0);
 	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "127.0.0.2", port), 0);
 	if (!is_iwarp())
 		assert_int_equal(bind_error(new_id(RDMA_PS_UDP), "127.0.0.1", port), 0);
+}
+
+SOLO_TEST(cm_refuses_the_binds_that_linux_refuses)
+{
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "224.0.0.9", 0), EADDRNOTAVAIL);
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "ff05::9", 0), EADDRNOTAVAIL);
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "255.255.255.255", 0), EADDRNOTAVAIL);
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "127.255.255.255", 0), EADDRNOTAVAIL);
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "fe80::1", 0), EINVAL);
+	syscall(SYS_capset, &(struct __user_cap_header_struct){ _LINUX_CAPABILITY_VERSION_3 },
+		(struct __user_cap_data_struct[2]){ 0 });
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "127.0.0.1", htobe16(1023)), EACCES);
+	assert_int_equal(bind_error(new_id(RDMA_PS_TCP), "127.0.0.1", htobe16(1024)), 0);
+}
+
+/* The write has completed, and on a stream may still be far from placed. */
+PAIR_TEST(cm_disconnect_comes_after_the_writes_that_had_completed)
+{
+	size_t bytes = 4 * MIB;
+	uint8_t *buffer = new_pages(bytes);
+
+	for (uint8_t round = 1; round <= 20; round++) {
+		struct rdma_cm_id *id =
+			establish(side, prepare(side, RDMA_PS_TCP, "127.0.0.1", "127.0.0.1"));
+		struct ibv_mr *mr = rdma_reg_write(id, buffer, bytes);
+		struct target target = share_region(side, mr);
+		struct ibv_wc wc;
+
+		if (!side->is_a) {
+			memset(buffer, round, bytes);
+			assert_int_equal(rdma_post_write(id, NULL, buffer, bytes, mr, 0,
+							 target.address, target.rkey),
+					 0);
+			assert_true(rdma_get_send_comp(id, &wc) == 1 && !wc.status);
+			assert_int_equal(rdma_disconnect(id), 0);
+		}
+		expect_cm(id->channel, RDMA_CM_EVENT_DISCONNECTED, 0);
+		assert_int_equal(buffer[bytes - 1], round);
+		check_all(buffer, bytes, round);
+		assert_int_equal(rdma_dereg_mr(mr), 0);
+	}
 }
 
 /* Resolving sends nothing: without a network interface, another host is simply out of reach. */

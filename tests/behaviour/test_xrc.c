@@ -237,6 +237,35 @@ PAIR_TEST(xrc_receive_queue_pair_lasts_until_its_last_handle_goes)
 	}
 }
 
+PAIR_TEST(xrc_receive_queue_pair_outlives_its_process)
+{
+	struct xrc xrc = xrc_up(side);
+	struct link *link = &xrc.link;
+	struct ibv_qp_open_attr attr = { IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD |
+						 IBV_QP_OPEN_ATTR_TYPE,
+					 link->peer.qpn, xrc.xrcd, .qp_type = IBV_QPT_XRC_RECV };
+
+	if (!side->is_a)
+		pause();
+
+	struct ibv_qp *handles[] = { ibv_open_qp(link->context, &attr),
+				     ibv_open_qp(link->context, &attr) };
+
+	for (int turn = 0; turn < 2; turn++) {
+		memset(link->buffer, 0, link->shape.bytes);
+		post_two(link);
+		if (turn)
+			kill_b(side);
+		check_every_operation(link, xrc.own_srqn, link->own.memory);
+		expect_both_messages(link, attr.qp_num);
+		assert_int_equal(state_of(handles[turn]), IBV_QPS_RTS);
+	}
+	assert_int_equal(move_to(handles[0], IBV_QPS_ERR), 0);
+	assert_int_equal(state_of(handles[1]), IBV_QPS_ERR);
+	assert_true(!ibv_destroy_qp(handles[0]) && !ibv_destroy_qp(handles[1]));
+	assert_null(ibv_open_qp(link->context, &attr));
+}
+
 SOLO_TEST(xrc_domains_follow_their_files)
 {
 	struct xrc xrc = xrc_create(-1);

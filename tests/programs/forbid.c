@@ -20,7 +20,9 @@ static unsigned call_number(const char *name)
 		return SYS_process_vm_writev;
 	if (!strcmp(name, "ptrace"))
 		return SYS_ptrace;
-	errx(2, "usage: forbid rseq|membarrier|process_vm_writev|ptrace PROGRAM...");
+	if (!strcmp(name, "eventfd"))
+		return SYS_eventfd2;
+	errx(2, "usage: forbid eventfd|rseq|membarrier|process_vm_writev|ptrace PROGRAM...");
 }
 
 int main(int argc, char **argv)

@@ -31,7 +31,7 @@ void cm_host_init(struct cm_host *host, uint32_t number, uint64_t seed,
 	host->network = (struct cm_network){ route, send };
 	cm_init(&host->cm, &host->fabric, seed);
 	host->cm.network = &host->network;
-	cm_channel_init(&host->channel, count_nothing);
+	cm_channel_init(&host->cm, &host->channel, count_nothing);
 }
 
 void cm_host_fini(struct cm_host *host)

@@ -177,6 +177,34 @@ TEST(a_silent_host_is_unreachable_in_the_time_that_linux_takes)
 	finish();
 }
 
+TEST(a_slow_program_has_as_long_to_accept_as_linux_gives_it)
+{
+	start(1, false);
+	establish(900 * NS_PER_S);
+	finish();
+
+	start(1, false);
+	cm_host_connect(&hosts[0], &hosts[1].gid, false);
+	await(1, CM_EVENT_CONNECT_REQUEST);
+	assert_true(run_for(2000 * NS_PER_S));
+	assert_int_equal(histories[0], CM_EVENT_UNREACHABLE);
+	assert_in_range(network.now_ns, 1080 * NS_PER_S, 1120 * NS_PER_S);
+	finish();
+}
+
+TEST(a_slow_program_of_the_same_host_has_as_long)
+{
+	start(1, false);
+
+	struct cm_id *active = cm_host_connect(&hosts[1], &hosts[1].gid, false);
+
+	await(1, CM_EVENT_CONNECT_REQUEST);
+	assert_false(run_for(1080 * NS_PER_S));
+	assert_int_equal(active->state, CM_REQ_SENT);
+	await(1, CM_EVENT_UNREACHABLE);
+	finish();
+}
+
 TEST(only_the_peer_can_end_a_connection)
 {
 	union ibv_gid stranger = gid_from_ipv4(htobe32(0xc0000209));
@@ -214,6 +242,7 @@ TEST(requests_that_nobody_reads_are_bounded_and_expire)
 	assert_int_equal(hosts[1].cm.half_open, 1024);
 	assert_int_equal(sent[CM_REJ], 2 * (1500 - 1024));
 	cm_advance(&hosts[1].cm, network.now_ns + 70 * NS_PER_S);
+	cm_advance(&hosts[1].cm, network.now_ns + 140 * NS_PER_S);
 	assert_int_equal(sent[CM_REJ], 2 * (1500 - 1024) + 1024);
 	network.now_ns = hosts[1].cm.now_ns;
 	finish();
@@ -278,6 +307,8 @@ int main(void)
 		cmocka_unit_test(a_connection_comes_and_goes_once_whatever_the_network_does),
 		cmocka_unit_test(a_rejection_and_a_lookup_get_through_too),
 		cmocka_unit_test(a_silent_host_is_unreachable_in_the_time_that_linux_takes),
+		cmocka_unit_test(a_slow_program_has_as_long_to_accept_as_linux_gives_it),
+		cmocka_unit_test(a_slow_program_of_the_same_host_has_as_long),
 		cmocka_unit_test(only_the_peer_can_end_a_connection),
 		cmocka_unit_test(requests_that_nobody_reads_are_bounded_and_expire),
 		cmocka_unit_test(closing_a_channel_does_not_take_the_square_of_its_ids),

@@ -43,8 +43,8 @@ TEST(a_request_that_nobody_answers_times_out)
 
 	settings_build_fabric(&(struct fabric_settings){ "test", 1, 1, MEMORY_AUTO }, &fabric);
 	cm_init(&cm, &fabric, 1);
-	cm_channel_init(&server, count_nothing);
-	cm_channel_init(&client, count_nothing);
+	cm_channel_init(&cm, &server, count_nothing);
+	cm_channel_init(&cm, &client, count_nothing);
 
 	struct cm_id *listener = cm_id_create(&cm, &server, RDMA_PS_TCP, false);
 	struct cm_id *active = cm_id_create(&cm, &client, RDMA_PS_TCP, false);

@@ -1,4 +1,4 @@
-#include "preload/descriptors.h"
+#include "base/descriptors.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -18,11 +18,16 @@ int descriptors_set(struct descriptors *descriptors, int fd, uint64_t value)
 	if (fd < 0 || fd >= DESCRIPTOR_END)
 		return -EMFILE;
 
-	_Atomic uint64_t *block = load_acquire(&descriptors->blocks[fd / DESCRIPTOR_BLOCK]);
+	_Atomic(_Atomic uint64_t *) *place = &descriptors->blocks[fd / DESCRIPTOR_BLOCK];
 
-	if (!block && !(block = calloc(DESCRIPTOR_BLOCK, sizeof(*block))))
-		return -ENOMEM;
-	store_release(&block[fd % DESCRIPTOR_BLOCK], value);
-	store_release(&descriptors->blocks[fd / DESCRIPTOR_BLOCK], block);
+	if (!load_acquire(place)) {
+		_Atomic uint64_t *none = NULL, *block = calloc(DESCRIPTOR_BLOCK, sizeof(*block));
+
+		if (!block)
+			return -ENOMEM;
+		if (!atomic_compare_exchange_strong(place, &none, block))
+			free((void *)block);
+	}
+	store_release(&load_acquire(place)[fd % DESCRIPTOR_BLOCK], value);
 	return 0;
 }

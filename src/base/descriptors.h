@@ -1,4 +1,4 @@
-/* Which of the program's descriptors stand for our devices. Each has a value that is not 0. */
+/* A value for each of some descriptors, or other small numbers. It needs no lock. */
 #pragma once
 
 #include "base/util.h"
@@ -11,9 +11,8 @@ struct descriptors {
 	_Atomic(_Atomic uint64_t *) blocks[DESCRIPTOR_END / DESCRIPTOR_BLOCK];
 };
 
-/* Gives 0 for one that is not ours. */
+/* Gives 0 for one that has none. */
 uint64_t descriptors_get(const struct descriptors *descriptors, int fd);
 
-/* Needs the adapter lock, unless the descriptor has a value already. Returns 0 or a negative errno.
- */
+/* Returns 0 or a negative errno. */
 int descriptors_set(struct descriptors *descriptors, int fd, uint64_t value);
