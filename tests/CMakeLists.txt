@@ -67,6 +67,13 @@ foreach(path IN LISTS paths)
   set_tests_properties(stress${name} PROPERTIES LABELS native TIMEOUT 300 RUN_SERIAL ON)
 endforeach()
 
+file(GLOB sources CONFIGURE_DEPENDS differential/*.c)
+add_executable(sequences ${sources} stress/chance.c)
+target_link_libraries(sequences PRIVATE ibverbs rdmacm)
+add_test(NAME differential COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/differential/compare
+                                   --build ${PROJECT_BINARY_DIR} --seed 1 --count 150)
+set_tests_properties(differential PROPERTIES TIMEOUT 900 RUN_SERIAL ON)
+
 add_executable(hairpin_steps programs/hairpin_steps.c)
 target_include_directories(hairpin_steps PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(hairpin_steps PRIVATE harness)

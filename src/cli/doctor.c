@@ -2,9 +2,9 @@
 #include "cli/commands.h"
 
 #include "base/fence.h"
-#include "cli/attach.h"
 #include "base/guard.h"
 #include "base/os.h"
+#include "cli/attach.h"
 #include "cli/program.h"
 #include "cli/report.h"
 #include "fabric/directory.h"
@@ -194,7 +194,7 @@ static _Noreturn void become_trial(void)
 			unsetenv(options_variable(id));
 	snprintf(name, sizeof(name), "--fabric=doctor-%u", (uint32_t)os_random());
 	if (options_parse(&options, ENV_OPTIONS, (char *[]){ "doctor", name, "--explain", NULL }) &&
-	    program_find_own(SOFTHCA_NIC_PROGRAM, path) &&
+	    options_read_limits(&options) && program_find_own(SOFTHCA_NIC_PROGRAM, path) &&
 	    !attach(&attachment, &options, ATTACH_OR_START) &&
 	    program_environment(&options, attachment.directory, program_set_variable) &&
 	    dup(attachment.socket) >= 0)
@@ -265,7 +265,8 @@ int command_doctor(const struct options *options)
 		usable &= check_transfer();
 	for (char **name = options->arguments; *name; name++)
 		usable &= check_program(*name);
-	puts("\nStatic programs, raw system calls and children started with a cleared environment see\n"
+	puts("\nStatic programs, raw system calls and children started with a cleared environment "
+	     "see\n"
 	     "no adapter. 'softhca doctor PROGRAM' checks a program's file.");
 	return usable ? EXIT_SUCCESS : EXIT_FAILURE;
 }

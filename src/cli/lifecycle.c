@@ -2,13 +2,13 @@
 #include "cli/commands.h"
 
 #include "base/os.h"
-#include "shm/lease.h"
 #include "cli/attach.h"
 #include "cli/capture.h"
 #include "cli/fault.h"
 #include "cli/program.h"
 #include "cli/report.h"
 #include "cli/supervisor.h"
+#include "shm/lease.h"
 #include "shm/wishes.h"
 
 #include <errno.h>
@@ -67,14 +67,17 @@ static uint32_t count_outsiders(const struct attachment *attachment)
 	return control_call(attachment->socket, &message, NULL, NULL) ? 0 : message.a;
 }
 
+/* Then ends the fabric, as a manager that is killed would leave its directory. */
 static void outlast_other_containers(const struct attachment *attachment)
 {
-	if (!count_outsiders(attachment))
-		return;
-	report("the program has ended, but other containers use fabric '%s'; waiting for them",
-	       attachment->fabric->settings.name);
+	if (count_outsiders(attachment))
+		report("the program has ended, but other containers use fabric '%s'; waiting for "
+		       "them",
+		       attachment->fabric->settings.name);
 	while (count_outsiders(attachment) && supervisor_pause())
 		continue;
+	control_call(attachment->socket, &(struct control_message){ .code = CONTROL_DOWN }, NULL,
+		     NULL);
 }
 
 static int supervise(const struct attachment *attachment, const struct options *options,
@@ -148,7 +151,8 @@ static int run_with(struct faults *faults, const struct options *options)
 	unsetenv(options_variable(OPTION_FAULT_PLAN));
 	unsetenv(options_variable(OPTION_CAPTURE));
 	/* A container's other processes end with its first, which must therefore report itself. */
-	if (checks || options->capture_file || (run && getpid() == 1) || shelters_manager(&attachment))
+	if (checks || options->capture_file || (run && getpid() == 1) ||
+	    shelters_manager(&attachment))
 		return supervise(&attachment, options, faults, run, path, arguments);
 	if (run)
 		faults_report_at_exit(faults, run);

@@ -54,7 +54,7 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 	struct rq *rq = qp->rq;
 
 	if (cell_flags(cell) & CELL_DATAGRAM) {
-		if (!gate_fault(load_relaxed(&qp->record->gate)) &&
+		if (!qp->has_failed_receive && !gate_fault(load_relaxed(&qp->record->gate)) &&
 		    take_for_datagram(qp, cell, number))
 			return true;
 		fabric_port(session.fabric, qp->record->port)->receive_drops++;
@@ -192,8 +192,8 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	if (unlikely(fault)) {
 		wc->status = match_fault_effects(fault)->receive;
 		arrival.solicited = true;
-		if (qp->ibv.qp_type != QPT_XRC_DOOR)
-			qp_fault_later(qp, FAULT_REPORTED);
+		qp->has_failed_receive = true;
+		qp_fault_later(qp, FAULT_REPORTED);
 		cq_tell_failure(qp, "receive", wc->wr_id, wc->status);
 	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
 		arrival.is_in_chain = describe_datagram(qp, cell, length, wc);
@@ -266,6 +266,7 @@ void arrival_discard(struct qp *qp)
 
 	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
 	lanes_discard(qp->recv_cq, qp->index);
+	qp->has_failed_receive = false;
 	lock_acquire(&rq->lock, LOCK_RQ);
 	if (!rq->shared) {
 		rq->posted = 0;

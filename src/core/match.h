@@ -7,6 +7,7 @@
 
 #include "core/key.h"
 #include "shm/explain.h"
+#include "shm/session.h"
 
 #define RECEIVE_ACCESS (ACCESS_AS_LKEY | IBV_ACCESS_LOCAL_WRITE)
 #define ATOMIC_BYTES 8
@@ -149,13 +150,17 @@ static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
 {
 	struct key_use use = match_remote_use(qp, access);
 
-	if (unlikely(match_check_rights(qp, access)))
-		return refuse_as(FAULT_INVALID_REQUEST);
-	/* IBTA C9-88: the key and address of an empty request are not checked. */
+	/*
+	 * IBTA C9-88: the key and address of an empty request are not checked. On iWARP it needs no
+	 * right either, as it may be the peer's sign that it is ready.
+	 */
 	if (unlikely(!range.length)) {
 		*span = (struct span){ 0 };
-		return FAULT_NONE;
+		return fabric_is_iwarp(session.fabric) ? FAULT_NONE
+						       : match_check_rights(qp, access);
 	}
+	if (unlikely(match_check_rights(qp, access)))
+		return refuse_as(FAULT_INVALID_REQUEST);
 
 	enum key_verdict verdict = key_resolve(arena, use, range, span);
 

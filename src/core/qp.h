@@ -59,8 +59,9 @@ struct qp {
 	uint64_t generation; /* the fabric's, when its path was last found good; else 0 */
 	enum qp_fault fault; /* between qp_close() and qp_flush() */
 	bool contact_reported;
-	struct wire_end *wire; /* NULL unless packets can reach it */
-	struct probe *probe;   /* NULL until it is used while probing() */
+	bool has_failed_receive; /* so that no later datagram is taken; under the CQ's lock */
+	struct wire_end *wire;	 /* NULL unless packets can reach it */
+	struct probe *probe;	 /* NULL until it is used while probing() */
 
 	struct lock batch_lock; /* held from ibv_wr_start on; taken first by all who post */
 

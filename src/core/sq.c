@@ -167,6 +167,7 @@ COLD void sq_fail_request(struct qp *qp, struct request *request, enum ibv_wc_st
 	bool whole = qp_is_reliable(qp);
 
 	cq_tell_failure(qp, opcodes[request->opcode].name, request->wr_id, status);
+	qp->sq.has_failed = true;
 	qp_close(qp, whole ? IBV_QPS_ERR : IBV_QPS_SQE);
 	sq_complete(qp, request, status);
 	if (whole)
@@ -263,5 +264,6 @@ void sq_clear(struct qp *qp)
 	set_stalled(qp, false);
 	sq->posted = sq->executed = sq->slot_base = 0;
 	store_relaxed(&sq->retired, 0);
+	sq->has_failed = false;
 	sq->wait = WAIT_NONE;
 }

@@ -39,6 +39,7 @@ struct sq {
 
 	enum sq_wait wait;
 	uint8_t rnr_timer;
+	bool has_failed; /* a request has, since the last reset */
 
 	uint64_t give_up_ns, due_ns;
 	struct list stalled_node; /* on the send CQ, under its lock */

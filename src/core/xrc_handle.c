@@ -149,8 +149,10 @@ int xrc_target_open(struct context *context, const struct ibv_qp_open_attr *attr
 
 	int ret = check_domain(context, true, attr->xrcd);
 
-	if (ret || (ret = make_handle(context, to_xrcd(attr->xrcd), attr->qp_num,
-				 attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL, result)))
+	if (ret ||
+	    (ret = make_handle(context, to_xrcd(attr->xrcd), attr->qp_num,
+			       attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL,
+			       result)))
 		return ret;
 	to_handle(*result)->transport = transport;
 	return 0;
@@ -170,10 +172,10 @@ static bool follow(struct handle *handle)
 		return false;
 
 	const struct qp_record *record = arena_qp(owner->arena, index);
-	struct xrc_share *share =
-		record && load_acquire(&record->qpn) == qpn && record->xrc_domain == handle->xrcd->id
-			? arena_at(owner->arena, record->xrc_share)
-			: NULL;
+	struct xrc_share *share = record && load_acquire(&record->qpn) == qpn &&
+						  record->xrc_domain == handle->xrcd->id
+					  ? arena_at(owner->arena, record->xrc_share)
+					  : NULL;
 
 	peer_put(share ? handle->owner : owner);
 	if (!share)
@@ -204,8 +206,7 @@ static bool keep_waiting(const struct handle *handle, uint64_t deadline_ns)
 
 static int no_answer(const struct handle *handle)
 {
-	return refuse(-EIO, "the process that has QP %#x does not answer",
-		      handle->qp.ibv.qp_num);
+	return refuse(-EIO, "the process that has QP %#x does not answer", handle->qp.ibv.qp_num);
 }
 
 static int call_owner(struct handle *handle, struct ibv_qp_attr *attr, int mask)
@@ -252,6 +253,16 @@ static int call_once(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 	return ret;
 }
 
+static void pass_on_events(struct handle *handle)
+{
+	struct ibv_async_event event = { .element.qp = &handle->qp.ibv };
+
+	while (handle->events_seen != handle->share->event_count) {
+		event.event_type = handle->share->events[handle->events_seen++ % XRC_EVENTS];
+		context_raise(handle->qp.object.context, &handle->qp.object, event);
+	}
+}
+
 static int call(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 {
 	const struct ibv_qp_attr given = *attr;
@@ -265,9 +276,11 @@ static int call(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 		*attr = given;
 		ret = call_once(handle, attr, mask);
 	} while (ret == -EIO && !peer_is_present(handle->owner));
-	if (!ret)
-		handle->qp.ibv.state = attr->qp_state;
-	return ret;
+	if (ret)
+		return ret;
+	handle->qp.ibv.state = attr->qp_state;
+	pass_on_events(handle); /* so that no state shows before the event that tells of it */
+	return 0;
 }
 
 int xrc_target_modify(struct qp *handle, const struct ibv_qp_attr *attr, int mask)
@@ -309,11 +322,7 @@ void xrc_serve_handles(void)
 {
 	list_for_each(struct handle, handle, &handles, node) {
 		follow(handle);
-		while (handle->events_seen != handle->share->event_count)
-			context_raise(handle->qp.object.context, &handle->qp.object,
-				(struct ibv_async_event){
-					.element.qp = &handle->qp.ibv,
-					.event_type = handle->share->events[handle->events_seen++ % XRC_EVENTS] });
+		pass_on_events(handle);
 	}
 }
 

@@ -132,8 +132,6 @@ static struct verdict take_atomic(struct iwarp *iwarp, const struct segment *seg
 
 static struct verdict take_read_or_atomic(struct iwarp *iwarp, const struct segment *segment)
 {
-	struct verdict verdict = ACCEPTED;
-
 	if (iwarp->owed_tail - iwarp->owed_head >= min_u64(max_u64(iwarp->terms.ird, 1), MAX_OWED))
 		return malformed(iwarp, TERMINATE_NO_BUFFER,
 				 "more reads than its responder_resources");
@@ -149,12 +147,8 @@ static struct verdict take_read_or_atomic(struct iwarp *iwarp, const struct segm
 	*owed = (struct owed){ .rest = { segment->source.offset, segment->read_length,
 					 segment->source.stag },
 			       .sink = segment->sink };
-	/* An empty read may be the peer's sign that it is ready, which needs no right. */
-	if (segment->read_length)
-		verdict = refusal(iwarp->qp,
-				  inbound_check(iwarp->qp, IBV_ACCESS_REMOTE_READ, owed->rest),
-				  IBV_ACCESS_REMOTE_READ, owed->rest);
-	return verdict;
+	return refusal(iwarp->qp, inbound_check(iwarp->qp, IBV_ACCESS_REMOTE_READ, owed->rest),
+		       IBV_ACCESS_REMOTE_READ, owed->rest);
 }
 
 static struct verdict take_response(struct iwarp *iwarp, const struct segment *segment)

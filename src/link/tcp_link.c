@@ -82,7 +82,12 @@ static unsigned read_stream(struct tcp_end *end)
 	if (length < 0 && errno == EAGAIN && !(end->events & EPOLLOUT))
 		return 0;
 	if (end->wire.qp->transport == &by_memory) {
-		qp_enter_error(end->wire.qp);
+		if (length > 0)
+			qp_fail(end->wire.qp,
+				refuse(FAULT_FATAL,
+				       "a request of the peer's has failed at its own end"));
+		else
+			qp_enter_error(end->wire.qp);
 		return PUMP_BUSY;
 	}
 	if (length > 0)
@@ -138,6 +143,9 @@ static void disconnect(struct qp *qp)
 	struct tcp_end *end = end_of(qp);
 
 	local_connected.disconnect(qp);
+	/* Where the data goes by shared memory, one byte stands for a Terminate. */
+	if (end->events && qp->transport == &by_memory && qp->sq.has_failed)
+		write_stream(&end->sink, &(struct iovec){ "", 1 }, 1);
 	if (end->events)
 		shutdown(end->fd, SHUT_RD);
 	watch(end, 0);

@@ -11,12 +11,17 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-/* Runs an expression, which gives 0 or a negative errno, under the adapter lock. */
+/*
+ * Runs an expression, which gives 0 or a negative errno, under the adapter lock. It keeps errno,
+ * since librdmacm tidies up with verbs after a call of its own has failed.
+ */
 #define LOCKED(expression)                 \
 	({                                 \
+		int earlier_errno = errno; \
 		adapter_lock();            \
 		int result = (expression); \
 		adapter_unlock();          \
+		errno = earlier_errno;     \
 		result;                    \
 	})
 
@@ -54,10 +59,10 @@
 
 #define refuse_comp_mask(mask) refuse(-EINVAL, "comp_mask is %#x, and must be 0", mask)
 
-/* Each fills in its part of the tables through which the header's inline verbs call. */
 /* After a member has left: ends the contexts that were closed while it shared them. */
 void verbs_sweep_contexts(void);
 
+/* Each fills in its part of the tables through which the header's inline verbs call. */
 void verbs_add_query_ops(struct verbs_context *verbs);
 void verbs_add_memory_ops(struct verbs_context *verbs);
 void verbs_add_cq_ops(struct verbs_context *verbs);

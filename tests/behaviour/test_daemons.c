@@ -152,7 +152,12 @@ PAIR_TEST(daemon_keeps_what_it_has_imported_when_its_maker_goes)
 	link.send_cq = link.recv_cq = ibv_create_cq(link.context, 8, NULL, NULL, 0);
 	link.mr = register_memory(&link, link.buffer, PAGE, ALL_RIGHTS);
 	link_renew_qp(&link);
-	link_connect_to(&link, &link.own);
+
+	struct link responder = link;
+
+	responder.qp = link_new_qp(&link);
+	link_to_init(&responder);
+	link_connect_both(&link, &responder);
 	read_the_region(&link, region, IBV_WC_SUCCESS);
 	kill_b(side);
 	assert_non_null(ibv_import_pd(link.context, pd_handle));

@@ -56,7 +56,7 @@ class Run(FabricTest):
             return {line.split()[2].split("@")[0] for line in lines if re.match(r"\w+ [TWi] ", line)}
 
         self.assertEqual(exports(library) - exports(*linked) - in_later_releases,
-                         {"__asan_default_options"})
+                         {"__asan_default_options", "__gmon_start__"})
         self.assertNotIn("libibverbs", run("ldd", library).stdout)
 
 
@@ -140,8 +140,8 @@ class Errors(FabricTest):
 
             def refuse():
                 with manager.accept()[0] as client:
-                    client.recv(2000)
-                    client.send(struct.pack("iIII", -93, 0, 0, 5) + b"9.9.9")
+                    while client.recv(2000):
+                        client.send(struct.pack("iIII", -93, 0, 0, 5) + b"9.9.9")
 
             threading.Thread(target=refuse).start()
             self.assert_fails(softhca("run", "true"), 125, "9.9.9", "softhca down")

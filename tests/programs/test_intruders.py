@@ -229,7 +229,10 @@ class Garbage(HardshipTest):
                 # The built-in subnet manager makes way for whoever opens issm.
                 b = 0 if op == OPS["MAD_OPEN"] else number()
                 given = chance.choices([*fds, client.fileno()], k=chance.choice([0, 0, 1, 1, 2, 4, 9]))
-                self.assertLessEqual(call(client, request(op, a, b, data), given)[0], 0)
+                if op == OPS["CONNECT"]:  # which has no reply
+                    socket.send_fds(client, [request(op, a, b, data)], given)
+                else:
+                    self.assertLessEqual(call(client, request(op, a, b, data), given)[0], 0)
 
     def test_requests_with_wild_fields_and_descriptors(self):
         for options in (["--link", "roce"], ["--link", "ib"], ["--link", "iwarp", "--path", "wire"]):

@@ -76,8 +76,8 @@ class Containers(FabricTest):
 
     def test_a_server_is_reached_at_the_address_of_a_later_container(self):
         def in_container(address, *words):
-            return ["unshare", "-Urn", "sh", "-c", f'ip link set lo up && ip link add a type veth peer b && '
-                    f'ip address add {address}/24 dev a && exec "$@"', "sh", SOFTHCA, "run", "--",
+            return ["unshare", "-Urn", "sh", "-c", f'ip link set lo up && ip link add eth0 type veth && '
+                    f'ip address add {address}/24 dev eth0 && exec "$@"', "sh", SOFTHCA, "run", "--",
                     "rping", "-a", "192.0.2.7", "-V", "-v", "-C", "2", *words]
 
         with self.holding(LOOPBACK), self.started(in_container("192.0.2.7", "-s")):

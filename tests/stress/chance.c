@@ -1,5 +1,4 @@
-/* Seeded choices and patterns. */
-#include "stress.h"
+#include "chance.h"
 
 #include <string.h>
 
@@ -58,10 +57,13 @@ void pattern_require(const uint8_t *bytes, size_t length, uint64_t seed, const c
 uint64_t digest(const uint8_t *bytes, size_t length)
 {
 	uint64_t sum = 0, word;
+	size_t at = 0;
 
-	for (size_t at = 0; at + sizeof(word) <= length; at += sizeof(word)) {
+	for (; at + sizeof(word) <= length; at += sizeof(word)) {
 		memcpy(&word, bytes + at, sizeof(word));
 		sum = (sum ^ word) * STEP + (sum >> 32);
 	}
-	return sum;
+	word = 0;
+	memcpy(&word, bytes + at, length - at);
+	return mix(sum ^ word);
 }

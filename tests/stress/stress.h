@@ -9,10 +9,10 @@
  */
 #pragma once
 
+#include "chance.h"
+
 #include <rdma/rdma_cma.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <sys/types.h>
 
 #define WORKERS 5
@@ -49,19 +49,7 @@ struct board {
 
 extern struct board *board;
 
-#define require(holds, ...) ((holds) ? (void)0 : fail(__VA_ARGS__))
-__attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ...);
-
 double now_s(void);
-void random_seed(uint64_t seed);
-uint64_t random_word(void);
-uint32_t random_below(uint32_t end);
-bool one_in(uint32_t count);
-
-/* Bytes that depend on the seed alone. */
-void pattern_fill(uint8_t *bytes, size_t length, uint64_t seed);
-void pattern_require(const uint8_t *bytes, size_t length, uint64_t seed, const char *what);
-uint64_t digest(const uint8_t *bytes, size_t length);
 
 void worker_run(unsigned number, uint64_t seed);
 

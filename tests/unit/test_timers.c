@@ -59,12 +59,15 @@ TEST(a_request_that_nobody_answers_times_out)
 	cm_deliver_local(&cm);
 
 	struct cm_id *passive = table_get(&cm.ids, last_event(&server).id);
-	uint64_t deadline_ns = cm_advance(&cm, 0);
+	uint64_t deadline_ns = cm_advance(&cm, 0), now_ns = 0;
 
-	assert_in_range(deadline_ns, 60 * NS_PER_S, 70 * NS_PER_S);
-	assert_int_equal(cm_advance(&cm, deadline_ns - 1), deadline_ns);
-	assert_int_equal(last_event(&client).event, CM_EVENT_ADDR_RESOLVED);
-	assert_int_equal(cm_advance(&cm, deadline_ns), NEVER);
+	/* Linux has 16 tries, and after an MRA waits 69 s for each. */
+	while (deadline_ns != NEVER) {
+		assert_int_equal(cm_advance(&cm, deadline_ns - 1), deadline_ns);
+		assert_int_not_equal(last_event(&client).event, CM_EVENT_UNREACHABLE);
+		deadline_ns = cm_advance(&cm, now_ns = deadline_ns);
+	}
+	assert_in_range(now_ns, NS_PER_S * 16 * 68, NS_PER_S * 16 * 70);
 	assert_int_equal(last_event(&client).event, CM_EVENT_UNREACHABLE);
 	assert_int_equal(
 		cm.protocol->accept(&cm, passive, &(struct rdma_ucm_accept){ 2, { .valid = 1 } }),
