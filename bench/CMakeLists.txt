@@ -9,7 +9,7 @@ target_link_libraries(bench_common PUBLIC base holdings ibverbs)
 add_library(idle_thread MODULE idle_thread.c)
 target_link_libraries(idle_thread PRIVATE pthread)
 
-foreach(program crowd cycles floors footprint frames many registration signature stream writes)
+foreach(program busy crowd cycles floors footprint frames many registration signature stream writes)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE bench_common)
 endforeach()

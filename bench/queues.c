@@ -66,6 +66,11 @@ struct ibv_qp *make_qp(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t depth)
 
 void connect_qp(struct ibv_qp *qp, uint32_t qpn)
 {
+	connect_qp_within(qp, qpn, 18);
+}
+
+void connect_qp_within(struct ibv_qp *qp, uint32_t qpn, uint8_t timeout)
+{
 	struct ibv_qp_attr attr = { IBV_QPS_RTR,
 				    .path_mtu = IBV_MTU_4096,
 				    .dest_qp_num = qpn,
@@ -75,7 +80,7 @@ void connect_qp(struct ibv_qp *qp, uint32_t qpn)
 				    .max_rd_atomic = 1,
 				    .max_dest_rd_atomic = 1,
 				    .min_rnr_timer = 1,
-				    .timeout = 18,
+				    .timeout = timeout,
 				    .retry_cnt = 7,
 				    .rnr_retry = 7 };
 

@@ -31,6 +31,7 @@ struct ibv_pd *open_pd(void);
 struct ibv_qp *make_qp(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t depth);
 /* To another queue pair of the same port. */
 void connect_qp(struct ibv_qp *qp, uint32_t qpn);
+void connect_qp_within(struct ibv_qp *qp, uint32_t qpn, uint8_t timeout);
 struct ibv_mr *register_memory(struct ibv_pd *pd, void *memory, size_t bytes);
 void post_receive_of(struct ibv_qp *qp, const struct ibv_mr *mr, size_t offset, uint32_t bytes);
 void post_send_of(struct ibv_qp *qp, const struct ibv_mr *mr, uint32_t bytes);

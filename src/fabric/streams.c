@@ -53,7 +53,14 @@ static struct cm_event *establish(struct stream *stream)
 	stream_supervise(stream);
 	stream_expect(stream, EPOLLRDHUP, on_close);
 	cm_enter(stream->streams->cm, stream->id, CM_ESTABLISHED);
-	return cm_event_queue(stream->id, CM_EVENT_ESTABLISHED, 0);
+
+	struct cm_event *event = cm_event_queue(stream->id, CM_EVENT_ESTABLISHED, 0);
+
+	if (event) {
+		event->body.param.conn.responder_resources = stream->terms.ird;
+		event->body.param.conn.initiator_depth = stream->terms.ord;
+	}
+	return event;
 }
 
 static struct cm_event *fail(struct cm *cm, struct cm_id *id, int error)
@@ -228,13 +235,7 @@ static void on_reply(struct watcher *watcher)
 	} else if (ret || !mpa_take_reply(cm->fabric, &stream->start, &stream->terms)) {
 		abandon(stream, ret ? ret : -EPROTO);
 	} else {
-		struct cm_event *event = establish(stream);
-
-		put_private_data(event, &stream->start);
-		if (event) {
-			event->body.param.conn.responder_resources = stream->terms.ird;
-			event->body.param.conn.initiator_depth = stream->terms.ord;
-		}
+		put_private_data(establish(stream), &stream->start);
 	}
 }
 

@@ -19,6 +19,14 @@ static int respond(struct qp *qp, struct request request, const void *bytes, uin
 	return door_respond(qp, &request, goes_on);
 }
 
+/* A write that has been done to its end passes the checks, and moves nothing. */
+static int check_write(struct qp *qp, struct request request, uint32_t length)
+{
+	request.opcode = IBV_WR_RDMA_WRITE;
+	request.done = length;
+	return respond(qp, request, NULL, 0, true);
+}
+
 int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, struct ibv_sge target)
 {
 	unsigned traits = bth_traits(packet);
@@ -29,6 +37,13 @@ int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, str
 
 	if (packet->length > MAX_MESSAGE_BYTES - done)
 		return refuse(FAULT_INVALID_REQUEST, "a peer's message is longer than 2 GiB");
+
+	int result = traits & BTH_IS_WRITE && (traits & (BTH_STARTS | BTH_ENDS)) == BTH_STARTS
+			     ? check_write(qp, request, target.length)
+			     : 0;
+
+	if (result)
+		return result;
 	if (traits & BTH_IS_WRITE)
 		request.opcode =
 			traits & BTH_HAS_IMMEDIATE ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;

@@ -93,8 +93,13 @@ bool route_await_receive(struct route *route, const struct visit *visit)
 	uint64_t unwanted = 0;
 
 	attention_sleep_on(route->peer);
-	if (guard_cas64(&visit->guard, &route->rq->wanted, &unwanted, 1) == GUARD_CANCELLED)
+
+	enum guard_result result = guard_cas64(&visit->guard, &route->rq->wanted, &unwanted, 1);
+
+	if (result == GUARD_CANCELLED)
 		return false;
-	fence_heavy(); /* pairs with rq_announce() */
+	/* It pairs with rq_announce(). On a private queue, a mark that still stands has had it. */
+	if (result == GUARD_DONE || route->target->has_srq)
+		fence_heavy();
 	return load_acquire(&route->rq->posted) == route->posted;
 }

@@ -71,7 +71,7 @@ void adapter_open(void)
 	if (is_iwarp)
 		return;
 	find_address(id);
-	must(options.lacks_xrc || (adapter.xrcd = ibv_open_xrcd(id->verbs, &xrcd)));
+	must(!has("xrc") || (adapter.xrcd = ibv_open_xrcd(id->verbs, &xrcd)));
 	connect_fence();
 }
 
@@ -152,7 +152,7 @@ void adapter_begin_sequence(void)
 	must(adapter.recv_cq = ibv_create_cq(adapter.context, 2 * DEPTH, NULL, adapter.channel, 0));
 	if (plan.has_srq)
 		create_srq();
-	if (!options.is_basic) {
+	if (has("windows")) {
 		must(adapter.window = ibv_alloc_mw(adapter.pd, IBV_MW_TYPE_2));
 		own.keys[KEY_WINDOW].rkey = adapter.window->rkey;
 	}

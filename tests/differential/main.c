@@ -8,7 +8,7 @@
 
 #define STEPS 24
 
-struct options options;
+struct options options = { .without = "" };
 struct plan plan;
 
 static void choose_plan(void)
@@ -19,13 +19,12 @@ static void choose_plan(void)
 	enum ibv_qp_type type = PICK(types);
 
 	plan = (struct plan){ .is_portable = one_in(8) };
-	if (plan.is_portable || is_iwarp || (type == IBV_QPT_XRC_SEND && options.lacks_xrc))
+	if (plan.is_portable || is_iwarp || (type == IBV_QPT_XRC_SEND && !has("xrc")))
 		type = IBV_QPT_RC;
 	plan.type = type;
 	plan.uses_cm = (one_in(3) && type == IBV_QPT_RC) || plan.is_portable || is_iwarp;
-	plan.has_srq =
-		(one_in(3) && type != IBV_QPT_UC && !options.is_basic) || type == IBV_QPT_XRC_SEND;
-	plan.is_extended = one_in(5) && type == IBV_QPT_RC && !options.is_basic;
+	plan.has_srq = (one_in(3) && type != IBV_QPT_UC && has("srq")) || type == IBV_QPT_XRC_SEND;
+	plan.is_extended = one_in(5) && type == IBV_QPT_RC && has("extended");
 	plan.signals_all = one_in(4);
 	plan.mtu = IBV_MTU_256 + random_below(IBV_MTU_4096);
 	plan.rnr_retry = one_in(2) ? RNR_FOREVER : (uint8_t)random_below(3);
@@ -110,7 +109,8 @@ static void take_steps(uint64_t seed)
 	for (unsigned step = 1; step <= STEPS; step++) {
 		random_seed(seed * 1000 + step);
 
-		bool mends = is_broken() && !one_in(4);
+		bool mends =
+			is_broken() && (!one_in(4) || !has("sqd")); /* shorten_timeout() needs it */
 
 		if (mends && plan.uses_cm)
 			break;
@@ -151,16 +151,18 @@ static void run_sequence(uint64_t seed)
 
 int main(int argc, char **argv)
 {
-	static const char usage[] = "Usage: sequences [-b] [-x] [-s MS] ADDRESS SEED COUNT\n"
-				    "  -b  no atomics, immediate data, windows or SRQs\n"
-				    "  -x  no XRC\n"
+	static const char usage[] = "Usage: sequences [-w WORDS] [-s MS] ADDRESS SEED COUNT\n"
+				    "  -w  leave out any of: extras (atomics and immediate data), "
+				    "stores (atomic writes),\n"
+				    "      windows, srq, xrc, extended, sqd, refusals (what "
+				    "ibv_post_send need not accept)\n"
 				    "  -s  wait so long after each step";
 
-	for (int option; (option = getopt(argc, argv, "bxs:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "w:s:")) != -1;) {
 		require(option != '?', usage);
-		options.is_basic |= option == 'b';
-		options.lacks_xrc |= option == 'x';
-		if (option == 's')
+		if (option == 'w')
+			options.without = optarg;
+		else
 			options.settle_ms = (unsigned)strtoul(optarg, NULL, 0);
 	}
 	options.address.sin_family = AF_INET;

@@ -28,9 +28,10 @@ void await_batch(void)
 
 /*
  * iWARP completes a send once TCP has it, and a Terminate does not wait for the responses that are
- * due (RFC 5040 5.4). So which request shows an error is not defined, but only that one does.
+ * due (RFC 5040 5.4). So it is not defined which request shows an error, or whether an event does.
+ * Returns whether that applies.
  */
-static void say_requests(void)
+static bool say_requests(void)
 {
 	bool has_failed = false;
 
@@ -43,9 +44,10 @@ static void say_requests(void)
 	for (int i = 0; i < completed && !(is_iwarp && has_failed); i++)
 		say_request(&completions[i]);
 	completed = 0;
+	return is_iwarp && has_failed;
 }
 
-static void say_events(void)
+static void say_events(bool may_be_fatal)
 {
 	unsigned counts[IBV_EVENT_WQ_FATAL + 1] = { 0 };
 	struct ibv_async_event event;
@@ -57,7 +59,7 @@ static void say_events(void)
 		ibv_ack_async_event(&event);
 	}
 	for (enum ibv_event_type type = 0; type < COUNT(counts); type++)
-		if (counts[type])
+		if (counts[type] && !(may_be_fatal && type == IBV_EVENT_QP_FATAL))
 			say("%u of event: %s", counts[type], ibv_event_type_str(type));
 	while (!ibv_get_cq_event(adapter.channel, &cq, &context)) {
 		ibv_ack_cq_events(cq, 1);
@@ -95,13 +97,15 @@ void observe(void)
 	meet();
 	usleep(options.settle_ms * 1000);
 	note_states();
-	say_requests();
+
+	bool may_be_fatal = say_requests();
+
 	while (ibv_poll_cq(adapter.recv_cq, 1, &wc) > 0)
 		say_receive(&wc);
 	note_states();
 	while (ibv_poll_cq(adapter.recv_cq, 1, &wc) > 0)
 		say_receive(&wc);
-	say_events();
+	say_events(may_be_fatal);
 	say("states %d and %d, memory %.16llx", own.sender_state, own.responder_state,
 	    (unsigned long long)digest(adapter.memory->target[0], sizeof(adapter.memory->target)));
 	meet();

@@ -29,6 +29,11 @@ static bool goes_wrong(uint32_t rarity)
 	return !plan.is_portable && one_in(rarity);
 }
 
+static bool may_be_refused(uint32_t rarity)
+{
+	return has("refusals") && goes_wrong(rarity);
+}
+
 static uint32_t choose_length(uint32_t most)
 {
 	static const uint32_t edges[] = { 0,   1,    8,	   64,	 128,  129,  256,   257,
@@ -115,7 +120,8 @@ void post_receives(unsigned count, bool may_be_wrong)
  */
 void say_receive(const struct ibv_wc *wc)
 {
-	unsigned flags = wc->wc_flags & (IBV_WC_GRH | IBV_WC_WITH_IMM | IBV_WC_WITH_INV);
+	unsigned flags = wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV |
+					 (plan.type == IBV_QPT_UD ? IBV_WC_GRH : 0));
 	uint32_t immediate = flags & IBV_WC_WITH_IMM ? wc->imm_data : 0;
 
 	require(wc->wr_id < RECEIVES && is_posted[wc->wr_id], "a receive has completed twice");
@@ -155,16 +161,20 @@ static enum ibv_wr_opcode choose_opcode(void)
 	static const enum ibv_wr_opcode portable[] = { IBV_WR_RDMA_WRITE_WITH_IMM,
 						       IBV_WR_ATOMIC_FETCH_AND_ADD,
 						       IBV_WR_ATOMIC_CMP_AND_SWP };
-	static const enum ibv_wr_opcode others[] = { IBV_WR_SEND_WITH_IMM, IBV_WR_SEND_WITH_IMM,
-						     IBV_WR_ATOMIC_WRITE,  IBV_WR_BIND_MW,
-						     IBV_WR_BIND_MW,	   IBV_WR_LOCAL_INV,
-						     IBV_WR_SEND_WITH_INV };
+	static const enum ibv_wr_opcode windows[] = { IBV_WR_BIND_MW, IBV_WR_BIND_MW,
+						      IBV_WR_LOCAL_INV, IBV_WR_SEND_WITH_INV };
 
-	if (plan.type == IBV_QPT_UD && !one_in(16))
+	if (plan.type == IBV_QPT_UD && !may_be_refused(16))
 		return one_in(2) ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM;
-	if (options.is_basic || plan.is_extended || one_in(2))
+	if (plan.type == IBV_QPT_UC && !may_be_refused(3))
+		return random_below(IBV_WR_SEND_WITH_IMM + 1);
+	if (!has("extras") || plan.is_extended || one_in(2))
 		return PICK(basic);
-	return goes_wrong(3) ? PICK(others) : PICK(portable);
+	if (has("windows") && goes_wrong(5))
+		return PICK(windows);
+	if (has("stores") && goes_wrong(12))
+		return IBV_WR_ATOMIC_WRITE;
+	return goes_wrong(6) ? IBV_WR_SEND_WITH_IMM : PICK(portable);
 }
 
 static void choose_bind(struct ibv_send_wr *wr)
@@ -190,7 +200,7 @@ static uint64_t choose_target(const struct ibv_send_wr *wr, uint32_t length, enu
 		return peer.keys[key].base + offset_of(adapter.memory->announced[number]);
 	if (wr->send_flags & IBV_SEND_FENCE)
 		number = random_below(number + 1);
-	if (length == sizeof(uint64_t) && !goes_wrong(16))
+	if (length == sizeof(uint64_t) && !may_be_refused(16))
 		offset &= 0x18;
 	if (length <= MAX_SHORT_MESSAGE && goes_wrong(40))
 		return peer.keys[key].base + sizeof(struct memory) - length / 2;
@@ -222,25 +232,25 @@ static bool choose_request(struct ibv_send_wr *wr, unsigned flags)
 {
 	enum ibv_wr_opcode opcode = wr->opcode = choose_opcode();
 	enum key lkey = choose_key(50), rkey = choose_key(50);
-	uint32_t length = choose_length(plan.type == IBV_QPT_UD ? MAX_DATAGRAM + goes_wrong(4)
+	uint32_t length = choose_length(plan.type == IBV_QPT_UD ? MAX_DATAGRAM + may_be_refused(4)
 					: is_reliable()		? MAX_MESSAGE
 								: MAX_SHORT_MESSAGE);
-	int count = !one_in(4) || (plan.is_portable && fills_buffers(opcode))
+	int count = !one_in(4) || ((plan.is_portable || !has("refusals")) && fills_buffers(opcode))
 			    ? 1
-			    : 1 + (int)random_below(MAX_SGE + goes_wrong(4));
+			    : 1 + (int)random_below(MAX_SGE + may_be_refused(4));
 	struct buffers *buffers = &sends[wr->wr_id];
 
 	if (adapter.window && goes_wrong(30))
 		rkey = KEY_WINDOW;
 	if (is_atomic(opcode) || opcode == IBV_WR_ATOMIC_WRITE) {
-		length = goes_wrong(30) ? 4 : 8;
+		length = may_be_refused(30) ? 4 : 8;
 		count = 1;
 	}
 	wr->send_flags = flags | (one_in(3) ? 0 : IBV_SEND_SIGNALED) |
 			 (one_in(4) ? IBV_SEND_SOLICITED : 0) |
 			 (is_reliable() && one_in(4) ? IBV_SEND_FENCE : 0);
 	if (lkey == KEY_WHOLE && !fills_buffers(opcode) &&
-	    (length <= MAX_INLINE ? one_in(2) : length > 1024 && goes_wrong(40)))
+	    (length <= MAX_INLINE ? one_in(2) : length > 1024 && may_be_refused(40)))
 		wr->send_flags |= IBV_SEND_INLINE;
 	lay_out(buffers, adapter.memory->local[wr->wr_id], length, count, lkey);
 	wr->sg_list = buffers->sges;

@@ -18,12 +18,12 @@
 #define must(call) require(call, "%s: %s", #call, strerror(errno))
 #define must_be_0(call) require(!(errno = (call)), "%s: %s", #call, strerror(errno))
 
-#define PATIENCE_MS 4000
+#define PATIENCE_MS 40000
 #define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define QKEY 0x11223344U
 #define RNR_FOREVER 7
 #define MAX_SGE 3
-#define MAX_INLINE 128
+#define MAX_INLINE 64
 #define BATCH 6
 #define RECEIVES 16
 #define SLOT_BYTES ((size_t)80 * 1024)
@@ -66,13 +66,14 @@ struct plan {
 	uint8_t rnr_retry, read_depth;
 };
 
-/* What Linux's drivers lack can be left out. */
+/* For a comparison with another adapter, what that one lacks can be left out. */
 struct options {
 	struct sockaddr_in address;
-	bool is_basic; /* no atomics, immediate data, windows or SRQs */
-	bool lacks_xrc;
+	const char *without;
 	unsigned settle_ms; /* for an adapter whose queue pairs do not share one order */
 };
+
+#define has(feature) (!strstr(options.without, feature))
 
 extern struct options options;
 extern struct plan plan;

@@ -142,6 +142,8 @@ void modify_at_random(void)
 	/* One side never connects anew by itself: what a wrong PSN draws depends on its value. */
 	attr.qp_state =
 		one_in(2) ? IBV_QPS_RTS : IBV_QPS_ERR - random_below(IBV_QPS_ERR + !plan.uses_cm);
+	if (attr.qp_state == IBV_QPS_SQD && !has("sqd"))
+		return;
 	if (attr.qp_state == IBV_QPS_INIT || (attr.qp_state == IBV_QPS_RTS && from == IBV_QPS_RTR))
 		mask = mask_to(attr.qp_state, qp->qp_type);
 	if (!one_in(3))

@@ -70,6 +70,7 @@ class Strangers(HostsTest):
 
             cases = {"wrong_address_packets": forged(), "pkey_violations": forged(pkey=0x8001),
                      "crc_errors": forged()[:-4] + bytes(4), "malformed_packets": forged(opcode=10),
+                     "rp_cnp_handled": forged(0x81, rest=bytes(16)),
                      "no_qp_packets": forged(to=qpn ^ 0x800000),
                      "qkey_violations": forged(100, 1, rest=bytes(264)),
                      "cm_drops": forged(100, 1, rest=b"\x80\x01" + bytes(262))}
