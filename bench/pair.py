@@ -68,7 +68,7 @@ def run_pair(server: Sequence[str], client: Sequence[str], ready: Callable[[], b
         outputs = (server_log.read().decode(errors="replace"),
                    client_log.read().decode(errors="replace"))
     if statuses != [0, 0]:
-        raise PairError(f"{' '.join(client)}: exit statuses {statuses} (None: still running)\n"
+        raise PairError(f"{' '.join(map(str, client))}: exit statuses {statuses} (None: still running)\n"
                         f"--- server\n{outputs[0]}\n--- client\n{outputs[1]}")
     return outputs
 

@@ -136,8 +136,8 @@ static _Noreturn void take_over(const struct options *options, const char *home,
 
 /*
  * For a directory that has no manager: starts one, or without `options` removes the directory and
- * gives -ENOENT. Returns a socket or a negative errno. The lock is taken in a session of its own, so
- * that stopping this command cannot keep it from the others.
+ * gives -ENOENT. Returns a socket or a negative errno. The lock is taken in a session of its own,
+ * so that stopping this command cannot keep it from the others.
  */
 static int start_or_clear(const struct options *options, const char *home, const char *path,
 			  int directory_fd)
@@ -284,7 +284,8 @@ static int enter(struct attachment *attachment, const struct options *options,
 	if (ret < 0) {
 		clear_directory(path, directory_fd);
 		return fail(-EIO, "cannot %s fabric '%s': %s",
-			    is_absent && starts ? "start" : "reach", settings->name, strerror(-ret));
+			    is_absent && starts ? "start" : "reach", settings->name,
+			    strerror(-ret));
 	}
 	attachment->socket = ret;
 	attachment->has_started = is_absent;

@@ -67,6 +67,15 @@ static uint32_t count_outsiders(const struct attachment *attachment)
 	return control_call(attachment->socket, &message, NULL, NULL) ? 0 : message.a;
 }
 
+/* The socket closes when the manager has removed its files and exited. */
+static bool end_fabric(const struct attachment *attachment)
+{
+	struct pollfd closed = { .fd = attachment->socket, .events = POLLRDHUP };
+
+	control_send(attachment->socket, &(struct control_message){ .code = CONTROL_DOWN }, NULL);
+	return poll(&closed, 1, CONTROL_PATIENCE_S * 1000) == 1;
+}
+
 /* Then ends the fabric, as a manager that is killed would leave its directory. */
 static void outlast_other_containers(const struct attachment *attachment)
 {
@@ -76,8 +85,7 @@ static void outlast_other_containers(const struct attachment *attachment)
 		       attachment->fabric->settings.name);
 	while (count_outsiders(attachment) && supervisor_pause())
 		continue;
-	control_call(attachment->socket, &(struct control_message){ .code = CONTROL_DOWN }, NULL,
-		     NULL);
+	end_fabric(attachment);
 }
 
 static int supervise(const struct attachment *attachment, const struct options *options,
@@ -234,18 +242,14 @@ int command_env(const struct options *options)
 
 int command_down(const struct options *options)
 {
-	struct control_message message = { .code = CONTROL_DOWN };
+	struct control_message message;
 	struct attachment attachment;
 	int ret = attach(&attachment, options, ATTACH_ANY_VERSION);
 
 	if (ret)
 		return ret == -ENOENT ? EXIT_SUCCESS : EXIT_FAILURE;
 
-	/* The socket closes when the manager has removed its files and exited. */
-	struct pollfd closed = { .fd = attachment.socket, .events = POLLRDHUP };
-
-	control_send(attachment.socket, &message, NULL);
-	if (poll(&closed, 1, CONTROL_PATIENCE_S * 1000) != 1) {
+	if (!end_fabric(&attachment)) {
 		attach_fail_silent(options->settings.name);
 		return EXIT_FAILURE;
 	}

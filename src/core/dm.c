@@ -1,7 +1,7 @@
 #include "core/dm.h"
 
-#include "core/indirect.h"
 #include "base/owned.h"
+#include "core/indirect.h"
 #include "core/sharing.h"
 
 #include <errno.h>
@@ -55,7 +55,8 @@ static int make_handle(struct context *context, uint64_t length, uint64_t share,
 
 static int allocate(struct dm *dm)
 {
-	if (file < 0 && (file = owned_hide(os_create_shared("softhca-device-memory", FILE_BYTES))) < 0)
+	if (file < 0 &&
+	    (file = owned_hide(os_create_shared("softhca-device-memory", FILE_BYTES))) < 0)
 		return refuse_system(file, "make a memfd");
 	dm->offset = file_used;
 	dm->memory = os_map_shared(file, dm->offset, mapped_bytes(dm));

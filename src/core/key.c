@@ -28,7 +28,8 @@ struct key_record *key_find(struct arena *arena, uint32_t key)
 /* One that has just died is about to be made an estate, if the manager is running. */
 static uint32_t settled_id(const struct member *member)
 {
-	for (uint64_t end_ns = 0; load_acquire(&member->presence) & FUTEX_OWNER_DIED && !session.lost;
+	for (uint64_t end_ns = 0;
+	     load_acquire(&member->presence) & FUTEX_OWNER_DIED && !session.lost;
 	     os_sleep_ns(ESTATE_CHECK_NS)) {
 		end_ns = end_ns ? end_ns : os_now_ns() + ESTATE_PATIENCE_NS;
 		if (os_now_ns() > end_ns)

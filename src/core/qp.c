@@ -246,7 +246,7 @@ static int publish(struct qp *qp, uint32_t reserved)
 }
 
 int qp_create_at(struct context *context, struct ibv_qp_init_attr_ex *given,
-	      const struct transport *transport, uint32_t index, struct qp **result)
+		 const struct transport *transport, uint32_t index, struct qp **result)
 {
 	const struct ibv_qp_init_attr_ex completed = complete_attributes(given), *attr = &completed;
 	struct qp *qp = calloc(1, sizeof(*qp));

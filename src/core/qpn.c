@@ -42,8 +42,8 @@ bool qpn_inherit_block(uint32_t qpn, uint32_t *first)
 	uint64_t nobody = 0;
 
 	*first = (uint32_t)index;
-	if (index < 0 || !atomic_compare_exchange_strong(place, &nobody,
-							 (uint64_t)session.id << 32 | *first / QPN_BLOCK))
+	if (index < 0 || !atomic_compare_exchange_strong(
+				 place, &nobody, (uint64_t)session.id << 32 | *first / QPN_BLOCK))
 		return false;
 	blocks[*first / QPN_BLOCK] = (uint16_t)(qpn / QPN_BLOCK);
 	return true;

@@ -10,8 +10,8 @@
 uint32_t qpn_for_index(uint32_t index);
 
 /*
- * Claims the number's block if nobody has it, and reserves indices for it from `*first` on. Needs the
- * adapter lock.
+ * Claims the number's block if nobody has it, and reserves indices for it from `*first` on. Needs
+ * the adapter lock.
  */
 bool qpn_inherit_block(uint32_t qpn, uint32_t *first);
 

@@ -1,7 +1,8 @@
 /*
  * XRC (IBTA annex 14). Each SRQ has a door: a hidden queue pair whose number is the SRQ's, and
  * which any sender of the domain may use. A receive queue pair is a hidden target in the process
- * that made it, and programs have only handles on it. If that process ends, one with a handle takes the target over. Callers hold the adapter lock.
+ * that made it, and programs have only handles on it. If that process ends, one with a handle takes
+ * the target over. Callers hold the adapter lock.
  */
 #pragma once
 
@@ -29,7 +30,7 @@ void xrc_close_door(struct srq *srq);
 int xrc_target_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 		      const struct transport *transport, struct qp **result);
 int xrc_target_open(struct context *context, const struct ibv_qp_open_attr *attr,
-		    const struct transport *transport,		    struct qp **result);
+		    const struct transport *transport, struct qp **result);
 
 /* These two let go of the adapter lock while they wait for another process. */
 int xrc_target_modify(struct qp *handle, const struct ibv_qp_attr *attr, int mask);

@@ -4,7 +4,7 @@
 #include "core/qpn.h"
 
 #define TO_INIT (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
-#define TO_RTR                                                                       \
+#define TO_RTR                                                                                  \
 	(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MIN_RNR_TIMER | \
 	 IBV_QP_MAX_DEST_RD_ATOMIC)
 #define TO_RTS (IBV_QP_SQ_PSN | IBV_QP_TIMEOUT)
@@ -55,7 +55,8 @@ static void take_over(struct arena *arena, const struct qp_record *old, uint32_t
 	xrc_alert_holders(share);
 }
 
-void xrc_inherit(struct peer *owner, uint32_t qpn, uint32_t index, const struct transport *transport)
+void xrc_inherit(struct peer *owner, uint32_t qpn, uint32_t index,
+		 const struct transport *transport)
 {
 	uint32_t first, old_first = index - index % QPN_BLOCK;
 
@@ -64,5 +65,6 @@ void xrc_inherit(struct peer *owner, uint32_t qpn, uint32_t index, const struct 
 	/* A sender that is still at work there has yet to note its progress. */
 	visit_quiesce_member(owner->id);
 	for (uint32_t i = 0; i < QPN_BLOCK && old_first + i < owner->arena->header->qp_end; i++)
-		take_over(owner->arena, arena_qp(owner->arena, old_first + i), first + i, transport);
+		take_over(owner->arena, arena_qp(owner->arena, old_first + i), first + i,
+			  transport);
 }

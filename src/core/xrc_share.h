@@ -47,4 +47,5 @@ void xrc_forget_handles(void);
  * Unless another process does, takes over the block of numbers that a target of a member that has
  * gone was in, with each of its targets that somebody still holds.
  */
-void xrc_inherit(struct peer *owner, uint32_t qpn, uint32_t index, const struct transport *transport);
+void xrc_inherit(struct peer *owner, uint32_t qpn, uint32_t index,
+		 const struct transport *transport);

@@ -26,7 +26,8 @@ bool xrc_is_held(struct xrc_share *share)
 	for (uint32_t i = 0; i < XRC_MAX_HANDLES; i++) {
 		uint32_t holder = (uint32_t)share->holders[i];
 
-		if (holder && (!member_is_present(holder) || !member_is_alive(&session.fabric->members[member_slot(holder)])))
+		if (holder && (!member_is_present(holder) ||
+			       !member_is_alive(&session.fabric->members[member_slot(holder)])))
 			share->holders[i] = 0;
 		else
 			found |= holder != 0;
@@ -57,7 +58,7 @@ void xrc_destroy_if_unheld(struct qp *target)
 }
 
 int xrc_make_target(uint32_t device, uint32_t index, const struct transport *transport,
-		       struct qp **target)
+		    struct qp **target)
 {
 	struct context *keeper = context_keeper(device);
 	struct pd **pd = &placeholders[device % MAX_DEVICES].pd;

@@ -57,8 +57,8 @@ static int cm_open(struct call *call)
 		return id;
 	}
 	cm_channel_init(&call->service->cm, &channel->cm, count_event);
-	channel->cm.address_count =
-		(uint32_t)min_u64(call->request.length / sizeof(union ibv_gid), CM_CHANNEL_ADDRESSES);
+	channel->cm.address_count = (uint32_t)min_u64(call->request.length / sizeof(union ibv_gid),
+						      CM_CHANNEL_ADDRESSES);
 	memcpy(channel->cm.addresses, call->request.data,
 	       channel->cm.address_count * sizeof(union ibv_gid));
 	channel->cm.member_id = call->client->member ? call->client->member->id : 0;

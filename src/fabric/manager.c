@@ -123,8 +123,8 @@ static struct source *admit(int fd, bool is_vouched_for)
 	socklen_t size = sizeof(peer);
 
 	/* A client that does not read its replies must not be able to block the manager. */
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) || (peer.uid != geteuid() && !is_vouched_for) ||
-	    fcntl(fd, F_SETFL, O_NONBLOCK)) {
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) ||
+	    (peer.uid != geteuid() && !is_vouched_for) || fcntl(fd, F_SETFL, O_NONBLOCK)) {
 		os_close(&fd);
 		return NULL;
 	}
@@ -229,7 +229,8 @@ static int retire(const struct source *caller, struct exchange *exchange)
 		(struct message_fds){ 1, { (int)syscall(SYS_pidfd_open, getpid(), 0) } };
 	exchange->to_send.count = exchange->to_send.fd[0] >= 0;
 	*message = (struct control_message){ 0 };
-	control_set_data(message, &manager.service.fabric->settings, sizeof(struct fabric_settings));
+	control_set_data(message, &manager.service.fabric->settings,
+			 sizeof(struct fabric_settings));
 	return 0;
 }
 
@@ -254,8 +255,8 @@ static int handle(struct source *source, struct exchange *exchange)
 	if (op != CONTROL_HOLD || exchange->message.code)
 		return 0;
 
-	struct source *process =
-		add_holder(SOURCE_PROCESS, message_take_fd(&exchange->received, 0), source->client.pid);
+	struct source *process = add_holder(SOURCE_PROCESS, message_take_fd(&exchange->received, 0),
+					    source->client.pid);
 
 	if (!process)
 		return -ENOMEM;

@@ -221,7 +221,8 @@ static uint64_t supervise(struct streams *streams, uint64_t now_ns)
 {
 	struct interval *first;
 
-	while ((first = interval_next(&streams->checks, NULL, 0, NEVER)) && first->start <= now_ns) {
+	while ((first = interval_next(&streams->checks, NULL, 0, NEVER)) &&
+	       first->start <= now_ns) {
 		struct stream *stream = container_of(first, struct stream, check);
 		int fd = stream->watcher.fd;
 

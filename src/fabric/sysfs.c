@@ -90,7 +90,7 @@ static void build_port(struct builder *builder, uint16_t id)
 	tree_enter(builder, "%s", base.text);
 	tree_put(builder, "link_layer", sysfs->subnet ? "InfiniBand" : "Ethernet");
 	tree_put(builder, "rate", "%g Gb/sec (%uX %s)", link_rate_mbps(rate) / 1e3, rate.lanes,
-	    link_speed_name(rate.speed));
+		 link_speed_name(rate.speed));
 	tree_put(builder, "has_smi", "%d", sysfs->subnet != NULL);
 	tree_put(builder, "cap_mask", "0x%08x", field_get(facts.info, PORT_CAPABILITIES));
 	tree_put(builder, "lid", "0x%x", field_get(facts.info, PORT_LID));
@@ -137,7 +137,7 @@ static void put_description(struct builder *builder, uint32_t index)
 	tree_enter(builder, "sys/" ADAPTER, position_of(sysfs, index), device->name);
 	if (sysfs->subnet)
 		tree_put(builder, "node_desc", "%s",
-		    subnet_node_of(sysfs->subnet, device->ports[0].subnet_port)->description);
+			 subnet_node_of(sysfs->subnet, device->ports[0].subnet_port)->description);
 	else
 		tree_put(builder, "node_desc", "%s %s", host, device->name);
 }
@@ -150,8 +150,8 @@ static void list_device(struct builder *builder, uint32_t index)
 	if (device->is_removed)
 		unlinkat(builder->root, tree_path(builder, device->name).text, 0);
 	else
-		tree_point(builder, device->name, "../../" ADAPTER, position_of(builder->sysfs, index),
-		      device->name);
+		tree_point(builder, device->name, "../../" ADAPTER,
+			   position_of(builder->sysfs, index), device->name);
 }
 
 static void build_device(struct builder *builder, uint32_t index)
@@ -167,7 +167,7 @@ static void build_device(struct builder *builder, uint32_t index)
 	tree_point(builder, "subsystem", "../../../../../class/infiniband");
 	tree_put(builder, "uevent", "NAME=%s", device->name);
 	tree_put(builder, "node_type", "%d: %s", identity_node_type(fabric),
-	    fabric_is_iwarp(fabric) ? "RNIC" : "CA");
+		 fabric_is_iwarp(fabric) ? "RNIC" : "CA");
 	put_hex(builder, "node_guid", &device->guid, sizeof(device->guid));
 	put_hex(builder, "sys_image_guid",
 		&(__be64){ htobe64(
@@ -284,14 +284,14 @@ static void put_counters(struct builder *builder, uint16_t id, const struct traf
 		/* Data is counted in words of four bytes. */
 		if (sysfs->subnet || i < PORT_UNICASTS_OUT || i > PORT_MULTICASTS_IN)
 			tree_put(builder, names[i], "%" PRIu64,
-			    counts[i] / (i <= PORT_BYTES_IN ? 4 : 1));
+				 counts[i] / (i <= PORT_BYTES_IN ? 4 : 1));
 	}
 	tree_enter(builder, "%s/hw_counters", port_base(sysfs, id).text);
 	tree_put(builder, "lifespan", "0");
 	tree_put(builder, "out_of_buffer", "%" PRIu64, load_relaxed(&port->receive_drops));
 	for (enum counter counter = 0; counter < COUNTERS; counter++)
 		tree_put(builder, counter_name(counter), "%" PRIu64,
-		    load_relaxed(&port->counters[counter]));
+			 load_relaxed(&port->counters[counter]));
 }
 
 int sysfs_update_counters(const struct sysfs *sysfs, const struct port_traffic *sum)

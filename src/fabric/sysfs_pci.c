@@ -94,8 +94,8 @@ void pci_build_function(struct builder *builder, uint32_t position, const struct
 	tree_point(builder, "driver", "../../../" DRIVER);
 
 	tree_enter(builder, "sys/" PCI_FUNCTION "/net/%s", position, device->ports[0].netdev);
-	tree_put(builder, "address", "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3],
-		 mac[4], mac[5]);
+	tree_put(builder, "address", "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2],
+		 mac[3], mac[4], mac[5]);
 	tree_put(builder, "dev_port", "0");
 }
 
@@ -110,7 +110,8 @@ void pci_list_hosts_devices(struct builder *builder)
 		ssize_t length = readlinkat(dirfd(entries), entry->d_name, target, sizeof(target));
 
 		if (length > 0)
-			tree_point(builder, entry->d_name, "/" DEVICES "/%.*s", (int)length, target);
+			tree_point(builder, entry->d_name, "/" DEVICES "/%.*s", (int)length,
+				   target);
 	}
 	if (entries)
 		closedir(entries);

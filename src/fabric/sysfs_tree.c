@@ -68,8 +68,7 @@ void tree_put(struct builder *builder, const char *name, const char *format, ...
 	tree_put_bytes(builder, name, text, length);
 }
 
-void tree_point(struct builder *builder, const char *name, const char *format,
-				    ...)
+void tree_point(struct builder *builder, const char *name, const char *format, ...)
 {
 	char target[PATH_BYTES];
 	va_list arguments;

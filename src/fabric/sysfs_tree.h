@@ -24,7 +24,8 @@ struct sysfs_path tree_path(const struct builder *builder, const char *name);
 /* A file of text, with its newline; one of bytes; and a symbolic link. */
 PRINTF_LIKE(3, 4) void tree_put(struct builder *builder, const char *name, const char *format, ...);
 void tree_put_bytes(struct builder *builder, const char *name, const void *bytes, size_t length);
-PRINTF_LIKE(3, 4) void tree_point(struct builder *builder, const char *name, const char *format, ...);
+PRINTF_LIKE(3, 4)
+void tree_point(struct builder *builder, const char *name, const char *format, ...);
 
 /* In sysfs_pci.c. */
 void pci_build_function(struct builder *builder, uint32_t position, const struct device *device);

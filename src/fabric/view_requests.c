@@ -1,8 +1,8 @@
 /* The requests about the adapters that a client sees: their counters, netlink, and MAD devices. */
 #include "fabric/requests.h"
 
-#include "fabric/nldev.h"
 #include "base/os.h"
+#include "fabric/nldev.h"
 #include "shm/flow.h"
 #include "subnet/builtin.h"
 

@@ -32,7 +32,8 @@ uint32_t cm_random(struct cm *cm)
 	return (uint32_t)(cm->random >> 32);
 }
 
-void cm_channel_init(struct cm *cm, struct cm_channel *channel, void (*count_event)(struct cm_channel *, int))
+void cm_channel_init(struct cm *cm, struct cm_channel *channel,
+		     void (*count_event)(struct cm_channel *, int))
 {
 	list_append(&cm->channels, &channel->node);
 	list_init(&channel->ids);

@@ -151,7 +151,8 @@ union cm_response {
 };
 
 void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed);
-void cm_channel_init(struct cm *cm, struct cm_channel *channel, void (*count_event)(struct cm_channel *, int));
+void cm_channel_init(struct cm *cm, struct cm_channel *channel,
+		     void (*count_event)(struct cm_channel *, int));
 
 /* Destroys the channel's IDs, which their peers see as a disconnect or a reject. */
 void cm_channel_fini(struct cm *cm, struct cm_channel *channel);

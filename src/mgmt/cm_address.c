@@ -119,11 +119,13 @@ static int check_port(struct cm *cm, const struct cm_id *id, bool may_share)
 		     keeps_to_its_family(other)))
 			continue;
 		if (is_wildcard(&id->source) || is_wildcard(&other->source))
-			return refuse(-EADDRNOTAVAIL,
-				      "another ID has port %u, and one of the two wants every address",
-				      number);
+			return refuse(
+				-EADDRNOTAVAIL,
+				"another ID has port %u, and one of the two wants every address",
+				number);
 		if (same_host(&id->source, &other->source))
-			return refuse(-EADDRINUSE, "another ID has port %u at that address", number);
+			return refuse(-EADDRINUSE, "another ID has port %u at that address",
+				      number);
 	}
 	return 0;
 }

@@ -148,7 +148,8 @@ static void keep_request(struct cm *cm, struct cm_id *id, const struct origin *o
 /* As on Linux, each of the tries then gets the time that the peer has asked for. */
 static void take_mra(struct cm *cm, struct cm_id *id, const struct cm_message *mra)
 {
-	uint64_t each_ns = timeout_code_ns((unsigned)min_u64(mra->response_timeout, SERVICE_TIMEOUT));
+	uint64_t each_ns =
+		timeout_code_ns((unsigned)min_u64(mra->response_timeout, SERVICE_TIMEOUT));
 
 	if (!id->given_time_ns)
 		id->given_time_ns = cm->now_ns;

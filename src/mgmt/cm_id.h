@@ -80,7 +80,7 @@ struct cm_id {
 	uint64_t transaction;
 	struct cm_message last_sent;
 	uint8_t tries;
-	uint8_t extensions;	 /* how often CM_TIMER_ANSWER begins again before it gives up */
+	uint8_t extensions;	/* how often CM_TIMER_ANSWER begins again before it gives up */
 	uint64_t given_time_ns; /* when the first MRA came, or 0 */
 	uint32_t qpn, psn, remote_psn, remote_qpn;
 	uint8_t responder_resources, initiator_depth, retry_count, rnr_retry_count;

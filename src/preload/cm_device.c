@@ -1,5 +1,6 @@
 #include "preload/cm_device.h"
 
+#include "base/descriptors.h"
 #include "base/os.h"
 #include "base/owned.h"
 #include "base/tokens.h"
@@ -9,7 +10,6 @@
 #include "preload/cm_host.h"
 #include "preload/cm_orphans.h"
 #include "preload/cm_words.h"
-#include "base/descriptors.h"
 #include "preload/symbols.h"
 #include "preload/verbs.h"
 
@@ -346,9 +346,9 @@ static int open_channel(int flags)
 int cm_device_open(int flags)
 {
 	static const struct symbol_patch patches[] = {
-		{ "write", (void *)hook_write },     
-		{ "fstat", (void *)hook_fstat },     { "fstat64", (void *)hook_fstat },
-		{ "__fxstat", (void *)hook_fxstat }, { "__fxstat64", (void *)hook_fxstat },
+		{ "write", (void *)hook_write },       { "fstat", (void *)hook_fstat },
+		{ "fstat64", (void *)hook_fstat },     { "__fxstat", (void *)hook_fxstat },
+		{ "__fxstat64", (void *)hook_fxstat },
 	};
 
 	adapter_lock();

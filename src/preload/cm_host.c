@@ -42,8 +42,8 @@ int cm_host_check_source(const struct sockaddr_in6 *source)
 
 	if (is_ip(source->sin6_family) && port && port < IPPORT_RESERVED &&
 	    !os_has_capability(CAP_NET_BIND_SERVICE))
-		return refuse(-EACCES, "port %u is below %d, and so needs CAP_NET_BIND_SERVICE", port,
-			      IPPORT_RESERVED);
+		return refuse(-EACCES, "port %u is below %d, and so needs CAP_NET_BIND_SERVICE",
+			      port, IPPORT_RESERVED);
 	return hint_if_local(*source, CM_SOURCE_IS_LOCAL);
 }
 

@@ -1,7 +1,7 @@
 #include "preload/cm_orphans.h"
 
-#include "core/adapter.h"
 #include "base/descriptors.h"
+#include "core/adapter.h"
 
 #include <errno.h>
 #include <stdlib.h>

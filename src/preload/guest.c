@@ -1,9 +1,8 @@
 /* The library as a guest in a process: its start, its end, and fork. */
+#include "base/owned.h"
 #include "core/dm.h"
 #include "core/hooks.h"
 #include "core/memlock.h"
-#include "preload/verbs.h"
-#include "base/owned.h"
 #include "core/progress.h"
 #include "core/xrc.h"
 #include "debugging/finding.h"
@@ -21,6 +20,7 @@
 #include "preload/cm_device.h"
 #include "preload/export.h"
 #include "preload/symbols.h"
+#include "preload/verbs.h"
 #include "shm/flow.h"
 #include "shm/heap.h"
 #include "shm/tap.h"

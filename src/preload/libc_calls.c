@@ -1,7 +1,6 @@
 #include "preload/libc_calls.h"
 
 #include "base/os.h"
-#include "shm/session.h"
 #include "memory/claims.h"
 #include "memory/grant.h"
 #include "memory/pages.h"
@@ -9,6 +8,7 @@
 #include "preload/call_sites.h"
 #include "preload/export.h"
 #include "preload/symbols.h"
+#include "shm/session.h"
 
 #include <pthread.h>
 #include <stdarg.h>

@@ -1,6 +1,7 @@
 /*
- * The calls into libc that regions, moved pages and our descriptors depend on. Each reaches us in one of three ways:
- * by its function's name, through syscall(), or from inside libc, as when free() unmaps.
+ * The calls into libc that regions, moved pages and our descriptors depend on. Each reaches us in
+ * one of three ways: by its function's name, through syscall(), or from inside libc, as when free()
+ * unmaps.
  */
 #pragma once
 

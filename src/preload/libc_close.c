@@ -31,7 +31,8 @@ static long close_many(const struct libc_call *call)
 	struct libc_call rest = *call;
 	bool is_open_ended = call->number == SYS_LIBC_CLOSEFROM;
 	unsigned last = is_open_ended ? UINT32_MAX : (unsigned)call->arguments[1];
-	unsigned first = is_open_ended && (int)call->arguments[0] < 0 ? 0 : (unsigned)call->arguments[0];
+	unsigned first =
+		is_open_ended && (int)call->arguments[0] < 0 ? 0 : (unsigned)call->arguments[0];
 
 	if (first > last || (!is_open_ended && (unsigned)call->arguments[2]))
 		return libc_call_make(call);

@@ -54,12 +54,12 @@ typedef word (*forwarded)(word, word, word, word, word);
 		return ret;                                           \
 	}
 
-#define HOOK_RESOLVE(name, result) \
-	DEFINE(name) \
-	{ \
-		if (unlikely(paths_is_ours((const char *)a))) \
+#define HOOK_RESOLVE(name, result)                                                     \
+	DEFINE(name)                                                                   \
+	{                                                                              \
+		if (unlikely(paths_is_ours((const char *)a)))                          \
 			return (word)paths_resolve((const char *)a, (char *)(result)); \
-		return NEXT(forwarded, #name)(a, b, c, d, e); \
+		return NEXT(forwarded, #name)(a, b, c, d, e);                          \
 	}
 
 static void restore_matches(glob_t *matches, int flags)

@@ -1,7 +1,7 @@
 #include "preload/mad_device.h"
 
-#include "core/adapter.h"
 #include "base/descriptors.h"
+#include "core/adapter.h"
 #include "preload/export.h"
 #include "preload/symbols.h"
 #include "shm/umad.h"

@@ -2,9 +2,9 @@
  * RDMA netlink. iproute2's `rdma`, which uses libmnl, and UCX get the manager's answers. The stock
  * libraries are refused, and then read sysfs, where they find our adapters and not the host's.
  */
+#include "base/owned.h"
 #include "preload/symbols.h"
 #include "preload/verbs.h"
-#include "base/owned.h"
 
 #include <linux/netlink.h>
 #include <sys/socket.h>

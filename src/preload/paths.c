@@ -1,13 +1,13 @@
 #include "preload/paths.h"
 
 #include "base/os.h"
-#include "preload/symbols.h"
-#include "shm/identity.h"
-#include "shm/lease.h"
 #include "base/owned.h"
 #include "preload/cm_device.h"
 #include "preload/export.h"
 #include "preload/mad_device.h"
+#include "preload/symbols.h"
+#include "shm/identity.h"
+#include "shm/lease.h"
 #include "shm/session.h"
 
 #include <fcntl.h>
@@ -135,7 +135,8 @@ static char *resolve_by_descriptor(const char *path, char *result)
 
 	snprintf(link, sizeof(link), BY_DESCRIPTOR "%d", fd);
 
-	long ret = fd < 0 ? fd : sys_call(SYS_readlinkat, AT_FDCWD, link, target, sizeof(target) - 1);
+	long ret =
+		fd < 0 ? fd : sys_call(SYS_readlinkat, AT_FDCWD, link, target, sizeof(target) - 1);
 
 	os_close(&fd);
 	if (ret < 0)

@@ -134,7 +134,8 @@ struct range symbols_program_range(void)
 }
 
 struct patch_job {
-	void *(*replacement)(const struct patch_job *job, const ElfW(Sym) * symbol, const char *name);
+	void *(*replacement)(const struct patch_job *job, const ElfW(Sym) * symbol,
+			     const char *name);
 	const char *mark;
 	const struct symbol_patch *patches;
 	size_t count;
@@ -167,9 +168,10 @@ static void patch_relocations(const struct patch_job *job, int64_t table_tag, in
 
 	for (size_t i = 0; i < count; i++) {
 		const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
-		void *replacement = symbol->st_name && !relocations[i].r_addend
-					    ? job->replacement(job, symbol, strings + symbol->st_name)
-					    : NULL;
+		void *replacement =
+			symbol->st_name && !relocations[i].r_addend
+				? job->replacement(job, symbol, strings + symbol->st_name)
+				: NULL;
 
 		if (replacement)
 			write_slot(job, job->base + relocations[i].r_offset, replacement);
@@ -180,7 +182,7 @@ static bool is_wanted(const struct patch_job *job, const struct dl_phdr_info *ob
 {
 	const struct link_map *new = job->first_new;
 
-	while (new && new->l_ld != job->dynamic)
+	while (new &&new->l_ld != job->dynamic)
 		new = new->l_next;
 	if (job->first_new)
 		return new;
@@ -256,7 +258,7 @@ static void *exported(const struct patch_job *job, const ElfW(Sym) * symbol, con
 {
 	void *own = symbol->st_shndx == SHN_UNDEF ? symbols_own(name) : NULL;
 
-	for (const struct link_map *new = job->first_new; own && new; new = new->l_next)
+	for (const struct link_map *new = job->first_new; own &&new; new = new->l_next)
 		if (find_in(new, name) && !find_in(new, "ibv_get_sysfs_path"))
 			return NULL;
 	return own;

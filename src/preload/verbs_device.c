@@ -10,8 +10,8 @@
 #include "debugging/stack.h"
 #include "ethernet/hairpin.h"
 #include "ethernet/rule.h"
-#include "preload/symbols.h"
 #include "preload/libc_calls.h"
+#include "preload/symbols.h"
 #include "shm/identity.h"
 #include "wire/crc.h"
 

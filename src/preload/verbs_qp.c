@@ -107,7 +107,8 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 {
 	struct qp *qp = NULL;
 	int ret = CONTROL(ibv_open_qp, to_context(context),
-			  xrc_target_open(to_context(context), attr, transport_for(context->device, IBV_QPT_XRC_RECV), &qp));
+			  xrc_target_open(to_context(context), attr,
+					  transport_for(context->device, IBV_QPT_XRC_RECV), &qp));
 
 	return as_object(ret, qp);
 }

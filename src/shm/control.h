@@ -37,11 +37,12 @@ enum control_op {
 	CONTROL_GROUP_ATTACH, /* a: QP number, data: GID. */
 	CONTROL_GROUP_DETACH, /* The same. */
 	CONTROL_COUNTERS,     /* a: as for CONTROL_VIEW. Brings the counter files up to date. */
-	CONTROL_CM_OPEN,      /* a: the caller's network namespace, data: its addresses as GIDs. Gives a channel's ID, 1, and its descriptor. */
-	CONTROL_CM_CLOSE,     /* a: channel ID. */
-	CONTROL_CM_COMMAND,   /* a: channel ID, b: enum cm_hint, data: an rdma_user_cm.h command. */
-	CONTROL_CM_LISTENER,  /* a: where to go on from. Gives the next, and a control_listener. */
-	CONTROL_CM_STREAM, /* a: channel ID, b: CM ID. Gives its stream once, and stream_terms. */
+	CONTROL_CM_OPEN,  /* a: the caller's network namespace, data: its addresses as GIDs. Gives a
+			     channel's ID, 1, and its descriptor. */
+	CONTROL_CM_CLOSE, /* a: channel ID. */
+	CONTROL_CM_COMMAND,  /* a: channel ID, b: enum cm_hint, data: an rdma_user_cm.h command. */
+	CONTROL_CM_LISTENER, /* a: where to go on from. Gives the next, and a control_listener. */
+	CONTROL_CM_STREAM,   /* a: channel ID, b: CM ID. Gives its stream once, and stream_terms. */
 	CONTROL_UDP_RECEIVER, /* a: QP number, whose block is steered to the socket that it gives.
 			       */
 	CONTROL_UDP_SENDER,   /* a: whether for IPv4. Gives a new, unbound socket. */
@@ -65,7 +66,8 @@ enum control_op {
 	CONTROL_CONNECT,    /* Takes a socket, which becomes a connection. It has no reply. */
 	CONTROL_TREE,	    /* a: as for CONTROL_VIEW. Gives the directory of its sysfs tree. */
 	CONTROL_OUTSIDERS,  /* Gives how many hold the fabric from other PID namespaces. */
-	CONTROL_RETIRE,	    /* a: the caller's limit on descriptors, data: control_version(). If the manager makes way, it gives its pidfd, and its struct fabric_settings. */
+	CONTROL_RETIRE,	    /* a: the caller's limit on descriptors, data: control_version(). If the
+			       manager makes way, it gives its pidfd, and its struct fabric_settings. */
 	CONTROL_OPS
 };
 

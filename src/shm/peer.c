@@ -252,8 +252,11 @@ void peer_prepare(uint32_t member_id)
 {
 	struct peer *peer;
 
-	if (member_id && !peer_get(member_id, &peer))
-		peer_put(peer);
+	if (!member_id || peer_get(member_id, &peer))
+		return;
+	if (!peer->is_self && grant_is_on(peer->arena->header->grant))
+		peer_copy_way(peer);
+	peer_put(peer);
 }
 
 struct peer *peer_self(void)

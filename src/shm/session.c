@@ -1,9 +1,9 @@
 #include "shm/session.h"
 
 #include "base/fence.h"
-#include "shm/lease.h"
-#include "base/owned.h"
 #include "base/os.h"
+#include "base/owned.h"
+#include "shm/lease.h"
 
 #include <errno.h>
 #include <fcntl.h>

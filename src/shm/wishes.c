@@ -28,9 +28,9 @@ bool wishes_parse_switch(const char *text, bool *is_on)
 
 const char *check_name(enum check_kind kind)
 {
-	static const char *const names[CHECK_KINDS] = {
-		"changed", "memory", "destroyed", "cq", "events", "leaks", "late", "poison", "memlock"
-	};
+	static const char *const names[CHECK_KINDS] = { "changed", "memory", "destroyed",
+							"cq",	   "events", "leaks",
+							"late",	   "poison", "memlock" };
 
 	return names[kind];
 }

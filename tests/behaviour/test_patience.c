@@ -1,6 +1,11 @@
 /* Good requests succeed however busy the link is, and whatever their receiver is doing. */
 #include "link.h"
 
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
 /* What programs commonly set, with which a request fails after half a second. */
 #define USUAL_TIMEOUT 14
 #define USUAL_PATIENCE_MS 537
@@ -107,6 +112,38 @@ PAIR_TEST(patience_stopped_receiver_fails_no_request)
 	if (!side->is_a)
 		expect_successes(link.recv_cq, 1);
 	check_filled(link.buffer, 16 * MIB, true);
+}
+
+static pid_t find_manager(void)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	struct ucred manager;
+	socklen_t size = sizeof(manager);
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s/control", getenv("SOFTHCA_DIR"));
+	assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof(address)), 0);
+	assert_int_equal(getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &manager, &size), 0);
+	close(fd);
+	return manager.pid;
+}
+
+PAIR_TEST(patience_first_requests_of_a_connection_need_no_manager)
+{
+	struct link link = link_up(side, (struct shape){ 0 });
+	pid_t manager = side->is_a ? find_manager() : 0;
+
+	post_receive(&link, 0, slice(&link, 0, 8));
+	assert_true(!manager || !kill(manager, SIGSTOP));
+	meet(side);
+
+	enum ibv_wc_status sent = send_slice(&link, 8, 8);
+	enum ibv_wc_status read =
+		perform(&link, IBV_WR_RDMA_READ, slice(&link, 8, 8), link.peer.memory);
+
+	meet(side);
+	assert_true(!manager || !kill(manager, SIGCONT));
+	assert_int_equal(sent | read, IBV_WC_SUCCESS);
 }
 
 static void converse_and_vanish(void *argument)

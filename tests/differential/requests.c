@@ -211,10 +211,10 @@ static void address(struct ibv_send_wr *wr, uint32_t length, enum key key)
 {
 	uint64_t target = choose_target(wr, length, key);
 
-	wr->qp_type.xrc.remote_srqn = peer.srq_number ^ goes_wrong(60) << 20;
+	wr->qp_type.xrc.remote_srqn = peer.srq_number ^ (goes_wrong(60) ? 1U << 20 : 0);
 	if (plan.type == IBV_QPT_UD) {
 		wr->wr.ud.ah = adapter.ah;
-		wr->wr.ud.remote_qpn = peer.responder_qpn ^ goes_wrong(16) << 22;
+		wr->wr.ud.remote_qpn = peer.responder_qpn ^ (goes_wrong(16) ? 1U << 22 : 0);
 		wr->wr.ud.remote_qkey = one_in(8) ? 1U << 31 : QKEY + goes_wrong(8);
 	} else if (is_atomic(wr->opcode)) {
 		wr->wr.atomic.remote_addr = target;

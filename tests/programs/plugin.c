@@ -16,8 +16,8 @@ static void check_unmapping(struct ibv_context *context)
 
 	munmap(page, 1);
 
-	char *again = mmap(page, 1, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	char *again = mmap(page, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+			   -1, 0);
 
 	*again = 1;
 	if (!mr || ibv_dereg_mr(mr) || *again != 1)

@@ -25,11 +25,12 @@ static long stop_after(const char *name, long a, long b, long c, long d)
 	return result;
 }
 
-#define HOOK(name) \
-	__attribute__((visibility("default"))) long hook_##name(long a, long b, long c, long d) __asm__(#name); \
-	long hook_##name(long a, long b, long c, long d) \
-	{ \
-		return stop_after(#name, a, b, c, d); \
+#define HOOK(name)                                                                      \
+	__attribute__((visibility("default"))) long hook_##name(long a, long b, long c, \
+								long d) __asm__(#name); \
+	long hook_##name(long a, long b, long c, long d)                                \
+	{                                                                               \
+		return stop_after(#name, a, b, c, d);                                   \
 	}
 
 HOOK(socketpair)

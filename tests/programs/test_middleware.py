@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 from network import HostsTest
 from support import BUILD, SOFTHCA, FabricTest, listens, pair, run, softhca, status
@@ -81,7 +82,7 @@ class Debian(OverUcxAndLibfabric, Counted):
     prefix, ucx_perftest = "env", "ucx_perftest"
 
     def test_qperf(self):
-        for test in ("rc_bw", "rc_lat", "rc_rdma_read_bw", "rc_rdma_write_lat", "ver_rc_fetch_add"):
+        for test in ("rc_bw", "-m 1000 rc_lat", "rc_rdma_read_bw", "-m 1000 rc_rdma_write_lat", "ver_rc_fetch_add"):
             with self.subTest(test=test):
                 _, output = self.on_port("qperf -lp PORT",
                                          f"qperf 127.0.0.1 -lp PORT -cm1 -t 1 {test} quit")
@@ -121,6 +122,14 @@ class Debian(OverUcxAndLibfabric, Counted):
         self.assertEqual(self.run_pair([*command, "0"], [*command, "1"], lambda: True),
                          ("rank 0 agrees\n", "rank 1 agrees\n"))
         self.assert_carried(20 * MIB)
+
+
+class Checked(Debian):
+    """These programs do leak, change buffers that are in use, and probe with small CQs."""
+
+    def setUp(self):
+        self.enterContext(mock.patch.dict(os.environ, SOFTHCA_CHECK="1", SOFTHCA_CHECK_SKIP="changed,cq,leaks"))
+        super().setUp()
 
 
 class CondaForge(OverUcxAndLibfabric, Counted):

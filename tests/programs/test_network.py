@@ -2,7 +2,9 @@
 
 import os
 import re
+import signal
 import sys
+import time
 
 from network import NETDEV, SOAK, HostsTest
 from support import SOFTHCA, run, status
@@ -46,6 +48,16 @@ class Traffic(HostsTest):
                 self.assertEqual(client.stdout.readline(), "running\n")
                 self.assertEqual({process["queue_pairs"][0]["path"] for process in status()["processes"]}, {"roce"})
                 self.finish(client, server)
+
+    def test_a_server_that_is_stopped_for_longer_than_the_timeouts_loses_no_client(self):
+        first, second = self.make_hosts()
+        first.configure("echo 4096 4096 4096 >/proc/sys/net/ipv4/tcp_rmem")  # so that its window closes
+        for self.link in ("roce", "iwarp"):
+            with self.subTest(link=self.link), self.soaking([(second, first.ipv4)], 0.5, 14) as (server, clients):
+                server.send_signal(signal.SIGSTOP)
+                time.sleep(1.5)
+                server.send_signal(signal.SIGCONT)
+                self.assertIn("checked", self.finish(*clients, server)[0])
 
     def test_a_cut_link_gives_a_retry_error_in_its_time(self):
         first, second = self.make_hosts()

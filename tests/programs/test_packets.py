@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import sys
+from ipaddress import ip_address
 
 import roce_packets
 from network import NETDEV, SOAK, HostsTest
@@ -59,6 +60,33 @@ class Captured(ReadsCaptures, HostsTest):
         self.assertNotIn("Bad CRC32", details)
 
 
+class FlowLabel(HostsTest):
+    def test_it_chooses_the_source_port_by_linuxs_rule(self):
+        first, second = self.make_hosts()
+        listen = """if 1:
+            import socket
+            listener = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+            listener.bind(("", 4791))
+            print("ready", flush=True)
+            print(*(hex(listener.recvfrom(100)[1][1]) for _ in range(2)))"""
+        send = f"""if 1:
+            from pyverbs import addr, cq, device, pd, qp, wr
+            context = device.Context(name="softhca0")
+            domain, queue = pd.PD(context), cq.CQ(context, 8)
+            sender = qp.QP(domain, qp.QPInitAttr(4, scq=queue, rcq=queue, cap=qp.QPCap(max_send_wr=2)), qp.QPAttr())
+            for label in (0x123, 0xabcde):
+                route = addr.GlobalRoute(addr.GID("{ip_address(f'::ffff:{first.ipv4}').exploded}"),
+                                         label, sgid_index=1)
+                handle = addr.AH(domain, attr=addr.AHAttr(is_global=1, gr=route))
+                request = wr.SendWR(num_sge=1, sg=[wr.SGE(0, 0, 0)])
+                request.set_wr_ud(handle, 5, 1)
+                sender.post_send(request)"""
+        with self.started([*first.user, sys.executable, "-c", listen]) as listener:
+            self.assertEqual(listener.stdout.readline(), "ready\n")
+            self.assertEqual(run(*self.on(second, sys.executable, "-c", send)).stderr, "")
+            self.assertEqual(self.finish(listener), ["0xc123 0xfcf4\n"])
+
+
 class Strangers(HostsTest):
     def test_bad_packets_are_counted_and_the_connection_goes_on(self):
         first, second, third = self.make_hosts(3)
@@ -70,11 +98,13 @@ class Strangers(HostsTest):
 
             cases = {"wrong_address_packets": forged(), "pkey_violations": forged(pkey=0x8001),
                      "crc_errors": forged()[:-4] + bytes(4), "malformed_packets": forged(opcode=10),
-                     "rp_cnp_handled": forged(0x81, rest=bytes(16)),
                      "no_qp_packets": forged(to=qpn ^ 0x800000),
                      "qkey_violations": forged(100, 1, rest=bytes(264)),
                      "cm_drops": forged(100, 1, rest=b"\x80\x01" + bytes(262))}
             run(*third.user, sys.executable, roce_packets.__file__, first.ipv4, *map(bytes.hex, cases.values()))
+            # A congestion notification from the connection's own peer is no bad packet.
+            cases["rp_cnp_handled"] = roce_packets.payload(second.ipv4, first.ipv4, 0x81, qpn, rest=bytes(16))
+            run(*second.user, sys.executable, roce_packets.__file__, first.ipv4, cases["rp_cnp_handled"].hex())
             self.wait_until(lambda: all(self.port(first)["counters"][name] for name in cases))
             counters = self.port(first)["counters"]
             self.assertEqual({name: counters[name] for name in cases}, dict.fromkeys(cases, 1))

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 from support import BUILD, LOOPBACK, SOFTHCA, FabricTest, listens, pair, run, status
@@ -124,3 +125,17 @@ class CondaForge(FabricTest):
     def test_rping(self):
         command = f"{self.bin}/rping -a 127.0.0.1 -V -v -C 5"
         self.assertIn("rdma-ping-4", self.run_cm_pair(f"{command} -s", f"{command} -c")[1])
+
+    def test_events_that_the_program_writes_and_names_that_resolve_later(self):
+        script = f"""if 1:
+            from ctypes import *
+            cm = CDLL("{self.bin}/../lib/librdmacm.so.1")
+            cm.rdma_create_event_channel.restype = c_void_p
+            channel, id, event = c_void_p(cm.rdma_create_event_channel()), c_void_p(), POINTER(c_int)()
+            assert not cm.rdma_create_id(channel, byref(id), None, 0x106)
+            for call in (lambda: cm.rdma_write_cm_event(id, 18, 7, c_uint64(99)),
+                         lambda: cm.rdma_resolve_addrinfo(id, b"127.0.0.1", b"7471", create_string_buffer(96))):
+                assert not call() and not cm.rdma_get_cm_event(channel, byref(event))
+                print(*event[4:7])
+                cm.rdma_ack_cm_event(event)"""
+        self.assertEqual(self.output_of("run", sys.executable, "-c", script), "18 7 99\n16 0 0\n")

@@ -224,6 +224,16 @@ TEST(a_cut_link_fails_after_exactly_the_retries)
 	}
 }
 
+TEST(an_unknown_opcode_is_an_invalid_request)
+{
+	start(usual);
+	post(IBV_WR_RDMA_WRITE, 0);
+	container_of(network.parcels.next, struct parcel, node)->bytes[0] = 0x1f;
+	await(IBV_WC_REM_INV_REQ_ERR);
+	assert_int_equal(ends[1].node.qp->state, IBV_QPS_ERR);
+	destroy_ends();
+}
+
 TEST(a_lost_last_packet_does_not_wait_for_the_timeout)
 {
 	start(usual);
@@ -332,6 +342,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_request_takes_effect_once_and_in_order),
 		cmocka_unit_test(a_cut_link_fails_after_exactly_the_retries),
+		cmocka_unit_test(an_unknown_opcode_is_an_invalid_request),
 		cmocka_unit_test(a_lost_last_packet_does_not_wait_for_the_timeout),
 		cmocka_unit_test(rnr_retries_are_counted_and_timed),
 		cmocka_unit_test(a_new_receive_ends_the_wait_for_a_long_rnr_timer),
