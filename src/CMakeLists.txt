@@ -21,7 +21,7 @@ set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/recor
                  shm/injection.h shm/tap.h shm/verb.h wire/bth.h wire/rdmap.h
                  wire/frame.h wire/toeplitz.h
                  memory/errand.c memory/assist.c memory/holes.c
-                 core/tag_match.h core/xrc_target.c mgmt/cm.h)
+                 core/tag_match.h core/xrc_share.h mgmt/cm.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
 set(layout "")
 foreach(file IN LISTS layout_files)
