@@ -116,8 +116,8 @@ class NothingFalse(FabricTest):
 
     def setUp(self):
         super().setUp()
-        os.environ["SOFTHCA_CHECK"] = "1"
-        self.addCleanup(os.environ.pop, "SOFTHCA_CHECK")
+        # Whether they pin more than `ulimit -l` depends on the host.
+        self.enterContext(mock.patch.dict(os.environ, SOFTHCA_CHECK="1", SOFTHCA_CHECK_SKIP="memlock"))
 
     def test_perftest(self):
         # The last three do leave a context, a CQ, or everything.

@@ -128,7 +128,7 @@ class Checked(Debian):
     """These programs do leak, change buffers that are in use, and probe with small CQs."""
 
     def setUp(self):
-        self.enterContext(mock.patch.dict(os.environ, SOFTHCA_CHECK="1", SOFTHCA_CHECK_SKIP="changed,cq,leaks"))
+        self.enterContext(mock.patch.dict(os.environ, SOFTHCA_CHECK="1", SOFTHCA_CHECK_SKIP="changed,cq,leaks,memlock"))
         super().setUp()
 
 
