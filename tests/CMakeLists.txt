@@ -50,6 +50,9 @@ behaviour(ib SOFTHCA_LINK=ib)
 if(SOFTHCA_SANITIZE STREQUAL thread)
   return()
 endif()
+add_test(NAME refused_read_that_comes_twice
+         COMMAND softhca run --fabric test-${tree}-twice --path wire --fault duplicate=100% --
+                 $<TARGET_FILE:behaviour_tests> xrc_read_*)
 
 # Some seconds of what scripts/stress does for an hour.
 file(GLOB sources CONFIGURE_DEPENDS stress/*.c)

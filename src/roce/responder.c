@@ -230,13 +230,9 @@ static int take_read_or_atomic(struct responder *r, struct qp *qp, const struct 
 	if (!r->replies && !(r->replies = replies_create()))
 		return refuse(FAULT_FATAL, "QP %#x has no memory for a read", qp->ibv.qp_num);
 
-	/* An XRC read's key is checked as it is answered. */
 	int result = bth_operation(packet) != BTH_READ_REQUEST
 			     ? perform_atomic(qp, packet, &reply.original)
-		     : is_xrc(qp) ? (reply.rest.length > MAX_MESSAGE_BYTES
-					     ? refuse(FAULT_INVALID_REQUEST,
-						      "a peer's request is longer than 2 GiB")
-					     : FAULT_NONE)
+		     : is_xrc(qp) ? xrc_check_range(qp, packet)
 				  : (int)inbound_check(qp, IBV_ACCESS_REMOTE_READ, reply.rest);
 
 	if (result)

@@ -19,11 +19,16 @@ static int respond(struct qp *qp, struct request request, const void *bytes, uin
 	return door_respond(qp, &request, goes_on);
 }
 
-/* A write that has been done to its end passes the checks, and moves nothing. */
-static int check_write(struct qp *qp, struct request request, uint32_t length)
+/* A request that has been done to its end passes the checks, and moves nothing. */
+int xrc_check_range(struct qp *qp, const struct packet *packet)
 {
-	request.opcode = IBV_WR_RDMA_WRITE;
-	request.done = length;
+	struct request request = { .opcode = bth_traits(packet) & BTH_IS_WRITE ? IBV_WR_RDMA_WRITE
+									       : IBV_WR_RDMA_READ,
+				   .done = packet->dma_length,
+				   .remote = { packet->address, packet->rkey, packet->srqn } };
+
+	if (packet->dma_length > MAX_MESSAGE_BYTES)
+		return refuse(FAULT_INVALID_REQUEST, "a peer's request is longer than 2 GiB");
 	return respond(qp, request, NULL, 0, true);
 }
 
@@ -39,7 +44,7 @@ int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, str
 		return refuse(FAULT_INVALID_REQUEST, "a peer's message is longer than 2 GiB");
 
 	int result = traits & BTH_IS_WRITE && (traits & (BTH_STARTS | BTH_ENDS)) == BTH_STARTS
-			     ? check_write(qp, request, target.length)
+			     ? xrc_check_range(qp, packet)
 			     : 0;
 
 	if (result)

@@ -7,6 +7,9 @@
 #include "core/inbound.h"
 #include "wire/bth.h"
 
+/* All that the first packet of a write, or a read, names. */
+int xrc_check_range(struct qp *qp, const struct packet *packet);
+
 /* `done` bytes of the message came before. A write's packet goes to `target`. */
 int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, struct ibv_sge target);
 

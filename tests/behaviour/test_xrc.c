@@ -180,6 +180,21 @@ PAIR_TEST(xrc_refuses_an_srq_of_another_domain_and_tells_every_handle)
 	expect_empty(other.link.recv_cq);
 }
 
+PAIR_TEST(xrc_read_beyond_the_region_fails_both_ends)
+{
+	struct xrc xrc = xrc_up(side);
+	struct link *link = &xrc.link;
+
+	if (side->is_a)
+		assert_int_equal(perform_on(link, xrc.peer_srqn, IBV_WR_RDMA_READ,
+					    slice(link, 0, 2),
+					    offset_by(link->peer.memory, link->shape.bytes - 1)),
+				 IBV_WC_REM_ACCESS_ERR);
+	else
+		expect_event(link, IBV_EVENT_QP_ACCESS_ERR);
+	assert_int_equal(state_of(link->qp), IBV_QPS_ERR);
+}
+
 PAIR_TEST(xrc_receive_that_is_too_short_fails_the_connection_and_not_the_srq)
 {
 	struct xrc xrc = xrc_up(side);
