@@ -79,21 +79,32 @@ PAIR_TEST(device_counters_follow_traffic_between_two_adapters)
 {
 	static const char received[] =
 		"/sys/class/infiniband/softhca1/ports/1/counters/port_rcv_data";
+	static const char resent[] =
+		"/sys/class/infiniband/softhca0/ports/1/hw_counters/retransmitted_packets";
+	const uint64_t packet_words = 1024 / 4;
 	struct link link = link_create((struct shape){ .device = !side->is_a });
-	unsigned long long before = read_number(received);
+	uint64_t before = read_number(received), packets = 4 - read_number(resent);
 
 	link_reconnect(side, &link);
 	if (side->is_a) {
-		fill(link.buffer, 4000, 1);
+		fill(link.buffer, 4096, 1);
 		assert_int_equal(
-			perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 4000), link.peer.memory),
+			perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 4096), link.peer.memory),
+			IBV_WC_SUCCESS);
+		/* A slow peer gets packets again. They have all come once a later one has. */
+		packets += read_number(resent);
+		assert_int_equal(
+			perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 0), link.peer.memory),
 			IBV_WC_SUCCESS);
 	}
-	meet(side);
-	check_filled(link.buffer, 4000, 1);
-	assert_int_equal(read_number(received), before + 1000);
+
+	uint64_t told = exchange_number(side, packets);
+	uint64_t after = before + (side->is_a ? packets : told) * packet_words;
+
+	check_filled(link.buffer, 4096, 1);
+	assert_int_equal(read_number(received), after);
 	link_reconnect(side, &link);
-	assert_int_equal(read_number(received), before + 1000);
+	assert_int_equal(read_number(received), after);
 }
 
 static size_t descriptor_count(void)
