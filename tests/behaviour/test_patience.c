@@ -193,6 +193,7 @@ PAIR_TEST(patience_request_before_a_bad_one_completes_without_its_region_or_a_ti
 		struct ibv_send_wr second =
 			request(&link, IBV_WR_RDMA_WRITE, &bad, link.peer.memory);
 
+		await_delivery(&link); /* iWARP's passive side sends nothing until it has heard */
 		bad.lkey ^= 0x5a00;
 		first.next = &second;
 		second.wr_id = 1;
