@@ -184,10 +184,10 @@ static void choose_bind(struct ibv_send_wr *wr)
 	own.keys[KEY_WINDOW].rkey = ibv_inc_rkey(own.keys[KEY_WINDOW].rkey);
 	wr->bind_mw.mw = adapter.window;
 	wr->bind_mw.rkey = own.keys[KEY_WINDOW].rkey;
-	wr->bind_mw.bind_info = (struct ibv_mw_bind_info){
-		adapter.whole, (uintptr_t)start, (BATCH - 1 + goes_wrong(8)) * SLOT_BYTES,
-		REMOTE_RIGHTS & (unsigned)(random_word() | random_word())
-	};
+	wr->bind_mw.bind_info =
+		(struct ibv_mw_bind_info){ adapter.whole, (uintptr_t)start,
+					   (BATCH - 1 + goes_wrong(8)) * SLOT_BYTES,
+					   REMOTE_RIGHTS & (unsigned)random_bits_mostly_set() };
 }
 
 /* Only a fence makes a request wait for the reads before it, so only then does it share a slot. */

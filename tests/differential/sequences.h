@@ -163,3 +163,11 @@ void await_batch(void);
 
 /* Both sides call it, to end a step. */
 void observe(void);
+
+/* Each bit is set three times in four. */
+static inline uint64_t random_bits_mostly_set(void)
+{
+	uint64_t first = random_word();
+
+	return first | random_word();
+}

@@ -148,7 +148,7 @@ void modify_at_random(void)
 		mask = mask_to(attr.qp_state, qp->qp_type);
 	if (!one_in(3))
 		mask ^= PICK(extras);
-	attr.qp_access_flags &= (unsigned)(random_word() | random_word());
+	attr.qp_access_flags &= (unsigned)random_bits_mostly_set();
 	attr.qkey += one_in(2);
 	attr.en_sqd_async_notify = 1;
 
