@@ -23,6 +23,7 @@
 #define MAX_CLIENTS 16
 #define WORDS 20000
 #define CREDITS 8
+#define MIN_ROUNDS 8 /* which have messages of one packet and of many */
 #define RECEIVES (MAX_CLIENTS * CREDITS)
 #define RETRIES 7
 
@@ -245,7 +246,7 @@ static void call(const char *address, double seconds, uint8_t timeout_code)
 	if (rdma_connect(id, &(struct rdma_conn_param){ NULL, 0, 4, 4, 0, RETRIES, RETRIES }))
 		err(EXIT_FAILURE, "connecting");
 	memcpy(&welcome, id->event->param.conn.private_data, sizeof(welcome));
-	for (double end_s = now_s() + seconds; !round || now_s() < end_s;) {
+	for (double end_s = now_s() + seconds; round < MIN_ROUNDS || now_s() < end_s;) {
 		bytes += run_round(id->qp, welcome, round++);
 		if (round == 1 && puts("running"))
 			fflush(stdout);

@@ -34,7 +34,7 @@ class CaptureTest(ReadsCaptures, FabricTest):
         return [{int(word, 0) for row in rows for word in row[column].split(",") if word} for column in range(len(FIELDS))]
 
     def converse(self, link):
-        for server, client in ((f"{RPING} -s", f"{RPING} -c"), (f"{SOAK} serve 1", f"{SOAK} 127.0.0.1 0.005")):
+        for server, client in ((f"{RPING} -s", f"{RPING} -c"), (f"{SOAK} serve 1", f"{SOAK} 127.0.0.1 0")):
             prefix = [SOFTHCA, "run", "--link", link]
             pair.run_pair(prefix + server.split(), prefix + client.split(), lambda: pair.fabric_status(SOFTHCA, link).get("listeners"))
 
