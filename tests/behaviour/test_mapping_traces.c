@@ -8,6 +8,7 @@
 #include <linux/io_uring.h>
 #include <linux/mempolicy.h>
 #include <linux/userfaultfd.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -347,6 +348,8 @@ SOLO_TEST(mapping_costs_little_under_mlockall_afterwards)
 PAIR_TEST(mapping_of_a_peer_takes_little_address_space)
 {
 	needs_shared_memory();
+	/* glibc would reserve 64 MiB whenever the progress thread first allocates. */
+	mallopt(M_ARENA_MAX, 1);
 
 	struct link link = link_up(side, (struct shape){ 0 });
 	size_t before_kib = status_kib("VmSize:") - status_kib("VmData:");
