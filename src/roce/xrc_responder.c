@@ -79,7 +79,14 @@ enum qp_fault xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
 {
 	struct request request = { .opcode = IBV_WR_RDMA_READ,
 				   .remote = { range.addr, range.lkey, srqn } };
-	void *copy = malloc(range.length + 1);
+
+	/* An atomic write is answered as an empty read is, but needs no right to read. */
+	if (!range.length) {
+		*read = (struct inbound_read){ 0 };
+		return FAULT_NONE;
+	}
+
+	void *copy = malloc(range.length);
 	int result = copy ? WAIT_ROOM : refuse(FAULT_FATAL, "there is no memory for a read");
 
 	/* Pages are on the move only briefly, unless their owner has been stopped. */

@@ -195,6 +195,29 @@ PAIR_TEST(xrc_read_beyond_the_region_fails_both_ends)
 	assert_int_equal(state_of(link->qp), IBV_QPS_ERR);
 }
 
+PAIR_TEST(xrc_atomic_write_needs_no_right_to_read)
+{
+	struct xrc xrc = xrc_up(side);
+	struct link *link = &xrc.link;
+
+	if (side->is_a)
+		fill(link->buffer, 8, 1);
+	else
+		assert_int_equal(ibv_modify_qp(link->qp,
+					       &(struct ibv_qp_attr){
+						       IBV_QPS_RTS,
+						       .qp_access_flags = IBV_ACCESS_REMOTE_WRITE },
+					       IBV_QP_STATE | IBV_QP_ACCESS_FLAGS),
+				 0);
+	meet(side);
+	if (side->is_a)
+		assert_int_equal(perform_on(link, xrc.peer_srqn, IBV_WR_ATOMIC_WRITE,
+					    slice(link, 0, 8), link->peer.memory),
+				 IBV_WC_SUCCESS);
+	meet(side);
+	check_filled(link->buffer, 8, 1);
+}
+
 PAIR_TEST(xrc_receive_that_is_too_short_fails_the_connection_and_not_the_srq)
 {
 	struct xrc xrc = xrc_up(side);
