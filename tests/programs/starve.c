@@ -283,9 +283,11 @@ static bool round_in_shortage(long level)
 	insist(!prlimit(pid, (unsigned)shortage->resource, NULL, &plenty), "prlimit");
 	limit = plenty;
 	limit.rlim_cur =
-		shortage->resource == RLIMIT_AS
-			? address_space(pid) + (rlim_t)level * SPACE_STEP_BYTES
-			: (rlim_t)(level + (shortage->is_managers ? findings->managers_least : 0));
+		shortage->resource == RLIMIT_AS ? (rlim_t)level * SPACE_STEP_BYTES : (rlim_t)level;
+	if (shortage->is_managers)
+		limit.rlim_cur += (rlim_t)findings->managers_least;
+	else if (shortage->resource == RLIMIT_AS)
+		limit.rlim_cur += address_space(pid);
 	insist(!prlimit(pid, (unsigned)shortage->resource, &limit, NULL), "prlimit");
 	is_good = caller_round();
 	insist(!prlimit(pid, (unsigned)shortage->resource, &plenty, NULL), "prlimit");
@@ -348,7 +350,9 @@ int main(int argc, char **argv)
 			-1, 0);
 	insist(count_mappings("r-xp", "libsofthca", &library_start, &library_end) == 1,
 	       "finding the library");
-	findings->managers_least = count_descriptors(manager);
+	/* Later, the manager may still hold what it had for the previous level's process. */
+	findings->managers_least = shortage->resource == RLIMIT_AS ? (long)address_space(manager)
+								   : count_descriptors(manager);
 	try_level(-1);
 	for (long calm = 0;
 	     calm < CALM_LEVELS || (shortage->resource < 0 && level < findings->calls); level++) {
