@@ -227,7 +227,10 @@ static void address(struct ibv_send_wr *wr, uint32_t length, enum key key)
 	}
 }
 
-/* Returns whether the request may fail after the responder has seen it. */
+/*
+ * Returns whether later requests need a fence: this one may fail after the responder has seen it,
+ * or it reads through the window, which a send with invalidate could otherwise close first.
+ */
 static bool choose_request(struct ibv_send_wr *wr, unsigned flags)
 {
 	enum ibv_wr_opcode opcode = wr->opcode = choose_opcode();
@@ -265,7 +268,7 @@ static bool choose_request(struct ibv_send_wr *wr, unsigned flags)
 					      .rkey;
 	say("posts %u: opcode %d, flags %#x, %u bytes in %d, lkey %d, rkey %d", (unsigned)wr->wr_id,
 	    opcode, wr->send_flags, length, wr->num_sge, lkey, rkey);
-	return fills_buffers(opcode) && lkey != KEY_WHOLE;
+	return fills_buffers(opcode) && (lkey != KEY_WHOLE || rkey == KEY_WINDOW);
 }
 
 static void build(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
