@@ -4,7 +4,7 @@ target_include_directories(holdings PUBLIC .)
 target_compile_definitions(holdings PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softhca>")
 
 add_library(bench_common STATIC queues.c)
-target_link_libraries(bench_common PUBLIC base holdings ibverbs)
+target_link_libraries(bench_common PUBLIC util holdings ibverbs)
 
 add_library(idle_thread MODULE idle_thread.c)
 target_link_libraries(idle_thread PRIVATE pthread)
@@ -14,7 +14,7 @@ foreach(program busy crowd cycles floors footprint frames many registration sign
   target_link_libraries(${program} PRIVATE bench_common)
 endforeach()
 target_link_libraries(cycles PRIVATE rdmacm)
-target_link_libraries(frames PRIVATE wire)
+target_link_libraries(frames PRIVATE proto)
 target_include_directories(signature PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 if(MPI_C_FOUND)

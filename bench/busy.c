@@ -8,7 +8,7 @@
  */
 #include "queues.h"
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -10,7 +10,7 @@
 #include "pin.h"
 #include "queues.h"
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <pthread.h>
 #include <signal.h>

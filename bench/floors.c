@@ -5,8 +5,8 @@
  *   floors wake CPU CPU       the same for an eventfd that a sleeping process reads
  *   floors memcpy CPU BYTES   messages a second that memcpy moves
  */
-#include "base/os.h"
 #include "pin.h"
+#include "util/os.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #include "holdings.h"
 #include "queues.h"
 
-#include "base/os.h"
-#include "base/util.h"
+#include "util/os.h"
+#include "util/util.h"
 
 #include <stdio.h>
 #include <string.h>

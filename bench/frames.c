@@ -6,10 +6,10 @@
  *                                   with eight masks among them; one rule takes all UDP.
  *   frames CPU CPU packet IF IF     between AF_PACKET sockets
  */
-#include "base/os.h"
 #include "pin.h"
-#include "wire/bytes.h"
-#include "wire/offload.h"
+#include "proto/bytes.h"
+#include "proto/offload.h"
+#include "util/os.h"
 
 #include <infiniband/verbs.h>
 #include <linux/if_ether.h>

@@ -1,7 +1,7 @@
 #include "queues.h"
 
-#include "base/os.h"
-#include "base/util.h"
+#include "util/os.h"
+#include "util/util.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

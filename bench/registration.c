@@ -9,7 +9,7 @@
 #include "holdings.h"
 #include "queues.h"
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <stdio.h>
 #include <string.h>

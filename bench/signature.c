@@ -2,8 +2,8 @@
  * Writes protected blocks through a key that verifies them, and has ISA-L compute the same CRCs
  * alone. Prints "name bytes-a-second" for each. Usage: BLOCK_BYTES
  */
-#include "base/os.h"
 #include "self.h"
+#include "util/os.h"
 
 #include <dlfcn.h>
 

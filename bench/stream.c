@@ -3,7 +3,7 @@
 #include "pin.h"
 #include "queues.h"
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <stdio.h>
 #include <sys/mman.h>

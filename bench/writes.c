@@ -1,7 +1,7 @@
 /* The rate of 8-byte RDMA writes from a loop that does nothing else, unlike perftest's. */
 #include "queues.h"
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <stdio.h>
 #include <sys/mman.h>

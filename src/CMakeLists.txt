@@ -16,12 +16,12 @@ set(library_directory lib/softhca)
 
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
-set(layout_files shm/arena.h shm/control.h shm/counters.h shm/fabric.h shm/records.h shm/visit.h
-                 shm/flow.h shm/subnet.h shm/trace.h shm/interface.h shm/steering.h base/gid.h
-                 shm/injection.h shm/tap.h shm/verb.h wire/bth.h wire/rdmap.h
-                 wire/frame.h wire/toeplitz.h
-                 memory/errand.c memory/assist.c memory/holes.c
-                 core/tag_match.h core/xrc_share.h mgmt/cm.h)
+set(layout_files ipc/arena.h ipc/control.h abi/counters.h abi/fabric.h abi/records.h ipc/visit.h
+                 ipc/route_counter.h abi/subnet.h abi/trace.h abi/interface.h abi/steering.h util/gid.h
+                 abi/injection.h ipc/capture_feed.h abi/verb.h proto/bth.h proto/rdmap.h
+                 proto/frame.h proto/toeplitz.h
+                 mem/shared_copy.c mem/owner_copy.c mem/holes.c
+                 hca/tag_match.h hca/xrc_share.h manager/cm/cm.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_files})
 set(layout "")
 foreach(file IN LISTS layout_files)
@@ -29,7 +29,7 @@ foreach(file IN LISTS layout_files)
   string(SHA256 layout "${layout}${hash}")
 endforeach()
 string(SUBSTRING ${layout} 0 8 layout)
-set_source_files_properties(shm/control.c PROPERTIES COMPILE_DEFINITIONS SOFTHCA_LAYOUT="${layout}")
+set_source_files_properties(ipc/control.c PROPERTIES COMPILE_DEFINITIONS SOFTHCA_LAYOUT="${layout}")
 
 if(NOT SOFTHCA_SANITIZE AND NOT SOFTHCA_FUZZ AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION LANGUAGES C)
@@ -38,63 +38,69 @@ endif()
 # These run while other threads are stopped, which may hold a lock of a sanitizer's. So the compiler
 # must add no call of its own to them, not even to memcpy.
 set_source_files_properties(
-  base/interval_tree.c base/mapping.c base/procfs.c base/range_set.c base/vma.c
-  memory/attributes.c memory/claims.c memory/holds.c memory/job.c memory/move.c memory/restart.c
-  memory/snapshot.c memory/stop.c
+  util/interval_tree.c util/mapping.c util/procfs.c util/range_set.c util/vma.c
+  mem/attributes.c mem/claims.c mem/holds.c mem/job.c mem/move.c mem/restart.c
+  mem/snapshot.c mem/stop.c
   PROPERTIES COMPILE_OPTIONS "-ffreestanding;-fno-lto;-fno-sanitize=thread")
 
-# layer(NAME KIND BELOW...): the files of one folder, which may use the layers below it.
-function(layer name kind)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c ${name}/*_${CMAKE_SYSTEM_PROCESSOR}.S)
+# layer(FOLDER KIND BELOW...): the files of one folder, which may use the layers below it. Its target
+# has underscores for the folder's slashes.
+function(layer folder kind)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${folder}/*_${CMAKE_SYSTEM_PROCESSOR}.S)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  string(REPLACE / _ name ${folder})
   add_library(${name} ${kind} ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-layer(base STATIC Threads::Threads ${CMAKE_DL_LIBS})
-target_include_directories(base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(base PUBLIC SOFTHCA_VERSION="${PROJECT_VERSION}"
+layer(util STATIC Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(util PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(util PUBLIC SOFTHCA_VERSION="${PROJECT_VERSION}"
                                        SOFTHCA_NIC_PROGRAM="softhca-nic"
                                        SOFTHCA_LIBRARY_FROM_BIN="../${library_directory}")
-layer(wire STATIC base)
-layer(shm STATIC wire)
-layer(net STATIC shm wire)
-layer(memory STATIC shm)
-layer(core STATIC memory wire)
-layer(ethernet STATIC core)
-layer(transport STATIC ethernet)
-layer(roce STATIC transport)
-layer(iwarp STATIC core)
-layer(link STATIC roce iwarp net)
-layer(debugging STATIC link)
-layer(subnet STATIC shm)
-layer(mgmt STATIC subnet)
-layer(fabric STATIC mgmt net)
-layer(cli STATIC fabric ${JANSSON_LIBRARY})
-layer(nic STATIC cli ibverbs ${UMAD_LIBRARY} nl-route-3 nl-3)
-target_include_directories(nic SYSTEM PRIVATE ${NETLINK_INCLUDE})
+layer(proto STATIC util)
+layer(abi STATIC proto)
+layer(ipc STATIC abi)
+layer(net STATIC ipc)
+layer(mem STATIC ipc)
+layer(hca STATIC mem)
+layer(steering STATIC hca)
+layer(transport STATIC hca)
+layer(transport/shm STATIC steering)
+layer(transport/roce STATIC transport transport_shm net)
+layer(transport/iwarp STATIC transport transport_shm net)
+layer(diag STATIC transport_roce transport_iwarp)
+layer(manager/ib STATIC ipc)
+layer(manager/cm STATIC manager_ib)
+layer(manager/sysfs STATIC ipc)
+layer(manager STATIC manager_cm manager_sysfs net)
+layer(tools/cli STATIC manager ${JANSSON_LIBRARY})
+layer(tools/nic STATIC tools_cli ibverbs ${UMAD_LIBRARY} nl-route-3 nl-3)
+target_include_directories(tools_nic SYSTEM PRIVATE ${NETLINK_INCLUDE})
 
 # It is never linked with libibverbs: it must not change which one a program loads.
-layer(preload MODULE debugging)
-set_target_properties(preload PROPERTIES
+layer(front/verbs OBJECT diag)
+layer(front/interpose OBJECT diag)
+layer(front/library MODULE front_verbs front_interpose)
+set_target_properties(front_library PROPERTIES
   OUTPUT_NAME softhca
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory}
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
-target_link_options(preload PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/front/library/exports.map)
+target_link_options(front_library PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front/library/exports.map
   LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--hash-style=gnu)
 
-add_executable(softhca cli/main.c)
-target_link_libraries(softhca PRIVATE cli ${CURSES_LIBRARY})
+add_executable(softhca tools/cli/main.c)
+target_link_libraries(softhca PRIVATE tools_cli ${CURSES_LIBRARY})
 set_target_properties(softhca PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-add_executable(softhca-nic nic/main.c)
-target_link_libraries(softhca-nic PRIVATE nic)
+add_executable(softhca-nic tools/nic/main.c)
+target_link_libraries(softhca-nic PRIVATE tools_nic)
 set_target_properties(softhca-nic PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory})
 
 install(TARGETS softhca RUNTIME DESTINATION bin)
-install(FILES cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+install(FILES tools/cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME softhca)
 install(TARGETS softhca-nic RUNTIME DESTINATION ${library_directory})
-install(TARGETS preload LIBRARY DESTINATION ${library_directory})
+install(TARGETS front_library LIBRARY DESTINATION ${library_directory})

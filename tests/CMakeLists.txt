@@ -111,7 +111,7 @@ endif()
 
 add_library(simulation STATIC simulation/adapter.c simulation/cm_host.c simulation/network.c
                               simulation/workload.c)
-target_link_libraries(simulation PUBLIC roce iwarp fabric)
+target_link_libraries(simulation PUBLIC transport_roce transport_iwarp manager)
 
 foreach(kind unit simulation)
   file(GLOB sources CONFIGURE_DEPENDS ${kind}/test_*.c)
@@ -130,7 +130,7 @@ file(GLOB sources CONFIGURE_DEPENDS fuzz/fuzz_*.c)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE nic simulation)
+  target_link_libraries(${name} PRIVATE tools_nic simulation)
   if(SOFTHCA_FUZZ)
     target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   else()

@@ -1,6 +1,6 @@
 #include "net/sockets.h"
 
-#include "base/os.h"
+#include "util/os.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* Small services for IP sockets. Those that can fail return a negative errno. */
 #pragma once
 
-#include "base/gid.h"
+#include "util/gid.h"
 
 /* Non-blocking and close-on-exec, and held to the interface if `ifindex` is not 0. */
 int sockets_open(int family, int type, uint32_t ifindex);

@@ -1,7 +1,7 @@
 #include "net/tcp.h"
 
-#include "base/os.h"
 #include "net/sockets.h"
+#include "util/os.h"
 
 #include <errno.h>
 #include <linux/sockios.h>

@@ -1,7 +1,7 @@
 /* The streams that iWARP runs on. Each call gives non-blocking descriptors, or a negative errno. */
 #pragma once
 
-#include "base/gid.h"
+#include "util/gid.h"
 
 int tcp_listen(uint32_t ifindex, const union ip_address *address, bool own_family_only);
 

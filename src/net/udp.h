@@ -6,10 +6,10 @@
  */
 #pragma once
 
-#include "base/gather.h"
-#include "shm/fabric.h"
-#include "wire/bth.h"
-#include "wire/icrc.h"
+#include "abi/fabric.h"
+#include "proto/bth.h"
+#include "proto/icrc.h"
+#include "util/gather.h"
 
 #include <sys/socket.h>
 

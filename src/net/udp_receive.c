@@ -1,6 +1,8 @@
 /* Taking datagrams in, which the kernel may have made of many packets (UDP_GRO). */
 #include "net/udp.h"
 
+#include "ipc/explain.h"
+
 #include <netinet/udp.h>
 #include <stdlib.h>
 #include <sys/syscall.h>

@@ -1,9 +1,9 @@
 /* Batches of packets, which the kernel cuts out of long datagrams (UDP_SEGMENT). */
 #include "net/udp.h"
 
-#include "base/os.h"
-#include "wire/bytes.h"
-#include "wire/crc.h"
+#include "proto/bytes.h"
+#include "proto/crc.h"
+#include "util/os.h"
 
 #include <errno.h>
 #include <netinet/udp.h>

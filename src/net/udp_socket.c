@@ -1,8 +1,8 @@
 /* Opening UDP sockets, and setting them up. */
 #include "net/udp.h"
 
-#include "base/os.h"
 #include "net/sockets.h"
+#include "util/os.h"
 
 #include <errno.h>
 #include <netinet/udp.h>

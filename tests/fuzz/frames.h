@@ -2,8 +2,8 @@
 #pragma once
 
 #include "fuzz.h"
-#include "wire/bytes.h"
-#include "wire/offload.h"
+#include "proto/bytes.h"
+#include "proto/offload.h"
 
 #define FUZZ_FRAME_BYTES 300
 

@@ -1,7 +1,7 @@
 /* Rules as programs give them, and frames. The classifier must agree with a look at every rule. */
-#include "ethernet/classifier.h"
-#include "ethernet/rule_spec.h"
 #include "frames.h"
+#include "steering/classifier.h"
+#include "steering/rule_spec.h"
 
 #define RULES 24
 

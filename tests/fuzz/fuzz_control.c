@@ -1,8 +1,8 @@
 /* Requests to the manager from two clients, most of them CM commands on a few IDs. */
 #include "fuzz.h"
 
-#include "fabric/service.h"
-#include "fabric/settings.h"
+#include "manager/service.h"
+#include "manager/settings.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* A fault plan; and the same text as one word of a command line. */
 #include "fuzz.h"
 
-#include "cli/fault_spec.h"
+#include "tools/cli/fault_spec.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 /* What an IPoIB interface takes in: ARP, neighbour discovery, and packets for GRO. */
 #include "frames.h"
-#include "nic/gro.h"
-#include "wire/checksum.h"
-#include "wire/icmp.h"
-#include "wire/ipoib.h"
+#include "proto/checksum.h"
+#include "proto/icmp.h"
+#include "proto/ipoib.h"
+#include "tools/nic/gro.h"
 
 #define PACKETS 8
 

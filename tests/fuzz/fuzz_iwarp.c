@@ -2,9 +2,9 @@
 #include "../simulation/adapter.h"
 #include "fuzz.h"
 
-#include "iwarp/iwarp.h"
-#include "mgmt/mpa_terms.h"
-#include "wire/bytes.h"
+#include "manager/cm/mpa_terms.h"
+#include "proto/bytes.h"
+#include "transport/iwarp/iwarp.h"
 
 #define REGION_BYTES 4096
 

@@ -1,7 +1,7 @@
 /* A settings file. */
 #include "fuzz.h"
 
-#include "fabric/limits.h"
+#include "manager/limits.h"
 
 #include <string.h>
 

@@ -1,10 +1,10 @@
 /* Management datagrams from two programs, to each other and to every agent of a subnet. */
 #include "fuzz.h"
 
-#include "base/os.h"
-#include "fabric/topology.h"
-#include "subnet/agents.h"
-#include "subnet/links.h"
+#include "manager/ib/agents.h"
+#include "manager/ib/links.h"
+#include "manager/topology.h"
+#include "util/os.h"
 
 #include <sys/mman.h>
 

@@ -1,8 +1,8 @@
 /* A line of /proc/PID/maps, whose file name is anybody's choice, and the flags in smaps. */
 #include "fuzz.h"
 
-#include "base/vma.h"
-#include "memory/attributes.h"
+#include "mem/attributes.h"
+#include "util/vma.h"
 
 #include <string.h>
 

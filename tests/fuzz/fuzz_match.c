@@ -1,7 +1,7 @@
 /* The words of `softhca hairpin`. What they are read as must be a rule that the adapter takes. */
-#include "ethernet/rule_spec.h"
 #include "fuzz.h"
-#include "nic/match.h"
+#include "steering/rule_spec.h"
+#include "tools/nic/match.h"
 
 const char *const fuzz_words[] = { " src-mac=",
 				   " dst-mac=02:00:00:00:00:0",

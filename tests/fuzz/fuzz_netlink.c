@@ -1,9 +1,9 @@
 /* A request of iproute2's `rdma`. The answer must be whole messages that end in an outcome. */
 #include "fuzz.h"
 
-#include "fabric/nldev.h"
-#include "fabric/service.h"
-#include "fabric/settings.h"
+#include "manager/nldev.h"
+#include "manager/service.h"
+#include "manager/settings.h"
 
 #include <rdma/rdma_netlink.h>
 #include <unistd.h>

@@ -1,8 +1,8 @@
 /* A command line, with spaces between its words; and the same bytes as text to print. */
 #include "fuzz.h"
 
-#include "cli/options.h"
-#include "cli/report.h"
+#include "tools/cli/options.h"
+#include "tools/cli/report.h"
 
 #include <jansson.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "fuzz.h"
 
 #include "net/udp.h"
-#include "roce/roce.h"
+#include "transport/roce/roce.h"
 
 #define REGION_BYTES 4096
 #define MTU 256

@@ -1,10 +1,10 @@
 /* Topology files, and the routes of those that are accepted. */
 #include "fuzz.h"
 
-#include "base/os.h"
-#include "fabric/topology.h"
-#include "shm/trace.h"
-#include "subnet/management.h"
+#include "abi/trace.h"
+#include "manager/ib/management.h"
+#include "manager/topology.h"
+#include "util/os.h"
 
 #include <sys/mman.h>
 

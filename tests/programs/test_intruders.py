@@ -16,7 +16,7 @@ from hardship import HardshipTest, call, connect, greet, request
 from support import BUILD, LOOPBACK, PATIENCE_S, ROOT, SOFTHCA, THOROUGH, is_running, run, softhca, status
 
 OPS = {name: code for code, name in enumerate(re.findall(
-    r"^\tCONTROL_(\w+)", (ROOT / "src/shm/control.h").read_text(), flags=re.M))}
+    r"^\tCONTROL_(\w+)", (ROOT / "src/ipc/control.h").read_text(), flags=re.M))}
 SOAK = BUILD / "tests/soak"
 ARENA_BYTES = 1 << 62
 

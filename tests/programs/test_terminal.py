@@ -79,7 +79,7 @@ class OthersText(TerminalTest):
 
 class Completion(TerminalTest):
     def test_tab_completes_commands_options_values_and_faults(self):
-        (self.scratch / "rc").write_text(f"PS1='$ '; PATH={BUILD}/bin:/usr/bin; cd {ROOT}; . src/cli/completion.bash")
+        (self.scratch / "rc").write_text(f"PS1='$ '; PATH={BUILD}/bin:/usr/bin; cd {ROOT}; . src/tools/cli/completion.bash")
         self.open_terminal(f"bash --rcfile {self.scratch}/rc")
         self.await_screen(r"^\$")
         for typed, line in (("softhca cap\t--net\t", "softhca capture --netdev"),

@@ -1,8 +1,8 @@
 #include "adapter.h"
 
-#include "base/os.h"
-#include "core/hooks.h"
-#include "fabric/settings.h"
+#include "hca/hooks.h"
+#include "manager/settings.h"
+#include "util/os.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>

@@ -1,7 +1,7 @@
 /* The real core, in one process and with no manager, for the engines to work on. */
 #pragma once
 
-#include "core/qp.h"
+#include "hca/qp.h"
 
 #define NODE_DEPTH 32
 #define NODE_RECEIVES 512

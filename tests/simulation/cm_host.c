@@ -1,6 +1,6 @@
 #include "cm_host.h"
 
-#include "fabric/settings.h"
+#include "manager/settings.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "network.h"
 
 #include "adapter.h"
-#include "base/os.h"
+#include "util/os.h"
 
 #include <stdlib.h>
 

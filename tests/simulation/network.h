@@ -1,7 +1,7 @@
 /* A network on a fake clock, between ends 0 and 1, that loses, repeats, delays and reorders. */
 #pragma once
 
-#include "base/list.h"
+#include "util/list.h"
 
 struct parcel {
 	struct list node;

@@ -4,7 +4,7 @@
 #include "cm_host.h"
 #include "network.h"
 
-#include "base/os.h"
+#include "util/os.h"
 
 #include <stdlib.h>
 #include <time.h>

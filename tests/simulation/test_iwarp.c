@@ -2,9 +2,9 @@
 #include "../unit/unit.h"
 #include "workload.h"
 
-#include "base/os.h"
-#include "iwarp/iwarp.h"
-#include "wire/mpa.h"
+#include "proto/mpa.h"
+#include "transport/iwarp/iwarp.h"
+#include "util/os.h"
 
 #define SEEDS 30
 #define PIPE_BYTES 100000

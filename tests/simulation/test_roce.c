@@ -3,9 +3,9 @@
 #include "network.h"
 #include "workload.h"
 
-#include "base/os.h"
-#include "roce/roce.h"
-#include "wire/bytes.h"
+#include "proto/bytes.h"
+#include "transport/roce/roce.h"
+#include "util/os.h"
 
 #include <stdlib.h>
 

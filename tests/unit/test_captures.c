@@ -1,13 +1,13 @@
 /* The codecs against the packets of Linux's own drivers. */
 #include "unit.h"
 
-#include "wire/bth.h"
-#include "wire/bytes.h"
-#include "wire/cm_mad.h"
-#include "wire/crc.h"
-#include "wire/icrc.h"
-#include "wire/mpa.h"
-#include "wire/rdmap.h"
+#include "proto/bth.h"
+#include "proto/bytes.h"
+#include "proto/cm_mad.h"
+#include "proto/crc.h"
+#include "proto/icrc.h"
+#include "proto/mpa.h"
+#include "proto/rdmap.h"
 
 #include <stdio.h>
 #include <stdlib.h>

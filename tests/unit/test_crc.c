@@ -1,6 +1,6 @@
+#include "proto/checksum.h"
+#include "proto/crc.h"
 #include "unit.h"
-#include "wire/checksum.h"
-#include "wire/crc.h"
 
 #include <endian.h>
 

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "base/guard.h"
+#include "util/guard.h"
 
 #include <signal.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "base/fence.h"
-#include "base/lock.h"
+#include "util/fence.h"
+#include "util/lock.h"
 
 #include <sched.h>
 

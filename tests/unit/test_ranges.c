@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "base/interval_tree.h"
-#include "base/range_set.h"
+#include "util/interval_tree.h"
+#include "util/range_set.h"
 
 #include <stdlib.h>
 

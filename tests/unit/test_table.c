@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "base/table.h"
+#include "util/table.h"
 
 #include <errno.h>
 #include <stdlib.h>

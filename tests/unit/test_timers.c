@@ -1,10 +1,10 @@
 /* The timers of send queues, and those of the CM on a fake clock. */
 #include "unit.h"
 
-#include "base/os.h"
-#include "core/sq.h"
-#include "fabric/settings.h"
-#include "mgmt/cm_id.h"
+#include "hca/sq.h"
+#include "manager/cm/cm_id.h"
+#include "manager/settings.h"
+#include "util/os.h"
 
 TEST(codes_are_those_of_the_specification)
 {

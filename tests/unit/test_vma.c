@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "base/vma.h"
+#include "util/vma.h"
 
 #include <sys/mman.h>
 #include <sys/sysmacros.h>

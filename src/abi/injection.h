@@ -1,0 +1,153 @@
+/*
+ * Faults that a user has injected. The manager keeps them in the fabric's segment, and whoever is
+ * about to do something asks whether one strikes.
+ */
+#pragma once
+
+#include "util/util.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MAX_INJECTIONS 1024
+#define SHOTS 64
+#define INJECTION_TEXT_BYTES 160
+#define CHANCE_ALWAYS (1ULL << 32)
+#define ANY_DEVICE (-1)
+
+enum injection_kind {
+	/* These strike again and again. */
+	INJECT_DROP,
+	INJECT_DUPLICATE,
+	INJECT_REORDER,
+	INJECT_CORRUPT,
+	INJECT_DELAY,
+	INJECT_RATE,
+	INJECT_STATUS,
+	INJECT_RNR,
+	INJECT_VERB,
+	INJECT_CM_REJECT,
+	INJECT_CM_TIMEOUT,
+	/* These are acts, at a time or at a request. The first five reach members as shots. */
+	INJECT_QP_ERROR,
+	INJECT_CQ_ERROR,
+	INJECT_EVENT,
+	INJECT_FATAL,
+	INJECT_REMOVE,
+	INJECT_LINK_DOWN,
+	INJECT_LINK_FLAP,
+	INJECT_LINK_UP,
+	INJECT_CLEAR,
+	INJECTION_KINDS
+};
+
+/* The fabric's `probes` has a bit for each kind in force, and these. */
+#define PROBE_OF(kind) (1U << (kind))
+#define PROBE_CUT PROBE_OF(INJECTION_KINDS)
+#define PROBE_TAP PROBE_OF(INJECTION_KINDS + 1)
+
+enum operation {
+	OPERATION_SEND,
+	OPERATION_WRITE,
+	OPERATION_READ,
+	OPERATION_ATOMIC,
+	OPERATION_LOCAL,
+	OPERATION_RECEIVE,
+	OPERATIONS
+};
+
+/* A process as people know it. The PID is as the manager sees it. */
+struct process {
+	int32_t pid;
+	char name[16];
+};
+
+/* One end of something that happens. In an aim, what is 0, or ANY_DEVICE, matches all. */
+struct party {
+	struct process process;
+	uint32_t run, qpn;
+	int32_t device;
+	uint8_t port_number;
+};
+
+struct injection {
+	uint32_t kind;
+	uint32_t operations; /* a bit for each; 0 for all but receives */
+	struct party aim;
+	uint64_t value; /* nanoseconds, bits or packets a second, a status, a verb or an event */
+	uint64_t chance, seed;
+	uint64_t nth; /* 0 for each */
+	bool goes_on; /* after the nth */
+	bool counts_packets;
+	uint16_t ordinal;	   /* among the faults of its run */
+	int32_t error;		   /* of a verb */
+	uint32_t link;		   /* a subnet's port, or else a port ID */
+	uint64_t after_ns, for_ns; /* 0 for at once, and for good */
+	char text[INJECTION_TEXT_BYTES];
+};
+
+enum injection_phase { INJECTION_FREE, INJECTION_PENDING, INJECTION_IN_FORCE, INJECTION_ACTED };
+
+struct injection_record {
+	_Atomic uint32_t phase;
+	struct injection terms;
+	_Atomic uint64_t seen, hits, busy_until_ns; /* members write these */
+};
+
+struct injections {
+	_Atomic uint32_t end, shot_count;
+	struct injection_record records[MAX_INJECTIONS];
+	struct injection_record shots[SHOTS]; /* a ring, which every progress thread follows */
+};
+
+/* Something that a fault could strike. */
+struct encounter {
+	struct party ends[2];
+	uint32_t end_count;
+	uint32_t operation; /* or OPERATIONS */
+	uint32_t verb;
+	uint64_t draw; /* names this encounter among all, in the same way on every run */
+};
+
+static inline bool injection_is_act(uint32_t kind)
+{
+	return kind >= INJECT_QP_ERROR;
+}
+
+static inline bool injection_is_shot(uint32_t kind)
+{
+	return injection_is_act(kind) && kind <= INJECT_REMOVE;
+}
+
+static inline bool injection_has_link(uint32_t kind)
+{
+	return kind >= INJECT_LINK_DOWN && kind <= INJECT_LINK_UP;
+}
+
+/* Whether an act waits for a request. */
+static inline bool injection_has_trigger(const struct injection *terms)
+{
+	return terms->nth || terms->chance != CHANCE_ALWAYS;
+}
+
+struct fabric;
+
+/* For the member of that ID, which may be 0, and a port ID, which may be too. */
+struct party injection_party(const struct fabric *fabric, uint32_t member_id, uint16_t port,
+			     uint32_t qpn);
+
+bool injection_aims_at(const struct party *aim, const struct party *party);
+
+/* Tells the run that a fault is of, if any, that the fault has found something to apply to. */
+void injection_note_match(struct fabric *fabric, const struct injection *terms);
+
+/* Returns the first fault of a kind that strikes, or NULL. It steps the encounter's `draw`. */
+struct injection_record *injection_strikes(struct fabric *fabric, enum injection_kind kind,
+					   struct encounter *encounter);
+
+/* Makes the fault the thread's reason. */
+COLD void injection_explain(const struct injection *terms);
+
+/* A number that looks random, and depends only on these two. */
+uint64_t injection_draw(uint64_t seed, uint64_t draw);

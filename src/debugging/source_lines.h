@@ -1,7 +1,0 @@
-/* Prints a stack by function, file and line where the host has libdw, and else by symbol. */
-#pragma once
-
-#include "debugging/stack.h"
-
-/* Callers serialise. */
-void source_lines_print(const struct stack *stack);

@@ -1,0 +1,22 @@
+/* The way into a verb, and the way out of one that is refused. */
+#pragma once
+
+#include "abi/verb.h"
+#include "hca/context.h"
+#include "ipc/debug_settings.h"
+
+/* While probing(): returns 0, or the negative errno that a check or a fault ends the call with. */
+int calls_enter(enum verb verb, const struct object *object);
+
+/* The same without an object. `device` may be ANY_DEVICE. */
+int calls_enter_device(enum verb verb, int32_t device, uint32_t qpn);
+
+/* Tells of it. `object` may be NULL. */
+COLD void calls_refuse(enum verb verb, const struct object *object, int error);
+
+/* Such as "QP 0x400". */
+struct object_text {
+	char text[48];
+};
+
+struct object_text object_text(const struct object *object);

@@ -1,0 +1,75 @@
+/* What a queue pair has for checks, faults and captures, until it is reset. Under its lock. */
+#pragma once
+
+#include "diag/tracker.h"
+#include "hca/fault_context.h"
+#include "proto/rdmap.h"
+
+#include <stdio.h>
+
+/* One for each place in the send queue. */
+struct posting {
+	uint32_t count;
+	uint64_t posted_ns;  /* 0 if nothing was probing then */
+	uint64_t release_ns; /* with --check it waits until then, or for as many polls */
+	uint32_t release_polls;
+	struct entry *entry;
+};
+
+/* The request that is on its way through the gate. */
+struct candidate {
+	uint32_t count, step;
+	bool exists;
+	enum ibv_wc_status status;
+	uint64_t due_ns; /* of the step that it is in */
+	uint32_t tries;	 /* that have failed in a row */
+	uint64_t first_try_ns;
+	uint32_t packets_through;
+	bool is_lost, is_repeated, is_overtaken;
+	bool is_shown, met_rnr, is_sent;
+};
+
+/* A datagram or a frame that the next is to overtake. */
+struct straggler;
+
+struct probe {
+	struct ledger *ledger;
+	struct candidate candidate;
+	char reason[REASON_BYTES]; /* for the candidate's status */
+	uint32_t draws, lateness_draws;
+	struct straggler *straggler;
+	uint32_t msns[DDP_QUEUES]; /* for captures */
+	struct posting postings[];
+};
+
+/* Returns NULL without memory. */
+struct probe *probe_of(struct qp *qp);
+
+/* That of the request with this count, or NULL. */
+static inline struct posting *probe_posting(const struct qp *qp, uint32_t count)
+{
+	struct posting *posting = &qp->probe->postings[count & qp->sq.mask];
+
+	return posting->posted_ns && posting->count == count ? posting : NULL;
+}
+
+/* The thread that ends the candidate may be another. */
+static inline void probe_keep_reason(const struct qp *qp)
+{
+	snprintf(qp->probe->reason, sizeof(qp->probe->reason), "%s", explain_reason());
+}
+
+/* Returns WAIT_TIME, or 0 if the time has come. */
+static inline int probe_wait_until(struct qp *qp, uint64_t due_ns)
+{
+	qp->sq.due_ns = due_ns;
+	return os_now_ns() < due_ns ? WAIT_TIME : 0;
+}
+
+static inline const struct address *probe_address(const struct qp *qp,
+						  const struct request *request)
+{
+	return qp->ibv.qp_type == IBV_QPT_UD && !opcodes[request->opcode].is_local
+		       ? &request->datagram.address
+		       : &qp->address;
+}

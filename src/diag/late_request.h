@@ -1,0 +1,16 @@
+/* A datagram or a frame on shared memory that the next overtakes. Under the queue pair's lock. */
+#pragma once
+
+#include "diag/debug_state.h"
+
+/* Keeps a copy of the request. Returns false if it cannot. */
+bool straggler_hold(struct qp *qp, struct request *request);
+
+/* These return 0 or an enum sq_wait. The second goes on only with one that has had to wait. */
+int straggler_send(struct qp *qp, bool will_sleep);
+int straggler_finish(struct qp *qp, bool will_sleep);
+
+void straggler_drop(struct qp *qp);
+
+/* Needs the adapter lock instead. Sends those whose time has come, and returns the next. */
+uint64_t stragglers_serve(void);

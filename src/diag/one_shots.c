@@ -1,0 +1,190 @@
+#include "diag/one_shots.h"
+
+#include "hca/context.h"
+#include "hca/migration.h"
+#include "hca/qpn.h"
+#include "hca/srq.h"
+
+static bool is_target(const struct injection *shot, const struct context *context, uint16_t port,
+		      uint32_t qpn)
+{
+	struct party party = injection_party(session.fabric, session.id, port, qpn);
+
+	party.device = (int32_t)context->device;
+	return injection_aims_at(&shot->aim, &party);
+}
+
+/* FAULT_NONE for an event that leaves the queue pair as it is. */
+/* NO-REASON: it only translates. */
+static enum qp_fault fault_for(enum ibv_event_type type)
+{
+	switch (type) {
+	case IBV_EVENT_QP_REQ_ERR:
+		return FAULT_INVALID_REQUEST;
+	case IBV_EVENT_QP_ACCESS_ERR:
+		return FAULT_ACCESS;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_WQ_FATAL:
+	case IBV_EVENT_SRQ_ERR:
+		return FAULT_FATAL;
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+	case IBV_EVENT_DEVICE_FATAL:
+		return FAULT_REPORTED;
+	default:
+		return FAULT_NONE;
+	}
+}
+
+static bool hit_qp(const struct injection *shot, struct qp *qp)
+{
+	enum ibv_event_type type = (enum ibv_event_type)shot->value;
+
+	lock_acquire(&qp->lock, LOCK_QP);
+
+	bool is_hit = qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR;
+
+	injection_explain(shot);
+	if (is_hit && fault_for(type)) {
+		qp_fail(qp, fault_for(type));
+	} else if (is_hit && !(type == IBV_EVENT_PATH_MIG && migration_move(qp))) {
+		explain_leave(qp->ibv.qp_num);
+		qp_raise(qp, type);
+	}
+	lock_release(&qp->lock, LOCK_QP);
+	return is_hit;
+}
+
+static uint32_t hit_qps(const struct injection *shot, struct context *context)
+{
+	uint32_t hits = 0;
+
+	list_for_each(struct qp, qp, &context->objects[RESOURCE_QP], object.node)
+		if (qp->record && is_target(shot, context, qp->record->port, qp->ibv.qp_num) &&
+		    (shot->value == IBV_EVENT_DEVICE_FATAL ||
+		     !qp->wq == (shot->value != IBV_EVENT_WQ_FATAL)) &&
+		    (qp->ibv.srq || (shot->value != IBV_EVENT_QP_LAST_WQE_REACHED &&
+				     shot->value != IBV_EVENT_SRQ_ERR)))
+			hits += hit_qp(shot, qp);
+	return hits;
+}
+
+/* An aim at a queue pair means its send CQ, or its SRQ. */
+static bool is_queue_target(const struct injection *shot, const struct context *context,
+			    const void *queue)
+{
+	const struct qp *qp = qpn_find_own(shot->aim.qpn);
+
+	return is_target(shot, context, 0,
+			 qp && (qp->send_cq == queue || qp->ibv.srq == queue) ? shot->aim.qpn : 0);
+}
+
+static uint32_t hit_cqs(const struct injection *shot, struct context *context)
+{
+	uint32_t hits = 0;
+
+	list_for_each(struct cq, cq, &context->objects[RESOURCE_CQ], object.node) {
+		lock_acquire(&cq->lock, LOCK_CQ);
+		if (!cq->overrun && is_queue_target(shot, context, cq)) {
+			injection_explain(shot);
+			cq->ignores_overrun = false;
+			cq_fail(cq);
+			hits++;
+		}
+		lock_release(&cq->lock, LOCK_CQ);
+	}
+	return hits;
+}
+
+static uint32_t hit_srqs(const struct injection *shot, struct context *context)
+{
+	uint32_t hits = 0;
+
+	list_for_each(struct srq, srq, &context->objects[RESOURCE_SRQ], object.node) {
+		if (!is_queue_target(shot, context, &srq->ibv))
+			continue;
+		srq->armed = false;
+		srq->rq.record->limit = 0;
+		injection_explain(shot);
+		context_raise(context, &srq->object,
+			      (struct ibv_async_event){ .element.srq = &srq->ibv,
+							(enum ibv_event_type)shot->value });
+		hits++;
+	}
+	if (shot->value == IBV_EVENT_SRQ_ERR)
+		hit_qps(shot, context);
+	return hits;
+}
+
+static uint32_t hit_ports(const struct injection *shot, struct context *context)
+{
+	uint32_t hits = 0;
+
+	for (uint32_t number = 1; number <= context_device(context)->port_count; number++) {
+		if (!is_target(shot, context, port_id(context->device, number),
+			       qpn_find_own(shot->aim.qpn) ? shot->aim.qpn : 0))
+			continue;
+		injection_explain(shot);
+		context_raise(context, NULL,
+			      (struct ibv_async_event){ .element.port_num = (int)number,
+							(enum ibv_event_type)shot->value });
+		hits++;
+	}
+	return hits;
+}
+
+static uint32_t hit_device(const struct injection *shot, struct context *context)
+{
+	if (!is_target(shot, context, 0, 0))
+		return 0;
+	context->is_dead = true;
+	injection_explain(shot);
+	context_raise(context, NULL,
+		      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
+	hit_qps(shot, context);
+	if (shot->kind == INJECT_REMOVE)
+		context_end(context);
+	return 1;
+}
+
+static uint32_t hit(const struct injection *shot, struct context *context)
+{
+	switch (shot->value) {
+	case IBV_EVENT_CQ_ERR:
+		return hit_cqs(shot, context);
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return hit_srqs(shot, context);
+	case IBV_EVENT_DEVICE_FATAL:
+		return hit_device(shot, context);
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_SM_CHANGE:
+	case IBV_EVENT_CLIENT_REREGISTER:
+	case IBV_EVENT_GID_CHANGE:
+		return hit_ports(shot, context);
+	default:
+		return hit_qps(shot, context);
+	}
+}
+
+void shots_serve(void)
+{
+	struct injections *injections = &session.fabric->injections;
+
+	for (uint32_t served; (served = session.member->shots_served) != injections->shot_count;
+	     session.member->shots_served++) {
+		struct injection_record *record = &injections->shots[served % SHOTS];
+		struct injection shot = record->terms;
+
+		/* A process that was stopped has missed those that the ring has lost. */
+		if (injections->shot_count - served >= SHOTS)
+			continue;
+		list_for_each(struct context, context, context_list(), node)
+			record->hits += context->is_dead ? 0 : hit(&shot, context);
+		if (record->hits)
+			injection_note_match(session.fabric, &shot);
+		cq_serve_attention();
+	}
+}

@@ -1,0 +1,70 @@
+#include "diag/stack.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_DEPTH 24
+#define BUCKETS 4096
+
+/* The linker gives these to each object. */
+extern const char library_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+extern const char library_end[] __asm__("_end") __attribute__((visibility("hidden")));
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct stack *buckets[BUCKETS];
+
+void stack_start(void)
+{
+	void *frame;
+
+	backtrace(&frame, 1);
+}
+
+static const struct stack *keep(void *const *frames, uint32_t depth)
+{
+	static struct stack empty;
+	size_t bytes = depth * sizeof(*frames);
+	uintptr_t hash = 0;
+
+	for (uint32_t i = 0; i < depth; i++)
+		hash = hash * 31 + (uintptr_t)frames[i];
+	pthread_mutex_lock(&mutex);
+
+	struct stack **bucket = &buckets[hash % BUCKETS], *stack = *bucket;
+
+	while (stack && (stack->depth != depth || memcmp(stack->frames, frames, bytes) != 0))
+		stack = stack->next;
+	if (!stack && (stack = malloc(sizeof(*stack) + bytes))) {
+		*stack = (struct stack){ *bucket, 0, depth };
+		memcpy(stack->frames, frames, bytes);
+		*bucket = stack;
+	}
+	pthread_mutex_unlock(&mutex);
+	return stack ? stack : &empty;
+}
+
+const struct stack *stack_here(void)
+{
+	void *frames[MAX_DEPTH];
+	int depth = backtrace(frames, MAX_DEPTH), first = depth;
+
+	while (first && ((char *)frames[first - 1] < library_start ||
+			 (char *)frames[first - 1] >= library_end))
+		first--;
+	return keep(frames + first, (uint32_t)(depth - first));
+}
+
+bool stack_is_from(const struct stack *stack, const char *library)
+{
+	Dl_info found;
+
+	return stack->depth && dladdr(stack->frames[0], &found) && strstr(found.dli_fname, library);
+}
+
+void stack_forget(void)
+{
+	pthread_mutex_init(&mutex, NULL);
+}

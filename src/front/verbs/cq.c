@@ -1,0 +1,215 @@
+/* Completion queues and channels, and the extended way to poll. */
+#include "front/verbs/verbs.h"
+
+#include "diag/lifetimes.h"
+#include "diag/receives.h"
+#include "hca/cq.h"
+#include "util/tokens.h"
+
+EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	struct channel *channel = NULL;
+	int ret = CONTROL(ibv_create_comp_channel, to_context(context),
+			  channel_create(to_context(context), &channel));
+
+	return as_object(ret, channel);
+}
+
+EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+	return as_errno(CONTROL(ibv_destroy_comp_channel, to_channel(channel),
+				channel_destroy(to_channel(channel))));
+}
+
+EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	struct cq *found = NULL;
+	int ret = CALL(ibv_get_cq_event, to_channel(channel),
+		       channel_get_event(to_channel(channel), &found));
+
+	if (ret)
+		return as_status(ret);
+	*cq = &found->ibv;
+	*cq_context = found->ibv.cq_context;
+	return 0;
+}
+
+EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
+{
+	tokens_acknowledge(&cq->mutex, &cq->cond, &cq->comp_events_completed, nevents);
+}
+
+static struct cq *from_ex(struct ibv_cq_ex *cq)
+{
+	return container_of(cq, struct cq, ex);
+}
+
+/* Takes what cq_poll_current() gave. */
+static int show_current(struct ibv_cq_ex *ex, int got)
+{
+	struct cq *cq = from_ex(ex);
+
+	if (got <= 0)
+		return got ? as_errno(got) : ENOENT;
+	if (probing())
+		receives_note_polled(&cq->current, 1);
+	ex->wr_id = cq->current.wr_id;
+	ex->status = cq->current.status;
+	return 0;
+}
+
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	return show_current(ex, CALL(ibv_next_poll, from_ex(ex), cq_poll_current(from_ex(ex))));
+}
+
+static void end_poll(struct ibv_cq_ex *ex)
+{
+	if (!from_ex(ex)->single_threaded)
+		pthread_mutex_unlock(&from_ex(ex)->batch_mutex);
+}
+
+static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+
+	if (!from_ex(ex)->single_threaded)
+		pthread_mutex_lock(&from_ex(ex)->batch_mutex);
+
+	int ret = show_current(ex, CALL(ibv_start_poll, from_ex(ex),
+					attr && attr->comp_mask ? refuse_comp_mask(attr->comp_mask)
+								: cq_poll_current(from_ex(ex))));
+
+	if (ret)
+		end_poll(ex);
+	return ret;
+}
+
+#define READER(type, field)                            \
+	static type read_##field(struct ibv_cq_ex *ex) \
+	{                                              \
+		return from_ex(ex)->current.field;     \
+	}
+
+READER(enum ibv_wc_opcode, opcode)
+READER(uint32_t, vendor_err)
+READER(uint32_t, byte_len)
+READER(__be32, imm_data)
+READER(uint32_t, qp_num)
+READER(uint32_t, src_qp)
+READER(unsigned int, wc_flags)
+READER(uint32_t, slid)
+READER(uint8_t, sl)
+READER(uint8_t, dlid_path_bits)
+
+static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
+{
+	return from_ex(ex)->current_extras.time_ns;
+}
+
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
+{
+	return os_wall_ns() - (os_now_ns() - read_completion_ts(ex));
+}
+
+static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
+{
+	*info = from_ex(ex)->current_extras.tm;
+}
+
+static uint16_t read_cvlan(struct ibv_cq_ex *ex)
+{
+	return from_ex(ex)->current_extras.cvlan;
+}
+
+static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
+{
+	return from_ex(ex)->current_extras.flow_tag;
+}
+
+static int create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+		     struct cq **cq)
+{
+	int ret = attr->channel ? lifetimes_check_alive(&to_channel(attr->channel)->object) : 0;
+
+	return ret ? ret : cq_create(to_context(context), attr, cq);
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct cq *cq = NULL;
+	int ret = CONTROL(ibv_create_cq, to_context(context), create_cq(context, attr, &cq));
+
+	if (ret)
+		return as_object(ret, NULL);
+	cq->ex.start_poll = start_poll;
+	cq->ex.next_poll = next_poll;
+	cq->ex.end_poll = end_poll;
+	cq->ex.read_opcode = read_opcode;
+	cq->ex.read_vendor_err = read_vendor_err;
+	cq->ex.read_byte_len = read_byte_len;
+	cq->ex.read_imm_data = read_imm_data;
+	cq->ex.read_qp_num = read_qp_num;
+	cq->ex.read_src_qp = read_src_qp;
+	cq->ex.read_wc_flags = read_wc_flags;
+	cq->ex.read_slid = read_slid;
+	cq->ex.read_sl = read_sl;
+	cq->ex.read_dlid_path_bits = read_dlid_path_bits;
+	cq->ex.read_completion_ts = read_completion_ts;
+	cq->ex.read_completion_wallclock_ns = read_completion_wallclock_ns;
+	cq->ex.read_tm_info = read_tm_info;
+	cq->ex.read_cvlan = read_cvlan;
+	cq->ex.read_flow_tag = read_flow_tag;
+	return &cq->ex;
+}
+
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+				    struct ibv_comp_channel *channel, int comp_vector)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = (uint32_t)cqe,
+					    .cq_context = cq_context,
+					    .channel = channel,
+					    .comp_vector = (uint32_t)comp_vector };
+
+	return ibv_cq_ex_to_cq(create_cq_ex(context, &attr));
+}
+
+EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+	return as_errno(CONTROL(ibv_resize_cq, to_cq(cq), cq_resize(to_cq(cq), cqe)));
+}
+
+static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	return as_errno(CONTROL(ibv_modify_cq, to_cq(cq), cq_moderate(to_cq(cq), attr)));
+}
+
+EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
+{
+	int ret = CONTROL(ibv_destroy_cq, to_cq(cq), cq_destroy(to_cq(cq)));
+
+	if (!ret)
+		cq_free(to_cq(cq), lifetimes_may_await_events(&to_cq(cq)->object));
+	return as_errno(ret);
+}
+
+static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
+{
+	int got = CALL(ibv_poll_cq, to_cq(cq), cq_poll(to_cq(cq), num_entries, wc));
+
+	if (probing())
+		receives_note_polled(wc, got);
+	return got;
+}
+
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	return as_errno(CALL(ibv_req_notify_cq, to_cq(cq), cq_arm(to_cq(cq), solicited_only)));
+}
+
+void verbs_add_cq_ops(struct verbs_context *verbs)
+{
+	verbs->create_cq_ex = create_cq_ex;
+	verbs->modify_cq = modify_cq;
+	verbs->context.ops.poll_cq = poll_cq;
+	verbs->context.ops.req_notify_cq = req_notify_cq;
+}

@@ -1,0 +1,283 @@
+#include "hca/arrival.h"
+
+#include "hca/indirect.h"
+#include "hca/ring.h"
+#include "hca/tags.h"
+#include "ipc/doorbell.h"
+
+/* On Ethernet, mlx5 gives a datagram's kind of header in `sl`, and UCX reads it there. */
+enum { SL_FOR_IPV6 = 1, SL_FOR_IPV4 = 2 };
+
+bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number)
+{
+	struct guard guard = match_owner_guard();
+	struct rq *rq = qp->rq;
+
+	if (match_claim(&guard, rq->record, &rq->layout, qp->record, posted, number) != MATCH_TAKEN)
+		return false;
+	if (match_limit_reached(&guard, rq->record))
+		attention_ask_self(ATTENTION_SRQ, rq->record->srq_id);
+	return true;
+}
+
+static bool take_for_datagram(struct qp *qp, const struct cell *cell, uint32_t *number)
+{
+	struct rq *rq = qp->rq;
+	uint64_t taken = load_relaxed(&rq->record->taken);
+	uint32_t posted = cell->receive;
+
+	/* A frame's sender may not have looked at the queue for some time. */
+	if (posted == ANY_RECEIVE)
+		posted = (uint32_t)load_acquire(&rq->record->posted);
+
+	int32_t available = (int32_t)(posted - (uint32_t)taken);
+
+	/* Only a receive that was posted before the datagram was sent can take it. */
+	if (available <= 0)
+		return false;
+	if (rq->shared)
+		return arrival_claim_shared(qp, taken + (uint32_t)available, number);
+	*number = (uint32_t)taken & rq->layout.mask;
+	store_relaxed(&rq->record->taken, taken + 1);
+	return true;
+}
+
+static bool is_held_by(const struct qp *qp, uint32_t number)
+{
+	return rq_is_posted(qp->rq, number) &&
+	       load_relaxed(&rq_wqe(&qp->rq->layout, number)->claim) == claim_by(qp->ibv.qp_num);
+}
+
+/* Finds the WQE that the message took; a datagram takes it only now. */
+static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, uint32_t *number)
+{
+	struct rq *rq = qp->rq;
+
+	if (cell_flags(cell) & CELL_DATAGRAM) {
+		if (!qp->has_failed_receive && !gate_fault(load_relaxed(&qp->record->gate)) &&
+		    take_for_datagram(qp, cell, number))
+			return true;
+		fabric_port(session.fabric, qp->record->port)->receive_drops++;
+		explain("it had no receive");
+		qp_tell_drop(qp, "a datagram");
+		return false;
+	}
+	if (rq->shared) {
+		*number = cell->receive;
+		return rq_is_posted(rq, *number); /* the WQE is in the sender's cache */
+	}
+	*number = (uint32_t)load_relaxed(&rq->completed) & rq->layout.mask;
+	return (uint32_t)load_relaxed(&rq->completed) == cell->receive;
+}
+
+static ALWAYS_INLINE enum qp_fault place_datagram(struct rq *rq, uint32_t number,
+						  const struct cell *cell, uint32_t length)
+{
+	struct visit *visit = visit_begin_at_home();
+	struct scatter_list list;
+
+	if (unlikely(!visit))
+		return refuse(FAULT_FATAL, "the fabric has too many threads");
+
+	enum qp_fault fault =
+		match_scatter(&session.arena, (struct key_use){ .pd = rq->pd },
+			      rq_wqe(&rq->layout, number), rq->max_sge, length, &list);
+
+	if (likely(!fault) && unlikely(!indirect_copy_in(&list, cell_payload(cell))))
+		fault = refuse_as(FAULT_RECEIVE_PROTECTION);
+	visit_end(visit);
+	return fault;
+}
+
+static COLD struct arrival complete_tagged(struct qp *qp, const struct cell *cell,
+					   struct ibv_wc *wc)
+{
+	struct tag_note note;
+	bool is_held;
+
+	memcpy(&note, cell_payload(cell), sizeof(note));
+	arrival_describe(qp, cell, wc);
+	wc->opcode = note.outcome == TAG_UNTAGGED ? IBV_WC_TM_NO_TAG : IBV_WC_TM_RECV;
+	qp->recv_cq->next_extras.tm = (struct ibv_wc_tm_info){ 0 };
+	lock_acquire(&qp->rq->lock, LOCK_RQ);
+	if (tag_has_matched(&note))
+		is_held = tags_complete(qp, &note, wc);
+	else if ((is_held = is_held_by(qp, cell->receive)))
+		wc->wr_id = rq_release(qp->rq, cell->receive);
+	lock_release(&qp->rq->lock, LOCK_RQ);
+	return (struct arrival){ is_held ? qp : NULL, cells_for(sizeof(note)),
+				 cell_flags(cell) & CELL_SOLICITED || wc->status };
+}
+
+/* A door stands for every XRC queue pair, and outlives their errors. */
+static COLD void describe_for_door(const struct qp *door, const struct cell *cell,
+				   struct ibv_wc *wc)
+{
+	wc->qp_num = wc->src_qp;
+	wc->src_qp = 0;
+	if (!(cell_flags(cell) & CELL_FAILED))
+		return;
+	*wc = (struct ibv_wc){ wc->wr_id, (enum ibv_wc_status)cell->immediate, IBV_WC_RECV,
+			       .qp_num = wc->qp_num };
+	if (wc->status == IBV_WC_WR_FLUSH_ERR || !explain_recall(wc->qp_num))
+		explain("the connection of QP %#x has ended", wc->qp_num);
+	cq_tell_failure(door, "receive", wc->wr_id, wc->status);
+}
+
+/* Returns whether it is a frame that another follows at once. */
+static bool describe_datagram(const struct qp *qp, const struct cell *cell, uint32_t length,
+			      struct ibv_wc *wc)
+{
+	bool is_raw = qp->ibv.qp_type == IBV_QPT_RAW_PACKET;
+	struct datagram_trailer trailer;
+
+	counter_add(&qp->record->traffic.in_bytes, length - (is_raw ? 0 : GRH_BYTES));
+	counter_add(&qp->record->traffic.in_packets, 1);
+	wc->byte_len = length;
+	if (qp->ibv.qp_type != frame_qp_type()) {
+		wc->sl = cell_payload(cell)[0] >> 4 == 6 ? SL_FOR_IPV6 : SL_FOR_IPV4;
+		return false;
+	}
+	memcpy(&trailer, cell_payload(cell) + length, sizeof(trailer));
+	wc->slid = trailer.slid;
+	wc->sl = trailer.sl;
+	wc->dlid_path_bits = trailer.path_bits;
+	wc->wc_flags &= trailer.lacks_grh ? ~(unsigned)IBV_WC_GRH : ~0U;
+	wc->wc_flags |= trailer.checksum_ok ? IBV_WC_IP_CSUM_OK : 0;
+	qp->recv_cq->next_extras.flow_tag = trailer.flow_tag;
+	qp->recv_cq->next_extras.cvlan = trailer.cvlan;
+	return trailer.is_in_chain;
+}
+
+uint32_t arrival_cells(const struct cell *cell)
+{
+	return cells_for(unlikely(cell_flags(cell) & CELL_TAGGED)
+				 ? sizeof(struct tag_note)
+				 : (uint32_t)min_u64(cell_datagram_bytes(cell), MAX_CELL_PAYLOAD));
+}
+
+NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell,
+					     struct ibv_wc *wc)
+{
+	uint32_t length = cell_datagram_bytes(cell), number;
+	struct arrival arrival = { .cells = arrival_cells(cell),
+				   .solicited = cell_flags(cell) & CELL_SOLICITED };
+	struct qp *qp = qp_by_index(cell->qp_index);
+	enum qp_fault fault = FAULT_NONE;
+
+	if (unlikely(!qp || qp->recv_cq != cq || length > MAX_CELL_PAYLOAD))
+		return arrival;
+	if (unlikely(cell_flags(cell) & CELL_TAGGED))
+		return qp->record->has_tags ? complete_tagged(qp, cell, wc) : arrival;
+
+	struct rq *rq = qp->rq;
+
+	fence_through_peer(&rq->record->posted);
+	if (cell_flags(cell) & CELL_DATAGRAM && qp->ibv.qp_type == frame_qp_type())
+		length -= (uint32_t)min_u64(length, sizeof(struct datagram_trailer));
+	if (rq->shared)
+		lock_acquire(&rq->lock, LOCK_RQ);
+	if (likely(find_receive(qp, cell, &number))) {
+		if (length)
+			fault = place_datagram(rq, number, cell, length);
+		arrival_describe(qp, cell, wc);
+		wc->wr_id = rq_release(rq, number);
+		arrival.qp = qp;
+	}
+	if (rq->shared)
+		lock_release(&rq->lock, LOCK_RQ);
+
+	if (unlikely(qp->ibv.qp_type == QPT_XRC_DOOR) && arrival.qp)
+		describe_for_door(qp, cell, wc);
+	if (unlikely(fault)) {
+		wc->status = match_fault_effects(fault)->receive;
+		arrival.solicited = true;
+		qp->has_failed_receive = true;
+		qp_fault_later(qp, FAULT_REPORTED);
+		cq_tell_failure(qp, "receive", wc->wr_id, wc->status);
+	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
+		arrival.is_in_chain = describe_datagram(qp, cell, length, wc);
+	}
+	return arrival;
+}
+
+struct arrival arrival_queue(struct cq *cq, const struct cell *cell)
+{
+	struct ibv_wc wc;
+	struct arrival arrival = arrival_complete(cq, cell, &wc);
+	struct completion *entry = arrival.qp ? cq_append(cq) : NULL;
+
+	if (entry) {
+		*entry = (struct completion){ .wc = wc, .qp = arrival.qp };
+		cq_notify(cq, arrival.solicited);
+	}
+	return arrival;
+}
+
+/* Counts it in `*flushed` if it is only flushed, and else tells of it. */
+static void complete_with(struct qp *qp, uint64_t wr_id, enum ibv_wc_status status,
+			  uint32_t *flushed)
+{
+	if (status == IBV_WC_WR_FLUSH_ERR) {
+		++*flushed;
+	} else {
+		qp_recall_cause(qp->ibv.qp_num);
+		cq_tell_failure(qp, "receive", wr_id, status);
+	}
+
+	struct completion *entry = cq_append(qp->recv_cq);
+
+	if (!entry)
+		return;
+	*entry = (struct completion){ .wc = { .wr_id = wr_id,
+					      .status = status,
+					      .opcode = IBV_WC_RECV,
+					      .qp_num = qp->ibv.qp_num },
+				      .qp = qp };
+	cq_notify(qp->recv_cq, true);
+}
+
+void arrival_flush(struct qp *qp, enum ibv_wc_status first_status)
+{
+	struct rq *rq = qp->rq;
+	uint32_t holding = load_relaxed(&qp->record->holding), flushed = 0;
+
+	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	lanes_drain(qp->recv_cq);
+	lock_acquire(&rq->lock, LOCK_RQ);
+	for (uint64_t wr_id; tags_take_back(qp, &wr_id); first_status = IBV_WC_WR_FLUSH_ERR)
+		complete_with(qp, wr_id, first_status, &flushed);
+	if (rq->shared && is_held_by(qp, holding))
+		complete_with(qp, rq_release(rq, holding), first_status, &flushed);
+	for (uint64_t at = load_relaxed(&rq->completed); !rq->shared && at != rq->posted; at++) {
+		complete_with(qp, rq_release(rq, (uint32_t)at & rq->layout.mask), first_status,
+			      &flushed);
+		first_status = IBV_WC_WR_FLUSH_ERR;
+	}
+	lock_release(&rq->lock, LOCK_RQ);
+	lock_release(&qp->recv_cq->lock, LOCK_CQ);
+	cq_tell_flush(qp, "receive", flushed);
+}
+
+void arrival_discard(struct qp *qp)
+{
+	struct rq *rq = qp->rq;
+	uint32_t holding = load_relaxed(&qp->record->holding);
+
+	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	lanes_discard(qp->recv_cq, qp->index);
+	qp->has_failed_receive = false;
+	lock_acquire(&rq->lock, LOCK_RQ);
+	if (!rq->shared) {
+		rq->posted = 0;
+		store_relaxed(&rq->completed, 0);
+		store_relaxed(&rq->record->posted, 0);
+		store_relaxed(&rq->record->taken, 0);
+	} else if (is_held_by(qp, holding)) {
+		rq_release(rq, holding);
+	}
+	for (uint64_t wr_id; tags_take_back(qp, &wr_id);)
+		continue;
+	lock_release(&rq->lock, LOCK_RQ);
+	lock_release(&qp->recv_cq->lock, LOCK_CQ);
+}

@@ -1,0 +1,114 @@
+/* ibv_poll_cq. */
+#include "hca/cq.h"
+
+#include "hca/hooks.h"
+#include "hca/idle.h"
+#include "hca/qp.h"
+#include "hca/ring.h"
+#include "ipc/explain.h"
+
+/* Keeps a program that always has a send completion waiting from starving its receives. */
+#define RING_POLLS_BEFORE_LANES 16
+
+/* Keeps a poll short however many queue pairs wait. */
+#define STALLED_PER_POLL 4
+
+static NOINLINE void retry_stalled(struct cq *cq)
+{
+	uint64_t turns = min_u64(load_relaxed(&cq->stalled_count), STALLED_PER_POLL);
+
+	while (turns--) {
+		struct qp *qp = NULL;
+
+		lock_acquire(&cq->lock, LOCK_CQ);
+		if (!list_empty(&cq->stalled)) {
+			qp = container_of(cq->stalled.next, struct qp, sq.stalled_node);
+			list_remove(&qp->sq.stalled_node);
+			list_append(&cq->stalled, &qp->sq.stalled_node);
+			if (!lock_try(&qp->lock, LOCK_QP))
+				qp = NULL;
+		}
+		lock_release(&cq->lock, LOCK_CQ);
+		if (qp) {
+			sq_retry_from_poll(qp);
+			lock_release(&qp->lock, LOCK_QP);
+		}
+	}
+}
+
+static ALWAYS_INLINE int poll_ring(struct cq *cq, int max, struct ibv_wc *wc)
+{
+	uint32_t count = load_relaxed(&cq->count);
+	uint32_t taken = (uint32_t)min_u64(count, (uint32_t)max);
+
+	for (uint32_t i = 0; i < taken; i++) {
+		const struct completion *entry = &cq->ring[(cq->head + i) & cq->capacity];
+
+		wc[i] = entry->wc;
+		if (entry->is_send)
+			sq_retire(&entry->qp->sq, entry->sends_retired);
+	}
+	/* Starting over keeps the ring's used part in the cache, and the rest untouched. */
+	cq->head = taken == count ? 0 : cq->head + taken;
+	store_relaxed(&cq->count, count - taken);
+	return (int)taken;
+}
+
+static ALWAYS_INLINE void drive(struct cq *cq)
+{
+	if (unlikely(load_relaxed(&cq->stalled_count)) && !load_relaxed(&cq->count))
+		retry_stalled(cq);
+	if (unlikely(load_relaxed(&cq->wire_users)) && !load_relaxed(&cq->count))
+		hooks.poll(load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
+}
+
+static COLD int refuse_overrun(const struct cq *cq)
+{
+	return refuse(-EOVERFLOW, "CQ %u has overrun its %u entries, or is in error",
+		      cq->ibv.handle, cq->capacity);
+}
+
+int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
+{
+	int got = 0;
+
+	if (object_is_inherited(&cq->object))
+		return object_check(&cq->object);
+	if (unlikely(max <= 0))
+		return max ? refuse(-EINVAL, "num_entries is %d", max) : 0;
+	drive(cq);
+	lock_acquire(&cq->lock, LOCK_CQ);
+	if (load_relaxed(&cq->count)) {
+		got = poll_ring(cq, max, wc);
+		if (got == max && unlikely(++cq->ring_polls >= RING_POLLS_BEFORE_LANES)) {
+			cq->ring_polls = 0;
+			lanes_drain(cq);
+		}
+	}
+	if (unlikely(cq->overrun))
+		got = got ? got : refuse_overrun(cq);
+	else if (got < max && lanes_exist(cq))
+		got += lanes_poll(cq, max - got, wc + got);
+	lock_release(&cq->lock, LOCK_CQ);
+	idle_note_poll(got);
+	return got;
+}
+
+int cq_poll_current(struct cq *cq)
+{
+	if (likely(!cq->extras) || object_is_inherited(&cq->object))
+		return cq_poll(cq, 1, &cq->current);
+	drive(cq);
+	lock_acquire(&cq->lock, LOCK_CQ);
+	lanes_drain(cq);
+	if (load_relaxed(&cq->count))
+		cq->current_extras = cq->extras[cq->head & cq->capacity];
+
+	int got = poll_ring(cq, 1, &cq->current);
+
+	if (!got && cq->overrun)
+		got = refuse_overrun(cq);
+	lock_release(&cq->lock, LOCK_CQ);
+	idle_note_poll(got);
+	return got;
+}

@@ -1,0 +1,50 @@
+/*
+ * With more pollers than CPUs, one that spins keeps out the one that it waits for. But a yield to a
+ * program that never yields back costs a whole time slice. So a thread yields only on a CPU where
+ * another of the fabric's has just been spinning.
+ */
+#include "hca/idle.h"
+
+#include "ipc/session.h"
+#include "util/os.h"
+
+#include <sched.h>
+
+#define POLLS_ALONE 256
+#define POLLS_IN_COMPANY 16
+#define COMPANY_NS (10 * NS_PER_MS)
+/* A program that takes longer than this for each poll is at work between them. */
+#define SPINNING_NS (4 * NS_PER_US)
+
+THREAD_LOCAL uint32_t idle_polls, idle_next_look = POLLS_ALONE;
+
+static THREAD_LOCAL uint64_t looked_ns, company_until_ns;
+
+static bool has_company(uint64_t now_ns)
+{
+	struct spinner *last = &session.fabric->spinners[(unsigned)sched_getcpu() % SPINNERS];
+	uint64_t self = (uintptr_t)&idle_polls ^ (uint64_t)session.id << 48;
+
+	if (load_relaxed(&last->thread) != self &&
+	    now_ns - load_relaxed(&last->seen_ns) < COMPANY_NS)
+		company_until_ns = now_ns + COMPANY_NS;
+	store_relaxed(&last->thread, self);
+	store_relaxed(&last->seen_ns, now_ns);
+	return now_ns < company_until_ns;
+}
+
+NOINLINE void idle_look_around(void)
+{
+	uint64_t now_ns = os_now_ns();
+	bool is_spinning = now_ns - looked_ns < idle_polls * SPINNING_NS;
+
+	looked_ns = now_ns;
+	idle_polls = 0;
+	if (!is_spinning)
+		return;
+	idle_next_look = has_company(now_ns) ? POLLS_IN_COMPANY : POLLS_ALONE;
+	if (idle_next_look == POLLS_IN_COMPANY) {
+		sched_yield();
+		looked_ns = os_now_ns();
+	}
+}

@@ -1,0 +1,22 @@
+/*
+ * What a thread does whose polls find nothing: it runs errands, and gives its CPU to other pollers.
+ */
+#pragma once
+
+#include "mem/shared_copy.h"
+
+extern THREAD_LOCAL uint32_t idle_polls, idle_next_look;
+
+void idle_look_around(void);
+
+/* After each poll, with no lock held. */
+static ALWAYS_INLINE void idle_note_poll(int got)
+{
+	if (got) {
+		idle_polls = 0;
+		return;
+	}
+	errand_run_if_offered();
+	if (unlikely(++idle_polls >= idle_next_look))
+		idle_look_around();
+}

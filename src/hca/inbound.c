@@ -1,0 +1,339 @@
+#include "hca/inbound.h"
+
+#include "hca/arrival.h"
+#include "hca/indirect.h"
+#include "mem/own.h"
+
+#include <stdlib.h>
+
+/* As from a lane, a short send goes straight into the buffer that the program posted for it. */
+#define TRUSTED_BYTES MAX_DATAGRAM_BYTES
+
+static enum qp_fault no_visit(void)
+{
+	return refuse(FAULT_FATAL, "the fabric has too many threads");
+}
+
+static enum qp_fault unreachable(enum qp_fault fault)
+{
+	return refuse(fault,
+		      "a peer's request met memory that was unmapped after its registration");
+}
+
+static bool receive_is_posted(const struct qp *qp)
+{
+	const struct rq *rq = qp->rq;
+
+	return load_acquire(&rq->record->posted) !=
+	       load_relaxed(rq->shared ? &rq->record->taken : &rq->completed);
+}
+
+bool inbound_take_receive(struct qp *qp, struct inbound *inbound)
+{
+	struct rq *rq = qp->rq;
+
+	inbound->length = 0;
+	inbound->note.outcome = TAG_UNDECIDED;
+	if (inbound->has_receive)
+		return true;
+	if (rq->shared) {
+		lock_acquire(&rq->lock, LOCK_RQ);
+		inbound->has_receive = arrival_claim_shared(qp, rq->posted, &inbound->number);
+		lock_release(&rq->lock, LOCK_RQ);
+	} else {
+		inbound->has_receive = receive_is_posted(qp);
+		inbound->number = (uint32_t)load_relaxed(&rq->completed);
+	}
+	return inbound->has_receive;
+}
+
+bool inbound_begin_send(struct qp *qp, struct inbound *inbound, const void *data, uint32_t length)
+{
+	if (likely(!qp->record->has_tags))
+		return inbound_take_receive(qp, inbound);
+
+	struct tag_list *list = arena_at(&session.arena, qp->rq->record->tags);
+	struct guard guard = match_owner_guard();
+	struct tag_note *note = &inbound->note;
+
+	*note = (struct tag_note){ TAG_UNDECIDED };
+	inbound->length = 0;
+	memcpy(note->header, data, min_u64(length, sizeof(note->header)));
+	tag_match(&guard, list, qp->record, length, inbound->has_receive, note);
+	if (!note->outcome && inbound_take_receive(qp, inbound))
+		tag_match(&guard, list, qp->record, length, true, note);
+	return note->outcome;
+}
+
+static bool write_span(const struct visit *visit, struct span span, uint32_t ahead,
+		       const void *data)
+{
+	return span_is_indirect(span) ? !indirect_pass_own(span, (void *)data, true, NULL)
+				      : own_write(visit, span, ahead, data);
+}
+
+static enum qp_fault place(const struct rq *rq, const struct inbound *inbound,
+			   const struct visit *visit, const uint8_t *data, uint32_t length)
+{
+	uint32_t start = inbound->length, end = start + length;
+	struct key_use use = { rq->pd, .knows_pages = end > TRUSTED_BYTES };
+	struct scatter_list list, part;
+	enum qp_fault fault;
+
+	if (unlikely(tag_has_matched(&inbound->note))) {
+		uint32_t skipped = sizeof(struct ibv_tmh);
+
+		if (inbound->note.outcome == TAG_RENDEZVOUS)
+			return FAULT_NONE;
+		data += start ? 0 : skipped;
+		start -= start ? skipped : 0;
+		length = end - skipped - start;
+		fault = tag_scatter(&session.arena, rq->record, &inbound->note, end - skipped,
+				    &list);
+	} else {
+		fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, inbound->number),
+				      rq->max_sge, end, &list);
+	}
+	if (fault)
+		return fault;
+	match_slice(&list, start, length, &part);
+	if (end <= TRUSTED_BYTES)
+		return indirect_copy_in(&part, data) ? FAULT_NONE
+						     : unreachable(FAULT_RECEIVE_PROTECTION);
+	/* The length is unknown, so guess that as much again follows. */
+	for (uint32_t i = 0; i < part.count; data += part.spans[i++].length)
+		if (!write_span(visit, part.spans[i], end, data))
+			return unreachable(FAULT_RECEIVE_PROTECTION);
+	return FAULT_NONE;
+}
+
+enum qp_fault inbound_place(struct qp *qp, struct inbound *inbound, const void *data,
+			    uint32_t length)
+{
+	struct rq *rq = qp->rq;
+
+	if (length > MAX_MESSAGE_BYTES - inbound->length)
+		return refuse(FAULT_RECEIVE_LENGTH, "a peer's message is longer than 2 GiB");
+	if (rq->shared)
+		lock_acquire(&rq->lock, LOCK_RQ); /* a resize moves the WQEs */
+
+	struct visit *visit = visit_begin_at_home();
+	enum qp_fault fault = visit ? place(rq, inbound, visit, data, length) : no_visit();
+
+	if (visit)
+		visit_end(visit);
+	if (rq->shared)
+		lock_release(&rq->lock, LOCK_RQ);
+	inbound->length += length;
+	return fault;
+}
+
+static void deliver(struct qp *qp, struct cell *cell, uint32_t flags, uint32_t source_qpn)
+{
+	cell->qp_index = qp->index;
+	cell->source = flags << CELL_FLAGS_SHIFT | source_qpn;
+	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	arrival_queue(qp->recv_cq, cell);
+	lock_release(&qp->recv_cq->lock, LOCK_CQ);
+}
+
+enum qp_fault inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t flags,
+			       uint32_t immediate)
+{
+	union {
+		struct cell cell;
+		uint8_t bytes[sizeof(struct cell) + sizeof(inbound->note)];
+	} whole;
+
+	whole.cell = (struct cell){ .length = inbound->length,
+				    .immediate = immediate,
+				    .receive = inbound->number };
+	if (flags & CELL_INVALIDATE) {
+		struct key_record *record =
+			mw_find_to_invalidate(&session.arena, qp->record, immediate);
+		struct guard guard = match_owner_guard();
+
+		if (!record)
+			return refuse_as(FAULT_ACCESS);
+		key_revoke(&guard, record, immediate);
+	}
+	if (unlikely(inbound->note.outcome)) {
+		memcpy(cell_payload(&whole.cell), &inbound->note, sizeof(inbound->note));
+		flags |= CELL_TAGGED;
+	}
+	inbound->has_receive &= tag_has_matched(&inbound->note);
+	deliver(qp, &whole.cell, flags, qp->attr.dest_qp_num);
+	return FAULT_NONE;
+}
+
+void inbound_datagram(struct qp *qp, const struct datagram *datagram)
+{
+	struct port *port = fabric_port(session.fabric, qp->record->port);
+	union {
+		struct cell cell;
+		uint8_t bytes[sizeof(struct cell) + MAX_DATAGRAM_BYTES];
+	} whole;
+	struct cell *cell = &whole.cell;
+
+	if (datagram->qkey != qp->attr.qkey) {
+		port->qkey_violations++;
+		match_explain_qkey(datagram->qkey, qp->attr.qkey);
+		qp_tell_drop(qp, "a datagram");
+		return;
+	}
+	if (datagram->length > MAX_DATAGRAM_BYTES - GRH_BYTES) {
+		port->counters[COUNT_MALFORMED]++;
+		explain("it has %u bytes, above the largest MTU", datagram->length);
+		qp_tell_drop(qp, "a datagram");
+		return;
+	}
+	address_write_grh(datagram->address, datagram->length, datagram->flags & CELL_IMMEDIATE,
+			  cell_payload(cell));
+	memcpy(cell_payload(cell) + GRH_BYTES, datagram->payload, datagram->length);
+	cell->length = GRH_BYTES + datagram->length;
+	cell->immediate = datagram->immediate;
+	cell->receive = (uint32_t)load_acquire(&qp->rq->record->posted);
+	deliver(qp, cell, datagram->flags | CELL_DATAGRAM, datagram->source_qpn);
+}
+
+enum qp_fault inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge range)
+{
+	struct span span;
+
+	if (range.length > MAX_MESSAGE_BYTES)
+		return refuse(FAULT_INVALID_REQUEST, "a peer's request is longer than 2 GiB");
+	return match_remote_access(&session.arena, qp->record, access, range, &span);
+}
+
+enum qp_fault inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
+			    const void *data)
+{
+	struct visit *visit = visit_begin_at_home();
+	struct span span;
+
+	if (!visit)
+		return no_visit();
+
+	enum qp_fault fault = match_remote_access(&session.arena, qp->record,
+						  IBV_ACCESS_REMOTE_WRITE, range, &span);
+
+	if (!fault && span.length && !write_span(visit, span, ahead, data))
+		fault = unreachable(FAULT_ACCESS);
+	visit_end(visit);
+	return fault;
+}
+
+static bool locate_read(struct inbound_read *read)
+{
+	struct span span = read->span;
+
+	if (span_is_indirect(span) && (read->copy = malloc(span.length)) &&
+	    !indirect_pass_own(span, read->copy, false, NULL))
+		read->span = (struct span){ (uintptr_t)read->copy, span.length };
+	else
+		read->span.address = span_is_indirect(span)
+					     ? 0
+					     : (uintptr_t)own_locate(read->visit, span, 0, false);
+	return read->span.address;
+}
+
+enum qp_fault inbound_open_read(const struct qp *qp, struct ibv_sge range,
+				struct inbound_read *read)
+{
+	*read = (struct inbound_read){ .visit = visit_begin_at_home() };
+	if (!read->visit)
+		return no_visit();
+	if (!range.length)
+		return FAULT_NONE;
+
+	enum qp_fault fault = match_remote_access(&session.arena, qp->record,
+						  IBV_ACCESS_REMOTE_READ, range, &read->span);
+
+	if (!fault && !locate_read(read))
+		fault = unreachable(FAULT_ACCESS);
+	if (fault)
+		inbound_close_read(read);
+	return fault;
+}
+
+void inbound_close_read(struct inbound_read *read)
+{
+	if (read->visit)
+		visit_end(read->visit);
+	free(read->copy);
+}
+
+static uint64_t masked_result(const struct inbound_atomic *atomic, uint64_t original)
+{
+	uint64_t mask = atomic->value_mask;
+
+	if (atomic->kind == INBOUND_ADD)
+		return ((original & ~mask) + (atomic->value & ~mask)) ^
+		       ((original ^ atomic->value) & mask);
+	if ((original ^ atomic->compare) & atomic->compare_mask)
+		return original;
+	return (original & ~mask) | (atomic->value & mask);
+}
+
+/* Returns false if the visit was cancelled before the word changed. */
+static bool update(struct visit *visit, struct span span, char *word,
+		   const struct inbound_atomic *atomic, uint64_t *original)
+{
+	enum guard_result result;
+
+	if (!visit_lock_word(visit, span.address))
+		return false;
+	*original = 0;
+	do
+		result = guard_cas64(&visit->guard, word, original,
+				     masked_result(atomic, *original));
+	while (result == GUARD_MISMATCH);
+	return result == GUARD_DONE;
+}
+
+/* Only whole words can be changed through an indirect key. */
+static enum qp_fault update_indirectly(struct span span, const struct inbound_atomic *atomic,
+				       uint64_t *original)
+{
+	bool is_add = atomic->kind == INBOUND_ADD, is_store = atomic->kind == INBOUND_STORE;
+	struct atomic_request request = { is_add, is_add ? atomic->value : atomic->compare,
+					  atomic->value };
+
+	if (is_add ? atomic->value_mask : !is_store && ~(atomic->value_mask & atomic->compare_mask))
+		return refuse(FAULT_INVALID_REQUEST, "a masked atomic cannot use an indirect key");
+	*original = atomic->value;
+	return indirect_pass_own(span, original, true, is_store ? NULL : &request)
+		       ? unreachable(FAULT_ACCESS)
+		       : FAULT_NONE;
+}
+
+/* This is a visit like a peer's, since peers on this host may wait for its lock. */
+enum qp_fault inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,
+			     uint64_t *original)
+{
+	uint32_t access =
+		atomic->kind == INBOUND_STORE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
+
+	for (;;) {
+		struct visit *visit = visit_begin(session.id);
+		struct span span;
+
+		if (!visit)
+			return no_visit();
+
+		enum qp_fault fault = match_atomic_access(&session.arena, qp->record, access,
+							  atomic->address, atomic->rkey, &span);
+
+		if (!fault && span_is_indirect(span)) {
+			visit_end(visit);
+			return update_indirectly(span, atomic, original);
+		}
+
+		char *word = fault ? NULL : own_locate(visit, span, 0, true);
+		bool done = !word || update(visit, span, word, atomic, original);
+
+		visit_end(visit);
+		if (done)
+			return fault || word ? fault : unreachable(FAULT_ACCESS);
+	}
+}

@@ -1,0 +1,229 @@
+#include "hca/mkey.h"
+
+#include "hca/signature.h"
+#include "ipc/heap.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define ALL_FIELDS (SOFTHCADV_DIF_GUARD | SOFTHCADV_DIF_APP_TAG | SOFTHCADV_DIF_REF_TAG)
+
+struct registration_request {
+	uint64_t iova, length;
+	uint32_t key, access;
+	uint64_t layout[]; /* a struct key_layout */
+};
+
+static size_t layout_bytes(uint32_t entries)
+{
+	return sizeof(struct key_layout) + entries * sizeof(struct layout_entry);
+}
+
+int mkey_create(struct pd *pd, uint32_t max_entries, struct mkey **result)
+{
+	int ret = context_enter(pd->object.context);
+
+	if (ret)
+		return ret;
+	if (!max_entries || max_entries > adapter_limits()->layout_entries)
+		return refuse(-EINVAL, "a key of %u entries is outside 1 to max_mkey_entries, %u",
+			      max_entries, adapter_limits()->layout_entries);
+
+	struct mkey *mkey = calloc(1, sizeof(*mkey));
+
+	ret = mkey ? mr_create_empty(pd, KEY_INDIRECT, &mkey->mr) : refuse_memory("the handle");
+	if (!ret && !(mkey->layout_offset = heap_alloc(layout_bytes(max_entries)))) {
+		mr_destroy(mkey->mr);
+		ret = refuse_memory("the key's layout");
+	}
+	if (ret) {
+		free(mkey);
+		return ret;
+	}
+	pages_claim_nothing(&mkey->pages);
+	mkey->layout = arena_at(&session.arena, mkey->layout_offset);
+	*mkey->layout = (struct key_layout){ .max_entries = max_entries };
+	mkey->dv = (struct softhcadv_mkey){ &pd->ibv, mkey->mr->key, mkey->mr->key };
+	mkey->mr->mkey = mkey;
+	*result = mkey;
+	return 0;
+}
+
+void mkey_free(struct mkey *mkey)
+{
+	pages_release(&mkey->pages);
+	heap_free(mkey->layout_offset, layout_bytes(mkey->layout->max_entries));
+	object_free(mkey, NULL);
+}
+
+static bool describe_domain(const struct softhcadv_dif *given, struct dif_domain *domain)
+{
+	*domain = (struct dif_domain){
+		(uint8_t)given->type, given->guard == SOFTHCADV_GUARD_IP_CHECKSUM,
+		given->guard_seed,    given->app_tag,
+		given->app_tag_mask,  given->ref_tag
+	};
+	return (unsigned)given->type <= SOFTHCADV_DIF_TYPE_3 &&
+	       (unsigned)given->guard <= SOFTHCADV_GUARD_IP_CHECKSUM;
+}
+
+/* Turns `*length` from the bytes in memory to those on the wire. */
+static int describe_signature(const struct softhcadv_signature *given, struct key_layout *layout,
+			      uint64_t *length)
+{
+	const struct ibv_sge *apart = &given->protection;
+
+	layout->block_bytes = given->block_size;
+	layout->checks = given->check;
+	layout->protection = (struct layout_entry){ apart->length, apart->addr, apart->lkey };
+	if (given->block_size != 512 && given->block_size != SIGNATURE_MAX_BLOCK_BYTES)
+		return refuse(-EINVAL, "a signature's block_size is %u, not 512 or 4096",
+			      given->block_size);
+	if (!describe_domain(&given->memory, &layout->memory) ||
+	    !describe_domain(&given->wire, &layout->wire) || given->check & ~(uint32_t)ALL_FIELDS)
+		return refuse(-EINVAL, "a signature has an unknown type, guard or field to check");
+
+	uint32_t stride = signature_memory_stride(layout);
+	uint64_t blocks = *length / stride;
+
+	if (*length % stride)
+		return refuse(-EINVAL, "a signature's %" PRIu64 " bytes are not whole blocks of %u",
+			      *length, stride);
+	if (apart->length &&
+	    (!layout->memory.type || !apart->lkey || apart->length < blocks * DIF_BYTES))
+		return refuse(-EINVAL,
+			      "a signature's protection SGE needs a type for memory, a key, and 8 "
+			      "bytes for each of %" PRIu64 " blocks",
+			      blocks);
+	*length = blocks * signature_wire_stride(layout);
+	return 0;
+}
+
+int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_keys,
+		  const struct softhcadv_signature *signature, struct registration_request **result)
+{
+	int ret = object_check_own(&mkey->mr->object);
+
+	if (ret || (ret = mr_check_access(reg->access)))
+		return ret;
+	if (reg->key >> KEY_TAG_BITS != mkey->mr->key >> KEY_TAG_BITS)
+		return refuse(-EINVAL, "key %#x differs from its mkey's, %#x, above the low byte",
+			      reg->key, mkey->mr->key);
+	if (!reg->num_sge || reg->num_sge > mkey->layout->max_entries)
+		return refuse(-EINVAL, "a registration has %u SGEs, and its key takes 1 to %u",
+			      reg->num_sge, mkey->layout->max_entries);
+
+	struct registration_request *request =
+		calloc(1, sizeof(*request) + layout_bytes(reg->num_sge));
+
+	if (!request)
+		return refuse_memory("a registration");
+
+	struct key_layout *layout = (struct key_layout *)request->layout;
+
+	*request =
+		(struct registration_request){ reg->access & IBV_ACCESS_ZERO_BASED ? 0 : reg->iova,
+					       0, reg->key, reg->access };
+	layout->max_entries = mkey->layout->max_entries;
+	for (const struct ibv_sge *sge = reg->sg_list; !ret && sge < reg->sg_list + reg->num_sge;
+	     sge++) {
+		request->length += sge->length;
+		if (sge->length)
+			layout->entries[layout->count++] =
+				(struct layout_entry){ request->length, sge->addr,
+						       has_keys ? sge->lkey : 0 };
+		if (sge->length && has_keys && !sge->lkey)
+			ret = refuse(-EINVAL, "an SGE of an indirect key has no lkey");
+	}
+	if (ret || (signature && (ret = describe_signature(signature, layout, &request->length)))) {
+		free(request);
+		return ret;
+	}
+	mkey->dv.lkey = mkey->dv.rkey = reg->key;
+	*result = request;
+	return 0;
+}
+
+/* A range that has all of the layout's that name no key. */
+static struct range plain_memory_of(const struct key_layout *layout)
+{
+	struct range hull = { 0 };
+	uint64_t start = 0;
+
+	for (const struct layout_entry *entry = layout->entries;
+	     entry < layout->entries + layout->count; start = entry++->end)
+		if (!entry->key)
+			hull = range_hull(hull,
+					  (struct range){ entry->address,
+							  entry->address + entry->end - start });
+	return hull;
+}
+
+static enum ibv_wc_status register_locked(const struct qp_record *qp,
+					  const struct registration_request *request)
+{
+	const struct key_layout *layout = (const struct key_layout *)request->layout;
+	struct mr *mr = key_owner(request->key, KEY_INDIRECT);
+
+	if (!mr || !mr->mkey || mr->record->pd != qp->pd ||
+	    layout->max_entries != mr->mkey->layout->max_entries)
+		return refuse(IBV_WC_MW_BIND_ERR, "registration: %#x is no mkey of PD %u",
+			      request->key, qp->pd);
+	if (key_is_open(load_acquire(&mr->record->state)))
+		return refuse(IBV_WC_MW_BIND_ERR,
+			      "registration: mkey %#x must be invalidated first", request->key);
+	/* A peer's invalidation has not waited for the others. */
+	if (mr->mkey->needs_quiescence)
+		visit_quiesce();
+	mr->mkey->needs_quiescence = true;
+	memcpy(mr->mkey->layout, layout, layout_bytes(layout->count));
+	mr->record->iova = request->iova;
+	mr->record->length = request->length;
+	mr->record->address = mr->mkey->layout_offset;
+	mr->record->access = request->access | ACCESS_AS_LKEY;
+	claims_drop_key(&mr->claim_key);
+	pages_watch(&mr->mkey->pages, plain_memory_of(layout));
+	claims_open_key(&mr->mkey->pages, &mr->claim_key, mr->record, request->key);
+	return IBV_WC_SUCCESS;
+}
+
+enum ibv_wc_status mkey_register(const struct qp_record *qp,
+				 const struct registration_request *request)
+{
+	key_lock();
+
+	enum ibv_wc_status status = register_locked(qp, request);
+
+	key_unlock();
+	return status;
+}
+
+void mkey_invalidate(struct mkey *mkey, uint32_t key)
+{
+	store_release(&mkey->mr->record->state, key_state(key, KEY_FREE));
+	if (mkey->needs_quiescence)
+		visit_quiesce();
+	mkey->needs_quiescence = false;
+}
+
+int mkey_take_error(struct mkey *mkey, struct softhcadv_signature_error *error)
+{
+	struct key_layout *layout = mkey->layout;
+	int ret = object_check_own(&mkey->mr->object);
+
+	if (ret)
+		return ret;
+
+	uint64_t first = load_acquire(&layout->first_error);
+
+	*error = (struct softhcadv_signature_error){ 0 };
+	if (!first)
+		return 0;
+	*error = (struct softhcadv_signature_error){ first & ALL_FIELDS, layout->expected,
+						     layout->actual,
+						     (first >> SIGNATURE_FIELD_BITS) *
+							     layout->block_bytes };
+	store_release(&layout->first_error, 0);
+	return 0;
+}

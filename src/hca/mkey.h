@@ -1,0 +1,36 @@
+/* The keys of <softhca/dv.h>, which work requests fill. They count as regions. */
+#pragma once
+
+#include "hca/mr.h"
+
+#include <softhca/dv.h>
+
+struct mkey {
+	struct softhcadv_mkey dv;
+	struct mr *mr; /* stands for it in its context, and frees it */
+	struct key_layout *layout;
+	uint64_t layout_offset;
+	struct claim pages;    /* of the ranges that name no key */
+	bool needs_quiescence; /* a visitor may still be using the layout */
+};
+
+/* A registration request. It names its key, since the object may be gone when it runs. */
+struct registration_request;
+
+/* Needs the adapter lock. mr_destroy() destroys it. */
+int mkey_create(struct pd *pd, uint32_t max_entries, struct mkey **result);
+void mkey_free(struct mkey *mkey);
+
+/* Checks and copies what the program gave. free() destroys the result. */
+int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_keys,
+		  const struct softhcadv_signature *signature,
+		  struct registration_request **result);
+
+/* Not to be called on a visit. */
+enum ibv_wc_status mkey_register(const struct qp_record *qp,
+				 const struct registration_request *request);
+
+/* Needs key_lock() too. */
+void mkey_invalidate(struct mkey *mkey, uint32_t key);
+
+int mkey_take_error(struct mkey *mkey, struct softhcadv_signature_error *error);

@@ -1,0 +1,167 @@
+#include "hca/progress_thread.h"
+
+#include "hca/hooks.h"
+#include "hca/watch.h"
+#include "hca/xrc.h"
+#include "mem/owner_copy.h"
+#include "mem/pages.h"
+#include "util/os.h"
+
+#include <link.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+/* Far less than the usual, all of which mlockall would fill. */
+#define STACK_BYTES MIB
+
+static bool running;
+
+struct hooks hooks;
+_Atomic unsigned *progress_thread_count;
+
+static void lose_fabric(void)
+{
+	session.lost = true;
+	list_for_each(struct context, context, context_list(), node) {
+		explain("the fabric's manager has gone");
+		context_raise(context, NULL,
+			      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
+	}
+	qp_fail_users_of(NULL);
+	list_for_each(struct context, context, context_list(), node)
+		context_end(context);
+	hooks.fabric_lost();
+}
+
+static uint64_t serve(bool manager_gone, int *network_fd)
+{
+	assist_serve();
+	adapter_lock();
+	if (manager_gone)
+		lose_fabric();
+
+	uint64_t deadline_ns = cq_serve_attention();
+
+	qp_serve_attention();
+	srq_serve_attention();
+	xrc_target_serve_attention();
+	if (atomic_exchange(&session.arena.header->member_left, 0)) {
+		cq_drop_departed_lanes();
+		xrc_target_sweep();
+		qp_prune_all();
+		hooks.member_left();
+		peer_sweep();
+	}
+
+	if (atomic_exchange(&session.arena.header->recalled, 0))
+		peer_sweep();
+	context_report_port_changes();
+	deadline_ns = min_u64(deadline_ns, pages_serve());
+	deadline_ns = min_u64(deadline_ns, min_u64(watch_serve(), hooks.serve(network_fd)));
+	adapter_unlock();
+	return deadline_ns;
+}
+
+static void sleep_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
+{
+	uint64_t now_ns = os_now_ns(), left_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
+	struct timespec left = { (time_t)(left_ns / NS_PER_S), (long)(left_ns % NS_PER_S) };
+
+	ppoll(fds, count, deadline_ns == NEVER ? NULL : &left, NULL);
+}
+
+static void *run(void *started)
+{
+	struct pollfd fds[] = { { .fd = session.doorbell, .events = POLLIN },
+				{ .fd = session.socket, .events = POLLRDHUP },
+				{ .fd = -1, .events = POLLIN } };
+	uint64_t deadline_ns = NEVER;
+
+	pthread_setname_np(pthread_self(), "softhca");
+	session_show_presence();
+	sem_post(started);
+	for (;;) {
+		eventfd_t rings;
+
+		sleep_until(fds, ARRAY_SIZE(fds), deadline_ns);
+
+		/* A program that closes every descriptor, and not through libc, takes ours too. */
+		bool closed = fds[0].revents & POLLNVAL;
+		bool manager_gone = fds[1].fd >= 0 && (fds[1].revents || closed);
+
+		if (fds[0].revents & POLLIN && !(fds[1].revents & POLLNVAL))
+			eventfd_read(fds[0].fd, &rings);
+		if (closed || fds[1].revents & POLLNVAL)
+			fds[0].fd = -1;
+		if (manager_gone)
+			fds[1].fd = -1;
+		deadline_ns = serve(manager_gone, &fds[2].fd);
+		if (fds[0].fd < 0)
+			fds[2].fd = -1;
+	}
+	return NULL;
+}
+
+/* glibc takes a thread's variables out of its stack. */
+static int add_thread_variables(struct dl_phdr_info *object, size_t size, void *bytes)
+{
+	(void)size;
+	for (size_t i = 0; i < object->dlpi_phnum; i++)
+		if (object->dlpi_phdr[i].p_type == PT_TLS)
+			*(size_t *)bytes +=
+				object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+	return 0;
+}
+
+static int create_thread(pthread_t *thread, sem_t *started)
+{
+	static size_t stack_bytes;
+	pthread_attr_t attributes;
+
+	/* Only once, as the loader's lock can stay taken in the child of a fork. */
+	if (!stack_bytes) {
+		stack_bytes = STACK_BYTES;
+		dl_iterate_phdr(add_thread_variables, &stack_bytes);
+	}
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, align_up(stack_bytes, os_page_size()));
+
+	int ret = pthread_create(thread, &attributes, run, started);
+
+	pthread_attr_destroy(&attributes);
+	return ret;
+}
+
+int progress_start(void)
+{
+	sigset_t all, saved;
+	pthread_t thread;
+	sem_t started;
+
+	if (running)
+		return 0;
+	sem_init(&started, 0, 0);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+
+	int ret = create_thread(&thread, &started);
+
+	if (!ret) {
+		pthread_detach(thread);
+		TEMP_FAILURE_RETRY(sem_wait(&started));
+		running = true;
+		if (progress_thread_count)
+			--*progress_thread_count;
+	}
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	sem_destroy(&started);
+	return -ret;
+}
+
+void progress_forget(void)
+{
+	running = false;
+}

@@ -1,0 +1,174 @@
+/* A send request, and what each opcode means. */
+#pragma once
+
+#include "hca/address.h"
+#include "hca/match.h"
+#include "hca/mw.h"
+
+#define MAX_MESSAGE_BYTES (1U << 31)
+
+#define MAX_TSO_BYTES (256U << 10)
+#define MAX_TSO_HEADER_BYTES 512
+
+/* A door's type is too large for a bit of its own, and takes that of no type that we have. */
+#define QP_TYPE_BIT(type) (1U << (type) % 32)
+
+/* The type of queue pair that has steering and offloads. On InfiniBand its frames are IPoIB's. */
+static inline enum ibv_qp_type frame_qp_type(void)
+{
+	return session.subnet ? IBV_QPT_UD : IBV_QPT_RAW_PACKET;
+}
+
+struct opcode_info {
+	const char *name;
+	uint32_t qp_types;	/* QP_TYPE_BIT() of each that has it; 0 for an unknown opcode */
+	uint32_t send_ops_flag; /* its enum ibv_qp_create_send_ops_flags */
+	enum ibv_wc_opcode completion;
+	uint8_t remote_access; /* the right that it needs at the responder */
+	uint8_t cell_flags;
+	bool takes_receive;
+	bool fills_buffers; /* its SGEs are written, not read */
+	bool is_local;	    /* it sends nothing */
+	bool not_in_iwarp;
+};
+
+#define OPCODE_COUNT (IBV_WR_ATOMIC_WRITE + 1)
+
+extern const struct opcode_info opcodes[OPCODE_COUNT];
+
+static ALWAYS_INLINE bool request_is_offered(uint32_t opcode, enum ibv_qp_type type)
+{
+	return opcodes[opcode].qp_types & QP_TYPE_BIT(type) &&
+	       !(opcodes[opcode].not_in_iwarp && fabric_is_iwarp(session.fabric)) &&
+	       (opcode != IBV_WR_TSO || type == frame_qp_type());
+}
+
+/* The opcode of a registration by <softhca/dv.h>. */
+#define WR_REGISTER IBV_WR_DRIVER1
+
+/* Those of enum ibv_send_flags that both ways of posting take as they are. */
+#define PLAIN_SEND_FLAGS \
+	(IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_IP_CSUM)
+
+/* Beside enum ibv_send_flags. */
+enum request_flags {
+	REQUEST_KNOWS_PAGES = 1 << 5,
+	REQUEST_HAS_EXTRA = 1 << 6,
+	REQUEST_IS_RENDEZVOUS = 1 << 7, /* the library's own, for a tag-matching SRQ */
+	REQUEST_IS_RARE = REQUEST_HAS_EXTRA | REQUEST_IS_RENDEZVOUS,
+};
+
+struct request {
+	uint64_t wr_id;
+	const struct ibv_sge *sges; /* with IBV_SEND_INLINE, their keys do not count */
+	uint32_t length;
+	uint32_t done; /* how far the transport has come, should it have to stop */
+	uint8_t opcode, flags, num_sge;
+	uint32_t immediate; /* or the key to invalidate */
+	/* Its own, if flagged: a registration, or the message itself where an lkey is indirect. */
+	void *extra;
+	union {
+		struct {
+			uint64_t address;
+			uint32_t rkey, srqn;
+			uint64_t compare_add, swap; /* an atomic write's value is `swap` */
+		} remote;
+		struct {
+			struct address address;
+			uint32_t qpn, qkey;
+			uint16_t mss, header_bytes; /* for TSO, on a raw queue pair too */
+			const void *header;
+		} datagram;
+		struct mw_bind bind;
+	};
+};
+
+/* `send_flags` has enum ibv_send_flags. */
+static ALWAYS_INLINE uint32_t request_cell_flags(uint32_t opcode, uint32_t send_flags)
+{
+	return opcodes[opcode].cell_flags | (send_flags & IBV_SEND_SOLICITED ? CELL_SOLICITED : 0);
+}
+
+/* A datagram's Q_Key with its top bit set stands for the queue pair's own. */
+static inline uint32_t request_qkey(const struct request *request, uint32_t own)
+{
+	return request->datagram.qkey >> 31 ? own : request->datagram.qkey;
+}
+
+static ALWAYS_INLINE struct key_use request_key_use(uint32_t pd, bool fills_buffers)
+{
+	return (struct key_use){
+		.pd = pd, .access = ACCESS_AS_LKEY | (fills_buffers ? IBV_ACCESS_LOCAL_WRITE : 0)
+	};
+}
+
+enum ibv_wc_status request_gather_rare(struct request *request, uint32_t pd,
+				       struct scatter_list *list);
+
+/* Checks and translates the request's own buffers, leaving out empty ones. For use on a visit. */
+static ALWAYS_INLINE enum ibv_wc_status request_gather(struct request *request, uint32_t pd,
+						       struct scatter_list *list)
+{
+	struct key_use use = request_key_use(pd, opcodes[request->opcode].fills_buffers);
+
+	list->count = 0;
+	for (uint32_t i = 0; i < request->num_sge; i++) {
+		struct ibv_sge sge = request->sges[i];
+
+		if (unlikely(!sge.length))
+			continue;
+
+		struct span *span = &list->spans[list->count++];
+
+		if (request->flags & IBV_SEND_INLINE) {
+			*span = (struct span){ sge.addr, sge.length, 0 };
+			continue;
+		}
+		if (unlikely(key_check(&session.arena, use, sge, span)))
+			return request_gather_rare(request, pd, list);
+	}
+	return IBV_WC_SUCCESS;
+}
+
+/* As the request ends: passes a reply on from `extra`, and frees that. Returns the final status. */
+enum ibv_wc_status request_settle(struct request *request, uint32_t pd, enum ibv_wc_status status);
+
+static ALWAYS_INLINE void request_copy_out(const struct scatter_list *list, uint8_t *to)
+{
+	for (uint32_t i = 0; i < list->count; i++) {
+		copy_small(to, to_pointer(list->spans[i].address), list->spans[i].length);
+		to += list->spans[i].length;
+	}
+}
+
+/* Whether it is one of those that a responder answers, and of which max_rd_atomic may be out. */
+static inline bool request_awaits_reply(const struct request *request)
+{
+	return opcodes[request->opcode].fills_buffers || request->opcode == IBV_WR_ATOMIC_WRITE;
+}
+
+/* Gives IBV_WC_LOC_LEN_ERR for a length that a connection cannot carry. */
+static ALWAYS_INLINE enum ibv_wc_status request_check_length(const struct request *request)
+{
+	if (unlikely(request->length > MAX_MESSAGE_BYTES))
+		return refuse(IBV_WC_LOC_LEN_ERR, "a message is longer than 2 GiB");
+	if (unlikely(request_awaits_reply(request)) && request->opcode != IBV_WR_RDMA_READ &&
+	    request->length != ATOMIC_BYTES)
+		return refuse(IBV_WC_LOC_LEN_ERR, "an atomic has %u bytes, not 8", request->length);
+	return IBV_WC_SUCCESS;
+}
+
+/*
+ * For a transport that sends packets: checks the request, and begins the visit at home on which
+ * `list` is good. After an error there is no visit.
+ */
+enum ibv_wc_status request_open(struct request *request, uint32_t pd, struct scatter_list *list,
+				struct visit **visit);
+
+/* The same, but leaves out buffers that a reply is to fill: those are checked when it comes. */
+enum ibv_wc_status request_open_to_send(struct request *request, uint32_t pd,
+					struct scatter_list *list, struct visit **visit);
+
+/* Puts part of a reply into the request's buffers. Not to be called on a visit. */
+enum ibv_wc_status request_fill(struct request *request, uint32_t pd, uint32_t offset,
+				const void *data, uint32_t length);

@@ -1,0 +1,136 @@
+#include "hca/sharing.h"
+
+#include "util/owned.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct descriptor {
+	uint64_t fabric_mark;
+	uint32_t member_id, device;
+	bool is_imported; /* by another process, which sets it */
+};
+
+/* Tells fabrics apart without giving their secret away. */
+static uint64_t fabric_mark(void)
+{
+	return session.fabric->network.secret >> 32;
+}
+
+int sharing_make_descriptor(uint32_t device)
+{
+	struct descriptor descriptor = { fabric_mark(), session.id, device };
+	int fd = os_create_shared("softhca-context", sizeof(descriptor));
+
+	if (fd < 0)
+		return refuse_system(fd, "make a memfd");
+	if (pwrite(fd, &descriptor, sizeof(descriptor), 0) == sizeof(descriptor))
+		return fd;
+	os_close(&fd);
+	return refuse_memory("a context");
+}
+
+static void add_kin(struct arena_header *header, uint32_t slot)
+{
+	atomic_fetch_or(&header->kin[slot / 64], 1ULL << slot % 64);
+}
+
+static bool befriend(uint32_t member_id, struct peer **peer)
+{
+	if (member_id == session.id || peer_get(member_id, peer))
+		return false;
+	add_kin((*peer)->arena->header, member_slot(session.id));
+	add_kin(session.arena.header, member_slot(member_id));
+	return true;
+}
+
+int sharing_join(int cmd_fd, uint32_t *device)
+{
+	struct descriptor descriptor;
+	struct peer *owner, *other;
+	int ret = adapter_start();
+
+	if (ret)
+		return ret;
+	if (pread(cmd_fd, &descriptor, sizeof(descriptor), 0) != sizeof(descriptor) ||
+	    descriptor.fabric_mark != fabric_mark() ||
+	    !device_range_has(session.devices, descriptor.device))
+		return refuse(-EINVAL, "descriptor %d is of no context of this fabric", cmd_fd);
+	*device = descriptor.device;
+	if (!befriend(descriptor.member_id, &owner))
+		return 0;
+	descriptor.is_imported = true;
+	sys_call(SYS_pwrite64, cmd_fd, &descriptor, sizeof(descriptor), 0);
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
+		if (owner->arena->header->kin[slot / 64] >> slot % 64 & 1 &&
+		    befriend((uint32_t)(session.fabric->members[slot].presence >> 32), &other))
+			peer_put(other);
+	peer_put(owner);
+	return 0;
+}
+
+bool sharing_has_kin(void)
+{
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
+		if (session.arena.header->kin[slot / 64] >> slot % 64 & 1 &&
+		    member_is_alive(&session.fabric->members[slot]))
+			return true;
+	return false;
+}
+
+bool sharing_is_imported(const struct context *context)
+{
+	struct descriptor descriptor;
+
+	return pread(owned_by(context->verbs.context.cmd_fd, context), &descriptor,
+		     sizeof(descriptor), 0) == sizeof(descriptor) &&
+	       descriptor.is_imported && sharing_has_kin();
+}
+
+static struct peer *find_owner(uint32_t handle)
+{
+	struct peer *owner = NULL;
+
+	if (!key_find(&session.arena, handle))
+		return key_find_in_kin(&session.arena, handle);
+	peer_get(session.id, &owner);
+	return owner;
+}
+
+int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
+		 struct key_record *found)
+{
+	int ret = context_enter(context);
+	struct peer *owner = ret ? NULL : find_owner(handle);
+
+	if (owner) {
+		memcpy(found, key_locate(owner->arena, handle), sizeof(*found));
+		peer_put(owner);
+	}
+	if (!ret && (!owner || found->kind != kind || found->device != context->device))
+		return refuse(-ENOENT, "the shared context has no such object with handle %#x",
+			      handle);
+	return ret;
+}
+
+int sharing_revoke(uint32_t handle)
+{
+	struct peer *owner = find_owner(handle);
+
+	if (!owner)
+		return 0;
+	for (bool done = false; !done;) {
+		struct visit *visit = visit_begin(owner->id);
+
+		done = !visit ||
+		       key_revoke(&visit->guard, key_locate(owner->arena, handle), handle);
+		if (visit)
+			visit_end(visit);
+	}
+	key_note_end(owner->arena, handle);
+	visit_quiesce_member(owner->id);
+	peer_put(owner);
+	return 0;
+}

@@ -1,0 +1,26 @@
+/*
+ * T10-DIF (SBC-4 4.22). A signature key's addresses count the bytes on the wire. What is read
+ * through it goes from memory's form to the wire's, and what is written goes the other way.
+ */
+#pragma once
+
+#include "hca/indirect.h"
+
+#define SIGNATURE_MAX_BLOCK_BYTES 4096
+#define SIGNATURE_FIELD_BITS 3
+
+/* The bytes that one block takes on the wire, and among the key's ranges. */
+static inline uint32_t signature_wire_stride(const struct key_layout *layout)
+{
+	return layout->block_bytes + (layout->wire.type ? DIF_BYTES : 0);
+}
+
+static inline uint32_t signature_memory_stride(const struct key_layout *layout)
+{
+	return layout->block_bytes +
+	       (layout->memory.type && !layout->protection.end ? DIF_BYTES : 0);
+}
+
+/* A block that fails its check is passed on all the same, and noted in the layout. */
+int signature_pass(struct passage passage, struct key_layout *layout, uint32_t count,
+		   uint64_t offset, uint32_t length, uint8_t *buffer);

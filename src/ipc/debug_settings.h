@@ -1,0 +1,62 @@
+/* The debugging that a program was started with. `softhca run` passes it on in these variables. */
+#pragma once
+
+#include "util/util.h"
+#include <stdatomic.h>
+
+#define EXPLAIN_VARIABLE "SOFTHCA_EXPLAIN"
+#define CHECK_VARIABLE "SOFTHCA_CHECK"
+#define CHECK_SKIP_VARIABLE "SOFTHCA_CHECK_SKIP"
+#define MEMLOCK_VARIABLE "SOFTHCA_MEMLOCK"
+#define SEED_VARIABLE "SOFTHCA_SEED"
+/* A number that the processes of one `softhca run` share, if it has faults or checks. */
+#define RUN_VARIABLE "SOFTHCA_RUN"
+
+enum check_kind {
+	CHECK_CHANGED,
+	CHECK_MEMORY,
+	CHECK_DESTROYED,
+	CHECK_CQ,
+	CHECK_EVENTS,
+	CHECK_LEAKS,
+	CHECK_LATE,
+	CHECK_POISON,
+	CHECK_MEMLOCK,
+	CHECK_KINDS
+};
+
+#define CHECK_NAMES "changed, memory, destroyed, cq, events, leaks, late, poison or memlock"
+
+struct wishes {
+	bool explains, checks, limits_pinning;
+	uint32_t skipped; /* a bit for each enum check_kind */
+	uint32_t run;
+	uint64_t seed;
+	const _Atomic uint32_t *probes;
+};
+
+extern struct wishes wishes;
+
+void wishes_read(void);
+
+/* Makes probing() follow a fabric's `probes`, or none for NULL. */
+void wishes_follow(const _Atomic uint32_t *probes);
+
+/* Whether a check, a fault or a capture is on. It is all that the fast paths pay for them. */
+static ALWAYS_INLINE bool probing(void)
+{
+	return unlikely(load_relaxed(wishes.probes));
+}
+
+/* Takes 1, on, yes or true, and their opposites. Returns false for anything else. */
+bool wishes_parse_switch(const char *text, bool *is_on);
+
+/* Takes CHECK_NAMES between commas. */
+bool wishes_parse_checks(const char *text, uint32_t *kinds);
+
+const char *check_name(enum check_kind kind);
+
+static inline bool wishes_check(enum check_kind kind)
+{
+	return unlikely(wishes.checks) && !(wishes.skipped >> kind & 1);
+}

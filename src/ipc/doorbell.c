@@ -1,0 +1,75 @@
+#include "ipc/doorbell.h"
+
+#include "ipc/session.h"
+#include "util/os.h"
+
+static void mark(struct arena_header *header, enum attention_kind kind, uint32_t id)
+{
+	uint32_t word = id % ATTENTION_BITS / 64;
+
+	atomic_fetch_or(&header->attention[kind].words[word], 1ULL << id % 64);
+	atomic_fetch_or(&header->attention[kind].summary, 1ULL << word);
+}
+
+void attention_ask(struct peer *peer, enum attention_kind kind, uint32_t id)
+{
+	/* Rings even if the bit was set: whoever set it may have been stopped before ringing. */
+	mark(peer->arena->header, kind, id);
+	os_signal(peer->doorbell);
+}
+
+void attention_ask_self(enum attention_kind kind, uint32_t id)
+{
+	mark(session.arena.header, kind, id);
+	os_signal(session.doorbell);
+}
+
+static uint64_t take_bits(_Atomic uint64_t *word)
+{
+	return atomic_load(word) ? atomic_exchange(word, 0) : 0;
+}
+
+static uint32_t pop_bit(uint64_t *bits)
+{
+	uint32_t bit = (uint32_t)__builtin_ctzll(*bits);
+
+	*bits &= *bits - 1;
+	return bit;
+}
+
+void attention_serve(enum attention_kind kind, uint32_t end, void (*handle)(uint32_t id))
+{
+	struct arena_header *header = session.arena.header;
+
+	for (uint64_t words = take_bits(&header->attention[kind].summary); words;) {
+		uint32_t word = pop_bit(&words);
+
+		for (uint64_t bits = take_bits(&header->attention[kind].words[word]); bits;)
+			for (uint32_t id = word * 64 + pop_bit(&bits); id < end;
+			     id += ATTENTION_BITS)
+				handle(id);
+	}
+}
+
+void attention_sleep_on(struct peer *peer)
+{
+	uint32_t slot = member_slot(session.id);
+
+	atomic_fetch_or(&peer->arena->header->sleepers[slot / 64], 1ULL << slot % 64);
+}
+
+COLD void attention_wake_sleepers(void)
+{
+	for (uint32_t word = 0; word < MAX_MEMBERS / 64; word++) {
+		for (uint64_t bits = take_bits(&session.arena.header->sleepers[word]); bits;) {
+			struct member *member =
+				&session.fabric->members[word * 64 + pop_bit(&bits)];
+			struct peer *peer;
+
+			if (peer_get((uint32_t)(load_acquire(&member->presence) >> 32), &peer))
+				continue;
+			os_signal(peer->doorbell);
+			peer_put(peer);
+		}
+	}
+}

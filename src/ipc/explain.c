@@ -1,0 +1,104 @@
+#include "ipc/explain.h"
+
+#include "ipc/session.h"
+#include "util/printable.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void print_line(const char *format, ...)
+{
+	char text[1024], line[2 * sizeof(text)];
+	int saved = errno;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	printable(line, sizeof(line) - 1, text, sizeof(text));
+
+	size_t length = strlen(line);
+
+	/* One system call keeps the line whole among other writers, and cannot be cancelled. */
+	line[length] = '\n';
+	syscall(SYS_write, STDERR_FILENO, line, length + 1);
+	errno = saved;
+}
+
+void keep_line(const char *line)
+{
+	struct arena_header *header = session.arena.header;
+
+	if (header)
+		snprintf(header->errors[header->error_count++ % RECENT_ERRORS], LINE_BYTES, "%.*s",
+			 LINE_BYTES - 1, line);
+}
+
+static PRINTF_LIKE(2, 0) void say(bool is_kept, const char *format, va_list arguments)
+{
+	char line[LINE_BYTES];
+	size_t used =
+		min_u64((size_t)vsnprintf(line, sizeof(line), format, arguments), sizeof(line) - 1);
+
+	snprintf(line + used, sizeof(line) - used, ": %s", explain_reason());
+	explain_forget();
+	if (is_kept)
+		keep_line(line);
+	if (wishes.explains)
+		print_line("softhca: %s", line);
+}
+
+void tell(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	say(true, format, arguments);
+	va_end(arguments);
+}
+
+void tell_in_passing(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	if (wishes.explains)
+		say(false, format, arguments);
+	va_end(arguments);
+	explain_forget();
+}
+
+static struct cause *cause_of(uint32_t qpn)
+{
+	return &session.fabric->causes[qpn_place(qpn) % CAUSES];
+}
+
+void explain_leave(uint32_t qpn)
+{
+	struct cause *cause = cause_of(qpn);
+
+	/* The peer may be reading what an earlier call left. */
+	if (load_relaxed(&cause->qpn) == qpn &&
+	    !strncmp(cause->text, explain_reason(), sizeof(cause->text) - 1))
+		return;
+	atomic_store(&cause->qpn, 0);
+	snprintf(cause->text, sizeof(cause->text), "%s", explain_reason());
+	store_release(&cause->qpn, qpn);
+}
+
+bool explain_recall(uint32_t qpn)
+{
+	const struct cause *cause = cause_of(qpn);
+	char text[sizeof(cause->text)];
+
+	if (!qpn || load_acquire(&cause->qpn) != qpn)
+		return false;
+	memcpy(text, cause->text, sizeof(text));
+	atomic_thread_fence(memory_order_acquire);
+	return load_relaxed(&cause->qpn) == qpn && text[0] &&
+	       refuse(true, "%.*s", (int)sizeof(text) - 1, text);
+}

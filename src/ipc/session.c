@@ -1,0 +1,256 @@
+#include "ipc/session.h"
+
+#include "ipc/lease.h"
+#include "util/fence.h"
+#include "util/os.h"
+#include "util/owned.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct session session = { .socket = -1, .doorbell = -1, .manager_doorbell = -1, .arena.fd = -1 };
+
+static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
+static char directory[PATH_MAX];
+static uid_t first_users[3]; /* real, effective and saved, as it joined */
+
+const char *session_directory(void)
+{
+	if (!directory[0]) {
+		const char *value = getenv(FABRIC_DIRECTORY_VARIABLE);
+
+		if (!value || value[0] != '/' || strlen(value) >= sizeof(directory))
+			return NULL;
+		memcpy(directory, value, strlen(value) + 1);
+	}
+	return directory;
+}
+
+uint32_t session_node(void)
+{
+	const char *name = strrchr(directory, '/') + 1;
+	size_t length = strlen(NODE_DIRECTORY_PREFIX);
+
+	return strncmp(name, NODE_DIRECTORY_PREFIX, length)
+		       ? 0
+		       : (uint32_t)strtoul(name + length, NULL, 10);
+}
+
+static int open_view(int fd)
+{
+	struct control_message message = { CONTROL_VIEW, session_node() };
+	struct message_fds fds;
+	int ret = control_call(fd, &message, NULL, &fds);
+
+	if (!ret && !(session.subnet = subnet_map(fds.fd[VIEW_FD_SUBNET])))
+		ret = -ENOMEM;
+	if (!ret) {
+		memcpy(&session.devices, message.data, sizeof(session.devices));
+		session.manager_doorbell = owned_hide(message_take_fd(&fds, VIEW_FD_DOORBELL));
+	}
+	message_close_fds(&fds);
+	return ret;
+}
+
+int session_connect(void)
+{
+	struct control_message reply;
+
+	if (session.fabric)
+		return 0;
+	if (!session_directory())
+		return -ENOENT;
+
+	int fd = owned_hide(lease_connect(session_directory()));
+
+	if (fd < 0)
+		return fd;
+
+	int ret = control_hello(fd, &reply, &session.fabric);
+
+	if (!ret)
+		session.devices = (struct device_range){ 0, session.fabric->device_count };
+	if (!ret && fabric_is_infiniband(session.fabric) && (ret = open_view(fd))) {
+		munmap(session.fabric, sizeof(*session.fabric));
+		session.fabric = NULL;
+	}
+	if (ret) {
+		os_close(&fd);
+		return ret;
+	}
+	session.socket = fd;
+	wishes_follow(&session.fabric->probes);
+	return 0;
+}
+
+void session_keep_way_in(void)
+{
+	struct control_message message = { .code = CONTROL_HELLO };
+	int saved = errno;
+
+	if (geteuid() || !session_directory() || lease_find(directory) >= 0)
+		return;
+
+	int fd = control_connect(directory);
+
+	control_set_data(&message, control_version(), strlen(control_version()));
+	if (fd >= 0 && !control_call(fd, &message, NULL, NULL))
+		owned_hide(lease_create(fd, directory, O_CLOEXEC));
+	os_close(&fd);
+	errno = saved;
+}
+
+/* Whether this process may make the call, and others may make it on this one. */
+static bool has_process_vm(void)
+{
+	uint64_t word = 0;
+	struct iovec part = { &word, sizeof(word) };
+
+	return prctl(PR_GET_DUMPABLE) == 1 &&
+	       sys_call(SYS_process_vm_writev, getpid(), &part, 1, &part, 1, 0) == sizeof(word);
+}
+
+static void describe_self(struct arena_header *header)
+{
+	header->own_address = (uintptr_t)header;
+	header->cookie = os_random();
+	header->has_process_vm = has_process_vm();
+	getresuid(&first_users[0], &first_users[1], &first_users[2]);
+}
+
+static int announce(void)
+{
+	const struct arena_header *header = session.arena.header;
+	struct control_message message = { .code = CONTROL_JOIN,
+					   .a = header->has_process_vm ? (uint32_t)getpid() : 0,
+					   .b = wishes.run };
+	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
+	int memory = proc < 0 ? proc : os_open(proc, "mem", O_RDWR);
+	struct message_fds fds = { .count = 2U + (proc >= 0),
+				   .fd = { session.arena.fd, session.doorbell, proc } };
+
+	control_set_data(&message, &(bool){ memory >= 0 }, sizeof(bool));
+
+	/* A passing shortage must not leave it a lesser member for good. */
+	int ret = memory == -EMFILE || memory == -ENFILE || memory == -ENOMEM
+			  ? memory
+			  : session_call(&message, &fds, NULL);
+
+	os_close(&proc);
+	os_close(&memory);
+	if (ret)
+		return ret;
+	session.id = message.a;
+	session.member = &session.fabric->members[member_slot(session.id)];
+	session.member->own_pid = getpid();
+	session.member->pid_namespace = os_namespace("pid");
+	return 0;
+}
+
+int session_join(void)
+{
+	int ret = session_connect();
+
+	if (ret || session.id)
+		return ret;
+
+	/* A member without membarrier could not answer the others' light fences. */
+	if (session.fabric->asymmetric_fences && !fence_register())
+		return -ENOSYS;
+	fence_asymmetric = session.fabric->asymmetric_fences;
+
+	ret = arena_create(&session.arena);
+	if (ret)
+		return ret;
+	describe_self(session.arena.header);
+	session.arena.fd = owned_hide(session.arena.fd);
+	session.doorbell = owned_hide(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	ret = session.doorbell < 0 ? -errno : announce();
+	if (ret) {
+		os_close(&session.doorbell);
+		arena_close(&session.arena);
+	}
+	return ret;
+}
+
+bool session_check_user(void)
+{
+	uid_t users[ARRAY_SIZE(first_users)];
+
+	/* The child of a vfork has its parent's session. */
+	if (!session.id || session.member->own_pid != getpid() ||
+	    getresuid(&users[0], &users[1], &users[2]))
+		return false;
+
+	bool is_other = memcmp(users, first_users, sizeof(users));
+
+	return atomic_exchange(&session.has_other_user, is_other) != is_other;
+}
+
+void session_show_presence(void)
+{
+	static struct robust_list_head head;
+	static struct robust_list entry;
+
+	_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the lower half");
+	entry.next = &head.list;
+	head.list.next = &entry;
+	head.futex_offset = (long)((uintptr_t)&session.member->presence - (uintptr_t)&entry);
+	store_release(&session.member->presence, (uint64_t)session.id << 32 | (uint32_t)gettid());
+	/* Where this fails, the manager still clears the word when the socket closes. */
+	syscall(SYS_set_robust_list, &head, sizeof(head));
+}
+
+int session_call(struct control_message *message, const struct message_fds *give,
+		 struct message_fds *take)
+{
+	int cancellation;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+	pthread_mutex_lock(&call_mutex);
+
+	int ret = control_call(session.socket, message, give, take);
+
+	pthread_mutex_unlock(&call_mutex);
+	pthread_setcancelstate(cancellation, NULL);
+	if (ret && message->length)
+		return refuse(ret, "%.*s", (int)message->length, message->data);
+	if (ret == -ECONNRESET)
+		return refuse(-EIO, "the fabric's manager has gone");
+	if (ret == -EMFILE)
+		return refuse(ret, "this process or the fabric's manager has no descriptor left");
+	return ret ? refuse(ret, "the fabric's manager answers: %s", strerror(-ret)) : 0;
+}
+
+int session_ask(enum control_op op, uint32_t a, uint32_t b, struct message_fds *take)
+{
+	struct control_message message = { .code = (int32_t)op, .a = a, .b = b };
+
+	return session_call(&message, NULL, take);
+}
+
+void session_forget(void)
+{
+	uint32_t epoch = session.epoch + 1;
+
+	/* The mappings were not inherited. */
+	os_close(&session.socket);
+	os_close(&session.doorbell);
+	os_close(&session.manager_doorbell);
+	os_close(&session.arena.fd);
+	wishes_follow(NULL);
+	memset(&session, 0, sizeof(session));
+	session.epoch = epoch;
+	session.socket = session.doorbell = session.manager_doorbell = session.arena.fd = -1;
+	pthread_mutex_init(&call_mutex, NULL);
+}

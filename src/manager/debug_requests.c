@@ -1,0 +1,69 @@
+/* The requests for runs, faults and captures. */
+#include "manager/requests.h"
+
+#include "ipc/capture_feed.h"
+#include "util/os.h"
+
+#include <errno.h>
+#include <string.h>
+
+static int begin_run(struct call *call)
+{
+	if (!call->client->run)
+		call->client->run = injector_begin_run(call->service);
+	return (call->reply->a = call->client->run) ? 0 : -EUSERS;
+}
+
+static int inject(struct call *call)
+{
+	struct injection terms;
+
+	if (call->request.length != sizeof(terms))
+		return -EINVAL;
+	memcpy(&terms, call->request.data, sizeof(terms));
+	terms.aim.run = call->client->run;
+
+	int ret = injector_add(call->service, &terms, os_now_ns());
+
+	call->reply->a = call->service->fabric->injections.shot_count;
+	return ret;
+}
+
+static int trigger(struct call *call)
+{
+	struct party party;
+
+	if (call->request.length != sizeof(party))
+		return -EINVAL;
+	memcpy(&party, call->request.data, sizeof(party));
+	return injector_trigger(call->service, call->request.a, &party, os_now_ns());
+}
+
+static int add_tap(struct call *call)
+{
+	uint32_t place = 0;
+
+	if (call->received->count != 1 || call->client->tap)
+		return -EINVAL;
+	while (tap_descriptor(place) >= 0)
+		place++;
+	if (place == MAX_TAPS)
+		return -EUSERS;
+	tap_set(call->service->fabric, place, message_take_fd(call->received, 0));
+	call->client->tap = place + 1;
+	call->reply->a = place;
+	return 0;
+}
+
+static int get_tap(struct call *call)
+{
+	return tap_descriptor(call->request.a) < 0
+		       ? -ENOENT
+		       : call_give_fd(call, tap_descriptor(call->request.a));
+}
+
+const struct handler debug_requests[CONTROL_OPS] = {
+	[CONTROL_RUN] = { begin_run, GREETED },	 [CONTROL_INJECT] = { inject, GREETED },
+	[CONTROL_TRIGGER] = { trigger, MEMBER }, [CONTROL_TAP] = { add_tap, GREETED },
+	[CONTROL_TAP_GET] = { get_tap, MEMBER },
+};

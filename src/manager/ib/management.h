@@ -1,0 +1,85 @@
+/*
+ * The management of an InfiniBand subnet: the agents of every node, and the datagrams between them
+ * and programs. It does no I/O and reads no clock.
+ */
+#pragma once
+
+#include "abi/trace.h"
+#include "proto/mad.h"
+#include "util/list.h"
+#include "util/table.h"
+
+/* What a datagram is sent to, or came from. One that was received serves to answer it. */
+struct mad_address {
+	uint32_t port;	/* our end port */
+	uint32_t entry; /* on a switch, the port by which it came in */
+	uint32_t qpn, qkey;
+	uint16_t pkey_index;
+	uint8_t gid_index;
+	struct address way; /* without its `sgid` */
+};
+
+/* What Linux's MAD layer does for each of its clients. */
+struct mad_agent {
+	uint32_t port; /* 0 for one that is at every port */
+	uint8_t class, class_version;
+	uint32_t oui;
+	uint64_t methods[2]; /* of the requests that it takes */
+	bool has_rmpp;	     /* it sends and receives whole messages, and not segments */
+
+	/* `error` is ETIMEDOUT, with the header of a request that got no response, or 0. */
+	void (*receive)(struct mad_agent *agent, const struct mad_address *address,
+			const uint8_t *mad, size_t length, int error);
+
+	uint32_t number, tid;
+	struct list transfers;
+};
+
+struct management {
+	struct fabric *fabric;
+	struct subnet *subnet;
+	uint64_t now_ns;
+
+	/* After a port of an adapter in use has changed. `changes` has a bit for each port_change.
+	 */
+	void (*port_changed)(struct management *management, uint32_t port, uint32_t changes);
+
+	struct list arrivals, traps;
+	struct table agents;
+	uint32_t tid, transfer_count;
+	uint64_t transfers_due_ns;
+	uint32_t restarting; /* a port whose link starts again once the response has left */
+
+	/* Until a program takes over, the subnet manages itself. */
+	uint32_t builtin_port;
+	struct mad_agent administrator;
+	struct list groups;
+};
+
+/* Brings the links up. With a built-in manager, it also gives out LIDs and fills the tables. */
+int management_init(struct management *management, struct fabric *fabric, struct subnet *subnet);
+void management_fini(struct management *management);
+
+/* Delivers what has been sent, acts on what has expired, and returns the next deadline or NEVER. */
+uint64_t management_advance(struct management *management, uint64_t now_ns);
+
+/* Sets or clears the capability that says that a subnet manager runs on the port. */
+void management_set_sm(struct management *management, uint32_t port, bool runs);
+
+/* Returns whether that is a change. */
+bool management_describe_node(struct management *management, struct subnet_node *node,
+			      const char *description);
+
+/* Tells members and the adapter's owner of a change. `changes` may be 0. */
+void management_publish(struct management *management, uint32_t port, uint32_t changes);
+
+/* Sends one datagram as it is. */
+void mad_transmit(struct management *management, const struct mad_address *address,
+		  const uint8_t mad[MAD_BYTES]);
+
+/* A datagram that has reached an end port, and waits in `arrivals`. */
+struct mad_arrival {
+	struct list node;
+	struct mad_address address;
+	uint8_t mad[MAD_BYTES];
+};

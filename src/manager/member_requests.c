@@ -1,0 +1,181 @@
+/* The requests by which a process joins, reaches its peers, and gets what the manager shares out.
+ */
+#include "manager/requests.h"
+
+#include "manager/groups.h"
+#include "net/sockets.h"
+#include "util/os.h"
+
+#include <errno.h>
+#include <string.h>
+
+static int join(struct call *call)
+{
+	struct client *client = call->client;
+	int ret = client->member ? -EALREADY
+				 : roster_join(&call->service->roster, client->pid, call->received,
+					       &client->member);
+
+	if (ret)
+		return ret;
+
+	struct member *member = &call->service->fabric->members[member_slot(client->member->id)];
+
+	member->devices = call_view(call)->sysfs.devices;
+	member->process = roster_describe(client->member);
+	member->run = call->request.b;
+	member->shots_served = call->service->fabric->injections.shot_count;
+	member->has_proc_mem = call->request.length && call->request.data[0];
+	/* A PID that is the same here is of our namespace, and so of every other such member's. */
+	member->has_process_vm = call->request.a && call->request.a == (uint32_t)client->pid;
+	call->reply->a = client->member->id;
+	return 0;
+}
+
+static int member(struct call *call)
+{
+	const struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+
+	if (!entry)
+		return -ESRCH;
+
+	struct process process = roster_describe(entry);
+
+	control_set_data(call->reply, &process, sizeof(process));
+	*call->to_send = entry->fds;
+	call->to_send->count = MEMBER_FD_PROC;
+	return 0;
+}
+
+static int is_parked(struct call *call)
+{
+	call->reply->a = roster_is_parked(&call->service->roster, call->request.a);
+	return 0;
+}
+
+static int file_share(struct call *call)
+{
+	if (call->received->count != 1)
+		return -EINVAL;
+	return roster_share_file(call->client->member, call->request.a, call->received->fd[0]);
+}
+
+static int recall(struct call *call)
+{
+	roster_recall(&call->service->roster, call->client->member, call->request.a);
+	return 0;
+}
+
+static int file_get(struct call *call)
+{
+	struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+
+	return entry ? call_give_fd(call, roster_file(entry, call->request.b)) : -ESRCH;
+}
+
+static int memory_lend(struct call *call)
+{
+	return call->received->count == 1
+		       ? roster_lend_memory(call->client->member, call->received->fd[0])
+		       : -EINVAL;
+}
+
+static int memory_get(struct call *call)
+{
+	const struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+
+	return entry ? call_give_fd_away(call, roster_open_memory(entry, call->client->member))
+		     : -ESRCH;
+}
+
+static bool owns_qpn(const struct call *call)
+{
+	return call->request.a <= QPN_MASK &&
+	       fabric_qpn_owner(call->service->fabric, call->request.a) == call->client->member->id;
+}
+
+static int change_group(struct call *call)
+{
+	struct fabric *fabric = call->service->fabric;
+	bool attaches = call->request.code == CONTROL_GROUP_ATTACH;
+	uint32_t qpn = call->request.a;
+	union ibv_gid gid;
+
+	if (call->request.length != sizeof(gid) || !owns_qpn(call))
+		return -EINVAL;
+	memcpy(gid.raw, call->request.data, sizeof(gid));
+
+	int ret = attaches ? groups_attach(fabric, &gid, qpn) : groups_detach(fabric, &gid, qpn);
+
+	if (!ret)
+		ret = hub_follow_group(&call->service->outside.hub, call->client->member->id, &gid);
+	if (ret && attaches)
+		groups_detach(fabric, &gid, qpn);
+	return ret;
+}
+
+static int udp_receiver(struct call *call)
+{
+	if (!owns_qpn(call))
+		return -EINVAL;
+	stand_in_notice(&call->service->stand_in);
+	return call_give_fd(call, hub_steer(&call->service->outside.hub, call->client->member->id,
+					    call->request.a));
+}
+
+static int udp_sender(struct call *call)
+{
+	return call_give_fd_away(call,
+				 sockets_open(call->request.a ? AF_INET : AF_INET6, SOCK_DGRAM,
+					      call->service->fabric->network.ifindex));
+}
+
+static int xrcd_open(struct call *call)
+{
+	int fd = message_take_fd(call->received, 0);
+	int ret = domains_open(&call->service->domains, call->client->member->id, call->request.a,
+			       &fd, (int)call->request.b, &call->reply->a);
+
+	os_close(&fd);
+	return ret;
+}
+
+static int xrcd_close(struct call *call)
+{
+	domains_close(&call->service->domains, call->client->member->id, call->request.a);
+	return 0;
+}
+
+static int add_interface(struct call *call)
+{
+	struct fabric *fabric = call->service->fabric;
+	uint32_t index = 0;
+
+	while (index < MAX_INTERFACES && fabric->interfaces[index].pid)
+		index++;
+	if (index == MAX_INTERFACES || call->client->interface)
+		return -ENOSPC;
+	call->client->interface = &fabric->interfaces[index];
+	call->client->interface->pid = call->client->pid ? call->client->pid : -1;
+	mark_raise(&fabric->interface_end, index + 1);
+	call->reply->a = index;
+	return 0;
+}
+
+const struct handler member_requests[CONTROL_OPS] = {
+	[CONTROL_JOIN] = { join, GREETED },
+	[CONTROL_MEMBER] = { member, GREETED },
+	[CONTROL_IS_PARKED] = { is_parked, MEMBER },
+	[CONTROL_FILE_SHARE] = { file_share, MEMBER },
+	[CONTROL_RECALL] = { recall, MEMBER },
+	[CONTROL_MEMORY_LEND] = { memory_lend, MEMBER },
+	[CONTROL_MEMORY_GET] = { memory_get, MEMBER },
+	[CONTROL_FILE_GET] = { file_get, MEMBER },
+	[CONTROL_GROUP_ATTACH] = { change_group, MEMBER },
+	[CONTROL_GROUP_DETACH] = { change_group, MEMBER },
+	[CONTROL_UDP_RECEIVER] = { udp_receiver, MEMBER },
+	[CONTROL_UDP_SENDER] = { udp_sender, MEMBER },
+	[CONTROL_XRCD_OPEN] = { xrcd_open, MEMBER },
+	[CONTROL_XRCD_CLOSE] = { xrcd_close, MEMBER },
+	[CONTROL_INTERFACE] = { add_interface, GREETED },
+};

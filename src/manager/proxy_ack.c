@@ -1,0 +1,193 @@
+#include "manager/proxy_ack.h"
+
+#include "util/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sock_diag.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#define TICK_NS (8 * NS_PER_MS)
+
+/* For a member that reads nothing though it is not stopped, as in a frozen cgroup. */
+#define PATIENT_TICKS 25
+
+/* No more than a peer's socket takes. */
+#define ANSWERS_IN_A_TICK 256
+
+/* With the longest timer, for other adapters, which count their tries. */
+#define NOT_READY AETH_RNR_NAK
+
+static bool takes_requests(const struct qp_record *record)
+{
+	return record && load_acquire(&record->qpn) && record->path != QP_PATH_SHARED &&
+	       (record->type == IBV_QPT_RC || record->type == IBV_QPT_XRC_RECV) &&
+	       gate_receives(load_acquire(&record->gate));
+}
+
+/* Acknowledges all that the queue pair has taken, and with NOT_READY asks for patience too. */
+static void answer(const struct hub *hub, const struct qp_record *record, uint8_t syndrome)
+{
+	uint64_t progress = load_acquire(&record->progress);
+	bool has_begun = qp_progress_is_of(progress, gate_session(load_relaxed(&record->gate)));
+	bool is_nak = syndrome == NOT_READY;
+	struct packet packet = {
+		.opcode = (record->type == IBV_QPT_RC ? BTH_RC : BTH_XRC) | BTH_ACKNOWLEDGE,
+		.solicited = is_nak,
+		.syndrome = syndrome,
+		.pkey = DEFAULT_PKEY,
+		.dest_qpn = record->dest_qpn,
+		.psn = (has_begun ? qp_progress_psn(progress) : record->first_psn) - !is_nak,
+		.msn = has_begun ? qp_progress_count(progress) : 0,
+	};
+	struct udp_batch batch;
+
+	if (!has_begun && !is_nak)
+		return;
+	udp_batch_init(&batch, hub->fabric, &hub->places[0].socket,
+		       &(struct address){ record->sgid, record->dgid },
+		       record->path != QP_PATH_REMOTE);
+	udp_batch_add(&batch, &packet, NULL, 0);
+	udp_batch_flush(&batch);
+}
+
+static uint32_t record_count(const struct roster_entry *member)
+{
+	return (uint32_t)min_u64(load_acquire(&member->arena.header->qp_end), ARENA_MAX_QPS);
+}
+
+/* An answer would count as a packet for that peer, and be answered in turn. */
+static bool peer_is_absent(const struct stand_in *stand_in, const struct qp_record *record)
+{
+	uint16_t place = stand_in->hub->steering[record->dest_qpn / QPN_BLOCK % QPN_BLOCKS];
+
+	return record->path != QP_PATH_REMOTE && stand_in->absences[place].ticks;
+}
+
+/* The socket may be full, and then does not show who is sending. So every peer is told. */
+static void answer_some(struct stand_in *stand_in, struct roster_entry *member,
+			struct absence *absence)
+{
+	for (unsigned sent = 0; absence->records_due && sent < ANSWERS_IN_A_TICK;) {
+		const struct qp_record *record =
+			arena_qp(&member->arena,
+				 absence->cursor++ % (uint32_t)max_u64(record_count(member), 1));
+		bool acknowledges = absence->acknowledgements_due;
+
+		absence->records_due--;
+		absence->acknowledgements_due -= acknowledges;
+		if (!takes_requests(record) || peer_is_absent(stand_in, record))
+			continue;
+		if (acknowledges)
+			answer(stand_in->hub, record, AETH_ACK_NO_CREDIT_COUNT);
+		answer(stand_in->hub, record, NOT_READY);
+		sent++;
+	}
+}
+
+/* Returns false if the socket is idle. */
+static bool look_at(struct stand_in *stand_in, uint32_t place, struct roster_entry *member)
+{
+	struct absence *absence = &stand_in->absences[place];
+	uint32_t reads = load_relaxed(&member->arena.header->packet_reads);
+	uint32_t memory[SK_MEMINFO_VARS] = { 0 };
+	socklen_t size = sizeof(memory);
+	bool has_read = reads != absence->reads;
+
+	if (!has_read)
+		getsockopt(stand_in->hub->places[place].socket.fd, SOL_SOCKET, SO_MEMINFO, memory,
+			   &size);
+	if (!memory[SK_MEMINFO_RMEM_ALLOC]) {
+		*absence = (struct absence){ reads, .acknowledgements_due = record_count(member) };
+		return has_read;
+	}
+	if (!absence->ticks++ || (absence->ticks < PATIENT_TICKS && !roster_is_stopped(member)))
+		return true;
+
+	uint32_t backlog = memory[SK_MEMINFO_RMEM_ALLOC] + memory[SK_MEMINFO_DROPS];
+
+	if (backlog != absence->backlog)
+		absence->records_due = record_count(member);
+	absence->backlog = backlog;
+	answer_some(stand_in, member, absence);
+	return true;
+}
+
+static void arm(struct stand_in *stand_in, bool is_armed)
+{
+	for (uint32_t place = 1; place < stand_in->hub->count; place++) {
+		int fd = stand_in->hub->places[place].socket.fd;
+
+		fcntl(fd, F_SETOWN, getpid());
+		fcntl(fd, F_SETFL, (fcntl(fd, F_GETFL) & ~O_ASYNC) | (is_armed ? O_ASYNC : 0));
+	}
+	stand_in->is_armed = is_armed;
+}
+
+void stand_in_notice(struct stand_in *stand_in)
+{
+	if (stand_in->is_armed)
+		arm(stand_in, false);
+	if (stand_in->tick_ns == NEVER)
+		stand_in->tick_ns = 0;
+}
+
+static void on_arrival(struct watcher *watcher)
+{
+	struct signalfd_siginfo signal;
+
+	if (read(watcher->fd, &signal, sizeof(signal)) > 0)
+		stand_in_notice(container_of(watcher, struct stand_in, arrivals));
+}
+
+int stand_in_open(struct stand_in *stand_in, struct hub *hub, struct roster *roster)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGIO);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	stand_in->hub = hub;
+	stand_in->roster = roster;
+	stand_in->tick_ns = NEVER;
+	stand_in->arrivals = (struct watcher){ signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK),
+					       .ready = on_arrival };
+	return stand_in->arrivals.fd < 0 ? -errno
+					 : watcher_set(hub->epoll, &stand_in->arrivals, EPOLLIN);
+}
+
+uint64_t stand_in_advance(struct stand_in *stand_in, uint64_t now_ns)
+{
+	bool is_busy = false;
+
+	if (now_ns < stand_in->tick_ns)
+		return stand_in->tick_ns;
+	for (uint32_t place = 1; place < stand_in->hub->count; place++) {
+		struct roster_entry *member =
+			roster_find(stand_in->roster, stand_in->hub->places[place].member_id);
+
+		is_busy |= member && look_at(stand_in, place, member);
+	}
+
+	/* One more look follows the arming, for a packet that came just before it. */
+	stand_in->tick_ns = is_busy || !stand_in->is_armed ? now_ns + TICK_NS : NEVER;
+	if (is_busy == stand_in->is_armed)
+		arm(stand_in, !is_busy);
+	return stand_in->tick_ns;
+}
+
+void stand_in_see_off(struct stand_in *stand_in, struct roster_entry *member)
+{
+	uint32_t place = hub_place_of(stand_in->hub, member->id);
+
+	if (!place)
+		return;
+	stand_in->absences[place] = (struct absence){ 0 };
+	for (uint32_t i = 0, count = record_count(member); i < count; i++)
+		if (takes_requests(arena_qp(&member->arena, i)))
+			answer(stand_in->hub, arena_qp(&member->arena, i),
+			       AETH_ACK_NO_CREDIT_COUNT);
+}

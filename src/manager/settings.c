@@ -1,0 +1,99 @@
+#include "manager/settings.h"
+
+#include "abi/records.h"
+#include "manager/limits.h"
+#include "manager/netdev.h"
+#include "util/fence.h"
+#include "util/os.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Without a network interface of its own, a port stands on this one. */
+#define LOOPBACK_NAME "lo"
+
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+	for (; *text; text++)
+		hash = (hash ^ (uint8_t)*text) * 0x100000001b3ULL; /* FNV-1a */
+	return hash;
+}
+
+/* The same on every start, and different for another host, user or fabric. */
+static uint32_t identity(const char *fabric_name)
+{
+	char host[256] = "", machine[64];
+	uint64_t hash = 0xcbf29ce484222325ULL + geteuid();
+
+	gethostname(host, sizeof(host) - 1);
+	os_read_text(AT_FDCWD, "/etc/machine-id", machine, sizeof(machine));
+	hash = hash_text(hash_text(hash_text(hash, host), machine), fabric_name);
+	return (uint32_t)(hash ^ hash >> 32);
+}
+
+static void build_port(struct port *port, uint32_t seed, uint32_t device, uint32_t number)
+{
+	uint32_t loopback = if_nametoindex(LOOPBACK_NAME);
+	__be32 seed_bytes = htobe32(seed);
+
+	port->state = IBV_PORT_ACTIVE;
+	port->mtu = IBV_MTU_4096;
+	port->mac[0] = 0x02; /* locally administered */
+	memcpy(&port->mac[1], &seed_bytes, sizeof(seed_bytes));
+	port->mac[5] = (uint8_t)port_id(device, number);
+	snprintf(port->netdev, sizeof(port->netdev), LOOPBACK_NAME);
+
+	port->gids[0] = (struct gid_entry){ netdev_link_local(port->mac), loopback };
+	/* 127.0.DEVICE.PORT, so that librdmacm can be pointed at any port. */
+	port->gids[1] =
+		(struct gid_entry){ gid_from_ipv4(htobe32(127U << 24 | device << 8 | number)),
+				    loopback };
+}
+
+static void build_network(struct fabric *fabric)
+{
+	struct port *port = fabric_port(fabric, NETWORK_PORT);
+
+	fabric->network = (struct network){
+		.namespace = os_namespace("net"),
+		.ifindex = fabric->settings.netdev[0] ? if_nametoindex(fabric->settings.netdev) : 0,
+		.self = port->gids[1].gid,
+		.secret = os_random()
+	};
+	if (!fabric->network.ifindex) {
+		netdev_add_host_addresses(port);
+		return;
+	}
+	memcpy(port->netdev, fabric->settings.netdev, sizeof(port->netdev));
+	netdev_refresh(fabric);
+	/* Another host may still know the numbers that the last fabric here began with. */
+	fabric->qpn_cursor = (uint32_t)(os_random() % QPN_BLOCKS);
+}
+
+void settings_build_fabric(const struct fabric_settings *settings, struct fabric *fabric)
+{
+	uint32_t seed = identity(settings->name);
+
+	fabric->settings = *settings;
+	fabric->asymmetric_fences = fence_register();
+	if (!settings->limits.qp_wr)
+		limits_choose(&fabric->settings.limits, settings->profile);
+	fabric->generation = 1;
+	fabric->device_end = fabric->device_count = settings->device_count;
+	for (uint32_t i = 0; i < settings->device_count && i < MAX_DEVICES; i++) {
+		struct device *device = &fabric->devices[i];
+
+		snprintf(device->name, sizeof(device->name), "softhca%u", i);
+		device->port_count = settings->port_count;
+		for (uint32_t number = 1; number <= device->port_count; number++)
+			build_port(&device->ports[number - 1], seed, i, number);
+	}
+	if (!fabric_is_infiniband(fabric))
+		build_network(fabric);
+	for (uint32_t i = 0; i < fabric->device_count && i < MAX_DEVICES; i++)
+		fabric->devices[i].guid = netdev_eui64(fabric->devices[i].ports[0].mac);
+}

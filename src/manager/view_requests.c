@@ -1,0 +1,117 @@
+/* The requests about the adapters that a client sees: their counters, netlink, and MAD devices. */
+#include "manager/requests.h"
+
+#include "ipc/route_counter.h"
+#include "manager/ib/builtin.h"
+#include "manager/nldev.h"
+#include "util/os.h"
+
+#include <errno.h>
+#include <string.h>
+
+static int netlink(struct call *call)
+{
+	return call_give_fd_away(call, nldev_answer(&call->service->roster, &call->service->cm,
+						    &call_view(call)->sysfs, call->request.data,
+						    call->request.length));
+}
+
+static int counters(struct call *call)
+{
+	struct service *service = call->service;
+	const struct view *view = views_find(&service->views, call->request.a);
+	struct port_traffic sum;
+
+	if (!view)
+		return -ENODEV;
+	if (service->subnet)
+		flows_settle(service->subnet, 0);
+	else
+		roster_sum_traffic(&service->roster, &sum);
+	return sysfs_update_counters(&view->sysfs, service->subnet ? NULL : &sum);
+}
+
+static int tree(struct call *call)
+{
+	const struct view *view = views_find(&call->service->views, call->request.a);
+
+	return view ? call_give_fd_away(call, os_open(view->sysfs.directory_fd, FABRIC_TREE_NAME,
+						      O_PATH | O_DIRECTORY))
+		    : -ENODEV;
+}
+
+static int choose_view(struct call *call)
+{
+	struct service *service = call->service;
+	struct view *view;
+	int ret = call->client->member ? -EALREADY
+				       : views_hold(&service->views, call->request.a, &view);
+
+	if (ret)
+		return ret;
+	if (call->client->view)
+		views_release(&service->views, call->client->view);
+	call->client->view = view;
+	control_set_data(call->reply, &view->sysfs.devices, sizeof(view->sysfs.devices));
+	*call->to_send = (struct message_fds){ 2, { service->subnet_fd, service->doorbell.fd } };
+	return 0;
+}
+
+static bool sees_port(const struct call *call, uint16_t id)
+{
+	return device_range_has(call_view(call)->sysfs.devices, port_id_device(id)) &&
+	       port_id_number(id) <= call->service->fabric->devices[port_id_device(id)].port_count;
+}
+
+static int add_partition(struct call *call)
+{
+	uint16_t id = (uint16_t)call->request.a;
+
+	if (!sees_port(call, id))
+		return -ENODEV;
+	if (call->request.b > UINT16_MAX || !(call->request.b & ~(uint32_t)PKEY_FULL_MEMBER))
+		return -EINVAL;
+	return builtin_add_pkey(&call->service->management,
+				fabric_subnet_port(call->service->fabric, id),
+				(uint16_t)call->request.b);
+}
+
+static int mad_open(struct call *call)
+{
+	uint16_t id = (uint16_t)call->request.a;
+
+	if (!sees_port(call, id))
+		return -ENODEV;
+	return call_give_fd_away(call, mad_files_open(&call->service->mad_files, call_view(call),
+						      id, call->request.b, &call->reply->a));
+}
+
+static int mad_add(struct call *call)
+{
+	struct ib_user_mad_reg_req2 request;
+
+	if (call->request.length != sizeof(request))
+		return -EINVAL;
+	memcpy(&request, call->request.data, sizeof(request));
+
+	int id = mad_files_add_agent(&call->service->mad_files, call->request.a, &request);
+
+	call->reply->a = (uint32_t)id;
+	return id < 0 ? id : 0;
+}
+
+static int mad_remove(struct call *call)
+{
+	return mad_files_remove_agent(&call->service->mad_files, call->request.a, call->request.b);
+}
+
+const struct handler view_requests[CONTROL_OPS] = {
+	[CONTROL_NETLINK] = { netlink, GREETED },
+	[CONTROL_COUNTERS] = { counters, ANYONE },
+	[CONTROL_TREE] = { tree, ANYONE },
+	[CONTROL_VIEW] = { choose_view, GREETED, true },
+	[CONTROL_PARTITION] = { add_partition, GREETED, true },
+	[CONTROL_MAD_OPEN] = { mad_open, GREETED, true },
+	[CONTROL_MAD_ADD] = { mad_add, GREETED, true },
+	[CONTROL_MAD_REMOVE] = { mad_remove, GREETED, true },
+};

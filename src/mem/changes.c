@@ -1,0 +1,110 @@
+#include "mem/changes.h"
+
+#include "mem/move.h"
+#include "mem/mover.h"
+#include "mem/survey.h"
+#include "util/os.h"
+
+#include <errno.h>
+
+void changes_before_unmap(struct range range)
+{
+	claims_lock();
+	claims_lose(range);
+	claims_unlock();
+}
+
+void changes_after_unmap(struct range range)
+{
+	claims_lock();
+	mover_find_unmapped(range, true);
+	claims_note_unclaimed((struct range){ 0 });
+	claims_unlock();
+}
+
+void changes_before_protect(struct range range, int protection)
+{
+	claims_lock();
+	claims_protect(range, protection);
+	claims_unlock();
+}
+
+void changes_after_protect(struct range range)
+{
+	claims_lock();
+	claims_for_each(claim,
+			range) if (claim->marks & KEY_IS_PROTECTED &&
+				   survey_has_protection(claim_range(claim), claim->protection))
+		claims_unprotect(claim);
+	claims_unlock();
+}
+
+void changes_discard(struct range range)
+{
+	claims_lock();
+	mover_find_unmapped(range, false);
+	/* It fails on locked pages, as the program's call does; before Linux 6.7 on protected ones
+	 * too. */
+	range_set_for_each(run, &moved_pages, range) if (os_advise(run.start, range_length(run),
+								   MADV_REMOVE) == -EACCES)
+		move_zero(run);
+	claims_unlock();
+}
+
+bool changes_before_private_use(struct range range, bool exclusive, bool is_owned)
+{
+	claims_lock();
+	/* None may move in while the call is made. */
+	claims_for_each(claim, range)
+	{
+		if (list_empty(&claim->queue_node))
+			continue;
+		list_remove(&claim->queue_node);
+		claims_set_way(claim, 0, PAGES_WITHDRAWN);
+	}
+
+	bool is_private = mover_give_back(range, exclusive, is_owned);
+
+	claims_unlock();
+	return is_private;
+}
+
+void changes_after_private_use(struct range range)
+{
+	claims_lock();
+	claims_for_each(claim, range) if (claim->verdict == PAGES_WITHDRAWN && !claim->holes)
+		mover_add_later(claim);
+	claims_unlock();
+}
+
+bool changes_rejoin(struct range range)
+{
+	if (!move_has_ever_moved())
+		return false;
+	/* The child of a fork has its parent's mappings, and no claims. */
+	if (!claims_are_started())
+		return move_rejoin(range);
+	if (!claims_may_lock())
+		return false;
+	claims_lock();
+
+	bool is_one = mover_rejoin(range);
+
+	claims_unlock();
+	return is_one;
+}
+
+void changes_after_lock_all(bool fills)
+{
+	struct vma_reader reader;
+
+	if (vma_open(&reader, VMA_MOST))
+		return;
+	for (struct vma vma; vma_next(&reader, ALL_ADDRESSES, &vma);) {
+		if (procfs_after(vma.name, "/memfd:softhca") && !move_is_in_place(&vma))
+			sys_call(SYS_munlock, vma.start, vma.end - vma.start);
+		else if (fills)
+			sys_call(SYS_mlock, vma.start, vma.end - vma.start);
+	}
+	vma_close(&reader);
+}

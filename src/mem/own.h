@@ -1,0 +1,38 @@
+/*
+ * Reaches this process's own registered memory for a request from the network. The program may have
+ * unmapped or protected it since, and a remote peer must not be able to crash it by that. Mapped
+ * pages are therefore used through a second mapping, and the kernel is asked about the others.
+ */
+#pragma once
+
+#include "mem/reach.h"
+
+/* For a process that has a new arena. */
+void own_start(void);
+
+/* This process as another would see it, and so whatever protection its pages have. */
+struct peer *own_view(void);
+
+/* Makes this thread ask the kernel anew. For the start of each batch of packets. */
+void own_distrust(void);
+
+/* Brings pages in, and returns whether they can be used. This needs no own_start(). */
+bool own_fault_in(uint64_t start, uint64_t end, bool write);
+
+/*
+ * On a visit: returns where the span can be used, or NULL. `ahead` says how many bytes after it
+ * are about to be used too.
+ */
+char *own_locate(const struct visit *visit, struct span span, uint32_t ahead, bool write);
+
+/* On a visit at home. The span is not empty, and its tail lands last. */
+bool own_write(const struct visit *visit, struct span span, uint32_t ahead, const void *from);
+
+/* Copies to or from a span by its address. Only one that is pinned may be protected. */
+bool own_copy(struct span span, char *buffer, bool write);
+
+/* The same for an atomic. The caller has the lock of its word. */
+bool own_atomic(struct span span, const struct atomic_request *request, uint64_t *original);
+
+/* Whether a mapping is one of the second ones, and so not the program's. */
+bool own_is_second_mapping(uint64_t start);

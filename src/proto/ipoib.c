@@ -1,0 +1,184 @@
+#include "proto/ipoib.h"
+
+#include "proto/checksum.h"
+#include "proto/fields.h"
+#include "proto/offload.h"
+
+#include <linux/if_ether.h>
+#include <net/if_arp.h>
+#include <netinet/icmp6.h>
+#include <stdio.h>
+
+#define ARP_BYTES 56
+/* The hardware type, the protocol, and the lengths of their addresses. */
+#define ARP_KIND ((uint64_t)ARPHRD_INFINIBAND << 32 | ETH_P_IP << 16 | IPOIB_ADDRESS_BYTES << 8 | 4)
+#define ND_BYTES 24
+#define ND_OPTION_BYTES 24
+#define ND_HOP_LIMIT 255
+#define ND_SOLICITED 0x40000000U
+#define ND_OVERRIDE 0x20000000U
+
+static void put_bytes(uint8_t **at, const void *from, size_t count)
+{
+	memcpy(*at, from, count);
+	*at += count;
+}
+
+static void put_address(uint8_t **at, const struct link_address *address)
+{
+	bytes_put(at, 4, address->qpn);
+	put_bytes(at, &address->gid, sizeof(address->gid));
+}
+
+void ipoib_put_address(const struct link_address *address, uint8_t to[IPOIB_ADDRESS_BYTES])
+{
+	put_address(&to, address);
+}
+
+/* The first byte has flags, for the connected mode that we do not offer. */
+static struct link_address take_address(const uint8_t **at)
+{
+	struct link_address address = { bytes_take32(at) & 0xffffff };
+
+	memcpy(&address.gid, *at, sizeof(address.gid));
+	*at += sizeof(address.gid);
+	return address;
+}
+
+struct link_address_text ipoib_address_text(const struct link_address *address)
+{
+	struct link_address_text text;
+	uint8_t bytes[IPOIB_ADDRESS_BYTES];
+
+	ipoib_put_address(address, bytes);
+	for (size_t i = 0, used = 0; i < sizeof(bytes); i++)
+		used += (size_t)snprintf(text.text + used, sizeof(text.text) - used,
+					 i ? ":%02x" : "%02x", bytes[i]);
+	return text;
+}
+
+union ibv_gid ipoib_group(union ibv_gid ip, uint16_t pkey)
+{
+	bool is_ipv4 = gid_is_ipv4(&ip);
+
+	if (is_ipv4)
+		field_put(ip.raw, gid_is_multicast(&ip) ? FIELD(80, 20) : FIELD(80, 16), 0);
+	field_put(ip.raw, FIELD(0, 32), is_ipv4 ? 0xff12401b : 0xff12601b);
+	field_put(ip.raw, FIELD(32, 16), pkey | 0x8000U);
+	return ip;
+}
+
+union ibv_gid ipoib_asked_at(const union ibv_gid *ip)
+{
+	if (gid_is_ipv4(ip))
+		return gid_from_ipv4(INADDR_BROADCAST);
+	return (union ibv_gid){ { 0xff, 2, [11] = 1, 0xff, ip->raw[13], ip->raw[14],
+				  ip->raw[15] } };
+}
+
+static enum neighbour_verdict decode_arp(const uint8_t *at, uint32_t length,
+					 struct neighbour_message *message)
+{
+	if (length < ARP_BYTES || bytes_take(&at, 6) != ARP_KIND)
+		return NEIGHBOUR_MALFORMED;
+
+	uint64_t operation = bytes_take(&at, 2);
+
+	message->asks = operation == ARPOP_REQUEST;
+	message->address = take_address(&at);
+	message->sender = gid_from_ipv4(htobe32(bytes_take32(&at)));
+	at += IPOIB_ADDRESS_BYTES;
+	message->target = gid_from_ipv4(htobe32(bytes_take32(&at)));
+	return message->asks || operation == ARPOP_REPLY ? NEIGHBOUR_FOUND : NEIGHBOUR_MALFORMED;
+}
+
+/* RFC 4861, 7.1. */
+static enum neighbour_verdict decode_nd(const struct frame *frame, const uint8_t *bytes,
+					uint32_t length, struct neighbour_message *message)
+{
+	const struct frame_fields *ip = &frame->key.layers[OUTER];
+	uint32_t end = offload_packet_end(frame, bytes), at = frame->at.ports;
+
+	message->asks = bytes[at] == ND_NEIGHBOR_SOLICIT;
+	if (end > length || end < at + ND_BYTES || ip->ttl != ND_HOP_LIMIT || bytes[at + 1] ||
+	    checksum_of(offload_pseudo_sum(frame, end), bytes + at, end - at))
+		return NEIGHBOUR_MALFORMED;
+	memcpy(&message->sender, message->asks ? ip->src_ip : bytes + at + 8,
+	       sizeof(union ibv_gid));
+	memcpy(&message->target, message->asks ? bytes + at + 8 : ip->dst_ip,
+	       sizeof(union ibv_gid));
+	for (at += ND_BYTES; at < end; at += 8U * bytes[at + 1]) {
+		if (end - at < 8 || !bytes[at + 1] || 8U * bytes[at + 1] > end - at)
+			return NEIGHBOUR_MALFORMED;
+		if (bytes[at] != (message->asks ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR))
+			continue;
+		if (8U * bytes[at + 1] != ND_OPTION_BYTES)
+			return NEIGHBOUR_MALFORMED;
+		message->address = take_address(&(const uint8_t *){ bytes + at + 4 });
+	}
+	return gid_is_ipv4(&message->sender) || gid_is_ipv4(&message->target) ? NEIGHBOUR_MALFORMED
+									      : NEIGHBOUR_FOUND;
+}
+
+enum neighbour_verdict ipoib_decode(const struct frame *frame, const uint8_t *bytes,
+				    uint32_t length, struct neighbour_message *message)
+{
+	const struct frame_fields *fields = &frame->key.layers[OUTER];
+	uint32_t at = frame->at.ports;
+
+	*message = (struct neighbour_message){ 0 };
+	if (fields->type == htobe16(ETH_P_ARP))
+		return decode_arp(bytes + at, length - at, message);
+	if (fields->protocol == IPPROTO_ICMPV6 && fields->parts & HAS_IPV6 && at < length &&
+	    (bytes[at] == ND_NEIGHBOR_SOLICIT || bytes[at] == ND_NEIGHBOR_ADVERT))
+		return decode_nd(frame, bytes, length, message);
+	return NEIGHBOUR_NONE;
+}
+
+static uint8_t *encode_arp(const struct neighbour_message *message, const struct link_address *peer,
+			   uint8_t *at)
+{
+	bytes_put(&at, IPOIB_HEADER_BYTES, (uint32_t)ETH_P_ARP << 16);
+	bytes_put(&at, 6, ARP_KIND);
+	bytes_put(&at, 2, message->asks ? ARPOP_REQUEST : ARPOP_REPLY);
+	put_address(&at, &message->address);
+	put_bytes(&at, message->sender.raw + GID_IPV4_OFFSET, 4);
+	put_address(&at, peer ? peer : &(struct link_address){ 0 });
+	put_bytes(&at, message->target.raw + GID_IPV4_OFFSET, 4);
+	return at;
+}
+
+static uint8_t *encode_nd(const struct neighbour_message *message, uint8_t *bytes)
+{
+	union ibv_gid to = message->asks ? ipoib_asked_at(&message->target) : message->target;
+	uint8_t *at = bytes, *icmp = bytes + IPOIB_HEADER_BYTES + IPV6_HEADER_BYTES;
+	struct frame frame;
+
+	bytes_put(&at, IPOIB_HEADER_BYTES, (uint32_t)ETH_P_IPV6 << 16);
+	bytes_put(&at, 4, 6U << 28);
+	bytes_put(&at, 4, (ND_BYTES + ND_OPTION_BYTES) << 16 | IPPROTO_ICMPV6 << 8 | ND_HOP_LIMIT);
+	put_bytes(&at, &message->sender, sizeof(to));
+	put_bytes(&at, &to, sizeof(to));
+	bytes_put(&at, 1, message->asks ? ND_NEIGHBOR_SOLICIT : ND_NEIGHBOR_ADVERT);
+	bytes_put(&at, 7,
+		  message->asks ? 0 : ND_OVERRIDE | (gid_is_multicast(&to) ? 0 : ND_SOLICITED));
+	put_bytes(&at, message->asks ? &message->target : &message->sender, sizeof(to));
+	bytes_put(&at, 1, message->asks ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR);
+	bytes_put(&at, 3, ND_OPTION_BYTES / 8 << 16);
+	put_address(&at, &message->address);
+	frame_parse(&frame, FRAME_IPOIB, bytes, NEIGHBOUR_MESSAGE_BYTES);
+
+	uint16_t checksum = checksum_of(offload_pseudo_sum(&frame, NEIGHBOUR_MESSAGE_BYTES), icmp,
+					(size_t)(at - icmp));
+
+	memcpy(icmp + 2, &checksum, sizeof(checksum));
+	return at;
+}
+
+uint32_t ipoib_encode(const struct neighbour_message *message, const struct link_address *peer,
+		      uint8_t bytes[NEIGHBOUR_MESSAGE_BYTES])
+{
+	return (uint32_t)((gid_is_ipv4(&message->target) ? encode_arp(message, peer, bytes)
+							 : encode_nd(message, bytes)) -
+			  bytes);
+}

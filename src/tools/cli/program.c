@@ -1,0 +1,195 @@
+#include "tools/cli/program.h"
+
+#include "ipc/control.h"
+#include "ipc/debug_settings.h"
+#include "manager/directory.h"
+#include "tools/cli/report.h"
+#include "util/os.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define LIBRARY_NAME "libsofthca.so"
+#define ASAN_OPTION "verify_asan_link_order=0"
+
+bool program_find_own(const char *name, char path[PATH_MAX])
+{
+	char own[PATH_MAX], guess[2 * PATH_MAX];
+
+	if (!realpath("/proc/self/exe", own) && !realpath(to_pointer(getauxval(AT_EXECFN)), own))
+		return false;
+	*strrchr(own, '/') = '\0';
+	snprintf(guess, sizeof(guess), "%s/" SOFTHCA_LIBRARY_FROM_BIN "/%s", own, name);
+	return realpath(guess, path);
+}
+
+bool program_find_library(char path[PATH_MAX])
+{
+	return program_find_own(LIBRARY_NAME, path);
+}
+
+static int check_runnable(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) || access(path, X_OK))
+		return -errno;
+	return S_ISDIR(status.st_mode) ? -EISDIR : 0;
+}
+
+int program_find(const char *name, char path[PATH_MAX])
+{
+	const char *search = getenv("PATH");
+	int ret = -ENOENT;
+
+	if (strchr(name, '/'))
+		return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX ? check_runnable(path)
+								       : -ENAMETOOLONG;
+	for (const char *at = search ? search : "/bin:/usr/bin"; name[0]; at++) {
+		int length = (int)strcspn(at, ":");
+
+		if (snprintf(path, PATH_MAX, "%.*s/%s", length ? length : 1, length ? at : ".",
+			     name) < PATH_MAX) {
+			int found = check_runnable(path);
+
+			if (!found)
+				return 0;
+			if (found == -EACCES && !access(path, F_OK))
+				ret = found;
+		}
+		at += length;
+		if (!*at)
+			break;
+	}
+	return ret;
+}
+
+static const char *elf_obstacle(int fd)
+{
+	Elf64_Ehdr header;
+	Elf64_Phdr segment;
+
+	if (pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+		return NULL;
+	if (header.e_ident[EI_CLASS] != ELFCLASS64)
+		return "is a 32-bit program";
+	for (uint64_t i = 0; i < header.e_phnum; i++)
+		if (pread(fd, &segment, sizeof(segment),
+			  (off_t)(header.e_phoff + i * sizeof(segment))) == sizeof(segment) &&
+		    segment.p_type == PT_INTERP)
+			return NULL;
+	return "is statically linked";
+}
+
+const char *program_obstacle(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status))
+		return NULL;
+	if ((status.st_mode & S_ISUID && status.st_uid != getuid()) ||
+	    (status.st_mode & S_ISGID && status.st_gid != getgid()) ||
+	    (getuid() && getxattr(path, "security.capability", NULL, 0) > 0))
+		return "gains privileges when it starts";
+
+	int fd = os_open(AT_FDCWD, path, O_RDONLY);
+	const char *obstacle = fd < 0 ? NULL : elf_obstacle(fd);
+
+	os_close(&fd);
+	return obstacle;
+}
+
+bool program_has_own_verbs(const char *path)
+{
+	/* How each of its messages begins, in pieces lest this command be taken for one. */
+	char mark[32];
+	size_t length = (size_t)snprintf(mark, sizeof(mark), "%s: Warning: ", "libibverbs");
+	int fd = os_open(AT_FDCWD, path, O_RDONLY);
+	size_t bytes = fd < 0 ? 0 : (size_t)lseek(fd, 0, SEEK_END);
+	char *content = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, fd, 0);
+
+	os_close(&fd);
+	if (content == MAP_FAILED)
+		return false;
+
+	bool has_mark = !strncmp(content, ELFMAG, SELFMAG) && memmem(content, bytes, mark, length);
+
+	munmap(content, bytes);
+	return has_mark;
+}
+
+void program_set_variable(const char *name, const char *value)
+{
+	setenv(name, value, 1);
+}
+
+/* Adds an item to a list with colons, unless it has it already. */
+static bool set_with_item(const char *name, const char *item,
+			  void (*set)(const char *, const char *))
+{
+	const char *old = getenv(name);
+	char *joined;
+
+	if (!old || !old[0] || strstr(old, item)) {
+		set(name, old && old[0] ? old : item);
+		return true;
+	}
+	if (asprintf(&joined, "%s:%s", old, item) < 0)
+		return fail(false, "out of memory");
+	set(name, joined);
+	free(joined);
+	return true;
+}
+
+static void set_wishes(const struct options *options, void (*set)(const char *, const char *))
+{
+	char seed[24];
+
+	snprintf(seed, sizeof(seed), "%" PRIu64, options->seed);
+	if (options->given & OPTION_BIT(OPTION_EXPLAIN))
+		set(EXPLAIN_VARIABLE, "1");
+	if (options->given & OPTION_BIT(OPTION_MEMLOCK))
+		set(MEMLOCK_VARIABLE, "1");
+	if (options->given & OPTION_BIT(OPTION_CHECK))
+		set(CHECK_VARIABLE, "1");
+	if (options->given & (OPTION_BIT(OPTION_CHECK) | OPTION_BIT(OPTION_SEED)))
+		set(SEED_VARIABLE, seed);
+	if (options->skipped_checks)
+		set(CHECK_SKIP_VARIABLE, options->skipped_checks);
+}
+
+bool program_environment(const struct options *options, const char *directory,
+			 void (*set)(const char *name, const char *value))
+{
+	char library[PATH_MAX], link[PATH_MAX];
+	const char *preload = library;
+
+	if (!program_find_library(library))
+		return fail(false, "cannot find " LIBRARY_NAME " in " SOFTHCA_LIBRARY_FROM_BIN
+				   " from the command's directory");
+	/* LD_PRELOAD has no way to quote its separators. */
+	if (strpbrk(library, " :")) {
+		if (!directory_link(library, link) || strpbrk(link, " :"))
+			return fail(false, "cannot preload %s, whose path has a space or a colon",
+				    library);
+		preload = link;
+	}
+	set("SOFTHCA_FABRIC", options->settings.name);
+	if (options->node)
+		set("SOFTHCA_NODE", options->node);
+	set(FABRIC_DIRECTORY_VARIABLE, directory);
+	set_wishes(options, set);
+	/* The library's default for ASan is lost on a program that has defaults of its own. */
+	return set_with_item("LD_PRELOAD", preload, set) &&
+	       set_with_item("ASAN_OPTIONS", ASAN_OPTION, set);
+}

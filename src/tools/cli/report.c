@@ -1,0 +1,17 @@
+#include "tools/cli/report.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+void report(const char *format, ...)
+{
+	char text[1024], line[4 * sizeof(text)];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	printable(line, sizeof(line), text, sizeof(text));
+	fprintf(stderr, "softhca: %s\n", line);
+}

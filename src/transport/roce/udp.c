@@ -1,0 +1,429 @@
+#include "transport/roce/udp.h"
+
+#include "hca/qpn.h"
+#include "ipc/debug_settings.h"
+#include "proto/crc.h"
+#include "transport/net_progress.h"
+#include "transport/roce/roce.h"
+#include "transport/roce/udp_debug.h"
+#include "transport/roce/udp_ports.h"
+#include "transport/roce/udp_windows.h"
+#include "transport/shm/local.h"
+#include "util/os.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+struct udp_end {
+	struct wire_end wire;
+	bool is_for_this_host;
+	struct roce roce;
+	struct udp_probe probe;
+};
+
+/* A run of the engine, and the packets that it has given. */
+struct outbox {
+	struct turn turn;
+	struct packet_sink sink;
+	struct udp_batch batch;
+};
+
+static struct udp_inbox *inbox;
+static bool is_started;
+
+static struct udp_end *end_of(const struct qp *qp)
+{
+	return container_of(qp->wire, struct udp_end, wire);
+}
+
+/* ---- Sending ---- */
+
+static void emit(struct packet_sink *sink, const struct packet *packet,
+		 const struct scatter_list *payload)
+{
+	struct outbox *outbox = container_of(sink, struct outbox, sink);
+	struct iovec pieces[MAX_SGE];
+	uint32_t count = match_iovecs(payload, pieces);
+
+	if (probing())
+		udp_probe_add(&end_of(outbox->turn.qp)->probe, outbox->turn.qp, &outbox->batch,
+			      packet, pieces, count);
+	else
+		udp_batch_add(&outbox->batch, packet, pieces, count);
+}
+
+static void release(struct packet_sink *sink)
+{
+	udp_batch_release(&container_of(sink, struct outbox, sink)->batch);
+}
+
+static void open_outbox(struct outbox *outbox, struct qp *qp, const struct address *address,
+			uint32_t dest_qpn, bool is_for_this_host)
+{
+	outbox->turn = (struct turn){ qp, &outbox->sink };
+	outbox->sink = (struct packet_sink){ emit, release };
+	udp_batch_init(&outbox->batch, session.fabric,
+		       is_for_this_host ? udp_ports_receiver()
+					: udp_ports_sender(address, dest_qpn),
+		       address, is_for_this_host);
+}
+
+static void open_connection(struct outbox *outbox, struct qp *qp, uint64_t now_ns)
+{
+	open_outbox(outbox, qp, &qp->address, qp->attr.dest_qp_num, end_of(qp)->is_for_this_host);
+	outbox->turn.now_ns = now_ns;
+}
+
+static void close_connection(struct outbox *outbox, enum roce_occasion occasion)
+{
+	struct udp_end *end = end_of(outbox->turn.qp);
+	uint64_t deadline_ns = roce_transmit(&end->roce, &outbox->turn, occasion);
+
+	udp_batch_flush(&outbox->batch);
+	pump_set_deadline(&end->wire, deadline_ns);
+}
+
+static void transmit(struct qp *qp, uint64_t now_ns, enum roce_occasion occasion)
+{
+	struct outbox outbox;
+
+	open_connection(&outbox, qp, now_ns);
+	close_connection(&outbox, occasion);
+}
+
+static void run(struct qp *qp)
+{
+	transmit(qp, os_now_ns(), ROCE_POSTED);
+}
+
+static void wake(struct qp *qp)
+{
+	pump_set_deadline(qp->wire, os_now_ns());
+}
+
+static void expire(struct wire_end *end, uint64_t now_ns, bool by_poller)
+{
+	udp_probe_expire(&end_of(end->qp)->probe, end->qp, now_ns);
+	if (qp_is_reliable(end->qp))
+		transmit(end->qp, now_ns, by_poller ? ROCE_POLLED : ROCE_OTHER);
+}
+
+static int execute_unreliable(struct qp *qp, struct request *request, bool will_sleep)
+{
+	struct outbox outbox;
+
+	(void)will_sleep;
+	open_connection(&outbox, qp, 0);
+
+	enum ibv_wc_status status =
+		roce_send_unreliable(&outbox.turn, request, qp->attr.dest_qp_num);
+
+	udp_batch_flush(&outbox.batch);
+	return (int)status;
+}
+
+static int send_datagram(struct qp *qp, struct request *request, uint32_t qpn,
+			 bool is_for_this_host)
+{
+	const struct address *address = &request->datagram.address;
+	struct outbox outbox;
+
+	if (!is_for_this_host && gid_is_ipv4(&address->sgid) != gid_is_ipv4(&address->dgid)) {
+		explain("one of its GIDs is IPv4, and the other IPv6");
+		qp_tell_drop(qp, "a datagram");
+		return IBV_WC_SUCCESS;
+	}
+	open_outbox(&outbox, qp, address, qpn, is_for_this_host);
+
+	enum ibv_wc_status status = roce_send_unreliable(&outbox.turn, request, qpn);
+
+	udp_batch_flush(&outbox.batch);
+	return (int)status;
+}
+
+static int send_to_local_group(struct qp *qp, struct request *request)
+{
+	const struct multicast_group *group =
+		fabric_find_group(session.fabric, &request->datagram.address.dgid);
+	int status = IBV_WC_SUCCESS;
+
+	for (uint32_t i = 0; group && !status && i < min_u64(group->end, MAX_GROUP_QPS); i++) {
+		uint32_t qpn = load_acquire(&group->qpns[i]);
+
+		if (qp_multicasts_to(qp, qpn))
+			status = send_datagram(qp, request, qpn, true);
+	}
+	return status;
+}
+
+static bool faces_network(const struct qp *qp)
+{
+	return session.fabric->network.ifindex && qp->record->port == NETWORK_PORT;
+}
+
+static int execute_datagram(struct qp *qp, struct request *request, bool will_sleep)
+{
+	const union ibv_gid *dgid = &request->datagram.address.dgid;
+	uint32_t qpn = request->datagram.qpn;
+	bool is_group = gid_is_multicast(dgid) && qpn == QPN_MULTICAST;
+	bool leaves = faces_network(qp) && !fabric_find_port(session.fabric, dgid);
+	bool by_packet = session.fabric->settings.path == PATH_WIRE;
+	int result = local_datagram_check(qp, request);
+
+	if (!result && (is_group || !leaves))
+		result = !by_packet ? local_datagram.execute(qp, request, will_sleep)
+			 : is_group ? send_to_local_group(qp, request)
+				    : send_datagram(qp, request, qpn, true);
+	return result || !leaves ? result : send_datagram(qp, request, qpn, false);
+}
+
+/* ---- Receiving ---- */
+
+/* A queue pair stays locked through a run of packets for it, which then get one answer. */
+struct intake {
+	struct udp_reader reader;
+	bool by_poller;
+	unsigned activity;
+	struct qp *qp;
+	struct outbox outbox;
+};
+
+static void let_go(struct intake *intake)
+{
+	struct qp *qp = intake->qp;
+
+	if (!qp)
+		return;
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		close_connection(&intake->outbox, intake->by_poller ? ROCE_POLLED : ROCE_OTHER);
+	lock_release(&qp->lock, LOCK_QP);
+	intake->qp = NULL;
+}
+
+static bool take_hold(struct intake *intake, struct qp *qp)
+{
+	if (qp == intake->qp)
+		return true;
+	let_go(intake);
+	lock_acquire(&qp->lock, LOCK_QP);
+	if (!qp->wire) {
+		lock_release(&qp->lock, LOCK_QP);
+		return false;
+	}
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		open_connection(&intake->outbox, qp, os_now_ns());
+	intake->qp = qp;
+	return true;
+}
+
+static bool is_addressed_to(const struct qp *qp, const struct udp_arrival *arrival)
+{
+	const struct address *address = &arrival->flow.address;
+
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		return gid_equal(&address->sgid, &qp->address.dgid) &&
+		       gid_equal(&address->dgid, &qp->address.sgid);
+	if (gid_is_multicast(&address->dgid))
+		return !arrival->from_network || arrival->packet.dest_qpn == QPN_MULTICAST;
+	return port_find_gid(fabric_port(session.fabric, qp->record->port), &address->dgid) >= 0;
+}
+
+static void deliver(struct intake *intake, struct qp *qp, const struct udp_arrival *arrival)
+{
+	const struct packet *packet = &arrival->packet;
+	unsigned traits = bth_traits(packet);
+
+	if (!qp || !take_hold(intake, qp) || !gate_receives(load_relaxed(&qp->record->gate)) ||
+	    (packet->opcode != BTH_CNP &&
+	     (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->ibv.qp_type)) ||
+	    (arrival->from_network && !faces_network(qp))) {
+		fabric_port(session.fabric, NETWORK_PORT)->counters[COUNT_NO_QP]++;
+		explain("that queue pair is missing, not in RTR or later, or of another type");
+		tell_in_passing("a packet for QP %#x is dropped", packet->dest_qpn);
+	} else if (!is_addressed_to(qp, arrival)) {
+		qp_count(qp, COUNT_BAD_SOURCE);
+		explain("it goes from %s to %s, which is not this queue pair's path",
+			gid_to_text(&arrival->flow.address.sgid).text,
+			gid_to_text(&arrival->flow.address.dgid).text);
+		qp_tell_drop(qp, "a packet");
+	} else if (packet->opcode == BTH_CNP) {
+		qp_count(qp, COUNT_CNP);
+		window_note_congestion(end_of(qp)->roce.requester.share.window, os_now_ns());
+	} else if (probing() && !udp_probe_admits(&end_of(qp)->probe, qp, arrival)) {
+		return;
+	} else if (qp->ibv.qp_type == IBV_QPT_UD) {
+		roce_receive_datagram(qp, packet, &arrival->flow.address);
+	} else {
+		roce_receive(&end_of(qp)->roce, &intake->outbox.turn, packet);
+		if (traits & BTH_ENDS &&
+		    !(traits & (BTH_IS_SEND | BTH_IS_RESPONSE | BTH_HAS_IMMEDIATE)))
+			intake->activity |= PUMP_ONE_SIDED;
+	}
+}
+
+/* Each process that has joined the group gets a copy, for its own queue pairs. */
+static void deliver_to_group(struct intake *intake, const struct udp_arrival *arrival)
+{
+	const struct multicast_group *group =
+		fabric_find_group(session.fabric, &arrival->flow.address.dgid);
+
+	for (uint32_t i = 0; group && i < min_u64(group->end, MAX_GROUP_QPS); i++) {
+		struct qp *qp = qpn_find_own(load_acquire(&group->qpns[i]));
+
+		if (qp)
+			deliver(intake, qp, arrival);
+	}
+}
+
+static void take(struct udp_reader *reader, const struct udp_arrival *arrival)
+{
+	struct intake *intake = container_of(reader, struct intake, reader);
+	uint32_t qpn = arrival->packet.dest_qpn;
+
+	if (probing() &&
+	    (qpn == QPN_MULTICAST || fabric_qpn_owner(session.fabric, qpn) == session.id))
+		udp_probe_show(arrival);
+	if (qpn == QPN_MULTICAST)
+		deliver_to_group(intake, arrival);
+	else if (fabric_qpn_owner(session.fabric, qpn) == session.id)
+		deliver(intake, qpn_find_own(qpn), arrival);
+	else
+		udp_forward(session.fabric, udp_ports_receiver(), arrival);
+}
+
+static unsigned take_in(uint32_t id, bool by_poller)
+{
+	struct intake intake;
+
+	(void)id;
+	intake.reader.take = take;
+	intake.by_poller = by_poller;
+	intake.activity = PUMP_BUSY;
+	intake.qp = NULL;
+	if (!udp_receive(inbox, session.fabric, udp_ports_receiver(), &intake.reader))
+		return 0;
+	let_go(&intake);
+
+	_Atomic uint32_t *reads = &session.arena.header->packet_reads;
+
+	store_relaxed(reads, load_relaxed(reads) + 1);
+	return intake.activity;
+}
+
+/* ---- Choosing the path ---- */
+
+static void disconnect(struct qp *qp)
+{
+	struct udp_end *end = end_of(qp);
+
+	qp->local_transport->disconnect(qp);
+	/* An acknowledgement that was being held back goes now. */
+	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_RESET)
+		transmit(qp, os_now_ns(), ROCE_OTHER);
+	if (qp->state != IBV_QPS_RESET)
+		return;
+	udp_probe_expire(&end->probe, qp, NEVER);
+	roce_fini(&end->roce); /* after which nobody wakes it */
+	udp_windows_put(end->roce.requester.share.window);
+	pump_detach(&end->wire);
+	free(end);
+	qp->transport = qp->local_transport;
+}
+
+/* A queue pair is reset before it is destroyed, which gives it back to the local transport. */
+static const struct transport transports[] = {
+	[IBV_QPT_RC] = { .disconnect = disconnect, .run = run, .wake = wake },
+	[IBV_QPT_UC] = { .disconnect = disconnect, .execute = execute_unreliable },
+	[IBV_QPT_UD] = { .disconnect = disconnect, .execute = execute_datagram },
+};
+
+static enum qp_path path_for(const struct qp *qp, const struct ibv_qp_attr *attr,
+			     const struct address *address)
+{
+	const struct fabric *fabric = session.fabric;
+
+	if (fabric_is_infiniband(fabric))
+		return QP_PATH_SHARED;
+	if (qp->ibv.qp_type == IBV_QPT_UD)
+		return fabric->settings.path == PATH_WIRE ? QP_PATH_ASKED
+		       : faces_network(qp)		  ? QP_PATH_REMOTE
+							  : QP_PATH_SHARED;
+	if (!fabric_find_port(fabric, &address->dgid))
+		return faces_network(qp) ? QP_PATH_REMOTE : QP_PATH_SHARED;
+	return fabric_path_between(fabric, session.id,
+				   fabric_qpn_owner(session.fabric, attr->dest_qp_num));
+}
+
+static int start(uint32_t qpn)
+{
+	int ret = udp_ports_claim(qpn);
+
+	if (ret || is_started || (ret = pump_start(take_in)))
+		return ret;
+	crc_accelerate();
+	free(inbox); /* left by a start that failed, or by the parent of a fork */
+	inbox = udp_inbox_create();
+	ret = inbox ? pump_watch(udp_ports_receiver()->fd, 0, 0, EPOLLIN) : -ENOMEM;
+	is_started = !ret;
+	return ret;
+}
+
+static struct window *window_for(const struct ibv_qp_attr *attr, const struct address *address,
+				 enum qp_path path)
+{
+	return udp_windows_get(
+		&address->dgid,
+		path == QP_PATH_REMOTE ? 0 : fabric_qpn_owner(session.fabric, attr->dest_qp_num),
+		1U << mtu_shift(attr->path_mtu));
+}
+
+int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address)
+{
+	enum qp_path path = path_for(qp, attr, address);
+
+	if (path == QP_PATH_SHARED)
+		return 0;
+	if (path == QP_PATH_REMOTE && qp->ibv.qp_type != IBV_QPT_UD &&
+	    gid_is_ipv4(&address->sgid) != gid_is_ipv4(&address->dgid))
+		return refuse(-EINVAL,
+			      "the source GID is %s and the destination %s, of another family",
+			      gid_to_text(&address->sgid).text, gid_to_text(&address->dgid).text);
+
+	struct udp_end *end = calloc(1, sizeof(*end));
+	int ret = end ? start(qp->ibv.qp_num) : -ENOMEM;
+	struct window *window = ret ? NULL : window_for(attr, address, path);
+
+	if (!window) {
+		ret = ret ? ret : -ENOMEM;
+		free(end);
+		return refuse(ret, "QP %#x cannot get a UDP socket: %s", qp->ibv.qp_num,
+			      strerror(-ret));
+	}
+	if (qp->ibv.qp_type == IBV_QPT_UD)
+		udp_report_whole_header(udp_ports_receiver());
+	else if (path == QP_PATH_REMOTE)
+		udp_ports_sender(address, attr->dest_qp_num); /* so that sending needs no manager */
+	roce_init(&end->roce, qp, window);
+	qp->record->sgid = address->sgid;
+	qp->record->dgid = address->dgid;
+	end->wire.expire = expire;
+	end->is_for_this_host = path != QP_PATH_REMOTE;
+	pump_attach(&end->wire, qp, path, true);
+	qp->transport = &transports[qp_is_reliable(qp) ? IBV_QPT_RC : qp->ibv.qp_type];
+	return 0;
+}
+
+bool udp_link_carries(const struct qp *qp, const struct address *address)
+{
+	return qp->wire && !fabric_is_iwarp(session.fabric) &&
+	       (qp->ibv.qp_type != IBV_QPT_UD || session.fabric->settings.path == PATH_WIRE ||
+		(!gid_is_multicast(&address->dgid) &&
+		 !fabric_find_port(session.fabric, &address->dgid)));
+}
+
+void udp_link_forget(void)
+{
+	udp_ports_forget();
+	udp_windows_forget();
+	is_started = false;
+}

@@ -1,0 +1,28 @@
+/* What faults and captures do to RoCE packets. Callers hold the queue pair's lock. */
+#pragma once
+
+#include "hca/qp.h"
+#include "net/udp.h"
+
+/* A packet that another is to overtake. */
+struct held_packet;
+
+/* All zeros is a start. */
+struct udp_probe {
+	uint32_t draws;
+	struct held_packet *held;
+};
+
+/* Stands for udp_batch_add(). */
+void udp_probe_add(struct udp_probe *probe, struct qp *qp, struct udp_batch *batch,
+		   const struct packet *packet, const struct iovec *payload, uint32_t pieces);
+
+/* Sends a held packet that nothing has overtaken by its time. */
+void udp_probe_expire(struct udp_probe *probe, struct qp *qp, uint64_t now_ns);
+
+/* Returns false if a packet that has come is lost after all. */
+bool udp_probe_admits(struct udp_probe *probe, const struct qp *qp,
+		      const struct udp_arrival *arrival);
+
+/* Shows a packet to the captures, unless its sender is of this fabric, and so has. */
+void udp_probe_show(const struct udp_arrival *arrival);

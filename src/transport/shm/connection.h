@@ -1,0 +1,53 @@
+/* What the general and the express way of a same-host connection share. */
+#pragma once
+
+#include "transport/shm/route.h"
+
+bool connection_express(struct qp *qp, const struct ibv_send_wr *wr);
+
+/* For a target with a receive queue of its own. */
+static ALWAYS_INLINE bool connection_has_receive(struct route *route)
+{
+	if (likely(route->taken != route->posted))
+		return true;
+	route->posted = load_acquire(&route->rq->posted);
+	return route->taken != route->posted;
+}
+
+/* On a visit: whether nothing has changed at the target, or on the way there. */
+static ALWAYS_INLINE bool connection_is_current(const struct qp *qp, const struct route *route)
+{
+	return route_is_current(route) &&
+	       likely(qp->generation == load_acquire(&session.fabric->generation));
+}
+
+static ALWAYS_INLINE void connection_count(struct traffic *traffic, uint32_t length,
+					   uint32_t packets, bool comes_back)
+{
+	if (comes_back) {
+		counter_add(&traffic->out_packets, 1);
+		counter_add(&traffic->in_bytes, length);
+		counter_add(&traffic->in_packets, packets);
+	} else {
+		counter_add(&traffic->out_bytes, length);
+		counter_add(&traffic->out_packets, packets);
+	}
+}
+
+/* Counts as if the message had gone in packets, which is also how PSNs advance. */
+static ALWAYS_INLINE void connection_account(struct qp *qp, uint32_t length, bool comes_back,
+					     bool delivered)
+{
+	struct route *route = qp->link;
+	uint32_t packets = length ? ((length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
+
+	connection_count(&qp->record->traffic, length, packets, comes_back);
+	if (route->flow)
+		connection_count(&route->flow->traffic, length, packets, comes_back);
+	qp->sq.psn += packets;
+	if (delivered) {
+		route->psn = qp->sq.psn;
+		store_relaxed(&route->target->progress,
+			      qp_progress(gate_session(route->gate), route->psn, route->taken));
+	}
+}

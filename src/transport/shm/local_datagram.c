@@ -1,0 +1,364 @@
+/*
+ * A datagram always travels in the lane, and its receiver matches it to a receive. That keeps a
+ * queue pair's completions in posting order, however many processes send to it.
+ */
+#include "transport/shm/local.h"
+
+#include "hca/hooks.h"
+#include "ipc/capture_feed.h"
+#include "proto/offload.h"
+#include "transport/shm/datagram.h"
+#include "transport/shm/path_check.h"
+#include "util/os.h"
+
+#include <linux/if_ether.h>
+#include <stdlib.h>
+
+/* A result of a visit, beside VISIT_AGAIN: the target takes the datagram, and has rules for it. */
+#define HAS_RULES (-101)
+
+static COLD int drop(const struct qp *qp, uint32_t qpn, const char *why)
+{
+	explain("%s", why);
+	tell("a datagram from QP %#x to QP %#x is dropped", qp->ibv.qp_num, qpn);
+	return IBV_WC_SUCCESS;
+}
+
+static bool is_known_way(const struct datagram_route *entry, const struct address *address)
+{
+	const struct address *known = &entry->address;
+
+	return entry->generation == load_acquire(&session.fabric->generation) &&
+	       gid_equal(&known->dgid, &address->dgid) && known->dlid == address->dlid &&
+	       known->sl == address->sl && known->lacks_grh == address->lacks_grh;
+}
+
+static COLD const char *find_way(struct datagram_route *entry, const struct qp *qp,
+				 const struct address *address)
+{
+	uint64_t generation = load_acquire(&session.fabric->generation);
+	struct route *route = &entry->route;
+	const char *why = NULL;
+
+	if (session.subnet)
+		why = datagram_is_to_group(address) ? crossing_admit(qp, route, address)
+						    : crossing_send(qp, route, address);
+	else if (!datagram_is_to_group(address) &&
+		 port_find_gid(fabric_port(session.fabric, route->target->port), &address->dgid) <
+			 0)
+		why = explain_as_text("its port does not have the dgid, %s",
+				      gid_to_text(&address->dgid).text);
+	if (fabric_port(session.fabric, route->target->port)->is_cut)
+		why = "a fault has cut the link of its port";
+	entry->address = *address;
+	entry->generation = why ? 0 : generation;
+	return why;
+}
+
+/* Returns NULL if the target accepts the datagram, else why it does not. */
+static const char *screen(struct datagram_route *entry, const struct qp *qp,
+			  struct request *request, const struct port_set *reached)
+{
+	const struct address *address = &request->datagram.address;
+	uint32_t qkey = request_qkey(request, qp->attr.qkey);
+	struct route *route = &entry->route;
+	bool restarted = false;
+	const char *why = NULL;
+
+	if (!route_is_current(route)) {
+		entry->generation = 0;
+		if ((why = route_refresh(route, IBV_QPT_UD, &restarted)))
+			return why;
+	}
+	if (reached && !port_set_has(reached, route->target->port))
+		return "the switches do not forward the group to its port";
+	if (!is_known_way(entry, address) && (why = find_way(entry, qp, address)))
+		return why;
+
+	struct port *port = fabric_port(session.fabric, route->target->port);
+
+	if (qkey != load_relaxed(&route->target->qkey)) {
+		if (session.subnet)
+			crossing_refuse_qkey(qp, route, address, qkey);
+		else
+			port->qkey_violations++;
+		match_explain_qkey(qkey, load_relaxed(&route->target->qkey));
+		return explain_reason();
+	}
+	return NULL;
+}
+
+void datagram_write_grh(const struct request *request, uint8_t *grh)
+{
+	if (request->datagram.address.lacks_grh)
+		memset(grh, 0, GRH_BYTES);
+	else
+		address_write_grh(&request->datagram.address, request->length,
+				  request->opcode == IBV_WR_SEND_WITH_IMM, grh);
+}
+
+struct datagram_trailer datagram_trailer_for(const struct qp *qp, const struct address *address,
+					     const struct route *route, bool checksum_ok)
+{
+	return (struct datagram_trailer){
+		.slid = (uint16_t)subnet_lid(session.subnet,
+					     fabric_subnet_port(session.fabric, qp->record->port),
+					     address->path_bits),
+		.sl = address->sl,
+		.path_bits = subnet_path_bits(
+			session.subnet, fabric_subnet_port(session.fabric, route->target->port),
+			address->dlid),
+		.lacks_grh = address->lacks_grh,
+		.checksum_ok = checksum_ok,
+	};
+}
+
+static bool is_good_ip(const uint8_t *bytes, uint32_t length)
+{
+	struct frame frame;
+
+	/* Most datagrams are not IPoIB's, and their first byte shows it. */
+	return length > IPOIB_HEADER_BYTES &&
+	       (*bytes == ETH_P_IP >> 8 || *bytes == ETH_P_IPV6 >> 8) &&
+	       !frame_parse(&frame, FRAME_IPOIB, bytes, length) &&
+	       offload_verify(&frame, bytes, length);
+}
+
+/* Fills the cell's payload, and returns its length. */
+static uint32_t write_datagram(const struct qp *qp, const struct request *request,
+			       const struct route *route, const struct scatter_list *local,
+			       uint8_t *payload)
+{
+	uint32_t length = GRH_BYTES + request->length;
+
+	datagram_write_grh(request, payload);
+	request_copy_out(local, payload + GRH_BYTES);
+	if (!session.subnet)
+		return length;
+
+	struct datagram_trailer trailer =
+		datagram_trailer_for(qp, &request->datagram.address, route,
+				     is_good_ip(payload + GRH_BYTES, request->length));
+
+	memcpy(payload + length, &trailer, sizeof(trailer));
+	return length + (uint32_t)sizeof(trailer);
+}
+
+static int post_cell(struct qp *qp, struct request *request, struct route *route,
+		     struct visit *visit, bool will_sleep)
+{
+	struct outlet *outlet = route->outlet;
+	uint32_t cells =
+		cells_for(GRH_BYTES + request->length +
+			  (session.subnet ? (uint32_t)sizeof(struct datagram_trailer) : 0));
+	struct scatter_list local;
+
+	if (!outlet_has_room(outlet, cells)) {
+		if (outlet_wait(outlet, route->cq, will_sleep) < DROP_AFTER_NS)
+			return WAIT_ROOM;
+		fabric_port(session.fabric, route->target->port)->receive_drops++;
+		return drop(qp, route->qpn, "its process takes nothing in");
+	}
+
+	int status = (int)request_gather(request, qp->record->pd, &local);
+	struct cell *cell = outlet_next_cell(outlet);
+
+	if (status)
+		return status;
+	cell->length = write_datagram(qp, request, route, &local, cell_payload(cell));
+	cell->receive = (uint32_t)route->posted;
+	route_fill_cell(route, qp->source->ibv.qp_num, cell,
+			request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM,
+			request->immediate);
+	if (outlet_commit(outlet, visit, route->cq, cells, request->flags & IBV_SEND_SOLICITED))
+		return IBV_WC_SUCCESS;
+	return VISIT_AGAIN;
+}
+
+static int deliver(struct qp *qp, struct request *request, struct datagram_route *entry,
+		   struct visit *visit, const struct port_set *reached, bool will_sleep)
+{
+	struct route *route = &entry->route;
+	const char *why = screen(entry, qp, request, reached);
+	int result;
+
+	if (why && !guard_holds(&visit->guard))
+		return VISIT_AGAIN;
+	if (why) {
+		if (!route_is_current(route))
+			route_close(route);
+		return drop(qp, route->qpn, why);
+	}
+	if (unlikely(load_relaxed(&route->target->traits) & QP_HAS_RULES))
+		return HAS_RULES;
+	route->posted = load_acquire(&route->rq->posted);
+	if (route->posted == load_relaxed(&route->rq->taken)) {
+		if (!guard_holds(&visit->guard))
+			return VISIT_AGAIN;
+		fabric_port(session.fabric, route->target->port)->receive_drops++;
+		return drop(qp, route->qpn, "it had no receive");
+	}
+	if (!route->outlet && (result = route_open_outlet(route, visit)))
+		return result;
+	lock_acquire(&route->outlet->lock, LOCK_LANE);
+	result = post_cell(qp, request, route, visit, will_sleep);
+	lock_release(&route->outlet->lock, LOCK_LANE);
+	return result;
+}
+
+static int visit_target(struct qp *qp, struct request *request, struct datagram_route *entry,
+			const struct port_set *reached, bool will_sleep)
+{
+	struct route_cache *cache = qp->link;
+	int result;
+
+	if (unlikely(cache->dispatch) && cache->dispatch->is_under_way)
+		return dispatch_deliver(cache->dispatch, qp, will_sleep);
+	do {
+		struct visit *visit = visit_begin(entry->route.peer->id);
+
+		if (!visit)
+			return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
+		result = deliver(qp, request, entry, visit, reached, will_sleep);
+		visit_end(visit);
+	} while (result == VISIT_AGAIN);
+	if (likely(result != HAS_RULES))
+		return result;
+	cache->steered = reached ? NULL : entry;
+	return datagram_steer(qp, request, &entry->route, will_sleep);
+}
+
+/* `reached` has the ports that a multicast comes to on InfiniBand, and is otherwise NULL. */
+static int send_to(struct qp *qp, struct request *request, uint32_t qpn,
+		   const struct port_set *reached, bool will_sleep)
+{
+	struct route_cache *cache = qp->link;
+	struct datagram_route **place = &cache->routes[qpn_place(qpn) % ROUTES];
+
+	if (!*place && !(*place = calloc(1, sizeof(**place))))
+		return drop(qp, qpn, "there is no memory for the route");
+
+	struct route *route = &(*place)->route;
+
+	if (!route->peer || route->qpn != qpn) {
+		route_close(route);
+
+		const char *why = route_open(route, qpn);
+
+		if (why)
+			return drop(qp, qpn, why);
+	}
+
+	int result = visit_target(qp, request, *place, reached, will_sleep);
+
+	if (!result && !reached)
+		datagram_count_on_way(*place, request->length);
+	return result;
+}
+
+/* `done` counts the places of the group that have had their turn. */
+static int send_to_group(struct qp *qp, struct request *request, bool will_sleep)
+{
+	const struct address *address = &request->datagram.address;
+	struct multicast_group *group = fabric_find_group(session.fabric, &address->dgid);
+	struct port_set ports, *reached = session.subnet ? &ports : NULL;
+	uint64_t end = group ? min_u64(load_acquire(&group->end), MAX_GROUP_QPS) : 0;
+
+	if (request->datagram.qpn != QPN_MULTICAST)
+		return drop(qp, request->datagram.qpn, "a multicast must go to QP 0xffffff");
+	if (address->lacks_grh)
+		return drop(qp, QPN_MULTICAST, "a multicast needs a GRH, but is_global is 0");
+	if (reached)
+		trace_multicast(session.subnet,
+				fabric_subnet_port(session.fabric, qp->record->port), address->dlid,
+				address->sl, qp->sq.wait ? NULL : &request->length, reached);
+	for (; request->done < end; request->done++) {
+		uint32_t qpn = load_acquire(&group->qpns[request->done]);
+		int result = qp_multicasts_to(qp, qpn)
+				     ? send_to(qp, request, qpn, reached, will_sleep)
+				     : 0;
+
+		if (result)
+			return result;
+	}
+	return IBV_WC_SUCCESS;
+}
+
+int local_datagram_check(const struct qp *qp, struct request *request)
+{
+	struct scatter_list local;
+
+	if (request->length > datagram_mtu_bytes(qp))
+		return refuse(IBV_WC_LOC_LEN_ERR, "a datagram has %u bytes, and the MTU is %u",
+			      request->length, datagram_mtu_bytes(qp));
+	return (int)request_gather(request, qp->record->pd, &local);
+}
+
+int datagram_send(struct qp *qp, struct request *request, bool will_sleep)
+{
+	struct route_cache *cache = qp->link;
+	int result = local_datagram_check(qp, request);
+
+	if (result)
+		return result;
+	if (tap_is_on(session.fabric) && !cache->is_waiting)
+		hooks.show_datagram(qp, request);
+	if (datagram_is_to_group(&request->datagram.address))
+		result = send_to_group(qp, request, will_sleep);
+	else
+		result = send_to(qp, request, request->datagram.qpn, NULL, will_sleep);
+	if (result == IBV_WC_SUCCESS) {
+		traffic_count_out(&qp->record->traffic, request->length);
+		qp->sq.psn++;
+	}
+	cache->is_waiting = result < 0;
+
+	/* The target that it was waiting for may have gone. */
+	if (unlikely(cache->dispatch) && result >= 0)
+		cache->dispatch->is_under_way = false;
+	return result;
+}
+
+static int execute(struct qp *qp, struct request *request, bool will_sleep)
+{
+	if (unlikely(request->opcode == IBV_WR_TSO || request->flags & IBV_SEND_IP_CSUM) &&
+	    session.subnet)
+		return datagram_send_offloaded(qp, request, will_sleep);
+	return datagram_send(qp, request, will_sleep);
+}
+
+static int create(struct qp *qp)
+{
+	qp->link = calloc(1, sizeof(struct route_cache));
+	return qp->link ? 0 : refuse_memory("a queue pair");
+}
+
+static void disconnect(struct qp *qp)
+{
+	struct route_cache *cache = qp->link;
+
+	for (unsigned i = 0; i < ROUTES; i++) {
+		if (cache->routes[i])
+			route_close(&cache->routes[i]->route);
+		free(cache->routes[i]);
+	}
+	dispatch_destroy(cache->dispatch);
+	memset(cache, 0, sizeof(*cache));
+}
+
+static void destroy(struct qp *qp)
+{
+	free(qp->link);
+}
+
+static void prune(struct qp *qp)
+{
+	struct route_cache *cache = qp->link;
+
+	for (unsigned i = 0; i < ROUTES; i++)
+		if (cache->routes[i])
+			route_prune(&cache->routes[i]->route);
+	dispatch_prune(cache->dispatch);
+}
+
+const struct transport local_datagram = { create, destroy, disconnect, execute, .prune = prune };

@@ -1,0 +1,160 @@
+/*
+ * A short way for the common requests: one buffer, a route that is known to be good, and memory
+ * that is mapped. It applies the same checks as the general way, but reports nothing. It gives up
+ * instead, having done nothing that the general way will not do again.
+ */
+#include "transport/shm/delivery.h"
+
+/* The route keeps the WQE that this claims, whatever becomes of the send. */
+static NOINLINE bool claim_shared_receive(struct route *route, struct visit *visit)
+{
+	return !route->target->has_tags && !delivery_claim(route, visit);
+}
+
+/* Fills the first buffer of a receive, if that takes the whole message. */
+static ALWAYS_INLINE bool fill_receive(struct route *route, const struct visit *visit,
+				       uint32_t number, struct span local)
+{
+	const struct receive_wqe *wqe = rq_wqe(&route->layout, number);
+	struct key_use use = { .pd = route->receive_pd, .access = RECEIVE_ACCESS };
+	struct ibv_sge range = wqe->sges[0];
+
+	if (unlikely(!wqe->num_sge || local.length > range.length || !visit->may_map))
+		return false;
+	range.length = local.length;
+	if (!permit_holds(&route->receive, route->peer->member, range) &&
+	    !permit_renew(&route->receive, visit, route->peer, use, range))
+		return false;
+
+	struct span mapped = { range.addr + route->receive.delta, range.length };
+
+	return !reach_write_mapped(visit, to_pointer(mapped.address), to_pointer(local.address),
+				   mapped);
+}
+
+/* Its buffer is likely to be in the same region, and its owner has no use for it until then. */
+static ALWAYS_INLINE void prefetch_next_receive(const struct route *route)
+{
+	const struct receive_wqe *next;
+
+	if (unlikely(route->target->has_srq)) {
+		next = match_next_wqe(route->rq, &route->layout);
+	} else if (route->taken != route->posted) {
+		next = rq_wqe(&route->layout, (uint32_t)route->taken);
+		__builtin_prefetch(rq_wqe(&route->layout, (uint32_t)route->taken + 2));
+	} else {
+		return;
+	}
+	prefetch_for_write(next->sges[0].addr + route->receive.delta);
+}
+
+static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *wr,
+				       struct visit *visit, struct span local)
+{
+	struct route *route = qp->link;
+	struct outlet *outlet = route->outlet;
+	bool done = false;
+
+	if (unlikely(!outlet) ||
+	    !(unlikely(route->target->has_srq) ? claim_shared_receive(route, visit)
+					       : connection_has_receive(route)))
+		return false;
+
+	uint32_t number = route->held ? route->held - 1 : (uint32_t)route->taken;
+
+	if (unlikely(!fill_receive(route, visit, number, local) ||
+		     !lock_try(&outlet->lock, LOCK_LANE)))
+		return false;
+	if (likely(outlet_has_room(outlet, 1))) {
+		struct cell *cell = outlet_next_cell(outlet);
+
+		cell->length = local.length;
+		cell->receive = number;
+		cell->buffer = rq_wqe(&route->layout, number)->sges[0].addr;
+		route_fill_cell(route, qp->ibv.qp_num, cell,
+				request_cell_flags(wr->opcode, wr->send_flags), wr->imm_data);
+		done = outlet_commit(outlet, visit, route->cq, 1,
+				     wr->send_flags & IBV_SEND_SOLICITED);
+		route->next_cell = (uintptr_t)outlet_next_cell(outlet);
+	}
+	lock_release(&outlet->lock, LOCK_LANE);
+	route->taken += done;
+	route->held *= !done;
+	prefetch_next_receive(route);
+	return done;
+}
+
+static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
+				   struct span local, bool is_read)
+{
+	struct route *route = qp->link;
+	struct ibv_sge range = { wr->wr.rdma.remote_addr, local.length, wr->wr.rdma.rkey };
+	uint32_t access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+	struct permit *permit = &route->remote[is_read];
+
+	if (unlikely(!match_allows(route->target, access) || !visit->may_map) ||
+	    (!permit_holds(permit, route->peer->member, range) &&
+	     !permit_renew(permit, visit, route->peer, match_remote_use(route->target, access),
+			   range)))
+		return false;
+
+	struct span mapped = { range.addr + permit->delta, range.length };
+	char *there = to_pointer(mapped.address), *here = to_pointer(local.address);
+
+	if (is_read)
+		return !reach_read_mapped(visit, route->peer, here, there, range.length);
+
+	bool done = !reach_write_mapped(visit, there, here, mapped);
+
+	store_relaxed(&qp->sq.write_delta, permit->delta);
+	return done;
+}
+
+static ALWAYS_INLINE bool find_buffer(struct qp *qp, const struct ibv_send_wr *wr, bool is_read,
+				      struct span *local)
+{
+	struct permit *permit = &((struct route *)qp->link)->own[is_read];
+
+	if (wr->send_flags & IBV_SEND_INLINE && !is_read)
+		return true;
+	if (!permit_holds(permit, session.member, *wr->sg_list) &&
+	    !permit_renew_own(permit, request_key_use(qp->record->pd, is_read), *wr->sg_list))
+		return false;
+	local->address += permit->delta;
+	return true;
+}
+
+static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool is_send,
+			      bool is_read)
+{
+	struct route *route = qp->link;
+	struct span local = { wr->sg_list->addr, wr->sg_list->length, 0 };
+	struct visit *visit;
+
+	/* Any sooner, and the poller would take the line back before the buffer is filled. */
+	if (is_send)
+		prefetch_for_write(route->next_cell);
+	if (unlikely(!route->peer || local.length - 1 >= REACH_MAX_BYTES ||
+		     !(visit = visit_begin(route->peer->id))))
+		return false;
+
+	bool done = connection_is_current(qp, route) && find_buffer(qp, wr, is_read, &local) &&
+		    (is_send ? send_message(qp, wr, visit, local)
+			     : transfer(qp, wr, visit, local, is_read));
+
+	visit_end(visit);
+	if (likely(done))
+		connection_account(qp, local.length, is_read, true);
+	return done;
+}
+
+bool connection_express(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	if (wr->opcode == IBV_WR_SEND || (wr->opcode == IBV_WR_SEND_WITH_IMM &&
+					  request_is_offered(IBV_WR_SEND_WITH_IMM, IBV_QPT_RC)))
+		return run(qp, wr, true, false);
+	if (wr->opcode == IBV_WR_RDMA_WRITE)
+		return run(qp, wr, false, false);
+	return wr->opcode == IBV_WR_RDMA_READ && qp->ibv.qp_type == IBV_QPT_RC &&
+	       run(qp, wr, false, true);
+}

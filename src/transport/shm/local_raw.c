@@ -1,0 +1,88 @@
+/* Raw packet queue pairs, whose frames go through the switch. */
+#include "ipc/capture_feed.h"
+#include "ipc/debug_settings.h"
+#include "transport/shm/dispatch.h"
+#include "transport/shm/local.h"
+
+static COLD void lose(struct dispatch *dispatch, const struct qp_record *record)
+{
+	struct port *port = fabric_port(session.fabric, record->port);
+
+	if (dispatch->malformed)
+		dispatch_lose(dispatch, &port->counters[COUNT_MALFORMED], dispatch->malformed);
+	else
+		dispatch_lose(dispatch, &port->counters[COUNT_NO_QP],
+			      port->state == IBV_PORT_ACTIVE
+				      ? "no rule of another queue pair takes it, at the ports that "
+					"it reaches"
+				      : "its port is down");
+}
+
+static ALWAYS_INLINE void transmit(struct dispatch *dispatch, struct qp_record *record)
+{
+	struct pipeline *pipeline = &dispatch->pipeline;
+
+	dispatch_begin(dispatch);
+	traffic_count_out(&record->traffic, pipeline->length);
+	if (likely(!dispatch->malformed))
+		pipeline_transmit(pipeline, record->port);
+	if (unlikely(!pipeline->pick_count && !pipeline->is_trapped))
+		lose(dispatch, record);
+}
+
+static int execute(struct qp *qp, struct request *request, bool will_sleep)
+{
+	if (unlikely(!qp->link) && !(qp->link = dispatch_create()))
+		return refuse(IBV_WC_LOC_QP_OP_ERR, "there is no memory for a frame");
+
+	struct dispatch *dispatch = qp->link;
+	int result;
+
+	do {
+		if (likely(!dispatch->is_under_way)) {
+			if ((result = dispatch_load(dispatch, qp, request, MAX_FRAME_BYTES,
+						    !probing())))
+				break;
+			if (tap_is_on(session.fabric) && !dispatch->tail.length)
+				tap_send(session.fabric, &(struct tap_record){ TAP_FRAME },
+					 &(struct iovec){ dispatch->bytes,
+							  dispatch->pipeline.length },
+					 1);
+			transmit(dispatch, qp->record);
+		}
+		result = dispatch_deliver(dispatch, qp, will_sleep);
+	} while (!result && dispatch_has_more(request));
+	return result;
+}
+
+/* A frame that has to wait stays under way, and `execute` goes on with it. */
+static __attribute__((flatten)) bool express(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	struct dispatch *dispatch = qp->link;
+
+	if (unlikely(!dispatch || wr->opcode != IBV_WR_SEND ||
+		     !dispatch_load_plain(dispatch, qp, wr)))
+		return false;
+	transmit(dispatch, qp->record);
+	return !dispatch_deliver(dispatch, qp, false);
+}
+
+static int create(struct qp *qp)
+{
+	qp->link = NULL; /* until it sends */
+	return 0;
+}
+
+static void disconnect(struct qp *qp)
+{
+	dispatch_destroy(qp->link);
+	qp->link = NULL;
+}
+
+static void prune(struct qp *qp)
+{
+	dispatch_prune(qp->link);
+}
+
+const struct transport local_raw = { create,  disconnect, disconnect,
+				     execute, express,	  .prune = prune };

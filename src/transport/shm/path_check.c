@@ -1,0 +1,158 @@
+#include "transport/shm/path_check.h"
+
+#include "hca/migration.h"
+#include "ipc/doorbell.h"
+
+const char crossing_again[] = "its state has just changed";
+
+static uint32_t slid_of(const struct qp *qp, const struct address *address)
+{
+	return subnet_lid(session.subnet, fabric_subnet_port(session.fabric, qp->record->port),
+			  address->path_bits);
+}
+
+static void report(const struct qp *qp, const struct route *route, const struct address *address,
+		   struct violation *violation)
+{
+	violation->slid = slid_of(qp, address);
+	violation->sl = address->sl;
+	violation->source_qpn = qp->source->ibv.qp_num;
+	violation->qpn = route->qpn;
+	if (subnet_report(session.fabric, session.subnet, violation))
+		os_signal(session.manager_doorbell);
+}
+
+/* A request that waits is tried again and again, but is counted as one packet. */
+static bool is_first_try(const struct qp *qp)
+{
+	return qp->sq.wait != WAIT_RESPONDER;
+}
+
+static const char *check_partition(const struct qp *qp, const struct route *route,
+				   const struct address *address, struct qp_way way)
+{
+	uint32_t port = fabric_subnet_port(session.fabric, way.port);
+	uint16_t pkey =
+		subnet_pkey(session.subnet, fabric_subnet_port(session.fabric, qp->record->port),
+			    qp->attr.pkey_index);
+
+	if (pkeys_match(pkey, subnet_pkey(session.subnet, port, way.pkey_index)))
+		return NULL;
+	if (is_first_try(qp))
+		report(qp, route, address, &(struct violation){ port, VIOLATION_P_KEY, pkey });
+	return explain_as_text("its P_Key is %#x and ours %#x: they must be of one partition, and "
+			       "one a full member's",
+			       subnet_pkey(session.subnet, port, way.pkey_index), pkey);
+}
+
+/* Returns NULL if a packet from the queue pair comes to some end port. */
+static const char *set_out(const struct qp *qp, const struct address *address, struct trace *trace)
+{
+	uint32_t from = fabric_subnet_port(session.fabric, qp->record->port);
+
+	if (subnet_get(session.subnet, from, PORT_STATE) != IBV_PORT_ACTIVE)
+		return "our port is not active";
+	if (!trace_route(session.subnet, trace, from, address->dlid, address->sl) &&
+	    is_first_try(qp))
+		trace_count(session.subnet, trace, 0);
+	return trace->why;
+}
+
+static const char *arrive(const struct qp *qp, const struct route *route,
+			  const struct address *address, const struct trace *trace,
+			  struct qp_way way)
+{
+	if (trace->end != fabric_subnet_port(session.fabric, way.port))
+		return explain_as_text(
+			"its port has LID %u, and our dlid is %u",
+			subnet_lid(session.subnet, fabric_subnet_port(session.fabric, way.port), 0),
+			address->dlid);
+	if (!address->lacks_grh && subnet_find_gid(session.subnet, trace->end, &address->dgid) < 0)
+		return "its port does not have the destination GID";
+	return check_partition(qp, route, address, way);
+}
+
+const char *crossing_send(const struct qp *qp, struct route *route, const struct address *address)
+{
+	struct trace trace;
+	const char *why = set_out(qp, address, &trace);
+
+	if (why || (why = arrive(qp, route, address, &trace, route->target->ways[0])))
+		return why;
+	flow_follow(&route->flow, &trace.trail, NULL);
+	return NULL;
+}
+
+const char *crossing_admit(const struct qp *qp, const struct route *route,
+			   const struct address *address)
+{
+	return check_partition(qp, route, address, route->target->ways[0]);
+}
+
+void crossing_refuse_qkey(const struct qp *qp, const struct route *route,
+			  const struct address *address, uint32_t qkey)
+{
+	report(qp, route, address,
+	       &(struct violation){ fabric_subnet_port(session.fabric, route->target->port),
+				    VIOLATION_Q_KEY, qkey });
+}
+
+static const char *change_target(struct route *route, struct visit *visit, uint64_t cleared,
+				 uint64_t set)
+{
+	uint64_t expected = route->gate;
+
+	if (guard_cas64(&visit->guard, &route->target->gate, &expected,
+			(route->gate & ~cleared) | set) == GUARD_DONE)
+		attention_ask(route->peer, ATTENTION_QP, route->index);
+	return crossing_again;
+}
+
+static bool face_each_other(struct qp_way ours, struct qp_way theirs)
+{
+	return subnet_has_lid(session.subnet, fabric_subnet_port(session.fabric, ours.port),
+			      theirs.dlid) &&
+	       subnet_has_lid(session.subnet, fabric_subnet_port(session.fabric, theirs.port),
+			      ours.dlid);
+}
+
+/* What the MigReq bit of our packet does to the target (IBTA 17.2.8.2), and its answer's to us. */
+static const char *agree_on_path(struct qp *qp, struct route *route, struct visit *visit)
+{
+	enum ibv_mig_state ours = migration_state(load_acquire(&qp->record->gate));
+	enum ibv_mig_state theirs = migration_state(route->gate);
+
+	if (ours != IBV_MIG_MIGRATED && theirs == IBV_MIG_REARM)
+		return change_target(route, visit, GATE_REARMING, GATE_ARMED);
+	if (ours == IBV_MIG_REARM && theirs == IBV_MIG_ARMED)
+		migration_arm(qp);
+	if (ours != IBV_MIG_MIGRATED || theirs != IBV_MIG_ARMED)
+		return NULL;
+	if (face_each_other(qp->record->ways[0], route->target->ways[1]))
+		return change_target(route, visit, GATE_ARMED, GATE_MOVED);
+	if (is_first_try(qp))
+		change_target(route, visit, 0, GATE_NOT_MOVED);
+	return "its alternate path is not the one that we have migrated to";
+}
+
+const char *crossing_connect(struct qp *qp, struct route *route, struct visit *visit)
+{
+	struct qp_way way = route->target->ways[!!(route->gate & GATE_MOVED)];
+	struct trace out, back;
+	const char *why;
+
+	migration_notice(qp);
+	if (migration_state(route->gate) == IBV_MIG_MIGRATED &&
+	    load_acquire(&qp->record->gate) & GATE_ARMED &&
+	    face_each_other(qp->record->ways[1], way))
+		migration_move(qp);
+	if ((why = set_out(qp, &qp->address, &out)) || (why = agree_on_path(qp, route, visit)) ||
+	    (why = arrive(qp, route, &qp->address, &out, way)))
+		return why;
+	if (qp_is_reliable(qp) && (!trace_route(session.subnet, &back, out.end, way.dlid, way.sl) ||
+				   back.end != out.trail.from))
+		return "its acknowledgements find no way back";
+	store_relaxed(&qp->record->remote_port, way.port);
+	flow_follow(&route->flow, &out.trail, qp_is_reliable(qp) ? &back.trail : NULL);
+	return NULL;
+}

@@ -1,0 +1,79 @@
+#include "util/owned.h"
+
+#include "util/descriptors.h"
+#include "util/os.h"
+
+/* Above the numbers that programs choose for dup2. */
+#define HIDDEN_FROM 64
+#define HIDDEN 1
+
+static struct descriptors owners;
+static _Atomic long process;
+
+_Atomic uint32_t owned_end;
+
+static int note(int fd, uint64_t owner)
+{
+	int ret = descriptors_set(&owners, fd, owner);
+
+	if (!ret)
+		mark_raise(&owned_end, (uint32_t)fd + 1);
+	if (!process)
+		owned_inherit();
+	return ret;
+}
+
+int owned_hide(int fd)
+{
+	int moved = fd >= 0 && fd < HIDDEN_FROM
+			    ? (int)sys_call(SYS_fcntl, fd, F_DUPFD_CLOEXEC, HIDDEN_FROM)
+			    : -1;
+
+	if (moved >= 0) {
+		os_close(&fd);
+		fd = moved;
+	}
+	if (fd >= 0)
+		note(fd, HIDDEN);
+	return fd;
+}
+
+int owned_show(int fd, const void *owner)
+{
+	return note(fd, (uintptr_t)owner);
+}
+
+int owned_by(int fd, const void *owner)
+{
+	return descriptors_get(&owners, fd) == (uintptr_t)owner ? fd : -1;
+}
+
+void owned_close(int *fd, const void *owner)
+{
+	*fd = owned_by(*fd, owner);
+	os_close(fd);
+}
+
+bool owned_is_ours(int fd)
+{
+	return descriptors_get(&owners, fd) && process == sys_call(SYS_getpid);
+}
+
+bool owned_give_up(int fd)
+{
+	if (descriptors_get(&owners, fd) == HIDDEN)
+		return false;
+	owned_drop(fd);
+	return true;
+}
+
+void owned_drop(int fd)
+{
+	if (owned_is_ours(fd))
+		descriptors_set(&owners, fd, 0);
+}
+
+void owned_inherit(void)
+{
+	process = sys_call(SYS_getpid);
+}

@@ -1,0 +1,68 @@
+#include "util/tokens.h"
+
+#include "util/os.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+int tokens_create(void)
+{
+	int fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+
+	return fd < 0 ? -errno : fd;
+}
+
+void tokens_add(int fd)
+{
+	os_signal(fd);
+}
+
+void tokens_flood(int fd)
+{
+	uint64_t tokens = 1ULL << 60;
+
+	syscall(SYS_write, fd, &tokens, sizeof(tokens));
+}
+
+int tokens_take(int fd)
+{
+	uint64_t token;
+
+	return read(fd, &token, sizeof(token)) < 0 ? -errno : 0;
+}
+
+void tokens_withdraw(int fd)
+{
+	uint64_t token;
+	struct iovec part = { &token, sizeof(token) };
+	struct pollfd readable = { .fd = fd, .events = POLLIN };
+	struct timespec at_once = { 0 };
+
+	if (syscall(SYS_preadv2, fd, &part, 1, -1L, -1L, RWF_NOWAIT) >= 0 || errno == EAGAIN)
+		return;
+	/* Before Linux 5.8 an eventfd does not know RWF_NOWAIT. */
+	if (syscall(SYS_ppoll, &readable, 1, &at_once, NULL, 0) == 1)
+		syscall(SYS_read, fd, &token, sizeof(token));
+}
+
+void tokens_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,
+			uint32_t count)
+{
+	pthread_mutex_lock(mutex);
+	*acknowledged += count;
+	pthread_cond_broadcast(cond);
+	pthread_mutex_unlock(mutex);
+}
+
+void tokens_await_acknowledgement(pthread_mutex_t *mutex, pthread_cond_t *cond,
+				  const uint32_t *acknowledged, uint32_t handed)
+{
+	pthread_mutex_lock(mutex);
+	while ((int32_t)(handed - *acknowledged) > 0)
+		pthread_cond_wait(cond, mutex);
+	pthread_mutex_unlock(mutex);
+}
