@@ -135,10 +135,10 @@ struct member {
 	_Atomic pid_t own_pid; /* these two as it sees them, which it writes itself */
 	_Atomic uint64_t pid_namespace;
 	struct device_range devices;
-	struct process process;	       /* as it was when it joined */
-	uint32_t run;		       /* see ipc/debug_settings.h */
-	_Atomic uint32_t shots_served; /* by its progress thread */
-				       /* The member's, by device modulo MAX_DEVICES. */
+	struct process process;		   /* as it was when it joined */
+	uint32_t run;			   /* see ipc/debug_settings.h */
+	_Atomic uint32_t one_shots_served; /* by its progress thread */
+					   /* The member's, by device modulo MAX_DEVICES. */
 	_Atomic uint32_t usage[MAX_DEVICES][RESOURCE_KINDS] CACHE_ALIGNED;
 };
 
@@ -150,21 +150,21 @@ struct visitor {
 	struct iovec parts[2];	    /* the local side of its copy by system call */
 
 	/* The part of a long copy that it offers to its host; see mem/shared_copy.h. */
-	struct errand {
+	struct shared_copy {
 		_Atomic uint64_t state;
 		uint64_t visit_word, at_host, at_visitor;
 		uint32_t length;
 		bool to_host;
-	} errand CACHE_ALIGNED;
+	} shared_copy CACHE_ALIGNED;
 
 	/* A copy that it asks its host to make; see mem/owner_copy.h. */
-	struct assist {
+	struct owner_copy {
 		_Atomic uint64_t state;
 		uint64_t visit_word, address;
 		uint32_t length;
 		uint8_t kind;
 		bool may_force;
-	} assist;
+	} owner_copy;
 } CACHE_ALIGNED;
 
 struct multicast_group {
@@ -214,7 +214,7 @@ struct cause {
 
 #define CAUSES 1024
 #define MAX_RUNS 1024
-#define MAX_TAPS 4
+#define MAX_CAPTURES 4
 
 /* The programs of one `softhca run` that has faults or checks. */
 struct run {
@@ -234,9 +234,9 @@ struct fabric {
 	struct fabric_settings settings;
 	struct network network;
 	uint32_t asymmetric_fences;
-	uint32_t device_count;	     /* of a program that chooses no node */
-	_Atomic uint64_t generation; /* rises after any change to where packets go; never 0 */
-	_Atomic uint32_t probes;     /* the faults and captures that are on; see abi/injection.h */
+	uint32_t device_count;	      /* of a program that chooses no node */
+	_Atomic uint64_t generation;  /* rises after any change to where packets go; never 0 */
+	_Atomic uint32_t debug_flags; /* the faults and captures that are on; see abi/injection.h */
 	_Atomic uint32_t device_end CACHE_ALIGNED, member_end, group_end, interface_end;
 	_Atomic uint32_t visitor_end, qpn_cursor, retirements; /* members raise these */
 	struct device devices[MAX_ADAPTERS];
@@ -259,7 +259,7 @@ struct fabric {
 	struct {
 		_Atomic uint32_t serial; /* 0 if the place is free */
 		_Atomic uint64_t lost;	 /* members add to it */
-	} taps[MAX_TAPS];
+	} captures[MAX_CAPTURES];
 };
 
 #define fabric_for_each_interface(each, fabric)                                                \

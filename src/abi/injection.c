@@ -40,15 +40,15 @@ uint64_t injection_draw(uint64_t seed, uint64_t draw)
 	return mix(mix(seed) + (draw + 1) * 0x9e3779b97f4a7c15);
 }
 
-static bool concerns(const struct injection *terms, const struct encounter *encounter)
+static bool concerns(const struct injection *terms, const struct fault_context *fault_context)
 {
 	uint32_t operations = terms->operations ? terms->operations : ~(1U << OPERATION_RECEIVE);
 
-	if (!(operations >> encounter->operation & 1) ||
-	    (terms->kind == INJECT_VERB && terms->value != encounter->verb))
+	if (!(operations >> fault_context->operation & 1) ||
+	    (terms->kind == INJECT_VERB && terms->value != fault_context->verb))
 		return false;
-	for (uint32_t i = 0; i < encounter->end_count; i++)
-		if (injection_aims_at(&terms->aim, &encounter->ends[i]))
+	for (uint32_t i = 0; i < fault_context->end_count; i++)
+		if (injection_aims_at(&terms->aim, &fault_context->ends[i]))
 			return true;
 	return false;
 }
@@ -64,7 +64,7 @@ void injection_note_match(struct fabric *fabric, const struct injection *terms)
 }
 
 static bool has_turn(struct fabric *fabric, struct injection_record *record,
-		     struct encounter *encounter)
+		     struct fault_context *fault_context)
 {
 	const struct injection *terms = &record->terms;
 	uint64_t place = terms->nth ? ++record->seen : 0;
@@ -72,20 +72,22 @@ static bool has_turn(struct fabric *fabric, struct injection_record *record,
 	if (terms->goes_on ? place < terms->nth : place != terms->nth)
 		return false;
 	injection_note_match(fabric, terms);
-	return injection_draw(terms->seed, encounter->draw++) % CHANCE_ALWAYS < terms->chance;
+	return injection_draw(terms->seed, fault_context->draw++) % CHANCE_ALWAYS < terms->chance;
 }
 
 struct injection_record *injection_strikes(struct fabric *fabric, enum injection_kind kind,
-					   struct encounter *encounter)
+					   struct fault_context *fault_context)
 {
-	uint64_t end = load_acquire(&fabric->probes) & PROBE_OF(kind) ? fabric->injections.end : 0;
+	uint64_t end = load_acquire(&fabric->debug_flags) & DEBUG_FLAG_OF(kind)
+			       ? fabric->injections.end
+			       : 0;
 
 	for (uint32_t i = 0; i < min_u64(end, MAX_INJECTIONS); i++) {
 		struct injection_record *record = &fabric->injections.records[i];
 
 		if (load_acquire(&record->phase) == INJECTION_IN_FORCE &&
-		    record->terms.kind == kind && concerns(&record->terms, encounter) &&
-		    has_turn(fabric, record, encounter)) {
+		    record->terms.kind == kind && concerns(&record->terms, fault_context) &&
+		    has_turn(fabric, record, fault_context)) {
 			record->hits++;
 			return record;
 		}

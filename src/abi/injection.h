@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 #define MAX_INJECTIONS 1024
-#define SHOTS 64
+#define ONE_SHOTS 64
 #define INJECTION_TEXT_BYTES 160
 #define CHANCE_ALWAYS (1ULL << 32)
 #define ANY_DEVICE (-1)
@@ -42,10 +42,10 @@ enum injection_kind {
 	INJECTION_KINDS
 };
 
-/* The fabric's `probes` has a bit for each kind in force, and these. */
-#define PROBE_OF(kind) (1U << (kind))
-#define PROBE_CUT PROBE_OF(INJECTION_KINDS)
-#define PROBE_TAP PROBE_OF(INJECTION_KINDS + 1)
+/* The fabric's `debug_flags` has a bit for each kind in force, and these. */
+#define DEBUG_FLAG_OF(kind) (1U << (kind))
+#define DEBUG_LINK_CUT DEBUG_FLAG_OF(INJECTION_KINDS)
+#define DEBUG_CAPTURE DEBUG_FLAG_OF(INJECTION_KINDS + 1)
 
 enum operation {
 	OPERATION_SEND,
@@ -96,18 +96,19 @@ struct injection_record {
 };
 
 struct injections {
-	_Atomic uint32_t end, shot_count;
+	_Atomic uint32_t end, one_shot_count;
 	struct injection_record records[MAX_INJECTIONS];
-	struct injection_record shots[SHOTS]; /* a ring, which every progress thread follows */
+	struct injection_record
+		one_shots[ONE_SHOTS]; /* a ring, which every progress thread follows */
 };
 
 /* Something that a fault could strike. */
-struct encounter {
+struct fault_context {
 	struct party ends[2];
 	uint32_t end_count;
 	uint32_t operation; /* or OPERATIONS */
 	uint32_t verb;
-	uint64_t draw; /* names this encounter among all, in the same way on every run */
+	uint64_t draw; /* names this fault context among all, in the same way on every run */
 };
 
 static inline bool injection_is_act(uint32_t kind)
@@ -115,7 +116,7 @@ static inline bool injection_is_act(uint32_t kind)
 	return kind >= INJECT_QP_ERROR;
 }
 
-static inline bool injection_is_shot(uint32_t kind)
+static inline bool injection_is_one_shot(uint32_t kind)
 {
 	return injection_is_act(kind) && kind <= INJECT_REMOVE;
 }
@@ -142,9 +143,9 @@ bool injection_aims_at(const struct party *aim, const struct party *party);
 /* Tells the run that a fault is of, if any, that the fault has found something to apply to. */
 void injection_note_match(struct fabric *fabric, const struct injection *terms);
 
-/* Returns the first fault of a kind that strikes, or NULL. It steps the encounter's `draw`. */
+/* Returns the first fault of a kind that strikes, or NULL. It steps the fault context's `draw`. */
 struct injection_record *injection_strikes(struct fabric *fabric, enum injection_kind kind,
-					   struct encounter *encounter);
+					   struct fault_context *fault_context);
 
 /* Makes the fault the thread's reason. */
 COLD void injection_explain(const struct injection *terms);

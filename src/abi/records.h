@@ -179,8 +179,9 @@ struct tag_list {
 /* ---- Completion queues ---- */
 
 struct cq_record {
-	_Atomic uint64_t new_lanes; /* a stack of lane offsets, which visitors push onto */
-	_Atomic uint32_t arming;    /* a serial number above enum cq_arming */
+	_Atomic uint64_t
+		new_rings;	 /* a stack of completion ring offsets, which visitors push onto */
+	_Atomic uint32_t arming; /* a serial number above enum cq_arming */
 	_Atomic uint32_t capacity;
 	uint32_t id, serial;
 	bool has_channel, wants_times;
@@ -214,7 +215,7 @@ struct datagram_trailer {
 
 /* The arrival of one message. */
 struct cell {
-	_Atomic uint32_t stamp; /* its position in the lane plus one, stored last */
+	_Atomic uint32_t stamp; /* its position in the completion ring plus one, stored last */
 	uint32_t qp_index;
 	uint32_t length;
 	uint32_t immediate; /* or the key that was invalidated */
@@ -251,9 +252,10 @@ _Static_assert(sizeof(struct cell) == CACHE_LINE, "a small message is one cache 
  * stopped process could hold. Spare cells after the ring let a payload run past its end. After
  * those, for a CQ that wants it, is the time at which each cell came.
  */
-struct lane_record {
-	uint64_t next;	     /* on the CQ's stack */
-	uint32_t cell_count; /* reads as 0 once the CQ has given the lane's memory back */
+struct ring_record {
+	uint64_t next; /* on the CQ's stack */
+	uint32_t
+		cell_count; /* reads as 0 once the CQ has given the completion ring's memory back */
 	uint32_t producer_id;
 	_Atomic uint32_t wanted; /* the producer's message count plus one, when it found no room */
 	/* Cells consumed, above the message count at which the CQ is full. */
@@ -272,63 +274,63 @@ static inline uint32_t cell_datagram_bytes(const struct cell *cell)
 	return cell_flags(cell) & CELL_DATAGRAM ? cell->length : 0;
 }
 
-static inline uint64_t *lane_times(struct lane_record *lane, uint32_t cell_count)
+static inline uint64_t *ring_times(struct ring_record *ring, uint32_t cell_count)
 {
-	return (uint64_t *)&lane->cells[cell_count + cells_for(MAX_CELL_PAYLOAD)];
+	return (uint64_t *)&ring->cells[cell_count + cells_for(MAX_CELL_PAYLOAD)];
 }
 
-static inline size_t lane_bytes(uint32_t cell_count)
+static inline size_t ring_bytes(uint32_t cell_count)
 {
-	return sizeof(struct lane_record) + cell_count * sizeof(uint64_t) +
+	return sizeof(struct ring_record) + cell_count * sizeof(uint64_t) +
 	       (size_t)(cell_count + cells_for(MAX_CELL_PAYLOAD)) * sizeof(struct cell);
 }
 
 /* ---- Queue pairs ---- */
 
 /* What a responder found wrong with a request. Each puts the queue pair in the error state. */
-enum qp_fault {
-	FAULT_NONE,
-	FAULT_INVALID_REQUEST,
-	FAULT_ACCESS,
-	FAULT_RECEIVE_ACCESS, /* a write with immediate data, which had taken a receive */
-	FAULT_RECEIVE_LENGTH,
-	FAULT_RECEIVE_PROTECTION,
-	FAULT_FATAL,
-	FAULT_REPORTED, /* the owner has already completed a receive with the error */
+enum qp_error {
+	QP_ERROR_NONE,
+	QP_ERROR_INVALID_REQUEST,
+	QP_ERROR_ACCESS,
+	QP_ERROR_RECEIVE_ACCESS, /* a write with immediate data, which had taken a receive */
+	QP_ERROR_RECEIVE_LENGTH,
+	QP_ERROR_RECEIVE_PROTECTION,
+	QP_ERROR_FATAL,
+	QP_ERROR_REPORTED, /* the owner has already completed a receive with the error */
 };
 
-/* The gate is one word, so that a visitor checks it all with one load. */
-#define GATE_STATE 0x0fULL
-#define GATE_CONTACTED 0x10ULL /* a visitor came while the state was RTR */
-#define GATE_FAULT_SHIFT 8
-#define GATE_FAULT (0xffULL << GATE_FAULT_SHIFT)
-#define GATE_REARMING 0x20ULL /* with neither of these two, the path is "migrated" */
-#define GATE_ARMED 0x40ULL
-#define GATE_MOVED 0x80ULL	  /* a visitor has taken it to its alternate path */
-#define GATE_NOT_MOVED 0x10000ULL /* a visitor asked for that, on another path */
-#define GATE_WAY_UNIT 0x20000ULL  /* from here, a count of the changes to `ways` */
-#define GATE_WAY_SERIAL (UINT32_MAX & ~(GATE_WAY_UNIT - 1))
-#define GATE_SESSION_SHIFT 32 /* counts resets, and outlives the queue pair */
+/* The state word is one word, so that a visitor checks it all with one load. */
+#define WORD_STATE 0x0fULL
+#define WORD_CONTACTED 0x10ULL /* a visitor came while the state was RTR */
+#define WORD_ERROR_SHIFT 8
+#define WORD_ERROR (0xffULL << WORD_ERROR_SHIFT)
+#define WORD_REARMING 0x20ULL /* with neither of these two, the path is "migrated" */
+#define WORD_ARMED 0x40ULL
+#define WORD_MOVED 0x80ULL	  /* a visitor has taken it to its alternate path */
+#define WORD_NOT_MOVED 0x10000ULL /* a visitor asked for that, on another path */
+#define WORD_WAY_UNIT 0x20000ULL  /* from here, a count of the changes to `ways` */
+#define WORD_WAY_SERIAL (UINT32_MAX & ~(WORD_WAY_UNIT - 1))
+#define WORD_INCARNATION_SHIFT 32 /* counts resets, and outlives the queue pair */
 
-static inline enum ibv_qp_state gate_state(uint64_t gate)
+static inline enum ibv_qp_state word_state(uint64_t state_word)
 {
-	return (enum ibv_qp_state)(gate & GATE_STATE);
+	return (enum ibv_qp_state)(state_word & WORD_STATE);
 }
 
-static inline enum qp_fault gate_fault(uint64_t gate)
+static inline enum qp_error word_error(uint64_t state_word)
 {
-	return (enum qp_fault)((gate & GATE_FAULT) >> GATE_FAULT_SHIFT);
+	return (enum qp_error)((state_word & WORD_ERROR) >> WORD_ERROR_SHIFT);
 }
 
-static inline uint32_t gate_session(uint64_t gate)
+static inline uint32_t word_incarnation(uint64_t state_word)
 {
-	return (uint32_t)(gate >> GATE_SESSION_SHIFT);
+	return (uint32_t)(state_word >> WORD_INCARNATION_SHIFT);
 }
 
-static inline bool gate_receives(uint64_t gate)
+static inline bool word_receives(uint64_t state_word)
 {
-	return gate_state(gate) >= IBV_QPS_RTR && gate_state(gate) <= IBV_QPS_SQE &&
-	       !gate_fault(gate);
+	return word_state(state_word) >= IBV_QPS_RTR && word_state(state_word) <= IBV_QPS_SQE &&
+	       !word_error(state_word);
 }
 
 #define PSN_MASK 0xffffffU
@@ -338,7 +340,7 @@ enum copy_way { COPY_BY_OWNER, COPY_PROCESS_VM, COPY_PROC_MEM, COPY_ARENA };
 
 /* The type of the hidden queue pair through which an XRC SRQ is reached, and whose number it has.
  */
-#define QPT_XRC_DOOR IBV_QPT_DRIVER
+#define QPT_XRC_SRQ IBV_QPT_DRIVER
 
 /* What a peer needs to know of a queue pair's path. */
 struct qp_way {
@@ -355,9 +357,10 @@ enum qp_trait {
 };
 
 struct qp_record {
-	_Atomic uint64_t gate; /* visitors add a fault or GATE_CONTACTED by compare-and-swap */
-	uint64_t rq, cq;       /* offsets of its receive queue and receive CQ */
-	_Atomic uint32_t qpn;  /* 0 if the record is free */
+	_Atomic uint64_t
+		state_word;   /* visitors add an error or WORD_CONTACTED by compare-and-swap */
+	uint64_t rq, cq;      /* offsets of its receive queue and receive CQ */
+	_Atomic uint32_t qpn; /* 0 if the record is free */
 	uint32_t pd, dest_qpn, first_psn;
 	_Atomic uint32_t access, qkey;
 	uint16_t port, device;
@@ -411,10 +414,10 @@ static inline uint32_t qp_progress_count(uint64_t progress)
 
 /* ---- The header ---- */
 
-enum attention_kind { ATTENTION_QP, ATTENTION_CQ, ATTENTION_SRQ, ATTENTION_XRC, ATTENTION_KINDS };
+enum doorbell_kind { DOORBELL_QP, DOORBELL_CQ, DOORBELL_SRQ, DOORBELL_XRC, DOORBELL_KINDS };
 
-#define ATTENTION_WORDS 64
-#define ATTENTION_BITS (ATTENTION_WORDS * 64)
+#define DOORBELL_WORDS 64
+#define DOORBELL_BITS (DOORBELL_WORDS * 64)
 
 #define RECENT_ERRORS 8
 #define LINE_BYTES (REASON_BYTES + 160)
@@ -440,17 +443,18 @@ struct arena_header {
 	_Atomic uint64_t frozen_start, frozen_end; /* pages on the move, which nobody may copy */
 
 	/* Visitors write these. */
-	_Atomic uint32_t errand_from CACHE_ALIGNED; /* the index, plus one, of a visitor with one */
-	_Atomic uint64_t lane_bytes CACHE_ALIGNED;
+	_Atomic uint32_t
+		shared_copy_from CACHE_ALIGNED; /* the index, plus one, of a visitor with one */
+	_Atomic uint64_t ring_bytes CACHE_ALIGNED;
 	_Atomic uint32_t copy_ways; /* a bit for each enum copy_way that a peer has settled on */
-	_Atomic uint32_t assist_wanted, memory_fds_lent;
+	_Atomic uint32_t owner_copy_wanted, memory_fds_lent;
 	_Atomic uint32_t member_left, recalled;	      /* the manager sets these */
 	_Atomic uint64_t borrowers[MAX_MEMBERS / 64]; /* who has had an extent or a descriptor */
-	_Atomic uint64_t kin[MAX_MEMBERS / 64];	      /* with whom the owner shares a context */
+	_Atomic uint64_t sharers[MAX_MEMBERS / 64];   /* with whom the owner shares a context */
 	_Atomic uint64_t sleepers[MAX_MEMBERS / 64];  /* who waits for a receive or for room */
 	struct {
-		_Atomic uint64_t summary, words[ATTENTION_WORDS];
-	} attention[ATTENTION_KINDS];
+		_Atomic uint64_t summary, words[DOORBELL_WORDS];
+	} pending[DOORBELL_KINDS];
 
 	struct extent_record extents[MAX_EXTENTS] CACHE_ALIGNED;
 

@@ -24,7 +24,7 @@
 #define SL_MAP_BYTES 8
 #define ARBITRATION_BYTES 16
 #define VIOLATION_SLOTS 64
-#define FLOW_BLOCKS 4096
+#define ROUTE_COUNTER_BLOCKS 4096
 
 /* As PortCountersExtended has them, and then the errors. */
 enum port_counter {
@@ -88,11 +88,12 @@ struct violation {
 };
 
 struct subnet {
-	uint64_t bytes, ports_at, ends_at, flows_at;
+	uint64_t bytes, ports_at, ends_at, route_counters_at;
 	uint32_t node_count, port_end, end_end, switch_count;
-	_Atomic uint32_t violation_count, flow_block_end;
+	_Atomic uint32_t violation_count, route_counter_block_end;
 	struct violation violations[VIOLATION_SLOTS];
-	_Atomic uint32_t flow_owners[FLOW_BLOCKS]; /* member IDs, claimed by compare-and-swap */
+	_Atomic uint32_t route_counter_owners[ROUTE_COUNTER_BLOCKS]; /* member IDs, claimed by
+									compare-and-swap */
 	struct subnet_node nodes[];
 };
 

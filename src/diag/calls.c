@@ -67,13 +67,13 @@ int calls_enter_device(enum verb verb, int32_t device, uint32_t qpn)
 	static _Atomic uint32_t draws[VERB_COUNT];
 	struct fabric *fabric = session.fabric;
 
-	if (!fabric || !(fabric->probes & PROBE_OF(INJECT_VERB)))
+	if (!fabric || !(fabric->debug_flags & DEBUG_FLAG_OF(INJECT_VERB)))
 		return 0;
 
-	struct encounter encounter = {
-		{ { .run = wishes.run, qpn, device } }, 1, OPERATIONS, verb, draws[verb]++
+	struct fault_context fault_context = {
+		{ { .run = debug_settings.run, qpn, device } }, 1, OPERATIONS, verb, draws[verb]++
 	};
-	struct process *process = &encounter.ends->process;
+	struct process *process = &fault_context.ends->process;
 
 	if (session.member) {
 		*process = session.member->process;
@@ -82,7 +82,8 @@ int calls_enter_device(enum verb verb, int32_t device, uint32_t qpn)
 		snprintf(process->name, sizeof(process->name), "%s", program_invocation_short_name);
 	}
 
-	const struct injection_record *fault = injection_strikes(fabric, INJECT_VERB, &encounter);
+	const struct injection_record *fault =
+		injection_strikes(fabric, INJECT_VERB, &fault_context);
 
 	if (!fault)
 		return 0;

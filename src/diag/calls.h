@@ -5,7 +5,8 @@
 #include "hca/context.h"
 #include "ipc/debug_settings.h"
 
-/* While probing(): returns 0, or the negative errno that a check or a fault ends the call with. */
+/* While debugging(): returns 0, or the negative errno that a check or a fault ends the call with.
+ */
 int calls_enter(enum verb verb, const struct object *object);
 
 /* The same without an object. `device` may be ANY_DEVICE. */

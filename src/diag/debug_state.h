@@ -16,7 +16,7 @@ struct posting {
 	struct entry *entry;
 };
 
-/* The request that is on its way through the gate. */
+/* The request that is on its way through the injection point. */
 struct candidate {
 	uint32_t count, step;
 	bool exists;
@@ -30,37 +30,37 @@ struct candidate {
 };
 
 /* A datagram or a frame that the next is to overtake. */
-struct straggler;
+struct late_request;
 
-struct probe {
-	struct ledger *ledger;
+struct debug_state {
+	struct tracker *tracker;
 	struct candidate candidate;
 	char reason[REASON_BYTES]; /* for the candidate's status */
 	uint32_t draws, lateness_draws;
-	struct straggler *straggler;
+	struct late_request *late_request;
 	uint32_t msns[DDP_QUEUES]; /* for captures */
 	struct posting postings[];
 };
 
 /* Returns NULL without memory. */
-struct probe *probe_of(struct qp *qp);
+struct debug_state *debug_state_of(struct qp *qp);
 
 /* That of the request with this count, or NULL. */
-static inline struct posting *probe_posting(const struct qp *qp, uint32_t count)
+static inline struct posting *debug_posting(const struct qp *qp, uint32_t count)
 {
-	struct posting *posting = &qp->probe->postings[count & qp->sq.mask];
+	struct posting *posting = &qp->debug_state->postings[count & qp->sq.mask];
 
 	return posting->posted_ns && posting->count == count ? posting : NULL;
 }
 
 /* The thread that ends the candidate may be another. */
-static inline void probe_keep_reason(const struct qp *qp)
+static inline void debug_keep_reason(const struct qp *qp)
 {
-	snprintf(qp->probe->reason, sizeof(qp->probe->reason), "%s", explain_reason());
+	snprintf(qp->debug_state->reason, sizeof(qp->debug_state->reason), "%s", explain_reason());
 }
 
 /* Returns WAIT_TIME, or 0 if the time has come. */
-static inline int probe_wait_until(struct qp *qp, uint64_t due_ns)
+static inline int debug_wait_until(struct qp *qp, uint64_t due_ns)
 {
 	qp->sq.due_ns = due_ns;
 	return os_now_ns() < due_ns ? WAIT_TIME : 0;

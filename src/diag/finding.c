@@ -11,10 +11,10 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static void count(struct fabric *fabric)
 {
-	struct run *run = &fabric->runs[wishes.run % MAX_RUNS];
+	struct run *run = &fabric->runs[debug_settings.run % MAX_RUNS];
 
 	fabric->findings++;
-	if (wishes.run && run->id == wishes.run)
+	if (debug_settings.run && run->id == debug_settings.run)
 		run->findings++;
 	else
 		fabric->stray_findings++;

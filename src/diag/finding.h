@@ -16,7 +16,7 @@ COLD PRINTF_LIKE(2, 3) void finding_report(struct finding finding, const char *f
 
 static inline bool finding_is_new(enum check_kind kind, const struct stack *at)
 {
-	return wishes_check(kind) && !(at->reported >> kind & 1);
+	return debug_has_check(kind) && !(at->reported >> kind & 1);
 }
 
 /* In the child of a fork. */

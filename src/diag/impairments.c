@@ -14,18 +14,18 @@
 /* A sender that was woken late may catch up by this much. */
 #define RATE_CREDIT_NS NS_PER_MS
 
-#define PACKET_FAULTS                                                                    \
-	(PROBE_OF(INJECT_DROP) | PROBE_OF(INJECT_DUPLICATE) | PROBE_OF(INJECT_REORDER) | \
-	 PROBE_OF(INJECT_CORRUPT))
+#define PACKET_FAULTS                                                   \
+	(DEBUG_FLAG_OF(INJECT_DROP) | DEBUG_FLAG_OF(INJECT_DUPLICATE) | \
+	 DEBUG_FLAG_OF(INJECT_REORDER) | DEBUG_FLAG_OF(INJECT_CORRUPT))
 
 static uint32_t tries_allowed(const struct qp *qp)
 {
-	return tcp_link_terms(qp) ? STREAM_TIMEOUTS : qp->attr.retry_cnt + 1U;
+	return iwarp_tcp_terms(qp) ? STREAM_TIMEOUTS : qp->attr.retry_cnt + 1U;
 }
 
 static uint64_t timeout_of(const struct qp *qp)
 {
-	const struct stream_terms *terms = tcp_link_terms(qp);
+	const struct stream_terms *terms = iwarp_tcp_terms(qp);
 
 	return qp_is_reliable(qp) ? sq_ack_timeout_ns(terms ? terms->ack_timeout : qp->attr.timeout)
 				  : NEVER;
@@ -39,7 +39,7 @@ static uint64_t give_up_time(const struct qp *qp, uint64_t since_ns)
 static int give_up(const struct qp *qp)
 {
 	return refuse(IBV_WC_RETRY_EXC_ERR, "its peer gave no answer in %u tries: %s",
-		      tries_allowed(qp), qp->probe->reason);
+		      tries_allowed(qp), qp->debug_state->reason);
 }
 
 static uint32_t packets_of(const struct qp *qp, const struct request *request)
@@ -47,15 +47,15 @@ static uint32_t packets_of(const struct qp *qp, const struct request *request)
 	return qp->attr.path_mtu ? packets_for(qp, request->length) : 1;
 }
 
-int impair_delay(struct qp *qp, const struct request *request, struct encounter *encounter)
+int impair_delay(struct qp *qp, const struct request *request, struct fault_context *fault_context)
 {
-	struct candidate *candidate = &qp->probe->candidate;
+	struct candidate *candidate = &qp->debug_state->candidate;
 
 	(void)request;
 	if (!candidate->due_ns) {
 		const struct injection_record *fault =
-			injection_strikes(session.fabric, INJECT_DELAY, encounter);
-		const struct posting *posting = probe_posting(qp, candidate->count);
+			injection_strikes(session.fabric, INJECT_DELAY, fault_context);
+		const struct posting *posting = debug_posting(qp, candidate->count);
 
 		if (!fault)
 			return 0;
@@ -66,22 +66,22 @@ int impair_delay(struct qp *qp, const struct request *request, struct encounter 
 			min_u64(since_ns + fault->terms.value, give_up_time(qp, since_ns));
 		candidate->tries = candidate->due_ns < since_ns + fault->terms.value;
 		injection_explain(&fault->terms);
-		probe_keep_reason(qp);
+		debug_keep_reason(qp);
 	}
-	return probe_wait_until(qp, candidate->due_ns) ? WAIT_TIME
+	return debug_wait_until(qp, candidate->due_ns) ? WAIT_TIME
 	       : candidate->tries		       ? give_up(qp)
 						       : 0;
 }
 
-int impair_rate(struct qp *qp, const struct request *request, struct encounter *encounter)
+int impair_rate(struct qp *qp, const struct request *request, struct fault_context *fault_context)
 {
-	struct candidate *candidate = &qp->probe->candidate;
+	struct candidate *candidate = &qp->debug_state->candidate;
 	struct injection_record *fault =
 		candidate->due_ns ? NULL
-				  : injection_strikes(session.fabric, INJECT_RATE, encounter);
+				  : injection_strikes(session.fabric, INJECT_RATE, fault_context);
 
 	if (fault) {
-		const struct posting *posting = probe_posting(qp, candidate->count);
+		const struct posting *posting = debug_posting(qp, candidate->count);
 		uint64_t amount = fault->terms.counts_packets
 					  ? packets_of(qp, request)
 					  : 8ULL * min_u64(request->length, MAX_MESSAGE_BYTES);
@@ -95,32 +95,33 @@ int impair_rate(struct qp *qp, const struct request *request, struct encounter *
 		while (!atomic_compare_exchange_weak(&fault->busy_until_ns, &busy_ns,
 						     candidate->due_ns));
 	}
-	return probe_wait_until(qp, candidate->due_ns);
+	return debug_wait_until(qp, candidate->due_ns);
 }
 
-static void count_at_far_end(const struct encounter *encounter, enum counter counter)
+static void count_at_far_end(const struct fault_context *fault_context, enum counter counter)
 {
-	if (encounter_far_port(encounter))
-		fabric_port(session.fabric, encounter_far_port(encounter))->counters[counter]++;
+	if (fault_context_far_port(fault_context))
+		fabric_port(session.fabric, fault_context_far_port(fault_context))
+			->counters[counter]++;
 }
 
 static int lose_message(const struct qp *qp, const struct request *request)
 {
-	qp->probe->candidate.is_lost = true;
+	qp->debug_state->candidate.is_lost = true;
 	tell("QP %#x loses the %s with wr_id %" PRIu64, qp->ibv.qp_num,
 	     opcodes[request->opcode].name, request->wr_id);
 	return 0;
 }
 
 /* Another host's is not known, and programs give both ends the same. */
-static uint8_t far_rnr_timer(const struct qp *qp, const struct encounter *encounter)
+static uint8_t far_rnr_timer(const struct qp *qp, const struct fault_context *fault_context)
 {
 	uint8_t timer = qp->attr.min_rnr_timer;
 	uint32_t member_id, index;
 	struct peer *peer;
 
-	if (encounter_far_port(encounter) && qpn_locate(qp->attr.dest_qp_num, &member_id, &index) &&
-	    !peer_get(member_id, &peer)) {
+	if (fault_context_far_port(fault_context) &&
+	    qpn_locate(qp->attr.dest_qp_num, &member_id, &index) && !peer_get(member_id, &peer)) {
 		const struct qp_record *record = arena_qp(peer->arena, index);
 
 		timer = record ? record->min_rnr_timer : timer;
@@ -129,20 +130,21 @@ static uint8_t far_rnr_timer(const struct qp *qp, const struct encounter *encoun
 	return timer;
 }
 
-int impair_receive(struct qp *qp, const struct request *request, struct encounter *encounter)
+int impair_receive(struct qp *qp, const struct request *request,
+		   struct fault_context *fault_context)
 {
-	struct candidate *candidate = &qp->probe->candidate;
+	struct candidate *candidate = &qp->debug_state->candidate;
 	const struct injection_record *fault;
 
-	if (probe_wait_until(qp, candidate->due_ns))
+	if (debug_wait_until(qp, candidate->due_ns))
 		return WAIT_TIME;
 	if (!opcodes[request->opcode].takes_receive ||
-	    !(fault = injection_strikes(session.fabric, INJECT_RNR, encounter)))
+	    !(fault = injection_strikes(session.fabric, INJECT_RNR, fault_context)))
 		return 0;
 	injection_explain(&fault->terms);
 	if (!qp_is_reliable(qp))
 		return lose_message(qp, request);
-	if (tcp_link_terms(qp))
+	if (iwarp_tcp_terms(qp))
 		return refuse(IBV_WC_REM_OP_ERR, "iWARP does not retry for a receive, and %s",
 			      explain_reason());
 	qp_count(qp, COUNT_RNR_NAK);
@@ -151,20 +153,20 @@ int impair_receive(struct qp *qp, const struct request *request, struct encounte
 			      qp->attr.rnr_retry, explain_reason());
 	qp_count_resent(qp, 1);
 	qp->sq.due_ns = candidate->due_ns =
-		os_now_ns() + sq_rnr_delay_ns(far_rnr_timer(qp, encounter));
+		os_now_ns() + sq_rnr_delay_ns(far_rnr_timer(qp, fault_context));
 	return WAIT_TIME;
 }
 
 static int lose_packet(struct qp *qp, const struct request *request)
 {
-	struct candidate *candidate = &qp->probe->candidate;
+	struct candidate *candidate = &qp->debug_state->candidate;
 	uint64_t now_ns = os_now_ns();
 
 	if (!qp_is_reliable(qp))
 		return lose_message(qp, request);
 	if (!candidate->tries)
 		candidate->first_try_ns = now_ns;
-	probe_keep_reason(qp);
+	debug_keep_reason(qp);
 	qp_count_resent(qp, 1);
 	candidate->due_ns =
 		now_ns + min_u64(timeout_of(qp), tries_allowed(qp) > 1 || timeout_of(qp) == NEVER
@@ -177,24 +179,25 @@ static int lose_packet(struct qp *qp, const struct request *request)
 }
 
 /* Returns false, with the reason, if the packet is lost. */
-static bool pass_packet(struct qp *qp, struct encounter *encounter)
+static bool pass_packet(struct qp *qp, struct fault_context *fault_context)
 {
-	struct candidate *candidate = &qp->probe->candidate;
+	struct candidate *candidate = &qp->debug_state->candidate;
 	struct fabric *fabric = session.fabric;
 	bool is_connected = qp->attr.path_mtu;
-	const struct injection_record *fault = injection_strikes(fabric, INJECT_DROP, encounter);
+	const struct injection_record *fault =
+		injection_strikes(fabric, INJECT_DROP, fault_context);
 
-	if (!fault && (fault = injection_strikes(fabric, INJECT_CORRUPT, encounter)))
-		count_at_far_end(encounter, COUNT_BAD_CRC);
-	if (!fault && injection_strikes(fabric, INJECT_DUPLICATE, encounter)) {
+	if (!fault && (fault = injection_strikes(fabric, INJECT_CORRUPT, fault_context)))
+		count_at_far_end(fault_context, COUNT_BAD_CRC);
+	if (!fault && injection_strikes(fabric, INJECT_DUPLICATE, fault_context)) {
 		candidate->is_repeated = !is_connected;
 		if (is_connected)
-			count_at_far_end(encounter, COUNT_DUPLICATE);
+			count_at_far_end(fault_context, COUNT_DUPLICATE);
 	}
-	if (!fault && (fault = injection_strikes(fabric, INJECT_REORDER, encounter))) {
+	if (!fault && (fault = injection_strikes(fabric, INJECT_REORDER, fault_context))) {
 		candidate->is_overtaken = !is_connected;
 		if (is_connected)
-			count_at_far_end(encounter, COUNT_OUT_OF_SEQUENCE);
+			count_at_far_end(fault_context, COUNT_OUT_OF_SEQUENCE);
 		if (qp_is_reliable(qp))
 			qp_count_resent(qp, 1);
 		if (qp->ibv.qp_type != IBV_QPT_UC)
@@ -205,30 +208,31 @@ static bool pass_packet(struct qp *qp, struct encounter *encounter)
 	return !fault;
 }
 
-int impair_packets(struct qp *qp, const struct request *request, struct encounter *encounter)
+int impair_packets(struct qp *qp, const struct request *request,
+		   struct fault_context *fault_context)
 {
-	struct candidate *candidate = &qp->probe->candidate;
+	struct candidate *candidate = &qp->debug_state->candidate;
 	/* With its acknowledgement, or a read's request. */
-	uint32_t packets = session.fabric->probes & PACKET_FAULTS
+	uint32_t packets = session.fabric->debug_flags & PACKET_FAULTS
 				   ? packets_of(qp, request) + qp_is_reliable(qp)
 				   : 0;
 
-	if (candidate->is_lost || udp_link_carries(qp, probe_address(qp, request)))
+	if (candidate->is_lost || roce_udp_carries(qp, probe_address(qp, request)))
 		return 0;
-	if (probe_wait_until(qp, candidate->due_ns))
+	if (debug_wait_until(qp, candidate->due_ns))
 		return WAIT_TIME;
 	if (candidate->tries >= tries_allowed(qp) &&
 	    os_now_ns() >= give_up_time(qp, candidate->first_try_ns)) {
 		qp_count(qp, COUNT_TIMEOUT);
 		return give_up(qp);
 	}
-	if (encounter_is_cut(encounter)) {
+	if (fault_context_is_cut(fault_context)) {
 		explain("a fault has cut the link");
 		return lose_packet(qp, request);
 	}
 	for (; candidate->packets_through < packets;
 	     candidate->packets_through++, candidate->tries = 0)
-		if (!pass_packet(qp, encounter))
+		if (!pass_packet(qp, fault_context))
 			return lose_packet(qp, request);
 	candidate->tries = 0;
 	return 0;

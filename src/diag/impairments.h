@@ -7,7 +7,8 @@
 
 #include "diag/debug_state.h"
 
-/* For the probe's candidate. Returns 0 once it has passed, WAIT_TIME, or its status. */
-typedef int impairment(struct qp *qp, const struct request *request, struct encounter *encounter);
+/* For the debug state's candidate. Returns 0 once it has passed, WAIT_TIME, or its status. */
+typedef int impairment(struct qp *qp, const struct request *request,
+		       struct fault_context *fault_context);
 
 impairment impair_delay, impair_rate, impair_receive, impair_packets;

@@ -4,13 +4,13 @@
 #include "diag/debug_state.h"
 
 /* Keeps a copy of the request. Returns false if it cannot. */
-bool straggler_hold(struct qp *qp, struct request *request);
+bool late_request_hold(struct qp *qp, struct request *request);
 
 /* These return 0 or an enum sq_wait. The second goes on only with one that has had to wait. */
-int straggler_send(struct qp *qp, bool will_sleep);
-int straggler_finish(struct qp *qp, bool will_sleep);
+int late_request_send(struct qp *qp, bool will_sleep);
+int late_request_finish(struct qp *qp, bool will_sleep);
 
-void straggler_drop(struct qp *qp);
+void late_request_drop(struct qp *qp);
 
 /* Needs the adapter lock instead. Sends those whose time has come, and returns the next. */
-uint64_t stragglers_serve(void);
+uint64_t late_requests_serve(void);

@@ -76,7 +76,7 @@ static void report_events(const struct object *object, const struct stack *at, c
 
 bool lifetimes_may_await_events(const struct object *object)
 {
-	if (!wishes_check(CHECK_EVENTS) || object_is_inherited(object))
+	if (!debug_has_check(CHECK_EVENTS) || object_is_inherited(object))
 		return true;
 	for (int waited_ms = 0; unacknowledged(object) > 0 && waited_ms < EVENT_PATIENCE_MS;
 	     waited_ms++)

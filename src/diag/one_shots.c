@@ -5,45 +5,45 @@
 #include "hca/qpn.h"
 #include "hca/srq.h"
 
-static bool is_target(const struct injection *shot, const struct context *context, uint16_t port,
-		      uint32_t qpn)
+static bool is_target(const struct injection *one_shot, const struct context *context,
+		      uint16_t port, uint32_t qpn)
 {
 	struct party party = injection_party(session.fabric, session.id, port, qpn);
 
 	party.device = (int32_t)context->device;
-	return injection_aims_at(&shot->aim, &party);
+	return injection_aims_at(&one_shot->aim, &party);
 }
 
-/* FAULT_NONE for an event that leaves the queue pair as it is. */
+/* QP_ERROR_NONE for an event that leaves the queue pair as it is. */
 /* NO-REASON: it only translates. */
-static enum qp_fault fault_for(enum ibv_event_type type)
+static enum qp_error fault_for(enum ibv_event_type type)
 {
 	switch (type) {
 	case IBV_EVENT_QP_REQ_ERR:
-		return FAULT_INVALID_REQUEST;
+		return QP_ERROR_INVALID_REQUEST;
 	case IBV_EVENT_QP_ACCESS_ERR:
-		return FAULT_ACCESS;
+		return QP_ERROR_ACCESS;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_WQ_FATAL:
 	case IBV_EVENT_SRQ_ERR:
-		return FAULT_FATAL;
+		return QP_ERROR_FATAL;
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 	case IBV_EVENT_DEVICE_FATAL:
-		return FAULT_REPORTED;
+		return QP_ERROR_REPORTED;
 	default:
-		return FAULT_NONE;
+		return QP_ERROR_NONE;
 	}
 }
 
-static bool hit_qp(const struct injection *shot, struct qp *qp)
+static bool hit_qp(const struct injection *one_shot, struct qp *qp)
 {
-	enum ibv_event_type type = (enum ibv_event_type)shot->value;
+	enum ibv_event_type type = (enum ibv_event_type)one_shot->value;
 
 	lock_acquire(&qp->lock, LOCK_QP);
 
 	bool is_hit = qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR;
 
-	injection_explain(shot);
+	injection_explain(one_shot);
 	if (is_hit && fault_for(type)) {
 		qp_fail(qp, fault_for(type));
 	} else if (is_hit && !(type == IBV_EVENT_PATH_MIG && migration_move(qp))) {
@@ -54,38 +54,39 @@ static bool hit_qp(const struct injection *shot, struct qp *qp)
 	return is_hit;
 }
 
-static uint32_t hit_qps(const struct injection *shot, struct context *context)
+static uint32_t hit_qps(const struct injection *one_shot, struct context *context)
 {
 	uint32_t hits = 0;
 
 	list_for_each(struct qp, qp, &context->objects[RESOURCE_QP], object.node)
-		if (qp->record && is_target(shot, context, qp->record->port, qp->ibv.qp_num) &&
-		    (shot->value == IBV_EVENT_DEVICE_FATAL ||
-		     !qp->wq == (shot->value != IBV_EVENT_WQ_FATAL)) &&
-		    (qp->ibv.srq || (shot->value != IBV_EVENT_QP_LAST_WQE_REACHED &&
-				     shot->value != IBV_EVENT_SRQ_ERR)))
-			hits += hit_qp(shot, qp);
+		if (qp->record && is_target(one_shot, context, qp->record->port, qp->ibv.qp_num) &&
+		    (one_shot->value == IBV_EVENT_DEVICE_FATAL ||
+		     !qp->wq == (one_shot->value != IBV_EVENT_WQ_FATAL)) &&
+		    (qp->ibv.srq || (one_shot->value != IBV_EVENT_QP_LAST_WQE_REACHED &&
+				     one_shot->value != IBV_EVENT_SRQ_ERR)))
+			hits += hit_qp(one_shot, qp);
 	return hits;
 }
 
 /* An aim at a queue pair means its send CQ, or its SRQ. */
-static bool is_queue_target(const struct injection *shot, const struct context *context,
+static bool is_queue_target(const struct injection *one_shot, const struct context *context,
 			    const void *queue)
 {
-	const struct qp *qp = qpn_find_own(shot->aim.qpn);
+	const struct qp *qp = qpn_find_own(one_shot->aim.qpn);
 
-	return is_target(shot, context, 0,
-			 qp && (qp->send_cq == queue || qp->ibv.srq == queue) ? shot->aim.qpn : 0);
+	return is_target(one_shot, context, 0,
+			 qp && (qp->send_cq == queue || qp->ibv.srq == queue) ? one_shot->aim.qpn
+									      : 0);
 }
 
-static uint32_t hit_cqs(const struct injection *shot, struct context *context)
+static uint32_t hit_cqs(const struct injection *one_shot, struct context *context)
 {
 	uint32_t hits = 0;
 
 	list_for_each(struct cq, cq, &context->objects[RESOURCE_CQ], object.node) {
 		lock_acquire(&cq->lock, LOCK_CQ);
-		if (!cq->overrun && is_queue_target(shot, context, cq)) {
-			injection_explain(shot);
+		if (!cq->overrun && is_queue_target(one_shot, context, cq)) {
+			injection_explain(one_shot);
 			cq->ignores_overrun = false;
 			cq_fail(cq);
 			hits++;
@@ -95,67 +96,67 @@ static uint32_t hit_cqs(const struct injection *shot, struct context *context)
 	return hits;
 }
 
-static uint32_t hit_srqs(const struct injection *shot, struct context *context)
+static uint32_t hit_srqs(const struct injection *one_shot, struct context *context)
 {
 	uint32_t hits = 0;
 
 	list_for_each(struct srq, srq, &context->objects[RESOURCE_SRQ], object.node) {
-		if (!is_queue_target(shot, context, &srq->ibv))
+		if (!is_queue_target(one_shot, context, &srq->ibv))
 			continue;
 		srq->armed = false;
 		srq->rq.record->limit = 0;
-		injection_explain(shot);
+		injection_explain(one_shot);
 		context_raise(context, &srq->object,
 			      (struct ibv_async_event){ .element.srq = &srq->ibv,
-							(enum ibv_event_type)shot->value });
+							(enum ibv_event_type)one_shot->value });
 		hits++;
 	}
-	if (shot->value == IBV_EVENT_SRQ_ERR)
-		hit_qps(shot, context);
+	if (one_shot->value == IBV_EVENT_SRQ_ERR)
+		hit_qps(one_shot, context);
 	return hits;
 }
 
-static uint32_t hit_ports(const struct injection *shot, struct context *context)
+static uint32_t hit_ports(const struct injection *one_shot, struct context *context)
 {
 	uint32_t hits = 0;
 
 	for (uint32_t number = 1; number <= context_device(context)->port_count; number++) {
-		if (!is_target(shot, context, port_id(context->device, number),
-			       qpn_find_own(shot->aim.qpn) ? shot->aim.qpn : 0))
+		if (!is_target(one_shot, context, port_id(context->device, number),
+			       qpn_find_own(one_shot->aim.qpn) ? one_shot->aim.qpn : 0))
 			continue;
-		injection_explain(shot);
+		injection_explain(one_shot);
 		context_raise(context, NULL,
 			      (struct ibv_async_event){ .element.port_num = (int)number,
-							(enum ibv_event_type)shot->value });
+							(enum ibv_event_type)one_shot->value });
 		hits++;
 	}
 	return hits;
 }
 
-static uint32_t hit_device(const struct injection *shot, struct context *context)
+static uint32_t hit_device(const struct injection *one_shot, struct context *context)
 {
-	if (!is_target(shot, context, 0, 0))
+	if (!is_target(one_shot, context, 0, 0))
 		return 0;
 	context->is_dead = true;
-	injection_explain(shot);
+	injection_explain(one_shot);
 	context_raise(context, NULL,
 		      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
-	hit_qps(shot, context);
-	if (shot->kind == INJECT_REMOVE)
+	hit_qps(one_shot, context);
+	if (one_shot->kind == INJECT_REMOVE)
 		context_end(context);
 	return 1;
 }
 
-static uint32_t hit(const struct injection *shot, struct context *context)
+static uint32_t hit(const struct injection *one_shot, struct context *context)
 {
-	switch (shot->value) {
+	switch (one_shot->value) {
 	case IBV_EVENT_CQ_ERR:
-		return hit_cqs(shot, context);
+		return hit_cqs(one_shot, context);
 	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		return hit_srqs(shot, context);
+		return hit_srqs(one_shot, context);
 	case IBV_EVENT_DEVICE_FATAL:
-		return hit_device(shot, context);
+		return hit_device(one_shot, context);
 	case IBV_EVENT_PORT_ACTIVE:
 	case IBV_EVENT_PORT_ERR:
 	case IBV_EVENT_LID_CHANGE:
@@ -163,28 +164,29 @@ static uint32_t hit(const struct injection *shot, struct context *context)
 	case IBV_EVENT_SM_CHANGE:
 	case IBV_EVENT_CLIENT_REREGISTER:
 	case IBV_EVENT_GID_CHANGE:
-		return hit_ports(shot, context);
+		return hit_ports(one_shot, context);
 	default:
-		return hit_qps(shot, context);
+		return hit_qps(one_shot, context);
 	}
 }
 
-void shots_serve(void)
+void one_shots_serve(void)
 {
 	struct injections *injections = &session.fabric->injections;
 
-	for (uint32_t served; (served = session.member->shots_served) != injections->shot_count;
-	     session.member->shots_served++) {
-		struct injection_record *record = &injections->shots[served % SHOTS];
-		struct injection shot = record->terms;
+	for (uint32_t served;
+	     (served = session.member->one_shots_served) != injections->one_shot_count;
+	     session.member->one_shots_served++) {
+		struct injection_record *record = &injections->one_shots[served % ONE_SHOTS];
+		struct injection one_shot = record->terms;
 
 		/* A process that was stopped has missed those that the ring has lost. */
-		if (injections->shot_count - served >= SHOTS)
+		if (injections->one_shot_count - served >= ONE_SHOTS)
 			continue;
 		list_for_each(struct context, context, context_list(), node)
-			record->hits += context->is_dead ? 0 : hit(&shot, context);
+			record->hits += context->is_dead ? 0 : hit(&one_shot, context);
 		if (record->hits)
-			injection_note_match(session.fabric, &shot);
-		cq_serve_attention();
+			injection_note_match(session.fabric, &one_shot);
+		cq_serve_doorbells();
 	}
 }

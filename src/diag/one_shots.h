@@ -2,4 +2,4 @@
 #pragma once
 
 /* In the progress thread, with the adapter lock. */
-void shots_serve(void);
+void one_shots_serve(void);

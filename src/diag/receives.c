@@ -10,31 +10,32 @@ static int post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct i
 	return qp ? qp_post_recv(qp, wr, bad) : srq_post(srq, wr, bad);
 }
 
-static bool has_ledger(struct qp *qp, const struct srq *srq)
+static bool has_tracker(struct qp *qp, const struct srq *srq)
 {
-	if (!wishes.checks || object_is_inherited(qp ? &qp->object : &srq->object))
+	if (!debug_settings.checks || object_is_inherited(qp ? &qp->object : &srq->object))
 		return false;
 	if (!qp)
 		return true;
 	lock_acquire(&qp->lock, LOCK_QP);
 
-	bool has_probe = !qp->takes_no_receive && qp->state != IBV_QPS_RESET && probe_of(qp);
+	bool has_debug_state =
+		!qp->takes_no_receive && qp->state != IBV_QPS_RESET && debug_state_of(qp);
 
 	lock_release(&qp->lock, LOCK_QP);
-	return has_probe;
+	return has_debug_state;
 }
 
 int receives_post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	if (!has_ledger(qp, srq))
+	if (!has_tracker(qp, srq))
 		return post(qp, srq, wr, bad);
 	for (; wr; wr = wr->next) {
 		struct ibv_recv_wr alone = { wr->wr_id, NULL, wr->sg_list, wr->num_sge };
-		struct entry *entry = ledger_post_receive(qp, srq, wr);
+		struct entry *entry = tracker_post_receive(qp, srq, wr);
 		int ret = post(qp, srq, &alone, bad);
 
 		if (ret) {
-			ledger_withdraw(entry);
+			tracker_withdraw(entry);
 			*bad = wr;
 			return ret;
 		}
@@ -46,24 +47,26 @@ static void meet_faults(struct qp *qp, struct ibv_wc *wc)
 {
 	lock_acquire(&qp->lock, LOCK_QP);
 
-	struct probe *probe = qp->state == IBV_QPS_RESET || !qp->record->port ? NULL : probe_of(qp);
+	struct debug_state *debug_state =
+		qp->state == IBV_QPS_RESET || !qp->record->port ? NULL : debug_state_of(qp);
 
-	if (probe) {
-		struct encounter encounter = encounter_of(qp, &qp->address, qp->attr.dest_qp_num,
-							  OPERATION_RECEIVE, probe->draws);
+	if (debug_state) {
+		struct fault_context fault_context =
+			fault_context_of(qp, &qp->address, qp->attr.dest_qp_num, OPERATION_RECEIVE,
+					 debug_state->draws);
 
-		encounter.end_count = 1;
+		fault_context.end_count = 1;
 
 		const struct injection_record *fault =
-			injection_strikes(session.fabric, INJECT_STATUS, &encounter);
+			injection_strikes(session.fabric, INJECT_STATUS, &fault_context);
 
-		probe->draws = encounter_draws(&encounter);
+		debug_state->draws = fault_context_draws(&fault_context);
 		if (fault) {
 			wc->status = (enum ibv_wc_status)(fault->terms.value % STATUS_COUNT);
 			injection_explain(&fault->terms);
 			cq_tell_failure(qp, "receive", wc->wr_id, wc->status);
 			injection_explain(&fault->terms);
-			qp_fail(qp, FAULT_REPORTED);
+			qp_fail(qp, QP_ERROR_REPORTED);
 		}
 	}
 	lock_release(&qp->lock, LOCK_QP);
@@ -71,16 +74,16 @@ static void meet_faults(struct qp *qp, struct ibv_wc *wc)
 
 void receives_note_polled(struct ibv_wc *wc, int count)
 {
-	bool has_faults = count > 0 && session.fabric->probes & PROBE_OF(INJECT_STATUS);
+	bool has_faults = count > 0 && session.fabric->debug_flags & DEBUG_FLAG_OF(INJECT_STATUS);
 
-	if (count <= 0 || !(has_faults || wishes.checks))
+	if (count <= 0 || !(has_faults || debug_settings.checks))
 		return;
 	lock_acquire(&qp_intake_lock, LOCK_INTAKE);
 	for (; count--; wc++) {
 		struct qp *qp = qpn_find_own(wc->qp_num);
 
-		if (qp && wishes.checks)
-			ledger_poll(qp, wc);
+		if (qp && debug_settings.checks)
+			tracker_poll(qp, wc);
 		if (qp && has_faults && !wc->status && wc->opcode & IBV_WC_RECV)
 			meet_faults(qp, wc);
 	}

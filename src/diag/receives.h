@@ -1,4 +1,4 @@
-/* What checks and faults do to receives and completions. For use while probing(). */
+/* What checks and faults do to receives and completions. For use while debugging(). */
 #pragma once
 
 #include "hca/srq.h"

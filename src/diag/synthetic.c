@@ -7,7 +7,7 @@
 struct sketch {
 	struct turn turn;
 	struct packet_sink sink;
-	struct tap_record record;
+	struct capture_record record;
 	uint16_t pkey;
 };
 
@@ -19,7 +19,7 @@ static void emit(struct packet_sink *sink, const struct packet *packet,
 
 	sketch->record.packet = *packet;
 	sketch->record.packet.pkey = sketch->pkey;
-	tap_send(session.fabric, &sketch->record, pieces, match_iovecs(payload, pieces));
+	capture_send(session.fabric, &sketch->record, pieces, match_iovecs(payload, pieces));
 }
 
 static void release(struct packet_sink *sink)
@@ -29,9 +29,9 @@ static void release(struct packet_sink *sink)
 
 static void begin(struct sketch *sketch, struct qp *qp, const struct address *address)
 {
-	*sketch = (struct sketch){ { qp, &sketch->sink, .is_picture = true },
+	*sketch = (struct sketch){ { qp, &sketch->sink, .is_synthetic = true },
 				   { emit, release },
-				   { TAP_PACKET, { *address } },
+				   { CAPTURE_PACKET, { *address } },
 				   DEFAULT_PKEY };
 	if (session.subnet) {
 		uint32_t port = fabric_subnet_port(session.fabric, qp->record->port);
@@ -44,7 +44,7 @@ static void begin(struct sketch *sketch, struct qp *qp, const struct address *ad
 
 static void begin_answer(struct sketch *sketch, struct qp *qp)
 {
-	struct address *address = &sketch->record.flow.address;
+	struct address *address = &sketch->record.tuple.address;
 
 	begin(sketch, qp, &qp->address);
 	address->sgid = qp->address.dgid;
@@ -53,7 +53,7 @@ static void begin_answer(struct sketch *sketch, struct qp *qp)
 	sketch->record.slid = qp->address.dlid;
 }
 
-void picture_datagram(struct qp *qp, struct request *request)
+void synthesize_datagram(struct qp *qp, struct request *request)
 {
 	struct sketch sketch;
 
@@ -108,7 +108,7 @@ static void show_response(const struct turn *turn, struct request *request, stru
 static void show_answer(struct qp *qp, struct request *request, uint32_t psn, int result)
 {
 	struct packet packet = { BTH_ACKNOWLEDGE, .dest_qpn = qp->ibv.qp_num, .psn = psn,
-				 .msn = qp->probe->msns[0] += !result };
+				 .msn = qp->debug_state->msns[0] += !result };
 	struct sketch sketch;
 
 	packet.syndrome = !result		   ? AETH_ACK_NO_CREDIT_COUNT
@@ -124,14 +124,14 @@ static void show_answer(struct qp *qp, struct request *request, uint32_t psn, in
 }
 
 /* A request is shown before its receiver can answer it, and once more after it has met RNR NAKs. */
-int picture_perform(struct qp *qp, struct request *request, bool will_sleep)
+int synthesize_perform(struct qp *qp, struct request *request, bool will_sleep)
 {
-	struct candidate *candidate = &qp->probe->candidate;
+	struct candidate *candidate = &qp->debug_state->candidate;
 	bool is_iwarp = fabric_is_iwarp(session.fabric);
 	uint32_t psn = qp->sq.psn;
 
 	if (!candidate->is_shown && is_iwarp)
-		picture_iwarp_request(qp, request);
+		synthesize_iwarp_request(qp, request);
 	else if (!candidate->is_shown)
 		show_request(qp, request, psn);
 	candidate->is_shown = true;
@@ -139,7 +139,7 @@ int picture_perform(struct qp *qp, struct request *request, bool will_sleep)
 	int result = sq_perform(qp, request, will_sleep);
 
 	if (is_iwarp && !result)
-		picture_iwarp_response(qp, request);
+		synthesize_iwarp_response(qp, request);
 	if (is_iwarp || !qp_is_reliable(qp) ||
 	    (result < 0 && (result != WAIT_RECEIVE || candidate->met_rnr)))
 		return result;

@@ -4,14 +4,14 @@
 #include "diag/debug_state.h"
 #include "proto/rdmap.h"
 
-/* Does what sq_perform() does, for a connection that has a probe. */
-int picture_perform(struct qp *qp, struct request *request, bool will_sleep);
+/* Does what sq_perform() does, for a connection that has a debug state. */
+int synthesize_perform(struct qp *qp, struct request *request, bool will_sleep);
 
 /* See hca/hooks.h. */
-void picture_datagram(struct qp *qp, struct request *request);
-void picture_segment(const struct qp *qp, const struct segment *segment,
-		     const struct scatter_list *payload, bool is_inbound);
+void synthesize_datagram(struct qp *qp, struct request *request);
+void synthesize_segment(const struct qp *qp, const struct segment *segment,
+			const struct scatter_list *payload, bool is_inbound);
 
 /* For picture.c: an iWARP request, and the response to one that has succeeded. */
-void picture_iwarp_request(struct qp *qp, struct request *request);
-void picture_iwarp_response(struct qp *qp, struct request *request);
+void synthesize_iwarp_request(struct qp *qp, struct request *request);
+void synthesize_iwarp_response(struct qp *qp, struct request *request);

@@ -6,16 +6,17 @@
 
 #define SEGMENT_BYTES (32 * KIB)
 
-void picture_segment(const struct qp *qp, const struct segment *segment,
-		     const struct scatter_list *payload, bool is_inbound)
+void synthesize_segment(const struct qp *qp, const struct segment *segment,
+			const struct scatter_list *payload, bool is_inbound)
 {
-	const struct stream_terms *terms = tcp_link_terms(qp);
-	struct tap_record record = { TAP_SEGMENT,
-				     is_inbound ? udp_flow_reversed(&terms->ends) : terms->ends,
-				     .has_crc = terms->has_crc, .segment = *segment };
+	const struct stream_terms *terms = iwarp_tcp_terms(qp);
+	struct capture_record record = { CAPTURE_SEGMENT,
+					 is_inbound ? udp_tuple_reversed(&terms->ends)
+						    : terms->ends,
+					 .has_crc = terms->has_crc, .segment = *segment };
 	struct iovec pieces[MAX_SGE];
 
-	tap_send(session.fabric, &record, pieces, match_iovecs(payload, pieces));
+	capture_send(session.fabric, &record, pieces, match_iovecs(payload, pieces));
 }
 
 static void show_data(struct qp *qp, struct request *request, struct segment segment,
@@ -29,7 +30,7 @@ static void show_data(struct qp *qp, struct request *request, struct segment seg
 			(uint32_t)min_u64(request->length - segment.message_offset, SEGMENT_BYTES);
 		segment.is_last = segment.message_offset + segment.length == request->length;
 		match_slice(&list, segment.message_offset, segment.length, &part);
-		picture_segment(qp, &segment, &part, is_inbound);
+		synthesize_segment(qp, &segment, &part, is_inbound);
 		visit_end(visit);
 		segment.message_offset += segment.length;
 		segment.sink.offset += segment.length;
@@ -41,25 +42,25 @@ static struct segment numbered(const struct qp *qp, struct segment segment)
 	enum ddp_queue queue = rdmap_queue(segment.opcode);
 
 	if (queue != DDP_TAGGED)
-		segment.msn = ++qp->probe->msns[queue];
+		segment.msn = ++qp->debug_state->msns[queue];
 	return segment;
 }
 
-void picture_iwarp_request(struct qp *qp, struct request *request)
+void synthesize_iwarp_request(struct qp *qp, struct request *request)
 {
 	struct segment segment = numbered(qp, segments_begin(request, qp->sq.executed));
 
 	if (request_awaits_reply(request))
-		picture_segment(qp, &segment, NULL, false);
+		synthesize_segment(qp, &segment, NULL, false);
 	else
 		show_data(qp, request, segment, false);
 	if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
 		segment = numbered(qp, segments_immediate(request));
-		picture_segment(qp, &segment, NULL, false);
+		synthesize_segment(qp, &segment, NULL, false);
 	}
 }
 
-void picture_iwarp_response(struct qp *qp, struct request *request)
+void synthesize_iwarp_response(struct qp *qp, struct request *request)
 {
 	struct scatter_list list;
 	struct visit *visit;
@@ -76,6 +77,6 @@ void picture_iwarp_response(struct qp *qp, struct request *request)
 
 		request_copy_out(&list, (uint8_t *)&segment.original);
 		visit_end(visit);
-		picture_segment(qp, &segment, NULL, true);
+		synthesize_segment(qp, &segment, NULL, true);
 	}
 }

@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-struct ledger {
+struct tracker {
 	struct list node, sends, receives;
 	const struct qp *qp; /* NULL for an SRQ's */
 	const struct object *object;
@@ -22,7 +22,7 @@ struct ledger {
 
 struct entry {
 	struct list node;
-	const struct ledger *ledger;
+	const struct tracker *tracker;
 	const struct stack *posted_at;
 	const char *name;
 	uint64_t wr_id;
@@ -42,7 +42,7 @@ struct entry {
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct list ledgers = { &ledgers, &ledgers };
+static struct list trackers = { &trackers, &trackers };
 static uint64_t receives_polled;
 
 struct entry_text {
@@ -54,7 +54,7 @@ static struct entry_text describe(const struct entry *entry)
 	struct entry_text name;
 
 	snprintf(name.text, sizeof(name.text), "the %s with wr_id %" PRIu64 " on %s", entry->name,
-		 entry->wr_id, object_text(entry->ledger->object).text);
+		 entry->wr_id, object_text(entry->tracker->object).text);
 	return name;
 }
 
@@ -77,7 +77,7 @@ static bool may_touch(const struct entry *entry)
 		struct span span = { buffer->address, buffer->length };
 
 		if (!record || record->marks || key_has_lost(&session.arena, record, span) ||
-		    !own_fault_in(span.address, span.address + span.length, false))
+		    !own_populate(span.address, span.address + span.length, false))
 			return false;
 	}
 	return true;
@@ -121,9 +121,9 @@ static void remove_entry(struct entry *entry, uint32_t filled)
 
 static void add_buffer(struct entry *entry, uint32_t pd, struct ibv_sge sge, uint32_t offset)
 {
-	enum range_use use = entry->is_read				       ? RANGE_READ
-			     : entry->is_receive && wishes_check(CHECK_POISON) ? RANGE_POISONED
-									       : RANGE_WRITTEN;
+	enum range_use use = entry->is_read					  ? RANGE_READ
+			     : entry->is_receive && debug_has_check(CHECK_POISON) ? RANGE_POISONED
+										  : RANGE_WRITTEN;
 	struct span span;
 	enum key_verdict verdict =
 		key_resolve(&session.arena, request_key_use(pd, !entry->is_read), sge, &span);
@@ -148,7 +148,7 @@ static void add_buffer(struct entry *entry, uint32_t pd, struct ibv_sge sge, uin
 }
 
 /* Takes the mutex, unless it returns NULL. */
-static struct entry *add_entry(struct ledger **ledger, const struct object *object,
+static struct entry *add_entry(struct tracker **tracker, const struct object *object,
 			       const struct entry *facts, uint32_t pd, const struct ibv_sge *sges,
 			       uint32_t count)
 {
@@ -156,24 +156,24 @@ static struct entry *add_entry(struct ledger **ledger, const struct object *obje
 	struct entry *entry = malloc(sizeof(*entry) + count * sizeof(*entry->buffers));
 
 	pthread_mutex_lock(&mutex);
-	if (!*ledger && (*ledger = malloc(sizeof(**ledger)))) {
-		(*ledger)->object = object;
-		(*ledger)->qp = object->kind == RESOURCE_QP
-					? container_of(object, struct qp, object)
-					: NULL;
-		list_init(&(*ledger)->sends);
-		list_init(&(*ledger)->receives);
-		list_append(&ledgers, &(*ledger)->node);
+	if (!*tracker && (*tracker = malloc(sizeof(**tracker)))) {
+		(*tracker)->object = object;
+		(*tracker)->qp = object->kind == RESOURCE_QP
+					 ? container_of(object, struct qp, object)
+					 : NULL;
+		list_init(&(*tracker)->sends);
+		list_init(&(*tracker)->receives);
+		list_append(&trackers, &(*tracker)->node);
 	}
-	if (!entry || !*ledger) {
+	if (!entry || !*tracker) {
 		pthread_mutex_unlock(&mutex);
 		free(entry);
 		return NULL;
 	}
 	*entry = *facts;
-	entry->ledger = *ledger;
+	entry->tracker = *tracker;
 	entry->posted_at = posted_at;
-	list_append(entry->is_receive ? &(*ledger)->receives : &(*ledger)->sends, &entry->node);
+	list_append(entry->is_receive ? &(*tracker)->receives : &(*tracker)->sends, &entry->node);
 	for (uint32_t i = 0, offset = 0; i < count; offset += sges[i++].length)
 		if (sges[i].length)
 			add_buffer(entry, pd, sges[i], offset);
@@ -205,19 +205,20 @@ static void check_unchanged(const struct entry *entry, const char *when)
 /* A program may learn that a request has left from the peer's answer, and not by its completion. */
 static bool is_outstanding(const struct entry *entry)
 {
-	const struct qp *qp = entry->ledger->qp;
+	const struct qp *qp = entry->tracker->qp;
 
-	if (qp ? qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR || gate_fault(qp->record->gate)
-	       : !entry->ledger->object->users)
+	if (qp ? qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR ||
+			    word_error(qp->record->state_word)
+	       : !entry->tracker->object->users)
 		return false;
 	return !entry->has_begun || (entry->cq && entry->receives_polled == receives_polled);
 }
 
-static void retire_sends(struct ledger *ledger)
+static void retire_sends(struct tracker *tracker)
 {
-	const struct sq *sq = &ledger->qp->sq;
+	const struct sq *sq = &tracker->qp->sq;
 
-	list_for_each(struct entry, entry, &ledger->sends, node) {
+	list_for_each(struct entry, entry, &tracker->sends, node) {
 		uint32_t end = entry->cq ? load_acquire(&sq->retired)
 					 : __atomic_load_n(&sq->executed, __ATOMIC_ACQUIRE);
 
@@ -229,10 +230,10 @@ static void retire_sends(struct ledger *ledger)
 	}
 }
 
-struct entry *ledger_post_send(struct qp *qp, const struct request *request, uint32_t count)
+struct entry *tracker_post_send(struct qp *qp, const struct request *request, uint32_t count)
 {
 	struct entry *entry = add_entry(
-		&qp->probe->ledger, &qp->object,
+		&qp->debug_state->tracker, &qp->object,
 		&(struct entry){ .name = opcodes[request->opcode].name,
 				 .wr_id = request->wr_id,
 				 .cq = request->flags & IBV_SEND_SIGNALED || qp->sq.signal_all
@@ -245,14 +246,14 @@ struct entry *ledger_post_send(struct qp *qp, const struct request *request, uin
 
 	if (!entry)
 		return NULL;
-	if (entry->is_read && wishes_check(CHECK_CHANGED))
+	if (entry->is_read && debug_has_check(CHECK_CHANGED))
 		entry->crc = crc_of(entry);
-	retire_sends(qp->probe->ledger);
+	retire_sends(qp->debug_state->tracker);
 	pthread_mutex_unlock(&mutex);
 	return entry;
 }
 
-enum ibv_wc_status ledger_begin_send(struct entry *entry)
+enum ibv_wc_status tracker_begin_send(struct entry *entry)
 {
 	pthread_mutex_lock(&mutex);
 	for (uint32_t i = 0; i < entry->buffer_count && !entry->has_lost_memory; i++)
@@ -271,7 +272,7 @@ enum ibv_wc_status ledger_begin_send(struct entry *entry)
 	return is_lost ? refuse(IBV_WC_LOC_PROT_ERR, "its memory is not mapped") : IBV_WC_SUCCESS;
 }
 
-struct entry *ledger_post_receive(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr)
+struct entry *tracker_post_receive(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr)
 {
 	const struct rq *rq = qp ? qp->rq : &srq->rq;
 
@@ -280,20 +281,20 @@ struct entry *ledger_post_receive(struct qp *qp, struct srq *srq, const struct i
 	    rq->posted - rq->completed >= rq->max_wr)
 		return NULL;
 
-	struct entry *entry =
-		add_entry(qp ? &qp->probe->ledger : &srq->ledger, qp ? &qp->object : &srq->object,
-			  &(struct entry){ .name = "receive",
-					   .wr_id = wr->wr_id,
-					   .cq = qp ? qp->recv_cq : NULL,
-					   .is_receive = true },
-			  rq->pd, wr->sg_list, (uint32_t)wr->num_sge);
+	struct entry *entry = add_entry(qp ? &qp->debug_state->tracker : &srq->tracker,
+					qp ? &qp->object : &srq->object,
+					&(struct entry){ .name = "receive",
+							 .wr_id = wr->wr_id,
+							 .cq = qp ? qp->recv_cq : NULL,
+							 .is_receive = true },
+					rq->pd, wr->sg_list, (uint32_t)wr->num_sge);
 
 	if (entry)
 		pthread_mutex_unlock(&mutex);
 	return entry;
 }
 
-void ledger_withdraw(struct entry *entry)
+void tracker_withdraw(struct entry *entry)
 {
 	pthread_mutex_lock(&mutex);
 	if (entry)
@@ -303,9 +304,9 @@ void ledger_withdraw(struct entry *entry)
 
 /* ---- Ending ---- */
 
-static void retire_receive(struct ledger *ledger, const struct ibv_wc *wc)
+static void retire_receive(struct tracker *tracker, const struct ibv_wc *wc)
 {
-	list_for_each(struct entry, entry, &ledger->receives, node) {
+	list_for_each(struct entry, entry, &tracker->receives, node) {
 		if (entry->wr_id == wc->wr_id) {
 			remove_entry(entry,
 				     wc->status || wc->opcode != IBV_WC_RECV ? 0 : wc->byte_len);
@@ -314,39 +315,39 @@ static void retire_receive(struct ledger *ledger, const struct ibv_wc *wc)
 	}
 }
 
-void ledger_poll(struct qp *qp, const struct ibv_wc *wc)
+void tracker_poll(struct qp *qp, const struct ibv_wc *wc)
 {
 	bool is_receive = wc->opcode & IBV_WC_RECV && wc->opcode != IBV_WC_DRIVER1;
 
 	pthread_mutex_lock(&mutex);
 
-	struct ledger *ledger = is_receive && qp->ibv.srq ? to_srq(qp->ibv.srq)->ledger
-				: qp->probe		  ? qp->probe->ledger
-							  : NULL;
+	struct tracker *tracker = is_receive && qp->ibv.srq ? to_srq(qp->ibv.srq)->tracker
+				  : qp->debug_state	    ? qp->debug_state->tracker
+							    : NULL;
 
 	receives_polled += is_receive;
-	if (ledger && is_receive)
-		retire_receive(ledger, wc);
-	else if (ledger)
-		retire_sends(ledger);
+	if (tracker && is_receive)
+		retire_receive(tracker, wc);
+	else if (tracker)
+		retire_sends(tracker);
 	pthread_mutex_unlock(&mutex);
 }
 
-void ledger_close(struct ledger **place)
+void tracker_close(struct tracker **place)
 {
-	struct ledger *ledger = *place;
+	struct tracker *tracker = *place;
 
-	if (!ledger)
+	if (!tracker)
 		return;
 	pthread_mutex_lock(&mutex);
-	list_for_each(struct entry, entry, &ledger->sends, node)
+	list_for_each(struct entry, entry, &tracker->sends, node)
 		remove_entry(entry, 0);
-	list_for_each(struct entry, entry, &ledger->receives, node)
+	list_for_each(struct entry, entry, &tracker->receives, node)
 		remove_entry(entry, 0);
-	list_remove(&ledger->node);
+	list_remove(&tracker->node);
 	*place = NULL;
 	pthread_mutex_unlock(&mutex);
-	free(ledger);
+	free(tracker);
 }
 
 struct taking {
@@ -385,16 +386,16 @@ static bool take_from(struct list *entries, const struct taking *taking)
 	return waits;
 }
 
-bool ledger_take_memory(uint64_t address, uint64_t length, uint32_t lkey, const char *how)
+bool tracker_take_memory(uint64_t address, uint64_t length, uint32_t lkey, const char *how)
 {
 	const struct taking taking = { address, length, lkey, how };
 	bool waits = false;
 
 	pthread_mutex_lock(&mutex);
 	if (ranges_overlap(address, length)) {
-		list_for_each(struct ledger, ledger, &ledgers, node) {
-			waits |= take_from(&ledger->sends, &taking);
-			take_from(&ledger->receives, &taking);
+		list_for_each(struct tracker, tracker, &trackers, node) {
+			waits |= take_from(&tracker->sends, &taking);
+			take_from(&tracker->receives, &taking);
 		}
 	}
 	pthread_mutex_unlock(&mutex);
@@ -412,7 +413,7 @@ static void check_capacity(const struct qp *qp, struct cq *cq, const char *name,
 }
 
 /* How many sends will be signalled is not known yet, unless all are. */
-void ledger_check_capacities(const struct qp *qp)
+void tracker_check_capacities(const struct qp *qp)
 {
 	if (!qp->record || qp->rss)
 		return;
@@ -420,9 +421,9 @@ void ledger_check_capacities(const struct qp *qp)
 	check_capacity(qp, qp->recv_cq, "max_recv_wr", qp->attr.cap.max_recv_wr);
 }
 
-void ledger_forget(void)
+void tracker_forget(void)
 {
 	pthread_mutex_init(&mutex, NULL);
-	list_init(&ledgers);
+	list_init(&trackers);
 	ranges_forget();
 }

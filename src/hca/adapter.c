@@ -53,13 +53,13 @@ void object_describe(struct object *object, struct context *context, unsigned ki
 	*object = (struct object){ .epoch = session.epoch,
 				   .kind = kind,
 				   .context = context,
-				   .made_at = wishes.checks ? hooks.stack() : NULL };
+				   .made_at = debug_settings.checks ? hooks.stack() : NULL };
 	list_init(&object->async_queued);
 }
 
 void object_free(void *whole, struct object *object)
 {
-	if (wishes.checks)
+	if (debug_settings.checks)
 		hooks.bury(whole, object);
 	else
 		free(whole);
@@ -77,7 +77,7 @@ int object_init_sized(struct object *object, struct context *context, enum resou
 	_Atomic uint32_t *usage = &session.member->usage[context->device % MAX_DEVICES][kind];
 	uint32_t limit = adapter_limits()->objects[kind];
 
-	share = context->is_keeper ? 0 : share;
+	share = context->is_internal ? 0 : share;
 	*usage += share;
 	if (share && fabric_usage(session.fabric, context->device, kind) > limit) {
 		*usage -= share;

@@ -16,7 +16,7 @@ bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number)
 	if (match_claim(&guard, rq->record, &rq->layout, qp->record, posted, number) != MATCH_TAKEN)
 		return false;
 	if (match_limit_reached(&guard, rq->record))
-		attention_ask_self(ATTENTION_SRQ, rq->record->srq_id);
+		doorbell_ring_self(DOORBELL_SRQ, rq->record->srq_id);
 	return true;
 }
 
@@ -54,7 +54,7 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 	struct rq *rq = qp->rq;
 
 	if (cell_flags(cell) & CELL_DATAGRAM) {
-		if (!qp->has_failed_receive && !gate_fault(load_relaxed(&qp->record->gate)) &&
+		if (!qp->has_failed_receive && !word_error(load_relaxed(&qp->record->state_word)) &&
 		    take_for_datagram(qp, cell, number))
 			return true;
 		fabric_port(session.fabric, qp->record->port)->receive_drops++;
@@ -70,23 +70,23 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 	return (uint32_t)load_relaxed(&rq->completed) == cell->receive;
 }
 
-static ALWAYS_INLINE enum qp_fault place_datagram(struct rq *rq, uint32_t number,
+static ALWAYS_INLINE enum qp_error place_datagram(struct rq *rq, uint32_t number,
 						  const struct cell *cell, uint32_t length)
 {
 	struct visit *visit = visit_begin_at_home();
 	struct scatter_list list;
 
 	if (unlikely(!visit))
-		return refuse(FAULT_FATAL, "the fabric has too many threads");
+		return refuse(QP_ERROR_FATAL, "the fabric has too many threads");
 
-	enum qp_fault fault =
+	enum qp_error error =
 		match_scatter(&session.arena, (struct key_use){ .pd = rq->pd },
 			      rq_wqe(&rq->layout, number), rq->max_sge, length, &list);
 
-	if (likely(!fault) && unlikely(!indirect_copy_in(&list, cell_payload(cell))))
-		fault = refuse_as(FAULT_RECEIVE_PROTECTION);
+	if (likely(!error) && unlikely(!indirect_copy_in(&list, cell_payload(cell))))
+		error = refuse_as(QP_ERROR_RECEIVE_PROTECTION);
 	visit_end(visit);
-	return fault;
+	return error;
 }
 
 static COLD struct arrival complete_tagged(struct qp *qp, const struct cell *cell,
@@ -109,9 +109,9 @@ static COLD struct arrival complete_tagged(struct qp *qp, const struct cell *cel
 				 cell_flags(cell) & CELL_SOLICITED || wc->status };
 }
 
-/* A door stands for every XRC queue pair, and outlives their errors. */
-static COLD void describe_for_door(const struct qp *door, const struct cell *cell,
-				   struct ibv_wc *wc)
+/* An XRC SRQ's queue pair stands for every XRC queue pair, and outlives their errors. */
+static COLD void describe_for_xrc(const struct qp *srq_qp, const struct cell *cell,
+				  struct ibv_wc *wc)
 {
 	wc->qp_num = wc->src_qp;
 	wc->src_qp = 0;
@@ -121,7 +121,7 @@ static COLD void describe_for_door(const struct qp *door, const struct cell *cel
 			       .qp_num = wc->qp_num };
 	if (wc->status == IBV_WC_WR_FLUSH_ERR || !explain_recall(wc->qp_num))
 		explain("the connection of QP %#x has ended", wc->qp_num);
-	cq_tell_failure(door, "receive", wc->wr_id, wc->status);
+	cq_tell_failure(srq_qp, "receive", wc->wr_id, wc->status);
 }
 
 /* Returns whether it is a frame that another follows at once. */
@@ -163,7 +163,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	struct arrival arrival = { .cells = arrival_cells(cell),
 				   .solicited = cell_flags(cell) & CELL_SOLICITED };
 	struct qp *qp = qp_by_index(cell->qp_index);
-	enum qp_fault fault = FAULT_NONE;
+	enum qp_error error = QP_ERROR_NONE;
 
 	if (unlikely(!qp || qp->recv_cq != cq || length > MAX_CELL_PAYLOAD))
 		return arrival;
@@ -179,7 +179,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 		lock_acquire(&rq->lock, LOCK_RQ);
 	if (likely(find_receive(qp, cell, &number))) {
 		if (length)
-			fault = place_datagram(rq, number, cell, length);
+			error = place_datagram(rq, number, cell, length);
 		arrival_describe(qp, cell, wc);
 		wc->wr_id = rq_release(rq, number);
 		arrival.qp = qp;
@@ -187,13 +187,13 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	if (rq->shared)
 		lock_release(&rq->lock, LOCK_RQ);
 
-	if (unlikely(qp->ibv.qp_type == QPT_XRC_DOOR) && arrival.qp)
-		describe_for_door(qp, cell, wc);
-	if (unlikely(fault)) {
-		wc->status = match_fault_effects(fault)->receive;
+	if (unlikely(qp->ibv.qp_type == QPT_XRC_SRQ) && arrival.qp)
+		describe_for_xrc(qp, cell, wc);
+	if (unlikely(error)) {
+		wc->status = match_error_effects(error)->receive;
 		arrival.solicited = true;
 		qp->has_failed_receive = true;
-		qp_fault_later(qp, FAULT_REPORTED);
+		qp_fail_later(qp, QP_ERROR_REPORTED);
 		cq_tell_failure(qp, "receive", wc->wr_id, wc->status);
 	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
 		arrival.is_in_chain = describe_datagram(qp, cell, length, wc);
@@ -243,7 +243,7 @@ void arrival_flush(struct qp *qp, enum ibv_wc_status first_status)
 	uint32_t holding = load_relaxed(&qp->record->holding), flushed = 0;
 
 	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
-	lanes_drain(qp->recv_cq);
+	rings_drain(qp->recv_cq);
 	lock_acquire(&rq->lock, LOCK_RQ);
 	for (uint64_t wr_id; tags_take_back(qp, &wr_id); first_status = IBV_WC_WR_FLUSH_ERR)
 		complete_with(qp, wr_id, first_status, &flushed);
@@ -265,7 +265,7 @@ void arrival_discard(struct qp *qp)
 	uint32_t holding = load_relaxed(&qp->record->holding);
 
 	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
-	lanes_discard(qp->recv_cq, qp->index);
+	rings_discard(qp->recv_cq, qp->index);
 	qp->has_failed_receive = false;
 	lock_acquire(&rq->lock, LOCK_RQ);
 	if (!rq->shared) {

@@ -1,4 +1,4 @@
-/* Completes receives: for a cell that a peer has put in a lane, or by flushing them. */
+/* Completes receives: for a cell that a peer has put in a completion ring, or by flushing them. */
 #pragma once
 
 #include "hca/qp.h"
@@ -28,7 +28,7 @@ static ALWAYS_INLINE void arrival_describe(const struct qp *qp, const struct cel
 	};
 }
 
-/* How many cells the message takes in its lane. */
+/* How many cells the message takes in its completion ring. */
 uint32_t arrival_cells(const struct cell *cell);
 
 struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell, struct ibv_wc *wc);
@@ -40,7 +40,7 @@ static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct
 	struct qp *qp = qp_by_index(cell->qp_index);
 	uint32_t flags = cell_flags(cell);
 
-	if (unlikely(!qp || qp->recv_cq != cq || qp->ibv.qp_type == QPT_XRC_DOOR ||
+	if (unlikely(!qp || qp->recv_cq != cq || qp->ibv.qp_type == QPT_XRC_SRQ ||
 		     flags & (CELL_DATAGRAM | CELL_TAGGED)))
 		return arrival_complete_any(cq, cell, wc);
 
@@ -65,15 +65,15 @@ static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct
 	return (struct arrival){ is_due ? qp : NULL, 1, flags & CELL_SOLICITED };
 }
 
-/* The same, with the completion going into the CQ's ring. */
+/* The same, with the completion going into the CQ's private queue. */
 struct arrival arrival_queue(struct cq *cq, const struct cell *cell);
 
 /* Needs the shared queue's lock. Claims its oldest WQE, if that is among the first `posted`. */
 bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number);
 
 /*
- * For a queue pair whose gate is closed: completes what has arrived, and then the receives that it
- * still holds, the first of them with `first_status`.
+ * For a queue pair whose state word is closed: completes what has arrived, and then the receives
+ * that it still holds, the first of them with `first_status`.
  */
 void arrival_flush(struct qp *qp, enum ibv_wc_status first_status);
 

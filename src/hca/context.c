@@ -21,7 +21,7 @@ struct queued_event {
 
 static struct list contexts = { &contexts, &contexts };
 
-static struct context *keepers[MAX_DEVICES];
+static struct context *internal_contexts[MAX_DEVICES];
 
 static int events_fd(const struct context *context)
 {
@@ -41,7 +41,7 @@ static void enlist(struct context *context)
 	list_init(&context->events);
 	list_init(&context->channels);
 	context->has_ended = false;
-	if (context->is_keeper)
+	if (context->is_internal)
 		return;
 	list_append(&contexts, &context->node);
 	context->key =
@@ -49,17 +49,17 @@ static void enlist(struct context *context)
 							.device = (uint16_t)context->device });
 }
 
-struct context *context_keeper(uint32_t device)
+struct context *context_internal(uint32_t device)
 {
-	struct context **keeper = &keepers[device % MAX_DEVICES];
+	struct context **internal = &internal_contexts[device % MAX_DEVICES];
 
-	if (!*keeper && (*keeper = calloc(1, sizeof(**keeper)))) {
-		(*keeper)->device = device;
-		(*keeper)->is_keeper = true;
-		(*keeper)->verbs.context.num_comp_vectors = 1;
-		enlist(*keeper);
+	if (!*internal && (*internal = calloc(1, sizeof(**internal)))) {
+		(*internal)->device = device;
+		(*internal)->is_internal = true;
+		(*internal)->verbs.context.num_comp_vectors = 1;
+		enlist(*internal);
 	}
-	return *keeper;
+	return *internal;
 }
 
 int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd,
@@ -204,7 +204,7 @@ static void tell_if_error(const struct context *context, const struct ibv_async_
 COLD void context_raise(struct context *context, struct object *object,
 			struct ibv_async_event event)
 {
-	struct queued_event *queued = context->is_keeper ? NULL : malloc(sizeof(*queued));
+	struct queued_event *queued = context->is_internal ? NULL : malloc(sizeof(*queued));
 
 	if (!queued)
 		return;
@@ -302,5 +302,5 @@ int context_get_event(struct context *context, struct ibv_async_event *event)
 void context_forget(void)
 {
 	list_init(&contexts);
-	memset(keepers, 0, sizeof(keepers));
+	memset(internal_contexts, 0, sizeof(internal_contexts));
 }

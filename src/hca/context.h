@@ -11,7 +11,7 @@ struct context {
 	struct object object;
 	uint32_t device;
 	uint32_t key;
-	bool is_keeper;
+	bool is_internal;
 	bool lingers; /* the program has closed it */
 	bool is_dead; /* by a fault; its objects can only be destroyed */
 	_Atomic bool has_ended;
@@ -39,7 +39,7 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int cmd_fd,
 
 /* The device's context for the library's own objects, which no limit counts. NULL without memory.
  */
-struct context *context_keeper(uint32_t device);
+struct context *context_internal(uint32_t device);
 /* Closes its descriptors, and leaves the rest to context_close(). */
 void context_linger(struct context *context);
 void context_close(struct context *context);

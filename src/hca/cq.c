@@ -58,28 +58,28 @@ static int check_attributes(const struct context *context, const struct ibv_cq_i
 }
 
 /* Rounds up as adapters do, since programs come to depend on the slack. */
-static int set_capacity(struct cq *cq, uint32_t entries, bool has_extras)
+static int set_capacity(struct cq *cq, uint32_t least, bool has_extras)
 {
-	uint32_t size = (uint32_t)pow2_ceil(entries + 1), count = load_relaxed(&cq->count);
+	uint32_t size = (uint32_t)pow2_ceil(least + 1), count = load_relaxed(&cq->count);
 	struct pd_buffer buffer =
 		pd_buffer_alloc(cq->parent, PD_BUFFER_CQ,
-				size * (sizeof(*cq->ring) + has_extras * sizeof(*cq->extras)));
-	struct completion *ring = buffer.memory;
+				size * (sizeof(*cq->entries) + has_extras * sizeof(*cq->extras)));
+	struct completion *entries = buffer.memory;
 
-	if (!ring)
+	if (!entries)
 		return refuse_memory("the CQ's entries");
 
 	struct completion_extras *extras =
-		has_extras ? (struct completion_extras *)(ring + size) : NULL;
+		has_extras ? (struct completion_extras *)(entries + size) : NULL;
 
 	for (uint32_t i = 0; i < count; i++) {
-		ring[i] = cq->ring[(cq->head + i) & cq->capacity];
+		entries[i] = cq->entries[(cq->head + i) & cq->capacity];
 		if (extras)
 			extras[i] = cq->extras[(cq->head + i) & cq->capacity];
 	}
 	pd_buffer_free(cq->buffer);
 	cq->buffer = buffer;
-	cq->ring = ring;
+	cq->entries = entries;
 	cq->extras = extras;
 	if (cq->key)
 		key_locate(&session.arena, cq->key)->length = size - 1;
@@ -140,7 +140,7 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 					  .wants_times = attr->wc_flags & TIME_FIELDS };
 	if ((ret = set_capacity(cq, attr->cqe, attr->wc_flags & EXTRA_FIELDS)))
 		goto remove_id;
-	if (!context->is_keeper)
+	if (!context->is_internal)
 		cq->key = key_list(cq, &(struct key_record){ .kind = KEY_CQ,
 							     .length = cq->capacity,
 							     .device = (uint16_t)context->device });
@@ -171,13 +171,13 @@ int cq_resize(struct cq *cq, int entries)
 	if (ret || (ret = check_size(entries)))
 		return ret;
 	lock_acquire(&cq->lock, LOCK_CQ);
-	lanes_drain(cq);
+	rings_drain(cq);
 	if (load_relaxed(&cq->count) > (uint32_t)entries)
 		ret = refuse(-EINVAL, "%d entries cannot hold the %u completions", entries,
 			     load_relaxed(&cq->count));
 	else
 		ret = set_capacity(cq, (uint32_t)entries, cq->extras);
-	lanes_drain(cq);
+	rings_drain(cq);
 	lock_release(&cq->lock, LOCK_CQ);
 	return ret;
 }
@@ -205,7 +205,7 @@ int cq_destroy(struct cq *cq)
 	if (ret || object_is_inherited(&cq->object))
 		return ret;
 	table_remove(&cqs, cq->record->id);
-	lanes_drop_all(cq);
+	rings_drop_all(cq);
 	list_remove(&cq->moderation.node);
 	pd_buffer_free(cq->buffer);
 	if (cq->parent)
@@ -237,11 +237,11 @@ void cq_free(struct cq *cq, bool wait)
 	object_free(cq, &cq->object);
 }
 
-void cq_drop_departed_lanes(void)
+void cq_drop_departed_rings(void)
 {
 	table_for_each(struct cq, cq, &cqs) {
 		lock_acquire(&cq->lock, LOCK_CQ);
-		lanes_drop_departed(cq);
+		rings_drop_departed(cq);
 		lock_release(&cq->lock, LOCK_CQ);
 	}
 }
@@ -255,7 +255,7 @@ static void rearm(struct cq *cq, enum cq_arming at_least)
 		new = (old | CQ_ARMING_MASK) + 1 +
 		      (uint32_t)max_u64(old & CQ_ARMING_MASK, at_least);
 	while (!atomic_compare_exchange_weak(&cq->record->arming, &old, new));
-	atomic_thread_fence(memory_order_seq_cst); /* pairs with outlet_ring_if_armed() */
+	atomic_thread_fence(memory_order_seq_cst); /* pairs with producer_notify_if_armed() */
 }
 
 static void serve(uint32_t id)
@@ -266,7 +266,7 @@ static void serve(uint32_t id)
 		return;
 	lock_acquire(&cq->lock, LOCK_CQ);
 	rearm(cq, CQ_UNARMED);
-	lanes_drain(cq);
+	rings_drain(cq);
 
 	bool overrun = cq->overrun;
 
@@ -274,7 +274,7 @@ static void serve(uint32_t id)
 		list_append(&moderated, &cq->moderation.node);
 
 	lock_release(&cq->lock, LOCK_CQ);
-	attention_wake_sleepers();
+	doorbell_wake_sleepers();
 	if (overrun && !cq->overrun_reported) {
 		cq->overrun_reported = true;
 		qp_fail_users_of(cq);
@@ -288,11 +288,11 @@ static void give_event(struct cq *cq)
 		channel_post(cq);
 }
 
-uint64_t cq_serve_attention(void)
+uint64_t cq_serve_doorbells(void)
 {
 	uint64_t next_ns = NEVER;
 
-	attention_serve(ATTENTION_CQ, load_relaxed(&cqs.end), serve);
+	doorbell_serve(DOORBELL_CQ, load_relaxed(&cqs.end), serve);
 	list_for_each(struct cq, cq, &moderated, moderation.node) {
 		lock_acquire(&cq->lock, LOCK_CQ);
 		if (cq->moderation.held && os_now_ns() >= cq->moderation.due_ns)
@@ -314,9 +314,9 @@ int cq_arm(struct cq *cq, bool solicited_only)
 		return 0;
 
 	lock_acquire(&cq->lock, LOCK_CQ);
-	lanes_drain(cq); /* what came before the call gives no event */
+	rings_drain(cq); /* what came before the call gives no event */
 	rearm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
-	lanes_drain(cq); /* what came meanwhile may not have seen the CQ armed */
+	rings_drain(cq); /* what came meanwhile may not have seen the CQ armed */
 	if (cq_is_armed_with_completions(cq))
 		channel_note_unfinished(cq);
 	lock_release(&cq->lock, LOCK_CQ);
@@ -344,7 +344,7 @@ void cq_fire(struct cq *cq, bool solicited)
 		give_event(cq);
 	} else if (cq->moderation.held == 1) {
 		cq->moderation.due_ns = os_now_ns() + cq->moderation.period_us * NS_PER_US;
-		attention_ask_self(ATTENTION_CQ, cq->record->id);
+		doorbell_ring_self(DOORBELL_CQ, cq->record->id);
 	}
 }
 
@@ -352,7 +352,7 @@ NOINLINE struct completion *cq_add_extras(struct cq *cq, struct completion *entr
 {
 	if (!cq->next_extras.time_ns && cq->record->wants_times)
 		cq->next_extras.time_ns = os_now_ns();
-	cq->extras[entry - cq->ring] = cq->next_extras;
+	cq->extras[entry - cq->entries] = cq->next_extras;
 	cq->next_extras = (struct completion_extras){ 0 };
 	return entry;
 }
@@ -360,12 +360,13 @@ NOINLINE struct completion *cq_add_extras(struct cq *cq, struct completion *entr
 COLD struct completion *cq_overflow(struct cq *cq)
 {
 	if (cq->ignores_overrun) {
-		struct completion *oldest = &cq->ring[cq->head++ & cq->capacity];
+		struct completion *oldest = &cq->entries[cq->head++ & cq->capacity];
 
 		if (oldest->is_send)
 			sq_retire(&oldest->qp->sq, oldest->sends_retired);
 
-		struct completion *entry = &cq->ring[(cq->head + cq->capacity - 1) & cq->capacity];
+		struct completion *entry =
+			&cq->entries[(cq->head + cq->capacity - 1) & cq->capacity];
 
 		return cq->extras ? cq_add_extras(cq, entry) : entry;
 	}
@@ -382,7 +383,7 @@ COLD void cq_fail(struct cq *cq)
 	context_raise(
 		cq->object.context, &cq->object,
 		(struct ibv_async_event){ .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR });
-	attention_ask_self(ATTENTION_CQ, cq->record->id);
+	doorbell_ring_self(DOORBELL_CQ, cq->record->id);
 }
 
 void cq_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
@@ -402,7 +403,7 @@ void cq_tell_flush(const struct qp *qp, const char *what, uint32_t count)
 {
 	if (!count)
 		return;
-	if (qp->fault && explain_recall(qp->ibv.qp_num))
+	if (qp->error && explain_recall(qp->ibv.qp_num))
 		explain("the queue pair is in ERR, since %s", explain_reason());
 	else
 		explain("the queue pair is in %s", qp_state_name(qp->state));
@@ -415,13 +416,14 @@ void cq_purge(struct cq *cq, const struct qp *qp)
 	uint32_t count = load_relaxed(&cq->count), kept = 0;
 
 	for (uint32_t i = 0; i < count; i++) {
-		const struct completion *entry = &cq->ring[(cq->head + i) & cq->capacity];
+		const struct completion *entry = &cq->entries[(cq->head + i) & cq->capacity];
 
 		if (entry->qp == qp)
 			continue;
 		if (cq->extras)
-			cq->extras[(cq->head + kept) & cq->capacity] = cq->extras[entry - cq->ring];
-		cq->ring[(cq->head + kept++) & cq->capacity] = *entry;
+			cq->extras[(cq->head + kept) & cq->capacity] =
+				cq->extras[entry - cq->entries];
+		cq->entries[(cq->head + kept++) & cq->capacity] = *entry;
 	}
 	store_relaxed(&cq->count, kept);
 }

@@ -1,6 +1,6 @@
 /*
- * Completion queues. What this process completes goes into a private ring. What peers deliver
- * waits in their lanes until it is polled, or drained into the ring.
+ * Completion queues. What this process completes goes into a private queue. What peers
+ * deliver waits in their completion rings until it is polled, or drained into the private queue.
  */
 #pragma once
 
@@ -25,9 +25,9 @@ struct completion_extras {
 	uint16_t cvlan;
 };
 
-/* The consumer's side of a lane_record. */
-struct lane {
-	struct lane_record *record;
+/* The consumer's side of a ring_record. */
+struct ring {
+	struct ring_record *record;
 	uint32_t head, mask; /* in cells */
 	uint32_t consumed;   /* in messages */
 	uint32_t producer_id;
@@ -43,15 +43,15 @@ struct cq {
 	struct cq_record *record;
 
 	struct lock lock; /* for all that follows */
-	struct completion *ring;
-	uint32_t capacity; /* one less than the ring's size, and so its mask too */
+	struct completion *entries;
+	uint32_t capacity; /* one less than the private queue's size, and so its mask too */
 	uint32_t head;
 	_Atomic uint32_t count;
-	uint32_t ring_polls; /* since the lanes had their turn */
-	struct lane *lanes;
-	uint32_t lane_count, next_lane;
+	uint32_t entry_polls; /* since the completion rings had their turn */
+	struct ring *rings;
+	uint32_t ring_count, next_ring;
 	bool ignores_overrun, overrun;
-	struct completion_extras *extras;     /* one for each entry of the ring, or NULL */
+	struct completion_extras *extras;     /* one for each entry of the private queue, or NULL */
 	struct completion_extras next_extras; /* for the entry that is about to be appended */
 	struct {
 		uint32_t count, period_us;
@@ -89,10 +89,10 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 int cq_resize(struct cq *cq, int entries);
 int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr);
 int cq_destroy(struct cq *cq);
-void cq_drop_departed_lanes(void);
+void cq_drop_departed_rings(void);
 
 /* Returns when a moderated event is next due. */
-uint64_t cq_serve_attention(void);
+uint64_t cq_serve_doorbells(void);
 
 /* Waits until the CQ's events are acknowledged if `wait` is set, and frees the handle. */
 void cq_free(struct cq *cq, bool wait);
@@ -145,7 +145,7 @@ static ALWAYS_INLINE struct completion *cq_append(struct cq *cq)
 		return cq_overflow(cq);
 	store_relaxed(&cq->count, count + 1);
 
-	struct completion *entry = &cq->ring[(cq->head + count) & cq->capacity];
+	struct completion *entry = &cq->entries[(cq->head + count) & cq->capacity];
 
 	return unlikely(cq->extras) ? cq_add_extras(cq, entry) : entry;
 }

@@ -8,7 +8,7 @@
 #include "ipc/explain.h"
 
 /* Keeps a program that always has a send completion waiting from starving its receives. */
-#define RING_POLLS_BEFORE_LANES 16
+#define ENTRY_POLLS_BEFORE_RINGS 16
 
 /* Keeps a poll short however many queue pairs wait. */
 #define STALLED_PER_POLL 4
@@ -36,19 +36,20 @@ static NOINLINE void retry_stalled(struct cq *cq)
 	}
 }
 
-static ALWAYS_INLINE int poll_ring(struct cq *cq, int max, struct ibv_wc *wc)
+static ALWAYS_INLINE int poll_entries(struct cq *cq, int max, struct ibv_wc *wc)
 {
 	uint32_t count = load_relaxed(&cq->count);
 	uint32_t taken = (uint32_t)min_u64(count, (uint32_t)max);
 
 	for (uint32_t i = 0; i < taken; i++) {
-		const struct completion *entry = &cq->ring[(cq->head + i) & cq->capacity];
+		const struct completion *entry = &cq->entries[(cq->head + i) & cq->capacity];
 
 		wc[i] = entry->wc;
 		if (entry->is_send)
 			sq_retire(&entry->qp->sq, entry->sends_retired);
 	}
-	/* Starting over keeps the ring's used part in the cache, and the rest untouched. */
+	/* Starting over keeps the private queue's used part in the cache, and the rest untouched.
+	 */
 	cq->head = taken == count ? 0 : cq->head + taken;
 	store_relaxed(&cq->count, count - taken);
 	return (int)taken;
@@ -79,16 +80,16 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 	drive(cq);
 	lock_acquire(&cq->lock, LOCK_CQ);
 	if (load_relaxed(&cq->count)) {
-		got = poll_ring(cq, max, wc);
-		if (got == max && unlikely(++cq->ring_polls >= RING_POLLS_BEFORE_LANES)) {
-			cq->ring_polls = 0;
-			lanes_drain(cq);
+		got = poll_entries(cq, max, wc);
+		if (got == max && unlikely(++cq->entry_polls >= ENTRY_POLLS_BEFORE_RINGS)) {
+			cq->entry_polls = 0;
+			rings_drain(cq);
 		}
 	}
 	if (unlikely(cq->overrun))
 		got = got ? got : refuse_overrun(cq);
-	else if (got < max && lanes_exist(cq))
-		got += lanes_poll(cq, max - got, wc + got);
+	else if (got < max && rings_exist(cq))
+		got += rings_poll(cq, max - got, wc + got);
 	lock_release(&cq->lock, LOCK_CQ);
 	idle_note_poll(got);
 	return got;
@@ -100,11 +101,11 @@ int cq_poll_current(struct cq *cq)
 		return cq_poll(cq, 1, &cq->current);
 	drive(cq);
 	lock_acquire(&cq->lock, LOCK_CQ);
-	lanes_drain(cq);
+	rings_drain(cq);
 	if (load_relaxed(&cq->count))
 		cq->current_extras = cq->extras[cq->head & cq->capacity];
 
-	int got = poll_ring(cq, 1, &cq->current);
+	int got = poll_entries(cq, 1, &cq->current);
 
 	if (!got && cq->overrun)
 		got = refuse_overrun(cq);

@@ -16,13 +16,13 @@ static uint16_t find_far_port(const struct qp *qp, const struct address *address
 		       : 0;
 }
 
-struct encounter encounter_of(const struct qp *qp, const struct address *address, uint32_t far_qpn,
-			      uint32_t operation, uint32_t draws)
+struct fault_context fault_context_of(const struct qp *qp, const struct address *address,
+				      uint32_t far_qpn, uint32_t operation, uint32_t draws)
 {
 	struct fabric *fabric = session.fabric;
 	uint16_t far_port = qp->ibv.qp_type == IBV_QPT_RAW_PACKET ? 0 : find_far_port(qp, address);
 
-	return (struct encounter){
+	return (struct fault_context){
 		{ injection_party(fabric, session.id, qp->record->port, qp->ibv.qp_num),
 		  injection_party(fabric, far_port ? fabric_qpn_owner(fabric, far_qpn) : 0,
 				  far_port, far_qpn) },
@@ -32,10 +32,10 @@ struct encounter encounter_of(const struct qp *qp, const struct address *address
 	};
 }
 
-bool encounter_is_cut(const struct encounter *encounter)
+bool fault_context_is_cut(const struct fault_context *fault_context)
 {
-	for (const struct party *end = encounter->ends;
-	     end < encounter->ends + encounter->end_count; end++)
+	for (const struct party *end = fault_context->ends;
+	     end < fault_context->ends + fault_context->end_count; end++)
 		if (end->port_number &&
 		    fabric_port(session.fabric, port_id((uint32_t)end->device, end->port_number))
 			    ->is_cut)

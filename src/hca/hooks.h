@@ -24,7 +24,8 @@ struct hooks {
 	void (*stop_polling)(void);
 	void (*take_in)(void);
 
-	/* Only while probing(), with the queue pair's lock. `count` is the request's in its queue.
+	/* Only while debugging(), with the queue pair's lock. `count` is the request's in its
+	 * queue.
 	 */
 	void (*posted)(struct qp *qp, const struct request *request, uint32_t count);
 	/* Returns 0, WAIT_TIME, or the status that the request ends with. It may be asked again. */
@@ -36,7 +37,7 @@ struct hooks {
 	void (*show_segment)(const struct qp *qp, const struct segment *segment,
 			     const struct scatter_list *payload, bool is_inbound);
 
-	/* For a queue pair that has a probe, as it is reset. */
+	/* For a queue pair that has a debug state, as it is reset. */
 	void (*reset)(struct qp *qp);
 
 	/* Only with --check. */

@@ -1,5 +1,6 @@
 /*
- * What a thread does whose polls find nothing: it runs errands, and gives its CPU to other pollers.
+ * What a thread does whose polls find nothing: it runs shared copies, and gives its CPU to other
+ * pollers.
  */
 #pragma once
 
@@ -16,7 +17,7 @@ static ALWAYS_INLINE void idle_note_poll(int got)
 		idle_polls = 0;
 		return;
 	}
-	errand_run_if_offered();
+	shared_copy_run_if_offered();
 	if (unlikely(++idle_polls >= idle_next_look))
 		idle_look_around();
 }

@@ -6,17 +6,18 @@
 
 #include <stdlib.h>
 
-/* As from a lane, a short send goes straight into the buffer that the program posted for it. */
+/* As from a completion ring, a short send goes straight into the buffer that the program posted for
+ * it. */
 #define TRUSTED_BYTES MAX_DATAGRAM_BYTES
 
-static enum qp_fault no_visit(void)
+static enum qp_error no_visit(void)
 {
-	return refuse(FAULT_FATAL, "the fabric has too many threads");
+	return refuse(QP_ERROR_FATAL, "the fabric has too many threads");
 }
 
-static enum qp_fault unreachable(enum qp_fault fault)
+static enum qp_error unreachable(enum qp_error error)
 {
-	return refuse(fault,
+	return refuse(error,
 		      "a peer's request met memory that was unmapped after its registration");
 }
 
@@ -72,60 +73,60 @@ static bool write_span(const struct visit *visit, struct span span, uint32_t ahe
 				      : own_write(visit, span, ahead, data);
 }
 
-static enum qp_fault place(const struct rq *rq, const struct inbound *inbound,
+static enum qp_error place(const struct rq *rq, const struct inbound *inbound,
 			   const struct visit *visit, const uint8_t *data, uint32_t length)
 {
 	uint32_t start = inbound->length, end = start + length;
 	struct key_use use = { rq->pd, .knows_pages = end > TRUSTED_BYTES };
 	struct scatter_list list, part;
-	enum qp_fault fault;
+	enum qp_error error;
 
 	if (unlikely(tag_has_matched(&inbound->note))) {
 		uint32_t skipped = sizeof(struct ibv_tmh);
 
 		if (inbound->note.outcome == TAG_RENDEZVOUS)
-			return FAULT_NONE;
+			return QP_ERROR_NONE;
 		data += start ? 0 : skipped;
 		start -= start ? skipped : 0;
 		length = end - skipped - start;
-		fault = tag_scatter(&session.arena, rq->record, &inbound->note, end - skipped,
+		error = tag_scatter(&session.arena, rq->record, &inbound->note, end - skipped,
 				    &list);
 	} else {
-		fault = match_scatter(&session.arena, use, rq_wqe(&rq->layout, inbound->number),
+		error = match_scatter(&session.arena, use, rq_wqe(&rq->layout, inbound->number),
 				      rq->max_sge, end, &list);
 	}
-	if (fault)
-		return fault;
+	if (error)
+		return error;
 	match_slice(&list, start, length, &part);
 	if (end <= TRUSTED_BYTES)
-		return indirect_copy_in(&part, data) ? FAULT_NONE
-						     : unreachable(FAULT_RECEIVE_PROTECTION);
+		return indirect_copy_in(&part, data) ? QP_ERROR_NONE
+						     : unreachable(QP_ERROR_RECEIVE_PROTECTION);
 	/* The length is unknown, so guess that as much again follows. */
 	for (uint32_t i = 0; i < part.count; data += part.spans[i++].length)
 		if (!write_span(visit, part.spans[i], end, data))
-			return unreachable(FAULT_RECEIVE_PROTECTION);
-	return FAULT_NONE;
+			return unreachable(QP_ERROR_RECEIVE_PROTECTION);
+	return QP_ERROR_NONE;
 }
 
-enum qp_fault inbound_place(struct qp *qp, struct inbound *inbound, const void *data,
+enum qp_error inbound_place(struct qp *qp, struct inbound *inbound, const void *data,
 			    uint32_t length)
 {
 	struct rq *rq = qp->rq;
 
 	if (length > MAX_MESSAGE_BYTES - inbound->length)
-		return refuse(FAULT_RECEIVE_LENGTH, "a peer's message is longer than 2 GiB");
+		return refuse(QP_ERROR_RECEIVE_LENGTH, "a peer's message is longer than 2 GiB");
 	if (rq->shared)
 		lock_acquire(&rq->lock, LOCK_RQ); /* a resize moves the WQEs */
 
 	struct visit *visit = visit_begin_at_home();
-	enum qp_fault fault = visit ? place(rq, inbound, visit, data, length) : no_visit();
+	enum qp_error error = visit ? place(rq, inbound, visit, data, length) : no_visit();
 
 	if (visit)
 		visit_end(visit);
 	if (rq->shared)
 		lock_release(&rq->lock, LOCK_RQ);
 	inbound->length += length;
-	return fault;
+	return error;
 }
 
 static void deliver(struct qp *qp, struct cell *cell, uint32_t flags, uint32_t source_qpn)
@@ -137,7 +138,7 @@ static void deliver(struct qp *qp, struct cell *cell, uint32_t flags, uint32_t s
 	lock_release(&qp->recv_cq->lock, LOCK_CQ);
 }
 
-enum qp_fault inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t flags,
+enum qp_error inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t flags,
 			       uint32_t immediate)
 {
 	union {
@@ -154,7 +155,7 @@ enum qp_fault inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t 
 		struct guard guard = match_owner_guard();
 
 		if (!record)
-			return refuse_as(FAULT_ACCESS);
+			return refuse_as(QP_ERROR_ACCESS);
 		key_revoke(&guard, record, immediate);
 	}
 	if (unlikely(inbound->note.outcome)) {
@@ -163,7 +164,7 @@ enum qp_fault inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t 
 	}
 	inbound->has_receive &= tag_has_matched(&inbound->note);
 	deliver(qp, &whole.cell, flags, qp->attr.dest_qp_num);
-	return FAULT_NONE;
+	return QP_ERROR_NONE;
 }
 
 void inbound_datagram(struct qp *qp, const struct datagram *datagram)
@@ -196,16 +197,16 @@ void inbound_datagram(struct qp *qp, const struct datagram *datagram)
 	deliver(qp, cell, datagram->flags | CELL_DATAGRAM, datagram->source_qpn);
 }
 
-enum qp_fault inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge range)
+enum qp_error inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge range)
 {
 	struct span span;
 
 	if (range.length > MAX_MESSAGE_BYTES)
-		return refuse(FAULT_INVALID_REQUEST, "a peer's request is longer than 2 GiB");
+		return refuse(QP_ERROR_INVALID_REQUEST, "a peer's request is longer than 2 GiB");
 	return match_remote_access(&session.arena, qp->record, access, range, &span);
 }
 
-enum qp_fault inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
+enum qp_error inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
 			    const void *data)
 {
 	struct visit *visit = visit_begin_at_home();
@@ -214,13 +215,13 @@ enum qp_fault inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t 
 	if (!visit)
 		return no_visit();
 
-	enum qp_fault fault = match_remote_access(&session.arena, qp->record,
+	enum qp_error error = match_remote_access(&session.arena, qp->record,
 						  IBV_ACCESS_REMOTE_WRITE, range, &span);
 
-	if (!fault && span.length && !write_span(visit, span, ahead, data))
-		fault = unreachable(FAULT_ACCESS);
+	if (!error && span.length && !write_span(visit, span, ahead, data))
+		error = unreachable(QP_ERROR_ACCESS);
 	visit_end(visit);
-	return fault;
+	return error;
 }
 
 static bool locate_read(struct inbound_read *read)
@@ -237,23 +238,23 @@ static bool locate_read(struct inbound_read *read)
 	return read->span.address;
 }
 
-enum qp_fault inbound_open_read(const struct qp *qp, struct ibv_sge range,
+enum qp_error inbound_open_read(const struct qp *qp, struct ibv_sge range,
 				struct inbound_read *read)
 {
 	*read = (struct inbound_read){ .visit = visit_begin_at_home() };
 	if (!read->visit)
 		return no_visit();
 	if (!range.length)
-		return FAULT_NONE;
+		return QP_ERROR_NONE;
 
-	enum qp_fault fault = match_remote_access(&session.arena, qp->record,
+	enum qp_error error = match_remote_access(&session.arena, qp->record,
 						  IBV_ACCESS_REMOTE_READ, range, &read->span);
 
-	if (!fault && !locate_read(read))
-		fault = unreachable(FAULT_ACCESS);
-	if (fault)
+	if (!error && !locate_read(read))
+		error = unreachable(QP_ERROR_ACCESS);
+	if (error)
 		inbound_close_read(read);
-	return fault;
+	return error;
 }
 
 void inbound_close_read(struct inbound_read *read)
@@ -292,7 +293,7 @@ static bool update(struct visit *visit, struct span span, char *word,
 }
 
 /* Only whole words can be changed through an indirect key. */
-static enum qp_fault update_indirectly(struct span span, const struct inbound_atomic *atomic,
+static enum qp_error update_indirectly(struct span span, const struct inbound_atomic *atomic,
 				       uint64_t *original)
 {
 	bool is_add = atomic->kind == INBOUND_ADD, is_store = atomic->kind == INBOUND_STORE;
@@ -300,15 +301,16 @@ static enum qp_fault update_indirectly(struct span span, const struct inbound_at
 					  atomic->value };
 
 	if (is_add ? atomic->value_mask : !is_store && ~(atomic->value_mask & atomic->compare_mask))
-		return refuse(FAULT_INVALID_REQUEST, "a masked atomic cannot use an indirect key");
+		return refuse(QP_ERROR_INVALID_REQUEST,
+			      "a masked atomic cannot use an indirect key");
 	*original = atomic->value;
 	return indirect_pass_own(span, original, true, is_store ? NULL : &request)
-		       ? unreachable(FAULT_ACCESS)
-		       : FAULT_NONE;
+		       ? unreachable(QP_ERROR_ACCESS)
+		       : QP_ERROR_NONE;
 }
 
 /* This is a visit like a peer's, since peers on this host may wait for its lock. */
-enum qp_fault inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,
+enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,
 			     uint64_t *original)
 {
 	uint32_t access =
@@ -321,19 +323,19 @@ enum qp_fault inbound_atomic(const struct qp *qp, const struct inbound_atomic *a
 		if (!visit)
 			return no_visit();
 
-		enum qp_fault fault = match_atomic_access(&session.arena, qp->record, access,
+		enum qp_error error = match_atomic_access(&session.arena, qp->record, access,
 							  atomic->address, atomic->rkey, &span);
 
-		if (!fault && span_is_indirect(span)) {
+		if (!error && span_is_indirect(span)) {
 			visit_end(visit);
 			return update_indirectly(span, atomic, original);
 		}
 
-		char *word = fault ? NULL : own_locate(visit, span, 0, true);
+		char *word = error ? NULL : own_locate(visit, span, 0, true);
 		bool done = !word || update(visit, span, word, atomic, original);
 
 		visit_end(visit);
 		if (done)
-			return fault || word ? fault : unreachable(FAULT_ACCESS);
+			return error || word ? error : unreachable(QP_ERROR_ACCESS);
 	}
 }

@@ -21,11 +21,11 @@ bool inbound_take_receive(struct qp *qp, struct inbound *inbound);
 bool inbound_begin_send(struct qp *qp, struct inbound *inbound, const void *data, uint32_t length);
 
 /* Appends to the message. */
-enum qp_fault inbound_place(struct qp *qp, struct inbound *inbound, const void *data,
+enum qp_error inbound_place(struct qp *qp, struct inbound *inbound, const void *data,
 			    uint32_t length);
 
 /* `flags` has enum cell_flags. With CELL_INVALIDATE, `immediate` is the key to invalidate. */
-enum qp_fault inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t flags,
+enum qp_error inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t flags,
 			       uint32_t immediate);
 
 struct datagram {
@@ -37,10 +37,10 @@ struct datagram {
 void inbound_datagram(struct qp *qp, const struct datagram *datagram);
 
 /* Checks a whole write or read, whose bytes are then moved in parts. */
-enum qp_fault inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge range);
+enum qp_error inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge range);
 
 /* `ahead` says how many more bytes of the message follow. */
-enum qp_fault inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
+enum qp_error inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
 			    const void *data);
 
 /* The bytes that a peer reads, which stay in place until inbound_close_read(). */
@@ -50,8 +50,8 @@ struct inbound_read {
 	void *copy;	     /* or NULL */
 };
 
-/* After a fault there is nothing to close. */
-enum qp_fault inbound_open_read(const struct qp *qp, struct ibv_sge range,
+/* After an error there is nothing to close. */
+enum qp_error inbound_open_read(const struct qp *qp, struct ibv_sge range,
 				struct inbound_read *read);
 void inbound_close_read(struct inbound_read *read);
 
@@ -64,5 +64,5 @@ struct inbound_atomic {
 	uint64_t address, value, value_mask, compare, compare_mask;
 };
 
-enum qp_fault inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,
+enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,
 			     uint64_t *original);

@@ -43,7 +43,7 @@ static int pass_range(struct passage passage, struct ibv_sge range, void *buffer
 
 	if (!range.lkey && (key_has_lost(arena, passage.layout_key, span) ||
 			    (passage.peer->is_self &&
-			     !own_fault_in(range.addr, range.addr + range.length, passage.write))))
+			     !own_populate(range.addr, range.addr + range.length, passage.write))))
 		return out_of_reach();
 
 	enum key_verdict verdict = range.lkey ? key_resolve(arena, use, range, &span) : KEY_OK;
@@ -120,18 +120,18 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 	}
 	if (key_has_lost(passage.peer->arena, record, span) ||
 	    (span.extent == EXTENT_UNPINNED && passage.peer->is_self &&
-	     !own_fault_in(span.address, span.address + span.length, passage.write)))
+	     !own_populate(span.address, span.address + span.length, passage.write)))
 		return out_of_reach();
 	if (passage.peer->is_self && record->marks & KEY_IS_PROTECTED)
 		passage.peer = own_view();
 	return indirect_pass(passage, span, buffer);
 }
 
-static int try_kin(struct passage passage, struct span span, void *buffer)
+static int try_sharer(struct passage passage, struct span span, void *buffer)
 {
 	int ret = 0;
 
-	passage.peer = key_find_in_kin(passage.peer->arena, span.extent);
+	passage.peer = key_find_in_sharers(passage.peer->arena, span.extent);
 	if (!passage.peer)
 		return out_of_reach();
 	passage.visit = visit_begin_aside(passage.peer->id);
@@ -145,13 +145,13 @@ static int try_kin(struct passage passage, struct span span, void *buffer)
 	return passage.visit ? ret : out_of_reach();
 }
 
-/* The key's owner may die meanwhile, and leave it to its estate. */
-static int pass_to_kin(struct passage passage, struct span span, void *buffer)
+/* The key's owner may die meanwhile, and leave it to its zombie. */
+static int pass_to_sharer(struct passage passage, struct span span, void *buffer)
 {
-	int ret = try_kin(passage, span, buffer);
+	int ret = try_sharer(passage, span, buffer);
 
 	if (ret == -ESRCH && !passage.atomic)
-		ret = try_kin(passage, span, buffer);
+		ret = try_sharer(passage, span, buffer);
 	return ret == -ESRCH ? out_of_reach() : ret;
 }
 
@@ -161,7 +161,7 @@ int indirect_pass(struct passage passage, struct span span, void *buffer)
 		const struct key_record *record = key_find(passage.peer->arena, span.extent);
 
 		return record ? pass_key(passage, record, span, buffer)
-			      : pass_to_kin(passage, span, buffer);
+			      : pass_to_sharer(passage, span, buffer);
 	}
 	if (passage.atomic)
 		return span.address % ATOMIC_BYTES ? out_of_reach()

@@ -11,8 +11,8 @@
 #include <linux/futex.h>
 #include <pthread.h>
 
-#define ESTATE_PATIENCE_NS NS_PER_S
-#define ESTATE_CHECK_NS (100 * NS_PER_US)
+#define ZOMBIE_PATIENCE_NS NS_PER_S
+#define ZOMBIE_CHECK_NS (100 * NS_PER_US)
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct table owners;
@@ -25,23 +25,23 @@ struct key_record *key_find(struct arena *arena, uint32_t key)
 	return key_is_open(state) && (uint32_t)state == key ? record : NULL;
 }
 
-/* One that has just died is about to be made an estate, if the manager is running. */
+/* One that has just died is about to be made a zombie, if the manager is running. */
 static uint32_t settled_id(const struct member *member)
 {
 	for (uint64_t end_ns = 0;
 	     load_acquire(&member->presence) & FUTEX_OWNER_DIED && !session.lost;
-	     os_sleep_ns(ESTATE_CHECK_NS)) {
-		end_ns = end_ns ? end_ns : os_now_ns() + ESTATE_PATIENCE_NS;
+	     os_sleep_ns(ZOMBIE_CHECK_NS)) {
+		end_ns = end_ns ? end_ns : os_now_ns() + ZOMBIE_PATIENCE_NS;
 		if (os_now_ns() > end_ns)
 			break;
 	}
 	return (uint32_t)(load_acquire(&member->presence) >> 32);
 }
 
-struct peer *key_find_in_kin(struct arena *arena, uint32_t key)
+struct peer *key_find_in_sharers(struct arena *arena, uint32_t key)
 {
 	for (uint32_t word = 0; word < MAX_MEMBERS / 64; word++) {
-		for (uint64_t bits = load_relaxed(&arena->header->kin[word]); bits;
+		for (uint64_t bits = load_relaxed(&arena->header->sharers[word]); bits;
 		     bits &= bits - 1) {
 			struct member *member =
 				&session.fabric
@@ -68,25 +68,25 @@ NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use u
 					   struct ibv_sge range, struct span *span)
 {
 	const struct key_record *record = key_find(arena, range.lkey);
-	struct peer *kin = record ? NULL : key_find_in_kin(arena, range.lkey);
+	struct peer *sharer = record ? NULL : key_find_in_sharers(arena, range.lkey);
 
-	if (kin)
-		record = key_locate(kin->arena, range.lkey);
+	if (sharer)
+		record = key_locate(sharer->arena, range.lkey);
 
 	enum key_verdict verdict = record ? key_check_use(record, use, range, span) : KEY_UNKNOWN;
 	bool is_memory =
-		!verdict && !kin && record->kind != KEY_NULL && record->kind != KEY_INDIRECT;
+		!verdict && !sharer && record->kind != KEY_NULL && record->kind != KEY_INDIRECT;
 
 	if (is_memory && key_has_lost(arena, record, *span))
 		return KEY_UNMAPPED_SINCE;
 	if (!verdict &&
 	    (!is_memory || (arena == &session.arena && record->marks & KEY_IS_PROTECTED)))
 		*span = (struct span){ range.addr, range.length, range.lkey };
-	if (kin)
-		peer_put(kin);
+	if (sharer)
+		peer_put(sharer);
 	if (!verdict && span->extent == EXTENT_UNPINNED && arena == &session.arena &&
 	    range.length && !use.knows_pages &&
-	    !own_fault_in(span->address, span->address + span->length, use.access & WRITING_ACCESS))
+	    !own_populate(span->address, span->address + span->length, use.access & WRITING_ACCESS))
 		return KEY_NOT_MAPPED;
 	return verdict;
 }

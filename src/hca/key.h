@@ -107,7 +107,7 @@ bool key_has_lost(const struct arena *arena, const struct key_record *record, st
 struct key_record *key_find(struct arena *arena, uint32_t key);
 
 /* Looks among the members that share a context with the arena's owner. The caller puts the peer. */
-struct peer *key_find_in_kin(struct arena *arena, uint32_t key);
+struct peer *key_find_in_sharers(struct arena *arena, uint32_t key);
 
 /* Makes an open key free, for any process. Returns false if the visit was cancelled. */
 bool key_revoke(const struct guard *guard, struct key_record *record, uint32_t key);

@@ -98,41 +98,42 @@ void match_explain_rights(const struct qp_record *qp, uint32_t access)
 			access_text(qp->access).text, access_text(access).text);
 }
 
-enum qp_fault match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
+enum qp_error match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
 				  uint64_t address, uint32_t rkey, struct span *span)
 {
 	struct ibv_sge range = { address, ATOMIC_BYTES, rkey };
-	enum qp_fault fault = match_remote_access(arena, qp, access, range, span);
+	enum qp_error error = match_remote_access(arena, qp, access, range, span);
 
-	if (fault != FAULT_INVALID_REQUEST &&
-	    (address | (fault ? 0 : span->address)) % ATOMIC_BYTES)
-		return refuse(FAULT_INVALID_REQUEST,
+	if (error != QP_ERROR_INVALID_REQUEST &&
+	    (address | (error ? 0 : span->address)) % ATOMIC_BYTES)
+		return refuse(QP_ERROR_INVALID_REQUEST,
 			      "an atomic at %#" PRIx64 " is not 8-byte aligned", address);
-	return fault;
+	return error;
 }
 
-enum qp_fault match_no_receive_on_iwarp(const struct qp_record *qp)
+enum qp_error match_no_receive_on_iwarp(const struct qp_record *qp)
 {
-	return refuse(FAULT_FATAL, "QP %#x had no receive for a message, and iWARP does not retry",
+	return refuse(QP_ERROR_FATAL,
+		      "QP %#x had no receive for a message, and iWARP does not retry",
 		      load_relaxed(&qp->qpn));
 }
 
 /* NO-REASON: it only translates. */
-const struct fault_effects *match_fault_effects(enum qp_fault fault)
+const struct error_effects *match_error_effects(enum qp_error error)
 {
-	static const struct fault_effects effects[] = {
-		[FAULT_NONE] = { IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR },
-		[FAULT_INVALID_REQUEST] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR, true,
-					    IBV_EVENT_QP_REQ_ERR },
-		[FAULT_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR, true,
-				   IBV_EVENT_QP_ACCESS_ERR },
-		[FAULT_RECEIVE_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR },
-		[FAULT_RECEIVE_LENGTH] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR },
-		[FAULT_RECEIVE_PROTECTION] = { IBV_WC_REM_OP_ERR, IBV_WC_LOC_PROT_ERR },
-		[FAULT_FATAL] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR, true,
-				  IBV_EVENT_QP_FATAL },
-		[FAULT_REPORTED] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR },
+	static const struct error_effects effects[] = {
+		[QP_ERROR_NONE] = { IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR },
+		[QP_ERROR_INVALID_REQUEST] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR, true,
+					       IBV_EVENT_QP_REQ_ERR },
+		[QP_ERROR_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR, true,
+				      IBV_EVENT_QP_ACCESS_ERR },
+		[QP_ERROR_RECEIVE_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR },
+		[QP_ERROR_RECEIVE_LENGTH] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR },
+		[QP_ERROR_RECEIVE_PROTECTION] = { IBV_WC_REM_OP_ERR, IBV_WC_LOC_PROT_ERR },
+		[QP_ERROR_FATAL] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR, true,
+				     IBV_EVENT_QP_FATAL },
+		[QP_ERROR_REPORTED] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR },
 	};
 
-	return &effects[fault < ARRAY_SIZE(effects) ? fault : FAULT_FATAL];
+	return &effects[error < ARRAY_SIZE(effects) ? error : QP_ERROR_FATAL];
 }

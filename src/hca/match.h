@@ -82,7 +82,7 @@ static ALWAYS_INLINE void match_copy_in(const struct scatter_list *list, const u
 }
 
 /* Lists where `length` bytes go in a receive. The last span is cut to fit. */
-static ALWAYS_INLINE enum qp_fault match_scatter_sges(struct arena *arena, struct key_use use,
+static ALWAYS_INLINE enum qp_error match_scatter_sges(struct arena *arena, struct key_use use,
 						      const struct ibv_sge *sges, uint64_t num_sge,
 						      uint32_t length, struct scatter_list *list)
 {
@@ -102,17 +102,17 @@ static ALWAYS_INLINE enum qp_fault match_scatter_sges(struct arena *arena, struc
 
 		if (unlikely(verdict)) {
 			key_explain(arena, verdict, use, sge, "the receive's lkey");
-			return refuse_as(FAULT_RECEIVE_PROTECTION);
+			return refuse_as(QP_ERROR_RECEIVE_PROTECTION);
 		}
 		left -= sge.length;
 	}
 	if (unlikely(left))
-		return refuse(FAULT_RECEIVE_LENGTH, "a message of %u bytes met a receive of %u",
+		return refuse(QP_ERROR_RECEIVE_LENGTH, "a message of %u bytes met a receive of %u",
 			      length, length - left);
-	return FAULT_NONE;
+	return QP_ERROR_NONE;
 }
 
-static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key_use use,
+static ALWAYS_INLINE enum qp_error match_scatter(struct arena *arena, struct key_use use,
 						 const struct receive_wqe *wqe, uint32_t max_sge,
 						 uint32_t length, struct scatter_list *list)
 {
@@ -120,7 +120,7 @@ static ALWAYS_INLINE enum qp_fault match_scatter(struct arena *arena, struct key
 				  list);
 }
 
-/* Whether the queue pair itself permits one of the remote access rights. */
+/* Whether the queue pair itself cached keys one of the remote access rights. */
 static ALWAYS_INLINE bool match_allows(const struct qp_record *qp, uint32_t access)
 {
 	return load_relaxed(&qp->access) & access &&
@@ -135,16 +135,16 @@ static ALWAYS_INLINE struct key_use match_remote_use(const struct qp_record *qp,
 COLD void match_explain_qkey(uint32_t sent, uint32_t wanted);
 COLD void match_explain_rights(const struct qp_record *qp, uint32_t access);
 
-static ALWAYS_INLINE enum qp_fault match_check_rights(const struct qp_record *qp, uint32_t access)
+static ALWAYS_INLINE enum qp_error match_check_rights(const struct qp_record *qp, uint32_t access)
 {
 	if (likely(match_allows(qp, access)))
-		return FAULT_NONE;
+		return QP_ERROR_NONE;
 	match_explain_rights(qp, access);
-	return refuse_as(FAULT_INVALID_REQUEST);
+	return refuse_as(QP_ERROR_INVALID_REQUEST);
 }
 
 /* Checks an RDMA or atomic request, which needs one of the remote access rights. */
-static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
+static ALWAYS_INLINE enum qp_error match_remote_access(struct arena *arena,
 						       const struct qp_record *qp, uint32_t access,
 						       struct ibv_sge range, struct span *span)
 {
@@ -156,34 +156,34 @@ static ALWAYS_INLINE enum qp_fault match_remote_access(struct arena *arena,
 	 */
 	if (unlikely(!range.length)) {
 		*span = (struct span){ 0 };
-		return fabric_is_iwarp(session.fabric) ? FAULT_NONE
+		return fabric_is_iwarp(session.fabric) ? QP_ERROR_NONE
 						       : match_check_rights(qp, access);
 	}
 	if (unlikely(match_check_rights(qp, access)))
-		return refuse_as(FAULT_INVALID_REQUEST);
+		return refuse_as(QP_ERROR_INVALID_REQUEST);
 
 	enum key_verdict verdict = key_resolve(arena, use, range, span);
 
 	if (unlikely(verdict)) {
 		key_explain(arena, verdict, use, range, "rkey");
-		return refuse_as(FAULT_ACCESS);
+		return refuse_as(QP_ERROR_ACCESS);
 	}
-	return FAULT_NONE;
+	return QP_ERROR_NONE;
 }
 
 /* match_remote_access() for an atomic, whose word must also be aligned. */
-enum qp_fault match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
+enum qp_error match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
 				  uint64_t address, uint32_t rkey, struct span *span);
 
 /* iWARP has no RNR NAK, so a message that finds no receive ends the connection. */
-enum qp_fault match_no_receive_on_iwarp(const struct qp_record *qp);
+enum qp_error match_no_receive_on_iwarp(const struct qp_record *qp);
 
-/* What each fault looks like from both sides (IBTA 9.9). */
-struct fault_effects {
+/* What each error looks like from both sides (IBTA 9.9). */
+struct error_effects {
 	enum ibv_wc_status requester;
 	enum ibv_wc_status receive; /* of the receive that was being filled, if one was */
 	bool has_event;
 	enum ibv_event_type event;
 };
 
-const struct fault_effects *match_fault_effects(enum qp_fault fault);
+const struct error_effects *match_error_effects(enum qp_error error);

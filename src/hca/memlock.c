@@ -18,7 +18,7 @@ static bool has_warned;
 /* Regions that overlap each count. */
 int64_t memlock_charge(uint64_t address, uint64_t length, uint32_t access)
 {
-	if (!(wishes.limits_pinning || wishes_check(CHECK_MEMLOCK)) || !length ||
+	if (!(debug_settings.limits_pinning || debug_has_check(CHECK_MEMLOCK)) || !length ||
 	    access & IBV_ACCESS_ON_DEMAND)
 		return 0;
 
@@ -31,7 +31,7 @@ int64_t memlock_charge(uint64_t address, uint64_t length, uint32_t access)
 	    !(os_has_capability(CAP_IPC_LOCK) && os_namespace("user") == FIRST_USER_NAMESPACE)) {
 		uint64_t kib = (pinned_bytes + bytes) / KIB, limit_kib = limit.rlim_cur / KIB;
 
-		if (wishes.limits_pinning)
+		if (debug_settings.limits_pinning)
 			return refuse(limit.rlim_cur ? -ENOMEM : -EPERM, TOO_MUCH, kib, limit_kib);
 		/* It is the host's mistake and not the program's, and so is no finding. */
 		if (!has_warned)

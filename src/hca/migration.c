@@ -28,17 +28,17 @@ static struct qp_way way_of(const struct qp *qp, uint8_t port_number,
 				address->dlid, pkey_index, address->sl };
 }
 
-/* Returns false if the gate lacks the bits that are `needed`. Peers look at the ways anew. */
-static bool change_gate(struct qp *qp, uint64_t needed, uint64_t cleared, uint64_t set)
+/* Returns false if the state word lacks the bits that are `needed`. Peers look at the ways anew. */
+static bool change_state_word(struct qp *qp, uint64_t needed, uint64_t cleared, uint64_t set)
 {
-	uint64_t old = load_relaxed(&qp->record->gate);
+	uint64_t old = load_relaxed(&qp->record->state_word);
 
 	do
 		if ((old & needed) != needed)
 			return false;
-	while (!atomic_compare_exchange_weak(&qp->record->gate, &old,
-					     (old & ~(cleared | GATE_WAY_SERIAL)) | set |
-						     ((old + GATE_WAY_UNIT) & GATE_WAY_SERIAL)));
+	while (!atomic_compare_exchange_weak(&qp->record->state_word, &old,
+					     (old & ~(cleared | WORD_WAY_SERIAL)) | set |
+						     ((old + WORD_WAY_UNIT) & WORD_WAY_SERIAL)));
 	qp->generation = 0;
 	return true;
 }
@@ -48,12 +48,12 @@ void migration_notice(struct qp *qp)
 	struct qp_record *record = qp->record;
 	struct ibv_qp_attr *attr = &qp->attr;
 
-	if (change_gate(qp, GATE_NOT_MOVED, GATE_NOT_MOVED, 0)) {
+	if (change_state_word(qp, WORD_NOT_MOVED, WORD_NOT_MOVED, 0)) {
 		explain("its peer has migrated to a path that is not its alternate one");
 		explain_leave(qp->ibv.qp_num);
 		qp_raise(qp, IBV_EVENT_PATH_MIG_ERR);
 	}
-	if (!(load_acquire(&record->gate) & GATE_MOVED))
+	if (!(load_acquire(&record->state_word) & WORD_MOVED))
 		return;
 	attr->ah_attr = attr->alt_ah_attr;
 	attr->port_num = attr->alt_port_num;
@@ -63,14 +63,14 @@ void migration_notice(struct qp *qp)
 	traffic_retire(session.fabric, record);
 	record->ways[0] = record->ways[1];
 	record->port = record->ways[0].port;
-	change_gate(qp, 0, GATE_MOVED, 0);
+	change_state_word(qp, 0, WORD_MOVED, 0);
 	qp_raise(qp, IBV_EVENT_PATH_MIG);
 }
 
 bool migration_move(struct qp *qp)
 {
-	bool moves = change_gate(qp, GATE_ARMED, GATE_ARMED, GATE_MOVED) ||
-		     load_acquire(&qp->record->gate) & GATE_MOVED;
+	bool moves = change_state_word(qp, WORD_ARMED, WORD_ARMED, WORD_MOVED) ||
+		     load_acquire(&qp->record->state_word) & WORD_MOVED;
 
 	migration_notice(qp);
 	return moves;
@@ -78,7 +78,7 @@ bool migration_move(struct qp *qp)
 
 void migration_arm(struct qp *qp)
 {
-	change_gate(qp, GATE_REARMING, GATE_REARMING, GATE_ARMED);
+	change_state_word(qp, WORD_REARMING, WORD_REARMING, WORD_ARMED);
 }
 
 void migration_apply(struct qp *qp, int mask)
@@ -94,9 +94,9 @@ void migration_apply(struct qp *qp, int mask)
 			way_of(qp, attr->alt_port_num, &attr->alt_ah_attr, attr->alt_pkey_index);
 	/* Only the peer can make it armed, so asking for that rearms it. */
 	if (mask & IBV_QP_PATH_MIG_STATE && attr->path_mig_state != IBV_MIG_MIGRATED)
-		change_gate(qp, 0, GATE_ARMED, GATE_REARMING);
+		change_state_word(qp, 0, WORD_ARMED, WORD_REARMING);
 	else if (mask & IBV_QP_PATH_MIG_STATE && !migration_move(qp))
-		change_gate(qp, 0, GATE_REARMING, 0);
+		change_state_word(qp, 0, WORD_REARMING, 0);
 	else
-		change_gate(qp, 0, 0, 0);
+		change_state_word(qp, 0, 0, 0);
 }

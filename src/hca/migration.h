@@ -1,6 +1,6 @@
 /*
  * A queue pair's paths on InfiniBand, and automatic path migration (IBTA 17.2.8). The state is in
- * the gate, so that a peer can arm or move a queue pair whose process is not running.
+ * the state word, so that a peer can arm or move a queue pair whose process is not running.
  *
  * Callers hold the queue pair's lock.
  */
@@ -20,11 +20,11 @@ bool migration_move(struct qp *qp);
 /* Acts on what a peer has done. */
 void migration_notice(struct qp *qp);
 
-static inline enum ibv_mig_state migration_state(uint64_t gate)
+static inline enum ibv_mig_state migration_state(uint64_t state_word)
 {
-	return gate & GATE_ARMED      ? IBV_MIG_ARMED
-	       : gate & GATE_REARMING ? IBV_MIG_REARM
-				      : IBV_MIG_MIGRATED;
+	return state_word & WORD_ARMED	    ? IBV_MIG_ARMED
+	       : state_word & WORD_REARMING ? IBV_MIG_REARM
+					    : IBV_MIG_MIGRATED;
 }
 
 /* Completes the arming of a queue pair that is rearming. */

@@ -310,7 +310,7 @@ int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct
 
 		/* Only a caller that waits for the pages learns that they are missing. */
 		if (!verdict && advice != PREFETCH_NO_FAULT && span.length &&
-		    !own_fault_in(span.address, span.address + span.length, writes) && flags)
+		    !own_populate(span.address, span.address + span.length, writes) && flags)
 			verdict = KEY_NOT_MAPPED;
 		if (verdict) {
 			key_explain(&session.arena, verdict, use, *sge, "lkey");

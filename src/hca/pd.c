@@ -39,7 +39,7 @@ int pd_create(struct context *context, struct pd **result)
 {
 	int ret = make_handle(context, 0, result);
 
-	if (ret || context->is_keeper)
+	if (ret || context->is_internal)
 		return ret;
 	(*result)->ibv.handle =
 		key_list(*result, &(struct key_record){ .kind = KEY_DOMAIN,

@@ -38,18 +38,18 @@ static void lose_fabric(void)
 
 static uint64_t serve(bool manager_gone, int *network_fd)
 {
-	assist_serve();
+	owner_copy_serve();
 	adapter_lock();
 	if (manager_gone)
 		lose_fabric();
 
-	uint64_t deadline_ns = cq_serve_attention();
+	uint64_t deadline_ns = cq_serve_doorbells();
 
-	qp_serve_attention();
-	srq_serve_attention();
-	xrc_target_serve_attention();
+	qp_serve_doorbells();
+	srq_serve_doorbells();
+	xrc_target_serve_doorbells();
 	if (atomic_exchange(&session.arena.header->member_left, 0)) {
-		cq_drop_departed_lanes();
+		cq_drop_departed_rings();
 		xrc_target_sweep();
 		qp_prune_all();
 		hooks.member_left();

@@ -97,7 +97,7 @@ static bool may_use(const struct context *context, struct ibv_cq *cq)
 	const struct object *object = &to_cq(cq)->object;
 
 	return object_belongs(object, context) ||
-	       (!object_is_inherited(object) && object->context->is_keeper);
+	       (!object_is_inherited(object) && object->context->is_internal);
 }
 
 static int check_objects(const struct context *context, const struct ibv_qp_init_attr_ex *attr)
@@ -106,7 +106,7 @@ static int check_objects(const struct context *context, const struct ibv_qp_init
 	    !attr->recv_cq)
 		return refuse(-EINVAL, "a PD and both CQs are needed");
 	if (attr->srq &&
-	    (to_srq(attr->srq)->door || (to_srq(attr->srq)->tags && attr->qp_type != IBV_QPT_RC)))
+	    (to_srq(attr->srq)->srq_qp || (to_srq(attr->srq)->tags && attr->qp_type != IBV_QPT_RC)))
 		return refuse(-EINVAL, "a queue pair of type %s cannot have this SRQ",
 			      qp_type_name(attr->qp_type));
 	if (to_pd(attr->pd)->object.context != context || !may_use(context, attr->send_cq) ||
@@ -255,7 +255,7 @@ int qp_create_at(struct context *context, struct ibv_qp_init_attr_ex *given,
 
 	if (ret)
 		goto free_qp;
-	if (!context->is_keeper &&
+	if (!context->is_internal &&
 	    ((ret = check_features(attr)) || (ret = check_objects(context, attr)) ||
 	     (ret = check_capacities(attr))))
 		goto fini_object;

@@ -33,7 +33,7 @@ struct transport {
 /* For a queue pair whose send queue has no room. */
 extern const struct transport qp_sends_nothing;
 
-struct probe;
+struct debug_state;
 struct rss;
 struct wire_end;
 
@@ -49,7 +49,7 @@ struct qp {
 	struct rq *rq; /* `own_rq`, or the SRQ's */
 	const struct transport *transport;
 	const struct transport *local_transport; /* that it was made with */
-	void *link;				 /* that one's */
+	void *routes;				 /* that one's */
 
 	struct lock lock;		 /* for all that follows, and the send queue */
 	_Atomic enum ibv_qp_state state; /* ibv_post_recv reads it under the receive queue's lock */
@@ -57,11 +57,11 @@ struct qp {
 	struct ibv_qp_attr attr;
 	struct address address;
 	uint64_t generation; /* the fabric's, when its path was last found good; else 0 */
-	enum qp_fault fault; /* between qp_close() and qp_flush() */
+	enum qp_error error; /* between qp_close() and qp_flush() */
 	bool contact_reported;
 	bool has_failed_receive; /* so that no later datagram is taken; under the CQ's lock */
 	struct wire_end *wire;	 /* NULL unless packets can reach it */
-	struct probe *probe;	 /* NULL until it is used while probing() */
+	struct debug_state *debug_state; /* NULL until it is used while debugging() */
 
 	struct lock batch_lock; /* held from ibv_wr_start on; taken first by all who post */
 
@@ -137,7 +137,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 int qp_start(struct qp *qp, uint8_t port_number, enum ibv_qp_state state);
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
 int qp_destroy(struct qp *qp);
-void qp_serve_attention(void);
+void qp_serve_doorbells(void);
 void qp_prune_all(void);
 
 /* Puts in the error state those that use a CQ that has overrun, or all of them for NULL. */
@@ -155,7 +155,7 @@ void qp_recall_cause(uint32_t qpn);
 COLD void qp_tell_drop(const struct qp *qp, const char *what);
 
 /* Has the progress thread put the queue pair in error, for the thread's reason. Needs no lock. */
-void qp_fault_later(struct qp *qp, enum qp_fault fault);
+void qp_fail_later(struct qp *qp, enum qp_error error);
 
 /* The rest needs the queue pair's lock, and is not to be called on a visit. */
 
@@ -169,7 +169,7 @@ void qp_flush(struct qp *qp);
 void qp_establish(struct qp *qp, const struct ibv_qp_attr *attr, const union ibv_gid *dgid);
 
 /* Enters the error state for what the responder has found. */
-void qp_fail(struct qp *qp, enum qp_fault fault);
+void qp_fail(struct qp *qp, enum qp_error error);
 
 void qp_raise(struct qp *qp, enum ibv_event_type type);
 
@@ -180,8 +180,8 @@ void qp_enter_error(struct qp *qp);
 void qp_enter_reset(struct qp *qp);
 void qp_report_drained(struct qp *qp);
 
-/* Acts on what peers have written into the gate. */
-void qp_notice_gate(struct qp *qp);
+/* Acts on what peers have written into the state word. */
+void qp_notice_state_word(struct qp *qp);
 
 /* In the child of a fork. */
 void qp_forget(void);

@@ -256,7 +256,7 @@ static int follow_source(const struct qp *qp, enum ibv_qp_state to, struct ibv_q
 
 static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 {
-	qp_notice_gate(qp);
+	qp_notice_state_word(qp);
 
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? given->qp_state : qp->state;
 	struct ibv_qp_attr attr = qp->attr;
@@ -362,16 +362,16 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *i
 	if (object_is_inherited(&qp->object))
 		return object_check(&qp->object);
 	lock_acquire(&qp->lock, LOCK_QP);
-	qp_notice_gate(qp);
+	qp_notice_state_word(qp);
 
 	uint64_t progress = load_relaxed(&qp->record->progress);
 
 	*attr = qp->attr;
 	attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->state;
-	attr->path_mig_state = migration_state(load_relaxed(&qp->record->gate));
+	attr->path_mig_state = migration_state(load_relaxed(&qp->record->state_word));
 	if (qp->state >= IBV_QPS_RTS)
 		attr->sq_psn = qp->sq.psn & PSN_MASK;
-	if (qp_progress_is_of(progress, gate_session(load_relaxed(&qp->record->gate))))
+	if (qp_progress_is_of(progress, word_incarnation(load_relaxed(&qp->record->state_word))))
 		attr->rq_psn = qp_progress_psn(progress);
 	lock_release(&qp->lock, LOCK_QP);
 

@@ -40,26 +40,26 @@ void qp_note_contact(struct qp *qp)
 void qp_close(struct qp *qp, enum ibv_qp_state state)
 {
 	bool closes = state == IBV_QPS_ERR || state == IBV_QPS_RESET;
-	uint64_t old = load_relaxed(&qp->record->gate), new;
+	uint64_t old = load_relaxed(&qp->record->state_word), new;
 
-	/* A fault stays in the gate until a closing state takes it out. */
+	/* An error stays in the state word until a closing state takes it out. */
 	do {
-		new = (old & ~(GATE_STATE | (closes ? GATE_FAULT : 0))) | state;
+		new = (old & ~(WORD_STATE | (closes ? WORD_ERROR : 0))) | state;
 		if (state == IBV_QPS_RESET)
-			new = (uint64_t)(gate_session(old) + 1) << GATE_SESSION_SHIFT;
-	} while (!atomic_compare_exchange_weak(&qp->record->gate, &old, new));
+			new = (uint64_t)(word_incarnation(old) + 1) << WORD_INCARNATION_SHIFT;
+	} while (!atomic_compare_exchange_weak(&qp->record->state_word, &old, new));
 	store_relaxed(&qp->state, state);
 	if (!closes)
 		return;
-	qp->fault = gate_fault(old);
+	qp->error = word_error(old);
 	qp->attr.sq_draining = 0;
-	if (gate_receives(old & ~GATE_FAULT))
+	if (word_receives(old & ~WORD_ERROR))
 		visit_quiesce();
 }
 
 void qp_flush(struct qp *qp)
 {
-	const struct fault_effects *effects = match_fault_effects(qp->fault);
+	const struct error_effects *effects = match_error_effects(qp->error);
 
 	arrival_flush(qp, effects->receive);
 	qp->transport->disconnect(qp);
@@ -98,7 +98,7 @@ void qp_enter_reset(struct qp *qp)
 	tags_drop_rendezvous(qp);
 	purge_completions(qp, qp->recv_cq);
 	purge_completions(qp, qp->send_cq);
-	if (qp->probe)
+	if (qp->debug_state)
 		hooks.reset(qp);
 	sq_clear(qp);
 	qp->transport->disconnect(qp);
@@ -121,60 +121,60 @@ void qp_report_drained(struct qp *qp)
 		qp_raise(qp, IBV_EVENT_SQ_DRAINED);
 }
 
-void qp_notice_gate(struct qp *qp)
+void qp_notice_state_word(struct qp *qp)
 {
-	uint64_t gate = load_acquire(&qp->record->gate);
+	uint64_t state_word = load_acquire(&qp->record->state_word);
 
-	if (gate & GATE_CONTACTED)
+	if (state_word & WORD_CONTACTED)
 		qp_note_contact(qp);
 	migration_notice(qp);
-	if (gate_fault(gate))
+	if (word_error(state_word))
 		qp_enter_error(qp);
 }
 
-static void set_fault(struct qp *qp, enum qp_fault fault)
+static void set_error(struct qp *qp, enum qp_error error)
 {
-	uint64_t gate = load_relaxed(&qp->record->gate);
+	uint64_t state_word = load_relaxed(&qp->record->state_word);
 
-	if (!gate_fault(gate) && gate_state(gate) != IBV_QPS_ERR)
+	if (!word_error(state_word) && word_state(state_word) != IBV_QPS_ERR)
 		explain_leave(qp->ibv.qp_num);
-	while (!gate_fault(gate) && gate_state(gate) != IBV_QPS_RESET &&
-	       gate_state(gate) != IBV_QPS_ERR &&
-	       !atomic_compare_exchange_weak(&qp->record->gate, &gate,
-					     gate | (uint64_t)fault << GATE_FAULT_SHIFT))
+	while (!word_error(state_word) && word_state(state_word) != IBV_QPS_RESET &&
+	       word_state(state_word) != IBV_QPS_ERR &&
+	       !atomic_compare_exchange_weak(&qp->record->state_word, &state_word,
+					     state_word | (uint64_t)error << WORD_ERROR_SHIFT))
 		continue;
 }
 
-COLD void qp_fail(struct qp *qp, enum qp_fault fault)
+COLD void qp_fail(struct qp *qp, enum qp_error error)
 {
-	set_fault(qp, fault);
+	set_error(qp, error);
 	qp_enter_error(qp);
 }
 
-COLD void qp_fault_later(struct qp *qp, enum qp_fault fault)
+COLD void qp_fail_later(struct qp *qp, enum qp_error error)
 {
-	set_fault(qp, fault);
-	attention_ask_self(ATTENTION_QP, qp->index);
+	set_error(qp, error);
+	doorbell_ring_self(DOORBELL_QP, qp->index);
 }
 
 static void serve(uint32_t index)
 {
 	struct qp *qp = qp_by_index(index);
 
-	if (!qp || !(load_acquire(&qp->record->gate) &
-			     (GATE_FAULT | GATE_CONTACTED | GATE_MOVED | GATE_NOT_MOVED) ||
+	if (!qp || !(load_acquire(&qp->record->state_word) &
+			     (WORD_ERROR | WORD_CONTACTED | WORD_MOVED | WORD_NOT_MOVED) ||
 		     qp->record->has_tags))
 		return;
 	lock_acquire(&qp->lock, LOCK_QP);
-	qp_notice_gate(qp);
+	qp_notice_state_word(qp);
 	if (qp->record->has_tags)
 		tags_start_rendezvous(qp);
 	lock_release(&qp->lock, LOCK_QP);
 }
 
-void qp_serve_attention(void)
+void qp_serve_doorbells(void)
 {
-	attention_serve(ATTENTION_QP, load_relaxed(&qp_table.end), serve);
+	doorbell_serve(DOORBELL_QP, load_relaxed(&qp_table.end), serve);
 }
 
 void qp_fail_users_of(const struct cq *cq)
@@ -186,7 +186,7 @@ void qp_fail_users_of(const struct cq *cq)
 			explain("its CQ %u is in error", cq->ibv.handle);
 		else
 			explain("the fabric's manager has gone");
-		set_fault(qp, cq ? FAULT_FATAL : FAULT_REPORTED);
+		set_error(qp, cq ? QP_ERROR_FATAL : QP_ERROR_REPORTED);
 		serve(qp->index);
 	}
 }

@@ -10,7 +10,8 @@
 #define MAX_TSO_BYTES (256U << 10)
 #define MAX_TSO_HEADER_BYTES 512
 
-/* A door's type is too large for a bit of its own, and takes that of no type that we have. */
+/* An XRC SRQ's queue pair's type is too large for a bit of its own, and takes that of no type that
+ * we have. */
 #define QP_TYPE_BIT(type) (1U << (type) % 32)
 
 /* The type of queue pair that has steering and offloads. On InfiniBand its frames are IPoIB's. */

@@ -1,27 +1,29 @@
-/* The consumer's side of a CQ's lanes. Callers hold the CQ's lock. */
+/* The consumer's side of a CQ's completion rings. Callers hold the CQ's lock. */
 #pragma once
 
 #include "hca/cq.h"
 
-static ALWAYS_INLINE bool lanes_exist(const struct cq *cq)
+static ALWAYS_INLINE bool rings_exist(const struct cq *cq)
 {
-	return cq->lane_count || unlikely(load_relaxed(&cq->record->new_lanes));
+	return cq->ring_count || unlikely(load_relaxed(&cq->record->new_rings));
 }
 
-/* Polls straight from the lanes, which is right only while the ring is empty. */
-int lanes_poll(struct cq *cq, int max, struct ibv_wc *wc);
+/* Polls straight from the completion rings, which is right only while the private queue is empty.
+ */
+int rings_poll(struct cq *cq, int max, struct ibv_wc *wc);
 
-/* Moves all that has arrived into the ring, and tells the producers how much room is left. */
-void lanes_drain(struct cq *cq);
+/* Moves all that has arrived into the private queue, and tells the producers how much room is left.
+ */
+void rings_drain(struct cq *cq);
 
 /*
- * Discards what has arrived for one queue pair. It leaves the other messages in their lanes, since
- * a program that is tearing down may have freed their buffers too.
+ * Discards what has arrived for one queue pair. It leaves the other messages in their completion
+ * rings, since a program that is tearing down may have freed their buffers too.
  */
-void lanes_discard(struct cq *cq, uint32_t qp_index);
+void rings_discard(struct cq *cq, uint32_t qp_index);
 
-/* Drains, and frees the lanes of members that have left. */
-void lanes_drop_departed(struct cq *cq);
+/* Drains, and frees the completion rings of members that have left. */
+void rings_drop_departed(struct cq *cq);
 
 /* For a CQ that no queue pair uses. */
-void lanes_drop_all(struct cq *cq);
+void rings_drop_all(struct cq *cq);

@@ -158,6 +158,6 @@ COLD void rq_wake_senders(struct rq *rq)
 {
 	if (!atomic_exchange(&rq->record->wanted, 0))
 		return;
-	attention_wake_sleepers();
+	doorbell_wake_sleepers();
 	wake_waiters(rq);
 }

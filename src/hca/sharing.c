@@ -32,17 +32,17 @@ int sharing_make_descriptor(uint32_t device)
 	return refuse_memory("a context");
 }
 
-static void add_kin(struct arena_header *header, uint32_t slot)
+static void add_sharer(struct arena_header *header, uint32_t slot)
 {
-	atomic_fetch_or(&header->kin[slot / 64], 1ULL << slot % 64);
+	atomic_fetch_or(&header->sharers[slot / 64], 1ULL << slot % 64);
 }
 
 static bool befriend(uint32_t member_id, struct peer **peer)
 {
 	if (member_id == session.id || peer_get(member_id, peer))
 		return false;
-	add_kin((*peer)->arena->header, member_slot(session.id));
-	add_kin(session.arena.header, member_slot(member_id));
+	add_sharer((*peer)->arena->header, member_slot(session.id));
+	add_sharer(session.arena.header, member_slot(member_id));
 	return true;
 }
 
@@ -64,17 +64,17 @@ int sharing_join(int cmd_fd, uint32_t *device)
 	descriptor.is_imported = true;
 	sys_call(SYS_pwrite64, cmd_fd, &descriptor, sizeof(descriptor), 0);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (owner->arena->header->kin[slot / 64] >> slot % 64 & 1 &&
+		if (owner->arena->header->sharers[slot / 64] >> slot % 64 & 1 &&
 		    befriend((uint32_t)(session.fabric->members[slot].presence >> 32), &other))
 			peer_put(other);
 	peer_put(owner);
 	return 0;
 }
 
-bool sharing_has_kin(void)
+bool sharing_has_sharers(void)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (session.arena.header->kin[slot / 64] >> slot % 64 & 1 &&
+		if (session.arena.header->sharers[slot / 64] >> slot % 64 & 1 &&
 		    member_is_alive(&session.fabric->members[slot]))
 			return true;
 	return false;
@@ -86,7 +86,7 @@ bool sharing_is_imported(const struct context *context)
 
 	return pread(owned_by(context->verbs.context.cmd_fd, context), &descriptor,
 		     sizeof(descriptor), 0) == sizeof(descriptor) &&
-	       descriptor.is_imported && sharing_has_kin();
+	       descriptor.is_imported && sharing_has_sharers();
 }
 
 static struct peer *find_owner(uint32_t handle)
@@ -94,7 +94,7 @@ static struct peer *find_owner(uint32_t handle)
 	struct peer *owner = NULL;
 
 	if (!key_find(&session.arena, handle))
-		return key_find_in_kin(&session.arena, handle);
+		return key_find_in_sharers(&session.arena, handle);
 	peer_get(session.id, &owner);
 	return owner;
 }

@@ -14,7 +14,7 @@ int sharing_make_descriptor(uint32_t device);
 /* Joins the process that `cmd_fd` is of, and gives its device. */
 int sharing_join(int cmd_fd, uint32_t *device);
 
-/* Gives a copy of the record of an object of this process or its kin. */
+/* Gives a copy of the record of an object of this process or its sharers. */
 int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
 		 struct key_record *found);
 
@@ -22,5 +22,5 @@ int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
 int sharing_revoke(uint32_t handle);
 
 /* Whether a living process shares any context with this one; and this context. */
-bool sharing_has_kin(void);
+bool sharing_has_sharers(void);
 bool sharing_is_imported(const struct context *context);

@@ -152,7 +152,7 @@ int sq_note_wait(struct qp *qp, enum sq_wait wait)
 
 int sq_admit(struct qp *qp, uint32_t count)
 {
-	int result = probing() ? hooks.admit(qp, sq_request(&qp->sq, count), count) : 0;
+	int result = debugging() ? hooks.admit(qp, sq_request(&qp->sq, count), count) : 0;
 
 	if (unlikely(result < 0))
 		return sq_note_wait(qp, WAIT_TIME);
@@ -180,7 +180,7 @@ NOINLINE void sq_complete_rare(struct qp *qp, struct request *request, enum ibv_
 	struct request done = *request; /* its slot is free once it has finished */
 
 	if (settled != status) {
-		qp_fault_later(qp, FAULT_REPORTED);
+		qp_fail_later(qp, QP_ERROR_REPORTED);
 		cq_tell_failure(qp, opcodes[done.opcode].name, done.wr_id, settled);
 	}
 	if (!(done.flags & REQUEST_IS_RENDEZVOUS)) {

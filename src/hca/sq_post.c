@@ -179,7 +179,7 @@ static ALWAYS_INLINE void submit(struct qp *qp, struct request *request)
 {
 	struct sq *sq = &qp->sq;
 
-	if (probing())
+	if (debugging())
 		hooks.posted(qp, request, sq->posted);
 	if (likely(qp->state == IBV_QPS_RTS && sq->executed == sq->posted && !qp->transport->run)) {
 		sq->posted++;
@@ -205,7 +205,7 @@ static ALWAYS_INLINE bool post_express(struct qp *qp, const struct ibv_send_wr *
 	struct sq *sq = &qp->sq;
 
 	if (unlikely(qp->state != IBV_QPS_RTS || sq->executed != sq->posted || !has_room(sq, 0) ||
-		     wr->num_sge != 1 || !qp->transport->express || probing()))
+		     wr->num_sge != 1 || !qp->transport->express || debugging()))
 		return false;
 
 	uint32_t length = wr->sg_list->length;
@@ -289,7 +289,7 @@ int sq_post_batch(struct qp *qp)
 
 	if (ret)
 		return ret;
-	for (uint32_t i = 0; probing() && i < qp->sq.batch_count; i++)
+	for (uint32_t i = 0; debugging() && i < qp->sq.batch_count; i++)
 		hooks.posted(qp, sq_request(&qp->sq, qp->sq.posted + i), qp->sq.posted + i);
 	qp->sq.posted += qp->sq.batch_count;
 	qp->sq.batch_count = 0;

@@ -61,8 +61,8 @@ static ALWAYS_INLINE int sq_perform(struct qp *qp, struct request *request, bool
 /* Tries the oldest request. Returns false if it has to wait. */
 static ALWAYS_INLINE bool sq_execute(struct qp *qp, struct request *request, bool will_sleep)
 {
-	int result = probing() ? hooks.execute(qp, request, will_sleep)
-			       : sq_perform(qp, request, will_sleep);
+	int result = debugging() ? hooks.execute(qp, request, will_sleep)
+				 : sq_perform(qp, request, will_sleep);
 
 	if (likely(result == IBV_WC_SUCCESS)) {
 		sq_complete(qp, request, IBV_WC_SUCCESS);

@@ -63,7 +63,7 @@ static int specialise(struct srq *srq, const struct ibv_srq_init_attr_ex *attr)
 	srq->cq = to_cq(attr->cq);
 	object_count_users(&srq->cq->object, 1);
 	return type_of(attr) == IBV_SRQT_TM ? tags_create(srq, &attr->tm_cap)
-					    : xrc_open_door(srq, to_xrcd(attr->xrcd));
+					    : xrc_create_srq_qp(srq, to_xrcd(attr->xrcd));
 }
 
 int srq_create(struct context *context, struct ibv_srq_init_attr_ex *attr, struct srq **result)
@@ -159,8 +159,8 @@ int srq_query(struct srq *srq, struct ibv_srq_attr *attr)
 
 int srq_destroy(struct srq *srq)
 {
-	if (srq->door && !object_is_inherited(&srq->object))
-		xrc_close_door(srq);
+	if (srq->srq_qp && !object_is_inherited(&srq->object))
+		xrc_destroy_srq_qp(srq);
 
 	int ret = object_check_unused(&srq->object);
 
@@ -196,9 +196,9 @@ static void serve(uint32_t id)
 		raise_limit_event(srq);
 }
 
-void srq_serve_attention(void)
+void srq_serve_doorbells(void)
 {
-	attention_serve(ATTENTION_SRQ, load_relaxed(&srqs.end), serve);
+	doorbell_serve(DOORBELL_SRQ, load_relaxed(&srqs.end), serve);
 }
 
 int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)

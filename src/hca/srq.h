@@ -4,7 +4,7 @@
 #include "hca/pd.h"
 #include "hca/rq.h"
 
-struct ledger;
+struct tracker;
 
 struct srq {
 	struct ibv_srq ibv;
@@ -12,9 +12,9 @@ struct srq {
 	struct rq rq;
 	struct cq *cq;	   /* of one for XRC or for tags */
 	struct tags *tags; /* or NULL */
-	struct qp *door;   /* of one for XRC */
+	struct qp *srq_qp; /* of one for XRC */
 	struct object *xrcd;
-	struct ledger *ledger; /* for --check, or NULL */
+	struct tracker *tracker; /* for --check, or NULL */
 	uint32_t key;
 	bool armed; /* under the adapter lock; stays set until the limit event has been raised */
 };
@@ -29,7 +29,7 @@ int srq_create(struct context *context, struct ibv_srq_init_attr_ex *attr, struc
 int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask);
 int srq_query(struct srq *srq, struct ibv_srq_attr *attr);
 int srq_destroy(struct srq *srq);
-void srq_serve_attention(void);
+void srq_serve_doorbells(void);
 
 /* Waits until the queue's events are acknowledged if `wait` is set, and frees the handle. */
 void srq_free(struct srq *srq, bool wait);

@@ -64,7 +64,7 @@ void tag_match(const struct guard *guard, struct tag_list *list, const struct qp
 	}
 }
 
-enum qp_fault tag_scatter(struct arena *arena, const struct rq_record *rq,
+enum qp_error tag_scatter(struct arena *arena, const struct rq_record *rq,
 			  const struct tag_note *note, uint32_t length, struct scatter_list *list)
 {
 	const struct tag_record *record =

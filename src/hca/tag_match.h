@@ -32,5 +32,5 @@ void tag_match(const struct guard *guard, struct tag_list *list, const struct qp
 	       uint32_t length, bool has_receive, struct tag_note *note);
 
 /* Lists where the first `length` bytes go of what a matched message has after its tag. */
-enum qp_fault tag_scatter(struct arena *arena, const struct rq_record *rq,
+enum qp_error tag_scatter(struct arena *arena, const struct rq_record *rq,
 			  const struct tag_note *note, uint32_t length, struct scatter_list *list);

@@ -166,13 +166,13 @@ int tags_post(struct srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
 
 	if (!ret) {
 		lock_acquire(&srq->cq->lock, LOCK_CQ);
-		lanes_drain(srq->cq);
+		rings_drain(srq->cq);
 		lock_acquire(&srq->rq.lock, LOCK_RQ);
 		while (wr && !(ret = operate(srq, wr)))
 			wr = wr->next;
 		lock_release(&srq->rq.lock, LOCK_RQ);
 		lock_release(&srq->cq->lock, LOCK_CQ);
-		attention_wake_sleepers();
+		doorbell_wake_sleepers();
 	}
 	if (ret)
 		*bad = wr;
@@ -209,7 +209,7 @@ static bool queue_rendezvous(struct qp *qp, const struct tag_record *record,
 	job->header_bytes = (uint32_t)min_u64(wc->byte_len, sizeof(job->header));
 	memcpy(job->header, note->header, job->header_bytes);
 	list_append(&qp->rendezvous, &job->node);
-	attention_ask_self(ATTENTION_QP, qp->index);
+	doorbell_ring_self(DOORBELL_QP, qp->index);
 	return true;
 }
 
@@ -322,7 +322,7 @@ void tags_end_request(struct qp *qp, const struct request *request, enum ibv_wc_
 					.qp_num = qp->ibv.qp_num,
 					.wc_flags = status ? 0 : IBV_WC_TM_DATA_VALID });
 	} else if (!list_empty(&qp->rendezvous)) {
-		attention_ask_self(ATTENTION_QP, qp->index);
+		doorbell_ring_self(DOORBELL_QP, qp->index);
 	}
 	lock_release(&cq->lock, LOCK_CQ);
 }

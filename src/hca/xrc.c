@@ -1,4 +1,4 @@
-/* XRC domains, and the doors of their SRQs. */
+/* XRC domains, and the XRC SRQs' queue pairs of their SRQs. */
 #include "hca/xrc.h"
 
 #include <errno.h>
@@ -70,34 +70,34 @@ static bool may_get_packets(void)
 	return session.fabric->network.ifindex || session.fabric->settings.path == PATH_WIRE;
 }
 
-int xrc_open_door(struct srq *srq, struct xrcd *xrcd)
+int xrc_create_srq_qp(struct srq *srq, struct xrcd *xrcd)
 {
-	struct ibv_qp_init_attr_ex attr = { NULL,      &srq->cq->ibv,		&srq->cq->ibv,
-					    &srq->ibv, .qp_type = QPT_XRC_DOOR, .pd = srq->ibv.pd };
-	struct context *keeper = context_keeper(srq->object.context->device);
-	int ret = keeper ? qp_create(keeper, &attr, &qp_sends_nothing, &srq->door)
-			 : refuse_memory("an SRQ");
+	struct ibv_qp_init_attr_ex attr = { NULL,      &srq->cq->ibv,	       &srq->cq->ibv,
+					    &srq->ibv, .qp_type = QPT_XRC_SRQ, .pd = srq->ibv.pd };
+	struct context *internal = context_internal(srq->object.context->device);
+	int ret = internal ? qp_create(internal, &attr, &qp_sends_nothing, &srq->srq_qp)
+			   : refuse_memory("an SRQ");
 
 	if (ret)
 		return ret;
 
-	struct qp_record *record = srq->door->record;
+	struct qp_record *record = srq->srq_qp->record;
 
 	record->xrc_domain = xrcd->id;
 	store_relaxed(&record->access, REMOTE_ACCESS);
 	store_relaxed(&record->max_dest_rd_atomic, 1);
-	qp_close(srq->door, IBV_QPS_RTS);
+	qp_close(srq->srq_qp, IBV_QPS_RTS);
 	srq->cq->wire_users += may_get_packets();
 	srq->xrcd = &xrcd->object;
 	object_count_users(srq->xrcd, 1);
 	return 0;
 }
 
-void xrc_close_door(struct srq *srq)
+void xrc_destroy_srq_qp(struct srq *srq)
 {
 	srq->cq->wire_users -= may_get_packets();
 	object_count_users(srq->xrcd, -1);
-	qp_destroy(srq->door);
-	qp_free(srq->door, false);
-	srq->door = NULL;
+	qp_destroy(srq->srq_qp);
+	qp_free(srq->srq_qp, false);
+	srq->srq_qp = NULL;
 }

@@ -1,8 +1,8 @@
 /*
- * XRC (IBTA annex 14). Each SRQ has a door: a hidden queue pair whose number is the SRQ's, and
- * which any sender of the domain may use. A receive queue pair is a hidden target in the process
- * that made it, and programs have only handles on it. If that process ends, one with a handle takes
- * the target over. Callers hold the adapter lock.
+ * XRC (IBTA annex 14). Each SRQ has an XRC SRQ's queue pair: a hidden queue pair whose number is
+ * the SRQ's, and which any sender of the domain may use. A receive queue pair is a hidden target in
+ * the process that made it, and programs have only handles on it. If that process ends, one with a
+ * handle takes the target over. Callers hold the adapter lock.
  */
 #pragma once
 
@@ -23,8 +23,8 @@ static inline struct xrcd *to_xrcd(struct ibv_xrcd *xrcd)
 int xrcd_open(struct context *context, const struct ibv_xrcd_init_attr *attr, struct xrcd **result);
 int xrcd_close(struct xrcd *xrcd);
 
-int xrc_open_door(struct srq *srq, struct xrcd *xrcd);
-void xrc_close_door(struct srq *srq);
+int xrc_create_srq_qp(struct srq *srq, struct xrcd *xrcd);
+void xrc_destroy_srq_qp(struct srq *srq);
 
 /* Each gives a handle. Of the other functions for queue pairs, it takes only qp_free(). */
 int xrc_target_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
@@ -42,7 +42,7 @@ int xrc_target_close(struct qp *handle);
 /* Passes an event to every handle. Needs only the target's lock. */
 void xrc_target_raise(struct qp *target, enum ibv_event_type type);
 
-void xrc_target_serve_attention(void);
+void xrc_target_serve_doorbells(void);
 
 /* After a member has left. */
 void xrc_target_sweep(void);

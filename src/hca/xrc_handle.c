@@ -45,7 +45,7 @@ static int take_place(struct handle *handle, const struct visit *visit, uint32_t
 	    !(handle->share = arena_at(arena, record->xrc_share)) || handle->share->is_closing)
 		return no_such_target(qpn);
 	handle->events_seen = handle->share->event_count;
-	handle->qp.ibv.state = gate_state(record->gate);
+	handle->qp.ibv.state = word_state(record->state_word);
 	for (handle->place = 0; handle->place < XRC_MAX_HANDLES; handle->place++) {
 		uint64_t nobody = 0;
 		enum guard_result result = guard_cas64(
@@ -225,7 +225,7 @@ static int call_owner(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 
 	uint32_t asked = ++share->asked;
 
-	attention_ask(handle->owner, ATTENTION_XRC, handle->index + 1);
+	doorbell_ring(handle->owner, DOORBELL_XRC, handle->index + 1);
 	while (share->answered != asked && keep_waiting(handle, deadline_ns))
 		continue;
 
@@ -309,7 +309,7 @@ int xrc_target_close(struct qp *qp)
 	if (handle->owner->is_self)
 		xrc_destroy_if_unheld(qp_by_index(handle->index));
 	else
-		attention_ask(handle->owner, ATTENTION_XRC, handle->index + 1);
+		doorbell_ring(handle->owner, DOORBELL_XRC, handle->index + 1);
 	peer_put(handle->owner);
 	list_remove(&handle->node);
 	context_purge_events(&qp->object);

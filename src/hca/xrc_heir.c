@@ -20,13 +20,13 @@ static void restore_state(struct qp *target, const struct qp_record *old, struct
 	static const int masks[] = {
 		[IBV_QPS_INIT] = TO_INIT, [IBV_QPS_RTR] = TO_RTR, [IBV_QPS_RTS] = TO_RTS
 	};
-	uint64_t gate = old->gate, progress = old->progress;
-	int ret = gate_fault(gate) || gate_state(gate) == IBV_QPS_ERR;
+	uint64_t state_word = old->state_word, progress = old->progress;
+	int ret = word_error(state_word) || word_state(state_word) == IBV_QPS_ERR;
 
-	if (qp_progress_is_of(progress, gate_session(gate)))
+	if (qp_progress_is_of(progress, word_incarnation(state_word)))
 		attr.rq_psn = qp_progress_psn(progress);
-	for (unsigned state = IBV_QPS_INIT; !ret && state <= min_u64(gate_state(gate), IBV_QPS_RTS);
-	     state++) {
+	for (unsigned state = IBV_QPS_INIT;
+	     !ret && state <= min_u64(word_state(state_word), IBV_QPS_RTS); state++) {
 		/* It has told of its first message already, or no longer needs to. */
 		target->contact_reported = true;
 		ret = move(target, attr, state, masks[state]);

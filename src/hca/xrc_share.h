@@ -21,7 +21,7 @@ struct xrc_share {
 	struct ibv_qp_attr latest; /* for a holder that takes the target over */
 };
 
-/* The number for ATTENTION_XRC that is for the handles. A target's is its index plus one. */
+/* The number for DOORBELL_XRC that is for the handles. A target's is its index plus one. */
 #define XRC_FOR_HANDLES 0
 
 /* xrc_target.c */

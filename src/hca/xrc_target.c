@@ -60,18 +60,18 @@ void xrc_destroy_if_unheld(struct qp *target)
 int xrc_make_target(uint32_t device, uint32_t index, const struct transport *transport,
 		    struct qp **target)
 {
-	struct context *keeper = context_keeper(device);
+	struct context *internal = context_internal(device);
 	struct pd **pd = &placeholders[device % MAX_DEVICES].pd;
 	struct cq **cq = &placeholders[device % MAX_DEVICES].cq;
 
-	if (!keeper || (!*pd && pd_create(keeper, pd)) ||
-	    (!*cq && cq_create(keeper, &(struct ibv_cq_init_attr_ex){ 1 }, cq)))
+	if (!internal || (!*pd && pd_create(internal, pd)) ||
+	    (!*cq && cq_create(internal, &(struct ibv_cq_init_attr_ex){ 1 }, cq)))
 		return refuse_memory("a queue pair");
 
 	struct ibv_qp_init_attr_ex attr = { NULL, &(*cq)->ibv, &(*cq)->ibv,
 					    .qp_type = IBV_QPT_XRC_RECV, .pd = &(*pd)->ibv };
 	uint64_t offset = heap_alloc(sizeof(struct xrc_share));
-	int ret = offset ? qp_create_at(keeper, &attr, transport, index, target)
+	int ret = offset ? qp_create_at(internal, &attr, transport, index, target)
 			 : refuse_memory("a queue pair");
 
 	if (ret && offset)
@@ -101,7 +101,7 @@ void xrc_alert_holders(const struct xrc_share *share)
 	for (uint32_t i = 0; i < XRC_MAX_HANDLES; i++) {
 		if (!share->holders[i] || peer_get((uint32_t)share->holders[i], &peer))
 			continue;
-		attention_ask(peer, ATTENTION_XRC, XRC_FOR_HANDLES);
+		doorbell_ring(peer, DOORBELL_XRC, XRC_FOR_HANDLES);
 		peer_put(peer);
 	}
 }
@@ -134,9 +134,9 @@ static void serve(uint32_t id)
 	xrc_destroy_if_unheld(target);
 }
 
-void xrc_target_serve_attention(void)
+void xrc_target_serve_doorbells(void)
 {
-	attention_serve(ATTENTION_XRC, load_relaxed(&qp_table.end) + 1, serve);
+	doorbell_serve(DOORBELL_XRC, load_relaxed(&qp_table.end) + 1, serve);
 }
 
 void xrc_target_sweep(void)
@@ -145,8 +145,8 @@ void xrc_target_sweep(void)
 	for (uint32_t device = session.devices.first; device_range_has(session.devices, device);
 	     device++)
 		if (placeholders[device % MAX_DEVICES].cq)
-			list_for_each(struct qp, qp, &context_keeper(device)->objects[RESOURCE_QP],
-				      object.node)
+			list_for_each(struct qp, qp,
+				      &context_internal(device)->objects[RESOURCE_QP], object.node)
 				xrc_destroy_if_unheld(qp);
 }
 

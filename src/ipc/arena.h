@@ -3,7 +3,7 @@
  *
  *   header; first keys, queue pairs and heap    mapped whole, as a short first chunk
  *   further keys, queue pairs and heap          mapped in chunks, on first use
- *   lanes                                       mapped one by one, and never reused
+ *   completion rings                                       mapped one by one, and never reused
  *   buffers for copies that the owner makes     not mapped
  *   the program's moved pages                   mapped by extent
  *   maps of the holes in regions                not mapped
@@ -26,7 +26,7 @@
 #define ARENA_QPS (9 * ARENA_CHUNK)
 #define ARENA_HEAP (25 * ARENA_CHUNK)
 #define ARENA_HEAP_END (ARENA_CHUNKS * ARENA_CHUNK)
-#define ARENA_LANES (1ULL << 40)
+#define ARENA_RINGS (1ULL << 40)
 #define ARENA_BUFFERS (1ULL << 55)
 #define ARENA_PAGES (1ULL << 56)
 #define ARENA_ADDRESS_END (1ULL << 57) /* of the pages that can move */

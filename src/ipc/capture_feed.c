@@ -20,7 +20,7 @@ static struct line {
 	uint32_t serial; /* the capture's; 0 while there is no descriptor */
 	int fd;
 	bool is_stuck;
-} lines[MAX_TAPS];
+} lines[MAX_CAPTURES];
 
 static void hang_up(struct line *line)
 {
@@ -29,7 +29,7 @@ static void hang_up(struct line *line)
 	*line = (struct line){ 0 };
 }
 
-void tap_set(struct fabric *fabric, uint32_t place, int fd)
+void capture_set(struct fabric *fabric, uint32_t place, int fd)
 {
 	static uint32_t last_serial;
 	bool is_any_on = false;
@@ -37,28 +37,29 @@ void tap_set(struct fabric *fabric, uint32_t place, int fd)
 	hang_up(&lines[place]);
 	if (fd >= 0) {
 		lines[place] = (struct line){ ++last_serial, fd };
-		fabric->taps[place].lost = 0;
+		fabric->captures[place].lost = 0;
 	}
-	fabric->taps[place].serial = lines[place].serial;
-	for (place = 0; place < MAX_TAPS; place++)
+	fabric->captures[place].serial = lines[place].serial;
+	for (place = 0; place < MAX_CAPTURES; place++)
 		is_any_on |= lines[place].serial != 0;
-	fabric->probes = (fabric->probes & ~PROBE_TAP) | (is_any_on ? PROBE_TAP : 0);
+	fabric->debug_flags =
+		(fabric->debug_flags & ~DEBUG_CAPTURE) | (is_any_on ? DEBUG_CAPTURE : 0);
 }
 
-int tap_descriptor(uint32_t place)
+int capture_descriptor(uint32_t place)
 {
-	return place < MAX_TAPS && lines[place].serial ? lines[place].fd : -1;
+	return place < MAX_CAPTURES && lines[place].serial ? lines[place].fd : -1;
 }
 
 static void follow(struct fabric *fabric, uint32_t place, bool may_open)
 {
-	uint32_t serial = load_acquire(&fabric->taps[place].serial);
+	uint32_t serial = load_acquire(&fabric->captures[place].serial);
 	struct message_fds fds;
 
 	if (serial == lines[place].serial)
 		return;
 	hang_up(&lines[place]);
-	if (serial && may_open && !session_ask(CONTROL_TAP_GET, place, 0, &fds))
+	if (serial && may_open && !session_ask(CONTROL_CAPTURE_GET, place, 0, &fds))
 		lines[place] = (struct line){ serial, owned_hide(fds.fd[0]) };
 }
 
@@ -74,8 +75,8 @@ static bool put(struct line *line, const struct msghdr *message)
 	return true;
 }
 
-void tap_send(struct fabric *fabric, struct tap_record *record, const struct iovec *payload,
-	      uint32_t pieces)
+void capture_send(struct fabric *fabric, struct capture_record *record, const struct iovec *payload,
+		  uint32_t pieces)
 {
 	struct iovec parts[MAX_SGE + 1] = { { record, sizeof(*record) } };
 	int saved = errno;
@@ -84,46 +85,46 @@ void tap_send(struct fabric *fabric, struct tap_record *record, const struct iov
 		parts[i + 1] = payload[i];
 	pthread_mutex_lock(&mutex);
 	record->time_ns = os_wall_ns();
-	for (uint32_t place = 0; place < MAX_TAPS; place++) {
+	for (uint32_t place = 0; place < MAX_CAPTURES; place++) {
 		follow(fabric, place, true);
 		if (!lines[place].serial ||
 		    !put(&lines[place],
 			 &(struct msghdr){ .msg_iov = parts, .msg_iovlen = pieces + 1 }))
-			fabric->taps[place].lost++;
+			fabric->captures[place].lost++;
 	}
 	pthread_mutex_unlock(&mutex);
 	errno = saved;
 }
 
-void tap_send_mad(struct fabric *fabric, const struct address *address, uint16_t slid,
-		  uint16_t pkey, const uint8_t *mad)
+void capture_send_mad(struct fabric *fabric, const struct address *address, uint16_t slid,
+		      uint16_t pkey, const uint8_t *mad)
 {
 	static uint32_t psn;
 	uint32_t qpn = mad_is_smp(mad) ? 0 : GSI_QPN;
 
-	tap_send(
-		fabric,
-		&(struct tap_record){ TAP_PACKET,
-				      { *address },
-				      slid,
-				      .packet = { BTH_UD | BTH_SEND_ONLY, .pkey = pkey,
-						  .dest_qpn = qpn, .psn = psn++,
-						  .qkey = qpn ? GSI_QKEY : 0, .source_qpn = qpn } },
-		&(struct iovec){ (void *)mad, MAD_BYTES }, 1);
+	capture_send(fabric,
+		     &(struct capture_record){ CAPTURE_PACKET,
+					       { *address },
+					       slid,
+					       .packet = { BTH_UD | BTH_SEND_ONLY, .pkey = pkey,
+							   .dest_qpn = qpn, .psn = psn++,
+							   .qkey = qpn ? GSI_QKEY : 0,
+							   .source_qpn = qpn } },
+		     &(struct iovec){ (void *)mad, MAD_BYTES }, 1);
 }
 
-void tap_sweep(struct fabric *fabric)
+void capture_sweep(struct fabric *fabric)
 {
 	if (pthread_mutex_trylock(&mutex))
 		return;
-	for (uint32_t place = 0; place < MAX_TAPS; place++)
+	for (uint32_t place = 0; place < MAX_CAPTURES; place++)
 		follow(fabric, place, false);
 	pthread_mutex_unlock(&mutex);
 }
 
-void tap_forget(void)
+void capture_forget(void)
 {
-	for (uint32_t place = 0; place < MAX_TAPS; place++)
+	for (uint32_t place = 0; place < MAX_CAPTURES; place++)
 		hang_up(&lines[place]);
 	pthread_mutex_init(&mutex, NULL);
 }

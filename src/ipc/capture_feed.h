@@ -8,14 +8,14 @@
 
 #include <sys/uio.h>
 
-#define TAP_MAX_PAYLOAD (64 * KIB)
+#define CAPTURE_MAX_PAYLOAD (64 * KIB)
 
-enum tap_kind { TAP_PACKET, TAP_SEGMENT, TAP_MPA_START, TAP_FRAME };
+enum capture_kind { CAPTURE_PACKET, CAPTURE_SEGMENT, CAPTURE_MPA_START, CAPTURE_FRAME };
 
 /* The payload follows it. */
-struct tap_record {
+struct capture_record {
 	uint32_t kind;
-	struct udp_flow flow; /* for iWARP, with TCP's ports */
+	struct udp_tuple tuple; /* for iWARP, with TCP's ports */
 	uint16_t slid;
 	bool is_damaged, has_crc;
 	uint64_t time_ns; /* since the epoch */
@@ -25,28 +25,28 @@ struct tap_record {
 	};
 };
 
-static inline bool tap_is_on(const struct fabric *fabric)
+static inline bool capture_is_on(const struct fabric *fabric)
 {
-	return unlikely(load_relaxed(&fabric->probes) & PROBE_TAP);
+	return unlikely(load_relaxed(&fabric->debug_flags) & DEBUG_CAPTURE);
 }
 
 /* Waits up to a second for a writer that is behind, and then loses packets until it has caught up.
  */
-void tap_send(struct fabric *fabric, struct tap_record *record, const struct iovec *payload,
-	      uint32_t pieces);
+void capture_send(struct fabric *fabric, struct capture_record *record, const struct iovec *payload,
+		  uint32_t pieces);
 
 /* A management datagram. */
-void tap_send_mad(struct fabric *fabric, const struct address *address, uint16_t slid,
-		  uint16_t pkey, const uint8_t *mad);
+void capture_send_mad(struct fabric *fabric, const struct address *address, uint16_t slid,
+		      uint16_t pkey, const uint8_t *mad);
 
 /* Lets go of the captures that have ended. */
-void tap_sweep(struct fabric *fabric);
+void capture_sweep(struct fabric *fabric);
 
 /* For the manager. Takes over `fd`, which is -1 to end the capture in that place. */
-void tap_set(struct fabric *fabric, uint32_t place, int fd);
+void capture_set(struct fabric *fabric, uint32_t place, int fd);
 
-/* The descriptor that tap_set() was given, or -1. */
-int tap_descriptor(uint32_t place);
+/* The descriptor that capture_set() was given, or -1. */
+int capture_descriptor(uint32_t place);
 
 /* In the child of a fork. */
-void tap_forget(void);
+void capture_forget(void);

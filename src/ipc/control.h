@@ -54,20 +54,21 @@ enum control_op {
 	CONTROL_INJECT,	 /* data: a struct injection, for the run if any. Gives the count of shots.
 			  */
 	CONTROL_TRIGGER, /* a: the place of an act, data: the party whose request has struck it. */
-	CONTROL_TAP, /* Takes a capture's socket, for as long as the connection. Gives its place. */
-	CONTROL_TAP_GET,    /* a: that place. Gives the socket. */
-	CONTROL_MAD_OPEN,   /* a: port ID, b: whether it is issm. Gives an ID and a descriptor. */
-	CONTROL_MAD_ADD,    /* a: that ID, data: an ib_user_mad_reg_req2. Gives the agent's ID. */
-	CONTROL_MAD_REMOVE, /* a: that ID, b: the agent's. */
-	CONTROL_INTERFACE,  /* Gives the index of an interface's record, which lasts as the
-			       connection does. */
-	CONTROL_PARTITION,  /* a: port ID, b: a P_Key, which the built-in subnet manager gives the
-			       port. */
-	CONTROL_CONNECT,    /* Takes a socket, which becomes a connection. It has no reply. */
-	CONTROL_TREE,	    /* a: as for CONTROL_VIEW. Gives the directory of its sysfs tree. */
-	CONTROL_OUTSIDERS,  /* Gives how many hold the fabric from other PID namespaces. */
-	CONTROL_RETIRE,	    /* a: the caller's limit on descriptors, data: control_version(). If the
-			       manager makes way, it gives its pidfd, and its struct fabric_settings. */
+	CONTROL_CAPTURE, /* Takes a capture's socket, for as long as the connection. Gives its
+			    place. */
+	CONTROL_CAPTURE_GET, /* a: that place. Gives the socket. */
+	CONTROL_MAD_OPEN,    /* a: port ID, b: whether it is issm. Gives an ID and a descriptor. */
+	CONTROL_MAD_ADD,     /* a: that ID, data: an ib_user_mad_reg_req2. Gives the agent's ID. */
+	CONTROL_MAD_REMOVE,  /* a: that ID, b: the agent's. */
+	CONTROL_INTERFACE,   /* Gives the index of an interface's record, which lasts as the
+				connection does. */
+	CONTROL_PARTITION,   /* a: port ID, b: a P_Key, which the built-in subnet manager gives the
+				port. */
+	CONTROL_CONNECT,     /* Takes a socket, which becomes a connection. It has no reply. */
+	CONTROL_TREE,	     /* a: as for CONTROL_VIEW. Gives the directory of its sysfs tree. */
+	CONTROL_OUTSIDERS,   /* Gives how many hold the fabric from other PID namespaces. */
+	CONTROL_RETIRE, /* a: the caller's limit on descriptors, data: control_version(). If the
+			   manager makes way, it gives its pidfd, and its struct fabric_settings. */
 	CONTROL_OPS
 };
 
@@ -88,7 +89,7 @@ enum cm_hint {
 
 /* What the two ends of an iWARP connection have agreed. */
 struct stream_terms {
-	struct udp_flow ends; /* as TCP has them, from this one */
+	struct udp_tuple ends; /* as TCP has them, from this one */
 	union ibv_gid dgid;
 	uint32_t qpn, peer_qpn; /* the peer's is known only on this host */
 	uint32_t max_ulpdu;

@@ -6,14 +6,16 @@
 
 static const _Atomic uint32_t never, always = 1;
 
-struct wishes wishes = { .probes = &never };
+struct debug_settings debug_settings = { .debug_flags = &never };
 
-void wishes_follow(const _Atomic uint32_t *probes)
+void debug_settings_follow(const _Atomic uint32_t *debug_flags)
 {
-	wishes.probes = wishes.checks ? &always : probes ? probes : &never;
+	debug_settings.debug_flags = debug_settings.checks ? &always
+				     : debug_flags	   ? debug_flags
+							   : &never;
 }
 
-bool wishes_parse_switch(const char *text, bool *is_on)
+bool debug_settings_parse_switch(const char *text, bool *is_on)
 {
 	static const char *const words[] = { "0", "1", "off", "on", "no", "yes", "false", "true" };
 
@@ -35,7 +37,7 @@ const char *check_name(enum check_kind kind)
 	return names[kind];
 }
 
-bool wishes_parse_checks(const char *text, uint32_t *kinds)
+bool debug_settings_parse_checks(const char *text, uint32_t *kinds)
 {
 	for (*kinds = 0;; text++) {
 		size_t length = strcspn(text, ",");
@@ -59,16 +61,16 @@ static const char *variable(const char *name)
 	return value ? value : "";
 }
 
-void wishes_read(void)
+void debug_settings_read(void)
 {
 	uint64_t run;
 
-	wishes_parse_switch(variable(EXPLAIN_VARIABLE), &wishes.explains);
-	wishes_parse_switch(variable(CHECK_VARIABLE), &wishes.checks);
-	wishes_parse_switch(variable(MEMLOCK_VARIABLE), &wishes.limits_pinning);
-	wishes_parse_checks(variable(CHECK_SKIP_VARIABLE), &wishes.skipped);
-	text_number(variable(SEED_VARIABLE), &wishes.seed);
+	debug_settings_parse_switch(variable(EXPLAIN_VARIABLE), &debug_settings.explains);
+	debug_settings_parse_switch(variable(CHECK_VARIABLE), &debug_settings.checks);
+	debug_settings_parse_switch(variable(MEMLOCK_VARIABLE), &debug_settings.limits_pinning);
+	debug_settings_parse_checks(variable(CHECK_SKIP_VARIABLE), &debug_settings.skipped);
+	text_number(variable(SEED_VARIABLE), &debug_settings.seed);
 	text_number(variable(RUN_VARIABLE), &run);
-	wishes.run = (uint32_t)run;
-	wishes_follow(NULL);
+	debug_settings.run = (uint32_t)run;
+	debug_settings_follow(NULL);
 }

@@ -27,36 +27,36 @@ enum check_kind {
 
 #define CHECK_NAMES "changed, memory, destroyed, cq, events, leaks, late, poison or memlock"
 
-struct wishes {
+struct debug_settings {
 	bool explains, checks, limits_pinning;
 	uint32_t skipped; /* a bit for each enum check_kind */
 	uint32_t run;
 	uint64_t seed;
-	const _Atomic uint32_t *probes;
+	const _Atomic uint32_t *debug_flags;
 };
 
-extern struct wishes wishes;
+extern struct debug_settings debug_settings;
 
-void wishes_read(void);
+void debug_settings_read(void);
 
-/* Makes probing() follow a fabric's `probes`, or none for NULL. */
-void wishes_follow(const _Atomic uint32_t *probes);
+/* Makes debugging() follow a fabric's `debug_flags`, or none for NULL. */
+void debug_settings_follow(const _Atomic uint32_t *debug_flags);
 
 /* Whether a check, a fault or a capture is on. It is all that the fast paths pay for them. */
-static ALWAYS_INLINE bool probing(void)
+static ALWAYS_INLINE bool debugging(void)
 {
-	return unlikely(load_relaxed(wishes.probes));
+	return unlikely(load_relaxed(debug_settings.debug_flags));
 }
 
 /* Takes 1, on, yes or true, and their opposites. Returns false for anything else. */
-bool wishes_parse_switch(const char *text, bool *is_on);
+bool debug_settings_parse_switch(const char *text, bool *is_on);
 
 /* Takes CHECK_NAMES between commas. */
-bool wishes_parse_checks(const char *text, uint32_t *kinds);
+bool debug_settings_parse_checks(const char *text, uint32_t *kinds);
 
 const char *check_name(enum check_kind kind);
 
-static inline bool wishes_check(enum check_kind kind)
+static inline bool debug_has_check(enum check_kind kind)
 {
-	return unlikely(wishes.checks) && !(wishes.skipped >> kind & 1);
+	return unlikely(debug_settings.checks) && !(debug_settings.skipped >> kind & 1);
 }

@@ -3,22 +3,22 @@
 #include "ipc/session.h"
 #include "util/os.h"
 
-static void mark(struct arena_header *header, enum attention_kind kind, uint32_t id)
+static void mark(struct arena_header *header, enum doorbell_kind kind, uint32_t id)
 {
-	uint32_t word = id % ATTENTION_BITS / 64;
+	uint32_t word = id % DOORBELL_BITS / 64;
 
-	atomic_fetch_or(&header->attention[kind].words[word], 1ULL << id % 64);
-	atomic_fetch_or(&header->attention[kind].summary, 1ULL << word);
+	atomic_fetch_or(&header->pending[kind].words[word], 1ULL << id % 64);
+	atomic_fetch_or(&header->pending[kind].summary, 1ULL << word);
 }
 
-void attention_ask(struct peer *peer, enum attention_kind kind, uint32_t id)
+void doorbell_ring(struct peer *peer, enum doorbell_kind kind, uint32_t id)
 {
 	/* Rings even if the bit was set: whoever set it may have been stopped before ringing. */
 	mark(peer->arena->header, kind, id);
 	os_signal(peer->doorbell);
 }
 
-void attention_ask_self(enum attention_kind kind, uint32_t id)
+void doorbell_ring_self(enum doorbell_kind kind, uint32_t id)
 {
 	mark(session.arena.header, kind, id);
 	os_signal(session.doorbell);
@@ -37,28 +37,28 @@ static uint32_t pop_bit(uint64_t *bits)
 	return bit;
 }
 
-void attention_serve(enum attention_kind kind, uint32_t end, void (*handle)(uint32_t id))
+void doorbell_serve(enum doorbell_kind kind, uint32_t end, void (*handle)(uint32_t id))
 {
 	struct arena_header *header = session.arena.header;
 
-	for (uint64_t words = take_bits(&header->attention[kind].summary); words;) {
+	for (uint64_t words = take_bits(&header->pending[kind].summary); words;) {
 		uint32_t word = pop_bit(&words);
 
-		for (uint64_t bits = take_bits(&header->attention[kind].words[word]); bits;)
+		for (uint64_t bits = take_bits(&header->pending[kind].words[word]); bits;)
 			for (uint32_t id = word * 64 + pop_bit(&bits); id < end;
-			     id += ATTENTION_BITS)
+			     id += DOORBELL_BITS)
 				handle(id);
 	}
 }
 
-void attention_sleep_on(struct peer *peer)
+void doorbell_sleep_on(struct peer *peer)
 {
 	uint32_t slot = member_slot(session.id);
 
 	atomic_fetch_or(&peer->arena->header->sleepers[slot / 64], 1ULL << slot % 64);
 }
 
-COLD void attention_wake_sleepers(void)
+COLD void doorbell_wake_sleepers(void)
 {
 	for (uint32_t word = 0; word < MAX_MEMBERS / 64; word++) {
 		for (uint64_t bits = take_bits(&session.arena.header->sleepers[word]); bits;) {

@@ -48,7 +48,7 @@ static PRINTF_LIKE(2, 0) void say(bool is_kept, const char *format, va_list argu
 	explain_forget();
 	if (is_kept)
 		keep_line(line);
-	if (wishes.explains)
+	if (debug_settings.explains)
 		print_line("softhca: %s", line);
 }
 
@@ -66,7 +66,7 @@ void tell_in_passing(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	if (wishes.explains)
+	if (debug_settings.explains)
 		say(false, format, arguments);
 	va_end(arguments);
 	explain_forget();

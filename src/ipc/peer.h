@@ -69,7 +69,7 @@ uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id);
 
 bool member_is_present(uint32_t member_id);
 
-/* Whether it is present, and is no estate; see manager/zombie.h. */
+/* Whether it is present, and is no zombie; see manager/zombie.h. */
 bool member_is_alive(const struct member *member);
 
 static ALWAYS_INLINE bool peer_is_present(const struct peer *peer)

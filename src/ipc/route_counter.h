@@ -6,26 +6,30 @@
 
 #include "abi/trace.h"
 
-#define FLOWS_IN_BLOCK 256
+#define ROUTE_COUNTERS_IN_BLOCK 256
 
-struct flow {
+struct route_counter {
 	struct traffic traffic; /* the sender's */
 	struct trail out, back;
 	struct traffic settled CACHE_ALIGNED; /* raised by compare-and-swap */
-	struct flow *next_free;
+	struct route_counter *next_free;
 };
 
-static inline struct flow *subnet_flows(const struct subnet *subnet, uint32_t block)
+static inline struct route_counter *subnet_route_counters(const struct subnet *subnet,
+							  uint32_t block)
 {
-	return (struct flow *)((char *)subnet + subnet->flows_at) + (size_t)block * FLOWS_IN_BLOCK;
+	return (struct route_counter *)((char *)subnet + subnet->route_counters_at) +
+	       (size_t)block * ROUTE_COUNTERS_IN_BLOCK;
 }
 
-/* Makes a flow if `*flow` is NULL and there is room, and sets its ways. `back` may be NULL. */
-void flow_follow(struct flow **flow, const struct trail *out, const struct trail *back);
-void flow_end(struct flow **flow);
+/* Makes a route counter if `*flow` is NULL and there is room, and sets its ways. `back` may be
+ * NULL. */
+void route_counter_follow(struct route_counter **route_counter, const struct trail *out,
+			  const struct trail *back);
+void route_counter_end(struct route_counter **route_counter);
 
-/* For the manager. With a member's ID, it takes only that one's flows, and frees them. */
-void flows_settle(struct subnet *subnet, uint32_t departed_id);
+/* For the manager. With a member's ID, it takes only that one's route counters, and frees them. */
+void route_counters_settle(struct subnet *subnet, uint32_t departed_id);
 
 /* In the child of a fork. */
-void flow_forget(void);
+void route_counter_forget(void);

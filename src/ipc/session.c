@@ -89,7 +89,7 @@ int session_connect(void)
 		return ret;
 	}
 	session.socket = fd;
-	wishes_follow(&session.fabric->probes);
+	debug_settings_follow(&session.fabric->debug_flags);
 	return 0;
 }
 
@@ -133,7 +133,7 @@ static int announce(void)
 	const struct arena_header *header = session.arena.header;
 	struct control_message message = { .code = CONTROL_JOIN,
 					   .a = header->has_process_vm ? (uint32_t)getpid() : 0,
-					   .b = wishes.run };
+					   .b = debug_settings.run };
 	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
 	int memory = proc < 0 ? proc : os_open(proc, "mem", O_RDWR);
 	struct message_fds fds = { .count = 2U + (proc >= 0),
@@ -248,7 +248,7 @@ void session_forget(void)
 	os_close(&session.doorbell);
 	os_close(&session.manager_doorbell);
 	os_close(&session.arena.fd);
-	wishes_follow(NULL);
+	debug_settings_follow(NULL);
 	memset(&session, 0, sizeof(session));
 	session.epoch = epoch;
 	session.socket = session.doorbell = session.manager_doorbell = session.arena.fd = -1;

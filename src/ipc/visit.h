@@ -4,8 +4,8 @@
  *
  * A visitor first shows, in its word in the fabric segment, whom it visits. It then checks keys
  * and states, and makes each change with guard.h or with a system call whose iovec is beside that
- * word. An owner first closes the key or the gate, and then waits for the visits under way. One
- * that lingers is cancelled: its word is marked and its iovec emptied. Once the thread has then
+ * word. An owner first closes the key or the state word, and then waits for the visits under way.
+ * One that lingers is cancelled: its word is marked and its iovec emptied. Once the thread has then
  * been seen off its CPU, its next access is sure to fail, and it starts again from the checks.
  */
 #pragma once

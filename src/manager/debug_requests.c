@@ -25,7 +25,7 @@ static int inject(struct call *call)
 
 	int ret = injector_add(call->service, &terms, os_now_ns());
 
-	call->reply->a = call->service->fabric->injections.shot_count;
+	call->reply->a = call->service->fabric->injections.one_shot_count;
 	return ret;
 }
 
@@ -39,31 +39,33 @@ static int trigger(struct call *call)
 	return injector_trigger(call->service, call->request.a, &party, os_now_ns());
 }
 
-static int add_tap(struct call *call)
+static int add_capture(struct call *call)
 {
 	uint32_t place = 0;
 
-	if (call->received->count != 1 || call->client->tap)
+	if (call->received->count != 1 || call->client->capture)
 		return -EINVAL;
-	while (tap_descriptor(place) >= 0)
+	while (capture_descriptor(place) >= 0)
 		place++;
-	if (place == MAX_TAPS)
+	if (place == MAX_CAPTURES)
 		return -EUSERS;
-	tap_set(call->service->fabric, place, message_take_fd(call->received, 0));
-	call->client->tap = place + 1;
+	capture_set(call->service->fabric, place, message_take_fd(call->received, 0));
+	call->client->capture = place + 1;
 	call->reply->a = place;
 	return 0;
 }
 
-static int get_tap(struct call *call)
+static int get_capture(struct call *call)
 {
-	return tap_descriptor(call->request.a) < 0
+	return capture_descriptor(call->request.a) < 0
 		       ? -ENOENT
-		       : call_give_fd(call, tap_descriptor(call->request.a));
+		       : call_give_fd(call, capture_descriptor(call->request.a));
 }
 
 const struct handler debug_requests[CONTROL_OPS] = {
-	[CONTROL_RUN] = { begin_run, GREETED },	 [CONTROL_INJECT] = { inject, GREETED },
-	[CONTROL_TRIGGER] = { trigger, MEMBER }, [CONTROL_TAP] = { add_tap, GREETED },
-	[CONTROL_TAP_GET] = { get_tap, MEMBER },
+	[CONTROL_RUN] = { begin_run, GREETED },
+	[CONTROL_INJECT] = { inject, GREETED },
+	[CONTROL_TRIGGER] = { trigger, MEMBER },
+	[CONTROL_CAPTURE] = { add_capture, GREETED },
+	[CONTROL_CAPTURE_GET] = { get_capture, MEMBER },
 };

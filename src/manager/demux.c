@@ -13,33 +13,33 @@
 
 static void take(struct udp_reader *reader, const struct udp_arrival *arrival)
 {
-	struct hub *hub = container_of(reader, struct hub, reader);
-	struct port *port = fabric_port(hub->fabric, NETWORK_PORT);
+	struct demux *demux = container_of(reader, struct demux, reader);
+	struct port *port = fabric_port(demux->fabric, NETWORK_PORT);
 	const struct packet *packet = &arrival->packet;
-	bool has_socket = hub->steering[packet->dest_qpn / QPN_BLOCK];
+	bool has_socket = demux->steering[packet->dest_qpn / QPN_BLOCK];
 
 	if (packet->dest_qpn != GSI_QPN && has_socket)
-		udp_forward(hub->fabric, &hub->places[0].socket, arrival);
+		udp_forward(demux->fabric, &demux->places[0].socket, arrival);
 	else if (packet->dest_qpn != GSI_QPN || !arrival->from_network ||
 		 packet->opcode != (BTH_UD | BTH_SEND_ONLY))
 		port->counters[COUNT_NO_QP]++;
 	else if (packet->qkey != GSI_QKEY)
 		port->qkey_violations++;
 	else
-		cm_receive(hub->cm, &arrival->flow.address, packet->payload, packet->length);
+		cm_receive(demux->cm, &arrival->tuple.address, packet->payload, packet->length);
 }
 
 static void receive(struct watcher *watcher)
 {
-	struct hub *hub = container_of(watcher, struct hub, receiver);
+	struct demux *demux = container_of(watcher, struct demux, receiver);
 
-	udp_receive(hub->inbox, hub->fabric, &hub->places[0].socket, &hub->reader);
+	udp_receive(demux->inbox, demux->fabric, &demux->places[0].socket, &demux->reader);
 }
 
 /* ICMP quotes the datagram that did not arrive, which tells the CM at once. */
 static void receive_error(struct watcher *watcher)
 {
-	struct hub *hub = container_of(watcher, struct hub, sender);
+	struct demux *demux = container_of(watcher, struct demux, sender);
 	uint8_t quoted[BTH_BYTES + DETH_BYTES + MAD_BYTES];
 	union {
 		struct cmsghdr header;
@@ -58,20 +58,20 @@ static void receive_error(struct watcher *watcher)
 		return;
 	memcpy(&error, control.bytes + CMSG_LEN(0), sizeof(error));
 	if (error.ee_errno != EMSGSIZE)
-		cm_receive_error(hub->cm, quoted + BTH_BYTES + DETH_BYTES, MAD_BYTES,
+		cm_receive_error(demux->cm, quoted + BTH_BYTES + DETH_BYTES, MAD_BYTES,
 				 -(int)error.ee_errno);
 }
 
-static int open_cm_socket(struct hub *hub)
+static int open_cm_socket(struct demux *demux)
 {
-	int ret = udp_open(&hub->fabric->network, UDP_SENDER, &hub->cm_socket);
+	int ret = udp_open(&demux->fabric->network, UDP_SENDER, &demux->cm_socket);
 
 	if (ret)
 		return ret;
-	hub->sender = (struct watcher){ hub->cm_socket.fd, .ready = receive_error };
-	sockets_set(hub->sender.fd, SOL_IP, IP_RECVERR, 1);
-	sockets_set(hub->sender.fd, SOL_IPV6, IPV6_RECVERR, 1);
-	return watcher_set(hub->epoll, &hub->sender, EPOLLERR);
+	demux->sender = (struct watcher){ demux->cm_socket.fd, .ready = receive_error };
+	sockets_set(demux->sender.fd, SOL_IP, IP_RECVERR, 1);
+	sockets_set(demux->sender.fd, SOL_IPV6, IPV6_RECVERR, 1);
+	return watcher_set(demux->epoll, &demux->sender, EPOLLERR);
 }
 
 /*
@@ -94,7 +94,7 @@ static void keep_groups_unsteered(int fd)
 }
 
 /* Each run of blocks with one place takes two instructions. */
-static int load_program(struct hub *hub)
+static int load_program(struct demux *demux)
 {
 	static struct sock_filter code[BPF_MAXINSNS];
 	unsigned short length = 0;
@@ -102,41 +102,42 @@ static int load_program(struct hub *hub)
 	code[length++] = (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, BTH_QPN_OFFSET);
 	code[length++] = (struct sock_filter)BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK);
 	for (uint32_t block = 1; block < QPN_BLOCKS; block++) {
-		if (hub->steering[block] == hub->steering[block - 1])
+		if (demux->steering[block] == demux->steering[block - 1])
 			continue;
 		if (length + 3 > BPF_MAXINSNS)
 			return -ENOMEM;
 		code[length++] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K,
 							      block * QPN_BLOCK, 1, 0);
 		code[length++] =
-			(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, hub->steering[block - 1]);
+			(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, demux->steering[block - 1]);
 	}
 	code[length++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0);
 
 	struct sock_fprog program = { length, code };
 
-	return setsockopt(hub->places[0].socket.fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
-			  sizeof(program))
+	return setsockopt(demux->places[0].socket.fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF,
+			  &program, sizeof(program))
 		       ? -errno
 		       : 0;
 }
 
-static int add_place(struct hub *hub)
+static int add_place(struct demux *demux)
 {
-	int ret = udp_open(&hub->fabric->network, UDP_RECEIVER, &hub->places[hub->count].socket);
+	int ret = udp_open(&demux->fabric->network, UDP_RECEIVER,
+			   &demux->places[demux->count].socket);
 
-	hub->count += !ret;
+	demux->count += !ret;
 	return ret;
 }
 
-int hub_open(struct hub *hub)
+int demux_open(struct demux *demux)
 {
-	struct network *network = &hub->fabric->network;
-	struct udp_socket *own = &hub->places[0].socket;
+	struct network *network = &demux->fabric->network;
+	struct udp_socket *own = &demux->places[0].socket;
 
-	if (hub->count)
+	if (demux->count)
 		return 0;
-	if (!hub->inbox && !(hub->inbox = udp_inbox_create()))
+	if (!demux->inbox && !(demux->inbox = udp_inbox_create()))
 		return -ENOMEM;
 	network->udp_port = network->ifindex ? ROCE_UDP_PORT : 0;
 
@@ -147,69 +148,69 @@ int hub_open(struct hub *hub)
 	network->udp_port = own->port;
 	udp_report_whole_header(own);
 	keep_groups_unsteered(own->fd);
-	hub->count = 1;
-	hub->reader.take = take;
-	hub->receiver = (struct watcher){ own->fd, .ready = receive };
+	demux->count = 1;
+	demux->reader.take = take;
+	demux->receiver = (struct watcher){ own->fd, .ready = receive };
 	/*
 	 * The kernel takes a program only once two sockets share the port, and until it has one
 	 * deals packets out by their hash. So both come now, before anything is expected.
 	 */
-	ret = add_place(hub);
+	ret = add_place(demux);
 	if (!ret)
-		ret = load_program(hub);
+		ret = load_program(demux);
 	if (!ret)
-		ret = watcher_set(hub->epoll, &hub->receiver, EPOLLIN);
+		ret = watcher_set(demux->epoll, &demux->receiver, EPOLLIN);
 	if (ret)
-		hub_close(hub);
-	return ret || !network->ifindex ? ret : open_cm_socket(hub);
+		demux_close(demux);
+	return ret || !network->ifindex ? ret : open_cm_socket(demux);
 }
 
-void hub_close(struct hub *hub)
+void demux_close(struct demux *demux)
 {
-	while (hub->count)
-		os_close(&hub->places[--hub->count].socket.fd);
+	while (demux->count)
+		os_close(&demux->places[--demux->count].socket.fd);
 }
 
-uint32_t hub_place_of(const struct hub *hub, uint32_t member_id)
+uint32_t demux_place_of(const struct demux *demux, uint32_t member_id)
 {
-	for (uint32_t place = 1; place < hub->count; place++)
-		if (hub->places[place].member_id == member_id)
+	for (uint32_t place = 1; place < demux->count; place++)
+		if (demux->places[place].member_id == member_id)
 			return place;
 	return 0;
 }
 
 /* Returns the member's place, which it is given if it has none. */
-static int take_place(struct hub *hub, uint32_t member_id)
+static int take_place(struct demux *demux, uint32_t member_id)
 {
-	int ret = hub_open(hub);
-	uint32_t place = hub_place_of(hub, member_id);
+	int ret = demux_open(demux);
+	uint32_t place = demux_place_of(demux, member_id);
 
 	if (ret || place)
 		return ret ? ret : (int)place;
-	place = hub_place_of(hub, 0);
+	place = demux_place_of(demux, 0);
 	if (!place) {
-		place = hub->count;
-		ret = add_place(hub);
+		place = demux->count;
+		ret = add_place(demux);
 		if (ret)
 			return ret;
 	}
-	hub->places[place].member_id = member_id;
+	demux->places[place].member_id = member_id;
 	return (int)place;
 }
 
-int hub_steer(struct hub *hub, uint32_t member_id, uint32_t qpn)
+int demux_steer(struct demux *demux, uint32_t member_id, uint32_t qpn)
 {
-	int place = take_place(hub, member_id);
+	int place = take_place(demux, member_id);
 
 	if (place < 0)
 		return place;
-	hub->steering[qpn / QPN_BLOCK] = (uint16_t)place;
+	demux->steering[qpn / QPN_BLOCK] = (uint16_t)place;
 
-	int ret = load_program(hub);
+	int ret = load_program(demux);
 
 	if (ret)
-		hub->steering[qpn / QPN_BLOCK] = 0;
-	return ret ? ret : hub->places[place].socket.fd;
+		demux->steering[qpn / QPN_BLOCK] = 0;
+	return ret ? ret : demux->places[place].socket.fd;
 }
 
 static bool is_in_group(struct fabric *fabric, const struct multicast_group *group,
@@ -221,56 +222,56 @@ static bool is_in_group(struct fabric *fabric, const struct multicast_group *gro
 	return false;
 }
 
-int hub_follow_group(struct hub *hub, uint32_t member_id, const union ibv_gid *gid)
+int demux_follow_group(struct demux *demux, uint32_t member_id, const union ibv_gid *gid)
 {
-	struct fabric *fabric = hub->fabric;
-	int place = fabric->network.ifindex ? take_place(hub, member_id) : 0;
+	struct fabric *fabric = demux->fabric;
+	int place = fabric->network.ifindex ? take_place(demux, member_id) : 0;
 
 	if (place <= 0)
 		return place;
 
 	int ret =
-		udp_set_membership(&hub->places[place].socket, &fabric->network, gid,
+		udp_set_membership(&demux->places[place].socket, &fabric->network, gid,
 				   is_in_group(fabric, fabric_find_group(fabric, gid), member_id));
 
 	/* The others say that it is so already, or that the interface has no such family. */
 	return ret == -ENOBUFS || ret == -ENOMEM ? -ENOMEM : 0;
 }
 
-void hub_release(struct hub *hub, uint32_t member_id)
+void demux_release(struct demux *demux, uint32_t member_id)
 {
-	struct fabric *fabric = hub->fabric;
-	uint32_t place = hub_place_of(hub, member_id);
-	const struct udp_socket *socket = &hub->places[place].socket;
+	struct fabric *fabric = demux->fabric;
+	uint32_t place = demux_place_of(demux, member_id);
+	const struct udp_socket *socket = &demux->places[place].socket;
 
 	if (!place)
 		return;
 	for (uint32_t block = 0; block < QPN_BLOCKS; block++)
-		if (hub->steering[block] == place)
-			hub->steering[block] = 0;
-	load_program(hub);
+		if (demux->steering[block] == place)
+			demux->steering[block] = 0;
+	load_program(demux);
 	for (uint32_t i = 0; i < fabric->group_end && i < MAX_GROUPS; i++)
 		if (is_in_group(fabric, &fabric->groups[i], member_id))
 			udp_set_membership(socket, &fabric->network, &fabric->groups[i].gid, false);
 	while (recv(socket->fd, NULL, 0, MSG_DONTWAIT) >= 0)
 		continue;
-	hub->places[place].member_id = 0;
+	demux->places[place].member_id = 0;
 }
 
-void hub_send_mad(struct hub *hub, const struct address *address, const uint8_t *mad)
+void demux_send_mad(struct demux *demux, const struct address *address, const uint8_t *mad)
 {
 	struct packet packet = { .opcode = BTH_UD | BTH_SEND_ONLY,
 				 .pkey = DEFAULT_PKEY,
 				 .dest_qpn = GSI_QPN,
-				 .psn = hub->psn++,
+				 .psn = demux->psn++,
 				 .qkey = GSI_QKEY,
 				 .source_qpn = GSI_QPN,
 				 .length = MAD_BYTES };
 	struct udp_batch batch;
 
-	sockets_get(hub->cm_socket.fd, SOL_SOCKET,
+	sockets_get(demux->cm_socket.fd, SOL_SOCKET,
 		    SO_ERROR); /* or an earlier one's would fail it */
-	udp_batch_init(&batch, hub->fabric, &hub->cm_socket, address, false);
+	udp_batch_init(&batch, demux->fabric, &demux->cm_socket, address, false);
 	udp_batch_add(&batch, &packet, &(struct iovec){ (void *)mad, MAD_BYTES }, 1);
 	udp_batch_flush(&batch);
 }

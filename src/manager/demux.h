@@ -11,13 +11,13 @@
 #include "manager/watcher.h"
 #include "net/udp.h"
 
-struct hub {
+struct demux {
 	struct fabric *fabric;
 	struct cm *cm;
 	int epoll;
 
 	uint32_t count;
-	struct hub_place {
+	struct demux_place {
 		struct udp_socket socket;
 		uint32_t member_id; /* 0 if free; the first is the manager's */
 	} places[MAX_MEMBERS + 1];
@@ -33,20 +33,21 @@ struct hub {
 /* All that can fail return a negative errno. */
 
 /* Takes the port, unless that has been done. Without an interface it is a private one. */
-int hub_open(struct hub *hub);
+int demux_open(struct demux *demux);
 
-void hub_close(struct hub *hub);
+void demux_close(struct demux *demux);
 
 /* Returns 0 if the member has none. */
-uint32_t hub_place_of(const struct hub *hub, uint32_t member_id);
+uint32_t demux_place_of(const struct demux *demux, uint32_t member_id);
 
-/* Steers the block of a QP number to the member. Returns its socket, which stays the hub's. */
-int hub_steer(struct hub *hub, uint32_t member_id, uint32_t qpn);
+/* Steers the block of a QP number to the member. Returns its socket, which stays the
+ * demultiplexer's. */
+int demux_steer(struct demux *demux, uint32_t member_id, uint32_t qpn);
 
 /* Has the member's socket take a group's packets, or no longer, as its queue pairs now need. */
-int hub_follow_group(struct hub *hub, uint32_t member_id, const union ibv_gid *gid);
+int demux_follow_group(struct demux *demux, uint32_t member_id, const union ibv_gid *gid);
 
 /* Before the member's queue pairs leave their groups. */
-void hub_release(struct hub *hub, uint32_t member_id);
+void demux_release(struct demux *demux, uint32_t member_id);
 
-void hub_send_mad(struct hub *hub, const struct address *address, const uint8_t *mad);
+void demux_send_mad(struct demux *demux, const struct address *address, const uint8_t *mad);

@@ -35,13 +35,13 @@ static unsigned long outer_uid(void)
 
 	os_read_text(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map));
 	for (;;) {
-		unsigned long inside = strtoul(at, &at, 10), outside = strtoul(at, &at, 10);
+		unsigned long inside = strtoul(at, &at, 10), networking = strtoul(at, &at, 10);
 		unsigned long count = strtoul(at, &at, 10);
 
 		if (!count)
 			return uid;
 		if (uid >= inside && uid - inside < count)
-			return outside + (uid - inside);
+			return networking + (uid - inside);
 	}
 }
 

@@ -44,7 +44,7 @@ static void cut_port(struct service *service, uint16_t id, bool is_cut)
 	}
 	fabric->generation++;
 	sysfs_update_port(&service->views.whole.sysfs, id);
-	roster_ring_users(&service->roster, port_id_device(id));
+	members_ring_users(&service->members, port_id_device(id));
 }
 
 static void settle_link(struct service *service, uint32_t port)
@@ -84,19 +84,19 @@ static void settle_devices(struct service *service)
 static void publish(struct service *service)
 {
 	struct fabric *fabric = service->fabric;
-	uint32_t probes = fabric->probes & PROBE_TAP;
+	uint32_t debug_flags = fabric->debug_flags & DEBUG_CAPTURE;
 
 	for_each_fault(record, service) {
 		if (record->phase == INJECTION_IN_FORCE)
-			probes |= PROBE_OF(record->terms.kind);
+			debug_flags |= DEBUG_FLAG_OF(record->terms.kind);
 		if (timing_of(service, record)->holds_link_down && !service->subnet)
-			probes |= PROBE_CUT;
+			debug_flags |= DEBUG_LINK_CUT;
 	}
-	fabric->probes = probes;
+	fabric->debug_flags = debug_flags;
 	while (fabric->injections.end &&
 	       !fabric->injections.records[fabric->injections.end - 1].phase)
 		fabric->injections.end--;
-	roster_ring_all(&service->roster);
+	members_ring_all(&service->members);
 }
 
 /* ---- A fault's life ---- */
@@ -114,13 +114,14 @@ static void finish(struct service *service, struct injection_record *record)
 
 static void shoot(struct injections *injections, const struct injection *terms)
 {
-	struct injection_record *shot = &injections->shots[injections->shot_count % SHOTS];
+	struct injection_record *one_shot =
+		&injections->one_shots[injections->one_shot_count % ONE_SHOTS];
 
-	shot->terms = *terms;
-	shot->hits = 0;
+	one_shot->terms = *terms;
+	one_shot->hits = 0;
 	if (terms->kind == INJECT_REMOVE)
-		shot->terms.aim = (struct party){ .device = terms->aim.device };
-	injections->shot_count++;
+		one_shot->terms.aim = (struct party){ .device = terms->aim.device };
+	injections->one_shot_count++;
 }
 
 static void flap(struct service *service, struct injection_record *record, uint64_t now_ns)
@@ -132,7 +133,7 @@ static void flap(struct service *service, struct injection_record *record, uint6
 		record->terms.kind == INJECT_LINK_FLAP ? now_ns + record->terms.value : NEVER;
 
 	/* No request gets through between the port's change and this. */
-	service->fabric->probes |= service->subnet ? 0 : PROBE_CUT;
+	service->fabric->debug_flags |= service->subnet ? 0 : DEBUG_LINK_CUT;
 	settle_link(service, record->terms.link);
 }
 
@@ -159,9 +160,9 @@ static void start_duration(struct service *service, struct injection_record *rec
 static void act(struct service *service, struct injection_record *record,
 		const struct injection *terms, uint64_t now_ns)
 {
-	if (injection_is_shot(terms->kind))
+	if (injection_is_one_shot(terms->kind))
 		shoot(&service->fabric->injections, terms);
-	if (injection_is_shot(terms->kind) && terms->kind != INJECT_REMOVE) {
+	if (injection_is_one_shot(terms->kind) && terms->kind != INJECT_REMOVE) {
 		if (!injection_has_trigger(terms))
 			finish(service, record);
 		return;
@@ -232,7 +233,7 @@ int injector_add(struct service *service, const struct injection *terms, uint64_
 
 	if (kind >= INJECTION_KINDS ||
 	    (injection_has_link(kind) && !has_link(service, terms->link)) ||
-	    (injection_is_shot(kind) && terms->value >= EVENT_COUNT) ||
+	    (injection_is_one_shot(kind) && terms->value >= EVENT_COUNT) ||
 	    (kind == INJECT_LINK_FLAP && terms->value < NS_PER_MS))
 		return -EINVAL;
 

@@ -31,7 +31,13 @@
  */
 #define UNREAD_SLACK 16
 
-enum source_kind { SOURCE_LISTENER, SOURCE_SIGNALS, SOURCE_OUTSIDE, SOURCE_CLIENT, SOURCE_PROCESS };
+enum source_kind {
+	SOURCE_LISTENER,
+	SOURCE_SIGNALS,
+	SOURCE_NETWORKING,
+	SOURCE_CLIENT,
+	SOURCE_PROCESS
+};
 
 /* Something that the loop waits on. Clients and processes keep the fabric up. */
 struct source {
@@ -50,7 +56,7 @@ static struct {
 	const char *directory; /* NULL once it has retired */
 	int directory_fd;
 	struct source *on_spare; /* the client that has the last descriptor, or NULL */
-	struct source listener, signals, outside;
+	struct source listener, signals, networking;
 	struct service service;
 } manager;
 
@@ -194,7 +200,7 @@ static void withdraw(void)
 	if (!manager.directory)
 		return;
 	/* Before the directory goes, which lets the next manager start. */
-	hub_close(&manager.service.outside.hub);
+	demux_close(&manager.service.networking.demux);
 	close(STDIN_FILENO); /* emptying takes a descriptor, and there may be no other left */
 	directory_remove(manager.directory_fd, manager.directory);
 	manager.directory = NULL;
@@ -339,7 +345,7 @@ static bool is_needed(uint64_t *deadline_ns)
 	}
 	leave_ns = min_u64(leave_ns, now_ns + LINGER_NS);
 	*deadline_ns = min_u64(*deadline_ns, leave_ns);
-	return now_ns < leave_ns && outside_is_parting(&service->outside);
+	return now_ns < leave_ns && networking_is_parting(&service->networking);
 }
 
 static void serve(void)
@@ -360,7 +366,7 @@ static void serve(void)
 				accept_client();
 			else if (source->kind == SOURCE_SIGNALS)
 				service->ended = true;
-			else if (source->kind == SOURCE_OUTSIDE)
+			else if (source->kind == SOURCE_NETWORKING)
 				watchers_serve(source->fd);
 			else if (source->kind == SOURCE_CLIENT)
 				serve_client(source);
@@ -410,11 +416,11 @@ static int open_sources(const char *directory, int directory_fd)
 	    listen(manager.listener.fd, SOMAXCONN))
 		return -errno;
 
-	manager.outside = (struct source){ SOURCE_OUTSIDE, manager.service.outside.epoll };
+	manager.networking = (struct source){ SOURCE_NETWORKING, manager.service.networking.epoll };
 
 	int ret = watch(&manager.signals);
 
-	return ret || (ret = watch(&manager.outside)) ? ret : watch(&manager.listener);
+	return ret || (ret = watch(&manager.networking)) ? ret : watch(&manager.listener);
 }
 
 void manager_raise_limits(void)

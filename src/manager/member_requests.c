@@ -13,8 +13,8 @@ static int join(struct call *call)
 {
 	struct client *client = call->client;
 	int ret = client->member ? -EALREADY
-				 : roster_join(&call->service->roster, client->pid, call->received,
-					       &client->member);
+				 : members_join(&call->service->members, client->pid,
+						call->received, &client->member);
 
 	if (ret)
 		return ret;
@@ -22,9 +22,9 @@ static int join(struct call *call)
 	struct member *member = &call->service->fabric->members[member_slot(client->member->id)];
 
 	member->devices = call_view(call)->sysfs.devices;
-	member->process = roster_describe(client->member);
+	member->process = members_describe(client->member);
 	member->run = call->request.b;
-	member->shots_served = call->service->fabric->injections.shot_count;
+	member->one_shots_served = call->service->fabric->injections.one_shot_count;
 	member->has_proc_mem = call->request.length && call->request.data[0];
 	/* A PID that is the same here is of our namespace, and so of every other such member's. */
 	member->has_process_vm = call->request.a && call->request.a == (uint32_t)client->pid;
@@ -34,12 +34,12 @@ static int join(struct call *call)
 
 static int member(struct call *call)
 {
-	const struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+	const struct member_entry *entry = members_find(&call->service->members, call->request.a);
 
 	if (!entry)
 		return -ESRCH;
 
-	struct process process = roster_describe(entry);
+	struct process process = members_describe(entry);
 
 	control_set_data(call->reply, &process, sizeof(process));
 	*call->to_send = entry->fds;
@@ -49,7 +49,7 @@ static int member(struct call *call)
 
 static int is_parked(struct call *call)
 {
-	call->reply->a = roster_is_parked(&call->service->roster, call->request.a);
+	call->reply->a = members_is_parked(&call->service->members, call->request.a);
 	return 0;
 }
 
@@ -57,34 +57,34 @@ static int file_share(struct call *call)
 {
 	if (call->received->count != 1)
 		return -EINVAL;
-	return roster_share_file(call->client->member, call->request.a, call->received->fd[0]);
+	return members_share_file(call->client->member, call->request.a, call->received->fd[0]);
 }
 
 static int recall(struct call *call)
 {
-	roster_recall(&call->service->roster, call->client->member, call->request.a);
+	members_recall(&call->service->members, call->client->member, call->request.a);
 	return 0;
 }
 
 static int file_get(struct call *call)
 {
-	struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+	struct member_entry *entry = members_find(&call->service->members, call->request.a);
 
-	return entry ? call_give_fd(call, roster_file(entry, call->request.b)) : -ESRCH;
+	return entry ? call_give_fd(call, members_file(entry, call->request.b)) : -ESRCH;
 }
 
 static int memory_lend(struct call *call)
 {
 	return call->received->count == 1
-		       ? roster_lend_memory(call->client->member, call->received->fd[0])
+		       ? members_lend_memory(call->client->member, call->received->fd[0])
 		       : -EINVAL;
 }
 
 static int memory_get(struct call *call)
 {
-	const struct roster_entry *entry = roster_find(&call->service->roster, call->request.a);
+	const struct member_entry *entry = members_find(&call->service->members, call->request.a);
 
-	return entry ? call_give_fd_away(call, roster_open_memory(entry, call->client->member))
+	return entry ? call_give_fd_away(call, members_open_memory(entry, call->client->member))
 		     : -ESRCH;
 }
 
@@ -108,7 +108,8 @@ static int change_group(struct call *call)
 	int ret = attaches ? groups_attach(fabric, &gid, qpn) : groups_detach(fabric, &gid, qpn);
 
 	if (!ret)
-		ret = hub_follow_group(&call->service->outside.hub, call->client->member->id, &gid);
+		ret = demux_follow_group(&call->service->networking.demux, call->client->member->id,
+					 &gid);
 	if (ret && attaches)
 		groups_detach(fabric, &gid, qpn);
 	return ret;
@@ -118,9 +119,9 @@ static int udp_receiver(struct call *call)
 {
 	if (!owns_qpn(call))
 		return -EINVAL;
-	stand_in_notice(&call->service->stand_in);
-	return call_give_fd(call, hub_steer(&call->service->outside.hub, call->client->member->id,
-					    call->request.a));
+	proxy_ack_notice(&call->service->proxy_ack);
+	return call_give_fd(call, demux_steer(&call->service->networking.demux,
+					      call->client->member->id, call->request.a));
 }
 
 static int udp_sender(struct call *call)

@@ -52,19 +52,19 @@ static bool has_true_descriptors(const struct message_fds *fds)
 	return true;
 }
 
-int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
-		struct roster_entry **result)
+int members_join(struct members *members, pid_t pid, struct message_fds *fds,
+		 struct member_entry **result)
 {
 	uint32_t slot = 0;
 
 	if (!has_true_descriptors(fds))
 		return -EINVAL;
-	while (slot < MAX_MEMBERS && roster->entries[slot])
+	while (slot < MAX_MEMBERS && members->entries[slot])
 		slot++;
 	if (slot == MAX_MEMBERS)
 		return -EUSERS;
 
-	struct roster_entry *entry = calloc(1, sizeof(*entry));
+	struct member_entry *entry = calloc(1, sizeof(*entry));
 
 	if (!entry)
 		return -ENOMEM;
@@ -75,8 +75,8 @@ int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
 		free(entry);
 		return ret;
 	}
-	roster->serial = roster->serial % (UINT32_MAX >> MEMBER_BITS) + 1;
-	entry->id = roster->serial << MEMBER_BITS | slot;
+	members->serial = members->serial % (UINT32_MAX >> MEMBER_BITS) + 1;
+	entry->id = members->serial << MEMBER_BITS | slot;
 	entry->pid = pid;
 	entry->memory_fd = -1;
 	entry->fds = *fds;
@@ -84,8 +84,8 @@ int roster_join(struct roster *roster, pid_t pid, struct message_fds *fds,
 	fds->count = 0;
 	fcntl(entry->fds.fd[MEMBER_FD_DOORBELL], F_SETFL, O_NONBLOCK);
 	list_init(&entry->files);
-	roster->entries[slot] = entry;
-	mark_raise(&roster->fabric->member_end, slot + 1);
+	members->entries[slot] = entry;
+	mark_raise(&members->fabric->member_end, slot + 1);
 	*result = entry;
 	return 0;
 }
@@ -106,19 +106,19 @@ static void drop_file(struct shared_file *file)
 	free(file);
 }
 
-static void discard(struct roster *roster, struct roster_entry *entry, bool died)
+static void discard(struct members *members, struct member_entry *entry, bool died)
 {
-	struct member *member = &roster->fabric->members[member_slot(entry->id)];
+	struct member *member = &members->fabric->members[member_slot(entry->id)];
 
 	member->presence = 0;
-	roster->entries[member_slot(entry->id)] = NULL;
+	members->entries[member_slot(entry->id)] = NULL;
 	store_relaxed(&member->visited, 0);
 	store_relaxed(&member->quiescing, 0);
 
 	/* Peers may keep the arena open for long. A process that only closed our socket needs it.
 	 */
 	if (died)
-		os_punch(entry->arena.fd, ARENA_LANES, ARENA_SIZE - ARENA_LANES);
+		os_punch(entry->arena.fd, ARENA_RINGS, ARENA_SIZE - ARENA_RINGS);
 	list_for_each(struct shared_file, file, &entry->files, node)
 		drop_file(file);
 	message_take_fd(&entry->fds, MEMBER_FD_ARENA);
@@ -127,12 +127,12 @@ static void discard(struct roster *roster, struct roster_entry *entry, bool died
 	free(entry);
 }
 
-void roster_leave(struct roster *roster, struct roster_entry *entry)
+void members_leave(struct members *members, struct member_entry *entry)
 {
-	struct fabric *fabric = roster->fabric;
+	struct fabric *fabric = members->fabric;
 	struct member *member = &fabric->members[member_slot(entry->id)];
 	bool died = member->presence & FUTEX_OWNER_DIED;
-	bool stays = died && estate_is_wanted(roster, entry);
+	bool stays = died && zombie_is_wanted(members, entry);
 
 	if (!stays)
 		member->presence = 0;
@@ -146,45 +146,45 @@ void roster_leave(struct roster *roster, struct roster_entry *entry)
 	memset(member->usage, 0, sizeof(member->usage));
 	os_close(&entry->memory_fd);
 	if (stays)
-		estate_open(fabric, entry);
+		zombie_open(fabric, entry);
 	else
-		discard(roster, entry, died);
+		discard(members, entry, died);
 
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (roster->entries[slot] && roster->entries[slot]->is_estate &&
-		    !estate_is_wanted(roster, roster->entries[slot]))
-			discard(roster, roster->entries[slot], true);
+		if (members->entries[slot] && members->entries[slot]->is_zombie &&
+		    !zombie_is_wanted(members, members->entries[slot]))
+			discard(members, members->entries[slot], true);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
-		struct roster_entry *other = roster->entries[slot];
+		struct member_entry *other = members->entries[slot];
 
 		if (other && !atomic_exchange(&other->arena.header->member_left, 1))
 			os_signal(other->fds.fd[MEMBER_FD_DOORBELL]);
 	}
 }
 
-void roster_ring_users(const struct roster *roster, uint32_t device)
+void members_ring_users(const struct members *members, uint32_t device)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (roster->entries[slot] &&
-		    device_range_has(roster->fabric->members[slot].devices, device))
-			os_signal(roster->entries[slot]->fds.fd[MEMBER_FD_DOORBELL]);
+		if (members->entries[slot] &&
+		    device_range_has(members->fabric->members[slot].devices, device))
+			os_signal(members->entries[slot]->fds.fd[MEMBER_FD_DOORBELL]);
 }
 
-void roster_ring_all(const struct roster *roster)
+void members_ring_all(const struct members *members)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (roster->entries[slot])
-			os_signal(roster->entries[slot]->fds.fd[MEMBER_FD_DOORBELL]);
+		if (members->entries[slot])
+			os_signal(members->entries[slot]->fds.fd[MEMBER_FD_DOORBELL]);
 }
 
-struct roster_entry *roster_find(const struct roster *roster, uint32_t member_id)
+struct member_entry *members_find(const struct members *members, uint32_t member_id)
 {
-	struct roster_entry *entry = roster->entries[member_slot(member_id)];
+	struct member_entry *entry = members->entries[member_slot(member_id)];
 
 	return entry && entry->id == member_id ? entry : NULL;
 }
 
-static ssize_t read_proc(const struct roster_entry *entry, const char *path, char *text,
+static ssize_t read_proc(const struct member_entry *entry, const char *path, char *text,
 			 size_t size)
 {
 	if (entry->fds.count <= MEMBER_FD_PROC)
@@ -192,7 +192,7 @@ static ssize_t read_proc(const struct roster_entry *entry, const char *path, cha
 	return os_read_text(entry->fds.fd[MEMBER_FD_PROC], path, text, size);
 }
 
-struct process roster_describe(const struct roster_entry *entry)
+struct process members_describe(const struct member_entry *entry)
 {
 	struct process process = { .pid = entry->pid };
 	char name[sizeof(process.name) + 1];
@@ -204,7 +204,7 @@ struct process roster_describe(const struct roster_entry *entry)
 }
 
 /* Returns the letter of a `stat` file, 0 if it has none, or a negative errno. */
-static int read_state(const struct roster_entry *entry, const char *path)
+static int read_state(const struct member_entry *entry, const char *path)
 {
 	char stat[256];
 	ssize_t length = read_proc(entry, path, stat, sizeof(stat));
@@ -213,20 +213,20 @@ static int read_state(const struct roster_entry *entry, const char *path)
 	return length < 0 ? (int)length : name_end && name_end[1] ? name_end[2] : 0;
 }
 
-bool roster_is_stopped(const struct roster_entry *entry)
+bool members_is_stopped(const struct member_entry *entry)
 {
 	int state = read_state(entry, "stat");
 
 	return state == 'T' || state == 't';
 }
 
-bool roster_is_parked(const struct roster *roster, uint32_t visitor)
+bool members_is_parked(const struct members *members, uint32_t visitor)
 {
-	const struct visitor *record = &roster->fabric->visitors[visitor % MAX_VISITORS];
-	const struct roster_entry *entry = roster_find(roster, load_acquire(&record->member_id));
+	const struct visitor *record = &members->fabric->visitors[visitor % MAX_VISITORS];
+	const struct member_entry *entry = members_find(members, load_acquire(&record->member_id));
 	char path[32];
 
-	if (!entry || entry->is_estate)
+	if (!entry || entry->is_zombie)
 		return true;
 	if (!record->proc_tid)
 		return false;
@@ -239,7 +239,7 @@ bool roster_is_parked(const struct roster *roster, uint32_t visitor)
 	return state != 'R' && state != 'D';
 }
 
-static struct shared_file *find_file(struct roster_entry *entry, uint32_t extent_id)
+static struct shared_file *find_file(struct member_entry *entry, uint32_t extent_id)
 {
 	list_for_each(struct shared_file, file, &entry->files, node)
 		if (file->extent_id % MAX_EXTENTS == extent_id % MAX_EXTENTS)
@@ -247,7 +247,7 @@ static struct shared_file *find_file(struct roster_entry *entry, uint32_t extent
 	return NULL;
 }
 
-int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int programs_fd)
+int members_share_file(struct member_entry *entry, uint32_t extent_id, int programs_fd)
 {
 	char path[32];
 
@@ -271,14 +271,14 @@ int roster_share_file(struct roster_entry *entry, uint32_t extent_id, int progra
 	return 0;
 }
 
-int roster_file(struct roster_entry *entry, uint32_t extent_id)
+int members_file(struct member_entry *entry, uint32_t extent_id)
 {
 	struct shared_file *file = find_file(entry, extent_id);
 
 	return file && file->extent_id == extent_id ? file->fd : -ENOENT;
 }
 
-static bool has_our_user(const struct roster_entry *entry)
+static bool has_our_user(const struct member_entry *entry)
 {
 	char status[1024], wanted[64];
 	uid_t own = geteuid();
@@ -292,7 +292,7 @@ static int duplicate(int fd)
 	return (int)sys_call(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0);
 }
 
-int roster_lend_memory(struct roster_entry *entry, int memory_fd)
+int members_lend_memory(struct member_entry *entry, int memory_fd)
 {
 	struct statfs system;
 
@@ -303,7 +303,7 @@ int roster_lend_memory(struct roster_entry *entry, int memory_fd)
 	return entry->memory_fd < 0 ? entry->memory_fd : 0;
 }
 
-int roster_open_memory(const struct roster_entry *owner, const struct roster_entry *asker)
+int members_open_memory(const struct member_entry *owner, const struct member_entry *asker)
 {
 	if (!grant_is_on(owner->arena.header->grant) || !has_our_user(owner) ||
 	    !has_our_user(asker))
@@ -313,7 +313,7 @@ int roster_open_memory(const struct roster_entry *owner, const struct roster_ent
 	return os_open(owner->fds.fd[MEMBER_FD_PROC], "mem", O_RDWR);
 }
 
-void roster_recall(const struct roster *roster, struct roster_entry *entry, uint32_t extent_id)
+void members_recall(const struct members *members, struct member_entry *entry, uint32_t extent_id)
 {
 	struct shared_file *file = extent_id ? find_file(entry, extent_id) : NULL;
 
@@ -322,7 +322,7 @@ void roster_recall(const struct roster *roster, struct roster_entry *entry, uint
 	if (!grant_is_on(entry->arena.header->grant))
 		os_close(&entry->memory_fd);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
-		struct roster_entry *borrower = roster->entries[slot];
+		struct member_entry *borrower = members->entries[slot];
 
 		if (borrower && entry->arena.header->borrowers[slot / 64] >> slot % 64 & 1 &&
 		    !atomic_exchange(&borrower->arena.header->recalled, 1))
@@ -330,10 +330,10 @@ void roster_recall(const struct roster *roster, struct roster_entry *entry, uint
 	}
 }
 
-void roster_sum_traffic(const struct roster *roster, struct port_traffic *sum)
+void members_sum_traffic(const struct members *members, struct port_traffic *sum)
 {
-	traffic_sum_start(sum, roster->fabric);
+	traffic_sum_start(sum, members->fabric);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (roster->entries[slot])
-			traffic_sum_add(sum, &roster->entries[slot]->arena);
+		if (members->entries[slot])
+			traffic_sum_add(sum, &members->entries[slot]->arena);
 }

@@ -10,7 +10,7 @@
 static int route(struct cm_network *network, const union ip_address *destination,
 		 union ip_address *source)
 {
-	struct fabric *fabric = container_of(network, struct outside, cm_network)->hub.fabric;
+	struct fabric *fabric = container_of(network, struct networking, cm_network)->demux.fabric;
 
 	if (fabric_port(fabric, NETWORK_PORT)->state != IBV_PORT_ACTIVE)
 		return -ENETDOWN;
@@ -19,52 +19,52 @@ static int route(struct cm_network *network, const union ip_address *destination
 
 static void send_mad(struct cm_network *network, const struct address *address, const uint8_t *mad)
 {
-	hub_send_mad(&container_of(network, struct outside, cm_network)->hub, address, mad);
+	demux_send_mad(&container_of(network, struct networking, cm_network)->demux, address, mad);
 }
 
 static void on_interface(struct watcher *watcher)
 {
-	struct outside *outside = container_of(watcher, struct outside, interface);
+	struct networking *networking = container_of(watcher, struct networking, interface);
 
 	netdev_drain(watcher->fd);
-	if (netdev_refresh(outside->hub.fabric))
-		outside->port_changed(outside);
+	if (netdev_refresh(networking->demux.fabric))
+		networking->port_changed(networking);
 }
 
-int outside_open(struct outside *outside, struct fabric *fabric, struct cm *cm)
+int networking_open(struct networking *networking, struct fabric *fabric, struct cm *cm)
 {
-	outside->epoll = epoll_create1(EPOLL_CLOEXEC);
-	if (outside->epoll < 0)
+	networking->epoll = epoll_create1(EPOLL_CLOEXEC);
+	if (networking->epoll < 0)
 		return -errno;
-	outside->hub.fabric = fabric;
-	outside->hub.cm = cm;
-	outside->hub.epoll = outside->epoll;
+	networking->demux.fabric = fabric;
+	networking->demux.cm = cm;
+	networking->demux.epoll = networking->epoll;
 	if (fabric_is_iwarp(fabric))
-		streams_init(&outside->streams, cm, outside->epoll);
+		streams_init(&networking->streams, cm, networking->epoll);
 	if (!fabric->settings.netdev[0])
 		return 0;
 	if (!fabric->network.ifindex)
 		return -ENODEV;
 
-	outside->cm_network = (struct cm_network){ route, send_mad };
-	cm->network = &outside->cm_network;
-	outside->interface = (struct watcher){ netdev_subscribe(), .ready = on_interface };
+	networking->cm_network = (struct cm_network){ route, send_mad };
+	cm->network = &networking->cm_network;
+	networking->interface = (struct watcher){ netdev_subscribe(), .ready = on_interface };
 
-	int ret = outside->interface.fd < 0
-			  ? outside->interface.fd
-			  : watcher_set(outside->epoll, &outside->interface, EPOLLIN);
+	int ret = networking->interface.fd < 0
+			  ? networking->interface.fd
+			  : watcher_set(networking->epoll, &networking->interface, EPOLLIN);
 
 	netdev_refresh(fabric); /* for what changed before the subscription */
-	return ret || fabric_is_iwarp(fabric) ? ret : hub_open(&outside->hub);
+	return ret || fabric_is_iwarp(fabric) ? ret : demux_open(&networking->demux);
 }
 
-uint64_t outside_advance(struct outside *outside, uint64_t now_ns)
+uint64_t networking_advance(struct networking *networking, uint64_t now_ns)
 {
-	return outside->streams.cm ? streams_advance(&outside->streams, now_ns) : NEVER;
+	return networking->streams.cm ? streams_advance(&networking->streams, now_ns) : NEVER;
 }
 
-bool outside_is_parting(struct outside *outside)
+bool networking_is_parting(struct networking *networking)
 {
-	return outside->streams.cm ? !list_empty(&outside->streams.parting)
-				   : cm_is_parting(outside->hub.cm);
+	return networking->streams.cm ? !list_empty(&networking->streams.parting)
+				      : cm_is_parting(networking->demux.cm);
 }

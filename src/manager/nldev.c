@@ -16,7 +16,7 @@ static bool is_dump(const struct nldev_call *call)
 
 static struct device *device_of(const struct nldev_call *call)
 {
-	return &call->roster->fabric->devices[call->device];
+	return &call->members->fabric->devices[call->device];
 }
 
 void nldev_begin(struct nldev_call *call)
@@ -36,7 +36,7 @@ void nldev_send(struct nldev_call *call)
 
 static int describe_device(struct nldev_call *call)
 {
-	const struct fabric *fabric = call->roster->fabric;
+	const struct fabric *fabric = call->members->fabric;
 	struct netlink_message *reply = &call->reply;
 
 	nldev_begin(call);
@@ -102,7 +102,7 @@ static int describe_counters(struct nldev_call *call)
 
 	if (is_dump(call))
 		return 0;
-	roster_sum_traffic(call->roster, &sum);
+	members_sum_traffic(call->members, &sum);
 	nldev_begin(call);
 	netlink_put_as(reply, RDMA_NLDEV_ATTR_STAT_MODE, uint32_t, RDMA_COUNTER_MODE_NONE);
 
@@ -177,10 +177,10 @@ static int answer(struct nldev_call *call)
 	return ret;
 }
 
-int nldev_answer(struct roster *roster, struct cm *cm, const struct sysfs *view,
+int nldev_answer(struct members *members, struct cm *cm, const struct sysfs *view,
 		 const uint8_t *request, size_t length)
 {
-	struct nldev_call call = { roster, cm, view, request, length };
+	struct nldev_call call = { members, cm, view, request, length };
 
 	if (length < sizeof(call.header))
 		return -EINVAL;

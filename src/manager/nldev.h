@@ -10,13 +10,13 @@
 #include <stdio.h>
 
 /* Returns a file of netlink messages, or a negative errno. */
-int nldev_answer(struct roster *roster, struct cm *cm, const struct sysfs *view,
+int nldev_answer(struct members *members, struct cm *cm, const struct sysfs *view,
 		 const uint8_t *request, size_t length);
 
 /* For nldev_resources.c. */
 
 struct nldev_call {
-	struct roster *roster;
+	struct members *members;
 	struct cm *cm;
 	const struct sysfs *view;
 	const uint8_t *request;

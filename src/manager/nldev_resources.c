@@ -31,7 +31,7 @@ struct walk {
 };
 
 /* Returns whether the object is to be described, which end_entry() must then finish. */
-static bool begin_entry(struct walk *walk, const struct roster_entry *owner, uint32_t number,
+static bool begin_entry(struct walk *walk, const struct member_entry *owner, uint32_t number,
 			uint16_t port)
 {
 	struct nldev_call *call = walk->call;
@@ -66,31 +66,31 @@ static void end_entry(struct walk *walk)
 
 static void describe_qp(struct nldev_call *call, const struct qp_record *qp)
 {
-	uint64_t gate = qp->gate, progress = qp->progress;
+	uint64_t state_word = qp->state_word, progress = qp->progress;
 
 	put8(call, RES_TYPE, qp->type);
-	put8(call, RES_STATE, gate_fault(gate) ? IBV_QPS_ERR : gate_state(gate));
+	put8(call, RES_STATE, word_error(state_word) ? IBV_QPS_ERR : word_state(state_word));
 	put32(call, RES_SQ_PSN, qp->first_send_psn);
 	put32(call, RES_PDN, qp->pd);
 	if (qp->type == IBV_QPT_UD || qp->type == IBV_QPT_RAW_PACKET)
 		return;
 	put32(call, RES_RQPN, qp->dest_qpn);
 	put32(call, RES_RQ_PSN,
-	      qp_progress_is_of(progress, gate_session(gate)) ? qp_progress_psn(progress)
-							      : qp->first_psn);
+	      qp_progress_is_of(progress, word_incarnation(state_word)) ? qp_progress_psn(progress)
+									: qp->first_psn);
 	put8(call, RES_PATH_MIG_STATE, IBV_MIG_MIGRATED);
 }
 
 static void walk_qps(struct walk *walk)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
-		struct roster_entry *owner = walk->call->roster->entries[slot];
+		struct member_entry *owner = walk->call->members->entries[slot];
 
 		for (uint32_t i = 0; owner && i < owner->arena.header->qp_end && i < ARENA_MAX_QPS;
 		     i++) {
 			const struct qp_record *qp = arena_qp(&owner->arena, i);
 
-			if (qp && qp->qpn && qp->type != QPT_XRC_DOOR &&
+			if (qp && qp->qpn && qp->type != QPT_XRC_SRQ &&
 			    qp->device == walk->call->device &&
 			    begin_entry(walk, owner, qp->qpn, qp->port)) {
 				describe_qp(walk->call, qp);
@@ -121,7 +121,7 @@ static void describe_key(struct nldev_call *call, const struct key_record *recor
 static void walk_keys(struct walk *walk)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
-		struct roster_entry *owner = walk->call->roster->entries[slot];
+		struct member_entry *owner = walk->call->members->entries[slot];
 
 		for (uint32_t i = 0;
 		     owner && i < owner->arena.header->key_end && i < ARENA_MAX_KEYS; i++) {
@@ -167,7 +167,7 @@ static void walk_ids(struct walk *walk)
 						  device_range_has(id->devices, call->device);
 
 		if (!id->channel || !is_here ||
-		    !begin_entry(walk, roster_find(call->roster, id->channel->member_id),
+		    !begin_entry(walk, members_find(call->members, id->channel->member_id),
 				 id->number, id->port))
 			continue;
 		put8(call, RES_STATE, state_number(id->state));

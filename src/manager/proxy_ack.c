@@ -25,14 +25,15 @@ static bool takes_requests(const struct qp_record *record)
 {
 	return record && load_acquire(&record->qpn) && record->path != QP_PATH_SHARED &&
 	       (record->type == IBV_QPT_RC || record->type == IBV_QPT_XRC_RECV) &&
-	       gate_receives(load_acquire(&record->gate));
+	       word_receives(load_acquire(&record->state_word));
 }
 
 /* Acknowledges all that the queue pair has taken, and with NOT_READY asks for patience too. */
-static void answer(const struct hub *hub, const struct qp_record *record, uint8_t syndrome)
+static void answer(const struct demux *demux, const struct qp_record *record, uint8_t syndrome)
 {
 	uint64_t progress = load_acquire(&record->progress);
-	bool has_begun = qp_progress_is_of(progress, gate_session(load_relaxed(&record->gate)));
+	bool has_begun =
+		qp_progress_is_of(progress, word_incarnation(load_relaxed(&record->state_word)));
 	bool is_nak = syndrome == NOT_READY;
 	struct packet packet = {
 		.opcode = (record->type == IBV_QPT_RC ? BTH_RC : BTH_XRC) | BTH_ACKNOWLEDGE,
@@ -47,28 +48,28 @@ static void answer(const struct hub *hub, const struct qp_record *record, uint8_
 
 	if (!has_begun && !is_nak)
 		return;
-	udp_batch_init(&batch, hub->fabric, &hub->places[0].socket,
+	udp_batch_init(&batch, demux->fabric, &demux->places[0].socket,
 		       &(struct address){ record->sgid, record->dgid },
 		       record->path != QP_PATH_REMOTE);
 	udp_batch_add(&batch, &packet, NULL, 0);
 	udp_batch_flush(&batch);
 }
 
-static uint32_t record_count(const struct roster_entry *member)
+static uint32_t record_count(const struct member_entry *member)
 {
 	return (uint32_t)min_u64(load_acquire(&member->arena.header->qp_end), ARENA_MAX_QPS);
 }
 
 /* An answer would count as a packet for that peer, and be answered in turn. */
-static bool peer_is_absent(const struct stand_in *stand_in, const struct qp_record *record)
+static bool peer_is_absent(const struct proxy_ack *proxy_ack, const struct qp_record *record)
 {
-	uint16_t place = stand_in->hub->steering[record->dest_qpn / QPN_BLOCK % QPN_BLOCKS];
+	uint16_t place = proxy_ack->demux->steering[record->dest_qpn / QPN_BLOCK % QPN_BLOCKS];
 
-	return record->path != QP_PATH_REMOTE && stand_in->absences[place].ticks;
+	return record->path != QP_PATH_REMOTE && proxy_ack->absences[place].ticks;
 }
 
 /* The socket may be full, and then does not show who is sending. So every peer is told. */
-static void answer_some(struct stand_in *stand_in, struct roster_entry *member,
+static void answer_some(struct proxy_ack *proxy_ack, struct member_entry *member,
 			struct absence *absence)
 {
 	for (unsigned sent = 0; absence->records_due && sent < ANSWERS_IN_A_TICK;) {
@@ -79,32 +80,32 @@ static void answer_some(struct stand_in *stand_in, struct roster_entry *member,
 
 		absence->records_due--;
 		absence->acknowledgements_due -= acknowledges;
-		if (!takes_requests(record) || peer_is_absent(stand_in, record))
+		if (!takes_requests(record) || peer_is_absent(proxy_ack, record))
 			continue;
 		if (acknowledges)
-			answer(stand_in->hub, record, AETH_ACK_NO_CREDIT_COUNT);
-		answer(stand_in->hub, record, NOT_READY);
+			answer(proxy_ack->demux, record, AETH_ACK_NO_CREDIT_COUNT);
+		answer(proxy_ack->demux, record, NOT_READY);
 		sent++;
 	}
 }
 
 /* Returns false if the socket is idle. */
-static bool look_at(struct stand_in *stand_in, uint32_t place, struct roster_entry *member)
+static bool look_at(struct proxy_ack *proxy_ack, uint32_t place, struct member_entry *member)
 {
-	struct absence *absence = &stand_in->absences[place];
+	struct absence *absence = &proxy_ack->absences[place];
 	uint32_t reads = load_relaxed(&member->arena.header->packet_reads);
 	uint32_t memory[SK_MEMINFO_VARS] = { 0 };
 	socklen_t size = sizeof(memory);
 	bool has_read = reads != absence->reads;
 
 	if (!has_read)
-		getsockopt(stand_in->hub->places[place].socket.fd, SOL_SOCKET, SO_MEMINFO, memory,
-			   &size);
+		getsockopt(proxy_ack->demux->places[place].socket.fd, SOL_SOCKET, SO_MEMINFO,
+			   memory, &size);
 	if (!memory[SK_MEMINFO_RMEM_ALLOC]) {
 		*absence = (struct absence){ reads, .acknowledgements_due = record_count(member) };
 		return has_read;
 	}
-	if (!absence->ticks++ || (absence->ticks < PATIENT_TICKS && !roster_is_stopped(member)))
+	if (!absence->ticks++ || (absence->ticks < PATIENT_TICKS && !members_is_stopped(member)))
 		return true;
 
 	uint32_t backlog = memory[SK_MEMINFO_RMEM_ALLOC] + memory[SK_MEMINFO_DROPS];
@@ -112,27 +113,27 @@ static bool look_at(struct stand_in *stand_in, uint32_t place, struct roster_ent
 	if (backlog != absence->backlog)
 		absence->records_due = record_count(member);
 	absence->backlog = backlog;
-	answer_some(stand_in, member, absence);
+	answer_some(proxy_ack, member, absence);
 	return true;
 }
 
-static void arm(struct stand_in *stand_in, bool is_armed)
+static void arm(struct proxy_ack *proxy_ack, bool is_armed)
 {
-	for (uint32_t place = 1; place < stand_in->hub->count; place++) {
-		int fd = stand_in->hub->places[place].socket.fd;
+	for (uint32_t place = 1; place < proxy_ack->demux->count; place++) {
+		int fd = proxy_ack->demux->places[place].socket.fd;
 
 		fcntl(fd, F_SETOWN, getpid());
 		fcntl(fd, F_SETFL, (fcntl(fd, F_GETFL) & ~O_ASYNC) | (is_armed ? O_ASYNC : 0));
 	}
-	stand_in->is_armed = is_armed;
+	proxy_ack->is_armed = is_armed;
 }
 
-void stand_in_notice(struct stand_in *stand_in)
+void proxy_ack_notice(struct proxy_ack *proxy_ack)
 {
-	if (stand_in->is_armed)
-		arm(stand_in, false);
-	if (stand_in->tick_ns == NEVER)
-		stand_in->tick_ns = 0;
+	if (proxy_ack->is_armed)
+		arm(proxy_ack, false);
+	if (proxy_ack->tick_ns == NEVER)
+		proxy_ack->tick_ns = 0;
 }
 
 static void on_arrival(struct watcher *watcher)
@@ -140,54 +141,55 @@ static void on_arrival(struct watcher *watcher)
 	struct signalfd_siginfo signal;
 
 	if (read(watcher->fd, &signal, sizeof(signal)) > 0)
-		stand_in_notice(container_of(watcher, struct stand_in, arrivals));
+		proxy_ack_notice(container_of(watcher, struct proxy_ack, arrivals));
 }
 
-int stand_in_open(struct stand_in *stand_in, struct hub *hub, struct roster *roster)
+int proxy_ack_open(struct proxy_ack *proxy_ack, struct demux *demux, struct members *members)
 {
 	sigset_t signals;
 
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGIO);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
-	stand_in->hub = hub;
-	stand_in->roster = roster;
-	stand_in->tick_ns = NEVER;
-	stand_in->arrivals = (struct watcher){ signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK),
-					       .ready = on_arrival };
-	return stand_in->arrivals.fd < 0 ? -errno
-					 : watcher_set(hub->epoll, &stand_in->arrivals, EPOLLIN);
+	proxy_ack->demux = demux;
+	proxy_ack->members = members;
+	proxy_ack->tick_ns = NEVER;
+	proxy_ack->arrivals = (struct watcher){ signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK),
+						.ready = on_arrival };
+	return proxy_ack->arrivals.fd < 0
+		       ? -errno
+		       : watcher_set(demux->epoll, &proxy_ack->arrivals, EPOLLIN);
 }
 
-uint64_t stand_in_advance(struct stand_in *stand_in, uint64_t now_ns)
+uint64_t proxy_ack_advance(struct proxy_ack *proxy_ack, uint64_t now_ns)
 {
 	bool is_busy = false;
 
-	if (now_ns < stand_in->tick_ns)
-		return stand_in->tick_ns;
-	for (uint32_t place = 1; place < stand_in->hub->count; place++) {
-		struct roster_entry *member =
-			roster_find(stand_in->roster, stand_in->hub->places[place].member_id);
+	if (now_ns < proxy_ack->tick_ns)
+		return proxy_ack->tick_ns;
+	for (uint32_t place = 1; place < proxy_ack->demux->count; place++) {
+		struct member_entry *member =
+			members_find(proxy_ack->members, proxy_ack->demux->places[place].member_id);
 
-		is_busy |= member && look_at(stand_in, place, member);
+		is_busy |= member && look_at(proxy_ack, place, member);
 	}
 
 	/* One more look follows the arming, for a packet that came just before it. */
-	stand_in->tick_ns = is_busy || !stand_in->is_armed ? now_ns + TICK_NS : NEVER;
-	if (is_busy == stand_in->is_armed)
-		arm(stand_in, !is_busy);
-	return stand_in->tick_ns;
+	proxy_ack->tick_ns = is_busy || !proxy_ack->is_armed ? now_ns + TICK_NS : NEVER;
+	if (is_busy == proxy_ack->is_armed)
+		arm(proxy_ack, !is_busy);
+	return proxy_ack->tick_ns;
 }
 
-void stand_in_see_off(struct stand_in *stand_in, struct roster_entry *member)
+void proxy_ack_see_off(struct proxy_ack *proxy_ack, struct member_entry *member)
 {
-	uint32_t place = hub_place_of(stand_in->hub, member->id);
+	uint32_t place = demux_place_of(proxy_ack->demux, member->id);
 
 	if (!place)
 		return;
-	stand_in->absences[place] = (struct absence){ 0 };
+	proxy_ack->absences[place] = (struct absence){ 0 };
 	for (uint32_t i = 0, count = record_count(member); i < count; i++)
 		if (takes_requests(arena_qp(&member->arena, i)))
-			answer(stand_in->hub, arena_qp(&member->arena, i),
+			answer(proxy_ack->demux, arena_qp(&member->arena, i),
 			       AETH_ACK_NO_CREDIT_COUNT);
 }

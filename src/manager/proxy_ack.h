@@ -8,9 +8,9 @@
 #include "manager/demux.h"
 #include "manager/members.h"
 
-struct stand_in {
-	struct hub *hub;
-	struct roster *roster;
+struct proxy_ack {
+	struct demux *demux;
+	struct members *members;
 
 	struct watcher arrivals; /* SIGIO, which unlike epoll also tells of what has been read */
 	bool is_armed;
@@ -20,17 +20,17 @@ struct stand_in {
 		uint32_t reads, ticks; /* for which a packet has been waiting, and none was read */
 		uint32_t backlog;      /* changes with each packet that comes */
 		uint32_t cursor, records_due, acknowledgements_due;
-	} absences[MAX_MEMBERS + 1]; /* by the hub's places */
+	} absences[MAX_MEMBERS + 1]; /* by the demultiplexer's places */
 };
 
 /* Returns 0 or a negative errno. */
-int stand_in_open(struct stand_in *stand_in, struct hub *hub, struct roster *roster);
+int proxy_ack_open(struct proxy_ack *proxy_ack, struct demux *demux, struct members *members);
 
 /* A member has been given a socket. */
-void stand_in_notice(struct stand_in *stand_in);
+void proxy_ack_notice(struct proxy_ack *proxy_ack);
 
 /* Returns its next deadline, or NEVER. */
-uint64_t stand_in_advance(struct stand_in *stand_in, uint64_t now_ns);
+uint64_t proxy_ack_advance(struct proxy_ack *proxy_ack, uint64_t now_ns);
 
-/* Before hub_release(). */
-void stand_in_see_off(struct stand_in *stand_in, struct roster_entry *member);
+/* Before demux_release(). */
+void proxy_ack_see_off(struct proxy_ack *proxy_ack, struct member_entry *member);

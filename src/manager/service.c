@@ -12,23 +12,23 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-static void port_changed(struct outside *outside)
+static void port_changed(struct networking *networking)
 {
-	struct service *service = container_of(outside, struct service, outside);
+	struct service *service = container_of(networking, struct service, networking);
 
 	sysfs_update_port(&service->views.whole.sysfs, NETWORK_PORT);
-	roster_ring_users(&service->roster, port_id_device(NETWORK_PORT));
+	members_ring_users(&service->members, port_id_device(NETWORK_PORT));
 }
 
 void service_init(struct service *service, struct fabric *fabric, int fabric_fd, int directory_fd)
 {
-	service->fabric = service->roster.fabric = fabric;
+	service->fabric = service->members.fabric = fabric;
 	service->fabric_fd = fabric_fd;
 	service->views.whole.sysfs =
 		(struct sysfs){ directory_fd, fabric, NULL, { 0, fabric->device_count } };
 	list_init(&service->domains.holds);
 	cm_init(&service->cm, fabric, os_random());
-	service->outside.port_changed = port_changed;
+	service->networking.port_changed = port_changed;
 }
 
 static void subnet_port_changed(struct management *management, uint32_t port, uint32_t changes)
@@ -37,7 +37,7 @@ static void subnet_port_changed(struct management *management, uint32_t port, ui
 	uint16_t id = subnet_end(service->subnet, port)->adapter_port;
 
 	views_update_port(&service->views, port, changes);
-	roster_ring_users(&service->roster, port_id_device(id));
+	members_ring_users(&service->members, port_id_device(id));
 	if (changes & (1U << CHANGE_LID | 1U << CHANGE_REGISTRATION) ||
 	    fabric_port(service->fabric, id)->state != IBV_PORT_ACTIVE)
 		cm_subnet_lose_groups(&service->cm, id);
@@ -53,7 +53,7 @@ static void on_doorbell(struct watcher *doorbell)
 
 static int open_subnet(struct service *service, int fd)
 {
-	int epoll = service->outside.epoll, ret;
+	int epoll = service->networking.epoll, ret;
 
 	service->subnet_fd = fd < 0 ? topology_of_adapters(service->fabric) : fd;
 	if (service->subnet_fd < 0)
@@ -76,14 +76,15 @@ static int open_subnet(struct service *service, int fd)
 
 int service_open(struct service *service, int subnet_fd)
 {
-	int ret = outside_open(&service->outside, service->fabric, &service->cm);
+	int ret = networking_open(&service->networking, service->fabric, &service->cm);
 
 	if (ret ||
-	    (ret = stand_in_open(&service->stand_in, &service->outside.hub, &service->roster)) ||
+	    (ret = proxy_ack_open(&service->proxy_ack, &service->networking.demux,
+				  &service->members)) ||
 	    (fabric_is_infiniband(service->fabric) && (ret = open_subnet(service, subnet_fd))))
 		return ret;
 	return views_open(&service->views, service->subnet ? &service->management : NULL,
-			  service->outside.epoll);
+			  service->networking.epoll);
 }
 
 uint64_t service_advance(struct service *service, uint64_t now_ns)
@@ -91,10 +92,10 @@ uint64_t service_advance(struct service *service, uint64_t now_ns)
 	uint64_t deadline_ns = injector_advance(service, now_ns),
 		 cm_ns = cm_advance(&service->cm, now_ns);
 
-	deadline_ns = min_u64(deadline_ns, stand_in_advance(&service->stand_in, now_ns));
+	deadline_ns = min_u64(deadline_ns, proxy_ack_advance(&service->proxy_ack, now_ns));
 	if (!service->subnet)
 		return min_u64(min_u64(deadline_ns, cm_ns),
-			       outside_advance(&service->outside, now_ns));
+			       networking_advance(&service->networking, now_ns));
 
 	/* The CM may start timers for what it is given. */
 	deadline_ns = min_u64(deadline_ns, management_advance(&service->management, now_ns));
@@ -120,19 +121,19 @@ void service_client_fini(struct service *service, struct client *client)
 {
 	if (client->member) {
 		domains_close(&service->domains, client->member->id, 0);
-		stand_in_see_off(&service->stand_in, client->member);
-		hub_release(&service->outside.hub, client->member->id);
+		proxy_ack_see_off(&service->proxy_ack, client->member);
+		demux_release(&service->networking.demux, client->member->id);
 		if (service->subnet)
-			flows_settle(service->subnet, client->member->id);
-		roster_leave(&service->roster, client->member);
+			route_counters_settle(service->subnet, client->member->id);
+		members_leave(&service->members, client->member);
 	}
 	cm_requests_close_channels(service, client);
 	if (client->view)
 		views_release(&service->views, client->view);
 	if (client->run)
 		injector_release_run(service, client->run);
-	if (client->tap)
-		tap_set(service->fabric, client->tap - 1, -1);
+	if (client->capture)
+		capture_set(service->fabric, client->capture - 1, -1);
 	if (client->interface)
 		memset(client->interface, 0, sizeof(*client->interface));
 }

@@ -11,10 +11,10 @@ struct service {
 	struct fabric *fabric;
 	int fabric_fd;
 	bool kept, ended;
-	struct roster roster;
+	struct members members;
 	struct cm cm;
-	struct outside outside;
-	struct stand_in stand_in;
+	struct networking networking;
+	struct proxy_ack proxy_ack;
 	struct table channels;
 	struct domains domains;
 	struct views views;
@@ -32,12 +32,12 @@ struct service {
 struct client {
 	pid_t pid;
 	bool greeted;
-	struct roster_entry *member; /* once it has joined */
+	struct member_entry *member; /* once it has joined */
 	struct view *view;	     /* once it has chosen one */
 	struct list channels;
 	struct interface *interface; /* or NULL */
 	uint32_t run;		     /* that it holds, or 0 */
-	uint32_t tap;		     /* the place of its capture plus one, or 0 */
+	uint32_t capture;	     /* the place of its capture plus one, or 0 */
 };
 
 /* A request that turns into its reply. */

@@ -123,16 +123,17 @@ void stream_adopt(struct stream *stream, struct cm_id *id)
 static void show_frame(struct stream *stream, const uint8_t *frame, size_t length, bool is_inbound)
 {
 	struct fabric *fabric = stream->streams->cm->fabric;
-	struct udp_flow *ends = &stream->terms.ends;
+	struct udp_tuple *ends = &stream->terms.ends;
 
-	*ends = (struct udp_flow){ { gid_from_ip(&stream->own), gid_from_ip(&stream->peer) },
-				   be16toh(stream->own.in.sin_port),
-				   be16toh(stream->peer.in.sin_port) };
-	if (tap_is_on(fabric) && (!is_inbound || stream->is_remote))
-		tap_send(fabric,
-			 &(struct tap_record){ TAP_MPA_START,
-					       is_inbound ? udp_flow_reversed(ends) : *ends },
-			 &(struct iovec){ (void *)frame, length }, 1);
+	*ends = (struct udp_tuple){ { gid_from_ip(&stream->own), gid_from_ip(&stream->peer) },
+				    be16toh(stream->own.in.sin_port),
+				    be16toh(stream->peer.in.sin_port) };
+	if (capture_is_on(fabric) && (!is_inbound || stream->is_remote))
+		capture_send(
+			fabric,
+			&(struct capture_record){ CAPTURE_MPA_START,
+						  is_inbound ? udp_tuple_reversed(ends) : *ends },
+			&(struct iovec){ (void *)frame, length }, 1);
 }
 
 /* A new stream always has room for it. */

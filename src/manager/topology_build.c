@@ -309,11 +309,13 @@ static uint64_t lay_out(const struct topology *topology, struct subnet *header)
 	header->ports_at = align_up(sizeof(*header) + topology->node_count * sizeof(*header->nodes),
 				    CACHE_LINE);
 	header->ends_at = header->ports_at + ports * sizeof(struct subnet_port);
-	header->flows_at =
+	header->route_counters_at =
 		align_up(header->ends_at + ends * sizeof(struct subnet_end), os_page_size()) +
 		tables;
-	header->bytes = header->flows_at + sizeof(struct flow) * FLOW_BLOCKS * FLOWS_IN_BLOCK;
-	return header->flows_at - tables;
+	header->bytes = header->route_counters_at + sizeof(struct route_counter) *
+							    ROUTE_COUNTER_BLOCKS *
+							    ROUTE_COUNTERS_IN_BLOCK;
+	return header->route_counters_at - tables;
 }
 
 static uint64_t fingerprint_of(const struct subnet *subnet, uint64_t bytes)

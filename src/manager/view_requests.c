@@ -11,7 +11,7 @@
 
 static int netlink(struct call *call)
 {
-	return call_give_fd_away(call, nldev_answer(&call->service->roster, &call->service->cm,
+	return call_give_fd_away(call, nldev_answer(&call->service->members, &call->service->cm,
 						    &call_view(call)->sysfs, call->request.data,
 						    call->request.length));
 }
@@ -25,9 +25,9 @@ static int counters(struct call *call)
 	if (!view)
 		return -ENODEV;
 	if (service->subnet)
-		flows_settle(service->subnet, 0);
+		route_counters_settle(service->subnet, 0);
 	else
-		roster_sum_traffic(&service->roster, &sum);
+		members_sum_traffic(&service->members, &sum);
 	return sysfs_update_counters(&view->sysfs, service->subnet ? NULL : &sum);
 }
 

@@ -2,20 +2,20 @@
 
 #include <linux/futex.h>
 
-static bool counts_as_kin(const struct roster_entry *entry, const struct roster_entry *other)
+static bool counts_as_sharer(const struct member_entry *entry, const struct member_entry *other)
 {
 	uint32_t slot = member_slot(other->id);
 
-	return entry->arena.header->kin[slot / 64] >> slot % 64 & 1;
+	return entry->arena.header->sharers[slot / 64] >> slot % 64 & 1;
 }
 
-bool estate_is_wanted(const struct roster *roster, const struct roster_entry *entry)
+bool zombie_is_wanted(const struct members *members, const struct member_entry *entry)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
-		const struct roster_entry *other = roster->entries[slot];
+		const struct member_entry *other = members->entries[slot];
 
-		if (other && other != entry && !other->is_estate && counts_as_kin(entry, other) &&
-		    counts_as_kin(other, entry))
+		if (other && other != entry && !other->is_zombie &&
+		    counts_as_sharer(entry, other) && counts_as_sharer(other, entry))
 			return true;
 	}
 	return false;
@@ -40,12 +40,12 @@ static void mark_lost_keys(struct arena *arena)
 	}
 }
 
-void estate_open(struct fabric *fabric, struct roster_entry *entry)
+void zombie_open(struct fabric *fabric, struct member_entry *entry)
 {
 	struct member *member = &fabric->members[member_slot(entry->id)];
 	struct arena_header *header = entry->arena.header;
 
-	entry->is_estate = true;
+	entry->is_zombie = true;
 	mark_lost_keys(&entry->arena);
 	for (uint32_t i = 0; i < min_u64(header->qp_end, ARENA_MAX_QPS); i++)
 		if (arena_qp(&entry->arena, i))

@@ -1,6 +1,6 @@
 /*
  * Objects that other processes have imported outlive the process that made them. So a member that
- * dies among those who share its context stays as an estate: its keys and its mapped pages, without
+ * dies among those who share its context stays as a zombie: its keys and its mapped pages, without
  * queue pairs or a thread.
  */
 #pragma once
@@ -8,7 +8,7 @@
 #include "manager/members.h"
 
 /* Whether a living member shares a context with it. */
-bool estate_is_wanted(const struct roster *roster, const struct roster_entry *entry);
+bool zombie_is_wanted(const struct members *members, const struct member_entry *entry);
 
 /* Makes a member that has died show as present again. */
-void estate_open(struct fabric *fabric, struct roster_entry *entry);
+void zombie_open(struct fabric *fabric, struct member_entry *entry);

@@ -34,7 +34,7 @@ void own_distrust(void)
 }
 
 /* Before Linux 5.14 only the mapping can be asked about, and not its protection. */
-bool own_fault_in(uint64_t start, uint64_t end, bool write)
+bool own_populate(uint64_t start, uint64_t end, bool write)
 {
 	static _Atomic int can_populate; /* 0 until known */
 
@@ -49,7 +49,7 @@ bool own_fault_in(uint64_t start, uint64_t end, bool write)
 
 static bool ask_kernel(uint64_t start, uint64_t end, bool write)
 {
-	if (!own_fault_in(start, end, write))
+	if (!own_populate(start, end, write))
 		return false;
 	trusted.start = align_down(start, os_page_size());
 	trusted.end = align_up(end, os_page_size());
@@ -94,7 +94,7 @@ bool own_copy(struct span span, char *buffer, bool write)
 	uint32_t tail = reach_tail_bytes(span), body = span.length - tail;
 	char *memory = to_pointer(span.address);
 
-	if (!own_fault_in(span.address, span.address + span.length, write))
+	if (!own_populate(span.address, span.address + span.length, write))
 		return span.extent != EXTENT_UNPINNED && copy_by_force(span, buffer, write);
 	if (!write) {
 		memcpy(buffer, memory, span.length);

@@ -17,7 +17,7 @@ struct peer *own_view(void);
 void own_distrust(void);
 
 /* Brings pages in, and returns whether they can be used. This needs no own_start(). */
-bool own_fault_in(uint64_t start, uint64_t end, bool write);
+bool own_populate(uint64_t start, uint64_t end, bool write);
 
 /*
  * On a visit: returns where the span can be used, or NULL. `ahead` says how many bytes after it

@@ -16,14 +16,14 @@ enum phase { IDLE, OFFERED, TAKEN, DONE, FAILED, DECLINED, PHASES = 8 };
 enum kind { READ, WRITE, ATOMIC };
 
 /* How many bytes go with a request, and how many come back. */
-static uint32_t bytes_in(const struct assist *request)
+static uint32_t bytes_in(const struct owner_copy *request)
 {
 	return request->kind == ATOMIC	? sizeof(struct atomic_request)
 	       : request->kind == WRITE ? request->length
 					: 0;
 }
 
-static uint32_t bytes_out(const struct assist *request)
+static uint32_t bytes_out(const struct owner_copy *request)
 {
 	return request->kind == WRITE ? 0 : request->length;
 }
@@ -48,7 +48,7 @@ static bool copy_with_buffer(long call, int arena_fd, const struct visitor *visi
 
 static int await_answer(const struct visit *visit, const struct peer *peer, uint64_t offered)
 {
-	struct assist *request = &visit->record->assist;
+	struct owner_copy *request = &visit->record->owner_copy;
 
 	for (uint64_t start_ns = os_now_ns();;) {
 		uint64_t state = load_acquire(&request->state), waited_ns = os_now_ns() - start_ns;
@@ -68,7 +68,7 @@ static int await_answer(const struct visit *visit, const struct peer *peer, uint
 		/* The peer may be waiting for us as well, and our progress thread for a lock of
 		 * ours. */
 		if (visit == &thread_visit)
-			assist_serve();
+			owner_copy_serve();
 		os_sleep_ns(min_u64(waited_ns / 4, NS_PER_MS));
 	}
 }
@@ -76,7 +76,7 @@ static int await_answer(const struct visit *visit, const struct peer *peer, uint
 static int ask(struct visit *visit, struct peer *peer, enum kind kind, struct span span,
 	       const void *given, void *result)
 {
-	struct assist *request = &visit->record->assist;
+	struct owner_copy *request = &visit->record->owner_copy;
 	uint64_t offered = in_phase(load_relaxed(&request->state) + PHASES, OFFERED);
 	int fd = peer->arena->fd;
 
@@ -90,7 +90,7 @@ static int ask(struct visit *visit, struct peer *peer, enum kind kind, struct sp
 	if (!copy_with_buffer(SYS_pwrite64, fd, visit->record, true, given, bytes_in(request)))
 		return -EFAULT;
 	store_release(&request->state, offered);
-	peer->arena->header->assist_wanted = 1;
+	peer->arena->header->owner_copy_wanted = 1;
 	os_signal(peer->doorbell);
 
 	int ret = await_answer(visit, peer, offered);
@@ -105,13 +105,14 @@ static int ask(struct visit *visit, struct peer *peer, enum kind kind, struct sp
 	return peer_is_present(peer) ? 0 : -ESRCH;
 }
 
-int assist_atomic(struct visit *visit, struct peer *peer, struct span span,
-		  const struct atomic_request *atomic, uint64_t *original)
+int owner_copy_atomic(struct visit *visit, struct peer *peer, struct span span,
+		      const struct atomic_request *atomic, uint64_t *original)
 {
 	return ask(visit, peer, ATOMIC, span, atomic, original);
 }
 
-int assist_copy(struct visit *visit, struct peer *peer, struct span span, char *local, bool write)
+int owner_copy_copy(struct visit *visit, struct peer *peer, struct span span, char *local,
+		    bool write)
 {
 	int ret = 0;
 
@@ -126,7 +127,7 @@ int assist_copy(struct visit *visit, struct peer *peer, struct span span, char *
 }
 
 static enum phase perform(struct visit *visit, const struct visitor *visitor,
-			  const struct assist *request, uint64_t *data)
+			  const struct owner_copy *request, uint64_t *data)
 {
 	struct span span = { request->address, request->length,
 			     request->may_force ? 0 : EXTENT_UNPINNED };
@@ -150,25 +151,25 @@ static enum phase perform(struct visit *visit, const struct visitor *visitor,
 
 static void answer(struct visitor *visitor, uint64_t *data)
 {
-	uint64_t state = load_acquire(&visitor->assist.state);
+	uint64_t state = load_acquire(&visitor->owner_copy.state);
 
 	if (state % PHASES != OFFERED)
 		return;
 
-	const struct assist *given = &visitor->assist;
-	struct assist request = { 0,
-				  given->visit_word,
-				  given->address,
-				  (uint32_t)min_u64(given->length, PIECE_BYTES),
-				  given->kind,
-				  given->may_force };
+	const struct owner_copy *given = &visitor->owner_copy;
+	struct owner_copy request = { 0,
+				      given->visit_word,
+				      given->address,
+				      (uint32_t)min_u64(given->length, PIECE_BYTES),
+				      given->kind,
+				      given->may_force };
 	uint64_t taken = in_phase(state, TAKEN);
 
 	/* What was read before the exchange is of the request that the exchange takes. */
 	if (visit_host_of(request.visit_word) != member_slot(session.id) + 1 ||
 	    !copy_with_buffer(SYS_pread64, session.arena.fd, visitor, true, data,
 			      bytes_in(&request)) ||
-	    !atomic_compare_exchange_strong(&visitor->assist.state, &state, taken))
+	    !atomic_compare_exchange_strong(&visitor->owner_copy.state, &state, taken))
 		return;
 
 	/* Peers may wait for an atomic's lock, and must be able to cancel its holder. */
@@ -177,14 +178,15 @@ static void answer(struct visitor *visitor, uint64_t *data)
 
 	if (visit)
 		visit_end(visit);
-	atomic_compare_exchange_strong(&visitor->assist.state, &taken, in_phase(taken, outcome));
+	atomic_compare_exchange_strong(&visitor->owner_copy.state, &taken,
+				       in_phase(taken, outcome));
 }
 
-void assist_serve(void)
+void owner_copy_serve(void)
 {
 	static uint64_t data[PIECE_BYTES / sizeof(uint64_t)];
 	static _Atomic uint32_t server; /* the member ID, so that a fork's child finds it free */
-	_Atomic uint32_t *wanted = &session.arena.header->assist_wanted;
+	_Atomic uint32_t *wanted = &session.arena.header->owner_copy_wanted;
 
 	/* Whoever is serving looks again before it leaves. */
 	while (*wanted && atomic_exchange(&server, session.id) != session.id) {

@@ -7,9 +7,10 @@
 #include "mem/reach.h"
 
 /* On a visit. These return what those of reach.h do: -EBUSY if the thread has not answered. */
-int assist_copy(struct visit *visit, struct peer *peer, struct span span, char *local, bool write);
-int assist_atomic(struct visit *visit, struct peer *peer, struct span span,
-		  const struct atomic_request *atomic, uint64_t *original);
+int owner_copy_copy(struct visit *visit, struct peer *peer, struct span span, char *local,
+		    bool write);
+int owner_copy_atomic(struct visit *visit, struct peer *peer, struct span span,
+		      const struct atomic_request *atomic, uint64_t *original);
 
 /* For the progress thread. It takes no lock. */
-void assist_serve(void);
+void owner_copy_serve(void);

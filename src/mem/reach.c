@@ -96,7 +96,7 @@ static int copy_unmapped(struct visit *visit, struct peer *peer, struct span spa
 	if (ret != -EPERM)
 		return ret;
 	if (peer->arena != &session.arena)
-		return assist_copy(visit, peer, span, local, write);
+		return owner_copy_copy(visit, peer, span, local, write);
 	return !guard_holds(&visit->guard) ? -EINTR : own_copy(span, local, write) ? 0 : -EFAULT;
 }
 
@@ -131,11 +131,11 @@ static int copy_with_help(struct visit *visit, struct peer *peer, struct span sp
 
 	if (reach_is_frozen(peer->arena->header, span))
 		return -EBUSY;
-	errand_offer(visit, peer, second, local + first.length, write);
+	shared_copy_offer(visit, peer, second, local + first.length, write);
 
 	int ret = copy_unmapped(visit, peer, first, local, write, 0);
 
-	if (errand_settle(visit) || ret)
+	if (shared_copy_settle(visit) || ret)
 		return ret;
 	return copy_unmapped(visit, peer, second, local + first.length, write, 0);
 }
@@ -148,7 +148,7 @@ static int transfer(struct visit *visit, struct peer *peer, struct span span, ch
 	if (mapped)
 		return write ? reach_write_mapped(visit, mapped, local, span)
 			     : reach_read_mapped(visit, peer, local, mapped, span.length);
-	if (span.length >= ERRAND_FROM_BYTES && peer->arena != &session.arena &&
+	if (span.length >= SHARED_COPY_FROM_BYTES && peer->arena != &session.arena &&
 	    !is_in_arena(peer, span) && peer_copy_way(peer) == COPY_PROCESS_VM) {
 		/* A write's tail must follow. */
 		struct span first = { span.address, span.length - (write ? 8 : 0), span.extent };
@@ -193,7 +193,7 @@ int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
 	bool is_own = peer->arena == &session.arena;
 
 	if (!mapped && !is_own && way_to(peer, span) == COPY_BY_OWNER)
-		return assist_atomic(visit, peer, span, request, original);
+		return owner_copy_atomic(visit, peer, span, request, original);
 	if (!visit_lock_word(visit, span.address))
 		return -EINTR;
 	if (mapped) {
@@ -215,5 +215,5 @@ int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
 		return own_atomic(span, request, original) ? 0 : -EFAULT;
 	/* The owner takes the lock itself, so that nobody waits for us while we wait. */
 	visit_unlock_word(visit, span.address);
-	return assist_atomic(visit, peer, span, request, original);
+	return owner_copy_atomic(visit, peer, span, request, original);
 }

@@ -1,28 +1,28 @@
 #include "mem/shared_copy.h"
 
-/* An errand's state is 0, OFFERED, or the token of the helper's visit, with DONE once it is. */
+/* A shared copy's state is 0, OFFERED, or the token of the helper's visit, with DONE once it is. */
 #define OFFERED ((uint64_t)MAX_VISITORS)
 #define DONE (2 * OFFERED)
 _Static_assert((OFFERED | DONE) == VISIT_TOKEN_SPARE, "the marks must fit beside a token");
 
-void errand_offer(struct visit *visit, struct peer *host, struct span span, void *local,
-		  bool to_host)
+void shared_copy_offer(struct visit *visit, struct peer *host, struct span span, void *local,
+		       bool to_host)
 {
-	struct errand *errand = &visit->record->errand;
+	struct shared_copy *shared_copy = &visit->record->shared_copy;
 
-	errand->visit_word = visit->guard.expected;
-	errand->at_host = span.address;
-	errand->at_visitor = (uintptr_t)local;
-	errand->length = span.length;
-	errand->to_host = to_host;
-	store_release(&errand->state, OFFERED);
-	store_release(&host->arena->header->errand_from,
+	shared_copy->visit_word = visit->guard.expected;
+	shared_copy->at_host = span.address;
+	shared_copy->at_visitor = (uintptr_t)local;
+	shared_copy->length = span.length;
+	shared_copy->to_host = to_host;
+	store_release(&shared_copy->state, OFFERED);
+	store_release(&host->arena->header->shared_copy_from,
 		      (uint32_t)(visit->record - session.fabric->visitors) + 1);
 }
 
-bool errand_settle(struct visit *visit)
+bool shared_copy_settle(struct visit *visit)
 {
-	_Atomic uint64_t *state = &visit->record->errand.state;
+	_Atomic uint64_t *state = &visit->record->shared_copy.state;
 	uint64_t seen = OFFERED;
 
 	if (atomic_compare_exchange_strong(state, &seen, 0))
@@ -33,30 +33,30 @@ bool errand_settle(struct visit *visit)
 
 static void help(struct visit *visit, struct peer *peer, struct visitor *other)
 {
-	struct errand *errand = &other->errand;
+	struct shared_copy *shared_copy = &other->shared_copy;
 	uint64_t seen = OFFERED, token = visit_token(visit);
 
-	if (!atomic_compare_exchange_strong(&errand->state, &seen, token))
+	if (!atomic_compare_exchange_strong(&shared_copy->state, &seen, token))
 		return;
 
 	/* Memory that is unpinned is never forced, so a fault is left for the visitor to meet. */
-	struct span theirs = { errand->at_visitor, errand->length, EXTENT_UNPINNED };
-	void *ours = to_pointer(errand->at_host);
-	bool writes = !errand->to_host;
+	struct span theirs = { shared_copy->at_visitor, shared_copy->length, EXTENT_UNPINNED };
+	void *ours = to_pointer(shared_copy->at_host);
+	bool writes = !shared_copy->to_host;
 
-	if (visit_may_join(peer->id, other, errand->visit_word) &&
+	if (visit_may_join(peer->id, other, shared_copy->visit_word) &&
 	    !reach_by_kernel(visit, peer, theirs, ours, writes))
-		atomic_compare_exchange_strong(&errand->state, &token, token | DONE);
+		atomic_compare_exchange_strong(&shared_copy->state, &token, token | DONE);
 }
 
-NOINLINE void errand_run(void)
+NOINLINE void shared_copy_run(void)
 {
-	uint32_t from = atomic_exchange(&session.arena.header->errand_from, 0);
+	uint32_t from = atomic_exchange(&session.arena.header->shared_copy_from, 0);
 	struct visitor *other = &session.fabric->visitors[(from - 1) % MAX_VISITORS];
 	int saved_errno = errno;
 	struct peer *peer;
 
-	if (from && load_relaxed(&other->errand.state) == OFFERED &&
+	if (from && load_relaxed(&other->shared_copy.state) == OFFERED &&
 	    !peer_get(load_relaxed(&other->member_id), &peer)) {
 		struct visit *visit = peer_has_process_vm(peer) ? visit_begin(peer->id) : NULL;
 

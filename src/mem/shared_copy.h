@@ -1,7 +1,7 @@
 /*
  * A copy by system call spends half its time on pinning pages, and the owner of the memory is often
- * polling an idle CQ meanwhile. So a visitor offers half of a long copy to its host, as an errand.
- * Nothing depends on the host's taking it.
+ * polling an idle CQ meanwhile. So a visitor offers half of a long copy to its host, as a shared
+ * copy. Nothing depends on the host's taking it.
  */
 #pragma once
 
@@ -9,20 +9,20 @@
 #include "mem/reach.h"
 
 /* Below this, the second system call costs too much when nobody helps. */
-#define ERRAND_FROM_BYTES (128 * KIB)
+#define SHARED_COPY_FROM_BYTES (128 * KIB)
 
-/* On a visit. errand_settle() must follow. */
-void errand_offer(struct visit *visit, struct peer *host, struct span span, void *local,
-		  bool to_host);
+/* On a visit. shared_copy_settle() must follow. */
+void shared_copy_offer(struct visit *visit, struct peer *host, struct span span, void *local,
+		       bool to_host);
 
 /* Returns whether the host has made the copy. Either way it will touch nothing more. */
-bool errand_settle(struct visit *visit);
+bool shared_copy_settle(struct visit *visit);
 
-void errand_run(void);
+void shared_copy_run(void);
 
 /* For a thread with nothing to do, that holds no lock and is on no visit. */
-static ALWAYS_INLINE void errand_run_if_offered(void)
+static ALWAYS_INLINE void shared_copy_run_if_offered(void)
 {
-	if (unlikely(load_relaxed(&session.arena.header->errand_from)))
-		errand_run();
+	if (unlikely(load_relaxed(&session.arena.header->shared_copy_from)))
+		shared_copy_run();
 }

@@ -57,7 +57,7 @@ static bool has_pages(const struct vma *vma, int fd, struct range part, int prot
 	if (!vma->shared || is_nameless(vma) ||
 	    (is_memfd(vma) && (fd < 0 || fstatfs(fd, &system) || system.f_type == TMPFS_MAGIC)))
 		return true;
-	return own_fault_in(part.start, part.end, protection & PROT_WRITE);
+	return own_populate(part.start, part.end, protection & PROT_WRITE);
 }
 
 static int survey_part(const struct vma *vma, struct range whole, int protection,

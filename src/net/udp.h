@@ -52,7 +52,7 @@ struct envelope {
 	uint8_t mark, from_network, unused[2];
 	__be32 dest_qpn;
 	uint64_t secret;
-	struct udp_flow flow;
+	struct udp_tuple tuple;
 };
 
 #define ENVELOPE_MARK 0xff
@@ -65,7 +65,7 @@ struct envelope {
 struct udp_batch {
 	struct fabric *fabric;
 	const struct udp_socket *socket;
-	struct udp_flow flow;
+	struct udp_tuple tuple;
 	bool is_wrapped;
 	union ip_address to;
 
@@ -99,7 +99,7 @@ static inline void udp_batch_release(struct udp_batch *batch)
 
 /* A packet that has passed the checks that need no queue pair. */
 struct udp_arrival {
-	struct udp_flow flow;
+	struct udp_tuple tuple;
 	bool from_network, was_wrapped;
 	struct packet packet;
 	const uint8_t *bytes;

@@ -66,7 +66,7 @@ static bool unwrap(struct fabric *fabric, struct udp_arrival *arrival)
 	memcpy(&envelope, arrival->bytes, sizeof(envelope));
 	if (envelope.secret != fabric->network.secret)
 		return drop(fabric, COUNT_MALFORMED);
-	arrival->flow = envelope.flow;
+	arrival->tuple = envelope.tuple;
 	arrival->from_network = envelope.from_network;
 	arrival->was_wrapped = true;
 	arrival->bytes += sizeof(envelope);
@@ -80,7 +80,7 @@ static bool check(struct fabric *fabric, struct udp_arrival *arrival, uint16_t l
 		return false;
 	if (!bth_decode(arrival->bytes, arrival->length, &arrival->packet))
 		return drop(fabric, COUNT_MALFORMED);
-	if (!icrc_check(&arrival->flow, likely_ip_id, arrival->bytes, arrival->length))
+	if (!icrc_check(&arrival->tuple, likely_ip_id, arrival->bytes, arrival->length))
 		return drop(fabric, COUNT_BAD_CRC);
 	if ((arrival->packet.pkey | PKEY_FULL_MEMBER) != DEFAULT_PKEY)
 		return drop(fabric, COUNT_BAD_PKEY);
@@ -91,21 +91,21 @@ void udp_unpack(struct fabric *fabric, struct udp_arrival *arrival, size_t segme
 		struct udp_reader *reader)
 {
 	const struct network *network = &fabric->network;
-	const struct udp_flow flow = arrival->flow;
+	const struct udp_tuple tuple = arrival->tuple;
 	const uint8_t *bytes = arrival->bytes;
 	size_t left = arrival->length;
 	uint16_t place = 0;
 
 	/* A private port serves only its own sockets, and so none of another user's. */
-	if (!network->ifindex && (flow.source_port != network->udp_port ||
-				  !gid_equal(&flow.address.sgid, &network->self))) {
+	if (!network->ifindex && (tuple.source_port != network->udp_port ||
+				  !gid_equal(&tuple.address.sgid, &network->self))) {
 		drop(fabric, COUNT_BAD_SOURCE);
 		return;
 	}
 	do {
 		size_t length = segment_bytes ? min_u64(segment_bytes, left) : left;
 
-		arrival->flow = flow;
+		arrival->tuple = tuple;
 		arrival->from_network = network->ifindex;
 		arrival->was_wrapped = false;
 		arrival->bytes = bytes;
@@ -169,14 +169,14 @@ unsigned udp_receive(struct udp_inbox *inbox, struct fabric *fabric,
 		return 0;
 	for (unsigned i = 0; i < count; i++) {
 		struct udp_arrival arrival = {
-			.flow = { .address.sgid = gid_from_ip(&inbox->names[i]),
-				  .source_port = be16toh(inbox->names[i].in.sin_port),
-				  .dest_port = socket->port },
+			.tuple = { .address.sgid = gid_from_ip(&inbox->names[i]),
+				   .source_port = be16toh(inbox->names[i].in.sin_port),
+				   .dest_port = socket->port },
 			.bytes = inbox->buffers[i],
 			.length = inbox->messages[i].msg_len
 		};
 		size_t segment_bytes =
-			read_controls(&inbox->messages[i].msg_hdr, &arrival.flow.address);
+			read_controls(&inbox->messages[i].msg_hdr, &arrival.tuple.address);
 
 		if (arrival.length >= LONG_DATAGRAM_BYTES)
 			inbox->wanted = FEW_MESSAGES;
@@ -199,7 +199,7 @@ void udp_forward(struct fabric *fabric, const struct udp_socket *socket,
 	}
 
 	struct envelope envelope = { ENVELOPE_MARK, arrival->from_network, .dest_qpn = htobe32(qpn),
-				     .secret = network->secret, .flow = arrival->flow };
+				     .secret = network->secret, .tuple = arrival->tuple };
 	struct iovec parts[] = { { &envelope, sizeof(envelope) },
 				 { (void *)arrival->bytes, arrival->length } };
 	union ip_address to;

@@ -31,7 +31,7 @@ void udp_batch_init(struct udp_batch *batch, struct fabric *fabric, const struct
 
 	batch->fabric = fabric;
 	batch->socket = socket;
-	batch->flow = (struct udp_flow){ *address, socket->port, fabric->network.udp_port };
+	batch->tuple = (struct udp_tuple){ *address, socket->port, fabric->network.udp_port };
 	batch->is_wrapped = is_for_this_host &&
 			    !(gid_equal(&address->sgid, self) && gid_equal(&address->dgid, self));
 	batch->count = 0;
@@ -68,7 +68,7 @@ static void add_source(struct msghdr *message, const union ibv_gid *sgid, uint32
 static void add_ip_controls(struct msghdr *message, const struct udp_batch *batch)
 {
 	const struct udp_socket *socket = batch->socket;
-	const struct address *address = &batch->flow.address;
+	const struct address *address = &batch->tuple.address;
 	bool is_ipv4 = gid_is_ipv4(&address->dgid);
 	int level = is_ipv4 ? SOL_IP : SOL_IPV6;
 	int traffic_class = address->traffic_class, hop_limit = udp_hop_limit(address);
@@ -104,7 +104,7 @@ static void begin_message(struct udp_batch *batch, uint32_t length)
 		end_message(batch);
 	else
 		udp_name(batch->socket,
-			 batch->is_wrapped ? &network->self : &batch->flow.address.dgid,
+			 batch->is_wrapped ? &network->self : &batch->tuple.address.dgid,
 			 network->udp_port, &batch->to);
 	*message = (struct msghdr){ .msg_name = &batch->to,
 				    .msg_namelen = sizeof(batch->to),
@@ -146,14 +146,14 @@ void udp_batch_add(struct udp_batch *batch, const struct packet *packet,
 	if (batch->is_wrapped) {
 		struct envelope envelope = { ENVELOPE_MARK, .dest_qpn = htobe32(packet->dest_qpn),
 					     .secret = batch->fabric->network.secret,
-					     .flow = batch->flow };
+					     .tuple = batch->tuple };
 
 		memcpy(gather_reserve(gather, sizeof(envelope)), &envelope, sizeof(envelope));
 	}
 	memcpy(gather_reserve(gather, header_bytes), header, header_bytes);
 
 	/* The kernel gives each segment its place in the datagram as its IPv4 ID. */
-	uint32_t crc = icrc_of_headers(&batch->flow, (uint16_t)batch->segments, length, header,
+	uint32_t crc = icrc_of_headers(&batch->tuple, (uint16_t)batch->segments, length, header,
 				       header_bytes);
 
 	for (uint32_t i = 0; i < pieces; i++)

@@ -196,10 +196,10 @@ static int create_body(struct context *context, const struct ibv_qp_init_attr_ex
 		       struct qp **result)
 {
 	struct ibv_qp_init_attr_ex body = { 0 };
-	struct context *keeper = context_keeper(context->device);
+	struct context *internal = context_internal(context->device);
 	struct cq *cq;
-	int ret = keeper ? cq_create(keeper, &(struct ibv_cq_init_attr_ex){ 1 }, &cq)
-			 : refuse_memory("a queue pair");
+	int ret = internal ? cq_create(internal, &(struct ibv_cq_init_attr_ex){ 1 }, &cq)
+			   : refuse_memory("a queue pair");
 
 	if (ret)
 		return ret;

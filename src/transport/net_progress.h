@@ -12,44 +12,45 @@ struct wire_end {
 	struct qp *qp;
 	/* With the queue pair's lock, at or before the deadline. `by_poller` as below. */
 	void (*expire)(struct wire_end *end, uint64_t now_ns, bool by_poller);
-	struct interval timer; /* in the pump's tree unless the deadline is NEVER */
+	struct interval timer; /* in the network progress's tree unless the deadline is NEVER */
 	_Atomic uint64_t deadline_ns;
 	bool is_polled;
 };
 
-enum pump_activity {
-	PUMP_BUSY = 1,	    /* something came */
-	PUMP_ONE_SIDED = 2, /* and the program will see no completion for it */
+enum net_progress_activity {
+	NET_PROGRESS_BUSY = 1,	    /* something came */
+	NET_PROGRESS_ONE_SIDED = 2, /* and the program will see no completion for it */
 };
 
 /*
  * Reads once from the descriptor that was watched as `id`, with the intake lock. `by_poller` says
  * that this thread or the progress thread will serve a deadline promptly. Returns enum
- * pump_activity.
+ * net_progress_activity.
  */
-typedef unsigned pump_take_in(uint32_t id, bool by_poller);
+typedef unsigned net_progress_take_in(uint32_t id, bool by_poller);
 
 /* Needs the adapter lock. Does nothing the second time. Returns 0 or a negative errno. */
-int pump_start(pump_take_in *take_in);
+int net_progress_start(net_progress_take_in *take_in);
 
 /* `events` has EPOLLIN and the like, and `old_events` what it had. Either may be 0. */
-int pump_watch(int fd, uint32_t id, uint32_t old_events, uint32_t events);
+int net_progress_watch(int fd, uint32_t id, uint32_t old_events, uint32_t events);
 
-/* These two need the queue pair's lock. With `is_polled`, polling its CQs drives the pump. */
-void pump_attach(struct wire_end *end, struct qp *qp, enum qp_path path, bool is_polled);
-void pump_detach(struct wire_end *end);
+/* These two need the queue pair's lock. With `is_polled`, polling its CQs drives the network
+ * progress. */
+void net_progress_attach(struct wire_end *end, struct qp *qp, enum qp_path path, bool is_polled);
+void net_progress_detach(struct wire_end *end);
 
 /* Any thread may call it, while the end is attached. */
-void pump_set_deadline(struct wire_end *end, uint64_t deadline_ns);
+void net_progress_set_deadline(struct wire_end *end, uint64_t deadline_ns);
 
 /* See hca/hooks.h. */
-void pump_poll(bool is_armed);
-void pump_stop_polling(void);
-void pump_take_in_all(void);
-uint64_t pump_serve(int *network_fd);
+void net_progress_poll(bool is_armed);
+void net_progress_stop_polling(void);
+void net_progress_take_in_all(void);
+uint64_t net_progress_serve(int *network_fd);
 
 /* As the process exits: sends the acknowledgements that were waiting for a request to join. */
-void pump_finish(void);
+void net_progress_finish(void);
 
 /* In the child of a fork. */
-void pump_forget(void);
+void net_progress_forget(void);

@@ -35,10 +35,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	while (input.size && length < sizeof(request))
 		((uint8_t *)&request)[length++] = take(&input) & (shape & 8 ? 15 : 255);
 
-	int fd = shape & 16 ? nldev_answer(&service.roster, &service.cm, &service.views.whole.sysfs,
-					   data, size)
-			    : nldev_answer(&service.roster, &service.cm, &service.views.whole.sysfs,
-					   (uint8_t *)&request, length);
+	int fd = shape & 16 ? nldev_answer(&service.members, &service.cm,
+					   &service.views.whole.sysfs, data, size)
+			    : nldev_answer(&service.members, &service.cm,
+					   &service.views.whole.sysfs, (uint8_t *)&request, length);
 	off_t at = 0;
 
 	if (fd < 0)

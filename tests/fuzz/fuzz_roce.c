@@ -101,8 +101,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	node_init(&node, type, REGION_BYTES, run);
 	check_decoding(data, size);
 	udp_unpack(session.fabric,
-		   &(struct udp_arrival){ .flow.address = { session.fabric->network.self,
-							    session.fabric->network.self },
+		   &(struct udp_arrival){ .tuple.address = { session.fabric->network.self,
+							     session.fabric->network.self },
 					  .bytes = data,
 					  .length = size },
 		   take(&input), &(struct udp_reader){ take_checked });

@@ -104,8 +104,8 @@ static void advance(uint64_t limit_ns)
 		struct end *end = &ends[i];
 		struct turn turn = turn_of(end);
 		struct packet packet;
-		bool arrives =
-			parcel && parcel->to == i && gate_receives(end->node.qp->record->gate);
+		bool arrives = parcel && parcel->to == i &&
+			       word_receives(end->node.qp->record->state_word);
 
 		lock_acquire(&end->node.qp->lock, LOCK_QP);
 		if (arrives) {

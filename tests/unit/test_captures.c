@@ -22,7 +22,7 @@ struct capture {
 };
 
 struct frame {
-	struct udp_flow flow;
+	struct udp_tuple tuple;
 	uint16_t ip_id;
 	uint8_t *payload; /* of UDP or TCP */
 	size_t length;
@@ -68,8 +68,8 @@ static bool next_frame(struct capture *capture, struct frame *frame)
 				   number_at(next + 2) },
 				 is_ipv4 ? number_at(ip + 4) : 0 };
 	if (!is_ipv4) {
-		memcpy(&frame->flow.address.sgid, ip + 8, 16);
-		memcpy(&frame->flow.address.dgid, ip + 24, 16);
+		memcpy(&frame->tuple.address.sgid, ip + 8, 16);
+		memcpy(&frame->tuple.address.dgid, ip + 24, 16);
 	}
 	frame->payload = next + (ip[is_ipv4 ? 9 : 6] == IPPROTO_UDP ? 8 : (next[12] >> 4) * 4);
 	frame->length = (size_t)(end - frame->payload);
@@ -88,12 +88,12 @@ static void check_mad(const struct frame *frame, const struct packet *packet, ui
 		union ibv_gid source = gid_from_ip(&message.source),
 			      destination = gid_from_ip(&message.destination);
 
-		assert_true(gid_equal(&source, &frame->flow.address.sgid));
-		assert_true(gid_equal(&destination, &frame->flow.address.dgid));
+		assert_true(gid_equal(&source, &frame->tuple.address.sgid));
+		assert_true(gid_equal(&destination, &frame->tuple.address.dgid));
 	}
 	if (message.attribute == CM_REQ)
 		assert_true(message.mtu == IBV_MTU_1024 &&
-			    gid_equal(&message.sgid, &frame->flow.address.sgid));
+			    gid_equal(&message.sgid, &frame->tuple.address.sgid));
 	if (message.attribute == CM_REJ)
 		assert_int_equal(message.reason, REJ_INVALID_SERVICE);
 	cm_mad_encode(&message, mad);
@@ -114,7 +114,7 @@ static void check_roce_frame(struct frame *frame, uint32_t *operations, uint32_t
 	header[1] ^= (header[1] ^ frame->payload[1]) & 0x40; /* rxe leaves MigReq clear */
 	assert_ptr_equal(packet.payload, frame->payload + bytes);
 	assert_memory_equal(header, frame->payload, bytes);
-	assert_int_equal(crc32_ieee(icrc_of_headers(&frame->flow, frame->ip_id, frame->length,
+	assert_int_equal(crc32_ieee(icrc_of_headers(&frame->tuple, frame->ip_id, frame->length,
 						    header, bytes),
 				    packet.payload, end - bytes),
 			 bytes_get_crc(frame->payload + end));
@@ -123,9 +123,9 @@ static void check_roce_frame(struct frame *frame, uint32_t *operations, uint32_t
 
 	/* A socket does not show the ID. */
 	assert_true(
-		icrc_check(&frame->flow, (uint16_t)~frame->ip_id, frame->payload, frame->length));
+		icrc_check(&frame->tuple, (uint16_t)~frame->ip_id, frame->payload, frame->length));
 	frame->payload[end - 1] ^= 0x10;
-	assert_false(icrc_check(&frame->flow, frame->ip_id, frame->payload, frame->length));
+	assert_false(icrc_check(&frame->tuple, frame->ip_id, frame->payload, frame->length));
 }
 
 TEST(every_roce_packet_decodes_and_has_its_icrc)
@@ -176,7 +176,7 @@ static unsigned check_connection(const char *name, bool has_crc)
 	struct frame frame;
 
 	for (struct capture *capture = open_capture(name); next_frame(capture, &frame);) {
-		bool way = frame.flow.source_port > frame.flow.dest_port;
+		bool way = frame.tuple.source_port > frame.tuple.dest_port;
 
 		memcpy(streams[way] + lengths[way], frame.payload, frame.length);
 		lengths[way] += frame.length;

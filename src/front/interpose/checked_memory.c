@@ -20,8 +20,8 @@ static void take(void *address, size_t length, const char *how)
 {
 	int saved = errno;
 
-	if (ledger_take_memory((uintptr_t)address, length, 0, how))
-		gate_release_all();
+	if (tracker_take_memory((uintptr_t)address, length, 0, how))
+		injection_point_release_all();
 	errno = saved;
 }
 

@@ -75,7 +75,7 @@ static int attach_stream(uint64_t entry, uint32_t id)
 
 	if (!ret) {
 		memcpy(&terms, message.data, sizeof(terms));
-		ret = tcp_link_attach(owned_hide(fds.fd[0]), &terms);
+		ret = iwarp_tcp_attach(owned_hide(fds.fd[0]), &terms);
 	}
 	adapter_unlock();
 	return ret == -EALREADY ? 0 : ret;
@@ -91,7 +91,7 @@ static void act_on_event(uint64_t entry, uint8_t *data)
 	    (event.status = (uint32_t)attach_stream(entry, event.id)))
 		event.event = CM_EVENT_CONNECT_ERROR;
 	if (event.event == CM_EVENT_DISCONNECTED && fabric_is_iwarp(session.fabric)) {
-		tcp_link_drain(event.param.conn.qp_num);
+		iwarp_tcp_drain(event.param.conn.qp_num);
 		event.param.conn.qp_num = 0;
 	}
 	cm_orphans_follow_event(entry, &event);

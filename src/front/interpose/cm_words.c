@@ -85,8 +85,8 @@ void cm_words_tell_event(const struct rdma_ucm_event_resp *event)
 	if (event->event >= ARRAY_SIZE(names) || !names[event->event])
 		return;
 	explain("%s%s", reason_of(event),
-		session.fabric->probes & (PROBE_OF(INJECT_CM_REJECT) | PROBE_OF(INJECT_CM_TIMEOUT) |
-					  PROBE_CUT)
+		session.fabric->debug_flags & (DEBUG_FLAG_OF(INJECT_CM_REJECT) |
+					       DEBUG_FLAG_OF(INJECT_CM_TIMEOUT) | DEBUG_LINK_CUT)
 			? "; or a fault that was injected says so"
 			: "");
 	tell("rdma_cm ID %u gets RDMA_CM_EVENT_%s with status %d", event->id, names[event->event],

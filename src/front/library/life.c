@@ -57,16 +57,16 @@ static void in_child(void)
 	owned_inherit();
 	claims_forget();
 	peer_unlock_all();
-	ledger_forget();
+	tracker_forget();
 	lifetimes_forget();
 	finding_forget();
 	stack_forget();
 	if (session.fabric) {
-		tap_forget();
-		tcp_link_forget();
-		udp_link_forget();
-		pump_forget();
-		outlet_forget();
+		capture_forget();
+		iwarp_tcp_forget();
+		roce_udp_forget();
+		net_progress_forget();
+		producer_forget();
 		classifier_forget();
 		xrc_target_forget();
 		dm_forget();
@@ -78,7 +78,7 @@ static void in_child(void)
 		context_forget();
 		progress_forget();
 		heap_forget();
-		flow_forget();
+		route_counter_forget();
 		visit_forget();
 		peer_forget();
 		lock_forget();
@@ -89,51 +89,51 @@ static void in_child(void)
 
 static void sweep(void)
 {
-	outlet_sweep();
+	producer_sweep();
 	verbs_sweep_contexts();
 }
 
 static uint64_t serve(int *network_fd)
 {
-	shots_serve();
-	tap_sweep(session.fabric);
+	one_shots_serve();
+	capture_sweep(session.fabric);
 
-	uint64_t deadline_ns = stragglers_serve();
+	uint64_t deadline_ns = late_requests_serve();
 
-	return min_u64(deadline_ns, pump_serve(network_fd));
+	return min_u64(deadline_ns, net_progress_serve(network_fd));
 }
 
 __attribute__((constructor)) static void start(void)
 {
 	session_directory(); /* before the program can change its environment */
-	wishes_read();
+	debug_settings_read();
 	progress_thread_count = symbols_next("__nptl_nthreads"); /* glibc shows it to debuggers */
 	hooks = (struct hooks){ .member_left = sweep,
 				.fabric_lost = cm_device_wake_all,
 				.serve = serve,
-				.choose_path = udp_link_choose,
-				.poll = pump_poll,
-				.stop_polling = pump_stop_polling,
-				.take_in = pump_take_in_all,
-				.posted = gate_note_post,
-				.admit = gate_admit,
-				.execute = gate_execute,
-				.show_datagram = picture_datagram,
-				.show_segment = picture_segment,
-				.reset = gate_reset,
+				.choose_path = roce_udp_choose,
+				.poll = net_progress_poll,
+				.stop_polling = net_progress_stop_polling,
+				.take_in = net_progress_take_in_all,
+				.posted = injection_point_note_post,
+				.admit = injection_point_admit,
+				.execute = injection_point_execute,
+				.show_datagram = synthesize_datagram,
+				.show_segment = synthesize_segment,
+				.reset = injection_point_reset,
 				.stack = stack_here,
 				.bury = lifetimes_bury,
 				.check_alive = lifetimes_check_alive };
-	if (wishes.checks)
+	if (debug_settings.checks)
 		checked_memory_start();
 	pthread_atfork(before_fork, in_parent, in_child);
 }
 
 __attribute__((destructor)) static void finish(void)
 {
-	if (wishes.checks && session.id) {
-		gate_release_all();
+	if (debug_settings.checks && session.id) {
+		injection_point_release_all();
 		lifetimes_check_at_exit();
 	}
-	pump_finish();
+	net_progress_finish();
 }

@@ -65,7 +65,7 @@ static int list_devices(struct ibv_device **list, int *count)
 		return 0;
 	if (ret)
 		return refuse_system(ret, "reach the fabric");
-	if (probing() && (ret = calls_enter_device(VERB_ibv_get_device_list, ANY_DEVICE, 0)))
+	if (debugging() && (ret = calls_enter_device(VERB_ibv_get_device_list, ANY_DEVICE, 0)))
 		return ret;
 	for (uint32_t i = 0; i < session.devices.count; i++) {
 		if (!devices[i].guid)
@@ -149,7 +149,7 @@ static struct ibv_context *open_context(uint32_t index, int imported_fd)
 	struct context *context = NULL;
 
 	libc_calls_follow();
-	if (wishes.checks) {
+	if (debug_settings.checks) {
 		stack_start();
 		crc_accelerate();
 	}
@@ -273,7 +273,7 @@ static int close_context(struct context *context)
 		context_close(context);
 		return 0;
 	}
-	if (wishes.checks)
+	if (debug_settings.checks)
 		lifetimes_check_leaks(context, "when its device is closed");
 	destroy_private_objects(context->objects);
 	if (sharing_is_imported(context))
@@ -286,7 +286,7 @@ static int close_context(struct context *context)
 void verbs_sweep_contexts(void)
 {
 	list_for_each(struct context, context, context_list(), node)
-		if (context->lingers && !sharing_has_kin())
+		if (context->lingers && !sharing_has_sharers())
 			finish_closing(context);
 }
 

@@ -119,10 +119,10 @@ EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, i
 
 static int deregister(struct mr *mr)
 {
-	if (wishes.checks && !object_is_inherited(&mr->object) && mr->record &&
+	if (debug_settings.checks && !object_is_inherited(&mr->object) && mr->record &&
 	    mr->record->kind == KEY_REGION)
-		ledger_take_memory(mr->record->address, mr->record->length, mr->key,
-				   "deregistered");
+		tracker_take_memory(mr->record->address, mr->record->length, mr->key,
+				    "deregistered");
 	return mr_destroy(mr);
 }
 

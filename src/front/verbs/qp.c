@@ -31,9 +31,9 @@ static bool is_xrc_handle(const struct ibv_qp *qp)
 /* A request that --check has held back is not flushed by what the program does next. */
 static struct qp *with_nothing_held(struct qp *qp)
 {
-	if (qp->probe && !object_is_inherited(&qp->object)) {
+	if (qp->debug_state && !object_is_inherited(&qp->object)) {
 		lock_acquire(&qp->lock, LOCK_QP);
-		gate_release(qp);
+		injection_point_release(qp);
 		lock_release(&qp->lock, LOCK_QP);
 	}
 	return qp;
@@ -66,7 +66,7 @@ static int create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *at
 	if (!transport)
 		return refuse(is_known ? -EOPNOTSUPP : -EINVAL,
 			      "the device has no queue pairs of type %u", attr->qp_type);
-	if (wishes.checks && check_parts_alive(attr))
+	if (debug_settings.checks && check_parts_alive(attr))
 		return refuse_as(-EINVAL);
 	if (attr->comp_mask & RSS_ATTRS)
 		return rss_qp_create(to_context(context), attr, qp);
@@ -79,8 +79,8 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 	struct qp *qp = NULL;
 	int ret = CONTROL(ibv_create_qp, to_context(context), create_qp(context, attr, &qp));
 
-	if (!ret && wishes.checks)
-		ledger_check_capacities(qp);
+	if (!ret && debug_settings.checks)
+		tracker_check_capacities(qp);
 	if (!ret && qp->extended)
 		verbs_add_wr_ops(&qp->ex);
 	return as_object(ret, qp);
@@ -210,11 +210,12 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
-	int ret = CALL(ibv_get_srq_num, to_srq(srq),
-		       to_srq(srq)->door ? 0 : refuse(-EOPNOTSUPP, "only an XRC SRQ has a number"));
+	int ret =
+		CALL(ibv_get_srq_num, to_srq(srq),
+		     to_srq(srq)->srq_qp ? 0 : refuse(-EOPNOTSUPP, "only an XRC SRQ has a number"));
 
 	if (!ret)
-		*number = to_srq(srq)->door->ibv.qp_num;
+		*number = to_srq(srq)->srq_qp->ibv.qp_num;
 	return as_errno(ret);
 }
 
@@ -240,7 +241,7 @@ int verbs_destroy_srq(struct srq *srq)
 	int ret = srq_destroy(srq);
 
 	if (!ret && !object_is_inherited(&srq->object))
-		ledger_close(&srq->ledger);
+		tracker_close(&srq->tracker);
 	return ret;
 }
 
@@ -262,16 +263,16 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	return as_errno(CALL_ELSE(ibv_post_recv, to_qp(qp),
-				  probing() ? receives_post(to_qp(qp), NULL, wr, bad_wr)
-					    : qp_post_recv(to_qp(qp), wr, bad_wr),
+				  debugging() ? receives_post(to_qp(qp), NULL, wr, bad_wr)
+					      : qp_post_recv(to_qp(qp), wr, bad_wr),
 				  *bad_wr = wr));
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	return as_errno(CALL_ELSE(ibv_post_srq_recv, to_srq(srq),
-				  probing() ? receives_post(NULL, to_srq(srq), wr, bad_wr)
-					    : srq_post(to_srq(srq), wr, bad_wr),
+				  debugging() ? receives_post(NULL, to_srq(srq), wr, bad_wr)
+					      : srq_post(to_srq(srq), wr, bad_wr),
 				  *bad_wr = wr));
 }
 

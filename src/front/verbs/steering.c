@@ -53,8 +53,8 @@ static int destroy_counters(struct ibv_counters *counters)
 static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	return as_errno(CALL_ELSE(ibv_post_wq_recv, to_wq(wq)->qp,
-				  probing() ? receives_post(to_wq(wq)->qp, NULL, wr, bad_wr)
-					    : qp_post_recv(to_wq(wq)->qp, wr, bad_wr),
+				  debugging() ? receives_post(to_wq(wq)->qp, NULL, wr, bad_wr)
+					      : qp_post_recv(to_wq(wq)->qp, wr, bad_wr),
 				  *bad_wr = wr));
 }
 

@@ -29,16 +29,16 @@
  * A verb on one of our objects, whose work gives a negative errno if it is refused. Checks and
  * faults come first, and `instead` is evaluated if they end the call.
  */
-#define CALL_ELSE(verb, ours, work, instead)                                             \
-	({                                                                               \
-		int outcome = probing() ? calls_enter(VERB_##verb, &(ours)->object) : 0; \
-		if (unlikely(outcome))                                                   \
-			(void)(instead);                                                 \
-		else                                                                     \
-			outcome = (work);                                                \
-		if (unlikely(outcome < 0))                                               \
-			calls_refuse(VERB_##verb, &(ours)->object, outcome);             \
-		outcome;                                                                 \
+#define CALL_ELSE(verb, ours, work, instead)                                               \
+	({                                                                                 \
+		int outcome = debugging() ? calls_enter(VERB_##verb, &(ours)->object) : 0; \
+		if (unlikely(outcome))                                                     \
+			(void)(instead);                                                   \
+		else                                                                       \
+			outcome = (work);                                                  \
+		if (unlikely(outcome < 0))                                                 \
+			calls_refuse(VERB_##verb, &(ours)->object, outcome);               \
+		outcome;                                                                   \
 	})
 
 #define CALL(verb, ours, work) CALL_ELSE(verb, ours, work, 0)
@@ -47,14 +47,14 @@
 #define CONTROL(verb, ours, work) CALL(verb, ours, (explain_forget(), LOCKED(work)))
 
 /* For a verb that has no object. `device` may be ANY_DEVICE. */
-#define CALL_FOR_DEVICE(verb, device, work)                                        \
-	({                                                                         \
-		int outcome = probing() ? calls_enter_device(verb, device, 0) : 0; \
-		if (!outcome)                                                      \
-			outcome = (work);                                          \
-		if (outcome < 0)                                                   \
-			calls_refuse(verb, NULL, outcome);                         \
-		outcome;                                                           \
+#define CALL_FOR_DEVICE(verb, device, work)                                          \
+	({                                                                           \
+		int outcome = debugging() ? calls_enter_device(verb, device, 0) : 0; \
+		if (!outcome)                                                        \
+			outcome = (work);                                            \
+		if (outcome < 0)                                                     \
+			calls_refuse(verb, NULL, outcome);                           \
+		outcome;                                                             \
 	})
 
 #define refuse_comp_mask(mask) refuse(-EINVAL, "comp_mask is %#x, and must be 0", mask)

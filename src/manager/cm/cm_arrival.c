@@ -323,8 +323,8 @@ void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad
 {
 	struct port *port = fabric_port(cm->fabric, NETWORK_PORT);
 
-	if (length == MAD_BYTES && tap_is_on(cm->fabric))
-		tap_send_mad(cm->fabric, address, 0, DEFAULT_PKEY, mad);
+	if (length == MAD_BYTES && capture_is_on(cm->fabric))
+		capture_send_mad(cm->fabric, address, 0, DEFAULT_PKEY, mad);
 	if (port_find_gid(port, &address->dgid) < 0 ||
 	    !take_mad(cm, address, mad, length, (struct origin){ .is_remote = true }))
 		port->counters[COUNT_CM_DROP]++;

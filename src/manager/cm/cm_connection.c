@@ -24,8 +24,8 @@ void cm_transmit(struct cm *cm, const struct origin *to, const struct cm_message
 		return;
 	mad->address = to->way_back;
 	cm_mad_encode(message, mad->bytes);
-	if (!cm->management && tap_is_on(cm->fabric))
-		tap_send_mad(cm->fabric, &mad->address, 0, DEFAULT_PKEY, mad->bytes);
+	if (!cm->management && capture_is_on(cm->fabric))
+		capture_send_mad(cm->fabric, &mad->address, 0, DEFAULT_PKEY, mad->bytes);
 	if (!to->is_remote) {
 		list_append(&cm->local_mads, &mad->node);
 		return;

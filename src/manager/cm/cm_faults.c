@@ -7,7 +7,7 @@ bool cm_meets_fault(struct cm *cm, struct cm_id *id)
 {
 	struct fabric *fabric = cm->fabric;
 
-	if (!(fabric->probes & ~PROBE_TAP))
+	if (!(fabric->debug_flags & ~DEBUG_CAPTURE))
 		return false;
 
 	uint16_t far_port =
@@ -16,7 +16,7 @@ bool cm_meets_fault(struct cm *cm, struct cm_id *id)
 		far_port || cm->management
 			? cm_find_listener(cm, id->port_space, id->is_datagram, &id->destination, 0)
 			: NULL;
-	struct encounter encounter = {
+	struct fault_context fault_context = {
 		{ injection_party(fabric, id->channel->member_id, id->port, 0),
 		  injection_party(fabric, listener ? listener->channel->member_id : 0, far_port,
 				  0) },
@@ -26,10 +26,11 @@ bool cm_meets_fault(struct cm *cm, struct cm_id *id)
 	};
 	bool is_silent = fabric_port(fabric, id->port)->is_cut ||
 			 (far_port && fabric_port(fabric, far_port)->is_cut) ||
-			 injection_strikes(fabric, INJECT_CM_TIMEOUT, &encounter);
-	bool is_rejected = !is_silent && injection_strikes(fabric, INJECT_CM_REJECT, &encounter);
+			 injection_strikes(fabric, INJECT_CM_TIMEOUT, &fault_context);
+	bool is_rejected =
+		!is_silent && injection_strikes(fabric, INJECT_CM_REJECT, &fault_context);
 
-	id->channel->draws = encounter.draw;
+	id->channel->draws = fault_context.draw;
 	if (!is_silent && !is_rejected)
 		return false;
 	cm_enter(cm, id, CM_FAILED);

@@ -48,7 +48,7 @@ static int answer_counters(struct subnet *subnet, uint32_t port, uint8_t *mad)
 
 	if (!first)
 		return STATUS_BAD_VALUE;
-	flows_settle(subnet, 0);
+	route_counters_settle(subnet, 0);
 	memset(data + COUNTERS_HEADER_BYTES, 0, MAD_BYTES - PMA_DATA - COUNTERS_HEADER_BYTES);
 	for (enum port_counter counter = 0; counter < PORT_COUNTERS; counter++) {
 		struct place place = places[counter][field_get(mad, MAD_ATTRIBUTE) != PMA_COUNTERS];

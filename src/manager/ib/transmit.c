@@ -75,12 +75,12 @@ static void show(struct management *management, const struct mad_address *addres
 
 	way.sgid = subnet_gid(subnet, address->port, address->gid_index);
 	way.lacks_grh |= mad_is_smp(mad);
-	tap_send_mad(management->fabric, &way,
-		     (uint16_t)(is_directed ? LID_PERMISSIVE
-					    : subnet_lid(subnet, address->port, way.path_bits)),
-		     mad_is_smp(mad) ? DEFAULT_PKEY
-				     : subnet_pkey(subnet, address->port, address->pkey_index),
-		     mad);
+	capture_send_mad(management->fabric, &way,
+			 (uint16_t)(is_directed ? LID_PERMISSIVE
+						: subnet_lid(subnet, address->port, way.path_bits)),
+			 mad_is_smp(mad) ? DEFAULT_PKEY
+					 : subnet_pkey(subnet, address->port, address->pkey_index),
+			 mad);
 }
 
 void mad_transmit(struct management *management, const struct mad_address *address,
@@ -110,7 +110,7 @@ void mad_transmit(struct management *management, const struct mad_address *addre
 			     class == CLASS_SMP ? SL_MANAGEMENT : address->way.sl % SERVICE_LEVELS);
 	}
 	trace_count(subnet, &trace, MAD_BYTES);
-	if (tap_is_on(management->fabric))
+	if (capture_is_on(management->fabric))
 		show(management, address, arrival->mad);
 	arrival->address = (struct mad_address){ trace.end, trace.entry, .way = address->way };
 	arrival->address.way.dlid = (uint16_t)slid;

@@ -33,8 +33,8 @@ struct writer {
 static bool take_records(struct writer *writer)
 {
 	static struct {
-		struct tap_record record;
-		uint8_t payload[TAP_MAX_PAYLOAD];
+		struct capture_record record;
+		uint8_t payload[CAPTURE_MAX_PAYLOAD];
 	} message;
 	int count = 0;
 
@@ -60,7 +60,7 @@ static int write_all(struct writer *writer)
 	       !(fds[1].revents | fds[2].revents | fds[3].revents))
 		take_records(writer);
 
-	uint64_t lost = file->fabric->taps[writer->place % MAX_TAPS].lost;
+	uint64_t lost = file->fabric->captures[writer->place % MAX_CAPTURES].lost;
 
 	shutdown(writer->records, SHUT_RD);
 	while (take_records(writer))
@@ -86,7 +86,7 @@ static bool ask_for_packets(struct writer *writer, const struct attachment *atta
 		ret = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) ? -errno : 0;
 	if (!ret) {
 		setsockopt(pair[1], SOL_SOCKET, SO_SNDBUF, &(int){ SOCKET_BYTES }, sizeof(int));
-		message = (struct control_message){ CONTROL_TAP };
+		message = (struct control_message){ CONTROL_CAPTURE };
 		ret = control_call(writer->control, &message,
 				   &(struct message_fds){ 1, { pair[1] } }, NULL);
 		writer->place = message.a;
@@ -95,7 +95,7 @@ static bool ask_for_packets(struct writer *writer, const struct attachment *atta
 	writer->records = pair[0];
 	if (ret == -EUSERS)
 		return fail(false, "the fabric has %d captures already, which is the limit",
-			    MAX_TAPS);
+			    MAX_CAPTURES);
 	return !ret || fail(false, "cannot start the capture: %s", strerror(-ret));
 }
 

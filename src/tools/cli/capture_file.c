@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#define MAX_BLOCK_BYTES (TAP_MAX_PAYLOAD + KIB)
+#define MAX_BLOCK_BYTES (CAPTURE_MAX_PAYLOAD + KIB)
 
 void capture_file_start(struct capture_file *file)
 {

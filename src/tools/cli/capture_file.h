@@ -25,7 +25,7 @@ void capture_file_commit(struct capture_file *file, const uint8_t *end, uint64_t
 /* capture_packets.c */
 
 /* Adds what a record stands for. */
-void capture_add(struct capture_file *file, struct tap_record *record, const uint8_t *payload,
+void capture_add(struct capture_file *file, struct capture_record *record, const uint8_t *payload,
 		 uint32_t length);
 
 /* Writes the Ethernet and IP headers of `length` bytes of a protocol, and returns their end. */
@@ -34,5 +34,5 @@ uint8_t *capture_put_ip(const struct capture_file *file, uint8_t *at, const stru
 
 /* capture_streams.c */
 
-void capture_add_to_stream(struct capture_file *file, struct tap_record *record,
+void capture_add_to_stream(struct capture_file *file, struct capture_record *record,
 			   const uint8_t *payload, uint32_t length);

@@ -47,13 +47,13 @@ uint8_t *capture_put_ip(const struct capture_file *file, uint8_t *at, const stru
 }
 
 static uint8_t *put_roce_headers(const struct capture_file *file, uint8_t *at,
-				 struct udp_flow *flow, size_t length)
+				 struct udp_tuple *tuple, size_t length)
 {
-	flow->source_port = flow->source_port ? flow->source_port : FIRST_SOURCE_PORT;
-	flow->dest_port = ROCE_UDP_PORT; /* whichever one a fabric without an interface uses */
-	at = capture_put_ip(file, at, &flow->address, IPPROTO_UDP, UDP_HEADER_BYTES + length);
-	bytes_put(&at, 2, flow->source_port);
-	bytes_put(&at, 2, flow->dest_port);
+	tuple->source_port = tuple->source_port ? tuple->source_port : FIRST_SOURCE_PORT;
+	tuple->dest_port = ROCE_UDP_PORT; /* whichever one a fabric without an interface uses */
+	at = capture_put_ip(file, at, &tuple->address, IPPROTO_UDP, UDP_HEADER_BYTES + length);
+	bytes_put(&at, 2, tuple->source_port);
+	bytes_put(&at, 2, tuple->dest_port);
 	bytes_put(&at, 2, UDP_HEADER_BYTES + length);
 	bytes_put(&at, 2, 0);
 	return at;
@@ -73,9 +73,9 @@ static uint8_t *put_erf_header(uint8_t *at, uint64_t time_ns, size_t length)
 	return at;
 }
 
-static uint8_t *put_route_headers(uint8_t *at, const struct tap_record *record, size_t length)
+static uint8_t *put_route_headers(uint8_t *at, const struct capture_record *record, size_t length)
 {
-	const struct address *address = &record->flow.address;
+	const struct address *address = &record->tuple.address;
 	bool is_smp = !record->packet.dest_qpn;
 	size_t routed = length + LRH_BYTES + (address->lacks_grh ? 0U : GRH_BYTES);
 
@@ -90,8 +90,8 @@ static uint8_t *put_route_headers(uint8_t *at, const struct tap_record *record, 
 				  : ip_put_version_6(at, address, NEXT_HEADER_INFINIBAND, length);
 }
 
-static uint8_t *put_packet(const struct capture_file *file, uint8_t *at, struct tap_record *record,
-			   const uint8_t *payload)
+static uint8_t *put_packet(const struct capture_file *file, uint8_t *at,
+			   struct capture_record *record, const uint8_t *payload)
 {
 	const struct packet *packet = &record->packet;
 	uint8_t header[BTH_MAX_HEADER_BYTES];
@@ -101,23 +101,23 @@ static uint8_t *put_packet(const struct capture_file *file, uint8_t *at, struct 
 	bool is_infiniband = fabric_is_infiniband(file->fabric);
 
 	at = is_infiniband ? put_route_headers(at, record, length)
-			   : put_roce_headers(file, at, &record->flow, length);
+			   : put_roce_headers(file, at, &record->tuple, length);
 	at = mempcpy(at, header, header_bytes);
 	memset(mempcpy(at, payload, packet->length), 0,
 	       padded - packet->length + ICRC_BYTES + VCRC_BYTES);
 	if (is_infiniband)
 		return at + padded + ICRC_BYTES + VCRC_BYTES;
 	bytes_set_crc(at + padded,
-		      crc32_ieee(icrc_of_headers(&record->flow, 0, length, header, header_bytes),
+		      crc32_ieee(icrc_of_headers(&record->tuple, 0, length, header, header_bytes),
 				 at, padded) ^
 			      record->is_damaged);
 	return at + padded + ICRC_BYTES;
 }
 
-void capture_add(struct capture_file *file, struct tap_record *record, const uint8_t *payload,
+void capture_add(struct capture_file *file, struct capture_record *record, const uint8_t *payload,
 		 uint32_t length)
 {
-	if (record->kind == TAP_SEGMENT || record->kind == TAP_MPA_START) {
+	if (record->kind == CAPTURE_SEGMENT || record->kind == CAPTURE_MPA_START) {
 		capture_add_to_stream(file, record, payload, length);
 		return;
 	}
@@ -126,7 +126,7 @@ void capture_add(struct capture_file *file, struct tap_record *record, const uin
 
 	record->packet.length = length;
 	capture_file_commit(file,
-			    record->kind == TAP_FRAME ? mempcpy(at, payload, length)
-						      : put_packet(file, at, record, payload),
+			    record->kind == CAPTURE_FRAME ? mempcpy(at, payload, length)
+							  : put_packet(file, at, record, payload),
 			    record->time_ns);
 }

@@ -31,11 +31,11 @@ static int compare(const void *first, const void *second)
 }
 
 /* Gives the sender's index too. Returns NULL without memory. */
-static struct stream *find_stream(struct capture_file *file, const struct udp_flow *flow,
+static struct stream *find_stream(struct capture_file *file, const struct udp_tuple *tuple,
 				  unsigned *side)
 {
-	struct end from = { flow->address.sgid, flow->source_port },
-		   to = { flow->address.dgid, flow->dest_port };
+	struct end from = { tuple->address.sgid, tuple->source_port },
+		   to = { tuple->address.dgid, tuple->dest_port };
 
 	*side = memcmp(&from, &to, sizeof(from)) > 0;
 
@@ -97,7 +97,7 @@ static void shake_hands(struct capture_file *file, struct stream *stream, unsign
 
 /* Wireshark decodes only a connection whose start it has seen, so an older one gets one. */
 static void make_up_start(struct capture_file *file, struct stream *stream, unsigned side,
-			  const struct tap_record *record)
+			  const struct capture_record *record)
 {
 	uint8_t frame[MPA_MAX_START_BYTES];
 
@@ -111,7 +111,7 @@ static void make_up_start(struct capture_file *file, struct stream *stream, unsi
 			record->time_ns);
 }
 
-static size_t make_fpdu(uint8_t *fpdu, const struct tap_record *record, const uint8_t *payload,
+static size_t make_fpdu(uint8_t *fpdu, const struct capture_record *record, const uint8_t *payload,
 			uint32_t length)
 {
 	size_t header_bytes = rdmap_encode(&record->segment, fpdu + MPA_LENGTH_BYTES);
@@ -126,20 +126,20 @@ static size_t make_fpdu(uint8_t *fpdu, const struct tap_record *record, const ui
 	return end + MPA_CRC_BYTES;
 }
 
-void capture_add_to_stream(struct capture_file *file, struct tap_record *record,
+void capture_add_to_stream(struct capture_file *file, struct capture_record *record,
 			   const uint8_t *payload, uint32_t length)
 {
 	static uint8_t fpdu[MPA_MAX_FPDU_BYTES + RDMAP_MAX_HEADER_BYTES];
 	unsigned side;
-	struct stream *stream = find_stream(file, &record->flow, &side);
+	struct stream *stream = find_stream(file, &record->tuple, &side);
 	struct mpa_start start = { .is_reply = true };
 
-	if (stream && record->kind == TAP_SEGMENT && record->segment.opcode < RDMAP_OPCODES) {
+	if (stream && record->kind == CAPTURE_SEGMENT && record->segment.opcode < RDMAP_OPCODES) {
 		if (!stream->has_begun)
 			make_up_start(file, stream, side, record);
 		put_tcp(file, stream, side, TH_ACK | TH_PUSH, fpdu,
 			make_fpdu(fpdu, record, payload, length), record->time_ns);
-	} else if (stream && record->kind == TAP_MPA_START) {
+	} else if (stream && record->kind == CAPTURE_MPA_START) {
 		if (mpa_start_decode(payload, length, &start) && !start.is_reply)
 			shake_hands(file, stream, side, record->time_ns);
 		if (stream->has_begun)

@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 
 #define DEVICE_PREFIX "softhca"
-#define SHOT_PATIENCE_NS (2 * NS_PER_S)
+#define ONE_SHOT_PATIENCE_NS (2 * NS_PER_S)
 
 static bool read_words(struct faults *faults, char *const *words)
 {
@@ -125,28 +125,28 @@ static bool aim(struct fault *fault, const struct attachment *attachment, const 
 
 /* ---- Injecting ---- */
 
-static bool is_served(const struct fabric *fabric, uint32_t shot_count)
+static bool is_served(const struct fabric *fabric, uint32_t one_shot_count)
 {
 	for (uint32_t slot = 0; slot < fabric->member_end && slot < MAX_MEMBERS; slot++)
 		if (fabric->members[slot].presence &&
-		    (int32_t)(fabric->members[slot].shots_served - shot_count) < 0)
+		    (int32_t)(fabric->members[slot].one_shots_served - one_shot_count) < 0)
 			return false;
 	return true;
 }
 
 /* A process that is stopped gets it later. */
-static bool await_shot(const struct fabric *fabric, uint32_t shot_count,
-		       const struct injection *terms)
+static bool await_one_shot(const struct fabric *fabric, uint32_t one_shot_count,
+			   const struct injection *terms)
 {
-	uint64_t deadline_ns = os_now_ns() + SHOT_PATIENCE_NS;
+	uint64_t deadline_ns = os_now_ns() + ONE_SHOT_PATIENCE_NS;
 
-	while (!is_served(fabric, shot_count)) {
+	while (!is_served(fabric, one_shot_count)) {
 		if (os_now_ns() > deadline_ns)
 			return true;
 		os_sleep_ns(NS_PER_MS / 4);
 	}
 	return terms->kind == INJECT_REMOVE ||
-	       fabric->injections.shots[(shot_count - 1) % SHOTS].hits ||
+	       fabric->injections.one_shots[(one_shot_count - 1) % ONE_SHOTS].hits ||
 	       fail(false,
 		    "'%s' has met nothing that it applies to; 'softhca status' lists the processes "
 		    "and their queue pairs",
@@ -168,8 +168,8 @@ static bool inject(const struct injection *terms, const struct attachment *attac
 	if (ret)
 		return fail(false, "the manager did not take '%s': %s", terms->text,
 			    strerror(-ret));
-	return !injection_is_shot(terms->kind) || injection_has_trigger(terms) || terms->after_ns ||
-	       await_shot(attachment->fabric, message.a, terms);
+	return !injection_is_one_shot(terms->kind) || injection_has_trigger(terms) ||
+	       terms->after_ns || await_one_shot(attachment->fabric, message.a, terms);
 }
 
 int faults_inject(struct faults *faults, const struct attachment *attachment,
@@ -185,8 +185,8 @@ int faults_inject(struct faults *faults, const struct attachment *attachment,
 		terms->seed = options->seed;
 		terms->ordinal = (uint16_t)(fault - faults->each);
 		has_chance |= terms->chance % CHANCE_ALWAYS != 0;
-		if (is_for_run && injection_is_shot(terms->kind) && !injection_has_trigger(terms) &&
-		    !terms->after_ns)
+		if (is_for_run && injection_is_one_shot(terms->kind) &&
+		    !injection_has_trigger(terms) && !terms->after_ns)
 			terms->nth = 1;
 	}
 	if (is_for_run && has_chance && !(options->given & OPTION_BIT(OPTION_SEED)))

@@ -69,7 +69,7 @@ static const char *const path_reasons[QP_PATHS] = {
 
 static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *record)
 {
-	uint64_t gate = record->gate;
+	uint64_t state_word = record->state_word;
 	enum qp_path path = record->path % QP_PATHS;
 	bool has_peer = record->dest_qpn && record->type != IBV_QPT_UD;
 	json_t *counters = inspect_traffic(&record->traffic);
@@ -83,8 +83,9 @@ static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *
 		record->traits & QP_IS_WQ    ? "WQ"
 		: record->traits & QP_IS_RSS ? "RSS"
 					     : qp_type_name(record->type),
-		"state", qp_state_name(gate_fault(gate) ? IBV_QPS_ERR : gate_state(gate)), "device",
-		inspect_device_name(fabric, record->device), "port",
+		"state",
+		qp_state_name(word_error(state_word) ? IBV_QPS_ERR : word_state(state_word)),
+		"device", inspect_device_name(fabric, record->device), "port",
 		record->port ? json_integer(port_id_number(record->port)) : json_null(), "dest_qpn",
 		has_peer ? json_integer(record->dest_qpn) : json_null(), "path",
 		path == QP_PATH_SHARED	  ? "shared-memory"
@@ -135,7 +136,7 @@ json_t *inspect_process(const struct fabric *fabric, const struct process *proce
 	for (uint32_t i = 0; i < header->qp_end && i < ARENA_MAX_QPS; i++) {
 		const struct qp_record *record = arena_qp(arena, i);
 
-		if (record && record->qpn && record->type != QPT_XRC_DOOR)
+		if (record && record->qpn && record->type != QPT_XRC_SRQ)
 			json_array_append_new(qps, describe_qp(fabric, record));
 	}
 	for (uint32_t i = 0; with_regions && i < header->key_end && i < ARENA_MAX_KEYS; i++) {

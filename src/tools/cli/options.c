@@ -233,7 +233,7 @@ static bool parse_checks(const struct option_info *info, void *field, const char
 {
 	uint32_t kinds;
 
-	return parse_path(info, field, value) && wishes_parse_checks(value, &kinds);
+	return parse_path(info, field, value) && debug_settings_parse_checks(value, &kinds);
 }
 
 const char *options_name(enum option_id id)
@@ -279,7 +279,7 @@ static bool set(struct options *options, enum option_id id, const char *source, 
 {
 	bool is_on = true;
 
-	if (!table[id].parse && *value && !wishes_parse_switch(value, &is_on))
+	if (!table[id].parse && *value && !debug_settings_parse_switch(value, &is_on))
 		return fail(false, "%s must be 1 or 0, not '%s'", source, value);
 	if (table[id].parse &&
 	    !table[id].parse(&table[id], (char *)options + table[id].offset, value))

@@ -151,7 +151,8 @@ static bool set_with_item(const char *name, const char *item,
 	return true;
 }
 
-static void set_wishes(const struct options *options, void (*set)(const char *, const char *))
+static void set_debug_settings(const struct options *options,
+			       void (*set)(const char *, const char *))
 {
 	char seed[24];
 
@@ -188,7 +189,7 @@ bool program_environment(const struct options *options, const char *directory,
 	if (options->node)
 		set("SOFTHCA_NODE", options->node);
 	set(FABRIC_DIRECTORY_VARIABLE, directory);
-	set_wishes(options, set);
+	set_debug_settings(options, set);
 	/* The library's default for ASan is lost on a program that has defaults of its own. */
 	return set_with_item("LD_PRELOAD", preload, set) &&
 	       set_with_item("ASAN_OPTIONS", ASAN_OPTION, set);

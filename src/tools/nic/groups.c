@@ -49,7 +49,7 @@ struct hop *group_get(union ibv_gid ip)
 	return hop;
 }
 
-static void follow_wish(struct hop *hop)
+static void follow_setting(struct hop *hop)
 {
 	if (hop->is_wanted && !hop->is_attached && hop->ah)
 		hop->is_attached = !ibv_attach_mcast(nic.underlay, &hop->key, hop->lid);
@@ -77,7 +77,7 @@ void group_take_answer(struct hop *hop, const uint8_t *record)
 						.dlid = (uint16_t)field_get(record, MEMBER_MLID),
 						.sl = (uint8_t)field_get(record, MEMBER_SL),
 						.is_global = 1 });
-	follow_wish(hop);
+	follow_setting(hop);
 	if (group_is_broadcast(hop) && hop->ah)
 		ipoib_come_up();
 }
@@ -97,7 +97,7 @@ void group_leave(struct hop *hop)
 	uint8_t mad[MAD_BYTES];
 
 	hop->is_wanted = false;
-	follow_wish(hop);
+	follow_setting(hop);
 	if (hop->ah && !shares_port()) {
 		sa_ask_membership(mad, METHOD_DELETE, &hop->key, &ipoib.address.gid);
 		administrator_ask(NULL, mad);
@@ -136,6 +136,6 @@ void groups_follow_kernel(void)
 		if (hop->is_attached && !hop->is_wanted)
 			group_leave(hop);
 		else if (hop_is_group(hop))
-			follow_wish(hop);
+			follow_setting(hop);
 	}
 }

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define RECEIVES 256
-/* A lane's size goes by its CQ's, and should hold several long packets. */
+/* A completion ring's size goes by its CQ's, and should hold several long packets. */
 #define COMPLETIONS 4095
 
 static enum ibv_qp_type qp_type(void)

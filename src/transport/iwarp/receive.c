@@ -11,29 +11,29 @@
 /* What the peer is told, and what this side's program sees. */
 struct verdict {
 	enum terminate_cause cause;
-	enum qp_fault fault;
+	enum qp_error error;
 };
 
-#define ACCEPTED ((struct verdict){ TERMINATE_NONE, FAULT_NONE })
+#define ACCEPTED ((struct verdict){ TERMINATE_NONE, QP_ERROR_NONE })
 
 static struct verdict malformed(const struct iwarp *iwarp, enum terminate_cause cause,
 				const char *what)
 {
-	return (struct verdict){ cause, refuse(FAULT_INVALID_REQUEST,
+	return (struct verdict){ cause, refuse(QP_ERROR_INVALID_REQUEST,
 					       "QP %#x got %s, and sent terminate code %#06x",
 					       iwarp->qp->ibv.qp_num, what, cause) };
 }
 
 /* DDP reports on a write's STag, and RDMAP on those of other requests (RFC 5040 4.8). */
-static struct verdict refusal(const struct qp *qp, enum qp_fault fault, uint32_t access,
+static struct verdict refusal(const struct qp *qp, enum qp_error error, uint32_t access,
 			      struct ibv_sge range)
 {
 	bool is_write = access == IBV_ACCESS_REMOTE_WRITE;
-	struct verdict verdict = { TERMINATE_STREAM, fault };
+	struct verdict verdict = { TERMINATE_STREAM, error };
 	struct span span;
 
-	if (fault != FAULT_ACCESS)
-		return fault ? verdict : ACCEPTED;
+	if (error != QP_ERROR_ACCESS)
+		return error ? verdict : ACCEPTED;
 	switch (key_resolve(&session.arena, match_remote_use(qp->record, access), range, &span)) {
 	case KEY_NO_ACCESS:
 		verdict.cause = TERMINATE_ACCESS_RIGHTS;
@@ -60,10 +60,10 @@ static struct verdict take_write(struct iwarp *iwarp, const struct segment *segm
 	iwarp->one_sided++;
 
 	/* The length is unknown, so guess that as much again follows. */
-	enum qp_fault fault = inbound_write(
+	enum qp_error error = inbound_write(
 		iwarp->qp, range, iwarp->in_write ? iwarp->write_length : 0, segment->payload);
 
-	return refusal(iwarp->qp, fault, IBV_ACCESS_REMOTE_WRITE, range);
+	return refusal(iwarp->qp, error, IBV_ACCESS_REMOTE_WRITE, range);
 }
 
 static uint32_t cell_flags_of(enum rdmap_opcode opcode)
@@ -95,19 +95,19 @@ static struct verdict take_send(struct iwarp *iwarp, const struct segment *segme
 		return (struct verdict){ TERMINATE_NO_BUFFER,
 					 match_no_receive_on_iwarp(qp->record) };
 
-	enum qp_fault fault = inbound_place(qp, inbound, segment->payload, segment->length);
+	enum qp_error error = inbound_place(qp, inbound, segment->payload, segment->length);
 
-	if (fault)
-		return (struct verdict){ fault == FAULT_RECEIVE_LENGTH ? TERMINATE_TOO_LONG
-								       : TERMINATE_DDP_LOCAL,
-					 fault };
+	if (error)
+		return (struct verdict){ error == QP_ERROR_RECEIVE_LENGTH ? TERMINATE_TOO_LONG
+									  : TERMINATE_DDP_LOCAL,
+					 error };
 	if (!segment->is_last)
 		return ACCEPTED;
 	if (flags & CELL_WRITE)
 		inbound->length = iwarp->write_length;
 	iwarp->write_length = 0;
-	fault = inbound_complete(qp, inbound, flags, segment->immediate);
-	return fault ? (struct verdict){ TERMINATE_CANNOT_INVALIDATE, fault } : ACCEPTED;
+	error = inbound_complete(qp, inbound, flags, segment->immediate);
+	return error ? (struct verdict){ TERMINATE_CANNOT_INVALIDATE, error } : ACCEPTED;
 }
 
 static struct verdict take_atomic(struct iwarp *iwarp, const struct segment *segment,
@@ -137,7 +137,7 @@ static struct verdict take_read_or_atomic(struct iwarp *iwarp, const struct segm
 				 "more reads than its responder_resources");
 	if (!iwarp->owed && !(iwarp->owed = calloc(MAX_OWED, sizeof(*iwarp->owed))))
 		return (struct verdict){ TERMINATE_LOCAL,
-					 refuse(FAULT_FATAL, "no memory for a read") };
+					 refuse(QP_ERROR_FATAL, "no memory for a read") };
 
 	struct owed *owed = &iwarp->owed[iwarp->owed_tail++ % MAX_OWED];
 
@@ -202,7 +202,7 @@ static void fail_requests(struct iwarp *iwarp, enum ibv_wc_status status)
 	if (qp->sq.executed != qp->sq.posted)
 		sq_end_oldest(qp, status);
 	else
-		qp_fail(qp, FAULT_FATAL);
+		qp_fail(qp, QP_ERROR_FATAL);
 }
 
 static struct verdict take_terminate(struct iwarp *iwarp, const struct segment *segment)
@@ -229,7 +229,7 @@ static struct verdict take_segment(struct iwarp *iwarp, const struct segment *se
 
 	counter_add(&traffic->in_bytes, segment->length);
 	counter_add(&traffic->in_packets, 1);
-	if (tap_is_on(session.fabric) && iwarp->terms.path == QP_PATH_REMOTE)
+	if (capture_is_on(session.fabric) && iwarp->terms.path == QP_PATH_REMOTE)
 		hooks.show_segment(
 			iwarp->qp, segment,
 			&(struct scatter_list){
@@ -270,11 +270,11 @@ static void take_fpdu(struct iwarp *iwarp, const uint8_t *fpdu)
 	} else {
 		verdict = take_segment(iwarp, &segment);
 	}
-	if (unlikely(verdict.fault)) {
+	if (unlikely(verdict.error)) {
 		qp_count(iwarp->qp, counter);
 		explain_leave(iwarp->qp->ibv.qp_num);
 		iwarp_terminate(iwarp, verdict.cause, ulpdu, length);
-		qp_fail(iwarp->qp, verdict.fault);
+		qp_fail(iwarp->qp, verdict.error);
 	}
 	iwarp->has_heard = true;
 }
@@ -321,7 +321,7 @@ COLD void iwarp_end(struct iwarp *iwarp, int error)
 
 	if (qp->state != IBV_QPS_RTS)
 		return;
-	/* A peer that exits with data unread resets the connection, which is no fault of ours. */
+	/* A peer that exits with data unread resets the connection, which is no error of ours. */
 	if (!error || error == ECONNRESET || error == EPIPE) {
 		qp_enter_error(qp);
 		return;

@@ -22,7 +22,7 @@ struct tcp_end {
 	struct wire_end wire;
 	struct stream_sink sink;
 	int fd;
-	uint32_t events; /* that the pump watches; 0 once the stream is shut */
+	uint32_t events; /* that the network progress watches; 0 once the stream is shut */
 	struct iwarp iwarp;
 };
 
@@ -46,7 +46,7 @@ static ssize_t write_stream(struct stream_sink *sink, const struct iovec *parts,
 
 static void watch(struct tcp_end *end, uint32_t events)
 {
-	if (!pump_watch(end->fd, end->wire.qp->index, end->events, events))
+	if (!net_progress_watch(end->fd, end->wire.qp->index, end->events, events))
 		end->events = events;
 }
 
@@ -55,7 +55,7 @@ static void transmit(struct tcp_end *end, uint64_t now_ns)
 {
 	const struct backlog *backlog = &end->iwarp.backlog;
 
-	pump_set_deadline(&end->wire, iwarp_transmit(&end->iwarp, now_ns));
+	net_progress_set_deadline(&end->wire, iwarp_transmit(&end->iwarp, now_ns));
 	if (backlog->error)
 		shutdown(end->fd, SHUT_RDWR);
 	if (end->events)
@@ -84,18 +84,18 @@ static unsigned read_stream(struct tcp_end *end)
 	if (end->wire.qp->transport == &by_memory) {
 		if (length > 0)
 			qp_fail(end->wire.qp,
-				refuse(FAULT_FATAL,
+				refuse(QP_ERROR_FATAL,
 				       "a request of the peer's has failed at its own end"));
 		else
 			qp_enter_error(end->wire.qp);
-		return PUMP_BUSY;
+		return NET_PROGRESS_BUSY;
 	}
 	if (length > 0)
 		iwarp_receive(iwarp, inbox, (size_t)length);
 	else if (!length || errno != EAGAIN)
 		iwarp_end(iwarp, length ? errno : iwarp->backlog.error);
 	transmit(end, os_now_ns());
-	return PUMP_BUSY | (iwarp->one_sided != one_sided ? PUMP_ONE_SIDED : 0U);
+	return NET_PROGRESS_BUSY | (iwarp->one_sided != one_sided ? NET_PROGRESS_ONE_SIDED : 0U);
 }
 
 static unsigned take_in(uint32_t index, bool by_poller)
@@ -120,7 +120,7 @@ static bool has_unread(const struct qp *qp)
 	return qp->wire && end_of(qp)->events && !ioctl(end_of(qp)->fd, FIONREAD, &bytes) && bytes;
 }
 
-void tcp_link_drain(uint32_t qpn)
+void iwarp_tcp_drain(uint32_t qpn)
 {
 	lock_acquire(&qp_intake_lock, LOCK_INTAKE);
 
@@ -151,7 +151,7 @@ static void disconnect(struct qp *qp)
 	watch(end, 0);
 	if (qp->state != IBV_QPS_RESET)
 		return;
-	pump_detach(&end->wire);
+	net_progress_detach(&end->wire);
 	iwarp_fini(&end->iwarp);
 	os_close(&end->fd);
 	free(end);
@@ -169,7 +169,7 @@ static int attach(struct qp *qp, int fd, const struct stream_terms *terms)
 			      qp_state_name(qp->state));
 
 	struct tcp_end *end = calloc(1, sizeof(*end));
-	int ret = end ? pump_watch(fd, qp->index, 0, EPOLLIN) : refuse_as(-ENOMEM);
+	int ret = end ? net_progress_watch(fd, qp->index, 0, EPOLLIN) : refuse_as(-ENOMEM);
 
 	if (ret) {
 		free(end);
@@ -180,7 +180,7 @@ static int attach(struct qp *qp, int fd, const struct stream_terms *terms)
 	end->fd = fd;
 	end->events = EPOLLIN;
 	end->iwarp.terms = *terms;
-	pump_attach(&end->wire, qp, terms->path, !shares_memory);
+	net_progress_attach(&end->wire, qp, terms->path, !shares_memory);
 	qp->transport = shares_memory ? &by_memory : &by_stream;
 	qp_establish(qp,
 		     &(struct ibv_qp_attr){ .port_num = terms->port_number,
@@ -196,10 +196,10 @@ static int attach(struct qp *qp, int fd, const struct stream_terms *terms)
 	return 0;
 }
 
-int tcp_link_attach(int fd, const struct stream_terms *terms)
+int iwarp_tcp_attach(int fd, const struct stream_terms *terms)
 {
 	struct qp *qp = qpn_find_own(terms->qpn);
-	int ret = qp ? pump_start(take_in)
+	int ret = qp ? net_progress_start(take_in)
 		     : refuse(-EINVAL, "the connection is for QP %#x, which does not exist",
 			      terms->qpn);
 
@@ -221,12 +221,12 @@ int tcp_link_attach(int fd, const struct stream_terms *terms)
 	return ret;
 }
 
-const struct stream_terms *tcp_link_terms(const struct qp *qp)
+const struct stream_terms *iwarp_tcp_terms(const struct qp *qp)
 {
 	return qp->wire && fabric_is_iwarp(session.fabric) ? &end_of(qp)->iwarp.terms : NULL;
 }
 
-void tcp_link_forget(void)
+void iwarp_tcp_forget(void)
 {
 	if (!inbox)
 		return;

@@ -39,7 +39,7 @@ static void add(struct iwarp *iwarp, struct framer *framer, struct segment *segm
 	}
 	counter_add(&traffic->out_bytes, segment->length);
 	counter_add(&traffic->out_packets, 1);
-	if (tap_is_on(session.fabric))
+	if (capture_is_on(session.fabric))
 		hooks.show_segment(iwarp->qp, segment, payload, false);
 	framer_add(framer, segment, payload);
 }
@@ -232,13 +232,13 @@ static void serve_owed(struct iwarp *iwarp, struct framer *framer)
 	}
 	range.length = (uint32_t)min_u64(range.length, BURST_BYTES);
 
-	enum qp_fault fault = inbound_open_read(iwarp->qp, range, &read);
+	enum qp_error error = inbound_open_read(iwarp->qp, range, &read);
 
-	if (fault) {
+	if (error) {
 		explain_leave(iwarp->qp->ibv.qp_num);
 		framer_flush(framer);
 		iwarp_terminate(iwarp, TERMINATE_INVALID_STAG, NULL, 0);
-		qp_fail(iwarp->qp, fault);
+		qp_fail(iwarp->qp, error);
 		return;
 	}
 	owed->rest.addr += range.length;

@@ -10,7 +10,7 @@ void packets_emit(const struct turn *turn, struct packet *packet,
 	packet->opcode =
 		(uint8_t)((unsigned)roce_service(turn->qp->ibv.qp_type) | bth_operation(packet));
 	packet->pkey = DEFAULT_PKEY;
-	if (likely(!turn->is_picture))
+	if (likely(!turn->is_synthetic))
 		traffic_count_out(traffic, packet->length);
 	turn->sink->emit(turn->sink, packet, payload);
 }

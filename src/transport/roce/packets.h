@@ -20,7 +20,7 @@ struct turn {
 	struct qp *qp;
 	struct packet_sink *sink;
 	uint64_t now_ns;
-	bool is_picture; /* of traffic that goes by shared memory, and has been counted there */
+	bool is_synthetic; /* of traffic that goes by shared memory, and has been counted there */
 };
 
 static inline uint32_t packets_mtu(const struct qp *qp)

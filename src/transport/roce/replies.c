@@ -73,7 +73,7 @@ bool replies_recall(const struct replies *replies, uint32_t psn, uint64_t *origi
 	return false;
 }
 
-static enum qp_fault send_burst(struct reply *reply, const struct turn *turn)
+static enum qp_error send_burst(struct reply *reply, const struct turn *turn)
 {
 	uint32_t mtu = packets_mtu(turn->qp);
 	struct packet packet = { .opcode = BTH_ATOMIC_ACKNOWLEDGE,
@@ -89,17 +89,17 @@ static enum qp_fault send_burst(struct reply *reply, const struct turn *turn)
 
 	if (reply->is_atomic) {
 		packets_emit(turn, &packet, NULL);
-		return FAULT_NONE;
+		return QP_ERROR_NONE;
 	}
 	range.length = (uint32_t)min_u64(range.length, (uint64_t)MAX_BURST * mtu);
 
-	enum qp_fault fault = turn->qp->ibv.qp_type == IBV_QPT_XRC_RECV
+	enum qp_error error = turn->qp->ibv.qp_type == IBV_QPT_XRC_RECV
 				      ? xrc_open_read(turn->qp, reply->srqn, range, &read)
 				      : inbound_open_read(turn->qp, range, &read);
 	struct span span = read.span;
 
-	if (fault)
-		return fault;
+	if (error)
+		return error;
 	do {
 		bool ends = reply->rest.length <= mtu;
 
@@ -116,25 +116,25 @@ static enum qp_fault send_burst(struct reply *reply, const struct turn *turn)
 	} while (span.length -= packet.length);
 	turn->sink->release(turn->sink);
 	inbound_close_read(&read);
-	return FAULT_NONE;
+	return QP_ERROR_NONE;
 }
 
-enum qp_fault replies_send(struct replies *replies, const struct turn *turn, struct reply *failed)
+enum qp_error replies_send(struct replies *replies, const struct turn *turn, struct reply *failed)
 {
 	for (unsigned bursts = 0; bursts < BURSTS_IN_A_TURN && replies_any(replies); bursts++) {
 		struct reply *reply = &replies->queue[replies->head % QUEUE];
-		enum qp_fault fault = send_burst(reply, turn);
+		enum qp_error error = send_burst(reply, turn);
 
-		if (fault) {
+		if (error) {
 			*failed = *reply;
 			replies->head = replies->tail;
 			replies->first_time = 0;
-			return fault;
+			return error;
 		}
 		if (!reply->rest.length) {
 			replies->first_time -= !reply->is_repeat;
 			replies->head++;
 		}
 	}
-	return FAULT_NONE;
+	return QP_ERROR_NONE;
 }

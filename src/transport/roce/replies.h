@@ -25,7 +25,7 @@ void replies_add(struct replies *replies, const struct reply *reply);
 bool replies_recall(const struct replies *replies, uint32_t psn, uint64_t *original);
 
 /*
- * Sends a turn's share. If a read's memory has gone it returns the fault, and the reply in
+ * Sends a turn's share. If a read's memory has gone it returns the error, and the reply in
  * `*failed`, and drops all that it had.
  */
-enum qp_fault replies_send(struct replies *replies, const struct turn *turn, struct reply *failed);
+enum qp_error replies_send(struct replies *replies, const struct turn *turn, struct reply *failed);

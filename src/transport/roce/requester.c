@@ -321,7 +321,7 @@ static bool more_follows(const struct qp *qp, struct cursor after)
 {
 	if (after.psn != after.first_psn)
 		return true;
-	if (after.count == qp->sq.posted || qp->state != IBV_QPS_RTS || probing())
+	if (after.count == qp->sq.posted || qp->state != IBV_QPS_RTS || debugging())
 		return false;
 
 	struct request *request = request_at(qp, after);
@@ -464,8 +464,8 @@ static COLD enum ibv_wc_status give_up(const struct requester *r, const struct q
 		      qp->attr.dest_qp_num, gid_to_text(&qp->address.dgid).text, r->timeouts,
 		      fabric_port(session.fabric, qp->record->port)->state != IBV_PORT_ACTIVE
 			      ? ": our port is down"
-		      : session.fabric->probes & ~PROBE_TAP ? ": faults are being injected"
-							    : "");
+		      : session.fabric->debug_flags & ~DEBUG_CAPTURE ? ": faults are being injected"
+								     : "");
 }
 
 static void expire(struct requester *r, const struct turn *turn)

@@ -10,7 +10,7 @@
 #define MAX_CREDITS 5
 #define ONE_CREDIT (AETH_ACK | 1)
 
-/* Beside the enum qp_fault values. */
+/* Beside the enum qp_error values. */
 #define NO_RECEIVE (-1)
 
 void responder_init(struct responder *r, struct qp *qp)
@@ -54,65 +54,66 @@ static void owe(struct responder *r, uint8_t syndrome)
 	r->syndrome = syndrome;
 }
 
-static uint8_t nak_for(enum qp_fault fault)
+static uint8_t nak_for(enum qp_error error)
 {
-	return packets_nak_for(match_fault_effects(fault)->requester);
+	return packets_nak_for(match_error_effects(error)->requester);
 }
 
-static COLD void fail(struct responder *r, const struct turn *turn, enum qp_fault fault,
+static COLD void fail(struct responder *r, const struct turn *turn, enum qp_error error,
 		      uint32_t psn)
 {
 	qp_count(turn->qp, COUNT_REFUSED);
 	r->answer_due = false;
 	explain_leave(turn->qp->ibv.qp_num);
-	send_answer(r, turn, nak_for(fault), psn);
-	qp_fail(turn->qp, fault);
+	send_answer(r, turn, nak_for(error), psn);
+	qp_fail(turn->qp, error);
 }
 
 /* Returns false if that ended the connection. */
 static bool send_replies(struct responder *r, const struct turn *turn)
 {
 	struct reply failed;
-	enum qp_fault fault =
-		replies_any(r->replies) ? replies_send(r->replies, turn, &failed) : FAULT_NONE;
+	enum qp_error error =
+		replies_any(r->replies) ? replies_send(r->replies, turn, &failed) : QP_ERROR_NONE;
 
-	if (!fault)
+	if (!error)
 		return true;
 	/* The requester may have had its answer, and the program have taken the memory back since.
 	 */
 	if (failed.is_repeat)
-		send_answer(r, turn, nak_for(fault), failed.psn);
+		send_answer(r, turn, nak_for(error), failed.psn);
 	else
-		fail(r, turn, fault, failed.psn);
+		fail(r, turn, error, failed.psn);
 	return failed.is_repeat;
 }
 
 /* ---- Executing a request ---- */
 
-static enum qp_fault check_shape(const struct responder *r, const struct qp *qp,
+static enum qp_error check_shape(const struct responder *r, const struct qp *qp,
 				 const struct packet *packet)
 {
 	unsigned traits = bth_traits(packet);
 	uint32_t mtu = packets_mtu(qp);
 
 	if (!traits)
-		return refuse(FAULT_INVALID_REQUEST, "QP %#x got the unknown opcode %#x",
+		return refuse(QP_ERROR_INVALID_REQUEST, "QP %#x got the unknown opcode %#x",
 			      qp->ibv.qp_num, packet->opcode);
 	if (traits & BTH_STARTS ? r->message : !(traits & r->message))
-		return refuse(FAULT_INVALID_REQUEST, "QP %#x got opcode %#x out of its order",
+		return refuse(QP_ERROR_INVALID_REQUEST, "QP %#x got opcode %#x out of its order",
 			      qp->ibv.qp_num, packet->opcode);
 	if (traits & BTH_ENDS ? packet->length > mtu : packet->length != mtu)
-		return refuse(FAULT_INVALID_REQUEST,
+		return refuse(QP_ERROR_INVALID_REQUEST,
 			      "QP %#x, with a path MTU of %u, got a packet of %u bytes",
 			      qp->ibv.qp_num, mtu, packet->length);
-	return FAULT_NONE;
+	return QP_ERROR_NONE;
 }
 
 /* For ibv_query_qp, and for the manager, which acknowledges it if this process cannot. */
 static void show_progress(const struct qp *qp, uint32_t psn, uint32_t msn)
 {
-	store_release(&qp->record->progress,
-		      qp_progress(gate_session(load_relaxed(&qp->record->gate)), psn, msn));
+	store_release(
+		&qp->record->progress,
+		qp_progress(word_incarnation(load_relaxed(&qp->record->state_word)), psn, msn));
 }
 
 static int complete(struct responder *r, const struct turn *turn, const struct packet *packet)
@@ -138,16 +139,16 @@ static int take_send(struct responder *r, const struct turn *turn, const struct 
 	    !inbound_begin_send(turn->qp, &r->inbound, packet->payload, packet->length))
 		return NO_RECEIVE;
 
-	enum qp_fault fault = inbound_place(turn->qp, &r->inbound, packet->payload, packet->length);
+	enum qp_error error = inbound_place(turn->qp, &r->inbound, packet->payload, packet->length);
 
-	return fault || !(bth_traits(packet) & BTH_ENDS) ? (int)fault : complete(r, turn, packet);
+	return error || !(bth_traits(packet) & BTH_ENDS) ? (int)error : complete(r, turn, packet);
 }
 
 static int take_write(struct responder *r, const struct turn *turn, const struct packet *packet)
 {
 	struct qp *qp = turn->qp;
 	unsigned traits = bth_traits(packet);
-	enum qp_fault fault;
+	enum qp_error error;
 
 	if (traits & BTH_STARTS) {
 		r->write = (struct ibv_sge){ packet->address, packet->dma_length, packet->rkey };
@@ -155,7 +156,7 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 	}
 	if (traits & BTH_ENDS ? packet->length != r->write.length
 			      : packet->length >= r->write.length)
-		return refuse(FAULT_INVALID_REQUEST,
+		return refuse(QP_ERROR_INVALID_REQUEST,
 			      "QP %#x got a write whose packets do not add up to its %u bytes",
 			      qp->ibv.qp_num, r->write_length);
 	if (is_xrc(qp)) {
@@ -165,22 +166,22 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 		r->write.length -= result ? 0 : packet->length;
 		return result < 0 ? NO_RECEIVE : result;
 	}
-	if ((fault = match_check_rights(qp->record, IBV_ACCESS_REMOTE_WRITE)))
-		return (int)fault;
+	if ((error = match_check_rights(qp->record, IBV_ACCESS_REMOTE_WRITE)))
+		return (int)error;
 	if (traits & BTH_HAS_IMMEDIATE && !inbound_take_receive(qp, &r->inbound))
 		return NO_RECEIVE;
 	if ((traits & (BTH_STARTS | BTH_ENDS)) == BTH_STARTS)
-		fault = inbound_check(qp, IBV_ACCESS_REMOTE_WRITE, r->write);
-	if (!fault)
-		fault = inbound_write(
+		error = inbound_check(qp, IBV_ACCESS_REMOTE_WRITE, r->write);
+	if (!error)
+		error = inbound_write(
 			qp, (struct ibv_sge){ r->write.addr, packet->length, r->write.lkey },
 			r->write.length - packet->length, packet->payload);
-	if (fault == FAULT_ACCESS && traits & BTH_HAS_IMMEDIATE)
-		return refuse_as(FAULT_RECEIVE_ACCESS);
+	if (error == QP_ERROR_ACCESS && traits & BTH_HAS_IMMEDIATE)
+		return refuse_as(QP_ERROR_RECEIVE_ACCESS);
 	r->write.addr += packet->length;
 	r->write.length -= packet->length;
-	if (fault || !(traits & BTH_HAS_IMMEDIATE))
-		return (int)fault;
+	if (error || !(traits & BTH_HAS_IMMEDIATE))
+		return (int)error;
 	r->inbound.length = r->write_length;
 	return complete(r, turn, packet);
 }
@@ -201,7 +202,7 @@ static int perform_atomic(struct qp *qp, const struct packet *packet, uint64_t *
 		atomic.value_mask = UINT64_MAX;
 		memcpy(&atomic.value, packet->payload, ATOMIC_BYTES);
 	} else {
-		return refuse(FAULT_INVALID_REQUEST, "an atomic write has not 8 bytes");
+		return refuse(QP_ERROR_INVALID_REQUEST, "an atomic write has not 8 bytes");
 	}
 	return is_xrc(qp) ? xrc_take_atomic(qp, packet, original)
 			  : (int)inbound_atomic(qp, &atomic, original);
@@ -224,11 +225,11 @@ static int take_read_or_atomic(struct responder *r, struct qp *qp, const struct 
 	uint32_t depth = qp->attr.max_dest_rd_atomic;
 
 	if (replies_first_time(r->replies) >= max_u64(depth, 1))
-		return refuse(FAULT_INVALID_REQUEST,
+		return refuse(QP_ERROR_INVALID_REQUEST,
 			      "QP %#x got more reads and atomics than its max_dest_rd_atomic, %u",
 			      qp->ibv.qp_num, depth);
 	if (!r->replies && !(r->replies = replies_create()))
-		return refuse(FAULT_FATAL, "QP %#x has no memory for a read", qp->ibv.qp_num);
+		return refuse(QP_ERROR_FATAL, "QP %#x has no memory for a read", qp->ibv.qp_num);
 
 	int result = bth_operation(packet) != BTH_READ_REQUEST
 			     ? perform_atomic(qp, packet, &reply.original)
@@ -240,7 +241,7 @@ static int take_read_or_atomic(struct responder *r, struct qp *qp, const struct 
 	replies_add(r->replies, &reply);
 	r->taken += packets_for(qp, reply.rest.length) - 1;
 	r->answer_due = false; /* the reply acknowledges all before it */
-	return FAULT_NONE;
+	return QP_ERROR_NONE;
 }
 
 static int execute(struct responder *r, const struct turn *turn, const struct packet *packet)
@@ -259,7 +260,7 @@ static int execute(struct responder *r, const struct turn *turn, const struct pa
 	r->msn += !!(traits & BTH_ENDS);
 	r->message = traits & BTH_ENDS ? 0 : traits & (BTH_IS_SEND | BTH_IS_WRITE);
 	show_progress(qp, expected_psn(r, qp), r->msn);
-	return FAULT_NONE;
+	return QP_ERROR_NONE;
 }
 
 /* ---- Sequence ---- */
@@ -326,7 +327,7 @@ static void receive_reliable(struct responder *r, const struct turn *turn,
 	if (unlikely(result == NO_RECEIVE)) {
 		starve(r, turn, packet->psn);
 	} else if (unlikely(result)) {
-		fail(r, turn, (enum qp_fault)result, packet->psn);
+		fail(r, turn, (enum qp_error)result, packet->psn);
 	} else {
 		r->sent_nak = false;
 		rq_cancel_wait(&r->waiter);
@@ -369,8 +370,8 @@ static void receive_unreliable(struct responder *r, const struct turn *turn,
 	} else {
 		qp_count(qp, COUNT_REFUSED);
 	}
-	if (result == FAULT_RECEIVE_LENGTH || result == FAULT_RECEIVE_PROTECTION)
-		qp_fail(qp, (enum qp_fault)result);
+	if (result == QP_ERROR_RECEIVE_LENGTH || result == QP_ERROR_RECEIVE_PROTECTION)
+		qp_fail(qp, (enum qp_error)result);
 	else
 		qp_tell_drop(qp, "a message");
 }
@@ -412,7 +413,7 @@ static uint64_t look_for_receive(struct responder *r, const struct turn *turn)
 uint64_t responder_transmit(struct responder *r, const struct turn *turn, bool may_hold)
 {
 	struct qp *qp = turn->qp;
-	bool is_open = gate_receives(load_relaxed(&qp->record->gate));
+	bool is_open = word_receives(load_relaxed(&qp->record->state_word));
 
 	if (is_open && send_replies(r, turn) && replies_any(r->replies))
 		return turn->now_ns;

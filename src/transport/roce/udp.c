@@ -18,7 +18,7 @@ struct udp_end {
 	struct wire_end wire;
 	bool is_for_this_host;
 	struct roce roce;
-	struct udp_probe probe;
+	struct udp_debug debug_state;
 };
 
 /* A run of the engine, and the packets that it has given. */
@@ -45,9 +45,9 @@ static void emit(struct packet_sink *sink, const struct packet *packet,
 	struct iovec pieces[MAX_SGE];
 	uint32_t count = match_iovecs(payload, pieces);
 
-	if (probing())
-		udp_probe_add(&end_of(outbox->turn.qp)->probe, outbox->turn.qp, &outbox->batch,
-			      packet, pieces, count);
+	if (debugging())
+		udp_debug_add(&end_of(outbox->turn.qp)->debug_state, outbox->turn.qp,
+			      &outbox->batch, packet, pieces, count);
 	else
 		udp_batch_add(&outbox->batch, packet, pieces, count);
 }
@@ -80,7 +80,7 @@ static void close_connection(struct outbox *outbox, enum roce_occasion occasion)
 	uint64_t deadline_ns = roce_transmit(&end->roce, &outbox->turn, occasion);
 
 	udp_batch_flush(&outbox->batch);
-	pump_set_deadline(&end->wire, deadline_ns);
+	net_progress_set_deadline(&end->wire, deadline_ns);
 }
 
 static void transmit(struct qp *qp, uint64_t now_ns, enum roce_occasion occasion)
@@ -98,12 +98,12 @@ static void run(struct qp *qp)
 
 static void wake(struct qp *qp)
 {
-	pump_set_deadline(qp->wire, os_now_ns());
+	net_progress_set_deadline(qp->wire, os_now_ns());
 }
 
 static void expire(struct wire_end *end, uint64_t now_ns, bool by_poller)
 {
-	udp_probe_expire(&end_of(end->qp)->probe, end->qp, now_ns);
+	udp_debug_expire(&end_of(end->qp)->debug_state, end->qp, now_ns);
 	if (qp_is_reliable(end->qp))
 		transmit(end->qp, now_ns, by_poller ? ROCE_POLLED : ROCE_OTHER);
 }
@@ -218,7 +218,7 @@ static bool take_hold(struct intake *intake, struct qp *qp)
 
 static bool is_addressed_to(const struct qp *qp, const struct udp_arrival *arrival)
 {
-	const struct address *address = &arrival->flow.address;
+	const struct address *address = &arrival->tuple.address;
 
 	if (qp->ibv.qp_type != IBV_QPT_UD)
 		return gid_equal(&address->sgid, &qp->address.dgid) &&
@@ -233,7 +233,8 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 	const struct packet *packet = &arrival->packet;
 	unsigned traits = bth_traits(packet);
 
-	if (!qp || !take_hold(intake, qp) || !gate_receives(load_relaxed(&qp->record->gate)) ||
+	if (!qp || !take_hold(intake, qp) ||
+	    !word_receives(load_relaxed(&qp->record->state_word)) ||
 	    (packet->opcode != BTH_CNP &&
 	     (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->ibv.qp_type)) ||
 	    (arrival->from_network && !faces_network(qp))) {
@@ -243,21 +244,21 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 	} else if (!is_addressed_to(qp, arrival)) {
 		qp_count(qp, COUNT_BAD_SOURCE);
 		explain("it goes from %s to %s, which is not this queue pair's path",
-			gid_to_text(&arrival->flow.address.sgid).text,
-			gid_to_text(&arrival->flow.address.dgid).text);
+			gid_to_text(&arrival->tuple.address.sgid).text,
+			gid_to_text(&arrival->tuple.address.dgid).text);
 		qp_tell_drop(qp, "a packet");
 	} else if (packet->opcode == BTH_CNP) {
 		qp_count(qp, COUNT_CNP);
 		window_note_congestion(end_of(qp)->roce.requester.share.window, os_now_ns());
-	} else if (probing() && !udp_probe_admits(&end_of(qp)->probe, qp, arrival)) {
+	} else if (debugging() && !udp_debug_admits(&end_of(qp)->debug_state, qp, arrival)) {
 		return;
 	} else if (qp->ibv.qp_type == IBV_QPT_UD) {
-		roce_receive_datagram(qp, packet, &arrival->flow.address);
+		roce_receive_datagram(qp, packet, &arrival->tuple.address);
 	} else {
 		roce_receive(&end_of(qp)->roce, &intake->outbox.turn, packet);
 		if (traits & BTH_ENDS &&
 		    !(traits & (BTH_IS_SEND | BTH_IS_RESPONSE | BTH_HAS_IMMEDIATE)))
-			intake->activity |= PUMP_ONE_SIDED;
+			intake->activity |= NET_PROGRESS_ONE_SIDED;
 	}
 }
 
@@ -265,7 +266,7 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 static void deliver_to_group(struct intake *intake, const struct udp_arrival *arrival)
 {
 	const struct multicast_group *group =
-		fabric_find_group(session.fabric, &arrival->flow.address.dgid);
+		fabric_find_group(session.fabric, &arrival->tuple.address.dgid);
 
 	for (uint32_t i = 0; group && i < min_u64(group->end, MAX_GROUP_QPS); i++) {
 		struct qp *qp = qpn_find_own(load_acquire(&group->qpns[i]));
@@ -280,9 +281,9 @@ static void take(struct udp_reader *reader, const struct udp_arrival *arrival)
 	struct intake *intake = container_of(reader, struct intake, reader);
 	uint32_t qpn = arrival->packet.dest_qpn;
 
-	if (probing() &&
+	if (debugging() &&
 	    (qpn == QPN_MULTICAST || fabric_qpn_owner(session.fabric, qpn) == session.id))
-		udp_probe_show(arrival);
+		udp_debug_show(arrival);
 	if (qpn == QPN_MULTICAST)
 		deliver_to_group(intake, arrival);
 	else if (fabric_qpn_owner(session.fabric, qpn) == session.id)
@@ -298,7 +299,7 @@ static unsigned take_in(uint32_t id, bool by_poller)
 	(void)id;
 	intake.reader.take = take;
 	intake.by_poller = by_poller;
-	intake.activity = PUMP_BUSY;
+	intake.activity = NET_PROGRESS_BUSY;
 	intake.qp = NULL;
 	if (!udp_receive(inbox, session.fabric, udp_ports_receiver(), &intake.reader))
 		return 0;
@@ -322,10 +323,10 @@ static void disconnect(struct qp *qp)
 		transmit(qp, os_now_ns(), ROCE_OTHER);
 	if (qp->state != IBV_QPS_RESET)
 		return;
-	udp_probe_expire(&end->probe, qp, NEVER);
+	udp_debug_expire(&end->debug_state, qp, NEVER);
 	roce_fini(&end->roce); /* after which nobody wakes it */
 	udp_windows_put(end->roce.requester.share.window);
-	pump_detach(&end->wire);
+	net_progress_detach(&end->wire);
 	free(end);
 	qp->transport = qp->local_transport;
 }
@@ -358,12 +359,12 @@ static int start(uint32_t qpn)
 {
 	int ret = udp_ports_claim(qpn);
 
-	if (ret || is_started || (ret = pump_start(take_in)))
+	if (ret || is_started || (ret = net_progress_start(take_in)))
 		return ret;
 	crc_accelerate();
 	free(inbox); /* left by a start that failed, or by the parent of a fork */
 	inbox = udp_inbox_create();
-	ret = inbox ? pump_watch(udp_ports_receiver()->fd, 0, 0, EPOLLIN) : -ENOMEM;
+	ret = inbox ? net_progress_watch(udp_ports_receiver()->fd, 0, 0, EPOLLIN) : -ENOMEM;
 	is_started = !ret;
 	return ret;
 }
@@ -377,7 +378,7 @@ static struct window *window_for(const struct ibv_qp_attr *attr, const struct ad
 		1U << mtu_shift(attr->path_mtu));
 }
 
-int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address)
+int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address)
 {
 	enum qp_path path = path_for(qp, attr, address);
 
@@ -408,12 +409,12 @@ int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 	qp->record->dgid = address->dgid;
 	end->wire.expire = expire;
 	end->is_for_this_host = path != QP_PATH_REMOTE;
-	pump_attach(&end->wire, qp, path, true);
+	net_progress_attach(&end->wire, qp, path, true);
 	qp->transport = &transports[qp_is_reliable(qp) ? IBV_QPT_RC : qp->ibv.qp_type];
 	return 0;
 }
 
-bool udp_link_carries(const struct qp *qp, const struct address *address)
+bool roce_udp_carries(const struct qp *qp, const struct address *address)
 {
 	return qp->wire && !fabric_is_iwarp(session.fabric) &&
 	       (qp->ibv.qp_type != IBV_QPT_UD || session.fabric->settings.path == PATH_WIRE ||
@@ -421,7 +422,7 @@ bool udp_link_carries(const struct qp *qp, const struct address *address)
 		 !fabric_find_port(session.fabric, &address->dgid)));
 }
 
-void udp_link_forget(void)
+void roce_udp_forget(void)
 {
 	udp_ports_forget();
 	udp_windows_forget();

@@ -4,10 +4,10 @@
 #include "hca/qp.h"
 
 /* See `choose_path` in hca/hooks.h. */
-int udp_link_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address);
+int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address);
 
 /* Needs the queue pair's lock. Whether RoCE packets carry what it sends to `address`. */
-bool udp_link_carries(const struct qp *qp, const struct address *address);
+bool roce_udp_carries(const struct qp *qp, const struct address *address);
 
 /* In the child of a fork. */
-void udp_link_forget(void);
+void roce_udp_forget(void);

@@ -33,48 +33,49 @@ static uint32_t operation_of(const struct packet *packet)
 static void add(struct udp_batch *batch, const struct packet *packet, const struct iovec *payload,
 		uint32_t pieces)
 {
-	if (tap_is_on(session.fabric))
-		tap_send(session.fabric,
-			 &(struct tap_record){ TAP_PACKET, batch->flow,
-					       .is_damaged = packet->is_damaged,
-					       .packet = *packet },
-			 payload, pieces);
+	if (capture_is_on(session.fabric))
+		capture_send(session.fabric,
+			     &(struct capture_record){ CAPTURE_PACKET, batch->tuple,
+						       .is_damaged = packet->is_damaged,
+						       .packet = *packet },
+			     payload, pieces);
 	udp_batch_add(batch, packet, payload, pieces);
 }
 
-static void send_held(struct udp_probe *probe)
+static void send_held(struct udp_debug *debug_state)
 {
-	struct held_packet *held = probe->held;
+	struct held_packet *held = debug_state->held;
 	struct udp_batch batch;
 
 	udp_batch_init(&batch, session.fabric, held->socket, &held->address, held->is_wrapped);
 	add(&batch, &held->packet, &(struct iovec){ held->payload, held->packet.length }, 1);
 	udp_batch_flush(&batch);
 	free(held);
-	probe->held = NULL;
+	debug_state->held = NULL;
 }
 
-static bool hold(struct udp_probe *probe, const struct udp_batch *batch,
+static bool hold(struct udp_debug *debug_state, const struct udp_batch *batch,
 		 const struct packet *packet, const struct iovec *payload, uint32_t pieces)
 {
-	struct held_packet *held = probe->held = malloc(sizeof(*held) + packet->length);
+	struct held_packet *held = debug_state->held = malloc(sizeof(*held) + packet->length);
 
 	if (!held)
 		return false;
-	*held = (struct held_packet){ os_now_ns() + HOLD_NS, batch->socket, batch->flow.address,
+	*held = (struct held_packet){ os_now_ns() + HOLD_NS, batch->socket, batch->tuple.address,
 				      batch->is_wrapped, *packet };
 	for (uint8_t *at = held->payload; pieces--; payload++)
 		at = mempcpy(at, payload->iov_base, payload->iov_len);
 	return true;
 }
 
-static bool is_lost(const struct qp *qp, const struct packet *packet, struct encounter *encounter)
+static bool is_lost(const struct qp *qp, const struct packet *packet,
+		    struct fault_context *fault_context)
 {
 	const struct injection_record *fault = NULL;
 
-	if (encounter_is_cut(encounter))
+	if (fault_context_is_cut(fault_context))
 		explain("a fault has cut the link");
-	else if ((fault = injection_strikes(session.fabric, INJECT_DROP, encounter)))
+	else if ((fault = injection_strikes(session.fabric, INJECT_DROP, fault_context)))
 		injection_explain(&fault->terms);
 	else
 		return false;
@@ -84,64 +85,66 @@ static bool is_lost(const struct qp *qp, const struct packet *packet, struct enc
 	return true;
 }
 
-void udp_probe_add(struct udp_probe *probe, struct qp *qp, struct udp_batch *batch,
+void udp_debug_add(struct udp_debug *debug_state, struct qp *qp, struct udp_batch *batch,
 		   const struct packet *packet, const struct iovec *payload, uint32_t pieces)
 {
-	struct encounter encounter = encounter_of(qp, &batch->flow.address, packet->dest_qpn,
-						  operation_of(packet), probe->draws);
+	struct fault_context fault_context =
+		fault_context_of(qp, &batch->tuple.address, packet->dest_qpn, operation_of(packet),
+				 debug_state->draws);
 	struct packet sent = *packet;
 
-	if (!is_lost(qp, packet, &encounter)) {
-		sent.is_damaged = injection_strikes(session.fabric, INJECT_CORRUPT, &encounter);
-		if (injection_strikes(session.fabric, INJECT_DUPLICATE, &encounter))
+	if (!is_lost(qp, packet, &fault_context)) {
+		sent.is_damaged = injection_strikes(session.fabric, INJECT_CORRUPT, &fault_context);
+		if (injection_strikes(session.fabric, INJECT_DUPLICATE, &fault_context))
 			add(batch, &sent, payload, pieces);
-		if (probe->held) {
+		if (debug_state->held) {
 			add(batch, &sent, payload, pieces);
 			udp_batch_flush(batch);
-			send_held(probe);
-		} else if (injection_strikes(session.fabric, INJECT_REORDER, &encounter) &&
-			   hold(probe, batch, &sent, payload, pieces)) {
-			pump_set_deadline(qp->wire, probe->held->due_ns);
+			send_held(debug_state);
+		} else if (injection_strikes(session.fabric, INJECT_REORDER, &fault_context) &&
+			   hold(debug_state, batch, &sent, payload, pieces)) {
+			net_progress_set_deadline(qp->wire, debug_state->held->due_ns);
 		} else {
 			add(batch, &sent, payload, pieces);
 		}
 	}
-	probe->draws = encounter_draws(&encounter);
+	debug_state->draws = fault_context_draws(&fault_context);
 }
 
-void udp_probe_expire(struct udp_probe *probe, struct qp *qp, uint64_t now_ns)
+void udp_debug_expire(struct udp_debug *debug_state, struct qp *qp, uint64_t now_ns)
 {
-	if (probe->held && now_ns >= probe->held->due_ns)
-		send_held(probe);
-	else if (probe->held)
-		pump_set_deadline(qp->wire, probe->held->due_ns);
+	if (debug_state->held && now_ns >= debug_state->held->due_ns)
+		send_held(debug_state);
+	else if (debug_state->held)
+		net_progress_set_deadline(qp->wire, debug_state->held->due_ns);
 }
 
 static bool is_from_elsewhere(const struct udp_arrival *arrival)
 {
 	return arrival->from_network &&
-	       !fabric_find_port(session.fabric, &arrival->flow.address.sgid);
+	       !fabric_find_port(session.fabric, &arrival->tuple.address.sgid);
 }
 
-bool udp_probe_admits(struct udp_probe *probe, const struct qp *qp,
+bool udp_debug_admits(struct udp_debug *debug_state, const struct qp *qp,
 		      const struct udp_arrival *arrival)
 {
-	struct encounter encounter =
-		encounter_of(qp, &(struct address){ .dgid = arrival->flow.address.sgid }, 0,
-			     operation_of(&arrival->packet), probe->draws);
-	bool admits = is_from_elsewhere(arrival) ? !is_lost(qp, &arrival->packet, &encounter)
-						 : !encounter_is_cut(&encounter);
+	struct fault_context fault_context =
+		fault_context_of(qp, &(struct address){ .dgid = arrival->tuple.address.sgid }, 0,
+				 operation_of(&arrival->packet), debug_state->draws);
+	bool admits = is_from_elsewhere(arrival) ? !is_lost(qp, &arrival->packet, &fault_context)
+						 : !fault_context_is_cut(&fault_context);
 
-	probe->draws = encounter_draws(&encounter);
+	debug_state->draws = fault_context_draws(&fault_context);
 	return admits;
 }
 
-void udp_probe_show(const struct udp_arrival *arrival)
+void udp_debug_show(const struct udp_arrival *arrival)
 {
-	if (tap_is_on(session.fabric) && is_from_elsewhere(arrival))
-		tap_send(session.fabric,
-			 &(struct tap_record){ TAP_PACKET, arrival->flow,
-					       .packet = arrival->packet },
-			 &(struct iovec){ (void *)arrival->packet.payload, arrival->packet.length },
-			 1);
+	if (capture_is_on(session.fabric) && is_from_elsewhere(arrival))
+		capture_send(
+			session.fabric,
+			&(struct capture_record){ CAPTURE_PACKET, arrival->tuple,
+						  .packet = arrival->packet },
+			&(struct iovec){ (void *)arrival->packet.payload, arrival->packet.length },
+			1);
 }

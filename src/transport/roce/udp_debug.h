@@ -8,21 +8,21 @@
 struct held_packet;
 
 /* All zeros is a start. */
-struct udp_probe {
+struct udp_debug {
 	uint32_t draws;
 	struct held_packet *held;
 };
 
 /* Stands for udp_batch_add(). */
-void udp_probe_add(struct udp_probe *probe, struct qp *qp, struct udp_batch *batch,
+void udp_debug_add(struct udp_debug *debug_state, struct qp *qp, struct udp_batch *batch,
 		   const struct packet *packet, const struct iovec *payload, uint32_t pieces);
 
 /* Sends a held packet that nothing has overtaken by its time. */
-void udp_probe_expire(struct udp_probe *probe, struct qp *qp, uint64_t now_ns);
+void udp_debug_expire(struct udp_debug *debug_state, struct qp *qp, uint64_t now_ns);
 
 /* Returns false if a packet that has come is lost after all. */
-bool udp_probe_admits(struct udp_probe *probe, const struct qp *qp,
+bool udp_debug_admits(struct udp_debug *debug_state, const struct qp *qp,
 		      const struct udp_arrival *arrival);
 
 /* Shows a packet to the captures, unless its sender is of this fabric, and so has. */
-void udp_probe_show(const struct udp_arrival *arrival);
+void udp_debug_show(const struct udp_arrival *arrival);

@@ -16,7 +16,7 @@ static int respond(struct qp *qp, struct request request, const void *bytes, uin
 	request.num_sge = 1;
 	request.length = buffer.length;
 	request.flags |= IBV_SEND_INLINE;
-	return door_respond(qp, &request, goes_on);
+	return xrc_route_respond(qp, &request, goes_on);
 }
 
 /* A request that has been done to its end passes the checks, and moves nothing. */
@@ -28,7 +28,7 @@ int xrc_check_range(struct qp *qp, const struct packet *packet)
 				   .remote = { packet->address, packet->rkey, packet->srqn } };
 
 	if (packet->dma_length > MAX_MESSAGE_BYTES)
-		return refuse(FAULT_INVALID_REQUEST, "a peer's request is longer than 2 GiB");
+		return refuse(QP_ERROR_INVALID_REQUEST, "a peer's request is longer than 2 GiB");
 	return respond(qp, request, NULL, 0, true);
 }
 
@@ -41,7 +41,7 @@ int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, str
 				   .remote = { target.addr - done, target.lkey, packet->srqn } };
 
 	if (packet->length > MAX_MESSAGE_BYTES - done)
-		return refuse(FAULT_INVALID_REQUEST, "a peer's message is longer than 2 GiB");
+		return refuse(QP_ERROR_INVALID_REQUEST, "a peer's message is longer than 2 GiB");
 
 	int result = traits & BTH_IS_WRITE && (traits & (BTH_STARTS | BTH_ENDS)) == BTH_STARTS
 			     ? xrc_check_range(qp, packet)
@@ -74,7 +74,7 @@ int xrc_take_atomic(struct qp *qp, const struct packet *packet, uint64_t *origin
 		       ATOMIC_BYTES, false);
 }
 
-enum qp_fault xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
+enum qp_error xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
 			    struct inbound_read *read)
 {
 	struct request request = { .opcode = IBV_WR_RDMA_READ,
@@ -83,11 +83,11 @@ enum qp_fault xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
 	/* An atomic write is answered as an empty read is, but needs no right to read. */
 	if (!range.length) {
 		*read = (struct inbound_read){ 0 };
-		return FAULT_NONE;
+		return QP_ERROR_NONE;
 	}
 
 	void *copy = malloc(range.length);
-	int result = copy ? WAIT_ROOM : refuse(FAULT_FATAL, "there is no memory for a read");
+	int result = copy ? WAIT_ROOM : refuse(QP_ERROR_FATAL, "there is no memory for a read");
 
 	/* Pages are on the move only briefly, unless their owner has been stopped. */
 	for (unsigned tries = 0; result < 0 && tries < READ_TRIES; tries++)
@@ -97,6 +97,6 @@ enum qp_fault xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
 	if (result)
 		free(copy);
 	if (result < 0)
-		return refuse(FAULT_FATAL, "the process of an XRC read's SRQ does not answer");
-	return (enum qp_fault)result;
+		return refuse(QP_ERROR_FATAL, "the process of an XRC read's SRQ does not answer");
+	return (enum qp_error)result;
 }

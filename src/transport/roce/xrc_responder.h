@@ -1,6 +1,6 @@
 /*
  * What an XRC receive queue pair does with a request's packets. The SRQ may be another process's,
- * so each becomes a request to its door. These return as door_respond() does.
+ * so each becomes a request to its XRC SRQ's queue pair. These return as xrc_route_respond() does.
  */
 #pragma once
 
@@ -16,5 +16,5 @@ int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, str
 int xrc_take_atomic(struct qp *qp, const struct packet *packet, uint64_t *original);
 
 /* As inbound_open_read(). */
-enum qp_fault xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
+enum qp_error xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,
 			    struct inbound_read *read);

@@ -2,7 +2,7 @@
 
 #include "ipc/session.h"
 
-static bool renew(struct permit *permit, const struct member *owner, struct arena *arena,
+static bool renew(struct cached_key *cached_key, const struct member *owner, struct arena *arena,
 		  struct key_use use, struct ibv_sge range, struct span *span)
 {
 	uint64_t quiesces = load_acquire(&owner->quiesces);
@@ -10,23 +10,25 @@ static bool renew(struct permit *permit, const struct member *owner, struct aren
 
 	if (key_check_record(record, use, range, span))
 		return false;
-	/* A window can be invalidated at any time, so its permit is out of date from the start. */
-	*permit = (struct permit){ record->iova, record->length, span->address - range.addr,
-				   quiesces - (record->kind != KEY_REGION), range.lkey };
+	/* A window can be invalidated at any time, so its cached key is out of date from the start.
+	 */
+	*cached_key = (struct cached_key){ record->iova, record->length, span->address - range.addr,
+					   quiesces - (record->kind != KEY_REGION), range.lkey };
 	return true;
 }
 
-NOINLINE bool permit_renew_own(struct permit *permit, struct key_use use, struct ibv_sge range)
+NOINLINE bool cached_key_renew_own(struct cached_key *cached_key, struct key_use use,
+				   struct ibv_sge range)
 {
 	struct span span;
 
-	return renew(permit, session.member, &session.arena, use, range, &span);
+	return renew(cached_key, session.member, &session.arena, use, range, &span);
 }
 
-NOINLINE bool permit_renew(struct permit *permit, const struct visit *visit, struct peer *peer,
-			   struct key_use use, struct ibv_sge range)
+NOINLINE bool cached_key_renew(struct cached_key *cached_key, const struct visit *visit,
+			       struct peer *peer, struct key_use use, struct ibv_sge range)
 {
-	struct permit fresh;
+	struct cached_key fresh;
 	struct span span;
 
 	if (!renew(&fresh, peer->member, peer->arena, use, range, &span))
@@ -37,6 +39,6 @@ NOINLINE bool permit_renew(struct permit *permit, const struct visit *visit, str
 	if (!mapped)
 		return false;
 	fresh.delta = (uintptr_t)mapped - range.addr;
-	*permit = fresh;
+	*cached_key = fresh;
 	return true;
 }

@@ -38,16 +38,17 @@ static ALWAYS_INLINE void connection_count(struct traffic *traffic, uint32_t len
 static ALWAYS_INLINE void connection_account(struct qp *qp, uint32_t length, bool comes_back,
 					     bool delivered)
 {
-	struct route *route = qp->link;
+	struct route *route = qp->routes;
 	uint32_t packets = length ? ((length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
 
 	connection_count(&qp->record->traffic, length, packets, comes_back);
-	if (route->flow)
-		connection_count(&route->flow->traffic, length, packets, comes_back);
+	if (route->route_counter)
+		connection_count(&route->route_counter->traffic, length, packets, comes_back);
 	qp->sq.psn += packets;
 	if (delivered) {
 		route->psn = qp->sq.psn;
-		store_relaxed(&route->target->progress,
-			      qp_progress(gate_session(route->gate), route->psn, route->taken));
+		store_relaxed(
+			&route->target->progress,
+			qp_progress(word_incarnation(route->state_word), route->psn, route->taken));
 	}
 }

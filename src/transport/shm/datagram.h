@@ -35,8 +35,8 @@ static inline uint32_t datagram_mtu_bytes(const struct qp *qp)
 
 static inline void datagram_count_on_way(const struct datagram_route *entry, uint32_t length)
 {
-	if (entry->route.flow && entry->generation)
-		traffic_count_out(&entry->route.flow->traffic, length);
+	if (entry->route.route_counter && entry->generation)
+		traffic_count_out(&entry->route.route_counter->traffic, length);
 }
 
 /* local_datagram.c */

@@ -4,7 +4,7 @@
 
 static int load(struct qp *qp, struct request *request, bool may_leave_tail)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 
 	if (!cache->dispatch && !(cache->dispatch = dispatch_create()))
 		return refuse(IBV_WC_LOC_QP_OP_ERR, "there is no memory for a datagram");
@@ -14,7 +14,7 @@ static int load(struct qp *qp, struct request *request, bool may_leave_tail)
 NOINLINE int datagram_steer(struct qp *qp, struct request *request, const struct route *route,
 			    bool will_sleep)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 	int status = request == &cache->part ? IBV_WC_SUCCESS : load(qp, request, false);
 
 	if (status)
@@ -43,7 +43,7 @@ NOINLINE int datagram_steer(struct qp *qp, struct request *request, const struct
 /* A segment has the headers of the one before, and so goes to the same queues. */
 static int repeat_part(struct qp *qp, bool will_sleep)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 
 	datagram_write_grh(&cache->part, cache->dispatch->grh);
 	cache->dispatch->next_pick = 0;
@@ -60,9 +60,9 @@ static int repeat_part(struct qp *qp, bool will_sleep)
 
 static int send_next_part(struct qp *qp, struct request *request, bool will_sleep)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 	bool repeats = request->done && cache->steered && !cache->dispatch->pipeline.is_counted &&
-		       !probing();
+		       !debugging();
 	int status = load(qp, request, repeats);
 
 	if (status)
@@ -86,7 +86,7 @@ static int send_next_part(struct qp *qp, struct request *request, bool will_slee
 
 NOINLINE int datagram_send_offloaded(struct qp *qp, struct request *request, bool will_sleep)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 	int result;
 
 	do {

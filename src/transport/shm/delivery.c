@@ -5,10 +5,10 @@
 
 #include <errno.h>
 
-static COLD int fail(struct delivery *d, enum qp_fault fault)
+static COLD int fail(struct delivery *d, enum qp_error error)
 {
-	d->fault = fault;
-	return FAULTED;
+	d->error = error;
+	return REFUSED;
 }
 
 bool delivery_restart(struct route *route)
@@ -32,8 +32,8 @@ static COLD int fail_reach(struct delivery *d, int error)
 	explain("a %s cannot reach memory that was unmapped after its registration, or that the "
 		"host forbids us to copy",
 		opcodes[d->request->opcode].name);
-	return fail(d, opcodes[d->request->opcode].remote_access ? FAULT_ACCESS
-								 : FAULT_RECEIVE_PROTECTION);
+	return fail(d, opcodes[d->request->opcode].remote_access ? QP_ERROR_ACCESS
+								 : QP_ERROR_RECEIVE_PROTECTION);
 }
 
 /* Moves the rest of the message between the two lists, which are of one length. */
@@ -71,7 +71,7 @@ static int transfer(struct delivery *d, const struct span *remote, bool write)
 	return 0;
 }
 
-static enum qp_fault check_remote(struct delivery *d, struct span *span)
+static enum qp_error check_remote(struct delivery *d, struct span *span)
 {
 	const struct request *request = d->request;
 	struct ibv_sge range = { request->remote.address, request->length, request->remote.rkey };
@@ -87,12 +87,12 @@ static int deliver_atomic(struct delivery *d)
 					 request->remote.compare_add, request->remote.swap };
 	struct span span;
 	uint64_t original;
-	enum qp_fault fault = match_atomic_access(
+	enum qp_error error = match_atomic_access(
 		d->route->peer->arena, d->route->target, opcodes[request->opcode].remote_access,
 		request->remote.address, request->remote.rkey, &span);
 
-	if (fault)
-		return fail(d, fault);
+	if (error)
+		return fail(d, error);
 	if (request->opcode == IBV_WR_ATOMIC_WRITE)
 		return transfer(d, &span, true);
 
@@ -142,7 +142,7 @@ int delivery_claim(struct route *route, struct visit *visit)
 		prefetch_for_write((uintptr_t)match_next_wqe(route->rq, &route->layout));
 	}
 	if (match_limit_reached(&visit->guard, route->rq))
-		attention_ask(route->peer, ATTENTION_SRQ, route->rq->srq_id);
+		doorbell_ring(route->peer, DOORBELL_SRQ, route->rq->srq_id);
 	return 0;
 }
 
@@ -171,17 +171,17 @@ static int find_receive(struct delivery *d, uint32_t *number)
 static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t flags)
 {
 	struct route *route = d->route;
-	struct outlet *outlet = route->outlet;
+	struct producer *producer = route->producer;
 	const struct request *request = d->request;
 	uint32_t cells = cells_for(flags & CELL_TAGGED ? sizeof(route->note) : 0);
 	int result = 0;
 
-	lock_acquire(&outlet->lock, LOCK_LANE);
-	if (unlikely(!outlet_has_room(outlet, cells))) {
-		outlet_wait(outlet, route->cq, d->will_sleep);
+	lock_acquire(&producer->lock, LOCK_RING);
+	if (unlikely(!producer_has_room(producer, cells))) {
+		producer_wait(producer, route->cq, d->will_sleep);
 		result = WAIT_ROOM;
 	} else {
-		struct cell *cell = outlet_next_cell(outlet);
+		struct cell *cell = producer_next_cell(producer);
 
 		if (flags & CELL_TAGGED)
 			memcpy(cell_payload(cell), &route->note, sizeof(route->note));
@@ -190,10 +190,10 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 		route_fill_cell(route, d->source_qpn, cell,
 				request_cell_flags(request->opcode, request->flags) | flags,
 				request->immediate);
-		if (likely(outlet_commit(outlet, d->visit, route->cq, cells,
-					 request->flags & IBV_SEND_SOLICITED))) {
+		if (likely(producer_commit(producer, d->visit, route->cq, cells,
+					   request->flags & IBV_SEND_SOLICITED))) {
 			route->taken++;
-			route->next_cell = (uintptr_t)outlet_next_cell(outlet);
+			route->next_cell = (uintptr_t)producer_next_cell(producer);
 			route->held = flags & CELL_TAGGED && tag_has_matched(&route->note)
 					      ? route->held
 					      : 0;
@@ -201,7 +201,7 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 			result = VISIT_AGAIN;
 		}
 	}
-	lock_release(&outlet->lock, LOCK_LANE);
+	lock_release(&producer->lock, LOCK_RING);
 	return result;
 }
 
@@ -215,19 +215,19 @@ static bool has_immediate_later(const struct delivery *d)
 static int deliver_write_with_immediate(struct delivery *d)
 {
 	struct span span;
-	enum qp_fault fault = check_remote(d, &span);
+	enum qp_error error = check_remote(d, &span);
 	uint32_t number = 0;
 
-	if (fault == FAULT_INVALID_REQUEST ||
-	    (fault && (!qp_is_reliable(d->qp) || has_immediate_later(d))))
-		return fail(d, fault);
+	if (error == QP_ERROR_INVALID_REQUEST ||
+	    (error && (!qp_is_reliable(d->qp) || has_immediate_later(d))))
+		return fail(d, error);
 
 	int result = find_receive(d, &number);
 
 	if (result)
 		return result;
-	if (fault)
-		return fail(d, FAULT_RECEIVE_ACCESS);
+	if (error)
+		return fail(d, QP_ERROR_RECEIVE_ACCESS);
 	result = transfer(d, &span, true);
 	return result ? result : post_cell(d, number, 0);
 }
@@ -244,12 +244,12 @@ static COLD int invalidate_remote(struct delivery *d)
 	struct key_record *record = find_to_invalidate(d);
 
 	if (!record)
-		return fail(d, FAULT_ACCESS);
+		return fail(d, QP_ERROR_ACCESS);
 	/* A window is bound to this connection, so nobody else can be using it. */
 	return key_revoke(&d->visit->guard, record, d->request->immediate) ? 0 : VISIT_AGAIN;
 }
 
-static ALWAYS_INLINE enum qp_fault scatter(struct delivery *d, uint32_t number,
+static ALWAYS_INLINE enum qp_error scatter(struct delivery *d, uint32_t number,
 					   struct scatter_list *remote)
 {
 	struct route *route = d->route;
@@ -265,10 +265,10 @@ static COLD int deliver_invalidating(struct delivery *d, uint32_t number)
 	int result = 0;
 
 	if (!d->request->done || d->request->done < d->request->length) {
-		enum qp_fault fault = scatter(d, number, &remote);
+		enum qp_error error = scatter(d, number, &remote);
 
-		if (fault || !find_to_invalidate(d))
-			return fail(d, fault ? fault : FAULT_ACCESS);
+		if (error || !find_to_invalidate(d))
+			return fail(d, error ? error : QP_ERROR_ACCESS);
 		result = transfer(d, remote.spans, true);
 	}
 	if (result || d->goes_on || (result = invalidate_remote(d)))
@@ -287,10 +287,10 @@ static int deliver_send(struct delivery *d)
 	if (unlikely(d->request->opcode == IBV_WR_SEND_WITH_INV))
 		return deliver_invalidating(d, number);
 
-	enum qp_fault fault = scatter(d, number, &remote);
+	enum qp_error error = scatter(d, number, &remote);
 
-	if (unlikely(fault))
-		return fail(d, fault);
+	if (unlikely(error))
+		return fail(d, error);
 	result = transfer(d, remote.spans, true);
 	return result || d->goes_on ? result : post_cell(d, number, 0);
 }
@@ -325,14 +325,14 @@ static NOINLINE int deliver_tagged(struct delivery *d)
 	struct request *request = d->request;
 	struct scatter_list remote;
 	struct span spans[MAX_TAG_SGE + 1] = { { .length = sizeof(struct ibv_tmh) } };
-	enum qp_fault fault = FAULT_NONE;
+	enum qp_error error = QP_ERROR_NONE;
 	uint32_t number = 0;
 	int result = match_tag(d, &number);
 
 	if (result)
 		return result;
 	if (route->note.outcome == TAG_EAGER) {
-		fault = tag_scatter(route->peer->arena, route->rq, &route->note,
+		error = tag_scatter(route->peer->arena, route->rq, &route->note,
 				    request->length - spans->length, &remote);
 		memcpy(spans + 1, remote.spans,
 		       min_u64(remote.count, MAX_TAG_SGE) * sizeof(*spans));
@@ -341,17 +341,17 @@ static NOINLINE int deliver_tagged(struct delivery *d)
 	} else if (route->note.outcome == TAG_RENDEZVOUS) {
 		request->done = request->length;
 	} else {
-		fault = scatter(d, number, &remote);
+		error = scatter(d, number, &remote);
 	}
-	if (fault)
-		return fail(d, fault);
+	if (error)
+		return fail(d, error);
 	if ((result = transfer(d, tag_has_matched(&route->note) ? spans : remote.spans, true)) ||
 	    (request->opcode == IBV_WR_SEND_WITH_INV && (result = invalidate_remote(d))) ||
 	    (result = post_cell(d, number, CELL_TAGGED)))
 		return result;
 	/* The read must start even if the owner does not poll. */
 	if (route->note.outcome == TAG_RENDEZVOUS)
-		attention_ask(route->peer, ATTENTION_CQ, route->cq->id);
+		doorbell_ring(route->peer, DOORBELL_CQ, route->cq->id);
 	route->note.outcome = TAG_UNDECIDED;
 	return 0;
 }
@@ -363,7 +363,8 @@ int delivery_perform(struct delivery *d)
 	int result;
 
 	if (info->takes_receive) {
-		if (unlikely(!d->route->outlet) && (result = route_open_outlet(d->route, d->visit)))
+		if (unlikely(!d->route->producer) &&
+		    (result = route_open_producer(d->route, d->visit)))
 			return result;
 		return info->remote_access		      ? deliver_write_with_immediate(d)
 		       : unlikely(d->route->target->has_tags) ? deliver_tagged(d)
@@ -373,10 +374,10 @@ int delivery_perform(struct delivery *d)
 		return deliver_atomic(d);
 
 	struct span span;
-	enum qp_fault fault = check_remote(d, &span);
+	enum qp_error error = check_remote(d, &span);
 
-	if (unlikely(fault))
-		return fail(d, fault);
+	if (unlikely(error))
+		return fail(d, error);
 	return unlikely(d->drops_reply) ? 0 : transfer(d, &span, !info->fills_buffers);
 }
 

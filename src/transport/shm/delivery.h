@@ -5,7 +5,7 @@
 
 /* Results beside those of a transport's `execute`, and VISIT_AGAIN. */
 #define DROPPED (-101) /* by an unreliable responder, of which the requester does not learn */
-#define FAULTED (-102) /* the caller is to apply `fault` */
+#define REFUSED (-102) /* the caller is to apply `error` */
 #define GONE (-103)    /* the responder's process has */
 
 struct delivery {
@@ -17,7 +17,7 @@ struct delivery {
 	bool will_sleep;
 	bool goes_on;	  /* the request is the start of a send, and a longer one will resume it */
 	bool drops_reply; /* as its buffers are bad; `local` is then empty */
-	enum qp_fault fault;
+	enum qp_error error;
 	struct scatter_list local;
 };
 

@@ -1,6 +1,6 @@
 /*
- * Putting a frame into its queues' lanes. As with pause frames, a queue that runs out of receives
- * holds its senders up for a while, and only then loses frames.
+ * Putting a frame into its queues' completion rings. As with pause frames, a queue that runs out of
+ * receives holds its senders up for a while, and only then loses frames.
  */
 #include "transport/shm/dispatch.h"
 
@@ -11,7 +11,7 @@
 #include <linux/if_ether.h>
 #include <stdlib.h>
 
-/* The route's `taken` counts this sender's frames that are still in the lane too. */
+/* The route's `taken` counts this sender's frames that are still in the completion ring too. */
 struct feed {
 	struct route route;
 	bool is_fed; /* it has taken a frame since it last lost one */
@@ -56,7 +56,7 @@ void dispatch_prune(struct dispatch *dispatch)
 COLD void dispatch_lose(struct dispatch *dispatch, _Atomic uint64_t *counter, const char *why)
 {
 	(*counter)++;
-	if (why != dispatch->last_loss || wishes.explains) {
+	if (why != dispatch->last_loss || debug_settings.explains) {
 		explain("%s", why);
 		tell("a frame from QP %#x is dropped", dispatch->pipeline.source_qpn);
 	}
@@ -74,11 +74,11 @@ static int overflow(struct dispatch *dispatch, struct feed *feed, const char *wh
 /* The queue is looked at only when what was last seen of it is used up. */
 static NOINLINE bool find_receives(struct route *route)
 {
-	bool lane_is_empty =
-		load_acquire(&route->outlet->record->credit) >> 32 == route->outlet->tail;
+	bool ring_is_empty =
+		load_acquire(&route->producer->record->credit) >> 32 == route->producer->tail;
 	uint64_t taken = load_acquire(&route->rq->taken);
 
-	route->taken = lane_is_empty ? taken : max_u64(taken, route->taken);
+	route->taken = ring_is_empty ? taken : max_u64(taken, route->taken);
 	route->posted = load_acquire(&route->rq->posted);
 	return route->taken < route->posted;
 }
@@ -141,32 +141,33 @@ static ALWAYS_INLINE int post(struct dispatch *dispatch, const struct qp *qp, st
 			      bool will_sleep)
 {
 	struct route *route = &feed->route;
-	struct outlet *outlet = route->outlet;
+	struct producer *producer = route->producer;
 
 	if (route->taken >= route->posted && !find_receives(route))
 		return wait_for_receives(dispatch, feed, visit, will_sleep);
-	if (!outlet_has_room(outlet, cells_for(GRH_BYTES + dispatch->pipeline.length +
-					       (uint32_t)sizeof(dispatch->trailer))))
-		return outlet_wait(outlet, route->cq, will_sleep) < DROP_AFTER_NS
+	if (!producer_has_room(producer, cells_for(GRH_BYTES + dispatch->pipeline.length +
+						   (uint32_t)sizeof(dispatch->trailer))))
+		return producer_wait(producer, route->cq, will_sleep) < DROP_AFTER_NS
 			       ? WAIT_ROOM
 			       : overflow(dispatch, feed, "its queue's process takes nothing in");
 
-	struct cell *cell = outlet_next_cell(outlet);
+	struct cell *cell = producer_next_cell(producer);
 	uint32_t length =
 		write_frame(dispatch, qp, pick, traits & QP_STRIPS_VLAN, cell_payload(cell));
 
 	if (unlikely(!length)) {
-		outlet_abandon(outlet, cells_for(GRH_BYTES + dispatch->pipeline.frame.at.payload));
+		producer_abandon(producer,
+				 cells_for(GRH_BYTES + dispatch->pipeline.frame.at.payload));
 		return refuse_as(IBV_WC_LOC_PROT_ERR);
 	}
 	cell->length = length;
 	cell->receive = ANY_RECEIVE;
 	route_fill_cell(route, dispatch->pipeline.source_qpn, cell, dispatch->cell_flags,
 			dispatch->immediate);
-	if (!outlet_commit(outlet, visit, route->cq, cells_for(length),
-			   dispatch->cell_flags & CELL_SOLICITED))
+	if (!producer_commit(producer, visit, route->cq, cells_for(length),
+			     dispatch->cell_flags & CELL_SOLICITED))
 		return VISIT_AGAIN;
-	outlet_prefetch(outlet, cells_for(length - dispatch->tail.length));
+	producer_prefetch(producer, cells_for(length - dispatch->tail.length));
 	route->taken++;
 	feed->is_fed = true;
 	feed->dry_since_ns = 0;
@@ -226,11 +227,11 @@ static ALWAYS_INLINE int visit_queue(struct dispatch *dispatch, const struct qp 
 
 	if (unlikely(traits & QP_FORWARDS))
 		return HAIRPIN;
-	if (unlikely(!route->outlet) && (result = route_open_outlet(route, visit)))
+	if (unlikely(!route->producer) && (result = route_open_producer(route, visit)))
 		return result;
-	lock_acquire(&route->outlet->lock, LOCK_LANE);
+	lock_acquire(&route->producer->lock, LOCK_RING);
 	result = post(dispatch, qp, pick, feed, traits, visit, will_sleep);
-	lock_release(&route->outlet->lock, LOCK_LANE);
+	lock_release(&route->producer->lock, LOCK_RING);
 	return result;
 }
 

@@ -17,29 +17,29 @@ static COLD int silence(struct qp *qp, const char *why)
 	return qp_is_reliable(qp) ? WAIT_RESPONDER : DROPPED;
 }
 
-/* Changes the target's gate. Returns false if it had changed, or the visit was cancelled. */
-static bool mark_gate(struct delivery *d, uint64_t bits)
+/* Changes the target's state word. Returns false if it had changed, or the visit was cancelled. */
+static bool mark_state_word(struct delivery *d, uint64_t bits)
 {
 	struct route *route = d->route;
-	uint64_t expected = route->gate;
+	uint64_t expected = route->state_word;
 
-	if (guard_cas64(&d->visit->guard, &route->target->gate, &expected, route->gate | bits) !=
-	    GUARD_DONE)
+	if (guard_cas64(&d->visit->guard, &route->target->state_word, &expected,
+			route->state_word | bits) != GUARD_DONE)
 		return false;
-	attention_ask(route->peer, ATTENTION_QP, route->index);
+	doorbell_ring(route->peer, DOORBELL_QP, route->index);
 	return true;
 }
 
-static COLD int fail_responder(struct delivery *d, enum qp_fault fault)
+static COLD int fail_responder(struct delivery *d, enum qp_error error)
 {
-	bool in_receive = fault == FAULT_RECEIVE_LENGTH || fault == FAULT_RECEIVE_PROTECTION;
+	bool in_receive = error == QP_ERROR_RECEIVE_LENGTH || error == QP_ERROR_RECEIVE_PROTECTION;
 
 	if (!qp_is_reliable(d->qp) && !in_receive)
 		return DROPPED;
 	explain_leave(d->route->qpn);
-	if (!mark_gate(d, (uint64_t)fault << GATE_FAULT_SHIFT))
+	if (!mark_state_word(d, (uint64_t)error << WORD_ERROR_SHIFT))
 		return VISIT_AGAIN;
-	return qp_is_reliable(d->qp) ? (int)match_fault_effects(fault)->requester : DROPPED;
+	return qp_is_reliable(d->qp) ? (int)match_error_effects(error)->requester : DROPPED;
 }
 
 /* A shared receive that an unfinished send has claimed is kept for the connection's next. */
@@ -47,7 +47,7 @@ static void close_route(struct route *route)
 {
 	if (route->peer && route->held)
 		store_relaxed(&route->target->left_held,
-			      (uint64_t)gate_session(route->gate) << 32 | route->held);
+			      (uint64_t)word_incarnation(route->state_word) << 32 | route->held);
 	route_close(route);
 }
 
@@ -56,7 +56,7 @@ static bool restart(struct delivery *d)
 {
 	struct route *route = d->route;
 	uint64_t progress = load_relaxed(&route->target->progress);
-	bool resumes = qp_progress_is_of(progress, gate_session(route->gate));
+	bool resumes = qp_progress_is_of(progress, word_incarnation(route->state_word));
 	uint64_t posted = load_acquire(&route->rq->posted);
 	struct qp_record *own = d->qp->record;
 
@@ -71,7 +71,8 @@ static bool restart(struct delivery *d)
 
 	uint64_t left_held = atomic_exchange(&route->target->left_held, 0);
 
-	route->held = left_held >> 32 == gate_session(route->gate) ? (uint32_t)left_held : 0;
+	route->held =
+		left_held >> 32 == word_incarnation(route->state_word) ? (uint32_t)left_held : 0;
 	return true;
 }
 
@@ -102,14 +103,14 @@ static COLD int refresh(struct delivery *d)
 		return silence(qp, why);
 	}
 	qp->generation = 0;
-	if (session.subnet && (why = crossing_connect(qp, route, d->visit))) {
-		flow_end(&route->flow);
-		return why == crossing_again ? VISIT_AGAIN : silence(qp, why);
+	if (session.subnet && (why = path_check_connect(qp, route, d->visit))) {
+		route_counter_end(&route->route_counter);
+		return why == path_check_again ? VISIT_AGAIN : silence(qp, why);
 	}
 	qp->generation = generation;
-	if (gate_state(route->gate) == IBV_QPS_RTR && !(route->gate & GATE_CONTACTED)) {
-		if (!mark_gate(d, GATE_CONTACTED))
-			route->gate |= GATE_STATE; /* no gate looks like this */
+	if (word_state(route->state_word) == IBV_QPS_RTR && !(route->state_word & WORD_CONTACTED)) {
+		if (!mark_state_word(d, WORD_CONTACTED))
+			route->state_word |= WORD_STATE; /* no state word looks like this */
 		return VISIT_AGAIN;
 	}
 	return 0;
@@ -144,11 +145,11 @@ static int deliver(struct delivery *d)
 	    (unlikely(!connection_is_current(d->qp, d->route)) && (result = refresh(d))))
 		return result;
 	result = unlikely(d->qp->ibv.qp_type == IBV_QPT_XRC_SEND)
-			 ? door_deliver(d, d->route->target)
+			 ? xrc_route_deliver(d, d->route->target)
 			 : delivery_perform(d);
 	store_relaxed(&d->qp->record->copy_way, (uint8_t)load_relaxed(&d->route->peer->copy_way));
-	if (unlikely(result == FAULTED))
-		return fail_responder(d, d->fault);
+	if (unlikely(result == REFUSED))
+		return fail_responder(d, d->error);
 	if (unlikely(d->drops_reply) && !result)
 		return refuse_reply(d);
 	return unlikely(result == GONE) ? silence(d->qp, "its process has gone") : result;
@@ -170,7 +171,7 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 
 	d.qp = qp;
 	d.request = request;
-	d.route = qp->link;
+	d.route = qp->routes;
 	d.source_qpn = qp->ibv.qp_num;
 	d.will_sleep = will_sleep;
 	d.goes_on = false;
@@ -199,22 +200,22 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 
 static int create(struct qp *qp)
 {
-	qp->link = calloc(1, sizeof(struct route));
-	return qp->link ? 0 : refuse_memory("a queue pair");
+	qp->routes = calloc(1, sizeof(struct route));
+	return qp->routes ? 0 : refuse_memory("a queue pair");
 }
 
 static void disconnect(struct qp *qp)
 {
-	close_route(qp->link);
+	close_route(qp->routes);
 }
 
 static void destroy(struct qp *qp)
 {
-	free(qp->link);
+	free(qp->routes);
 }
 
 const struct transport local_connected = { create, destroy, disconnect, execute,
 					   connection_express };
 
-const struct transport local_xrc = { door_create, door_destroy, door_disconnect, execute,
-				     .prune = door_prune };
+const struct transport local_xrc = { xrc_route_create, xrc_route_destroy, xrc_route_disconnect,
+				     execute, .prune = xrc_route_prune };

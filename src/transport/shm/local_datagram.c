@@ -1,6 +1,6 @@
 /*
- * A datagram always travels in the lane, and its receiver matches it to a receive. That keeps a
- * queue pair's completions in posting order, however many processes send to it.
+ * A datagram always travels in the completion ring, and its receiver matches it to a receive. That
+ * keeps a queue pair's completions in posting order, however many processes send to it.
  */
 #include "transport/shm/local.h"
 
@@ -41,8 +41,8 @@ static COLD const char *find_way(struct datagram_route *entry, const struct qp *
 	const char *why = NULL;
 
 	if (session.subnet)
-		why = datagram_is_to_group(address) ? crossing_admit(qp, route, address)
-						    : crossing_send(qp, route, address);
+		why = datagram_is_to_group(address) ? path_check_admit(qp, route, address)
+						    : path_check_send(qp, route, address);
 	else if (!datagram_is_to_group(address) &&
 		 port_find_gid(fabric_port(session.fabric, route->target->port), &address->dgid) <
 			 0)
@@ -79,7 +79,7 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 
 	if (qkey != load_relaxed(&route->target->qkey)) {
 		if (session.subnet)
-			crossing_refuse_qkey(qp, route, address, qkey);
+			path_check_refuse_qkey(qp, route, address, qkey);
 		else
 			port->qkey_violations++;
 		match_explain_qkey(qkey, load_relaxed(&route->target->qkey));
@@ -147,21 +147,21 @@ static uint32_t write_datagram(const struct qp *qp, const struct request *reques
 static int post_cell(struct qp *qp, struct request *request, struct route *route,
 		     struct visit *visit, bool will_sleep)
 {
-	struct outlet *outlet = route->outlet;
+	struct producer *producer = route->producer;
 	uint32_t cells =
 		cells_for(GRH_BYTES + request->length +
 			  (session.subnet ? (uint32_t)sizeof(struct datagram_trailer) : 0));
 	struct scatter_list local;
 
-	if (!outlet_has_room(outlet, cells)) {
-		if (outlet_wait(outlet, route->cq, will_sleep) < DROP_AFTER_NS)
+	if (!producer_has_room(producer, cells)) {
+		if (producer_wait(producer, route->cq, will_sleep) < DROP_AFTER_NS)
 			return WAIT_ROOM;
 		fabric_port(session.fabric, route->target->port)->receive_drops++;
 		return drop(qp, route->qpn, "its process takes nothing in");
 	}
 
 	int status = (int)request_gather(request, qp->record->pd, &local);
-	struct cell *cell = outlet_next_cell(outlet);
+	struct cell *cell = producer_next_cell(producer);
 
 	if (status)
 		return status;
@@ -170,7 +170,7 @@ static int post_cell(struct qp *qp, struct request *request, struct route *route
 	route_fill_cell(route, qp->source->ibv.qp_num, cell,
 			request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM,
 			request->immediate);
-	if (outlet_commit(outlet, visit, route->cq, cells, request->flags & IBV_SEND_SOLICITED))
+	if (producer_commit(producer, visit, route->cq, cells, request->flags & IBV_SEND_SOLICITED))
 		return IBV_WC_SUCCESS;
 	return VISIT_AGAIN;
 }
@@ -198,18 +198,18 @@ static int deliver(struct qp *qp, struct request *request, struct datagram_route
 		fabric_port(session.fabric, route->target->port)->receive_drops++;
 		return drop(qp, route->qpn, "it had no receive");
 	}
-	if (!route->outlet && (result = route_open_outlet(route, visit)))
+	if (!route->producer && (result = route_open_producer(route, visit)))
 		return result;
-	lock_acquire(&route->outlet->lock, LOCK_LANE);
+	lock_acquire(&route->producer->lock, LOCK_RING);
 	result = post_cell(qp, request, route, visit, will_sleep);
-	lock_release(&route->outlet->lock, LOCK_LANE);
+	lock_release(&route->producer->lock, LOCK_RING);
 	return result;
 }
 
 static int visit_target(struct qp *qp, struct request *request, struct datagram_route *entry,
 			const struct port_set *reached, bool will_sleep)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 	int result;
 
 	if (unlikely(cache->dispatch) && cache->dispatch->is_under_way)
@@ -232,7 +232,7 @@ static int visit_target(struct qp *qp, struct request *request, struct datagram_
 static int send_to(struct qp *qp, struct request *request, uint32_t qpn,
 		   const struct port_set *reached, bool will_sleep)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 	struct datagram_route **place = &cache->routes[qpn_place(qpn) % ROUTES];
 
 	if (!*place && !(*place = calloc(1, sizeof(**place))))
@@ -296,12 +296,12 @@ int local_datagram_check(const struct qp *qp, struct request *request)
 
 int datagram_send(struct qp *qp, struct request *request, bool will_sleep)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 	int result = local_datagram_check(qp, request);
 
 	if (result)
 		return result;
-	if (tap_is_on(session.fabric) && !cache->is_waiting)
+	if (capture_is_on(session.fabric) && !cache->is_waiting)
 		hooks.show_datagram(qp, request);
 	if (datagram_is_to_group(&request->datagram.address))
 		result = send_to_group(qp, request, will_sleep);
@@ -329,13 +329,13 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 
 static int create(struct qp *qp)
 {
-	qp->link = calloc(1, sizeof(struct route_cache));
-	return qp->link ? 0 : refuse_memory("a queue pair");
+	qp->routes = calloc(1, sizeof(struct route_cache));
+	return qp->routes ? 0 : refuse_memory("a queue pair");
 }
 
 static void disconnect(struct qp *qp)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 
 	for (unsigned i = 0; i < ROUTES; i++) {
 		if (cache->routes[i])
@@ -348,12 +348,12 @@ static void disconnect(struct qp *qp)
 
 static void destroy(struct qp *qp)
 {
-	free(qp->link);
+	free(qp->routes);
 }
 
 static void prune(struct qp *qp)
 {
-	struct route_cache *cache = qp->link;
+	struct route_cache *cache = qp->routes;
 
 	for (unsigned i = 0; i < ROUTES; i++)
 		if (cache->routes[i])

@@ -22,8 +22,8 @@ static ALWAYS_INLINE bool fill_receive(struct route *route, const struct visit *
 	if (unlikely(!wqe->num_sge || local.length > range.length || !visit->may_map))
 		return false;
 	range.length = local.length;
-	if (!permit_holds(&route->receive, route->peer->member, range) &&
-	    !permit_renew(&route->receive, visit, route->peer, use, range))
+	if (!cached_key_holds(&route->receive, route->peer->member, range) &&
+	    !cached_key_renew(&route->receive, visit, route->peer, use, range))
 		return false;
 
 	struct span mapped = { range.addr + route->receive.delta, range.length };
@@ -51,11 +51,11 @@ static ALWAYS_INLINE void prefetch_next_receive(const struct route *route)
 static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *wr,
 				       struct visit *visit, struct span local)
 {
-	struct route *route = qp->link;
-	struct outlet *outlet = route->outlet;
+	struct route *route = qp->routes;
+	struct producer *producer = route->producer;
 	bool done = false;
 
-	if (unlikely(!outlet) ||
+	if (unlikely(!producer) ||
 	    !(unlikely(route->target->has_srq) ? claim_shared_receive(route, visit)
 					       : connection_has_receive(route)))
 		return false;
@@ -63,21 +63,21 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 	uint32_t number = route->held ? route->held - 1 : (uint32_t)route->taken;
 
 	if (unlikely(!fill_receive(route, visit, number, local) ||
-		     !lock_try(&outlet->lock, LOCK_LANE)))
+		     !lock_try(&producer->lock, LOCK_RING)))
 		return false;
-	if (likely(outlet_has_room(outlet, 1))) {
-		struct cell *cell = outlet_next_cell(outlet);
+	if (likely(producer_has_room(producer, 1))) {
+		struct cell *cell = producer_next_cell(producer);
 
 		cell->length = local.length;
 		cell->receive = number;
 		cell->buffer = rq_wqe(&route->layout, number)->sges[0].addr;
 		route_fill_cell(route, qp->ibv.qp_num, cell,
 				request_cell_flags(wr->opcode, wr->send_flags), wr->imm_data);
-		done = outlet_commit(outlet, visit, route->cq, 1,
-				     wr->send_flags & IBV_SEND_SOLICITED);
-		route->next_cell = (uintptr_t)outlet_next_cell(outlet);
+		done = producer_commit(producer, visit, route->cq, 1,
+				       wr->send_flags & IBV_SEND_SOLICITED);
+		route->next_cell = (uintptr_t)producer_next_cell(producer);
 	}
-	lock_release(&outlet->lock, LOCK_LANE);
+	lock_release(&producer->lock, LOCK_RING);
 	route->taken += done;
 	route->held *= !done;
 	prefetch_next_receive(route);
@@ -87,18 +87,18 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
 				   struct span local, bool is_read)
 {
-	struct route *route = qp->link;
+	struct route *route = qp->routes;
 	struct ibv_sge range = { wr->wr.rdma.remote_addr, local.length, wr->wr.rdma.rkey };
 	uint32_t access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
-	struct permit *permit = &route->remote[is_read];
+	struct cached_key *cached_key = &route->remote[is_read];
 
 	if (unlikely(!match_allows(route->target, access) || !visit->may_map) ||
-	    (!permit_holds(permit, route->peer->member, range) &&
-	     !permit_renew(permit, visit, route->peer, match_remote_use(route->target, access),
-			   range)))
+	    (!cached_key_holds(cached_key, route->peer->member, range) &&
+	     !cached_key_renew(cached_key, visit, route->peer,
+			       match_remote_use(route->target, access), range)))
 		return false;
 
-	struct span mapped = { range.addr + permit->delta, range.length };
+	struct span mapped = { range.addr + cached_key->delta, range.length };
 	char *there = to_pointer(mapped.address), *here = to_pointer(local.address);
 
 	if (is_read)
@@ -106,28 +106,29 @@ static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, 
 
 	bool done = !reach_write_mapped(visit, there, here, mapped);
 
-	store_relaxed(&qp->sq.write_delta, permit->delta);
+	store_relaxed(&qp->sq.write_delta, cached_key->delta);
 	return done;
 }
 
 static ALWAYS_INLINE bool find_buffer(struct qp *qp, const struct ibv_send_wr *wr, bool is_read,
 				      struct span *local)
 {
-	struct permit *permit = &((struct route *)qp->link)->own[is_read];
+	struct cached_key *cached_key = &((struct route *)qp->routes)->own[is_read];
 
 	if (wr->send_flags & IBV_SEND_INLINE && !is_read)
 		return true;
-	if (!permit_holds(permit, session.member, *wr->sg_list) &&
-	    !permit_renew_own(permit, request_key_use(qp->record->pd, is_read), *wr->sg_list))
+	if (!cached_key_holds(cached_key, session.member, *wr->sg_list) &&
+	    !cached_key_renew_own(cached_key, request_key_use(qp->record->pd, is_read),
+				  *wr->sg_list))
 		return false;
-	local->address += permit->delta;
+	local->address += cached_key->delta;
 	return true;
 }
 
 static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool is_send,
 			      bool is_read)
 {
-	struct route *route = qp->link;
+	struct route *route = qp->routes;
 	struct span local = { wr->sg_list->addr, wr->sg_list->length, 0 };
 	struct visit *visit;
 

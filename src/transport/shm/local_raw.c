@@ -32,22 +32,23 @@ static ALWAYS_INLINE void transmit(struct dispatch *dispatch, struct qp_record *
 
 static int execute(struct qp *qp, struct request *request, bool will_sleep)
 {
-	if (unlikely(!qp->link) && !(qp->link = dispatch_create()))
+	if (unlikely(!qp->routes) && !(qp->routes = dispatch_create()))
 		return refuse(IBV_WC_LOC_QP_OP_ERR, "there is no memory for a frame");
 
-	struct dispatch *dispatch = qp->link;
+	struct dispatch *dispatch = qp->routes;
 	int result;
 
 	do {
 		if (likely(!dispatch->is_under_way)) {
 			if ((result = dispatch_load(dispatch, qp, request, MAX_FRAME_BYTES,
-						    !probing())))
+						    !debugging())))
 				break;
-			if (tap_is_on(session.fabric) && !dispatch->tail.length)
-				tap_send(session.fabric, &(struct tap_record){ TAP_FRAME },
-					 &(struct iovec){ dispatch->bytes,
-							  dispatch->pipeline.length },
-					 1);
+			if (capture_is_on(session.fabric) && !dispatch->tail.length)
+				capture_send(session.fabric,
+					     &(struct capture_record){ CAPTURE_FRAME },
+					     &(struct iovec){ dispatch->bytes,
+							      dispatch->pipeline.length },
+					     1);
 			transmit(dispatch, qp->record);
 		}
 		result = dispatch_deliver(dispatch, qp, will_sleep);
@@ -58,7 +59,7 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 /* A frame that has to wait stays under way, and `execute` goes on with it. */
 static __attribute__((flatten)) bool express(struct qp *qp, const struct ibv_send_wr *wr)
 {
-	struct dispatch *dispatch = qp->link;
+	struct dispatch *dispatch = qp->routes;
 
 	if (unlikely(!dispatch || wr->opcode != IBV_WR_SEND ||
 		     !dispatch_load_plain(dispatch, qp, wr)))
@@ -69,19 +70,19 @@ static __attribute__((flatten)) bool express(struct qp *qp, const struct ibv_sen
 
 static int create(struct qp *qp)
 {
-	qp->link = NULL; /* until it sends */
+	qp->routes = NULL; /* until it sends */
 	return 0;
 }
 
 static void disconnect(struct qp *qp)
 {
-	dispatch_destroy(qp->link);
-	qp->link = NULL;
+	dispatch_destroy(qp->routes);
+	qp->routes = NULL;
 }
 
 static void prune(struct qp *qp)
 {
-	dispatch_prune(qp->link);
+	dispatch_prune(qp->routes);
 }
 
 const struct transport local_raw = { create,  disconnect, disconnect,

@@ -3,7 +3,7 @@
 #include "hca/migration.h"
 #include "ipc/doorbell.h"
 
-const char crossing_again[] = "its state has just changed";
+const char path_check_again[] = "its state has just changed";
 
 static uint32_t slid_of(const struct qp *qp, const struct address *address)
 {
@@ -72,25 +72,25 @@ static const char *arrive(const struct qp *qp, const struct route *route,
 	return check_partition(qp, route, address, way);
 }
 
-const char *crossing_send(const struct qp *qp, struct route *route, const struct address *address)
+const char *path_check_send(const struct qp *qp, struct route *route, const struct address *address)
 {
 	struct trace trace;
 	const char *why = set_out(qp, address, &trace);
 
 	if (why || (why = arrive(qp, route, address, &trace, route->target->ways[0])))
 		return why;
-	flow_follow(&route->flow, &trace.trail, NULL);
+	route_counter_follow(&route->route_counter, &trace.trail, NULL);
 	return NULL;
 }
 
-const char *crossing_admit(const struct qp *qp, const struct route *route,
-			   const struct address *address)
+const char *path_check_admit(const struct qp *qp, const struct route *route,
+			     const struct address *address)
 {
 	return check_partition(qp, route, address, route->target->ways[0]);
 }
 
-void crossing_refuse_qkey(const struct qp *qp, const struct route *route,
-			  const struct address *address, uint32_t qkey)
+void path_check_refuse_qkey(const struct qp *qp, const struct route *route,
+			    const struct address *address, uint32_t qkey)
 {
 	report(qp, route, address,
 	       &(struct violation){ fabric_subnet_port(session.fabric, route->target->port),
@@ -100,12 +100,12 @@ void crossing_refuse_qkey(const struct qp *qp, const struct route *route,
 static const char *change_target(struct route *route, struct visit *visit, uint64_t cleared,
 				 uint64_t set)
 {
-	uint64_t expected = route->gate;
+	uint64_t expected = route->state_word;
 
-	if (guard_cas64(&visit->guard, &route->target->gate, &expected,
-			(route->gate & ~cleared) | set) == GUARD_DONE)
-		attention_ask(route->peer, ATTENTION_QP, route->index);
-	return crossing_again;
+	if (guard_cas64(&visit->guard, &route->target->state_word, &expected,
+			(route->state_word & ~cleared) | set) == GUARD_DONE)
+		doorbell_ring(route->peer, DOORBELL_QP, route->index);
+	return path_check_again;
 }
 
 static bool face_each_other(struct qp_way ours, struct qp_way theirs)
@@ -119,31 +119,31 @@ static bool face_each_other(struct qp_way ours, struct qp_way theirs)
 /* What the MigReq bit of our packet does to the target (IBTA 17.2.8.2), and its answer's to us. */
 static const char *agree_on_path(struct qp *qp, struct route *route, struct visit *visit)
 {
-	enum ibv_mig_state ours = migration_state(load_acquire(&qp->record->gate));
-	enum ibv_mig_state theirs = migration_state(route->gate);
+	enum ibv_mig_state ours = migration_state(load_acquire(&qp->record->state_word));
+	enum ibv_mig_state theirs = migration_state(route->state_word);
 
 	if (ours != IBV_MIG_MIGRATED && theirs == IBV_MIG_REARM)
-		return change_target(route, visit, GATE_REARMING, GATE_ARMED);
+		return change_target(route, visit, WORD_REARMING, WORD_ARMED);
 	if (ours == IBV_MIG_REARM && theirs == IBV_MIG_ARMED)
 		migration_arm(qp);
 	if (ours != IBV_MIG_MIGRATED || theirs != IBV_MIG_ARMED)
 		return NULL;
 	if (face_each_other(qp->record->ways[0], route->target->ways[1]))
-		return change_target(route, visit, GATE_ARMED, GATE_MOVED);
+		return change_target(route, visit, WORD_ARMED, WORD_MOVED);
 	if (is_first_try(qp))
-		change_target(route, visit, 0, GATE_NOT_MOVED);
+		change_target(route, visit, 0, WORD_NOT_MOVED);
 	return "its alternate path is not the one that we have migrated to";
 }
 
-const char *crossing_connect(struct qp *qp, struct route *route, struct visit *visit)
+const char *path_check_connect(struct qp *qp, struct route *route, struct visit *visit)
 {
-	struct qp_way way = route->target->ways[!!(route->gate & GATE_MOVED)];
+	struct qp_way way = route->target->ways[!!(route->state_word & WORD_MOVED)];
 	struct trace out, back;
 	const char *why;
 
 	migration_notice(qp);
-	if (migration_state(route->gate) == IBV_MIG_MIGRATED &&
-	    load_acquire(&qp->record->gate) & GATE_ARMED &&
+	if (migration_state(route->state_word) == IBV_MIG_MIGRATED &&
+	    load_acquire(&qp->record->state_word) & WORD_ARMED &&
 	    face_each_other(qp->record->ways[1], way))
 		migration_move(qp);
 	if ((why = set_out(qp, &qp->address, &out)) || (why = agree_on_path(qp, route, visit)) ||
@@ -153,6 +153,7 @@ const char *crossing_connect(struct qp *qp, struct route *route, struct visit *v
 				   back.end != out.trail.from))
 		return "its acknowledgements find no way back";
 	store_relaxed(&qp->record->remote_port, way.port);
-	flow_follow(&route->flow, &out.trail, qp_is_reliable(qp) ? &back.trail : NULL);
+	route_counter_follow(&route->route_counter, &out.trail,
+			     qp_is_reliable(qp) ? &back.trail : NULL);
 	return NULL;
 }

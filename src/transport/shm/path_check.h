@@ -1,6 +1,7 @@
 /*
  * Whether a message gets across the subnet: routes, link states, partitions and path migration.
- * A sender asks only when something has changed, and counts its traffic on the route's flow.
+ * A sender asks only when something has changed, and counts its traffic on the route's route
+ * counter.
  */
 #pragma once
 
@@ -8,16 +9,17 @@
 #include "transport/shm/route.h"
 
 /* A result beside NULL and a reason: the visit must start again. */
-extern const char crossing_again[];
+extern const char path_check_again[];
 
 /* On a visit, with a current route. Each returns NULL if the message arrives, else why not. */
-const char *crossing_connect(struct qp *qp, struct route *route, struct visit *visit);
-const char *crossing_send(const struct qp *qp, struct route *route, const struct address *address);
+const char *path_check_connect(struct qp *qp, struct route *route, struct visit *visit);
+const char *path_check_send(const struct qp *qp, struct route *route,
+			    const struct address *address);
 
 /* The same for one member of a group, whose port the datagram has reached. */
-const char *crossing_admit(const struct qp *qp, const struct route *route,
-			   const struct address *address);
+const char *path_check_admit(const struct qp *qp, const struct route *route,
+			     const struct address *address);
 
 /* Counts a datagram with the wrong Q_Key. */
-void crossing_refuse_qkey(const struct qp *qp, const struct route *route,
-			  const struct address *address, uint32_t qkey);
+void path_check_refuse_qkey(const struct qp *qp, const struct route *route,
+			    const struct address *address, uint32_t qkey);

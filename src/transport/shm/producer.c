@@ -29,24 +29,25 @@ static struct list *bucket_of(uint32_t peer_id, uint32_t cq_serial)
 	return bucket;
 }
 
-/* The consumer does not use the lane, or not any more. */
-static void destroy(struct outlet *outlet)
+/* The consumer does not use the completion ring, or not any more. */
+static void destroy(struct producer *producer)
 {
-	size_t bytes = lane_bytes(outlet->cell_count);
+	size_t bytes = ring_bytes(producer->cell_count);
 
-	munmap(outlet->record, bytes);
-	os_punch(outlet->peer->arena->fd, outlet->offset, align_up(bytes, os_page_size()));
-	peer_put(outlet->peer);
-	free(outlet);
+	munmap(producer->record, bytes);
+	os_punch(producer->peer->arena->fd, producer->offset, align_up(bytes, os_page_size()));
+	peer_put(producer->peer);
+	free(producer);
 }
 
-static void drop_if_unused(struct outlet *outlet)
+static void drop_if_unused(struct producer *producer)
 {
-	if (outlet->references > 1 || (peer_is_present(outlet->peer) && outlet->record->cell_count))
+	if (producer->references > 1 ||
+	    (peer_is_present(producer->peer) && producer->record->cell_count))
 		return;
-	list_remove(&outlet->node);
+	list_remove(&producer->node);
 	count--;
-	destroy(outlet);
+	destroy(producer);
 }
 
 static void sweep_locked(void)
@@ -54,71 +55,71 @@ static void sweep_locked(void)
 	for (unsigned i = 0; count && i < BUCKETS; i++) {
 		if (!buckets[i].next)
 			continue;
-		list_for_each(struct outlet, outlet, &buckets[i], node)
-			drop_if_unused(outlet);
+		list_for_each(struct producer, producer, &buckets[i], node)
+			drop_if_unused(producer);
 	}
 	sweep_at = 2 * count + 32;
 }
 
-static bool announce(const struct visit *visit, struct outlet *outlet, struct cq_record *cq)
+static bool announce(const struct visit *visit, struct producer *producer, struct cq_record *cq)
 {
-	uint64_t next = load_relaxed(&cq->new_lanes);
+	uint64_t next = load_relaxed(&cq->new_rings);
 	enum guard_result result;
 
 	do {
-		outlet->record->next = next;
-		result = guard_cas64(&visit->guard, &cq->new_lanes, &next, outlet->offset);
+		producer->record->next = next;
+		result = guard_cas64(&visit->guard, &cq->new_rings, &next, producer->offset);
 	} while (result == GUARD_MISMATCH);
 	return result == GUARD_DONE;
 }
 
 static int create(struct visit *visit, struct peer *peer, struct cq_record *cq,
-		  struct outlet **result)
+		  struct producer **result)
 {
 	uint32_t capacity = load_relaxed(&cq->capacity);
 	uint32_t cells = (uint32_t)min_u64(max_u64(2 * pow2_ceil(capacity), MIN_CELLS), MAX_CELLS);
-	uint64_t bytes = align_up(lane_bytes(cells), os_page_size());
-	struct outlet *outlet = calloc(1, sizeof(*outlet));
+	uint64_t bytes = align_up(ring_bytes(cells), os_page_size());
+	struct producer *producer = calloc(1, sizeof(*producer));
 
-	if (!outlet)
-		return refuse_memory("a lane");
-	outlet->offset = ARENA_LANES + atomic_fetch_add(&peer->arena->header->lane_bytes, bytes);
-	outlet->record = os_map_shared(peer->arena->fd, outlet->offset, lane_bytes(cells));
-	if (!outlet->record) {
-		free(outlet);
-		return refuse_memory("a lane");
+	if (!producer)
+		return refuse_memory("a completion ring");
+	producer->offset = ARENA_RINGS + atomic_fetch_add(&peer->arena->header->ring_bytes, bytes);
+	producer->record = os_map_shared(peer->arena->fd, producer->offset, ring_bytes(cells));
+	if (!producer->record) {
+		free(producer);
+		return refuse_memory("a completion ring");
 	}
 	peer_hold(peer);
-	lock_init(&outlet->lock);
-	outlet->peer = peer;
-	outlet->cell_count = outlet->record->cell_count = cells;
-	outlet->cq_serial = cq->serial;
-	outlet->references = 1;
-	outlet->record->producer_id = session.id;
-	store_relaxed(&outlet->record->credit, capacity);
-	if (!announce(visit, outlet, cq)) {
-		destroy(outlet);
+	lock_init(&producer->lock);
+	producer->peer = peer;
+	producer->cell_count = producer->record->cell_count = cells;
+	producer->cq_serial = cq->serial;
+	producer->references = 1;
+	producer->record->producer_id = session.id;
+	store_relaxed(&producer->record->credit, capacity);
+	if (!announce(visit, producer, cq)) {
+		destroy(producer);
 		return -EINTR;
 	}
-	list_append(bucket_of(peer->id, outlet->cq_serial), &outlet->node);
+	list_append(bucket_of(peer->id, producer->cq_serial), &producer->node);
 	count++;
-	*result = outlet;
+	*result = producer;
 	return 0;
 }
 
-COLD int outlet_get(struct visit *visit, struct peer *peer, struct cq_record *cq,
-		    struct outlet **result)
+COLD int producer_get(struct visit *visit, struct peer *peer, struct cq_record *cq,
+		      struct producer **result)
 {
 	uint32_t serial = cq->serial;
-	struct outlet *found = NULL;
+	struct producer *found = NULL;
 	int ret = 0;
 
 	pthread_mutex_lock(&mutex);
 	if (count >= sweep_at)
 		sweep_locked();
-	list_for_each(struct outlet, outlet, bucket_of(peer->id, serial), node)
-		if (outlet->peer == peer && outlet->cq_serial == serial)
-			found = outlet;
+	list_for_each(struct producer, producer, bucket_of(peer->id, serial), node)
+		if (producer->peer == peer && producer->cq_serial == serial)
+			found = producer;
 	if (!found)
 		ret = create(visit, peer, cq, &found);
 	if (!ret) {
@@ -129,64 +130,65 @@ COLD int outlet_get(struct visit *visit, struct peer *peer, struct cq_record *cq
 	return ret;
 }
 
-void outlet_put(struct outlet *outlet)
+void producer_put(struct producer *producer)
 {
 	pthread_mutex_lock(&mutex);
-	outlet->references--;
-	drop_if_unused(outlet);
+	producer->references--;
+	drop_if_unused(producer);
 	pthread_mutex_unlock(&mutex);
 }
 
-void outlet_sweep(void)
+void producer_sweep(void)
 {
 	pthread_mutex_lock(&mutex);
 	sweep_locked();
 	pthread_mutex_unlock(&mutex);
 }
 
-void outlet_forget(void)
+void producer_forget(void)
 {
 	memset(buckets, 0, sizeof(buckets));
 	count = sweep_at = 0;
 	pthread_mutex_init(&mutex, NULL);
 }
 
-NOINLINE uint64_t outlet_wait(struct outlet *outlet, const struct cq_record *cq, bool will_sleep)
+NOINLINE uint64_t producer_wait(struct producer *producer, const struct cq_record *cq,
+				bool will_sleep)
 {
 	uint64_t now_ns = os_now_ns();
 
-	if (!outlet->blocked_since_ns)
-		outlet->blocked_since_ns = now_ns;
+	if (!producer->blocked_since_ns)
+		producer->blocked_since_ns = now_ns;
 
-	uint64_t waited_ns = now_ns - outlet->blocked_since_ns;
-	bool asked = load_relaxed(&outlet->record->wanted) == outlet->sent + 1;
+	uint64_t waited_ns = now_ns - producer->blocked_since_ns;
+	bool asked = load_relaxed(&producer->record->wanted) == producer->sent + 1;
 
 	if (will_sleep)
-		attention_sleep_on(outlet->peer);
+		doorbell_sleep_on(producer->peer);
 	if (will_sleep || (!asked && waited_ns > ASK_FOR_ROOM_AFTER_NS)) {
-		store_release(&outlet->record->wanted, outlet->sent + 1);
-		attention_ask(outlet->peer, ATTENTION_CQ, cq->id);
+		store_release(&producer->record->wanted, producer->sent + 1);
+		doorbell_ring(producer->peer, DOORBELL_CQ, cq->id);
 	}
 	return waited_ns;
 }
 
-void outlet_ring_if_armed(struct outlet *outlet, const struct cq_record *cq, bool solicited)
+void producer_notify_if_armed(struct producer *producer, const struct cq_record *cq, bool solicited)
 {
 	atomic_thread_fence(memory_order_seq_cst); /* pairs with rearm() in cq.c */
 
 	uint32_t arming = load_relaxed(&cq->arming);
 	uint32_t least = solicited ? CQ_ARMED_SOLICITED : CQ_ARMED;
 
-	if ((arming & CQ_ARMING_MASK) >= least && arming != outlet->arming_rung) {
-		outlet->arming_rung = arming;
-		attention_ask(outlet->peer, ATTENTION_CQ, cq->id);
+	if ((arming & CQ_ARMING_MASK) >= least && arming != producer->arming_rung) {
+		producer->arming_rung = arming;
+		doorbell_ring(producer->peer, DOORBELL_CQ, cq->id);
 	}
 }
 
-COLD void outlet_abandon(struct outlet *outlet, uint32_t cells)
+COLD void producer_abandon(struct producer *producer, uint32_t cells)
 {
-	struct cell *first = outlet_next_cell(outlet);
+	struct cell *first = producer_next_cell(producer);
 
 	for (uint32_t i = 1; i < cells; i++)
-		store_relaxed(&first[i].stamp, outlet->tail + i);
+		store_relaxed(&first[i].stamp, producer->tail + i);
 }

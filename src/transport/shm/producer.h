@@ -1,4 +1,4 @@
-/* The producer's side of a lane: this process's way into one CQ of a peer. */
+/* The producer's side of a completion ring: this process's way into one CQ of a peer. */
 #pragma once
 
 #include "ipc/visit.h"
@@ -6,8 +6,8 @@
 #include "util/lock.h"
 #include "util/os.h"
 
-struct outlet {
-	struct lane_record *record;
+struct producer {
+	struct ring_record *record;
 	struct peer *peer;
 	uint32_t cell_count, cq_serial;
 
@@ -22,81 +22,83 @@ struct outlet {
 	struct list node;
 };
 
-/* Takes a reference, and makes the lane on first use. Returns 0, -EINTR or -ENOMEM. */
-int outlet_get(struct visit *visit, struct peer *peer, struct cq_record *cq,
-	       struct outlet **result);
-void outlet_put(struct outlet *outlet);
+/* Takes a reference, and makes the completion ring on first use. Returns 0, -EINTR or -ENOMEM. */
+int producer_get(struct visit *visit, struct peer *peer, struct cq_record *cq,
+		 struct producer **result);
+void producer_put(struct producer *producer);
 
-/* Frees the outlets that lead nowhere any more. */
-void outlet_sweep(void);
+/* Frees the producers that lead nowhere any more. */
+void producer_sweep(void);
 
 /* In the child of a fork. */
-void outlet_forget(void);
+void producer_forget(void);
 
-/* The rest needs the outlet's lock. */
+/* The rest needs the producer's lock. */
 
-static ALWAYS_INLINE bool outlet_fits(const struct outlet *outlet, uint32_t cells)
+static ALWAYS_INLINE bool producer_fits(const struct producer *producer, uint32_t cells)
 {
-	return (int32_t)(outlet->allowed - outlet->sent) > 0 &&
-	       outlet->tail + cells - outlet->head <= outlet->cell_count;
+	return (int32_t)(producer->allowed - producer->sent) > 0 &&
+	       producer->tail + cells - producer->head <= producer->cell_count;
 }
 
-static ALWAYS_INLINE bool outlet_has_room(struct outlet *outlet, uint32_t cells)
+static ALWAYS_INLINE bool producer_has_room(struct producer *producer, uint32_t cells)
 {
-	if (likely(outlet_fits(outlet, cells)))
+	if (likely(producer_fits(producer, cells)))
 		return true;
 
-	uint64_t credit = load_acquire(&outlet->record->credit);
+	uint64_t credit = load_acquire(&producer->record->credit);
 
-	outlet->head = (uint32_t)(credit >> 32);
-	outlet->allowed = (uint32_t)credit;
-	return outlet_fits(outlet, cells);
+	producer->head = (uint32_t)(credit >> 32);
+	producer->allowed = (uint32_t)credit;
+	return producer_fits(producer, cells);
 }
 
 /* After finding no room: has the consumer make some. Returns how long there has been none. */
-uint64_t outlet_wait(struct outlet *outlet, const struct cq_record *cq, bool will_sleep);
+uint64_t producer_wait(struct producer *producer, const struct cq_record *cq, bool will_sleep);
 
-static ALWAYS_INLINE struct cell *outlet_next_cell(struct outlet *outlet)
+static ALWAYS_INLINE struct cell *producer_next_cell(struct producer *producer)
 {
-	return &outlet->record->cells[outlet->tail & (outlet->cell_count - 1)];
+	return &producer->record->cells[producer->tail & (producer->cell_count - 1)];
 }
 
 /*
  * Starts taking the lines that the consumer has left, some way ahead. A load that spans several
  * stores waits for all earlier ones, so work that has such loads would wait for each cell's trip.
  */
-static ALWAYS_INLINE void outlet_prefetch(const struct outlet *outlet, uint32_t cells)
+static ALWAYS_INLINE void producer_prefetch(const struct producer *producer, uint32_t cells)
 {
 	enum { AHEAD = 8 };
 
-	for (uint32_t at = outlet->tail + AHEAD, end = at + cells;
-	     at != end && at - outlet->head < outlet->cell_count; at++)
+	for (uint32_t at = producer->tail + AHEAD, end = at + cells;
+	     at != end && at - producer->head < producer->cell_count; at++)
 		prefetch_for_write(
-			(uintptr_t)&outlet->record->cells[at & (outlet->cell_count - 1)]);
+			(uintptr_t)&producer->record->cells[at & (producer->cell_count - 1)]);
 }
 
-void outlet_ring_if_armed(struct outlet *outlet, const struct cq_record *cq, bool solicited);
+void producer_notify_if_armed(struct producer *producer, const struct cq_record *cq,
+			      bool solicited);
 
 /* After a commit that failed: makes sure that no payload is left where a stamp goes. */
-void outlet_abandon(struct outlet *outlet, uint32_t cells);
+void producer_abandon(struct producer *producer, uint32_t cells);
 
 /* Delivers the next cell, which is filled in. Returns false if the visit was cancelled. */
-static ALWAYS_INLINE bool outlet_commit(struct outlet *outlet, const struct visit *visit,
-					const struct cq_record *cq, uint32_t cells, bool solicited)
+static ALWAYS_INLINE bool producer_commit(struct producer *producer, const struct visit *visit,
+					  const struct cq_record *cq, uint32_t cells,
+					  bool solicited)
 {
 	if (unlikely(cq->wants_times))
-		lane_times(outlet->record,
-			   outlet->cell_count)[outlet->tail & (outlet->cell_count - 1)] =
+		ring_times(producer->record,
+			   producer->cell_count)[producer->tail & (producer->cell_count - 1)] =
 			os_now_ns();
-	if (unlikely(!guard_store32(&visit->guard, &outlet_next_cell(outlet)->stamp,
-				    outlet->tail + 1))) {
-		outlet_abandon(outlet, cells);
+	if (unlikely(!guard_store32(&visit->guard, &producer_next_cell(producer)->stamp,
+				    producer->tail + 1))) {
+		producer_abandon(producer, cells);
 		return false;
 	}
-	outlet->tail += cells;
-	outlet->sent++;
-	outlet->blocked_since_ns = 0;
+	producer->tail += cells;
+	producer->sent++;
+	producer->blocked_since_ns = 0;
 	if (cq->has_channel)
-		outlet_ring_if_armed(outlet, cq, solicited);
+		producer_notify_if_armed(producer, cq, solicited);
 	return true;
 }

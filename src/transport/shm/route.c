@@ -3,7 +3,7 @@
 #include "hca/qpn.h"
 #include "ipc/doorbell.h"
 
-#define NO_GATE UINT64_MAX
+#define NO_STATE_WORD UINT64_MAX
 
 const char route_shortage[] = "there is no memory or descriptor to map its process with";
 
@@ -11,7 +11,7 @@ COLD const char *route_open(struct route *route, uint32_t qpn)
 {
 	uint32_t member_id;
 
-	*route = (struct route){ .gate = NO_GATE, .qpn = qpn };
+	*route = (struct route){ .state_word = NO_STATE_WORD, .qpn = qpn };
 	if (!qpn_locate(qpn, &member_id, &route->index))
 		return "no process has that queue pair";
 
@@ -28,17 +28,17 @@ COLD const char *route_open(struct route *route, uint32_t qpn)
 	return route->target ? "it does not exist" : route_shortage;
 }
 
-static void drop_outlet(struct route *route)
+static void drop_producer(struct route *route)
 {
-	if (route->outlet)
-		outlet_put(route->outlet);
-	route->outlet = NULL;
+	if (route->producer)
+		producer_put(route->producer);
+	route->producer = NULL;
 }
 
 void route_close(struct route *route)
 {
-	drop_outlet(route);
-	flow_end(&route->flow);
+	drop_producer(route);
+	route_counter_end(&route->route_counter);
 	if (route->peer)
 		peer_put(route->peer);
 	route->peer = NULL;
@@ -53,38 +53,42 @@ void route_prune(struct route *route)
 COLD const char *route_refresh(struct route *route, enum ibv_qp_type type, bool *restarted)
 {
 	struct qp_record *target = route->target;
-	uint64_t gate = load_acquire(&target->gate);
+	uint64_t state_word = load_acquire(&target->state_word);
 
 	if (!peer_is_present(route->peer))
 		return "its process has gone";
 	if (load_acquire(&target->qpn) != route->qpn)
 		return "it does not exist";
-	if (!gate_receives(gate))
-		return gate_state(gate) == IBV_QPS_RESET  ? "it is in RESET, and not yet in RTR"
-		       : gate_state(gate) == IBV_QPS_INIT ? "it is in INIT, and not yet in RTR"
-							  : "it is in error";
+	if (!word_receives(state_word))
+		return word_state(state_word) == IBV_QPS_RESET
+			       ? "it is in RESET, and not yet in RTR"
+		       : word_state(state_word) == IBV_QPS_INIT
+			       ? "it is in INIT, and not yet in RTR"
+			       : "it is in error";
 	if (target->type != type)
 		return explain_as_text("it is %s, and must be %s", qp_type_name(target->type),
 				       qp_type_name(type));
 
-	*restarted = route->gate == NO_GATE || gate_session(gate) != gate_session(route->gate);
+	*restarted = route->state_word == NO_STATE_WORD ||
+		     word_incarnation(state_word) != word_incarnation(route->state_word);
 	if (*restarted) {
-		drop_outlet(route);
+		drop_producer(route);
 		route->rq = arena_at(route->peer->arena, target->rq);
 		route->cq = arena_at(route->peer->arena, target->cq);
 		if (!route->rq || !route->cq)
 			return route_shortage;
 	}
-	route->gate = gate;
+	route->state_word = state_word;
 	return NULL;
 }
 
-COLD int route_open_outlet(struct route *route, struct visit *visit)
+COLD int route_open_producer(struct route *route, struct visit *visit)
 {
-	int ret = outlet_get(visit, route->peer, route->cq, &route->outlet);
+	int ret = producer_get(visit, route->peer, route->cq, &route->producer);
 
 	if (ret == -ENOMEM)
-		return refuse(IBV_WC_LOC_QP_OP_ERR, "no memory for a lane to QP %#x", route->qpn);
+		return refuse(IBV_WC_LOC_QP_OP_ERR, "no memory for a completion ring to QP %#x",
+			      route->qpn);
 	return ret ? VISIT_AGAIN : 0;
 }
 
@@ -92,7 +96,7 @@ bool route_await_receive(struct route *route, const struct visit *visit)
 {
 	uint64_t unwanted = 0;
 
-	attention_sleep_on(route->peer);
+	doorbell_sleep_on(route->peer);
 
 	enum guard_result result = guard_cas64(&visit->guard, &route->rq->wanted, &unwanted, 1);
 

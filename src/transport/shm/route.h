@@ -13,11 +13,11 @@
 struct route {
 	struct peer *peer; /* NULL while the route is closed */
 	struct qp_record *target;
-	uint64_t gate; /* the target's, when the rest was found to be right */
+	uint64_t state_word; /* the target's, when the rest was found to be right */
 	struct rq_record *rq;
 	struct cq_record *cq;
-	struct outlet *outlet; /* NULL until a message needs it */
-	struct flow *flow;     /* on InfiniBand */
+	struct producer *producer;	     /* NULL until a message needs it */
+	struct route_counter *route_counter; /* on InfiniBand */
 	uint32_t qpn, index;
 
 	/* For a connection, which is the only sender to its target. */
@@ -27,8 +27,8 @@ struct route {
 	uint32_t receive_pd, max_sge;
 	uint32_t psn;  /* that the target expects */
 	uint32_t held; /* the number, plus one, of a shared WQE that an unfinished send has */
-	struct permit own[2], remote[2]; /* the second of each is for reads */
-	struct permit receive;		 /* of the buffer that the last send filled */
+	struct cached_key own[2], remote[2]; /* the second of each is for reads */
+	struct cached_key receive;	     /* of the buffer that the last send filled */
 	struct tag_note note;
 };
 
@@ -44,7 +44,7 @@ void route_prune(struct route *route);
 /* On a visit: whether nothing has changed since the last route_refresh(). */
 static ALWAYS_INLINE bool route_is_current(const struct route *route)
 {
-	return likely(load_acquire(&route->target->gate) == route->gate) &&
+	return likely(load_acquire(&route->target->state_word) == route->state_word) &&
 	       likely(peer_is_present(route->peer));
 }
 
@@ -54,8 +54,8 @@ static ALWAYS_INLINE bool route_is_current(const struct route *route)
  */
 const char *route_refresh(struct route *route, enum ibv_qp_type type, bool *restarted);
 
-/* Returns 0, VISIT_AGAIN, or the status for a lane that cannot be made. */
-int route_open_outlet(struct route *route, struct visit *visit);
+/* Returns 0, VISIT_AGAIN, or the status for a completion ring that cannot be made. */
+int route_open_producer(struct route *route, struct visit *visit);
 
 /* Asks for a wake-up when a receive is posted. Returns false if the visit is to start again. */
 bool route_await_receive(struct route *route, const struct visit *visit);

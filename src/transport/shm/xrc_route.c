@@ -3,111 +3,113 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define DOORS 64
+#define SRQ_ROUTES 64
 
-struct xrc_link {
+struct xrc_routes {
 	struct route connection;
 	uint32_t target_qpn;
-	struct route *doors[DOORS]; /* recent ones, by SRQ number */
+	struct route *srq_routes[SRQ_ROUTES]; /* recent ones, by SRQ number */
 };
 
-int door_create(struct qp *qp)
+int xrc_route_create(struct qp *qp)
 {
-	qp->link = calloc(1, sizeof(struct xrc_link));
-	return qp->link ? 0 : refuse_memory("a queue pair");
+	qp->routes = calloc(1, sizeof(struct xrc_routes));
+	return qp->routes ? 0 : refuse_memory("a queue pair");
 }
 
 /* The SRQ's owner does not know the connection, so a receive that it still holds is flushed here.
  */
-static void close_door(struct qp *qp, struct route *door)
+static void close_srq_route(struct qp *qp, struct route *srq_route)
 {
-	struct xrc_link *link = qp->link;
-	struct delivery d = { qp, NULL, door, .source_qpn = link->target_qpn };
+	struct xrc_routes *routes = qp->routes;
+	struct delivery d = { qp, NULL, srq_route, .source_qpn = routes->target_qpn };
 
-	if (door->peer && door->held && (d.visit = visit_begin_aside(door->peer->id))) {
-		if (route_is_current(door))
+	if (srq_route->peer && srq_route->held &&
+	    (d.visit = visit_begin_aside(srq_route->peer->id))) {
+		if (route_is_current(srq_route))
 			delivery_fail_receive(&d, IBV_WC_WR_FLUSH_ERR);
 		visit_end(d.visit);
 	}
-	route_close(door);
+	route_close(srq_route);
 }
 
-void door_disconnect(struct qp *qp)
+void xrc_route_disconnect(struct qp *qp)
 {
-	struct xrc_link *link = qp->link;
+	struct xrc_routes *routes = qp->routes;
 
-	route_close(&link->connection);
-	for (unsigned i = 0; i < DOORS; i++) {
-		if (link->doors[i])
-			close_door(qp, link->doors[i]);
-		free(link->doors[i]);
-		link->doors[i] = NULL;
+	route_close(&routes->connection);
+	for (unsigned i = 0; i < SRQ_ROUTES; i++) {
+		if (routes->srq_routes[i])
+			close_srq_route(qp, routes->srq_routes[i]);
+		free(routes->srq_routes[i]);
+		routes->srq_routes[i] = NULL;
 	}
 }
 
-void door_prune(struct qp *qp)
+void xrc_route_prune(struct qp *qp)
 {
-	struct xrc_link *link = qp->link;
+	struct xrc_routes *routes = qp->routes;
 
-	for (unsigned i = 0; i < DOORS; i++)
-		if (link->doors[i])
-			route_prune(link->doors[i]);
+	for (unsigned i = 0; i < SRQ_ROUTES; i++)
+		if (routes->srq_routes[i])
+			route_prune(routes->srq_routes[i]);
 }
 
-void door_destroy(struct qp *qp)
+void xrc_route_destroy(struct qp *qp)
 {
-	free(qp->link);
+	free(qp->routes);
 }
 
 static int refuse_number(struct delivery *d, const char *why)
 {
 	if (why == route_shortage)
 		return refuse(IBV_WC_LOC_QP_OP_ERR, "an XRC SRQ is out of reach: %s", why);
-	d->fault = refuse(FAULT_INVALID_REQUEST, "an XRC request names SRQ %#x, but %s",
+	d->error = refuse(QP_ERROR_INVALID_REQUEST, "an XRC request names SRQ %#x, but %s",
 			  d->request->remote.srqn, why);
-	return FAULTED;
+	return REFUSED;
 }
 
 static int pass_through(struct delivery *d, const struct qp_record *target)
 {
-	struct route *door = d->route;
+	struct route *srq_route = d->route;
 	bool restarted = false;
-	const char *why =
-		route_is_current(door) ? NULL : route_refresh(door, QPT_XRC_DOOR, &restarted);
+	const char *why = route_is_current(srq_route)
+				  ? NULL
+				  : route_refresh(srq_route, QPT_XRC_SRQ, &restarted);
 
-	if (!why && restarted && !delivery_restart(door))
+	if (!why && restarted && !delivery_restart(srq_route))
 		why = route_shortage;
-	if (!why && door->target->xrc_domain != target->xrc_domain)
+	if (!why && srq_route->target->xrc_domain != target->xrc_domain)
 		why = "it is of another XRC domain";
 	if (why)
 		return guard_holds(&d->visit->guard) ? refuse_number(d, why) : VISIT_AGAIN;
 
 	int result = delivery_perform(d);
 
-	if (result == FAULTED) {
+	if (result == REFUSED) {
 		explain_leave(d->source_qpn);
-		delivery_fail_receive(d, match_fault_effects(d->fault)->receive);
+		delivery_fail_receive(d, match_error_effects(d->error)->receive);
 	}
 	return result == GONE ? refuse_number(d, "its process has gone") : result;
 }
 
-NOINLINE int door_deliver(struct delivery *d, const struct qp_record *target)
+NOINLINE int xrc_route_deliver(struct delivery *d, const struct qp_record *target)
 {
 	uint32_t srqn = d->request->remote.srqn & QPN_MASK,
 		 access = opcodes[d->request->opcode].remote_access;
-	struct xrc_link *link = d->qp->link;
-	struct route **place = &link->doors[(srqn ^ srqn / QPN_BLOCK) % DOORS];
+	struct xrc_routes *routes = d->qp->routes;
+	struct route **place = &routes->srq_routes[(srqn ^ srqn / QPN_BLOCK) % SRQ_ROUTES];
 	struct delivery inner = *d;
 	const char *why;
 
-	if (access && (d->fault = match_check_rights(target, access)))
-		return FAULTED;
+	if (access && (d->error = match_check_rights(target, access)))
+		return REFUSED;
 	if (!*place && !(*place = calloc(1, sizeof(**place))))
 		return WAIT_ROOM;
 	inner.route = *place;
-	inner.source_qpn = link->target_qpn = load_relaxed(&target->qpn);
+	inner.source_qpn = routes->target_qpn = load_relaxed(&target->qpn);
 	if (!inner.route->peer || inner.route->qpn != srqn) {
-		close_door(d->qp, inner.route);
+		close_srq_route(d->qp, inner.route);
 		if ((why = route_open(inner.route, srqn)))
 			return refuse_number(d, why);
 	}
@@ -118,19 +120,19 @@ NOINLINE int door_deliver(struct delivery *d, const struct qp_record *target)
 	int result = pass_through(&inner, target);
 
 	visit_end(inner.visit);
-	d->fault = inner.fault;
+	d->error = inner.error;
 	d->qp->sq.rnr_timer = load_relaxed(&target->min_rnr_timer);
 	return result;
 }
 
-int door_respond(struct qp *qp, struct request *request, bool goes_on)
+int xrc_route_respond(struct qp *qp, struct request *request, bool goes_on)
 {
 	struct delivery d = { qp, request, .goes_on = goes_on };
 	int result;
 
 	request_gather(request, 0, &d.local);
 	do
-		result = door_deliver(&d, qp->record);
+		result = xrc_route_deliver(&d, qp->record);
 	while (result == VISIT_AGAIN);
-	return result == FAULTED ? (int)d.fault : result > 0 ? refuse_as(FAULT_FATAL) : result;
+	return result == REFUSED ? (int)d.error : result > 0 ? refuse_as(QP_ERROR_FATAL) : result;
 }
