@@ -79,8 +79,9 @@ layer(tools/nic STATIC tools_cli ibverbs ${UMAD_LIBRARY} nl-route-3 nl-3)
 target_include_directories(tools_nic SYSTEM PRIVATE ${NETLINK_INCLUDE})
 
 # It is never linked with libibverbs: it must not change which one a program loads.
-layer(front/verbs OBJECT diag)
-layer(front/interpose OBJECT diag)
+layer(front STATIC diag)
+layer(front/interpose OBJECT front)
+layer(front/verbs OBJECT front)
 layer(front/library MODULE front_verbs front_interpose)
 set_target_properties(front_library PROPERTIES
   OUTPUT_NAME softhca

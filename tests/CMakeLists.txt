@@ -109,7 +109,7 @@ if(IBMAD_LIBRARY)
   endforeach()
 endif()
 
-add_library(simulation STATIC simulation/adapter.c simulation/cm_host.c simulation/network.c
+add_library(simulation STATIC simulation/cm_host.c simulation/front.c simulation/node.c simulation/network.c
                               simulation/workload.c)
 target_link_libraries(simulation PUBLIC transport_roce transport_iwarp manager)
 
@@ -127,10 +127,12 @@ set_tests_properties(unit_test_guard unit_test_lock PROPERTIES RUN_SERIAL ON)
 target_compile_definitions(test_captures PRIVATE CAPTURES="${CMAKE_CURRENT_SOURCE_DIR}/captures")
 
 file(GLOB sources CONFIGURE_DEPENDS fuzz/fuzz_*.c)
+add_library(flow_spec STATIC ${PROJECT_SOURCE_DIR}/src/front/verbs/flow_spec.c)
+target_link_libraries(flow_spec PUBLIC steering)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE tools_nic simulation)
+  target_link_libraries(${name} PRIVATE flow_spec tools_nic simulation)
   if(SOFTHCA_FUZZ)
     target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   else()

@@ -14,15 +14,15 @@ static uint32_t number_of(const struct object *object)
 {
 	switch (object->kind) {
 	case RESOURCE_QP:
-		return container_of(object, struct qp, object)->ibv.qp_num;
+		return container_of(object, struct qp, object)->qpn;
 	case RESOURCE_MR:
 		return container_of(object, struct mr, object)->key;
 	case RESOURCE_PD:
-		return container_of(object, struct pd, object)->ibv.handle;
+		return container_of(object, struct pd, object)->handle;
 	case RESOURCE_CQ:
-		return container_of(object, struct cq, object)->ibv.handle;
+		return container_of(object, struct cq, object)->number;
 	case RESOURCE_SRQ:
-		return container_of(object, struct srq, object)->ibv.handle;
+		return container_of(object, struct srq, object)->number;
 	default:
 		return 0;
 	}
@@ -52,7 +52,7 @@ struct object_text object_text(const struct object *object)
 
 	if (kind == OBJECT_CONTEXT)
 		snprintf(name.text, sizeof(name.text), "a context of %.16s",
-			 object->context->verbs.context.device->name);
+			 object->context->device_name);
 	else if (kind == RESOURCE_QP || kind == RESOURCE_MR || kind == RESOURCE_PD)
 		snprintf(name.text, sizeof(name.text), "%s %#x", names[kind], number_of(object));
 	else if (kind == RESOURCE_CQ || kind == RESOURCE_SRQ)
@@ -62,10 +62,10 @@ struct object_text object_text(const struct object *object)
 	return name;
 }
 
-int calls_enter_device(enum verb verb, int32_t device, uint32_t qpn)
+int calls_enter_device(struct session *session, enum verb verb, int32_t device, uint32_t qpn)
 {
 	static _Atomic uint32_t draws[VERB_COUNT];
-	struct fabric *fabric = session.fabric;
+	struct fabric *fabric = session->fabric;
 
 	if (!fabric || !(fabric->debug_flags & DEBUG_FLAG_OF(INJECT_VERB)))
 		return 0;
@@ -75,8 +75,8 @@ int calls_enter_device(enum verb verb, int32_t device, uint32_t qpn)
 	};
 	struct process *process = &fault_context.ends->process;
 
-	if (session.member) {
-		*process = session.member->process;
+	if (session->member) {
+		*process = session->member->process;
 	} else {
 		process->pid = getpid();
 		snprintf(process->name, sizeof(process->name), "%s", program_invocation_short_name);
@@ -96,9 +96,10 @@ int calls_enter(enum verb verb, const struct object *object)
 	int ret = lifetimes_check_alive(object);
 
 	return ret ? ret
-		   : calls_enter_device(
-			     verb, object->context ? (int32_t)object->context->device : ANY_DEVICE,
-			     object->kind == RESOURCE_QP ? number_of(object) : 0);
+		   : calls_enter_device(&object->hca->session, verb,
+					object->context ? (int32_t)object->context->device
+							: ANY_DEVICE,
+					object->kind == RESOURCE_QP ? number_of(object) : 0);
 }
 
 /* Programs ask these in order to get that answer. */
@@ -110,13 +111,13 @@ static bool is_an_answer(enum verb verb, int error)
 	return verb == VERB_ibv_query_gid && error == -ENODATA;
 }
 
-void calls_refuse(enum verb verb, const struct object *object, int error)
+void calls_refuse(struct session *session, enum verb verb, const struct object *object, int error)
 {
 	if (is_an_answer(verb, error))
 		explain_forget();
 	else if (object)
-		tell("%s on %s fails with %s", verb_name(verb), object_text(object).text,
+		tell(session, "%s on %s fails with %s", verb_name(verb), object_text(object).text,
 		     error_name(-error));
 	else
-		tell("%s fails with %s", verb_name(verb), error_name(-error));
+		tell(session, "%s fails with %s", verb_name(verb), error_name(-error));
 }

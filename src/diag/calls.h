@@ -10,10 +10,11 @@
 int calls_enter(enum verb verb, const struct object *object);
 
 /* The same without an object. `device` may be ANY_DEVICE. */
-int calls_enter_device(enum verb verb, int32_t device, uint32_t qpn);
+int calls_enter_device(struct session *session, enum verb verb, int32_t device, uint32_t qpn);
 
 /* Tells of it. `object` may be NULL. */
-COLD void calls_refuse(enum verb verb, const struct object *object, int error);
+COLD void calls_refuse(struct session *session, enum verb verb, const struct object *object,
+		       int error);
 
 /* Such as "QP 0x400". */
 struct object_text {

@@ -10,7 +10,7 @@
 /* One for each place in the send queue. */
 struct posting {
 	uint32_t count;
-	uint64_t posted_ns;  /* 0 if nothing was probing then */
+	uint64_t posted_ns;  /* 0 if debugging() was off then */
 	uint64_t release_ns; /* with --check it waits until then, or for as many polls */
 	uint32_t release_polls;
 	struct entry *entry;
@@ -66,10 +66,10 @@ static inline int debug_wait_until(struct qp *qp, uint64_t due_ns)
 	return os_now_ns() < due_ns ? WAIT_TIME : 0;
 }
 
-static inline const struct address *probe_address(const struct qp *qp,
+static inline const struct address *debug_address(const struct qp *qp,
 						  const struct request *request)
 {
-	return qp->ibv.qp_type == IBV_QPT_UD && !opcodes[request->opcode].is_local
+	return qp->type == IBV_QPT_UD && !opcodes[request->opcode].is_local
 		       ? &request->datagram.address
 		       : &qp->address;
 }

@@ -1,7 +1,7 @@
 #include "diag/finding.h"
 
 #include "diag/source_lines.h"
-#include "ipc/session.h"
+#include "ipc/explain.h"
 
 #include <pthread.h>
 #include <stdarg.h>
@@ -20,7 +20,7 @@ static void count(struct fabric *fabric)
 		fabric->stray_findings++;
 }
 
-void finding_report(struct finding finding, const char *format, ...)
+void finding_report(struct session *session, struct finding finding, const char *format, ...)
 {
 	char line[LINE_BYTES];
 	int used = snprintf(line, sizeof(line), "check '%s': ", check_name(finding.kind)),
@@ -33,9 +33,9 @@ void finding_report(struct finding finding, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(line + used, sizeof(line) - (size_t)used, format, arguments);
 	va_end(arguments);
-	keep_line(line);
-	if (session.fabric)
-		count(session.fabric);
+	keep_line(session, line);
+	if (session->fabric)
+		count(session->fabric);
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	pthread_mutex_lock(&mutex);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "diag/stack.h"
-#include "ipc/debug_settings.h"
+#include "ipc/session.h"
 
 struct finding {
 	enum check_kind kind;
@@ -12,7 +12,8 @@ struct finding {
 };
 
 /* Prints and counts it, unless its kind is skipped or has been reported for that stack. */
-COLD PRINTF_LIKE(2, 3) void finding_report(struct finding finding, const char *format, ...);
+COLD PRINTF_LIKE(3, 4) void finding_report(struct session *session, struct finding finding,
+					   const char *format, ...);
 
 static inline bool finding_is_new(enum check_kind kind, const struct stack *at)
 {

@@ -54,7 +54,7 @@ int impair_delay(struct qp *qp, const struct request *request, struct fault_cont
 	(void)request;
 	if (!candidate->due_ns) {
 		const struct injection_record *fault =
-			injection_strikes(session.fabric, INJECT_DELAY, fault_context);
+			injection_strikes(qp->session->fabric, INJECT_DELAY, fault_context);
 		const struct posting *posting = debug_posting(qp, candidate->count);
 
 		if (!fault)
@@ -77,8 +77,9 @@ int impair_rate(struct qp *qp, const struct request *request, struct fault_conte
 {
 	struct candidate *candidate = &qp->debug_state->candidate;
 	struct injection_record *fault =
-		candidate->due_ns ? NULL
-				  : injection_strikes(session.fabric, INJECT_RATE, fault_context);
+		candidate->due_ns
+			? NULL
+			: injection_strikes(qp->session->fabric, INJECT_RATE, fault_context);
 
 	if (fault) {
 		const struct posting *posting = debug_posting(qp, candidate->count);
@@ -98,17 +99,18 @@ int impair_rate(struct qp *qp, const struct request *request, struct fault_conte
 	return debug_wait_until(qp, candidate->due_ns);
 }
 
-static void count_at_far_end(const struct fault_context *fault_context, enum counter counter)
+static void count_at_far_end(struct session *session, const struct fault_context *fault_context,
+			     enum counter counter)
 {
 	if (fault_context_far_port(fault_context))
-		fabric_port(session.fabric, fault_context_far_port(fault_context))
+		fabric_port(session->fabric, fault_context_far_port(fault_context))
 			->counters[counter]++;
 }
 
 static int lose_message(const struct qp *qp, const struct request *request)
 {
 	qp->debug_state->candidate.is_lost = true;
-	tell("QP %#x loses the %s with wr_id %" PRIu64, qp->ibv.qp_num,
+	tell(qp->session, "QP %#x loses the %s with wr_id %" PRIu64, qp->qpn,
 	     opcodes[request->opcode].name, request->wr_id);
 	return 0;
 }
@@ -121,7 +123,8 @@ static uint8_t far_rnr_timer(const struct qp *qp, const struct fault_context *fa
 	struct peer *peer;
 
 	if (fault_context_far_port(fault_context) &&
-	    qpn_locate(qp->attr.dest_qp_num, &member_id, &index) && !peer_get(member_id, &peer)) {
+	    qpn_locate(qp->session, qp->attr.dest_qp_num, &member_id, &index) &&
+	    !peer_get(qp->session, member_id, &peer)) {
 		const struct qp_record *record = arena_qp(peer->arena, index);
 
 		timer = record ? record->min_rnr_timer : timer;
@@ -139,7 +142,7 @@ int impair_receive(struct qp *qp, const struct request *request,
 	if (debug_wait_until(qp, candidate->due_ns))
 		return WAIT_TIME;
 	if (!opcodes[request->opcode].takes_receive ||
-	    !(fault = injection_strikes(session.fabric, INJECT_RNR, fault_context)))
+	    !(fault = injection_strikes(qp->session->fabric, INJECT_RNR, fault_context)))
 		return 0;
 	injection_explain(&fault->terms);
 	if (!qp_is_reliable(qp))
@@ -182,25 +185,25 @@ static int lose_packet(struct qp *qp, const struct request *request)
 static bool pass_packet(struct qp *qp, struct fault_context *fault_context)
 {
 	struct candidate *candidate = &qp->debug_state->candidate;
-	struct fabric *fabric = session.fabric;
+	struct fabric *fabric = qp->session->fabric;
 	bool is_connected = qp->attr.path_mtu;
 	const struct injection_record *fault =
 		injection_strikes(fabric, INJECT_DROP, fault_context);
 
 	if (!fault && (fault = injection_strikes(fabric, INJECT_CORRUPT, fault_context)))
-		count_at_far_end(fault_context, COUNT_BAD_CRC);
+		count_at_far_end(qp->session, fault_context, COUNT_BAD_CRC);
 	if (!fault && injection_strikes(fabric, INJECT_DUPLICATE, fault_context)) {
 		candidate->is_repeated = !is_connected;
 		if (is_connected)
-			count_at_far_end(fault_context, COUNT_DUPLICATE);
+			count_at_far_end(qp->session, fault_context, COUNT_DUPLICATE);
 	}
 	if (!fault && (fault = injection_strikes(fabric, INJECT_REORDER, fault_context))) {
 		candidate->is_overtaken = !is_connected;
 		if (is_connected)
-			count_at_far_end(fault_context, COUNT_OUT_OF_SEQUENCE);
+			count_at_far_end(qp->session, fault_context, COUNT_OUT_OF_SEQUENCE);
 		if (qp_is_reliable(qp))
 			qp_count_resent(qp, 1);
-		if (qp->ibv.qp_type != IBV_QPT_UC)
+		if (qp->type != IBV_QPT_UC)
 			return true;
 	}
 	if (fault)
@@ -213,11 +216,11 @@ int impair_packets(struct qp *qp, const struct request *request,
 {
 	struct candidate *candidate = &qp->debug_state->candidate;
 	/* With its acknowledgement, or a read's request. */
-	uint32_t packets = session.fabric->debug_flags & PACKET_FAULTS
+	uint32_t packets = qp->session->fabric->debug_flags & PACKET_FAULTS
 				   ? packets_of(qp, request) + qp_is_reliable(qp)
 				   : 0;
 
-	if (candidate->is_lost || roce_udp_carries(qp, probe_address(qp, request)))
+	if (candidate->is_lost || roce_udp_carries(qp, debug_address(qp, request)))
 		return 0;
 	if (debug_wait_until(qp, candidate->due_ns))
 		return WAIT_TIME;
@@ -226,7 +229,7 @@ int impair_packets(struct qp *qp, const struct request *request,
 		qp_count(qp, COUNT_TIMEOUT);
 		return give_up(qp);
 	}
-	if (fault_context_is_cut(fault_context)) {
+	if (fault_context_is_cut(qp->session, fault_context)) {
 		explain("a fault has cut the link");
 		return lose_packet(qp, request);
 	}

@@ -55,7 +55,7 @@ void injection_point_note_post(struct qp *qp, const struct request *request, uin
 	}
 }
 
-void injection_point_release(struct qp *qp)
+static void release(struct qp *qp)
 {
 	if (!qp->debug_state || qp->sq.wait != WAIT_TIME)
 		return;
@@ -63,13 +63,22 @@ void injection_point_release(struct qp *qp)
 	sq_run(qp, false);
 }
 
-void injection_point_release_all(void)
+void injection_point_release(struct qp *qp)
 {
-	table_for_each(struct qp, qp, &qp_table) {
+	if (!qp->debug_state || object_is_inherited(&qp->object))
+		return;
+	lock_acquire(&qp->lock, LOCK_QP);
+	release(qp);
+	lock_release(&qp->lock, LOCK_QP);
+}
+
+void injection_point_release_all(struct hca *hca)
+{
+	table_for_each(struct qp, qp, &hca->qps) {
 		for (int tries = 0; qp->debug_state && tries < LOCK_TRIES;
 		     tries++, os_sleep_ns(NS_PER_MS)) {
 			if (lock_try(&qp->lock, LOCK_QP)) {
-				injection_point_release(qp);
+				release(qp);
 				lock_release(&qp->lock, LOCK_QP);
 				break;
 			}
@@ -82,9 +91,9 @@ void injection_point_release_all(void)
 static int trigger_acts(struct qp *qp, const struct request *request,
 			struct fault_context *fault_context)
 {
-	struct fabric *fabric = session.fabric;
+	struct fabric *fabric = qp->session->fabric;
 
-	(void)qp, (void)request;
+	(void)request;
 	for (enum injection_kind kind = INJECT_QP_ERROR; kind < INJECT_CLEAR; kind++) {
 		const struct injection_record *act = injection_strikes(fabric, kind, fault_context);
 		struct control_message message = { CONTROL_TRIGGER };
@@ -96,7 +105,7 @@ static int trigger_acts(struct qp *qp, const struct request *request,
 				 &fault_context->ends[!injection_aims_at(&act->terms.aim,
 									 fault_context->ends)],
 				 sizeof(struct party));
-		session_call(&message, NULL, NULL);
+		session_call(qp->session, &message, NULL, NULL);
 	}
 	return 0;
 }
@@ -105,7 +114,7 @@ static int await_one_shots(struct qp *qp, const struct request *request,
 			   struct fault_context *fault_context)
 {
 	(void)request, (void)fault_context;
-	if (session.member->one_shots_served == session.fabric->injections.one_shot_count)
+	if (qp->session->member->one_shots_served == qp->session->fabric->injections.one_shot_count)
 		return 0;
 	qp->sq.due_ns = os_now_ns() + ONE_SHOT_CHECK_NS;
 	return WAIT_TIME;
@@ -115,9 +124,9 @@ static int give_status(struct qp *qp, const struct request *request,
 		       struct fault_context *fault_context)
 {
 	const struct injection_record *fault =
-		injection_strikes(session.fabric, INJECT_STATUS, fault_context);
+		injection_strikes(qp->session->fabric, INJECT_STATUS, fault_context);
 
-	(void)qp, (void)request;
+	(void)request;
 	if (fault)
 		injection_explain(&fault->terms);
 	return fault ? (int)(fault->terms.value % STATUS_COUNT) : 0;
@@ -144,10 +153,10 @@ static int meet_faults(struct qp *qp, const struct request *request)
 	const struct stream_terms *terms = iwarp_tcp_terms(qp);
 	struct candidate *candidate = &qp->debug_state->candidate;
 	uint32_t far_qpn = terms					? terms->peer_qpn
-			   : probe_address(qp, request) == &qp->address ? qp->attr.dest_qp_num
+			   : debug_address(qp, request) == &qp->address ? qp->attr.dest_qp_num
 									: request->datagram.qpn;
 	struct fault_context fault_context =
-		fault_context_of(qp, probe_address(qp, request), far_qpn, operation_of(request),
+		fault_context_of(qp, debug_address(qp, request), far_qpn, operation_of(request),
 				 qp->debug_state->draws);
 	uint32_t end = opcodes[request->opcode].is_local ? LOCAL_STEPS : ARRAY_SIZE(steps);
 	int result = 0;
@@ -168,7 +177,7 @@ static int admit(struct qp *qp, const struct request *request, struct posting *p
 
 	if (posting && (int32_t)(qp->sq.polls - posting->release_polls) < 0)
 		result = debug_wait_until(qp, posting->release_ns);
-	if (!result && session.fabric->debug_flags & ~DEBUG_CAPTURE)
+	if (!result && qp->session->fabric->debug_flags & ~DEBUG_CAPTURE)
 		result = meet_faults(qp, request);
 	if (!result && posting && posting->entry) {
 		result = (int)tracker_begin_send(posting->entry);
@@ -200,9 +209,9 @@ int injection_point_admit(struct qp *qp, struct request *request, uint32_t count
 /* Datagrams, frames and packets are shown by their transports. */
 static int perform(struct qp *qp, struct request *request, bool will_sleep)
 {
-	return capture_is_on(session.fabric) && qp->record->dest_qpn &&
+	return capture_is_on(qp->session->fabric) && qp->record->dest_qpn &&
 			       !opcodes[request->opcode].is_local &&
-			       (!qp->wire || fabric_is_iwarp(session.fabric))
+			       (!qp->wire || fabric_is_iwarp(qp->session->fabric))
 		       ? synthesize_perform(qp, request, will_sleep)
 		       : sq_perform(qp, request, will_sleep);
 }

@@ -1,4 +1,4 @@
-/* What checks and faults do to a send request before it begins. See hca/hooks.h for most. */
+/* What checks and faults do to a send request before it begins. See struct debug_ops for most. */
 #pragma once
 
 #include "diag/debug_state.h"
@@ -8,9 +8,9 @@ int injection_point_admit(struct qp *qp, struct request *request, uint32_t count
 int injection_point_execute(struct qp *qp, struct request *request, bool will_sleep);
 void injection_point_reset(struct qp *qp);
 
-/* Needs the queue pair's lock. Runs the requests that --check is holding back. */
+/* Takes the queue pair's lock, and runs the requests that --check is holding back. */
 void injection_point_release(struct qp *qp);
 
 /* The same for all. The caller may be a program's allocator, under a lock, so the wait is bounded.
  */
-void injection_point_release_all(void);
+void injection_point_release_all(struct hca *hca);

@@ -12,8 +12,6 @@ struct late_request {
 	uint8_t bytes[];
 };
 
-static _Atomic uint32_t count;
-
 bool late_request_hold(struct qp *qp, struct request *request)
 {
 	struct late_request *late_request =
@@ -24,7 +22,7 @@ bool late_request_hold(struct qp *qp, struct request *request)
 	struct scatter_list list;
 	struct visit *visit;
 
-	if (!late_request || request_open(request, qp->record->pd, &list, &visit)) {
+	if (!late_request || request_open(qp->session, request, qp->record->pd, &list, &visit)) {
 		free(late_request);
 		return false;
 	}
@@ -39,14 +37,14 @@ bool late_request_hold(struct qp *qp, struct request *request)
 	late_request->request.num_sge = 1;
 	late_request->request.flags = (request->flags & PLAIN_SEND_FLAGS) | IBV_SEND_INLINE;
 	qp->debug_state->late_request = late_request;
-	if (!count++)
-		os_signal(session.doorbell);
+	if (!qp->object.hca->late_requests++)
+		os_signal(qp->session->doorbell);
 	return true;
 }
 
 void late_request_drop(struct qp *qp)
 {
-	count -= qp->debug_state->late_request != NULL;
+	qp->object.hca->late_requests -= qp->debug_state->late_request != NULL;
 	free(qp->debug_state->late_request);
 	qp->debug_state->late_request = NULL;
 }
@@ -73,18 +71,18 @@ int late_request_finish(struct qp *qp, bool will_sleep)
 }
 
 /* A transport has room for one request that is under way, which may be the queue's own. */
-uint64_t late_requests_serve(void)
+uint64_t late_requests_serve(struct hca *hca)
 {
-	uint64_t now_ns = count ? os_now_ns() : 0;
+	uint64_t now_ns = hca->late_requests ? os_now_ns() : 0;
 
 	if (!now_ns)
 		return NEVER;
-	table_for_each(struct qp, qp, &qp_table) {
+	table_for_each(struct qp, qp, &hca->qps) {
 		lock_acquire(&qp->lock, LOCK_QP);
 		if (qp->debug_state && qp->debug_state->late_request &&
 		    now_ns >= qp->debug_state->late_request->due_ns && qp->sq.wait != WAIT_ROOM)
 			late_request_send(qp, false);
 		lock_release(&qp->lock, LOCK_QP);
 	}
-	return count ? now_ns + HOLD_NS : NEVER;
+	return hca->late_requests ? now_ns + HOLD_NS : NEVER;
 }

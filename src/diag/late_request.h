@@ -13,4 +13,4 @@ int late_request_finish(struct qp *qp, bool will_sleep);
 void late_request_drop(struct qp *qp);
 
 /* Needs the adapter lock instead. Sends those whose time has come, and returns the next. */
-uint64_t late_requests_serve(void);
+uint64_t late_requests_serve(struct hca *hca);

@@ -2,8 +2,6 @@
 
 #include "diag/calls.h"
 #include "diag/finding.h"
-#include "hca/srq.h"
-#include "steering/work_queue.h"
 
 #include <stdlib.h>
 
@@ -14,16 +12,15 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-void lifetimes_bury(void *whole, struct object *object)
+void lifetimes_bury(struct object *object)
 {
 	static void *graves[GRAVES];
 	static uint32_t next;
 
-	if (object)
-		object->ended_at = stack_here();
+	object->ended_at = stack_here();
 	pthread_mutex_lock(&mutex);
 	free(graves[next % GRAVES]);
-	graves[next++ % GRAVES] = whole;
+	graves[next++ % GRAVES] = object->handle;
 	pthread_mutex_unlock(&mutex);
 }
 
@@ -32,31 +29,15 @@ int lifetimes_check_alive(const struct object *object)
 	if (!object->ended_at)
 		return 0;
 	finding_report(
+		&object->hca->session,
 		(struct finding){ CHECK_DESTROYED, stack_here(), "destroyed", object->ended_at },
 		"%s is used after it was destroyed", object_text(object).text);
 	return refuse(-EINVAL, "%s has been destroyed", object_text(object).text);
 }
 
-static uint32_t read_count(const uint32_t *count)
-{
-	return __atomic_load_n(count, __ATOMIC_ACQUIRE);
-}
-
 static int32_t unacknowledged(const struct object *object)
 {
-	const struct cq *cq = container_of(object, struct cq, object);
-	const struct qp *qp = container_of(object, struct qp, object);
-	uint32_t count = object->async_handed;
-
-	if (object->kind == RESOURCE_CQ)
-		count += cq->channel_entry.handed - read_count(&cq->ibv.comp_events_completed) -
-			 read_count(&cq->ibv.async_events_completed);
-	else if (object->kind == RESOURCE_QP)
-		count -= read_count(qp->wq ? &qp->wq->events_completed : &qp->ibv.events_completed);
-	else if (object->kind == RESOURCE_SRQ)
-		count -=
-			read_count(&container_of(object, struct srq, object)->ibv.events_completed);
-	return (int32_t)count;
+	return object->hca->front->unacknowledged(object);
 }
 
 static void report_events(const struct object *object, const struct stack *at, const char *when)
@@ -64,12 +45,12 @@ static void report_events(const struct object *object, const struct stack *at, c
 	int32_t count = unacknowledged(object);
 
 	if (count > 0)
-		finding_report((struct finding){ CHECK_EVENTS, at },
+		finding_report(&object->hca->session, (struct finding){ CHECK_EVENTS, at },
 			       "%d event%s of %s %s not acknowledged %s", count,
 			       count == 1 ? "" : "s", object_text(object).text,
 			       count == 1 ? "is" : "are", when);
 	else if (count)
-		finding_report((struct finding){ CHECK_EVENTS, at },
+		finding_report(&object->hca->session, (struct finding){ CHECK_EVENTS, at },
 			       "%s has had %d more acknowledged than it gave events",
 			       object_text(object).text, -count);
 }
@@ -99,13 +80,14 @@ static void report_leak(const struct object *object, uint32_t others, const char
 	if (is_kept_by_rdmacm(object))
 		return;
 	if (others)
-		finding_report((struct finding){ CHECK_LEAKS, object->made_at },
+		finding_report(&object->hca->session,
+			       (struct finding){ CHECK_LEAKS, object->made_at },
 			       "%s and %u more, made here, are not destroyed %s",
 			       object_text(object).text, others, when);
 	else
-		finding_report((struct finding){ CHECK_LEAKS, object->made_at },
-			       "%s, made here, is not destroyed %s", object_text(object).text,
-			       when);
+		finding_report(
+			&object->hca->session, (struct finding){ CHECK_LEAKS, object->made_at },
+			"%s, made here, is not destroyed %s", object_text(object).text, when);
 }
 
 void lifetimes_check_leaks(struct context *context, const char *when)
@@ -115,35 +97,40 @@ void lifetimes_check_leaks(struct context *context, const char *when)
 		list_for_each(struct object, object, objects, node) {
 			uint32_t others = 0;
 
+			if (object->is_hidden)
+				continue;
 			report_events(object, object->made_at, when);
 			if (!finding_is_new(CHECK_LEAKS, object->made_at))
 				continue;
 			list_for_each(struct object, other, objects, node)
-				others += other != object && other->made_at == object->made_at;
+				others += other != object && !other->is_hidden &&
+					  other->made_at == object->made_at;
 			report_leak(object, others, when);
 		}
 	}
 }
 
 /* A program that fails has had no chance to clean up. */
-static void at_exit(int status, void *unused)
+static void at_exit(int status, void *argument)
 {
-	(void)unused;
+	struct hca *hca = argument;
+
 	for (int tries = 0; !status && tries < 100; tries++, os_sleep_ns(NS_PER_MS)) {
-		if (!adapter_trylock())
+		if (!hca_trylock(hca))
 			continue;
-		list_for_each(struct context, context, context_list(), node) {
+		hca_for_each_context(context, hca)
+		{
 			lifetimes_check_leaks(context, "at exit");
 			report_leak(&context->object, 0, "at exit");
 		}
-		adapter_unlock();
+		hca_unlock(hca);
 		return;
 	}
 }
 
-void lifetimes_check_at_exit(void)
+void lifetimes_check_at_exit(struct hca *hca)
 {
-	on_exit(at_exit, NULL);
+	on_exit(at_exit, hca);
 }
 
 void lifetimes_forget(void)

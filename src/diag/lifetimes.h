@@ -3,8 +3,8 @@
 
 #include "hca/context.h"
 
-/* Keeps a destroyed object's memory for a while, so that a use of it is seen. */
-void lifetimes_bury(void *whole, struct object *object);
+/* Keeps a destroyed object's handle for a while, so that a use of it is seen. */
+void lifetimes_bury(struct object *object);
 
 /* Returns 0, or -EINVAL after reporting that the object has been destroyed. */
 int lifetimes_check_alive(const struct object *object);
@@ -20,7 +20,7 @@ bool lifetimes_may_await_events(const struct object *object);
 void lifetimes_check_leaks(struct context *context, const char *when);
 
 /* Has the leaks checked once the process has run all its destructors. */
-void lifetimes_check_at_exit(void);
+void lifetimes_check_at_exit(struct hca *hca);
 
 /* In the child of a fork. */
 void lifetimes_forget(void);

@@ -1,14 +1,17 @@
 #include "diag/one_shots.h"
 
 #include "hca/context.h"
+#include "hca/cq_setup.h"
 #include "hca/migration.h"
+#include "hca/qp_state.h"
 #include "hca/qpn.h"
 #include "hca/srq.h"
 
 static bool is_target(const struct injection *one_shot, const struct context *context,
 		      uint16_t port, uint32_t qpn)
 {
-	struct party party = injection_party(session.fabric, session.id, port, qpn);
+	struct party party =
+		injection_party(context->session->fabric, context->session->id, port, qpn);
 
 	party.device = (int32_t)context->device;
 	return injection_aims_at(&one_shot->aim, &party);
@@ -47,7 +50,7 @@ static bool hit_qp(const struct injection *one_shot, struct qp *qp)
 	if (is_hit && fault_for(type)) {
 		qp_fail(qp, fault_for(type));
 	} else if (is_hit && !(type == IBV_EVENT_PATH_MIG && migration_move(qp))) {
-		explain_leave(qp->ibv.qp_num);
+		explain_leave(qp->session, qp->qpn);
 		qp_raise(qp, type);
 	}
 	lock_release(&qp->lock, LOCK_QP);
@@ -59,11 +62,11 @@ static uint32_t hit_qps(const struct injection *one_shot, struct context *contex
 	uint32_t hits = 0;
 
 	list_for_each(struct qp, qp, &context->objects[RESOURCE_QP], object.node)
-		if (qp->record && is_target(one_shot, context, qp->record->port, qp->ibv.qp_num) &&
+		if (qp->record && is_target(one_shot, context, qp->record->port, qp->qpn) &&
 		    (one_shot->value == IBV_EVENT_DEVICE_FATAL ||
-		     !qp->wq == (one_shot->value != IBV_EVENT_WQ_FATAL)) &&
-		    (qp->ibv.srq || (one_shot->value != IBV_EVENT_QP_LAST_WQE_REACHED &&
-				     one_shot->value != IBV_EVENT_SRQ_ERR)))
+		     !qp->is_wq == (one_shot->value != IBV_EVENT_WQ_FATAL)) &&
+		    (qp->srq || (one_shot->value != IBV_EVENT_QP_LAST_WQE_REACHED &&
+				 one_shot->value != IBV_EVENT_SRQ_ERR)))
 			hits += hit_qp(one_shot, qp);
 	return hits;
 }
@@ -72,11 +75,10 @@ static uint32_t hit_qps(const struct injection *one_shot, struct context *contex
 static bool is_queue_target(const struct injection *one_shot, const struct context *context,
 			    const void *queue)
 {
-	const struct qp *qp = qpn_find_own(one_shot->aim.qpn);
+	const struct qp *qp = qpn_find_own(context->object.hca, one_shot->aim.qpn);
 
 	return is_target(one_shot, context, 0,
-			 qp && (qp->send_cq == queue || qp->ibv.srq == queue) ? one_shot->aim.qpn
-									      : 0);
+			 qp && (qp->send_cq == queue || qp->srq == queue) ? one_shot->aim.qpn : 0);
 }
 
 static uint32_t hit_cqs(const struct injection *one_shot, struct context *context)
@@ -101,14 +103,12 @@ static uint32_t hit_srqs(const struct injection *one_shot, struct context *conte
 	uint32_t hits = 0;
 
 	list_for_each(struct srq, srq, &context->objects[RESOURCE_SRQ], object.node) {
-		if (!is_queue_target(one_shot, context, &srq->ibv))
+		if (!is_queue_target(one_shot, context, srq))
 			continue;
 		srq->armed = false;
 		srq->rq.record->limit = 0;
 		injection_explain(one_shot);
-		context_raise(context, &srq->object,
-			      (struct ibv_async_event){ .element.srq = &srq->ibv,
-							(enum ibv_event_type)one_shot->value });
+		object_raise(&srq->object, (enum ibv_event_type)one_shot->value);
 		hits++;
 	}
 	if (one_shot->value == IBV_EVENT_SRQ_ERR)
@@ -122,12 +122,12 @@ static uint32_t hit_ports(const struct injection *one_shot, struct context *cont
 
 	for (uint32_t number = 1; number <= context_device(context)->port_count; number++) {
 		if (!is_target(one_shot, context, port_id(context->device, number),
-			       qpn_find_own(one_shot->aim.qpn) ? one_shot->aim.qpn : 0))
+			       qpn_find_own(context->object.hca, one_shot->aim.qpn)
+				       ? one_shot->aim.qpn
+				       : 0))
 			continue;
 		injection_explain(one_shot);
-		context_raise(context, NULL,
-			      (struct ibv_async_event){ .element.port_num = (int)number,
-							(enum ibv_event_type)one_shot->value });
+		context_raise_port(context, (enum ibv_event_type)one_shot->value, number);
 		hits++;
 	}
 	return hits;
@@ -139,12 +139,19 @@ static uint32_t hit_device(const struct injection *one_shot, struct context *con
 		return 0;
 	context->is_dead = true;
 	injection_explain(one_shot);
-	context_raise(context, NULL,
-		      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
+	context_raise_port(context, IBV_EVENT_DEVICE_FATAL, 0);
 	hit_qps(one_shot, context);
 	if (one_shot->kind == INJECT_REMOVE)
-		context_end(context);
+		context->object.hca->front->end(context);
 	return 1;
+}
+
+static void hit_internal_qps(struct hca *hca, const struct injection *one_shot)
+{
+	for (const struct internal_objects *internal = hca->internal;
+	     internal < hca->internal + MAX_DEVICES; internal++)
+		if (internal->context && is_target(one_shot, internal->context, 0, 0))
+			hit_qps(one_shot, internal->context);
 }
 
 static uint32_t hit(const struct injection *one_shot, struct context *context)
@@ -170,23 +177,25 @@ static uint32_t hit(const struct injection *one_shot, struct context *context)
 	}
 }
 
-void one_shots_serve(void)
+void one_shots_serve(struct hca *hca)
 {
-	struct injections *injections = &session.fabric->injections;
+	struct injections *injections = &hca->session.fabric->injections;
 
 	for (uint32_t served;
-	     (served = session.member->one_shots_served) != injections->one_shot_count;
-	     session.member->one_shots_served++) {
+	     (served = hca->session.member->one_shots_served) != injections->one_shot_count;
+	     hca->session.member->one_shots_served++) {
 		struct injection_record *record = &injections->one_shots[served % ONE_SHOTS];
 		struct injection one_shot = record->terms;
 
 		/* A process that was stopped has missed those that the ring has lost. */
 		if (injections->one_shot_count - served >= ONE_SHOTS)
 			continue;
-		list_for_each(struct context, context, context_list(), node)
-			record->hits += context->is_dead ? 0 : hit(&one_shot, context);
+		hca_for_each_context(context, hca) record->hits +=
+			context->is_dead ? 0 : hit(&one_shot, context);
+		if (one_shot.value == IBV_EVENT_DEVICE_FATAL)
+			hit_internal_qps(hca, &one_shot);
 		if (record->hits)
-			injection_note_match(session.fabric, &one_shot);
-		cq_serve_doorbells();
+			injection_note_match(hca->session.fabric, &one_shot);
+		cq_serve_doorbells(hca);
 	}
 }

@@ -2,6 +2,7 @@
 
 #include "abi/names.h"
 #include "diag/debug_state.h"
+#include "hca/qp_state.h"
 #include "hca/qpn.h"
 #include "ipc/debug_settings.h"
 
@@ -58,13 +59,13 @@ static void meet_faults(struct qp *qp, struct ibv_wc *wc)
 		fault_context.end_count = 1;
 
 		const struct injection_record *fault =
-			injection_strikes(session.fabric, INJECT_STATUS, &fault_context);
+			injection_strikes(qp->session->fabric, INJECT_STATUS, &fault_context);
 
 		debug_state->draws = fault_context_draws(&fault_context);
 		if (fault) {
 			wc->status = (enum ibv_wc_status)(fault->terms.value % STATUS_COUNT);
 			injection_explain(&fault->terms);
-			cq_tell_failure(qp, "receive", wc->wr_id, wc->status);
+			qp_tell_failure(qp, "receive", wc->wr_id, wc->status);
 			injection_explain(&fault->terms);
 			qp_fail(qp, QP_ERROR_REPORTED);
 		}
@@ -72,20 +73,21 @@ static void meet_faults(struct qp *qp, struct ibv_wc *wc)
 	lock_release(&qp->lock, LOCK_QP);
 }
 
-void receives_note_polled(struct ibv_wc *wc, int count)
+void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
 {
-	bool has_faults = count > 0 && session.fabric->debug_flags & DEBUG_FLAG_OF(INJECT_STATUS);
+	bool has_faults =
+		count > 0 && hca->session.fabric->debug_flags & DEBUG_FLAG_OF(INJECT_STATUS);
 
 	if (count <= 0 || !(has_faults || debug_settings.checks))
 		return;
-	lock_acquire(&qp_intake_lock, LOCK_INTAKE);
+	lock_acquire(&hca->intake_lock, LOCK_INTAKE);
 	for (; count--; wc++) {
-		struct qp *qp = qpn_find_own(wc->qp_num);
+		struct qp *qp = qpn_find_own(hca, wc->qp_num);
 
 		if (qp && debug_settings.checks)
 			tracker_poll(qp, wc);
 		if (qp && has_faults && !wc->status && wc->opcode & IBV_WC_RECV)
 			meet_faults(qp, wc);
 	}
-	lock_release(&qp_intake_lock, LOCK_INTAKE);
+	lock_release(&hca->intake_lock, LOCK_INTAKE);
 }

@@ -7,4 +7,4 @@
 int receives_post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* Before the program sees them. */
-void receives_note_polled(struct ibv_wc *wc, int count);
+void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count);

@@ -19,7 +19,8 @@ static void emit(struct packet_sink *sink, const struct packet *packet,
 
 	sketch->record.packet = *packet;
 	sketch->record.packet.pkey = sketch->pkey;
-	capture_send(session.fabric, &sketch->record, pieces, match_iovecs(payload, pieces));
+	capture_send_from(sketch->turn.qp->session, &sketch->record, pieces,
+			  match_iovecs(payload, pieces));
 }
 
 static void release(struct packet_sink *sink)
@@ -33,12 +34,12 @@ static void begin(struct sketch *sketch, struct qp *qp, const struct address *ad
 				   { emit, release },
 				   { CAPTURE_PACKET, { *address } },
 				   DEFAULT_PKEY };
-	if (session.subnet) {
-		uint32_t port = fabric_subnet_port(session.fabric, qp->record->port);
+	if (qp->session->subnet) {
+		uint32_t port = fabric_subnet_port(qp->session->fabric, qp->record->port);
 
 		sketch->record.slid =
-			(uint16_t)subnet_lid(session.subnet, port, address->path_bits);
-		sketch->pkey = subnet_pkey(session.subnet, port, qp->attr.pkey_index);
+			(uint16_t)subnet_lid(qp->session->subnet, port, address->path_bits);
+		sketch->pkey = subnet_pkey(qp->session->subnet, port, qp->attr.pkey_index);
 	}
 }
 
@@ -89,7 +90,7 @@ static void show_response(const struct turn *turn, struct request *request, stru
 	struct visit *visit;
 
 	do {
-		if (request_open(request, turn->qp->record->pd, &list, &visit))
+		if (request_open(turn->qp->session, request, turn->qp->record->pd, &list, &visit))
 			return;
 		packet.length = (uint32_t)min_u64(length - at, packets_mtu(turn->qp));
 		packet.opcode =
@@ -107,7 +108,7 @@ static void show_response(const struct turn *turn, struct request *request, stru
 
 static void show_answer(struct qp *qp, struct request *request, uint32_t psn, int result)
 {
-	struct packet packet = { BTH_ACKNOWLEDGE, .dest_qpn = qp->ibv.qp_num, .psn = psn,
+	struct packet packet = { BTH_ACKNOWLEDGE, .dest_qpn = qp->qpn, .psn = psn,
 				 .msn = qp->debug_state->msns[0] += !result };
 	struct sketch sketch;
 
@@ -127,7 +128,7 @@ static void show_answer(struct qp *qp, struct request *request, uint32_t psn, in
 int synthesize_perform(struct qp *qp, struct request *request, bool will_sleep)
 {
 	struct candidate *candidate = &qp->debug_state->candidate;
-	bool is_iwarp = fabric_is_iwarp(session.fabric);
+	bool is_iwarp = fabric_is_iwarp(qp->session->fabric);
 	uint32_t psn = qp->sq.psn;
 
 	if (!candidate->is_shown && is_iwarp)

@@ -16,7 +16,7 @@ void synthesize_segment(const struct qp *qp, const struct segment *segment,
 					 .has_crc = terms->has_crc, .segment = *segment };
 	struct iovec pieces[MAX_SGE];
 
-	capture_send(session.fabric, &record, pieces, match_iovecs(payload, pieces));
+	capture_send_from(qp->session, &record, pieces, match_iovecs(payload, pieces));
 }
 
 static void show_data(struct qp *qp, struct request *request, struct segment segment,
@@ -25,7 +25,8 @@ static void show_data(struct qp *qp, struct request *request, struct segment seg
 	struct scatter_list list, part;
 	struct visit *visit;
 
-	while (!segment.is_last && !request_open(request, qp->record->pd, &list, &visit)) {
+	while (!segment.is_last &&
+	       !request_open(qp->session, request, qp->record->pd, &list, &visit)) {
 		segment.length =
 			(uint32_t)min_u64(request->length - segment.message_offset, SEGMENT_BYTES);
 		segment.is_last = segment.message_offset + segment.length == request->length;
@@ -70,7 +71,7 @@ void synthesize_iwarp_response(struct qp *qp, struct request *request)
 			  (struct segment){ RDMAP_READ_RESPONSE, .sink = segments_sink(request) },
 			  true);
 	} else if (request_awaits_reply(request) &&
-		   !request_open(request, qp->record->pd, &list, &visit)) {
+		   !request_open(qp->session, request, qp->record->pd, &list, &visit)) {
 		struct segment segment =
 			numbered(qp, (struct segment){ RDMAP_ATOMIC_RESPONSE, true,
 						       .request_id = qp->sq.executed });

@@ -23,6 +23,7 @@ struct tracker {
 struct entry {
 	struct list node;
 	const struct tracker *tracker;
+	struct session *session;
 	const struct stack *posted_at;
 	const char *name;
 	uint64_t wr_id;
@@ -73,10 +74,11 @@ static bool may_touch(const struct entry *entry)
 {
 	for (const struct buffer *buffer = entry->buffers;
 	     buffer < entry->buffers + entry->buffer_count; buffer++) {
-		const struct key_record *record = key_find(&session.arena, buffer->lkey);
+		const struct key_record *record = key_find(&entry->session->arena, buffer->lkey);
 		struct span span = { buffer->address, buffer->length };
 
-		if (!record || record->marks || key_has_lost(&session.arena, record, span) ||
+		if (!record || record->marks ||
+		    key_has_lost(&entry->session->arena, record, span) ||
 		    !own_populate(span.address, span.address + span.length, false))
 			return false;
 	}
@@ -125,18 +127,19 @@ static void add_buffer(struct entry *entry, uint32_t pd, struct ibv_sge sge, uin
 			     : entry->is_receive && debug_has_check(CHECK_POISON) ? RANGE_POISONED
 										  : RANGE_WRITTEN;
 	struct span span;
-	enum key_verdict verdict =
-		key_resolve(&session.arena, request_key_use(pd, !entry->is_read), sge, &span);
+	enum key_verdict verdict = key_resolve(&entry->session->arena,
+					       request_key_use(pd, !entry->is_read), sge, &span);
 	bool is_plain = !verdict && !span_is_indirect(span);
 	struct buffer_range *range;
 
-	if (verdict == KEY_UNKNOWN && key_explain_end(&session.arena, sge.lkey, "lkey")) {
-		finding_report((struct finding){ CHECK_DESTROYED, entry->posted_at },
+	if (verdict == KEY_UNKNOWN && key_explain_end(&entry->session->arena, sge.lkey, "lkey")) {
+		finding_report(entry->session,
+			       (struct finding){ CHECK_DESTROYED, entry->posted_at },
 			       "%s uses a region that is gone: %s", describe(entry).text,
 			       explain_reason());
 	} else if (verdict == KEY_UNMAPPED_SINCE ||
 		   (is_plain && !is_mapped(span.address, span.length))) {
-		finding_report((struct finding){ CHECK_MEMORY, entry->posted_at },
+		finding_report(entry->session, (struct finding){ CHECK_MEMORY, entry->posted_at },
 			       "%s uses memory at %#" PRIx64
 			       " that was unmapped after its registration",
 			       describe(entry).text, span.address);
@@ -172,6 +175,7 @@ static struct entry *add_entry(struct tracker **tracker, const struct object *ob
 	}
 	*entry = *facts;
 	entry->tracker = *tracker;
+	entry->session = &object->hca->session;
 	entry->posted_at = posted_at;
 	list_append(entry->is_receive ? &(*tracker)->receives : &(*tracker)->sends, &entry->node);
 	for (uint32_t i = 0, offset = 0; i < count; offset += sges[i++].length)
@@ -181,9 +185,10 @@ static struct entry *add_entry(struct tracker **tracker, const struct object *ob
 	    !entry->cq->is_too_small) {
 		entry->cq->is_too_small = true;
 		finding_report(
+			&object->hca->session,
 			(struct finding){ CHECK_CQ, posted_at, "made", entry->cq->object.made_at },
 			"CQ %u holds %u completions, and with %s it is owed %u",
-			entry->cq->ibv.handle, entry->cq->capacity, describe(entry).text,
+			entry->cq->record->id, entry->cq->capacity, describe(entry).text,
 			entry->cq->owed);
 	}
 	return entry;
@@ -197,7 +202,7 @@ static void check_unchanged(const struct entry *entry, const char *when)
 	if (entry->is_read && entry->buffer_count &&
 	    finding_is_new(CHECK_CHANGED, entry->posted_at) && may_touch(entry) &&
 	    crc_of(entry) != entry->crc)
-		finding_report((struct finding){ CHECK_CHANGED, entry->posted_at },
+		finding_report(entry->session, (struct finding){ CHECK_CHANGED, entry->posted_at },
 			       "the buffer at %#" PRIx64 " of %s, posted here, changed %s",
 			       entry->buffers->address, describe(entry).text, when);
 }
@@ -219,7 +224,7 @@ static void retire_sends(struct tracker *tracker)
 	const struct sq *sq = &tracker->qp->sq;
 
 	list_for_each(struct entry, entry, &tracker->sends, node) {
-		uint32_t end = entry->cq ? load_acquire(&sq->retired)
+		uint32_t end = entry->cq ? load_acquire(&sq->user.retired)
 					 : __atomic_load_n(&sq->executed, __ATOMIC_ACQUIRE);
 
 		if ((int32_t)(end - entry->count) <= 0)
@@ -259,7 +264,8 @@ enum ibv_wc_status tracker_begin_send(struct entry *entry)
 	for (uint32_t i = 0; i < entry->buffer_count && !entry->has_lost_memory; i++)
 		if ((entry->has_lost_memory =
 			     !is_mapped(entry->buffers[i].address, entry->buffers[i].length)))
-			finding_report((struct finding){ CHECK_MEMORY, entry->posted_at },
+			finding_report(entry->session,
+				       (struct finding){ CHECK_MEMORY, entry->posted_at },
 				       "memory at %#" PRIx64 " was unmapped under %s, posted here",
 				       entry->buffers[i].address, describe(entry).text);
 	check_unchanged(entry, "before the adapter had read it");
@@ -321,9 +327,9 @@ void tracker_poll(struct qp *qp, const struct ibv_wc *wc)
 
 	pthread_mutex_lock(&mutex);
 
-	struct tracker *tracker = is_receive && qp->ibv.srq ? to_srq(qp->ibv.srq)->tracker
-				  : qp->debug_state	    ? qp->debug_state->tracker
-							    : NULL;
+	struct tracker *tracker = is_receive && qp->srq ? qp->srq->tracker
+				  : qp->debug_state	? qp->debug_state->tracker
+							: NULL;
 
 	receives_polled += is_receive;
 	if (tracker && is_receive)
@@ -375,7 +381,8 @@ static bool take_from(struct list *entries, const struct taking *taking)
 		if (!uses(entry, taking))
 			continue;
 		if (is_outstanding(entry))
-			finding_report((struct finding){ CHECK_MEMORY, stack_here(), "posted",
+			finding_report(entry->session,
+				       (struct finding){ CHECK_MEMORY, stack_here(), "posted",
 							 entry->posted_at },
 				       "memory at %#" PRIx64
 				       " is %s under %s, which has not completed",
@@ -407,9 +414,10 @@ static void check_capacity(const struct qp *qp, struct cq *cq, const char *name,
 	if (depth <= cq->capacity || cq->ignores_overrun || cq->is_too_small)
 		return;
 	cq->is_too_small = true;
-	finding_report((struct finding){ CHECK_CQ, qp->object.made_at, "made", cq->object.made_at },
-		       "CQ %u holds %u completions, and QP %#x has a %s of %u", cq->ibv.handle,
-		       cq->capacity, qp->ibv.qp_num, name, depth);
+	finding_report(qp->session,
+		       (struct finding){ CHECK_CQ, qp->object.made_at, "made", cq->object.made_at },
+		       "CQ %u holds %u completions, and QP %#x has a %s of %u", cq->record->id,
+		       cq->capacity, qp->qpn, name, depth);
 }
 
 /* How many sends will be signalled is not known yet, unless all are. */

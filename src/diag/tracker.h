@@ -20,7 +20,7 @@ void tracker_withdraw(struct entry *entry);
 
 void tracker_poll(struct qp *qp, const struct ibv_wc *wc);
 
-/* Forgets the requests of a queue that is reset or destroyed. `*ledger` may be NULL. */
+/* Forgets the requests of a queue that is reset or destroyed. `*tracker` may be NULL. */
 void tracker_close(struct tracker **tracker);
 
 /*

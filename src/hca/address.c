@@ -24,25 +24,25 @@ int address_resolve(const struct context *context, const struct ibv_ah_attr *att
 
 	if (!port)
 		return refuse_as(-EINVAL);
-	if (!attr->is_global && !session.subnet)
+	if (!attr->is_global && !context->session->subnet)
 		return refuse(-EINVAL, "a RoCE address needs a GRH: is_global is 0, and must be 1, "
 				       "with grh.dgid set");
 	if (attr->sl > MAX_SERVICE_LEVEL)
 		return refuse(-EINVAL, "sl is %u, above %u", attr->sl, MAX_SERVICE_LEVEL);
 	*address = (struct address){ .lacks_grh = !attr->is_global };
-	if (session.subnet) {
+	if (context->session->subnet) {
 		address->dlid = attr->dlid;
 		address->sl = attr->sl;
 		address->path_bits = attr->src_path_bits;
 	}
 	if (address->lacks_grh)
 		return 0;
-	if (index >= fabric_gid_count(session.fabric))
+	if (index >= fabric_gid_count(context->session->fabric))
 		return refuse(-EINVAL, "sgid_index is %u, but the GID table has %u entries", index,
-			      fabric_gid_count(session.fabric));
+			      fabric_gid_count(context->session->fabric));
 	if (gid_is_empty(&port->gids[index].gid))
 		return refuse(-ENODATA, "sgid_index %u is an empty entry of the GID table", index);
-	if (gid_is_empty(&attr->grh.dgid) && !session.subnet)
+	if (gid_is_empty(&attr->grh.dgid) && !context->session->subnet)
 		return refuse(-EINVAL, "the destination GID is all zeros");
 
 	address->sgid = port->gids[index].gid;
@@ -53,13 +53,13 @@ int address_resolve(const struct context *context, const struct ibv_ah_attr *att
 	return 0;
 }
 
-void address_write_grh(const struct address *address, uint32_t payload_bytes, bool has_immediate,
+void address_write_grh(struct session *session, const struct address *address, uint32_t payload_bytes, bool has_immediate,
 		       uint8_t grh[GRH_BYTES])
 {
 	uint16_t udp_bytes = (uint16_t)(DATAGRAM_OVERHEAD_BYTES + (has_immediate ? 4U : 0U) +
 					align_up(payload_bytes, 4));
 
-	if (session.subnet) {
+	if (session->subnet) {
 		ip_put_version_6(grh, address, NEXT_HEADER_INFINIBAND,
 				 udp_bytes - UDP_HEADER_BYTES);
 	} else if (!gid_is_ipv4(&address->sgid) || !gid_is_ipv4(&address->dgid)) {
@@ -128,34 +128,23 @@ int address_from_completion(const struct context *context, uint8_t port_number,
 	return 0;
 }
 
-int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
+int ah_init(struct ah *ah, struct pd *pd, const struct ibv_ah_attr *attr)
 {
 	struct context *context = pd->object.context;
-	struct address address;
-	int ret = fabric_is_iwarp(session.fabric)
-			  ? refuse(-EOPNOTSUPP, "iWARP has no address handles")
-			  : address_resolve(context, attr, &address);
+	int ret = context_enter(context);
 
-	if (ret)
+	if (!ret && fabric_is_iwarp(context->session->fabric))
+		ret = refuse(-EOPNOTSUPP, "iWARP has no address handles");
+	if (ret || (ret = address_resolve(context, attr, &ah->address)) ||
+	    (ret = object_init(&ah->object, context, RESOURCE_AH)))
 		return ret;
-
-	struct ah *ah =
-		object_create(context, RESOURCE_AH, sizeof(*ah), offsetof(struct ah, object));
-
-	if (!ah)
-		return refuse_as(-errno);
-	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };
-	ah->pd_handle = pd->ibv.handle;
-	ah->address = address;
+	ah->pd = pd;
 	object_count_users(&pd->object, 1);
-	*result = ah;
 	return 0;
 }
 
-int ah_destroy(struct ah *ah)
+void ah_fini(struct ah *ah)
 {
-	object_count_users(&to_pd(ah->ibv.pd)->object, -1);
+	object_count_users(&ah->pd->object, -1);
 	object_fini(&ah->object);
-	object_free(ah, &ah->object);
-	return 0;
 }

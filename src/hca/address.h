@@ -4,23 +4,17 @@
 #include "hca/pd.h"
 
 struct ah {
-	struct ibv_ah ibv;
 	struct object object;
-	uint32_t pd_handle; /* which a PD shares with its parent domains */
+	struct pd *pd;
 	struct address address;
 };
-
-static inline struct ah *to_ah(struct ibv_ah *ah)
-{
-	return container_of(ah, struct ah, ibv);
-}
 
 /* Returns 0, -EINVAL, or -ENODATA for an empty GID entry. */
 int address_resolve(const struct context *context, const struct ibv_ah_attr *attr,
 		    struct address *address);
 
 /* The 40 bytes that a datagram's receiver gets. For IPv4 the header is the last 20 of them. */
-void address_write_grh(const struct address *address, uint32_t payload_bytes, bool has_immediate,
+void address_write_grh(struct session *session, const struct address *address, uint32_t payload_bytes, bool has_immediate,
 		       uint8_t grh[GRH_BYTES]);
 
 /* The way back to a datagram's sender. Returns 0 or a negative errno. */
@@ -29,5 +23,5 @@ int address_from_completion(const struct context *context, uint8_t port_number,
 			    struct ibv_ah_attr *attr);
 
 /* These need the adapter lock. */
-int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result);
-int ah_destroy(struct ah *ah);
+int ah_init(struct ah *ah, struct pd *pd, const struct ibv_ah_attr *attr);
+void ah_fini(struct ah *ah);

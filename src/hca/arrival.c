@@ -1,7 +1,6 @@
 #include "hca/arrival.h"
 
 #include "hca/indirect.h"
-#include "hca/ring.h"
 #include "hca/tags.h"
 #include "ipc/doorbell.h"
 
@@ -16,7 +15,7 @@ bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number)
 	if (match_claim(&guard, rq->record, &rq->layout, qp->record, posted, number) != MATCH_TAKEN)
 		return false;
 	if (match_limit_reached(&guard, rq->record))
-		doorbell_ring_self(DOORBELL_SRQ, rq->record->srq_id);
+		doorbell_ring_self(qp->session, DOORBELL_SRQ, rq->record->srq_id);
 	return true;
 }
 
@@ -42,12 +41,6 @@ static bool take_for_datagram(struct qp *qp, const struct cell *cell, uint32_t *
 	return true;
 }
 
-static bool is_held_by(const struct qp *qp, uint32_t number)
-{
-	return rq_is_posted(qp->rq, number) &&
-	       load_relaxed(&rq_wqe(&qp->rq->layout, number)->claim) == claim_by(qp->ibv.qp_num);
-}
-
 /* Finds the WQE that the message took; a datagram takes it only now. */
 static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, uint32_t *number)
 {
@@ -57,7 +50,7 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 		if (!qp->has_failed_receive && !word_error(load_relaxed(&qp->record->state_word)) &&
 		    take_for_datagram(qp, cell, number))
 			return true;
-		fabric_port(session.fabric, qp->record->port)->receive_drops++;
+		qp_port(qp)->receive_drops++;
 		explain("it had no receive");
 		qp_tell_drop(qp, "a datagram");
 		return false;
@@ -73,17 +66,17 @@ static ALWAYS_INLINE bool find_receive(struct qp *qp, const struct cell *cell, u
 static ALWAYS_INLINE enum qp_error place_datagram(struct rq *rq, uint32_t number,
 						  const struct cell *cell, uint32_t length)
 {
-	struct visit *visit = visit_begin_at_home();
+	struct visit *visit = visit_begin_at_home(rq->session);
 	struct scatter_list list;
 
 	if (unlikely(!visit))
 		return refuse(QP_ERROR_FATAL, "the fabric has too many threads");
 
 	enum qp_error error =
-		match_scatter(&session.arena, (struct key_use){ .pd = rq->pd },
+		match_scatter(&rq->session->arena, (struct key_use){ .pd = rq->pd },
 			      rq_wqe(&rq->layout, number), rq->max_sge, length, &list);
 
-	if (likely(!error) && unlikely(!indirect_copy_in(&list, cell_payload(cell))))
+	if (likely(!error) && unlikely(!indirect_copy_in(rq->session, &list, cell_payload(cell))))
 		error = refuse_as(QP_ERROR_RECEIVE_PROTECTION);
 	visit_end(visit);
 	return error;
@@ -102,7 +95,7 @@ static COLD struct arrival complete_tagged(struct qp *qp, const struct cell *cel
 	lock_acquire(&qp->rq->lock, LOCK_RQ);
 	if (tag_has_matched(&note))
 		is_held = tags_complete(qp, &note, wc);
-	else if ((is_held = is_held_by(qp, cell->receive)))
+	else if ((is_held = arrival_is_held_by(qp, cell->receive)))
 		wc->wr_id = rq_release(qp->rq, cell->receive);
 	lock_release(&qp->rq->lock, LOCK_RQ);
 	return (struct arrival){ is_held ? qp : NULL, cells_for(sizeof(note)),
@@ -119,22 +112,22 @@ static COLD void describe_for_xrc(const struct qp *srq_qp, const struct cell *ce
 		return;
 	*wc = (struct ibv_wc){ wc->wr_id, (enum ibv_wc_status)cell->immediate, IBV_WC_RECV,
 			       .qp_num = wc->qp_num };
-	if (wc->status == IBV_WC_WR_FLUSH_ERR || !explain_recall(wc->qp_num))
+	if (wc->status == IBV_WC_WR_FLUSH_ERR || !explain_recall(srq_qp->session, wc->qp_num))
 		explain("the connection of QP %#x has ended", wc->qp_num);
-	cq_tell_failure(srq_qp, "receive", wc->wr_id, wc->status);
+	qp_tell_failure(srq_qp, "receive", wc->wr_id, wc->status);
 }
 
 /* Returns whether it is a frame that another follows at once. */
 static bool describe_datagram(const struct qp *qp, const struct cell *cell, uint32_t length,
 			      struct ibv_wc *wc)
 {
-	bool is_raw = qp->ibv.qp_type == IBV_QPT_RAW_PACKET;
+	bool is_raw = qp->type == IBV_QPT_RAW_PACKET;
 	struct datagram_trailer trailer;
 
 	counter_add(&qp->record->traffic.in_bytes, length - (is_raw ? 0 : GRH_BYTES));
 	counter_add(&qp->record->traffic.in_packets, 1);
 	wc->byte_len = length;
-	if (qp->ibv.qp_type != frame_qp_type()) {
+	if (qp->type != frame_qp_type(qp->session)) {
 		wc->sl = cell_payload(cell)[0] >> 4 == 6 ? SL_FOR_IPV6 : SL_FOR_IPV4;
 		return false;
 	}
@@ -162,7 +155,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	uint32_t length = cell_datagram_bytes(cell), number;
 	struct arrival arrival = { .cells = arrival_cells(cell),
 				   .solicited = cell_flags(cell) & CELL_SOLICITED };
-	struct qp *qp = qp_by_index(cell->qp_index);
+	struct qp *qp = qp_by_index(cq->object.hca, cell->qp_index);
 	enum qp_error error = QP_ERROR_NONE;
 
 	if (unlikely(!qp || qp->recv_cq != cq || length > MAX_CELL_PAYLOAD))
@@ -173,7 +166,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	struct rq *rq = qp->rq;
 
 	fence_through_peer(&rq->record->posted);
-	if (cell_flags(cell) & CELL_DATAGRAM && qp->ibv.qp_type == frame_qp_type())
+	if (cell_flags(cell) & CELL_DATAGRAM && qp->type == frame_qp_type(cq->session))
 		length -= (uint32_t)min_u64(length, sizeof(struct datagram_trailer));
 	if (rq->shared)
 		lock_acquire(&rq->lock, LOCK_RQ);
@@ -187,14 +180,14 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	if (rq->shared)
 		lock_release(&rq->lock, LOCK_RQ);
 
-	if (unlikely(qp->ibv.qp_type == QPT_XRC_SRQ) && arrival.qp)
+	if (unlikely(qp->type == QPT_XRC_SRQ) && arrival.qp)
 		describe_for_xrc(qp, cell, wc);
 	if (unlikely(error)) {
 		wc->status = match_error_effects(error)->receive;
 		arrival.solicited = true;
 		qp->has_failed_receive = true;
 		qp_fail_later(qp, QP_ERROR_REPORTED);
-		cq_tell_failure(qp, "receive", wc->wr_id, wc->status);
+		qp_tell_failure(qp, "receive", wc->wr_id, wc->status);
 	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
 		arrival.is_in_chain = describe_datagram(qp, cell, length, wc);
 	}
@@ -208,76 +201,8 @@ struct arrival arrival_queue(struct cq *cq, const struct cell *cell)
 	struct completion *entry = arrival.qp ? cq_append(cq) : NULL;
 
 	if (entry) {
-		*entry = (struct completion){ .wc = wc, .qp = arrival.qp };
+		*entry = (struct completion){ .wc = wc, .user = &arrival.qp->sq.user };
 		cq_notify(cq, arrival.solicited);
 	}
 	return arrival;
-}
-
-/* Counts it in `*flushed` if it is only flushed, and else tells of it. */
-static void complete_with(struct qp *qp, uint64_t wr_id, enum ibv_wc_status status,
-			  uint32_t *flushed)
-{
-	if (status == IBV_WC_WR_FLUSH_ERR) {
-		++*flushed;
-	} else {
-		qp_recall_cause(qp->ibv.qp_num);
-		cq_tell_failure(qp, "receive", wr_id, status);
-	}
-
-	struct completion *entry = cq_append(qp->recv_cq);
-
-	if (!entry)
-		return;
-	*entry = (struct completion){ .wc = { .wr_id = wr_id,
-					      .status = status,
-					      .opcode = IBV_WC_RECV,
-					      .qp_num = qp->ibv.qp_num },
-				      .qp = qp };
-	cq_notify(qp->recv_cq, true);
-}
-
-void arrival_flush(struct qp *qp, enum ibv_wc_status first_status)
-{
-	struct rq *rq = qp->rq;
-	uint32_t holding = load_relaxed(&qp->record->holding), flushed = 0;
-
-	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
-	rings_drain(qp->recv_cq);
-	lock_acquire(&rq->lock, LOCK_RQ);
-	for (uint64_t wr_id; tags_take_back(qp, &wr_id); first_status = IBV_WC_WR_FLUSH_ERR)
-		complete_with(qp, wr_id, first_status, &flushed);
-	if (rq->shared && is_held_by(qp, holding))
-		complete_with(qp, rq_release(rq, holding), first_status, &flushed);
-	for (uint64_t at = load_relaxed(&rq->completed); !rq->shared && at != rq->posted; at++) {
-		complete_with(qp, rq_release(rq, (uint32_t)at & rq->layout.mask), first_status,
-			      &flushed);
-		first_status = IBV_WC_WR_FLUSH_ERR;
-	}
-	lock_release(&rq->lock, LOCK_RQ);
-	lock_release(&qp->recv_cq->lock, LOCK_CQ);
-	cq_tell_flush(qp, "receive", flushed);
-}
-
-void arrival_discard(struct qp *qp)
-{
-	struct rq *rq = qp->rq;
-	uint32_t holding = load_relaxed(&qp->record->holding);
-
-	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
-	rings_discard(qp->recv_cq, qp->index);
-	qp->has_failed_receive = false;
-	lock_acquire(&rq->lock, LOCK_RQ);
-	if (!rq->shared) {
-		rq->posted = 0;
-		store_relaxed(&rq->completed, 0);
-		store_relaxed(&rq->record->posted, 0);
-		store_relaxed(&rq->record->taken, 0);
-	} else if (is_held_by(qp, holding)) {
-		rq_release(rq, holding);
-	}
-	for (uint64_t wr_id; tags_take_back(qp, &wr_id);)
-		continue;
-	lock_release(&rq->lock, LOCK_RQ);
-	lock_release(&qp->recv_cq->lock, LOCK_CQ);
 }

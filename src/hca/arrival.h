@@ -1,4 +1,4 @@
-/* Completes receives: for a cell that a peer has put in a completion ring, or by flushing them. */
+/* Completes receives: for a cell that a peer has put in a completion ring. */
 #pragma once
 
 #include "hca/qp.h"
@@ -18,7 +18,7 @@ static ALWAYS_INLINE void arrival_describe(const struct qp *qp, const struct cel
 		.opcode = flags & CELL_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
 		.byte_len = cell->length,
 		.imm_data = cell->immediate,
-		.qp_num = qp->ibv.qp_num,
+		.qp_num = qp->qpn,
 		.src_qp = cell->source & QPN_MASK,
 		.slid = qp->address.dlid,
 		.sl = qp->address.sl,
@@ -37,10 +37,10 @@ struct arrival arrival_complete_any(struct cq *cq, const struct cell *cell, stru
 static ALWAYS_INLINE struct arrival arrival_complete(struct cq *cq, const struct cell *cell,
 						     struct ibv_wc *wc)
 {
-	struct qp *qp = qp_by_index(cell->qp_index);
+	struct qp *qp = qp_by_index(cq->object.hca, cell->qp_index);
 	uint32_t flags = cell_flags(cell);
 
-	if (unlikely(!qp || qp->recv_cq != cq || qp->ibv.qp_type == QPT_XRC_SRQ ||
+	if (unlikely(!qp || qp->recv_cq != cq || qp->type == QPT_XRC_SRQ ||
 		     flags & (CELL_DATAGRAM | CELL_TAGGED)))
 		return arrival_complete_any(cq, cell, wc);
 
@@ -71,12 +71,9 @@ struct arrival arrival_queue(struct cq *cq, const struct cell *cell);
 /* Needs the shared queue's lock. Claims its oldest WQE, if that is among the first `posted`. */
 bool arrival_claim_shared(struct qp *qp, uint64_t posted, uint32_t *number);
 
-/*
- * For a queue pair whose state word is closed: completes what has arrived, and then the receives
- * that it still holds, the first of them with `first_status`.
- */
-void arrival_flush(struct qp *qp, enum ibv_wc_status first_status);
-
-/* The same for a reset, which empties the receive queue without completions, and fills no buffer.
- */
-void arrival_discard(struct qp *qp);
+/* For a shared queue, under its lock: whether the queue pair has claimed that WQE. */
+static inline bool arrival_is_held_by(const struct qp *qp, uint32_t number)
+{
+	return rq_is_posted(qp->rq, number) &&
+	       load_relaxed(&rq_wqe(&qp->rq->layout, number)->claim) == claim_by(qp->qpn);
+}

@@ -1,160 +1,63 @@
 #include "hca/context.h"
 
-#include "hca/channel.h"
-#include "hca/qp.h"
-#include "hca/sharing.h"
-#include "ipc/explain.h"
-#include "util/os.h"
-#include "util/owned.h"
-#include "util/tokens.h"
+#include "hca/key.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-struct queued_event {
-	struct list node, object_node;
-	struct object *object;
-	struct ibv_async_event event;
-};
-
-static struct list contexts = { &contexts, &contexts };
-
-static struct context *internal_contexts[MAX_DEVICES];
-
-static int events_fd(const struct context *context)
+static void describe(struct context *context, struct hca *hca, uint32_t device)
 {
-	return owned_by(context->verbs.context.async_fd, context);
+	context->object.hca = hca;
+	context->session = &hca->session;
+	context->device = device;
+	memcpy(context->device_name, context_device(context)->name, sizeof(context->device_name));
+	object_describe(&context->object, context, OBJECT_CONTEXT);
+	for (unsigned kind = 0; kind < RESOURCE_KINDS; kind++)
+		list_init(&context->objects[kind]);
 }
 
-static void enlist(struct context *context)
+void context_init(struct context *context, struct hca *hca, uint32_t device)
 {
+	describe(context, hca, device);
 	for (uint32_t i = 0; i < MAX_PORTS; i++)
 		for (enum port_change change = 0; change < PORT_CHANGES; change++)
 			context->changes[i][change] =
 				context_device(context)->ports[i].changes[change];
-	object_describe(&context->object, context, OBJECT_CONTEXT);
-	for (unsigned kind = 0; kind < RESOURCE_KINDS; kind++)
-		list_init(&context->objects[kind]);
-	pthread_mutex_init(&context->events_mutex, NULL);
-	list_init(&context->events);
-	list_init(&context->channels);
-	context->has_ended = false;
-	if (context->is_internal)
-		return;
-	list_append(&contexts, &context->node);
+	list_append(&hca->contexts, &context->object.node);
 	context->key =
-		key_list(context, &(struct key_record){ .kind = KEY_CONTEXT,
-							.device = (uint16_t)context->device });
+		key_list(hca, context,
+			 &(struct key_record){ .kind = KEY_CONTEXT, .device = (uint16_t)device });
 }
 
-struct context *context_internal(uint32_t device)
+void context_fini(struct context *context)
 {
-	struct context **internal = &internal_contexts[device % MAX_DEVICES];
+	list_remove(&context->object.node);
+	if (context->key)
+		key_unlist(context->object.hca, context->key);
+}
 
-	if (!*internal && (*internal = calloc(1, sizeof(**internal)))) {
-		(*internal)->device = device;
-		(*internal)->is_internal = true;
-		(*internal)->verbs.context.num_comp_vectors = 1;
-		enlist(*internal);
+struct context *context_internal(struct hca *hca, uint32_t device)
+{
+	struct context **context = &hca->internal[device % MAX_DEVICES].context;
+
+	if (!*context && (*context = calloc(1, sizeof(**context)))) {
+		describe(*context, hca, device);
+		(*context)->object.is_hidden = true;
 	}
-	return *internal;
-}
-
-int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd,
-		 struct context **result)
-{
-	int ret = adapter_start();
-
-	if (ret)
-		return ret;
-	if (session.fabric->devices[device].is_removed)
-		return refuse(-ENODEV, "a fault has removed %s", ibv_device->name);
-
-	int async_fd = tokens_create();
-
-	if (async_fd < 0)
-		return refuse_system(async_fd, "make an eventfd");
-
-	int cmd_fd = imported_fd < 0 ? sharing_make_descriptor(device) : imported_fd;
-	struct context *context = cmd_fd < 0 ? NULL : calloc(1, sizeof(*context));
-
-	if (!context || owned_show(async_fd, context) || owned_show(cmd_fd, context)) {
-		ret = cmd_fd < 0 ? cmd_fd : refuse_memory("a context");
-		free(context);
-		if (imported_fd < 0)
-			os_close(&cmd_fd);
-		os_close(&async_fd);
-		return ret;
-	}
-	context->device = device;
-	context->verbs.sz = sizeof(context->verbs);
-	context->verbs.context = (struct ibv_context){
-		.device = ibv_device,
-		.cmd_fd = cmd_fd,
-		.async_fd = async_fd,
-		.num_comp_vectors = (int)adapter_limits()->completion_vectors,
-		.mutex = PTHREAD_MUTEX_INITIALIZER,
-		.abi_compat = __VERBS_ABI_IS_EXTENDED,
-	};
-	enlist(context);
-	*result = context;
-	return 0;
-}
-
-void context_linger(struct context *context)
-{
-	context->lingers = true;
-	owned_close(&context->verbs.context.cmd_fd, context);
-	owned_close(&context->verbs.context.async_fd, context);
-}
-
-void context_close(struct context *context)
-{
-	if (!object_is_inherited(&context->object)) {
-		list_remove(&context->node);
-		if (context->key)
-			key_unlist(context->key);
-		list_for_each(struct queued_event, queued, &context->events, node)
-			free(queued);
-		while (!list_empty(&context->channels))
-			list_remove(context->channels.next);
-	}
-	context_linger(context);
-	object_free(context, &context->object);
-}
-
-void context_end(struct context *context)
-{
-	if (atomic_exchange(&context->has_ended, true))
-		return;
-	tokens_flood(events_fd(context));
-	list_for_each(struct channel, channel, &context->channels, object.node)
-		channel_end(channel);
+	return *context;
 }
 
 int context_enter(struct context *context)
 {
-	int ret = adapter_start();
+	if (context->session->lost)
+		return refuse(-EIO, "the fabric's manager has gone");
+
+	int ret = context->object.is_hidden ? 0 : context->object.hca->front->enter(context);
 
 	if (!ret && context->is_dead)
 		return refuse(-EIO, "%s has had a fatal error, and must be closed and opened again",
 			      context_device(context)->name);
-	if (ret || !object_is_inherited(&context->object))
-		return ret;
-
-	/* The inherited descriptor carries the parent's events. */
-	int async_fd = events_fd(context);
-	int fresh = tokens_create();
-
-	if (fresh < 0)
-		return refuse_system(fresh, "make an eventfd");
-	fcntl(fresh, F_SETFL, fcntl(async_fd, F_GETFL));
-	sys_call(SYS_dup3, fresh, async_fd, O_CLOEXEC);
-	os_close(&fresh);
-	enlist(context);
-	return 0;
+	return ret;
 }
 
 struct port *context_port(const struct context *context, uint32_t number)
@@ -167,60 +70,21 @@ struct port *context_port(const struct context *context, uint32_t number)
 	return &device->ports[number - 1];
 }
 
-/* A queue pair's reason is the one that was left for it, and any other is the thread's. */
-static void tell_if_error(const struct context *context, const struct ibv_async_event *event)
+COLD void context_raise_port(struct context *context, enum ibv_event_type type, uint32_t port)
 {
-	const char *name = event_name(event->event_type), *device = context_device(context)->name;
+	const char *device = context_device(context)->name;
 
-	switch (event->event_type) {
-	case IBV_EVENT_QP_FATAL:
-	case IBV_EVENT_QP_REQ_ERR:
-	case IBV_EVENT_QP_ACCESS_ERR:
-	case IBV_EVENT_PATH_MIG_ERR:
-		qp_recall_cause(event->element.qp->qp_num);
-		tell("QP %#x gets %s", event->element.qp->qp_num, name);
-		break;
-	case IBV_EVENT_WQ_FATAL:
-		qp_recall_cause(event->element.wq->wq_num);
-		tell("WQ %#x gets %s", event->element.wq->wq_num, name);
-		break;
-	case IBV_EVENT_CQ_ERR:
-		tell("CQ %u gets %s", event->element.cq->handle, name);
-		break;
-	case IBV_EVENT_SRQ_ERR:
-		tell("SRQ %u gets %s", event->element.srq->handle, name);
-		break;
-	case IBV_EVENT_PORT_ERR:
-		tell("%s:%d gets %s", device, event->element.port_num, name);
-		break;
-	case IBV_EVENT_DEVICE_FATAL:
-		tell("%s gets %s", device, name);
-		break;
-	default:
-		break;
-	}
+	if (type == IBV_EVENT_PORT_ERR)
+		tell(context->session, "%s:%u gets %s", device, port, event_name(type));
+	else if (type == IBV_EVENT_DEVICE_FATAL)
+		tell(context->session, "%s gets %s", device, event_name(type));
+	context->object.hca->front->raise(context, NULL, type, port);
 }
 
-COLD void context_raise(struct context *context, struct object *object,
-			struct ibv_async_event event)
+COLD void object_raise(struct object *object, enum ibv_event_type type)
 {
-	struct queued_event *queued = context->is_internal ? NULL : malloc(sizeof(*queued));
-
-	if (!queued)
-		return;
-	tell_if_error(context, &event);
-	queued->object = object;
-	queued->event = event;
-	pthread_mutex_lock(&context->events_mutex);
-	list_append(&context->events, &queued->node);
-	list_append(&(object ? object : &context->object)->async_queued, &queued->object_node);
-	tokens_add(events_fd(context));
-	pthread_mutex_unlock(&context->events_mutex);
-}
-
-struct list *context_list(void)
-{
-	return &contexts;
+	if (!object->is_hidden)
+		object->hca->front->raise(object->context, object, type, 0);
 }
 
 static void report_port(struct context *context, uint32_t number)
@@ -240,67 +104,94 @@ static void report_port(struct context *context, uint32_t number)
 			explain(context_port(context, number)->is_cut
 					? "a fault has cut its link"
 					: "its link is down, or not yet active");
-			context_raise(context, NULL,
-				      (struct ibv_async_event){
-					      .element.port_num = (int)number,
-					      .event_type = change == CHANGE_STATE && *seen % 2
-								    ? IBV_EVENT_PORT_ERR
-								    : types[change] });
+			context_raise_port(context,
+					   change == CHANGE_STATE && *seen % 2 ? IBV_EVENT_PORT_ERR
+									       : types[change],
+					   number);
 		}
 	}
 }
 
-void context_report_port_changes(void)
+void context_report_port_changes(struct hca *hca)
 {
-	list_for_each(struct context, context, &contexts, node)
-		for (uint32_t number = 1; number <= context_device(context)->port_count; number++)
-			report_port(context, number);
+	hca_for_each_context(context, hca) for (uint32_t number = 1;
+						number <= context_device(context)->port_count;
+						number++) report_port(context, number);
 }
 
-void context_purge_events(struct object *object)
+void object_describe(struct object *object, struct context *context, unsigned kind)
 {
-	struct context *context = object->context;
+	struct hca *hca = context->object.hca;
 
-	pthread_mutex_lock(&context->events_mutex);
-	list_for_each(struct queued_event, queued, &object->async_queued, object_node) {
-		list_remove(&queued->node);
-		list_remove(&queued->object_node);
-		free(queued);
-		tokens_withdraw(events_fd(context));
-	}
-	pthread_mutex_unlock(&context->events_mutex);
+	*object = (struct object){ hca,
+				   hca->session.epoch,
+				   kind,
+				   context,
+				   .made_at = debug_settings.checks ? hca->debug->stack() : NULL,
+				   .is_hidden = context->object.is_hidden };
+	list_init(&object->queued_events);
 }
 
-int context_get_event(struct context *context, struct ibv_async_event *event)
+static _Atomic uint32_t *usage_of(const struct context *context, unsigned kind)
 {
-	struct queued_event *queued = NULL;
+	return &context->session->member->usage[context->device % MAX_DEVICES][kind];
+}
 
-	while (!queued) {
-		int ret = tokens_take(context->verbs.context.async_fd);
-		/* Read first, so that no last event is missed. */
-		bool has_ended = context->has_ended;
+/* Each member counts its own, so that one that is killed leaves no count behind. */
+static int charge(struct context *context, enum resource kind, uint32_t share)
+{
+	uint32_t limit = session_limits(context->session)->objects[kind];
 
-		if (ret)
-			return refuse_system(ret, "read async_fd");
-		pthread_mutex_lock(&context->events_mutex);
-		if (!list_empty(&context->events)) {
-			queued = container_of(context->events.next, struct queued_event, node);
-			list_remove(&queued->node);
-			list_remove(&queued->object_node);
-			if (queued->object)
-				queued->object->async_handed++;
-		}
-		pthread_mutex_unlock(&context->events_mutex);
-		if (!queued && has_ended)
-			return refuse(-EIO, "%s has gone", context_device(context)->name);
-	}
-	*event = queued->event;
-	free(queued);
+	*usage_of(context, kind) += share;
+	if (!share || fabric_usage(context->session->fabric, context->device, kind) <= limit)
+		return 0;
+	*usage_of(context, kind) -= share;
+	return refuse(-ENOMEM, "the device has its max_%s of %u already", resource_name(kind),
+		      limit);
+}
+
+int object_init_sized(struct object *object, struct context *context, enum resource kind,
+		      uint32_t share)
+{
+	share = context->object.is_hidden ? 0 : share;
+
+	int ret = context_enter(context) ?: charge(context, kind, share);
+
+	if (ret)
+		return ret;
+	object_describe(object, context, kind);
+	object->share = share;
+	list_append(&context->objects[kind], &object->node);
 	return 0;
 }
 
-void context_forget(void)
+int object_charge(struct object *object)
 {
-	list_init(&contexts);
-	memset(internal_contexts, 0, sizeof(internal_contexts));
+	int ret = charge(object->context, object->kind, 1);
+
+	object->share += !ret;
+	return ret;
+}
+
+void object_fini(struct object *object)
+{
+	list_remove(&object->node);
+	*usage_of(object->context, object->kind) -= object->share;
+}
+
+int object_check(const struct object *object)
+{
+	if (object_is_inherited(object))
+		return refuse(-EIO, "the %s belongs to the parent of this forked process",
+			      resource_name(object->kind));
+	return context_enter(object->context);
+}
+
+int object_check_unused(const struct object *object)
+{
+	if (object->users)
+		return refuse(-EBUSY, "the %s is still used by %u other object%s",
+			      resource_name(object->kind), object->users,
+			      object->users == 1 ? "" : "s");
+	return 0;
 }

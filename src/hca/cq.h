@@ -4,15 +4,17 @@
  */
 #pragma once
 
-#include "hca/channel.h"
 #include "hca/pd.h"
-#include "util/lock.h"
 
-struct qp;
+/* A queue pair, as its CQs know it. */
+struct cq_user {
+	_Atomic uint32_t
+		retired; /* its sends up to here have been polled; under the send CQ's lock */
+};
 
 struct completion {
 	struct ibv_wc wc;
-	struct qp *qp;
+	struct cq_user *user;
 	uint32_t sends_retired; /* polling it frees the send queue up to here */
 	bool is_send;
 };
@@ -35,11 +37,8 @@ struct ring {
 };
 
 struct cq {
-	union {
-		struct ibv_cq ibv;
-		struct ibv_cq_ex ex;
-	};
 	struct object object;
+	struct session *session;
 	struct cq_record *record;
 
 	struct lock lock; /* for all that follows */
@@ -63,64 +62,26 @@ struct cq {
 	_Atomic uint32_t stalled_count;
 	_Atomic uint32_t wire_users; /* queue pairs that packets can reach; needs no lock */
 
-	/* Held from ibv_start_poll to ibv_end_poll, between which the program may post. */
-	pthread_mutex_t batch_mutex;
-	bool single_threaded;
-	struct ibv_wc current;
-	struct completion_extras current_extras;
-
 	uint32_t owed;	       /* completions, which --check counts under its own lock */
 	bool is_too_small;     /* --check has said so */
 	bool overrun_reported; /* under the adapter lock */
 	uint64_t record_offset;
-	uint32_t key;
+	uint32_t key, number;
 	struct pd *parent; /* or NULL */
 	struct pd_buffer buffer;
-	struct channel_entry channel_entry;
 };
 
-static inline struct cq *to_cq(struct ibv_cq *cq)
-{
-	return container_of(cq, struct cq, ibv);
-}
-
-/* These need the adapter lock. cq_destroy() leaves the handle for cq_free(), which does not. */
-int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **result);
-int cq_resize(struct cq *cq, int entries);
-int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr);
-int cq_destroy(struct cq *cq);
-void cq_drop_departed_rings(void);
-
-/* Returns when a moderated event is next due. */
-uint64_t cq_serve_doorbells(void);
-
-/* Waits until the CQ's events are acknowledged if `wait` is set, and frees the handle. */
-void cq_free(struct cq *cq, bool wait);
-
-/* Returns how many it polled, or a negative errno. */
-int cq_poll(struct cq *cq, int max, struct ibv_wc *wc);
-
-/* Polls one into `current` and `current_extras`. */
-int cq_poll_current(struct cq *cq);
-
-int cq_arm(struct cq *cq, bool solicited_only);
-
-/* Tells of a completion with an error, and counts it. `qp` may be NULL. */
-COLD void cq_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
-			  enum ibv_wc_status status);
-
-/* The same, in one line, for a run of flushed requests. */
-COLD void cq_tell_flush(const struct qp *qp, const char *what, uint32_t count);
-
-/* For the channel; they take no lock. */
+/* These two need no lock. */
 bool cq_is_armed_with_completions(struct cq *cq);
 bool cq_try_disarm(struct cq *cq);
 
 /* The rest needs the CQ's lock. */
 
 /* Removes a queue pair's completions, as adapters do when it is reset or destroyed. */
-void cq_purge(struct cq *cq, const struct qp *qp);
+void cq_purge(struct cq *cq, const struct cq_user *user);
 
+/* Gives the event that moderation has held back. */
+void cq_give_event(struct cq *cq);
 void cq_fire(struct cq *cq, bool solicited);
 
 /* Gives an event if the CQ is armed for such a completion. Errors count as solicited. */
@@ -149,6 +110,3 @@ static ALWAYS_INLINE struct completion *cq_append(struct cq *cq)
 
 	return unlikely(cq->extras) ? cq_add_extras(cq, entry) : entry;
 }
-
-/* In the child of a fork. */
-void cq_forget(void);

@@ -1,11 +1,8 @@
-/* ibv_poll_cq. */
-#include "hca/cq.h"
+#include "hca/cq_poll.h"
 
-#include "hca/hooks.h"
 #include "hca/idle.h"
-#include "hca/qp.h"
 #include "hca/ring.h"
-#include "ipc/explain.h"
+#include "hca/sq_run.h"
 
 /* Keeps a program that always has a send completion waiting from starving its receives. */
 #define ENTRY_POLLS_BEFORE_RINGS 16
@@ -46,7 +43,7 @@ static ALWAYS_INLINE int poll_entries(struct cq *cq, int max, struct ibv_wc *wc)
 
 		wc[i] = entry->wc;
 		if (entry->is_send)
-			sq_retire(&entry->qp->sq, entry->sends_retired);
+			store_release(&entry->user->retired, entry->sends_retired);
 	}
 	/* Starting over keeps the private queue's used part in the cache, and the rest untouched.
 	 */
@@ -60,13 +57,13 @@ static ALWAYS_INLINE void drive(struct cq *cq)
 	if (unlikely(load_relaxed(&cq->stalled_count)) && !load_relaxed(&cq->count))
 		retry_stalled(cq);
 	if (unlikely(load_relaxed(&cq->wire_users)) && !load_relaxed(&cq->count))
-		hooks.poll(load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
+		cq->object.hca->network->poll(cq->object.hca, load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
 }
 
 static COLD int refuse_overrun(const struct cq *cq)
 {
 	return refuse(-EOVERFLOW, "CQ %u has overrun its %u entries, or is in error",
-		      cq->ibv.handle, cq->capacity);
+		      cq->record->id, cq->capacity);
 }
 
 int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
@@ -91,25 +88,25 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 	else if (got < max && rings_exist(cq))
 		got += rings_poll(cq, max - got, wc + got);
 	lock_release(&cq->lock, LOCK_CQ);
-	idle_note_poll(got);
+	idle_note_poll(cq->session, got);
 	return got;
 }
 
-int cq_poll_current(struct cq *cq)
+int cq_poll_with_extras(struct cq *cq, struct ibv_wc *wc, struct completion_extras *extras)
 {
 	if (likely(!cq->extras) || object_is_inherited(&cq->object))
-		return cq_poll(cq, 1, &cq->current);
+		return cq_poll(cq, 1, wc);
 	drive(cq);
 	lock_acquire(&cq->lock, LOCK_CQ);
 	rings_drain(cq);
 	if (load_relaxed(&cq->count))
-		cq->current_extras = cq->extras[cq->head & cq->capacity];
+		*extras = cq->extras[cq->head & cq->capacity];
 
-	int got = poll_entries(cq, 1, &cq->current);
+	int got = poll_entries(cq, 1, wc);
 
 	if (!got && cq->overrun)
 		got = refuse_overrun(cq);
 	lock_release(&cq->lock, LOCK_CQ);
-	idle_note_poll(got);
+	idle_note_poll(cq->session, got);
 	return got;
 }

@@ -22,4 +22,4 @@ static inline uint16_t fault_context_far_port(const struct fault_context *fault_
 }
 
 /* Whether a fault has cut the link of either end. */
-bool fault_context_is_cut(const struct fault_context *fault_context);
+bool fault_context_is_cut(struct session *session, const struct fault_context *fault_context);

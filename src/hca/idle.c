@@ -20,10 +20,10 @@ THREAD_LOCAL uint32_t idle_polls, idle_next_look = POLLS_ALONE;
 
 static THREAD_LOCAL uint64_t looked_ns, company_until_ns;
 
-static bool has_company(uint64_t now_ns)
+static bool has_company(struct session *session, uint64_t now_ns)
 {
-	struct spinner *last = &session.fabric->spinners[(unsigned)sched_getcpu() % SPINNERS];
-	uint64_t self = (uintptr_t)&idle_polls ^ (uint64_t)session.id << 48;
+	struct spinner *last = &session->fabric->spinners[(unsigned)sched_getcpu() % SPINNERS];
+	uint64_t self = (uintptr_t)&idle_polls ^ (uint64_t)session->id << 48;
 
 	if (load_relaxed(&last->thread) != self &&
 	    now_ns - load_relaxed(&last->seen_ns) < COMPANY_NS)
@@ -33,7 +33,7 @@ static bool has_company(uint64_t now_ns)
 	return now_ns < company_until_ns;
 }
 
-NOINLINE void idle_look_around(void)
+NOINLINE void idle_look_around(struct session *session)
 {
 	uint64_t now_ns = os_now_ns();
 	bool is_spinning = now_ns - looked_ns < idle_polls * SPINNING_NS;
@@ -42,7 +42,7 @@ NOINLINE void idle_look_around(void)
 	idle_polls = 0;
 	if (!is_spinning)
 		return;
-	idle_next_look = has_company(now_ns) ? POLLS_IN_COMPANY : POLLS_ALONE;
+	idle_next_look = has_company(session, now_ns) ? POLLS_IN_COMPANY : POLLS_ALONE;
 	if (idle_next_look == POLLS_IN_COMPANY) {
 		sched_yield();
 		looked_ns = os_now_ns();

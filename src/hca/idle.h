@@ -8,16 +8,16 @@
 
 extern THREAD_LOCAL uint32_t idle_polls, idle_next_look;
 
-void idle_look_around(void);
+void idle_look_around(struct session *session);
 
 /* After each poll, with no lock held. */
-static ALWAYS_INLINE void idle_note_poll(int got)
+static ALWAYS_INLINE void idle_note_poll(struct session *session, int got)
 {
 	if (got) {
 		idle_polls = 0;
 		return;
 	}
-	shared_copy_run_if_offered();
+	shared_copy_run_if_offered(session);
 	if (unlikely(++idle_polls >= idle_next_look))
-		idle_look_around();
+		idle_look_around(session);
 }

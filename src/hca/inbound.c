@@ -53,7 +53,7 @@ bool inbound_begin_send(struct qp *qp, struct inbound *inbound, const void *data
 	if (likely(!qp->record->has_tags))
 		return inbound_take_receive(qp, inbound);
 
-	struct tag_list *list = arena_at(&session.arena, qp->rq->record->tags);
+	struct tag_list *list = arena_at(&qp->session->arena, qp->rq->record->tags);
 	struct guard guard = match_owner_guard();
 	struct tag_note *note = &inbound->note;
 
@@ -69,7 +69,7 @@ bool inbound_begin_send(struct qp *qp, struct inbound *inbound, const void *data
 static bool write_span(const struct visit *visit, struct span span, uint32_t ahead,
 		       const void *data)
 {
-	return span_is_indirect(span) ? !indirect_pass_own(span, (void *)data, true, NULL)
+	return span_is_indirect(span) ? !indirect_pass_own(visit->session, span, (void *)data, true, NULL)
 				      : own_write(visit, span, ahead, data);
 }
 
@@ -89,17 +89,17 @@ static enum qp_error place(const struct rq *rq, const struct inbound *inbound,
 		data += start ? 0 : skipped;
 		start -= start ? skipped : 0;
 		length = end - skipped - start;
-		error = tag_scatter(&session.arena, rq->record, &inbound->note, end - skipped,
+		error = tag_scatter(&rq->session->arena, rq->record, &inbound->note, end - skipped,
 				    &list);
 	} else {
-		error = match_scatter(&session.arena, use, rq_wqe(&rq->layout, inbound->number),
+		error = match_scatter(&rq->session->arena, use, rq_wqe(&rq->layout, inbound->number),
 				      rq->max_sge, end, &list);
 	}
 	if (error)
 		return error;
 	match_slice(&list, start, length, &part);
 	if (end <= TRUSTED_BYTES)
-		return indirect_copy_in(&part, data) ? QP_ERROR_NONE
+		return indirect_copy_in(rq->session, &part, data) ? QP_ERROR_NONE
 						     : unreachable(QP_ERROR_RECEIVE_PROTECTION);
 	/* The length is unknown, so guess that as much again follows. */
 	for (uint32_t i = 0; i < part.count; data += part.spans[i++].length)
@@ -118,7 +118,7 @@ enum qp_error inbound_place(struct qp *qp, struct inbound *inbound, const void *
 	if (rq->shared)
 		lock_acquire(&rq->lock, LOCK_RQ); /* a resize moves the WQEs */
 
-	struct visit *visit = visit_begin_at_home();
+	struct visit *visit = visit_begin_at_home(qp->session);
 	enum qp_error error = visit ? place(rq, inbound, visit, data, length) : no_visit();
 
 	if (visit)
@@ -151,7 +151,7 @@ enum qp_error inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t 
 				    .receive = inbound->number };
 	if (flags & CELL_INVALIDATE) {
 		struct key_record *record =
-			mw_find_to_invalidate(&session.arena, qp->record, immediate);
+			mw_find_to_invalidate(&qp->session->arena, qp->record, immediate);
 		struct guard guard = match_owner_guard();
 
 		if (!record)
@@ -169,7 +169,7 @@ enum qp_error inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t 
 
 void inbound_datagram(struct qp *qp, const struct datagram *datagram)
 {
-	struct port *port = fabric_port(session.fabric, qp->record->port);
+	struct port *port = qp_port(qp);
 	union {
 		struct cell cell;
 		uint8_t bytes[sizeof(struct cell) + MAX_DATAGRAM_BYTES];
@@ -188,7 +188,7 @@ void inbound_datagram(struct qp *qp, const struct datagram *datagram)
 		qp_tell_drop(qp, "a datagram");
 		return;
 	}
-	address_write_grh(datagram->address, datagram->length, datagram->flags & CELL_IMMEDIATE,
+	address_write_grh(qp->session, datagram->address, datagram->length, datagram->flags & CELL_IMMEDIATE,
 			  cell_payload(cell));
 	memcpy(cell_payload(cell) + GRH_BYTES, datagram->payload, datagram->length);
 	cell->length = GRH_BYTES + datagram->length;
@@ -203,19 +203,19 @@ enum qp_error inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge
 
 	if (range.length > MAX_MESSAGE_BYTES)
 		return refuse(QP_ERROR_INVALID_REQUEST, "a peer's request is longer than 2 GiB");
-	return match_remote_access(&session.arena, qp->record, access, range, &span);
+	return match_remote_access(&qp->session->arena, qp->record, access, range, &span);
 }
 
 enum qp_error inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
 			    const void *data)
 {
-	struct visit *visit = visit_begin_at_home();
+	struct visit *visit = visit_begin_at_home(qp->session);
 	struct span span;
 
 	if (!visit)
 		return no_visit();
 
-	enum qp_error error = match_remote_access(&session.arena, qp->record,
+	enum qp_error error = match_remote_access(&qp->session->arena, qp->record,
 						  IBV_ACCESS_REMOTE_WRITE, range, &span);
 
 	if (!error && span.length && !write_span(visit, span, ahead, data))
@@ -224,12 +224,12 @@ enum qp_error inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t 
 	return error;
 }
 
-static bool locate_read(struct inbound_read *read)
+static bool locate_read(struct session *session, struct inbound_read *read)
 {
 	struct span span = read->span;
 
 	if (span_is_indirect(span) && (read->copy = malloc(span.length)) &&
-	    !indirect_pass_own(span, read->copy, false, NULL))
+	    !indirect_pass_own(session, span, read->copy, false, NULL))
 		read->span = (struct span){ (uintptr_t)read->copy, span.length };
 	else
 		read->span.address = span_is_indirect(span)
@@ -241,16 +241,16 @@ static bool locate_read(struct inbound_read *read)
 enum qp_error inbound_open_read(const struct qp *qp, struct ibv_sge range,
 				struct inbound_read *read)
 {
-	*read = (struct inbound_read){ .visit = visit_begin_at_home() };
+	*read = (struct inbound_read){ .visit = visit_begin_at_home(qp->session) };
 	if (!read->visit)
 		return no_visit();
 	if (!range.length)
 		return QP_ERROR_NONE;
 
-	enum qp_error error = match_remote_access(&session.arena, qp->record,
+	enum qp_error error = match_remote_access(&qp->session->arena, qp->record,
 						  IBV_ACCESS_REMOTE_READ, range, &read->span);
 
-	if (!error && !locate_read(read))
+	if (!error && !locate_read(qp->session, read))
 		error = unreachable(QP_ERROR_ACCESS);
 	if (error)
 		inbound_close_read(read);
@@ -293,7 +293,7 @@ static bool update(struct visit *visit, struct span span, char *word,
 }
 
 /* Only whole words can be changed through an indirect key. */
-static enum qp_error update_indirectly(struct span span, const struct inbound_atomic *atomic,
+static enum qp_error update_indirectly(struct session *session, struct span span, const struct inbound_atomic *atomic,
 				       uint64_t *original)
 {
 	bool is_add = atomic->kind == INBOUND_ADD, is_store = atomic->kind == INBOUND_STORE;
@@ -304,7 +304,7 @@ static enum qp_error update_indirectly(struct span span, const struct inbound_at
 		return refuse(QP_ERROR_INVALID_REQUEST,
 			      "a masked atomic cannot use an indirect key");
 	*original = atomic->value;
-	return indirect_pass_own(span, original, true, is_store ? NULL : &request)
+	return indirect_pass_own(session, span, original, true, is_store ? NULL : &request)
 		       ? unreachable(QP_ERROR_ACCESS)
 		       : QP_ERROR_NONE;
 }
@@ -317,18 +317,18 @@ enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *a
 		atomic->kind == INBOUND_STORE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
 
 	for (;;) {
-		struct visit *visit = visit_begin(session.id);
+		struct visit *visit = visit_begin(qp->session, qp->session->id);
 		struct span span;
 
 		if (!visit)
 			return no_visit();
 
-		enum qp_error error = match_atomic_access(&session.arena, qp->record, access,
+		enum qp_error error = match_atomic_access(&qp->session->arena, qp->record, access,
 							  atomic->address, atomic->rkey, &span);
 
 		if (!error && span_is_indirect(span)) {
 			visit_end(visit);
-			return update_indirectly(span, atomic, original);
+			return update_indirectly(qp->session, span, atomic, original);
 		}
 
 		char *word = error ? NULL : own_locate(visit, span, 0, true);

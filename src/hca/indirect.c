@@ -57,7 +57,7 @@ static int pass_range(struct passage passage, struct ibv_sge range, void *buffer
 	return indirect_pass(passage, span, buffer);
 }
 
-int indirect_pass_ranges(struct passage passage, const struct layout_entry *ranges, uint32_t count,
+static int pass_ranges(struct passage passage, const struct layout_entry *ranges, uint32_t count,
 			 uint64_t offset, uint32_t length, void *buffer)
 {
 	for (uint32_t i = find_range(ranges, count, offset); length; i++) {
@@ -97,9 +97,10 @@ static int pass_layout(struct passage passage, const struct key_record *record, 
 		return refuse(-EFAULT, "indirect keys are nested more than %d deep", MAX_DEPTH);
 	passage.pd = record->pd;
 	passage.layout_key = record;
+	passage.pass_ranges = pass_ranges;
 	return layout->block_bytes
 		       ? signature_pass(passage, layout, count, offset, span.length, buffer)
-		       : indirect_pass_ranges(passage, layout->entries, count, offset, span.length,
+		       : pass_ranges(passage, layout->entries, count, offset, span.length,
 					      buffer);
 }
 
@@ -123,7 +124,7 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 	     !own_populate(span.address, span.address + span.length, passage.write)))
 		return out_of_reach();
 	if (passage.peer->is_self && record->marks & KEY_IS_PROTECTED)
-		passage.peer = own_view();
+		passage.peer = passage.peer->session->own_view;
 	return indirect_pass(passage, span, buffer);
 }
 
@@ -134,7 +135,7 @@ static int try_sharer(struct passage passage, struct span span, void *buffer)
 	passage.peer = key_find_in_sharers(passage.peer->arena, span.extent);
 	if (!passage.peer)
 		return out_of_reach();
-	passage.visit = visit_begin_aside(passage.peer->id);
+	passage.visit = visit_begin_aside(passage.peer->session, passage.peer->id);
 	if (passage.visit) {
 		const struct key_record *record = key_find(passage.peer->arena, span.extent);
 
@@ -176,17 +177,17 @@ int indirect_pass(struct passage passage, struct span span, void *buffer)
 /* The pages of another process are on the move only briefly, unless it has been stopped. */
 #define PATIENCE_NS NS_PER_S
 
-int indirect_pass_own(struct span span, void *buffer, bool write,
+int indirect_pass_own(struct session *session, struct span span, void *buffer, bool write,
 		      const struct atomic_request *atomic)
 {
-	struct passage passage = { NULL, peer_self(), write, .atomic = atomic };
+	struct passage passage = { NULL, peer_self(session), write, .atomic = atomic };
 
 	for (uint64_t waited_ns = 0; span.length;) {
 		struct span piece = { span.address, (uint32_t)min_u64(span.length, REACH_MAX_BYTES),
 				      span.extent };
 
 		/* Peers may wait for an atomic's lock, and must be able to cancel its holder. */
-		if (!passage.peer || !(passage.visit = visit_begin_aside(atomic ? session.id : 0)))
+		if (!passage.peer || !(passage.visit = visit_begin_aside(session, atomic ? session->id : 0)))
 			return out_of_reach();
 
 		int ret = indirect_pass(passage, piece, buffer);
@@ -205,12 +206,12 @@ int indirect_pass_own(struct span span, void *buffer, bool write,
 	return 0;
 }
 
-bool indirect_copy_in(const struct scatter_list *list, const uint8_t *from)
+bool indirect_copy_in(struct session *session, const struct scatter_list *list, const uint8_t *from)
 {
 	for (uint32_t i = 0; i < list->count; from += list->spans[i++].length) {
 		if (!span_is_indirect(list->spans[i]))
 			copy_small(to_pointer(list->spans[i].address), from, list->spans[i].length);
-		else if (indirect_pass_own(list->spans[i], (void *)from, true, NULL))
+		else if (indirect_pass_own(session, list->spans[i], (void *)from, true, NULL))
 			return false;
 	}
 	return true;

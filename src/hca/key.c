@@ -14,9 +14,6 @@
 #define ZOMBIE_PATIENCE_NS NS_PER_S
 #define ZOMBIE_CHECK_NS (100 * NS_PER_US)
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct table owners;
-
 struct key_record *key_find(struct arena *arena, uint32_t key)
 {
 	struct key_record *record = key_locate(arena, key);
@@ -26,10 +23,10 @@ struct key_record *key_find(struct arena *arena, uint32_t key)
 }
 
 /* One that has just died is about to be made a zombie, if the manager is running. */
-static uint32_t settled_id(const struct member *member)
+static uint32_t settled_id(struct session *session, const struct member *member)
 {
 	for (uint64_t end_ns = 0;
-	     load_acquire(&member->presence) & FUTEX_OWNER_DIED && !session.lost;
+	     load_acquire(&member->presence) & FUTEX_OWNER_DIED && !session->lost;
 	     os_sleep_ns(ZOMBIE_CHECK_NS)) {
 		end_ns = end_ns ? end_ns : os_now_ns() + ZOMBIE_PATIENCE_NS;
 		if (os_now_ns() > end_ns)
@@ -44,11 +41,11 @@ struct peer *key_find_in_sharers(struct arena *arena, uint32_t key)
 		for (uint64_t bits = load_relaxed(&arena->header->sharers[word]); bits;
 		     bits &= bits - 1) {
 			struct member *member =
-				&session.fabric
+				&arena->session->fabric
 					 ->members[word * 64 + (unsigned)__builtin_ctzll(bits)];
 			struct peer *peer;
 
-			if (peer_get(settled_id(member), &peer))
+			if (peer_get(arena->session, settled_id(arena->session, member), &peer))
 				continue;
 			if (key_find(peer->arena, key))
 				return peer;
@@ -80,11 +77,11 @@ NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use u
 	if (is_memory && key_has_lost(arena, record, *span))
 		return KEY_UNMAPPED_SINCE;
 	if (!verdict &&
-	    (!is_memory || (arena == &session.arena && record->marks & KEY_IS_PROTECTED)))
+	    (!is_memory || (arena == &arena->session->arena && record->marks & KEY_IS_PROTECTED)))
 		*span = (struct span){ range.addr, range.length, range.lkey };
 	if (sharer)
 		peer_put(sharer);
-	if (!verdict && span->extent == EXTENT_UNPINNED && arena == &session.arena &&
+	if (!verdict && span->extent == EXTENT_UNPINNED && arena == &arena->session->arena &&
 	    range.length && !use.knows_pages &&
 	    !own_populate(span->address, span->address + span->length, use.access & WRITING_ACCESS))
 		return KEY_NOT_MAPPED;
@@ -105,7 +102,7 @@ bool key_revoke(const struct guard *guard, struct key_record *record, uint32_t k
 void key_note_end(struct arena *arena, uint32_t key)
 {
 	arena->header->ended_keys[arena->header->ended_key_count++ % ENDED_KEYS] =
-		(struct ended_key){ key, session.member->process };
+		(struct ended_key){ key, arena->session->member->process };
 }
 
 bool key_explain_end(struct arena *arena, uint32_t key, const char *role)
@@ -185,20 +182,20 @@ COLD void key_explain(struct arena *arena, enum key_verdict verdict, struct key_
 		explain_range(record, range, role);
 }
 
-void key_lock(void)
+void key_lock(struct hca *hca)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&hca->key_mutex);
 }
 
-void key_unlock(void)
+void key_unlock(struct hca *hca)
 {
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&hca->key_mutex);
 }
 
 /* Undoes key_index(). The two top bits, 0 and 1, keep every key apart from 0 and from all ones. */
-static uint32_t key_for(uint32_t index, uint8_t tag)
+static uint32_t key_for(struct session *session, uint32_t index, uint8_t tag)
 {
-	struct key_cipher cipher = session.arena.key_cipher;
+	struct key_cipher cipher = session->arena.key_cipher;
 	uint32_t inverse = cipher.factor;
 
 	/* Newton's method: each step doubles the bits that are right. */
@@ -211,18 +208,18 @@ static uint32_t key_for(uint32_t index, uint8_t tag)
 	return (1U << KEY_PLACE_BITS | place) << KEY_TAG_BITS | tag;
 }
 
-struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
+struct key_record *key_create(struct hca *hca, void *owner, enum key_kind kind, uint32_t *key)
 {
-	struct arena_header *header = session.arena.header;
-	int index = table_add(&owners, owner, ARENA_MAX_KEYS);
+	struct arena_header *header = hca->session.arena.header;
+	int index = table_add(&hca->keys, owner, ARENA_MAX_KEYS);
 
 	if (index < 0)
 		return NULL;
 
-	struct key_record *record = arena_key(&session.arena, (uint32_t)index);
+	struct key_record *record = arena_key(&hca->session.arena, (uint32_t)index);
 
 	if (!record) {
-		table_remove(&owners, (uint32_t)index);
+		table_remove(&hca->keys, (uint32_t)index);
 		return NULL;
 	}
 
@@ -233,7 +230,7 @@ struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
 		last = (uint32_t)os_random();
 		record->tag_step = (uint8_t)(last >> KEY_TAG_BITS) | 1;
 	}
-	*key = key_for((uint32_t)index, (uint8_t)(last + record->tag_step));
+	*key = key_for(&hca->session, (uint32_t)index, (uint8_t)(last + record->tag_step));
 	record->kind = (uint8_t)kind;
 	store_relaxed(&record->marks, 0);
 	store_relaxed(&record->holes, 0);
@@ -242,30 +239,30 @@ struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key)
 	return record;
 }
 
-void key_destroy(uint32_t key)
+void key_destroy(struct hca *hca, uint32_t key)
 {
-	struct key_record *record = key_locate(&session.arena, key);
+	struct key_record *record = key_locate(&hca->session.arena, key);
 
 	store_release(&record->state, key_state((uint32_t)load_relaxed(&record->state), KEY_FREE));
-	table_remove(&owners, key_index(&session.arena, key));
+	table_remove(&hca->keys, key_index(&hca->session.arena, key));
 }
 
-void *key_owner(uint32_t key, enum key_kind kind)
+void *key_owner(struct hca *hca, uint32_t key, enum key_kind kind)
 {
-	const struct key_record *record = key_locate(&session.arena, key);
+	const struct key_record *record = key_locate(&hca->session.arena, key);
 
 	if (!record || record->kind != kind)
 		return NULL;
-	return table_get(&owners, key_index(&session.arena, key));
+	return table_get(&hca->keys, key_index(&hca->session.arena, key));
 }
 
-uint32_t key_list(void *owner, const struct key_record *facts)
+uint32_t key_list(struct hca *hca, void *owner, const struct key_record *facts)
 {
 	uint32_t key = 0;
 
-	key_lock();
+	key_lock(hca);
 
-	struct key_record *record = key_create(owner, facts->kind, &key);
+	struct key_record *record = key_create(hca, owner, facts->kind, &key);
 
 	if (record) {
 		record->iova = record->access = record->qpn = 0;
@@ -276,19 +273,13 @@ uint32_t key_list(void *owner, const struct key_record *facts)
 		record->length = facts->length;
 		store_release(&record->state, key_state(key, KEY_SPECIAL));
 	}
-	key_unlock();
+	key_unlock(hca);
 	return key;
 }
 
-void key_unlist(uint32_t key)
+void key_unlist(struct hca *hca, uint32_t key)
 {
-	key_lock();
-	key_destroy(key);
-	key_unlock();
-}
-
-void key_forget(void)
-{
-	table_clear(&owners);
-	pthread_mutex_init(&mutex, NULL);
+	key_lock(hca);
+	key_destroy(hca, key);
+	key_unlock(hca);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/names.h"
+#include "hca/hca.h"
 #include "mem/reach.h"
 
 #define KEY_TAG_BITS 8
@@ -122,23 +123,20 @@ void key_note_end(struct arena *arena, uint32_t key);
 /* Explains, and returns true, if the key is known to have been deregistered. */
 bool key_explain_end(struct arena *arena, uint32_t key, const char *role);
 
-/* The rest is about this process's own keys, and needs key_lock(). */
-void key_lock(void);
-void key_unlock(void);
+/* The rest is about the adapter's own keys, and needs key_lock(). */
+void key_lock(struct hca *hca);
+void key_unlock(struct hca *hca);
 
 /* Gives `owner` a free key. Returns its record, which is not valid yet, or NULL. */
-struct key_record *key_create(void *owner, enum key_kind kind, uint32_t *key);
-void key_destroy(uint32_t key);
+struct key_record *key_create(struct hca *hca, void *owner, enum key_kind kind, uint32_t *key);
+void key_destroy(struct hca *hca, uint32_t key);
 
 /* Returns the region or window in the key's place if it is of that kind, whatever its tag. */
-void *key_owner(uint32_t key, enum key_kind kind);
+void *key_owner(struct hca *hca, uint32_t key, enum key_kind kind);
 
 /*
  * These two take the lock themselves. They list an object that gives no access, with the kind, PD,
  * device, address and length of `facts`. key_list() returns its key, or 0.
  */
-uint32_t key_list(void *owner, const struct key_record *facts);
-void key_unlist(uint32_t key);
-
-/* In the child of a fork. */
-void key_forget(void);
+uint32_t key_list(struct hca *hca, void *owner, const struct key_record *facts);
+void key_unlist(struct hca *hca, uint32_t key);

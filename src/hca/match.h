@@ -120,7 +120,7 @@ static ALWAYS_INLINE enum qp_error match_scatter(struct arena *arena, struct key
 				  list);
 }
 
-/* Whether the queue pair itself cached keys one of the remote access rights. */
+/* Whether the queue pair itself permits one of the remote access rights. */
 static ALWAYS_INLINE bool match_allows(const struct qp_record *qp, uint32_t access)
 {
 	return load_relaxed(&qp->access) & access &&
@@ -156,8 +156,8 @@ static ALWAYS_INLINE enum qp_error match_remote_access(struct arena *arena,
 	 */
 	if (unlikely(!range.length)) {
 		*span = (struct span){ 0 };
-		return fabric_is_iwarp(session.fabric) ? QP_ERROR_NONE
-						       : match_check_rights(qp, access);
+		return fabric_is_iwarp(arena->session->fabric) ? QP_ERROR_NONE
+							       : match_check_rights(qp, access);
 	}
 	if (unlikely(match_check_rights(qp, access)))
 		return refuse_as(QP_ERROR_INVALID_REQUEST);

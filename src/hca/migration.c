@@ -9,12 +9,12 @@ int migration_check(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 
 	if (!(mask & IBV_QP_ALT_PATH) && !rearms)
 		return 0;
-	if (!session.subnet)
+	if (!qp->session->subnet)
 		return refuse(-EOPNOTSUPP, "only InfiniBand has automatic path migration");
 	if (attr->path_mig_state > IBV_MIG_ARMED)
 		return refuse(-EINVAL, "path_mig_state is %u, which is none", attr->path_mig_state);
 	if (!attr->alt_port_num && !(mask & IBV_QP_ALT_PATH))
-		return refuse(-EINVAL, "QP %#x has no alternate path to arm", qp->ibv.qp_num);
+		return refuse(-EINVAL, "QP %#x has no alternate path to arm", qp->qpn);
 	if (attr->alt_ah_attr.port_num != attr->alt_port_num)
 		return refuse(-EINVAL, "alt_ah_attr.port_num is %u, but alt_port_num is %u",
 			      attr->alt_ah_attr.port_num, attr->alt_port_num);
@@ -50,7 +50,7 @@ void migration_notice(struct qp *qp)
 
 	if (change_state_word(qp, WORD_NOT_MOVED, WORD_NOT_MOVED, 0)) {
 		explain("its peer has migrated to a path that is not its alternate one");
-		explain_leave(qp->ibv.qp_num);
+		explain_leave(qp->session, qp->qpn);
 		qp_raise(qp, IBV_EVENT_PATH_MIG_ERR);
 	}
 	if (!(load_acquire(&record->state_word) & WORD_MOVED))
@@ -60,7 +60,7 @@ void migration_notice(struct qp *qp)
 	attr->pkey_index = attr->alt_pkey_index;
 	attr->timeout = attr->alt_timeout;
 	address_resolve(qp->object.context, &attr->ah_attr, &qp->address);
-	traffic_retire(session.fabric, record);
+	traffic_retire(qp->session->fabric, record);
 	record->ways[0] = record->ways[1];
 	record->port = record->ways[0].port;
 	change_state_word(qp, 0, WORD_MOVED, 0);
@@ -85,7 +85,7 @@ void migration_apply(struct qp *qp, int mask)
 {
 	const struct ibv_qp_attr *attr = &qp->attr;
 
-	if (!session.subnet)
+	if (!qp->session->subnet)
 		return;
 	if (mask & (IBV_QP_PORT | IBV_QP_AV | IBV_QP_PKEY_INDEX))
 		qp->record->ways[0] = way_of(qp, attr->port_num, &attr->ah_attr, attr->pkey_index);

@@ -1,7 +1,7 @@
 #include "hca/mkey.h"
 
 #include "hca/signature.h"
-#include "ipc/heap.h"
+#include "mem/pages.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -20,41 +20,36 @@ static size_t layout_bytes(uint32_t entries)
 	return sizeof(struct key_layout) + entries * sizeof(struct layout_entry);
 }
 
-int mkey_create(struct pd *pd, uint32_t max_entries, struct mkey **result)
+int mkey_init(struct mkey *mkey, struct pd *pd, uint32_t max_entries)
 {
 	int ret = context_enter(pd->object.context);
 
 	if (ret)
 		return ret;
-	if (!max_entries || max_entries > adapter_limits()->layout_entries)
+	if (!max_entries || max_entries > session_limits(&pd->object.hca->session)->layout_entries)
 		return refuse(-EINVAL, "a key of %u entries is outside 1 to max_mkey_entries, %u",
-			      max_entries, adapter_limits()->layout_entries);
-
-	struct mkey *mkey = calloc(1, sizeof(*mkey));
-
-	ret = mkey ? mr_create_empty(pd, KEY_INDIRECT, &mkey->mr) : refuse_memory("the handle");
-	if (!ret && !(mkey->layout_offset = heap_alloc(layout_bytes(max_entries)))) {
-		mr_destroy(mkey->mr);
-		ret = refuse_memory("the key's layout");
-	}
-	if (ret) {
-		free(mkey);
+			      max_entries, session_limits(&pd->object.hca->session)->layout_entries);
+	if ((ret = mr_init_empty(&mkey->mr, pd, KEY_INDIRECT)))
 		return ret;
+	if (!(mkey->layout_offset = heap_alloc(&pd->object.hca->session.heap, layout_bytes(max_entries)))) {
+		mr_fini(&mkey->mr);
+		return refuse_memory("the key's layout");
 	}
 	pages_claim_nothing(&mkey->pages);
-	mkey->layout = arena_at(&session.arena, mkey->layout_offset);
+	mkey->layout = arena_at(&pd->object.hca->session.arena, mkey->layout_offset);
 	*mkey->layout = (struct key_layout){ .max_entries = max_entries };
-	mkey->dv = (struct softhcadv_mkey){ &pd->ibv, mkey->mr->key, mkey->mr->key };
-	mkey->mr->mkey = mkey;
-	*result = mkey;
 	return 0;
 }
 
-void mkey_free(struct mkey *mkey)
+int mkey_fini(struct mkey *mkey)
 {
+	int ret = mr_fini(&mkey->mr);
+
+	if (ret)
+		return ret;
 	pages_release(&mkey->pages);
-	heap_free(mkey->layout_offset, layout_bytes(mkey->layout->max_entries));
-	object_free(mkey, NULL);
+	heap_free(&mkey->mr.object.hca->session.heap, mkey->layout_offset, layout_bytes(mkey->layout->max_entries));
+	return 0;
 }
 
 static bool describe_domain(const struct softhcadv_dif *given, struct dif_domain *domain)
@@ -103,13 +98,13 @@ static int describe_signature(const struct softhcadv_signature *given, struct ke
 int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_keys,
 		  const struct softhcadv_signature *signature, struct registration_request **result)
 {
-	int ret = object_check_own(&mkey->mr->object);
+	int ret = object_check_own(&mkey->mr.object);
 
 	if (ret || (ret = mr_check_access(reg->access)))
 		return ret;
-	if (reg->key >> KEY_TAG_BITS != mkey->mr->key >> KEY_TAG_BITS)
+	if (reg->key >> KEY_TAG_BITS != mkey->mr.key >> KEY_TAG_BITS)
 		return refuse(-EINVAL, "key %#x differs from its mkey's, %#x, above the low byte",
-			      reg->key, mkey->mr->key);
+			      reg->key, mkey->mr.key);
 	if (!reg->num_sge || reg->num_sge > mkey->layout->max_entries)
 		return refuse(-EINVAL, "a registration has %u SGEs, and its key takes 1 to %u",
 			      reg->num_sge, mkey->layout->max_entries);
@@ -140,7 +135,6 @@ int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_k
 		free(request);
 		return ret;
 	}
-	mkey->dv.lkey = mkey->dv.rkey = reg->key;
 	*result = request;
 	return 0;
 }
@@ -160,57 +154,58 @@ static struct range plain_memory_of(const struct key_layout *layout)
 	return hull;
 }
 
-static enum ibv_wc_status register_locked(const struct qp_record *qp,
+static enum ibv_wc_status register_locked(struct hca *hca, const struct qp_record *qp,
 					  const struct registration_request *request)
 {
 	const struct key_layout *layout = (const struct key_layout *)request->layout;
-	struct mr *mr = key_owner(request->key, KEY_INDIRECT);
+	struct mr *mr = key_owner(hca, request->key, KEY_INDIRECT);
+	struct mkey *mkey = mr ? mkey_of(mr) : NULL;
 
-	if (!mr || !mr->mkey || mr->record->pd != qp->pd ||
-	    layout->max_entries != mr->mkey->layout->max_entries)
+	if (!mr || !mkey->layout || mr->record->pd != qp->pd ||
+	    layout->max_entries != mkey->layout->max_entries)
 		return refuse(IBV_WC_MW_BIND_ERR, "registration: %#x is no mkey of PD %u",
 			      request->key, qp->pd);
 	if (key_is_open(load_acquire(&mr->record->state)))
 		return refuse(IBV_WC_MW_BIND_ERR,
 			      "registration: mkey %#x must be invalidated first", request->key);
 	/* A peer's invalidation has not waited for the others. */
-	if (mr->mkey->needs_quiescence)
-		visit_quiesce();
-	mr->mkey->needs_quiescence = true;
-	memcpy(mr->mkey->layout, layout, layout_bytes(layout->count));
+	if (mkey->needs_quiescence)
+		visit_quiesce(&hca->session);
+	mkey->needs_quiescence = true;
+	memcpy(mkey->layout, layout, layout_bytes(layout->count));
 	mr->record->iova = request->iova;
 	mr->record->length = request->length;
-	mr->record->address = mr->mkey->layout_offset;
+	mr->record->address = mkey->layout_offset;
 	mr->record->access = request->access | ACCESS_AS_LKEY;
 	claims_drop_key(&mr->claim_key);
-	pages_watch(&mr->mkey->pages, plain_memory_of(layout));
-	claims_open_key(&mr->mkey->pages, &mr->claim_key, mr->record, request->key);
+	pages_watch(&mkey->pages, plain_memory_of(layout));
+	claims_open_key(&mkey->pages, &mr->claim_key, mr->record, request->key);
 	return IBV_WC_SUCCESS;
 }
 
-enum ibv_wc_status mkey_register(const struct qp_record *qp,
+enum ibv_wc_status mkey_register(struct hca *hca, const struct qp_record *qp,
 				 const struct registration_request *request)
 {
-	key_lock();
+	key_lock(hca);
 
-	enum ibv_wc_status status = register_locked(qp, request);
+	enum ibv_wc_status status = register_locked(hca, qp, request);
 
-	key_unlock();
+	key_unlock(hca);
 	return status;
 }
 
 void mkey_invalidate(struct mkey *mkey, uint32_t key)
 {
-	store_release(&mkey->mr->record->state, key_state(key, KEY_FREE));
+	store_release(&mkey->mr.record->state, key_state(key, KEY_FREE));
 	if (mkey->needs_quiescence)
-		visit_quiesce();
+		visit_quiesce(&mkey->mr.object.hca->session);
 	mkey->needs_quiescence = false;
 }
 
 int mkey_take_error(struct mkey *mkey, struct softhcadv_signature_error *error)
 {
 	struct key_layout *layout = mkey->layout;
-	int ret = object_check_own(&mkey->mr->object);
+	int ret = object_check_own(&mkey->mr.object);
 
 	if (ret)
 		return ret;

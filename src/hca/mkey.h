@@ -6,8 +6,7 @@
 #include <softhca/dv.h>
 
 struct mkey {
-	struct softhcadv_mkey dv;
-	struct mr *mr; /* stands for it in its context, and frees it */
+	struct mr mr; /* of the kind KEY_INDIRECT */
 	struct key_layout *layout;
 	uint64_t layout_offset;
 	struct claim pages;    /* of the ranges that name no key */
@@ -17,9 +16,14 @@ struct mkey {
 /* A registration request. It names its key, since the object may be gone when it runs. */
 struct registration_request;
 
-/* Needs the adapter lock. mr_destroy() destroys it. */
-int mkey_create(struct pd *pd, uint32_t max_entries, struct mkey **result);
-void mkey_free(struct mkey *mkey);
+static inline struct mkey *mkey_of(struct mr *mr)
+{
+	return container_of(mr, struct mkey, mr);
+}
+
+/* These two need the adapter lock. */
+int mkey_init(struct mkey *mkey, struct pd *pd, uint32_t max_entries);
+int mkey_fini(struct mkey *mkey);
 
 /* Checks and copies what the program gave. free() destroys the result. */
 int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_keys,
@@ -27,7 +31,7 @@ int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_k
 		  struct registration_request **result);
 
 /* Not to be called on a visit. */
-enum ibv_wc_status mkey_register(const struct qp_record *qp,
+enum ibv_wc_status mkey_register(struct hca *hca, const struct qp_record *qp,
 				 const struct registration_request *request);
 
 /* Needs key_lock() too. */

@@ -1,16 +1,10 @@
 #include "hca/mr.h"
 
-#include "hca/key.h"
-#include "hca/memlock.h"
-#include "hca/mkey.h"
-#include "hca/mw.h"
 #include "hca/sharing.h"
-#include "ipc/explain.h"
 #include "mem/own.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define KNOWN_ACCESS                                                                           \
 	(IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
@@ -28,12 +22,7 @@ int mr_check_access(uint32_t access)
 	return 0;
 }
 
-struct pinned {
-	struct claim claim;
-	uint64_t charged_bytes;
-};
-
-static int claim(const struct key_record *wanted, struct claim **result)
+static int claim(struct hca *hca, const struct key_record *wanted, struct claim **result)
 {
 	uint64_t length = wanted->length;
 	int ret = mr_check_access(wanted->access);
@@ -43,42 +32,13 @@ static int claim(const struct key_record *wanted, struct claim **result)
 	if (wanted->address + length < length ||
 	    (length && wanted->iova + (length - 1) < wanted->iova))
 		return refuse(-EINVAL, "%" PRIu64 " bytes wrap around the address space", length);
-
-	int64_t charged = memlock_charge(wanted->address, length, wanted->access);
-
-	if (charged < 0)
-		return (int)charged;
-
-	struct pinned *pinned = malloc(sizeof(*pinned));
-
-	ret = pinned ? pages_claim(&pinned->claim, wanted->address, length, wanted->access)
-		     : refuse_memory("a region");
-	if (ret) {
-		memlock_refund((uint64_t)charged);
-		free(pinned);
-		return ret;
-	}
-	pinned->charged_bytes = (uint64_t)charged;
-	*result = &pinned->claim;
-	return 0;
-}
-
-static void release(struct claim *pages)
-{
-	if (!pages)
-		return;
-
-	struct pinned *pinned = container_of(pages, struct pinned, claim);
-
-	pages_release(pages);
-	memlock_refund(pinned->charged_bytes);
-	free(pinned);
+	return hca->memory->pin(wanted, result);
 }
 
 void mr_open_key(struct mr *mr, struct claim_key *link, struct key_record *record, uint32_t key)
 {
 	if (mr->pages) {
-		claims_open_key(mr->pages, link, record, key);
+		mr->object.hca->memory->open_key(mr->pages, link, record, key);
 		return;
 	}
 	record->extent = mr->record->extent;
@@ -87,15 +47,21 @@ void mr_open_key(struct mr *mr, struct claim_key *link, struct key_record *recor
 	store_release(&record->state, key_state(key, KEY_SPECIAL));
 }
 
+void mr_drop_binding(struct hca *hca, struct binding *binding)
+{
+	list_remove(&binding->node);
+	hca->memory->drop_key(&binding->claim_key);
+}
+
 /* Needs key_lock(). */
 static void publish(struct mr *mr, const struct key_record *wanted)
 {
 	struct key_record *record = mr->record;
 
 	record->iova = wanted->iova;
-	record->length = wanted->length;
+	record->length = mr->length = wanted->length;
 	record->address = wanted->address;
-	record->pd = mr->ibv.pd->handle;
+	record->pd = mr->pd->handle;
 	record->access = (wanted->access & ~(uint32_t)IBV_ACCESS_OPTIONAL_RANGE) | ACCESS_AS_LKEY;
 	record->qpn = 0;
 	record->extent = wanted->extent;
@@ -105,134 +71,131 @@ static void publish(struct mr *mr, const struct key_record *wanted)
 		mr_open_key(mr, &mr->claim_key, record, mr->key);
 }
 
-static int make_handle(struct pd *pd, uint64_t address, uint64_t length, struct mr **result)
+static int enlist(struct mr *mr, struct pd *pd)
 {
-	struct mr *mr = calloc(1, sizeof(*mr));
-	int ret = mr ? object_init(&mr->object, pd->object.context, RESOURCE_MR)
-		     : refuse_memory("a region");
-
-	if (ret) {
-		free(mr);
-		return ret;
-	}
-	mr->ibv = (struct ibv_mr){ pd->ibv.context, &pd->ibv, to_pointer(address), length };
-	list_init(&mr->windows);
-	object_count_users(&pd->object, 1);
-	*result = mr;
-	return 0;
-}
-
-static void free_handle(struct mr *mr)
-{
-	release(mr->pages);
-	if (mr->mkey)
-		mkey_free(mr->mkey);
-	if (mr->memory)
-		object_count_users(mr->memory, -1);
-	object_count_users(&to_pd(mr->ibv.pd)->object, -1);
-	object_fini(&mr->object);
-	object_free(mr, &mr->object);
-}
-
-static int create(struct pd *pd, const struct key_record *wanted, struct mr **result)
-{
-	struct mr *mr;
-	int ret = make_handle(pd, wanted->address, wanted->length, &mr);
+	int ret = object_init(&mr->object, pd->object.context, RESOURCE_MR);
 
 	if (ret)
 		return ret;
-	if (wanted->kind != KEY_REGION || wanted->extent || !(ret = claim(wanted, &mr->pages))) {
-		key_lock();
-		mr->record = key_create(mr, wanted->kind, &mr->key);
-		if (mr->record)
-			publish(mr, wanted);
-		key_unlock();
-		ret = mr->record ? 0 : refuse(-ENOMEM, "the process has no key left");
-	}
-	if (ret) {
-		free_handle(mr);
-		return ret;
-	}
-	mr->ibv.handle = mr->ibv.lkey = mr->ibv.rkey = mr->key;
-	*result = mr;
+	mr->pd = pd;
+	list_init(&mr->windows);
+	object_count_users(&pd->object, 1);
 	return 0;
 }
 
-int mr_create(struct pd *pd, void *address, size_t length, uint64_t iova, uint32_t access,
-	      struct mr **result)
+static void delist(struct mr *mr)
 {
-	return create(pd,
-		      &(struct key_record){ .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
-					    .length = length,
-					    .address = (uintptr_t)address,
-					    .access = access,
-					    .kind = KEY_REGION },
-		      result);
+	if (mr->pages)
+		mr->object.hca->memory->unpin(mr->pages);
+	if (mr->memory)
+		object_count_users(mr->memory, -1);
+	object_count_users(&mr->pd->object, -1);
+	object_fini(&mr->object);
+}
+
+static int init(struct mr *mr, struct pd *pd, const struct key_record *wanted)
+{
+	struct hca *hca = pd->object.hca;
+	int ret = enlist(mr, pd);
+
+	if (ret)
+		return ret;
+	if (wanted->kind != KEY_REGION || wanted->extent || !(ret = claim(hca, wanted, &mr->pages))) {
+		key_lock(hca);
+		mr->record = key_create(hca, mr, wanted->kind, &mr->key);
+		if (mr->record)
+			publish(mr, wanted);
+		key_unlock(hca);
+		ret = mr->record ? 0 : refuse(-ENOMEM, "the process has no key left");
+	}
+	if (ret)
+		delist(mr);
+	return ret;
+}
+
+int mr_init(struct mr *mr, struct pd *pd, uint64_t address, uint64_t length, uint64_t iova, uint32_t access)
+{
+	return init(mr, pd, &(struct key_record){ .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+					    .length = length, .address = address, .access = access, .kind = KEY_REGION });
 }
 
 /* Its spans come out indirect, with the memory's key. */
-int mr_create_over(struct pd *pd, struct ibv_sge part, uint32_t access, struct mr **result)
+int mr_init_over(struct mr *mr, struct pd *pd, struct ibv_sge part, uint32_t access)
 {
 	int ret = mr_check_access(access);
 
-	return ret ? ret
-		   : create(pd,
-			    &(struct key_record){ .length = part.length,
-						  .address = part.addr,
-						  .access = access,
-						  .extent = part.lkey,
-						  .kind = KEY_REGION },
-			    result);
+	return ret ? ret : init(mr, pd, &(struct key_record){ .length = part.length, .address = part.addr,
+						  .access = access, .extent = part.lkey, .kind = KEY_REGION });
 }
 
-int mr_create_empty(struct pd *pd, enum key_kind kind, struct mr **result)
+int mr_init_empty(struct mr *mr, struct pd *pd, enum key_kind kind)
 {
-	return create(pd,
-		      &(struct key_record){ .length = SIZE_MAX,
-					    .access = IBV_ACCESS_LOCAL_WRITE,
-					    .kind = (uint8_t)kind },
-		      result);
+	return init(mr, pd, &(struct key_record){ .length = SIZE_MAX, .access = IBV_ACCESS_LOCAL_WRITE, .kind = (uint8_t)kind });
+}
+
+int mr_init_imported(struct mr *mr, struct pd *pd, uint32_t handle)
+{
+	struct key_record found;
+	int ret = sharing_find(pd->object.context, handle, KEY_REGION, &found);
+
+	if (ret)
+		return ret;
+	if (found.pd != pd->handle)
+		return refuse(-EINVAL, "region %#x is of PD %u, not %u", handle, found.pd, pd->handle);
+	mr->key = handle;
+	mr->length = found.length;
+	return enlist(mr, pd);
+}
+
+/* Needs key_lock(). Forgets the windows that have been invalidated. */
+static bool has_bound_window(struct mr *mr)
+{
+	list_for_each(struct binding, binding, &mr->windows, node) {
+		if (key_is_open(load_acquire(&binding->record->state)))
+			return true;
+		mr_drop_binding(mr->object.hca, binding);
+	}
+	return false;
 }
 
 /* Afterwards nothing touches the memory. */
 static int close_key(struct mr *mr)
 {
-	key_lock();
+	struct hca *hca = mr->object.hca;
+
+	key_lock(hca);
 
 	uint32_t key = (uint32_t)load_relaxed(&mr->record->state);
-	bool busy = mw_any_bound(mr);
+	bool busy = has_bound_window(mr);
 
 	if (!busy) {
-		claims_drop_key(&mr->claim_key);
+		hca->memory->drop_key(&mr->claim_key);
 		store_release(&mr->record->state, key_state(key, KEY_FREE));
 	}
-	key_unlock();
+	key_unlock(hca);
 	if (busy)
 		return refuse(-EBUSY, "a memory window is bound to region %#x", mr->key);
-	visit_quiesce();
+	visit_quiesce(&hca->session);
 	return 0;
 }
 
-int mr_destroy(struct mr *mr)
+int mr_fini(struct mr *mr)
 {
-	if (object_is_inherited(&mr->object))
-		return 0;
-
-	int ret = mr->record ? close_key(mr) : sharing_revoke(mr->key);
+	int ret = mr->record ? close_key(mr) : 0;
 
 	if (ret)
 		return ret;
 	if (mr->record) {
-		key_note_end(&session.arena, mr->key);
-		key_unlist(mr->key);
+		key_note_end(&mr->object.hca->session.arena, mr->key);
+		key_unlist(mr->object.hca, mr->key);
 	}
-	free_handle(mr);
+	delist(mr);
 	return 0;
 }
 
-int mr_change(struct mr *mr, int flags, struct pd *pd, void *address, size_t length,
-	      uint32_t access)
+int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_t length, uint32_t access)
 {
+	struct hca *hca = mr->object.hca;
 	int ret = object_check(&mr->object);
 
 	if (ret)
@@ -243,7 +206,7 @@ int mr_change(struct mr *mr, int flags, struct pd *pd, void *address, size_t len
 			      "process's memory",
 			      (unsigned)flags);
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
-		pd = to_pd(mr->ibv.pd);
+		pd = mr->pd;
 	if (!pd || pd->object.context != mr->object.context)
 		return refuse(-EINVAL, "the PD is of another context");
 
@@ -259,27 +222,25 @@ int mr_change(struct mr *mr, int flags, struct pd *pd, void *address, size_t len
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
 		if (!length)
 			return refuse(-EINVAL, "the new length is 0");
-		wanted.iova = wanted.address = (uintptr_t)address;
+		wanted.iova = wanted.address = address;
 		wanted.length = length;
 	}
 	if (wanted.access & IBV_ACCESS_ZERO_BASED)
 		wanted.iova = 0;
-	if ((ret = claim(&wanted, &pages)))
+	if ((ret = claim(hca, &wanted, &pages)))
 		return ret;
 	if ((ret = close_key(mr))) {
-		release(pages);
+		hca->memory->unpin(pages);
 		return ret;
 	}
-	object_count_users(&to_pd(mr->ibv.pd)->object, -1);
+	object_count_users(&mr->pd->object, -1);
 	object_count_users(&pd->object, 1);
-	mr->ibv.pd = &pd->ibv;
-	mr->ibv.addr = to_pointer(wanted.address);
-	mr->ibv.length = wanted.length;
+	mr->pd = pd;
 	mr->pages = pages;
-	key_lock();
+	key_lock(hca);
 	publish(mr, &wanted);
-	key_unlock();
-	release(old_pages);
+	key_unlock(hca);
+	hca->memory->unpin(old_pages);
 	return 0;
 }
 
@@ -288,16 +249,16 @@ int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct
 {
 	enum { PREFETCH_NO_FAULT = IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE + 1 };
 	bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
-	struct key_use use = { pd->ibv.handle,
+	struct key_use use = { pd->handle,
 			       .access = ACCESS_AS_LKEY | (writes ? IBV_ACCESS_LOCAL_WRITE : 0) };
 
 	if (advice > PREFETCH_NO_FAULT)
 		return refuse(-EOPNOTSUPP, "advice %u is unknown", advice);
-	if (flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH || !session.id)
+	if (flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH || !pd->object.hca->session.id)
 		return refuse(-EINVAL, "flags %#x are unknown, or the process has no region",
 			      flags);
 	for (const struct ibv_sge *sge = sges; sge < sges + count; sge++) {
-		const struct key_record *record = key_find(&session.arena, sge->lkey);
+		const struct key_record *record = key_find(&pd->object.hca->session.arena, sge->lkey);
 		struct span span;
 
 		if (!record || !(record->access & IBV_ACCESS_ON_DEMAND))
@@ -313,33 +274,9 @@ int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct
 		    !own_populate(span.address, span.address + span.length, writes) && flags)
 			verdict = KEY_NOT_MAPPED;
 		if (verdict) {
-			key_explain(&session.arena, verdict, use, *sge, "lkey");
+			key_explain(&pd->object.hca->session.arena, verdict, use, *sge, "lkey");
 			return refuse_as(verdict < KEY_OUT_OF_RANGE ? -EPERM : -EFAULT);
 		}
 	}
 	return 0;
-}
-
-int mr_import(struct pd *pd, uint32_t handle, struct mr **result)
-{
-	struct key_record found;
-	int ret = sharing_find(pd->object.context, handle, KEY_REGION, &found);
-
-	if (!ret && found.pd != pd->ibv.handle)
-		ret = refuse(-EINVAL, "region %#x is of PD %u, not %u", handle, found.pd,
-			     pd->ibv.handle);
-	if (ret || (ret = make_handle(pd, 0, found.length, result)))
-		return ret;
-	(*result)->ibv.handle = (*result)->ibv.lkey = (*result)->ibv.rkey = (*result)->key = handle;
-	return 0;
-}
-
-void mr_unimport(struct mr *mr)
-{
-	if (object_is_inherited(&mr->object))
-		return;
-	if (!mr->record)
-		free_handle(mr);
-	else if (!key_find(&session.arena, mr->key))
-		mr_destroy(mr);
 }

@@ -17,10 +17,10 @@ static struct attachment *find(struct qp *qp, const union ibv_gid *gid)
 
 static int tell_manager(enum control_op op, const struct qp *qp, const union ibv_gid *gid)
 {
-	struct control_message message = { .code = (int32_t)op, .a = qp->ibv.qp_num };
+	struct control_message message = { .code = (int32_t)op, .a = qp->qpn };
 
 	control_set_data(&message, gid->raw, sizeof(gid->raw));
-	return session_call(&message, NULL, NULL);
+	return session_call(qp->session, &message, NULL, NULL);
 }
 
 int multicast_attach(struct qp *qp, const union ibv_gid *gid)
@@ -29,8 +29,8 @@ int multicast_attach(struct qp *qp, const union ibv_gid *gid)
 
 	if (ret)
 		return ret;
-	if (qp->ibv.qp_type != IBV_QPT_UD)
-		return refuse(-EINVAL, "QP %#x is not UD", qp->ibv.qp_num);
+	if (qp->type != IBV_QPT_UD)
+		return refuse(-EINVAL, "QP %#x is not UD", qp->qpn);
 	if (!gid_is_multicast(gid))
 		return refuse(-EINVAL, "the GID is not a multicast address");
 	if (find(qp, gid))
@@ -63,7 +63,7 @@ int multicast_detach(struct qp *qp, const union ibv_gid *gid)
 	struct attachment *attachment = find(qp, gid);
 
 	if (!attachment)
-		return refuse(-EINVAL, "QP %#x is not in the group", qp->ibv.qp_num);
+		return refuse(-EINVAL, "QP %#x is not in the group", qp->qpn);
 	detach(qp, attachment);
 	return 0;
 }

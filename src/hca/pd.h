@@ -2,40 +2,31 @@
 #pragma once
 
 #include "hca/context.h"
-#include "util/lock.h"
-
-struct td {
-	struct ibv_td ibv;
-	struct object object;
-};
 
 /* It is only a number, so the child of a fork can go on using its parent's, as librdmacm does. */
 struct pd {
-	struct ibv_pd ibv;
 	struct object object;
+	uint32_t handle; /* which a PD shares with its parent domains */
 	bool is_imported;
-	struct ibv_parent_domain_init_attr parent; /* all zeros unless it is a parent domain */
+
+	/* Only in a parent domain. A thread domain is a bare object. */
+	struct pd *base;
+	struct object *td;
+	bool has_allocator; /* see struct front_end */
 };
 
-static inline struct pd *to_pd(struct ibv_pd *pd)
-{
-	return container_of(pd, struct pd, ibv);
-}
+int pd_init(struct pd *pd, struct context *context);
+/* `td` may be NULL. */
+int pd_init_parent(struct pd *pd, struct context *context, struct pd *base, struct object *td);
+int pd_init_imported(struct pd *pd, struct context *context, uint32_t handle);
 
-int pd_create(struct context *context, struct pd **result);
-int pd_create_parent(struct context *context, const struct ibv_parent_domain_init_attr *attr,
-		     struct pd **result);
-int pd_import(struct context *context, uint32_t handle, struct pd **result);
-int pd_destroy(struct pd *pd);
+/* It leaves an imported domain to its owner; sharing_revoke() destroys that. */
+void pd_fini(struct pd *pd);
 
-/* Frees the handle, if nothing uses it. The domain stays, unless an importer has destroyed it. */
-void pd_unimport(struct pd *pd);
-
-int td_create(struct context *context, struct td **result);
-int td_destroy(struct td *td);
-
-/* Prepares a queue's lock. In a thread domain, the thread that uses it takes it without a locked
- * instruction. `pd` may be NULL. */
+/*
+ * Prepares a queue's lock. In a thread domain, the thread that uses it takes it without a locked
+ * instruction. `pd` may be NULL.
+ */
 void pd_init_lock(const struct pd *pd, struct lock *lock);
 
 /* The `resource_type` that a parent domain's allocator gets. */

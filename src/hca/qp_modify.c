@@ -1,9 +1,9 @@
-/* ibv_modify_qp and ibv_query_qp: the state machine of IBTA 10.3 and its attribute masks. */
-#include "hca/qp.h"
+#include "hca/qp_modify.h"
 
 #include "abi/identity.h"
-#include "hca/hooks.h"
 #include "hca/migration.h"
+#include "hca/qp_state.h"
+#include "hca/sq_run.h"
 #include "proto/bth.h"
 
 #define MAX_TIMER_CODE 31
@@ -125,11 +125,11 @@ static int check_iwarp_transition(const struct qp *qp, enum ibv_qp_state to, int
 
 	if (mask & (PEER | IBV_QP_SQ_PSN | IBV_QP_QKEY) || (to == IBV_QPS_RTS && from != to))
 		return refuse(-EINVAL, "QP %#x is iWARP's, and only librdmacm can connect it",
-			      qp->ibv.qp_num);
+			      qp->qpn);
 	if (to == from || to == IBV_QPS_RESET || (to == from + 1 && to <= IBV_QPS_RTR) ||
 	    (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
 		return 0;
-	return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->ibv.qp_num,
+	return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->qpn,
 		      qp_state_name(from), qp_state_name(to));
 }
 
@@ -138,16 +138,16 @@ static int ignored_attributes(const struct qp *qp)
 {
 	if (qp->source != qp)
 		return PLACE | IBV_QP_QKEY | IBV_QP_SQ_PSN;
-	return qp->ibv.qp_type == IBV_QPT_XRC_SEND   ? RC_RESPONDER
-	       : qp->ibv.qp_type == IBV_QPT_XRC_RECV ? RC_SENDER & ~IBV_QP_TIMEOUT
+	return qp->type == IBV_QPT_XRC_SEND   ? RC_RESPONDER
+	       : qp->type == IBV_QPT_XRC_RECV ? RC_SENDER & ~IBV_QP_TIMEOUT
 						     : 0;
 }
 
 static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 {
 	enum ibv_qp_state from = qp->state;
-	bool needs_only_port = qp->ibv.qp_type == IBV_QPT_RAW_PACKET || qp->source != qp || qp->wq;
-	unsigned type = needs_only_port ? 3 : qp_is_reliable(qp) ? 0 : qp->ibv.qp_type - IBV_QPT_RC;
+	bool needs_only_port = qp->type == IBV_QPT_RAW_PACKET || qp->source != qp || qp->is_wq;
+	unsigned type = needs_only_port ? 3 : qp_is_reliable(qp) ? 0 : qp->type - IBV_QPT_RC;
 	bool known = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
 	int required = 0, optional = 0;
 
@@ -162,23 +162,23 @@ static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 	int missing = required & ~mask, extra = mask & ~(required | optional | IBV_QP_STATE);
 
 	if (!known)
-		return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->ibv.qp_num,
+		return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->qpn,
 			      qp_state_name(from), qp_state_name(to));
 	if (missing || extra)
 		return refuse(-EINVAL, "%s QP %#x from %s to %s: attr_mask %#x %s %s",
-			      qp_type_name(qp->ibv.qp_type), qp->ibv.qp_num, qp_state_name(from),
+			      qp_type_name(qp->type), qp->qpn, qp_state_name(from),
 			      qp_state_name(to), (unsigned)mask,
 			      missing ? "lacks" : "must not have",
 			      mask_text(missing ? missing : extra).text);
 	if (qp->attr.sq_draining && to != IBV_QPS_RESET && to != IBV_QPS_ERR)
-		return refuse(-EINVAL, "QP %#x has not drained yet", qp->ibv.qp_num);
+		return refuse(-EINVAL, "QP %#x has not drained yet", qp->qpn);
 	return 0;
 }
 
 /* Checks the attributes as they would be afterwards. */
 static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
-	uint32_t rd_atomic = adapter_limits()->rd_atomic;
+	uint32_t rd_atomic = session_limits(qp->session)->rd_atomic;
 	const struct port *port = NULL;
 
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
@@ -191,11 +191,11 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
 	if (attr->max_rd_atomic > rd_atomic || attr->max_dest_rd_atomic > rd_atomic)
 		return refuse(-EINVAL, "max_rd_atomic is %u and max_dest_rd_atomic %u, above %u",
 			      attr->max_rd_atomic, attr->max_dest_rd_atomic, rd_atomic);
-	if (max_u64(attr->pkey_index, attr->alt_pkey_index) >= identity_pkey_count(session.fabric))
+	if (max_u64(attr->pkey_index, attr->alt_pkey_index) >= identity_pkey_count(qp->session->fabric))
 		return refuse(-EINVAL,
 			      "pkey_index is %u and alt_pkey_index %u, but the table ends at %u",
 			      attr->pkey_index, attr->alt_pkey_index,
-			      identity_pkey_count(session.fabric) - 1);
+			      identity_pkey_count(qp->session->fabric) - 1);
 	if (mask & (IBV_QP_PORT | IBV_QP_PATH_MTU) &&
 	    !(port = context_port(qp->object.context, attr->port_num)))
 		return refuse_as(-EINVAL);
@@ -222,7 +222,7 @@ static void publish_attributes(struct qp *qp, int mask)
 	if (mask & IBV_QP_SQ_PSN)
 		qp->sq.psn = record->first_send_psn = attr->sq_psn;
 	if (mask & IBV_QP_AV ||
-	    (mask & IBV_QP_PKEY_INDEX && qp->ibv.qp_type == IBV_QPT_UD && session.subnet))
+	    (mask & IBV_QP_PKEY_INDEX && qp->type == IBV_QPT_UD && qp->session->subnet))
 		qp->transport->disconnect(qp);
 	store_relaxed(&record->access, attr->qp_access_flags);
 	store_relaxed(&record->qkey, attr->qkey);
@@ -261,8 +261,9 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? given->qp_state : qp->state;
 	struct ibv_qp_attr attr = qp->attr;
 	struct address address = qp->address;
-	bool is_raw = qp->ibv.qp_type == IBV_QPT_RAW_PACKET;
-	bool is_iwarp = fabric_is_iwarp(session.fabric) && !is_raw;
+	const struct network_ops *network = qp->object.hca->network;
+	bool is_raw = qp->type == IBV_QPT_RAW_PACKET;
+	bool is_iwarp = fabric_is_iwarp(qp->session->fabric) && !is_raw;
 
 	/* It is how librdmacm closes an iWARP connection. */
 	if (is_iwarp && to == IBV_QPS_SQD)
@@ -274,7 +275,7 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 		return ret;
 	if (mask & IBV_QP_CUR_STATE && given->cur_qp_state != qp->state)
 		return refuse(-EINVAL, "cur_qp_state is %s, but QP %#x is in %s",
-			      qp_state_name(given->cur_qp_state), qp->ibv.qp_num,
+			      qp_state_name(given->cur_qp_state), qp->qpn,
 			      qp_state_name(qp->state));
 
 	if (to == IBV_QPS_SQD)
@@ -293,18 +294,17 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 	if (ret || (mask & IBV_QP_AV &&
 		    (ret = address_resolve(qp->object.context, &attr.ah_attr, &address))))
 		return ret;
-	if (to == IBV_QPS_RTR && !is_iwarp && !is_raw &&
-	    (ret = hooks.choose_path(qp, &attr, &address)))
+	if (to == IBV_QPS_RTR && !is_iwarp && !is_raw && network &&
+	    (ret = network->choose_path(qp, &attr, &address)))
 		return ret;
 
 	if (to == IBV_QPS_RTR && mask & IBV_QP_DEST_QPN && !qp->wire)
-		peer_prepare(fabric_qpn_owner(session.fabric, attr.dest_qp_num));
+		peer_prepare(qp->session, fabric_qpn_owner(qp->session->fabric, attr.dest_qp_num));
 	qp->attr = attr;
 	qp->address = address;
 	publish_attributes(qp, mask);
 	migration_apply(qp, mask);
 	enter(qp, to);
-	qp->ibv.state = to;
 	return 0;
 }
 
@@ -319,7 +319,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		return ret;
 	/* What reached the host before this call must not be flushed by it. */
 	if (load_relaxed(&qp->recv_cq->wire_users))
-		hooks.take_in();
+		qp->object.hca->network->take_in(qp->object.hca);
 	lock_acquire(&qp->lock, LOCK_QP);
 	ret = modify_locked(qp, attr, mask & ~ignored_attributes(qp));
 	lock_release(&qp->lock, LOCK_QP);
@@ -345,10 +345,9 @@ void qp_establish(struct qp *qp, const struct ibv_qp_attr *attr, const union ibv
 	qp->attr.max_dest_rd_atomic = attr->max_dest_rd_atomic;
 	qp->attr.timeout = 0; /* the stream says when the peer has gone */
 	qp->address.dgid = *dgid;
-	peer_prepare(fabric_qpn_owner(session.fabric, attr->dest_qp_num));
+	peer_prepare(qp->session, fabric_qpn_owner(qp->session->fabric, attr->dest_qp_num));
 	publish_attributes(qp, IBV_QP_PORT | IBV_QP_SQ_PSN);
 	qp_close(qp, IBV_QPS_RTS);
-	qp->ibv.state = IBV_QPS_RTS;
 
 	/* A peer on this host may be trying already, and this is what lets it in. */
 	qp->attr.dest_qp_num = attr->dest_qp_num;
@@ -357,7 +356,7 @@ void qp_establish(struct qp *qp, const struct ibv_qp_attr *attr, const union ibv
 	qp->record->dest_qpn = attr->dest_qp_num;
 }
 
-int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
+int qp_query(struct qp *qp, struct ibv_qp_attr *attr)
 {
 	if (object_is_inherited(&qp->object))
 		return object_check(&qp->object);
@@ -367,21 +366,12 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *i
 	uint64_t progress = load_relaxed(&qp->record->progress);
 
 	*attr = qp->attr;
-	attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->state;
+	attr->qp_state = attr->cur_qp_state = qp->state;
 	attr->path_mig_state = migration_state(load_relaxed(&qp->record->state_word));
 	if (qp->state >= IBV_QPS_RTS)
 		attr->sq_psn = qp->sq.psn & PSN_MASK;
 	if (qp_progress_is_of(progress, word_incarnation(load_relaxed(&qp->record->state_word))))
 		attr->rq_psn = qp_progress_psn(progress);
 	lock_release(&qp->lock, LOCK_QP);
-
-	if (init)
-		*init = (struct ibv_qp_init_attr){ .qp_context = qp->ibv.qp_context,
-						   .send_cq = qp->ibv.send_cq,
-						   .recv_cq = qp->ibv.recv_cq,
-						   .srq = qp->ibv.srq,
-						   .cap = attr->cap,
-						   .qp_type = qp->ibv.qp_type,
-						   .sq_sig_all = qp->sq.signal_all };
 	return 0;
 }

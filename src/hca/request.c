@@ -46,7 +46,7 @@ const struct opcode_info opcodes[OPCODE_COUNT] = {
 				  .not_in_iwarp = true },
 };
 
-static enum ibv_wc_status resolve(const struct request *request, uint32_t pd,
+static enum ibv_wc_status resolve(struct session *session, const struct request *request, uint32_t pd,
 				  struct scatter_list *list, bool *is_indirect)
 {
 	struct key_use use = request_key_use(pd, opcodes[request->opcode].fills_buffers);
@@ -59,10 +59,10 @@ static enum ibv_wc_status resolve(const struct request *request, uint32_t pd,
 			continue;
 
 		enum key_verdict verdict =
-			key_resolve(&session.arena, use, *sge, &list->spans[list->count]);
+			key_resolve(&session->arena, use, *sge, &list->spans[list->count]);
 
 		if (verdict) {
-			key_explain(&session.arena, verdict, use, *sge, "lkey");
+			key_explain(&session->arena, verdict, use, *sge, "lkey");
 			return refuse_as(IBV_WC_LOC_PROT_ERR);
 		}
 		*is_indirect |= span_is_indirect(list->spans[list->count++]);
@@ -70,13 +70,13 @@ static enum ibv_wc_status resolve(const struct request *request, uint32_t pd,
 	return IBV_WC_SUCCESS;
 }
 
-static enum ibv_wc_status pass_extra(const struct request *request, const struct scatter_list *list,
+static enum ibv_wc_status pass_extra(struct session *session, const struct request *request, const struct scatter_list *list,
 				     bool write)
 {
 	char *at = request->extra;
 
 	for (uint32_t i = 0; i < list->count; at += list->spans[i++].length)
-		if (indirect_pass_own(list->spans[i], at, write, NULL))
+		if (indirect_pass_own(session, list->spans[i], at, write, NULL))
 			return refuse(IBV_WC_LOC_PROT_ERR,
 				      "a %s cannot reach the memory behind its lkey: %s",
 				      opcodes[request->opcode].name, explain_reason());
@@ -84,14 +84,14 @@ static enum ibv_wc_status pass_extra(const struct request *request, const struct
 }
 
 /* Transports know only plain memory, so a message with an indirect key goes through a copy. */
-NOINLINE enum ibv_wc_status request_gather_rare(struct request *request, uint32_t pd,
+NOINLINE enum ibv_wc_status request_gather_rare(struct session *session, struct request *request, uint32_t pd,
 						struct scatter_list *list)
 {
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 	bool is_indirect = false;
 
 	if (!(request->flags & REQUEST_HAS_EXTRA)) {
-		status = resolve(request, pd, list, &is_indirect);
+		status = resolve(session, request, pd, list, &is_indirect);
 		request->flags |= status ? 0 : REQUEST_KNOWS_PAGES;
 		if (status || !is_indirect)
 			return status;
@@ -101,15 +101,15 @@ NOINLINE enum ibv_wc_status request_gather_rare(struct request *request, uint32_
 				      request->length);
 		request->flags |= REQUEST_HAS_EXTRA;
 		if (!opcodes[request->opcode].fills_buffers)
-			status = pass_extra(request, list, false);
+			status = pass_extra(session, request, list, false);
 		if (status)
-			return request_settle(request, pd, status);
+			return request_settle(session, request, pd, status);
 	}
 	*list = (struct scatter_list){ 1, { { (uintptr_t)request->extra, request->length } } };
 	return status;
 }
 
-enum ibv_wc_status request_settle(struct request *request, uint32_t pd, enum ibv_wc_status status)
+enum ibv_wc_status request_settle(struct session *session, struct request *request, uint32_t pd, enum ibv_wc_status status)
 {
 	struct scatter_list list;
 	bool is_indirect = false;
@@ -117,46 +117,46 @@ enum ibv_wc_status request_settle(struct request *request, uint32_t pd, enum ibv
 	if (!(request->flags & REQUEST_HAS_EXTRA))
 		return status;
 	if (!status && opcodes[request->opcode].fills_buffers &&
-	    !(status = resolve(request, pd, &list, &is_indirect)))
-		status = pass_extra(request, &list, true);
+	    !(status = resolve(session, request, pd, &list, &is_indirect)))
+		status = pass_extra(session, request, &list, true);
 	free(request->extra);
 	request->flags &= (uint8_t)~REQUEST_HAS_EXTRA;
 	return status;
 }
 
-static enum ibv_wc_status begin(const struct request *request, struct visit **visit)
+static enum ibv_wc_status begin(struct session *session, const struct request *request, struct visit **visit)
 {
 	enum ibv_wc_status status = request_check_length(request);
 
-	if (status || (*visit = visit_begin_at_home()))
+	if (status || (*visit = visit_begin_at_home(session)))
 		return status;
 	return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
 }
 
-enum ibv_wc_status request_open(struct request *request, uint32_t pd, struct scatter_list *list,
+enum ibv_wc_status request_open(struct session *session, struct request *request, uint32_t pd, struct scatter_list *list,
 				struct visit **visit)
 {
-	enum ibv_wc_status status = begin(request, visit);
+	enum ibv_wc_status status = begin(session, request, visit);
 
-	if (!status && (status = request_gather(request, pd, list)))
+	if (!status && (status = request_gather(session, request, pd, list)))
 		visit_end(*visit);
 	return status;
 }
 
-enum ibv_wc_status request_open_to_send(struct request *request, uint32_t pd,
+enum ibv_wc_status request_open_to_send(struct session *session, struct request *request, uint32_t pd,
 					struct scatter_list *list, struct visit **visit)
 {
 	list->count = 0;
-	return opcodes[request->opcode].fills_buffers ? begin(request, visit)
-						      : request_open(request, pd, list, visit);
+	return opcodes[request->opcode].fills_buffers ? begin(session, request, visit)
+						      : request_open(session, request, pd, list, visit);
 }
 
-enum ibv_wc_status request_fill(struct request *request, uint32_t pd, uint32_t offset,
+enum ibv_wc_status request_fill(struct session *session, struct request *request, uint32_t pd, uint32_t offset,
 				const void *data, uint32_t length)
 {
 	struct scatter_list list, part;
 	struct visit *visit;
-	enum ibv_wc_status status = request_open(request, pd, &list, &visit);
+	enum ibv_wc_status status = request_open(session, request, pd, &list, &visit);
 
 	if (status)
 		return status;

@@ -19,7 +19,7 @@ static bool adopt(struct cq *cq, uint64_t offset, const struct ring_record *head
 		return false;
 	cq->rings = rings;
 	rings[cq->ring_count] = (struct ring){
-		.record = os_map_shared(session.arena.fd, offset, ring_bytes(cell_count)),
+		.record = os_map_shared(cq->session->arena.fd, offset, ring_bytes(cell_count)),
 		.mask = cell_count - 1,
 		.producer_id = header->producer_id,
 		.offset = offset,
@@ -38,13 +38,13 @@ static COLD void adopt_new_rings(struct cq *cq)
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	for (; offset; offset = header.next) {
-		if (pread(session.arena.fd, &header, sizeof(header), (off_t)offset) !=
+		if (pread(cq->session->arena.fd, &header, sizeof(header), (off_t)offset) !=
 		    sizeof(header))
 			header = (struct ring_record){ 0 };
 		else if (adopt(cq, offset, &header))
 			continue;
 		/* Its producer lets go of a completion ring that has been emptied. */
-		os_punch(session.arena.fd, offset,
+		os_punch(cq->session->arena.fd, offset,
 			 align_up(ring_bytes(header.cell_count), os_page_size()));
 		explain("it cannot map the completion ring of a peer");
 		cq->ignores_overrun = false;
@@ -188,7 +188,7 @@ static void drop(struct cq *cq, uint32_t index)
 	size_t bytes = ring_bytes(ring->mask + 1);
 
 	munmap(ring->record, bytes);
-	os_punch(session.arena.fd, ring->offset, align_up(bytes, os_page_size()));
+	os_punch(cq->session->arena.fd, ring->offset, align_up(bytes, os_page_size()));
 	*ring = cq->rings[--cq->ring_count];
 }
 
@@ -196,7 +196,7 @@ void rings_drop_departed(struct cq *cq)
 {
 	rings_drain(cq);
 	for (uint32_t i = cq->ring_count; i--;) {
-		if (member_is_present(cq->rings[i].producer_id))
+		if (member_is_present(cq->session, cq->rings[i].producer_id))
 			continue;
 		drain_ring(cq, &cq->rings[i]);
 		drop(cq, i);

@@ -1,10 +1,6 @@
 #include "hca/rq.h"
 
-#include "hca/qp.h"
 #include "ipc/doorbell.h"
-#include "ipc/explain.h"
-#include "ipc/heap.h"
-#include "ipc/session.h"
 
 #include <stdlib.h>
 
@@ -29,20 +25,20 @@ static int grow(struct rq *rq, uint32_t slots)
 		rq->free_numbers = numbers;
 	}
 
-	uint64_t block = heap_alloc(block_bytes(rq, slots));
+	uint64_t block = heap_alloc(&rq->session->heap, block_bytes(rq, slots));
 	struct rq_layout old = rq->layout;
 
 	if (!block)
 		return refuse_memory("a receive queue");
-	rq->layout.wqes = arena_at(&session.arena, block);
+	rq->layout.wqes = arena_at(&rq->session->arena, block);
 	rq->layout.mask = slots - 1;
 	if (rq->block) {
 		store_release(&rq->record->block, 0);
-		visit_quiesce();
+		visit_quiesce(rq->session);
 		memcpy(rq->layout.wqes, old.wqes, (size_t)rq->used_numbers * old.stride);
 		for (uint64_t at = load_relaxed(&rq->record->taken); at != rq->posted; at++)
 			*rq_ring_entry(&rq->layout, at) = *rq_ring_entry(&old, at);
-		heap_free(rq->block, block_bytes(rq, old.mask + 1));
+		heap_free(&rq->session->heap, rq->block, block_bytes(rq, old.mask + 1));
 	}
 	rq->block = block;
 	rq->record->log_slots = log2_ceil(slots);
@@ -53,10 +49,11 @@ static int grow(struct rq *rq, uint32_t slots)
 int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge, bool shared)
 {
 	*rq = (struct rq){
-		.record_offset = heap_alloc(sizeof(*rq->record)),
+		.session = pd->object.context->session,
+		.record_offset = heap_alloc(&pd->object.context->session->heap, sizeof(*rq->record)),
 		.shared = shared,
 		.max_sge = max_sge,
-		.pd = pd->ibv.handle,
+		.pd = pd->handle,
 		.layout.stride = (uint32_t)(sizeof(struct receive_wqe) +
 					    max_u64(max_sge, 1) * sizeof(struct ibv_sge)),
 		.max_wr = max_wr,
@@ -65,11 +62,11 @@ int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sg
 		return refuse_memory("a receive queue");
 	pd_init_lock(pd, &rq->lock);
 	list_init(&rq->waiters);
-	rq->record = arena_at(&session.arena, rq->record_offset);
+	rq->record = arena_at(&rq->session->arena, rq->record_offset);
 	*rq->record = (struct rq_record){
 		.stride = rq->layout.stride,
 		.max_sge = max_sge,
-		.pd = pd->ibv.handle,
+		.pd = pd->handle,
 		.shared = rq->shared,
 	};
 
@@ -83,8 +80,8 @@ int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sg
 void rq_fini(struct rq *rq)
 {
 	if (rq->block)
-		heap_free(rq->block, block_bytes(rq, rq->layout.mask + 1));
-	heap_free(rq->record_offset, sizeof(*rq->record));
+		heap_free(&rq->session->heap, rq->block, block_bytes(rq, rq->layout.mask + 1));
+	heap_free(&rq->session->heap, rq->record_offset, sizeof(*rq->record));
 	free(rq->notes);
 	free(rq->free_numbers);
 }
@@ -149,7 +146,7 @@ static void wake_waiters(struct rq *rq)
 			break;
 		}
 		list_remove(&waiter->node);
-		waiter->qp->transport->wake(waiter->qp);
+		waiter->wake(waiter->qp);
 	}
 	lock_release(&rq->lock, LOCK_RQ);
 }
@@ -158,6 +155,6 @@ COLD void rq_wake_senders(struct rq *rq)
 {
 	if (!atomic_exchange(&rq->record->wanted, 0))
 		return;
-	doorbell_wake_sleepers();
+	doorbell_wake_sleepers(rq->session);
 	wake_waiters(rq);
 }

@@ -3,8 +3,6 @@
 
 #include "hca/match.h"
 #include "hca/pd.h"
-#include "ipc/session.h"
-#include "util/lock.h"
 
 /* The owner's own notes on a WQE. */
 struct receive_note {
@@ -15,11 +13,13 @@ struct receive_note {
 /* A queue pair that has refused a packet for want of a receive. */
 struct rq_waiter {
 	struct qp *qp;
+	void (*wake)(struct qp *qp);
 	struct list node; /* under the queue's lock */
 	struct rq *rq;	  /* that it has last waited on, or NULL */
 };
 
 struct rq {
+	struct session *session;
 	struct rq_record *record;
 	uint64_t record_offset;
 	bool shared;
@@ -83,7 +83,7 @@ static ALWAYS_INLINE int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct i
 	return ret;
 }
 
-/* Returns false if there is a receive. Otherwise the transport's `wake` is called once there is. */
+/* Returns false if there is a receive. Otherwise the waiter's `wake` is called once there is. */
 bool rq_await(struct rq *rq, struct rq_waiter *waiter);
 void rq_cancel_wait(struct rq_waiter *waiter);
 

@@ -1,6 +1,5 @@
 #include "hca/sharing.h"
 
-#include "util/owned.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,14 +13,14 @@ struct descriptor {
 };
 
 /* Tells fabrics apart without giving their secret away. */
-static uint64_t fabric_mark(void)
+static uint64_t fabric_mark(struct session *session)
 {
-	return session.fabric->network.secret >> 32;
+	return session->fabric->network.secret >> 32;
 }
 
-int sharing_make_descriptor(uint32_t device)
+int sharing_make_descriptor(struct session *session, uint32_t device)
 {
-	struct descriptor descriptor = { fabric_mark(), session.id, device };
+	struct descriptor descriptor = { fabric_mark(session), session->id, device };
 	int fd = os_create_shared("softhca-context", sizeof(descriptor));
 
 	if (fd < 0)
@@ -37,65 +36,62 @@ static void add_sharer(struct arena_header *header, uint32_t slot)
 	atomic_fetch_or(&header->sharers[slot / 64], 1ULL << slot % 64);
 }
 
-static bool befriend(uint32_t member_id, struct peer **peer)
+static bool befriend(struct session *session, uint32_t member_id, struct peer **peer)
 {
-	if (member_id == session.id || peer_get(member_id, peer))
+	if (member_id == session->id || peer_get(session, member_id, peer))
 		return false;
-	add_sharer((*peer)->arena->header, member_slot(session.id));
-	add_sharer(session.arena.header, member_slot(member_id));
+	add_sharer((*peer)->arena->header, member_slot(session->id));
+	add_sharer(session->arena.header, member_slot(member_id));
 	return true;
 }
 
-int sharing_join(int cmd_fd, uint32_t *device)
+int sharing_join(struct session *session, int cmd_fd, uint32_t *device)
 {
 	struct descriptor descriptor;
 	struct peer *owner, *other;
-	int ret = adapter_start();
 
-	if (ret)
-		return ret;
 	if (pread(cmd_fd, &descriptor, sizeof(descriptor), 0) != sizeof(descriptor) ||
-	    descriptor.fabric_mark != fabric_mark() ||
-	    !device_range_has(session.devices, descriptor.device))
+	    descriptor.fabric_mark != fabric_mark(session) ||
+	    !device_range_has(session->devices, descriptor.device))
 		return refuse(-EINVAL, "descriptor %d is of no context of this fabric", cmd_fd);
 	*device = descriptor.device;
-	if (!befriend(descriptor.member_id, &owner))
+	if (!befriend(session, descriptor.member_id, &owner))
 		return 0;
 	descriptor.is_imported = true;
 	sys_call(SYS_pwrite64, cmd_fd, &descriptor, sizeof(descriptor), 0);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
 		if (owner->arena->header->sharers[slot / 64] >> slot % 64 & 1 &&
-		    befriend((uint32_t)(session.fabric->members[slot].presence >> 32), &other))
+		    befriend(session, (uint32_t)(session->fabric->members[slot].presence >> 32), &other))
 			peer_put(other);
 	peer_put(owner);
 	return 0;
 }
 
-bool sharing_has_sharers(void)
+bool sharing_has_sharers(struct session *session)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (session.arena.header->sharers[slot / 64] >> slot % 64 & 1 &&
-		    member_is_alive(&session.fabric->members[slot]))
+		if (session->arena.header->sharers[slot / 64] >> slot % 64 & 1 &&
+		    member_is_alive(&session->fabric->members[slot]))
 			return true;
 	return false;
 }
 
-bool sharing_is_imported(const struct context *context)
+bool sharing_is_imported(struct session *session, int cmd_fd)
 {
 	struct descriptor descriptor;
 
-	return pread(owned_by(context->verbs.context.cmd_fd, context), &descriptor,
+	return pread(cmd_fd, &descriptor,
 		     sizeof(descriptor), 0) == sizeof(descriptor) &&
-	       descriptor.is_imported && sharing_has_sharers();
+	       descriptor.is_imported && sharing_has_sharers(session);
 }
 
-static struct peer *find_owner(uint32_t handle)
+static struct peer *find_owner(struct session *session, uint32_t handle)
 {
 	struct peer *owner = NULL;
 
-	if (!key_find(&session.arena, handle))
-		return key_find_in_sharers(&session.arena, handle);
-	peer_get(session.id, &owner);
+	if (!key_find(&session->arena, handle))
+		return key_find_in_sharers(&session->arena, handle);
+	peer_get(session, session->id, &owner);
 	return owner;
 }
 
@@ -103,7 +99,7 @@ int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
 		 struct key_record *found)
 {
 	int ret = context_enter(context);
-	struct peer *owner = ret ? NULL : find_owner(handle);
+	struct peer *owner = ret ? NULL : find_owner(context->session, handle);
 
 	if (owner) {
 		memcpy(found, key_locate(owner->arena, handle), sizeof(*found));
@@ -115,14 +111,14 @@ int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
 	return ret;
 }
 
-int sharing_revoke(uint32_t handle)
+void sharing_revoke(struct session *session, uint32_t handle)
 {
-	struct peer *owner = find_owner(handle);
+	struct peer *owner = find_owner(session, handle);
 
 	if (!owner)
-		return 0;
+		return;
 	for (bool done = false; !done;) {
-		struct visit *visit = visit_begin(owner->id);
+		struct visit *visit = visit_begin(session, owner->id);
 
 		done = !visit ||
 		       key_revoke(&visit->guard, key_locate(owner->arena, handle), handle);
@@ -130,7 +126,6 @@ int sharing_revoke(uint32_t handle)
 			visit_end(visit);
 	}
 	key_note_end(owner->arena, handle);
-	visit_quiesce_member(owner->id);
+	visit_quiesce_member(session, owner->id);
 	peer_put(owner);
-	return 0;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "hca/indirect.h"
+#include "hca/passage.h"
 
 #define SIGNATURE_MAX_BLOCK_BYTES 4096
 #define SIGNATURE_FIELD_BITS 3

@@ -1,9 +1,7 @@
 #include "hca/tags.h"
 
 #include "hca/indirect.h"
-#include "hca/ring.h"
 #include "ipc/doorbell.h"
-#include "ipc/heap.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -24,15 +22,6 @@ struct tags {
 	} notes[];
 };
 
-/* A matched request whose data is still to be read. Under the CQ's lock. */
-struct rendezvous {
-	struct list node;
-	uint64_t wr_id;
-	uint32_t header_bytes, num_sge;
-	struct ibv_sge sges[MAX_TAG_SGE];
-	uint8_t header[MAX_RENDEZVOUS_BYTES];
-};
-
 static size_t list_bytes(uint32_t capacity)
 {
 	return sizeof(struct tag_list) + capacity * sizeof(struct tag_record);
@@ -40,7 +29,7 @@ static size_t list_bytes(uint32_t capacity)
 
 int tags_create(struct srq *srq, const struct ibv_tm_cap *cap)
 {
-	const struct limits *limits = adapter_limits();
+	const struct limits *limits = session_limits(&srq->object.hca->session);
 
 	if (!cap->max_num_tags || cap->max_num_tags > limits->tags ||
 	    cap->max_ops > limits->tag_ops)
@@ -50,12 +39,12 @@ int tags_create(struct srq *srq, const struct ibv_tm_cap *cap)
 
 	struct tags *tags = calloc(1, sizeof(*tags) + cap->max_num_tags * sizeof(*tags->notes));
 
-	if (!tags || !(srq->rq.record->tags = heap_alloc(list_bytes(cap->max_num_tags)))) {
+	if (!tags || !(srq->rq.record->tags = heap_alloc(&srq->object.hca->session.heap, list_bytes(cap->max_num_tags)))) {
 		free(tags);
 		return refuse_memory("a tag list");
 	}
 	tags->capacity = cap->max_num_tags;
-	tags->list = arena_at(&session.arena, srq->rq.record->tags);
+	tags->list = arena_at(&srq->object.hca->session.arena, srq->rq.record->tags);
 	*tags->list = (struct tag_list){ 0 };
 	srq->tags = tags;
 	return 0;
@@ -63,7 +52,7 @@ int tags_create(struct srq *srq, const struct ibv_tm_cap *cap)
 
 void tags_destroy(struct srq *srq)
 {
-	heap_free(srq->rq.record->tags, list_bytes(srq->tags->capacity));
+	heap_free(&srq->object.hca->session.heap, srq->rq.record->tags, list_bytes(srq->tags->capacity));
 	free(srq->tags);
 }
 
@@ -134,11 +123,11 @@ static void report(struct cq *cq, struct qp *qp, struct ibv_wc wc)
 
 	if (!entry)
 		return;
-	*entry = (struct completion){ wc, qp };
+	*entry = (struct completion){ wc, qp ? &qp->sq.user : NULL };
 	cq_notify(cq, wc.status);
 }
 
-static int operate(struct srq *srq, struct ibv_ops_wr *wr)
+int tags_operate(struct srq *srq, struct ibv_ops_wr *wr)
 {
 	struct ibv_wc wc = { wr->wr_id, .opcode = IBV_WC_TM_ADD + wr->opcode };
 	int ret = 0;
@@ -153,38 +142,10 @@ static int operate(struct srq *srq, struct ibv_ops_wr *wr)
 		return ret;
 	wc.wc_flags = synchronise(srq->tags, wr->tm.unexpected_cnt) ? 0 : IBV_WC_TM_SYNC_REQ;
 	if (wc.status)
-		cq_tell_failure(NULL, "tag operation", wc.wr_id, wc.status);
+		tell(&srq->object.hca->session, "the tag operation with wr_id %" PRIu64 " ends with %s", wc.wr_id, status_name(wc.status));
 	if (wc.status || wr->flags & IBV_OPS_SIGNALED)
 		report(srq->cq, NULL, wc);
 	return 0;
-}
-
-int tags_post(struct srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
-{
-	int ret = srq->tags ? object_check_own(&srq->object)
-			    : refuse(-EINVAL, "the SRQ does not match tags");
-
-	if (!ret) {
-		lock_acquire(&srq->cq->lock, LOCK_CQ);
-		rings_drain(srq->cq);
-		lock_acquire(&srq->rq.lock, LOCK_RQ);
-		while (wr && !(ret = operate(srq, wr)))
-			wr = wr->next;
-		lock_release(&srq->rq.lock, LOCK_RQ);
-		lock_release(&srq->cq->lock, LOCK_CQ);
-		doorbell_wake_sleepers();
-	}
-	if (ret)
-		*bad = wr;
-	return ret;
-}
-
-static struct ibv_rvh source_of(const uint8_t *header)
-{
-	struct ibv_rvh source;
-
-	memcpy(&source, header + sizeof(struct ibv_tmh), sizeof(source));
-	return source;
 }
 
 /* Returns false if the buffer is too short, or there is no memory. */
@@ -192,7 +153,7 @@ static bool queue_rendezvous(struct qp *qp, const struct tag_record *record,
 			     const struct tag_note *note, const struct ibv_wc *wc)
 {
 	struct rendezvous *job = calloc(1, sizeof(*job));
-	uint32_t left = be32toh(source_of(note->header).len);
+	uint32_t left = be32toh(rendezvous_source(note->header).len);
 
 	for (; job && left && job->num_sge < record->num_sge; job->num_sge++) {
 		struct ibv_sge *sge = &job->sges[job->num_sge];
@@ -209,7 +170,7 @@ static bool queue_rendezvous(struct qp *qp, const struct tag_record *record,
 	job->header_bytes = (uint32_t)min_u64(wc->byte_len, sizeof(job->header));
 	memcpy(job->header, note->header, job->header_bytes);
 	list_append(&qp->rendezvous, &job->node);
-	doorbell_ring_self(DOORBELL_QP, qp->index);
+	doorbell_ring_self(qp->session, DOORBELL_QP, qp->index);
 	return true;
 }
 
@@ -223,22 +184,22 @@ static void leave_to_program(struct qp *qp, const struct tag_record *record,
 	for (uint32_t i = 0; i < record->num_sge; i++)
 		room += record->sges[i].length;
 	wc->byte_len = (uint32_t)min_u64(min_u64(wc->byte_len, room), sizeof(note->header));
-	wc->status = !tag_scatter(&session.arena, qp->rq->record, note, wc->byte_len, &list) &&
-				     indirect_copy_in(&list, note->header)
+	wc->status = !tag_scatter(&qp->session->arena, qp->rq->record, note, wc->byte_len, &list) &&
+				     indirect_copy_in(qp->session, &list, note->header)
 			     ? refuse(IBV_WC_TM_RNDV_INCOMPLETE,
 				      "a rendezvous of %u bytes met a tag with %" PRIu64,
-				      be32toh(source_of(note->header).len), room)
+				      be32toh(rendezvous_source(note->header).len), room)
 			     : refuse_as(IBV_WC_LOC_PROT_ERR);
-	cq_tell_failure(qp, "tagged receive", wc->wr_id, wc->status);
+	qp_tell_failure(qp, "tagged receive", wc->wr_id, wc->status);
 }
 
 bool tags_complete(struct qp *qp, const struct tag_note *note, struct ibv_wc *wc)
 {
-	struct tags *tags = to_srq(qp->ibv.srq)->tags;
+	struct tags *tags = qp->srq->tags;
 	struct ibv_tmh header;
 
 	if (!tags || note->number >= load_relaxed(&tags->list->end) ||
-	    load_acquire(&tags->list->tags[note->number].claim) != claim_by(qp->ibv.qp_num))
+	    load_acquire(&tags->list->tags[note->number].claim) != claim_by(qp->qpn))
 		return false;
 
 	const struct tag_record *record = &tags->list->tags[note->number];
@@ -252,7 +213,7 @@ bool tags_complete(struct qp *qp, const struct tag_note *note, struct ibv_wc *wc
 		wc->wc_flags |= IBV_WC_TM_DATA_VALID;
 		wc->byte_len -= (uint32_t)sizeof(header);
 	} else if (queue_rendezvous(qp, record, note, wc)) {
-		wc->byte_len = be32toh(source_of(note->header).len);
+		wc->byte_len = be32toh(rendezvous_source(note->header).len);
 	} else {
 		leave_to_program(qp, record, note, wc);
 	}
@@ -262,52 +223,15 @@ bool tags_complete(struct qp *qp, const struct tag_note *note, struct ibv_wc *wc
 
 bool tags_take_back(struct qp *qp, uint64_t *wr_id)
 {
-	struct tags *tags = qp->ibv.srq ? to_srq(qp->ibv.srq)->tags : NULL;
+	struct tags *tags = qp->srq ? qp->srq->tags : NULL;
 
 	for (uint32_t i = 0; tags && i < load_relaxed(&tags->list->end); i++) {
-		if (load_relaxed(&tags->list->tags[i].claim) == claim_by(qp->ibv.qp_num)) {
+		if (load_relaxed(&tags->list->tags[i].claim) == claim_by(qp->qpn)) {
 			*wr_id = release(tags, i);
 			return true;
 		}
 	}
 	return false;
-}
-
-static struct rendezvous *next_rendezvous(struct qp *qp)
-{
-	struct rendezvous *job = NULL;
-
-	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
-	if (!list_empty(&qp->rendezvous)) {
-		job = container_of(qp->rendezvous.next, struct rendezvous, node);
-		list_remove(&job->node);
-	}
-	lock_release(&qp->recv_cq->lock, LOCK_CQ);
-	return job;
-}
-
-void tags_start_rendezvous(struct qp *qp)
-{
-	struct rendezvous *job;
-
-	while (qp->sq.posted - qp->sq.executed + 2 <= RENDEZVOUS_SLOTS &&
-	       (job = next_rendezvous(qp))) {
-		struct ibv_rvh source = source_of(job->header);
-		struct ibv_sge fin = { (uintptr_t)job->header, job->header_bytes };
-
-		job->header[0] = IBV_TMH_FIN;
-		sq_enqueue(qp,
-			   &(struct request){
-				   job->wr_id, job->sges, be32toh(source.len), 0, IBV_WR_RDMA_READ,
-				   REQUEST_IS_RENDEZVOUS, (uint8_t)job->num_sge,
-				   .remote = { be64toh(source.va), be32toh(source.rkey) } });
-		sq_enqueue(qp, &(struct request){ 0, &fin, fin.length, 0, IBV_WR_SEND,
-						  REQUEST_IS_RENDEZVOUS | IBV_SEND_FENCE |
-							  IBV_SEND_INLINE,
-						  1 });
-		free(job);
-		sq_run(qp, false);
-	}
 }
 
 void tags_end_request(struct qp *qp, const struct request *request, enum ibv_wc_status status)
@@ -319,10 +243,10 @@ void tags_end_request(struct qp *qp, const struct request *request, enum ibv_wc_
 		report(cq, qp,
 		       (struct ibv_wc){ request->wr_id, status, IBV_WC_TM_RECV,
 					.byte_len = status ? 0 : request->length,
-					.qp_num = qp->ibv.qp_num,
+					.qp_num = qp->qpn,
 					.wc_flags = status ? 0 : IBV_WC_TM_DATA_VALID });
 	} else if (!list_empty(&qp->rendezvous)) {
-		doorbell_ring_self(DOORBELL_QP, qp->index);
+		doorbell_ring_self(qp->session, DOORBELL_QP, qp->index);
 	}
 	lock_release(&cq->lock, LOCK_CQ);
 }

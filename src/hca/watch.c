@@ -1,44 +1,21 @@
 #include "hca/watch.h"
 
-#include "util/os.h"
+#include "hca/sq_run.h"
 
 /* How soon the thread notices that a program has stopped polling. */
 #define POLLER_CHECK_NS NS_PER_MS
 
 /* For what no wake-up announces: a responder that is not ready yet, or was killed mid-way. */
-#define FIRST_BACKOFF_NS (100 * NS_PER_US)
 #define MAX_BACKOFF_NS (250 * NS_PER_MS)
 #define BACKOFF_FOR_EACH_NS (20 * NS_PER_US) /* so that many cost no more than a few */
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct list watched = { &watched, &watched };
-
-static void add(struct qp *qp)
-{
-	pthread_mutex_lock(&mutex);
-	list_append(&watched, &qp->sq.watch_node);
-	pthread_mutex_unlock(&mutex);
-}
-
-void watch_stall(struct qp *qp)
-{
-	struct sq *sq = &qp->sq;
-
-	sq->backoff_ns = FIRST_BACKOFF_NS;
-	if (sq->watched && !sq->watcher_sleeps)
-		return;
-	if (!sq->watched)
-		add(qp);
-	sq->watched = true;
-	sq->watcher_sleeps = false;
-	os_signal(session.doorbell);
-}
-
 void watch_remove(struct qp *qp)
 {
-	pthread_mutex_lock(&mutex);
+	struct hca *hca = qp->object.hca;
+
+	pthread_mutex_lock(&hca->watch_mutex);
 	list_remove(&qp->sq.watch_node);
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&hca->watch_mutex);
 }
 
 /* Returns when to look again, or 0 if the queue pair needs no more watching. */
@@ -71,19 +48,19 @@ static uint64_t look_at(struct qp *qp, uint64_t now_ns, uint64_t least_ns)
 	return next_ns;
 }
 
-uint64_t watch_serve(void)
+uint64_t watch_serve(struct hca *hca)
 {
 	uint64_t deadline_ns = NEVER, now_ns = os_now_ns(), least_ns = 0;
 	struct list batch;
 
 	list_init(&batch);
-	pthread_mutex_lock(&mutex);
-	list_for_each(struct qp, qp, &watched, sq.watch_node) {
+	pthread_mutex_lock(&hca->watch_mutex);
+	list_for_each(struct qp, qp, &hca->watched, sq.watch_node) {
 		list_remove(&qp->sq.watch_node);
 		list_append(&batch, &qp->sq.watch_node);
 		least_ns += BACKOFF_FOR_EACH_NS;
 	}
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&hca->watch_mutex);
 
 	list_for_each(struct qp, qp, &batch, sq.watch_node) {
 		list_remove(&qp->sq.watch_node);
@@ -91,15 +68,9 @@ uint64_t watch_serve(void)
 		uint64_t next_ns = look_at(qp, now_ns, least_ns);
 
 		if (next_ns) {
-			add(qp);
+			sq_watch(qp);
 			deadline_ns = min_u64(deadline_ns, next_ns);
 		}
 	}
 	return deadline_ns;
-}
-
-void watch_forget(void)
-{
-	pthread_mutex_init(&mutex, NULL);
-	list_init(&watched);
 }

@@ -1,31 +1,14 @@
-/* The handles that any process of their domain may have on XRC receive queue pairs. */
-#include "hca/xrc_share.h"
+#include "hca/xrc_handle.h"
 
 #include "hca/qpn.h"
+#include "hca/xrc_heir.h"
+#include "hca/xrc_target.h"
 #include "ipc/doorbell.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 #define CALL_PATIENCE_NS (10 * NS_PER_S)
 #define CALL_POLL_NS (50 * NS_PER_US)
-
-struct handle {
-	struct qp qp;
-	struct list node;
-	struct xrcd *xrcd;
-	struct peer *owner;
-	struct xrc_share *share;
-	const struct transport *transport; /* for the target, if this process takes it over */
-	uint32_t callers, index, place, events_seen;
-};
-
-static struct list handles = { &handles, &handles };
-
-static struct handle *to_handle(struct qp *qp)
-{
-	return container_of(qp, struct handle, qp);
-}
 
 static int no_such_target(uint32_t qpn)
 {
@@ -33,7 +16,7 @@ static int no_such_target(uint32_t qpn)
 }
 
 /* Returns 0, -EINTR, or why there is no place. */
-static int take_place(struct handle *handle, const struct visit *visit, uint32_t qpn)
+static int take_place(struct xrc_handle *handle, const struct visit *visit, uint32_t qpn)
 {
 	struct arena *arena = handle->owner->arena;
 	struct qp_record *record = handle->index < load_acquire(&arena->header->qp_end)
@@ -45,11 +28,11 @@ static int take_place(struct handle *handle, const struct visit *visit, uint32_t
 	    !(handle->share = arena_at(arena, record->xrc_share)) || handle->share->is_closing)
 		return no_such_target(qpn);
 	handle->events_seen = handle->share->event_count;
-	handle->qp.ibv.state = word_state(record->state_word);
+	handle->state = word_state(record->state_word);
 	for (handle->place = 0; handle->place < XRC_MAX_HANDLES; handle->place++) {
 		uint64_t nobody = 0;
 		enum guard_result result = guard_cas64(
-			&visit->guard, &handle->share->holders[handle->place], &nobody, session.id);
+			&visit->guard, &handle->share->holders[handle->place], &nobody, visit->session->id);
 
 		if (result != GUARD_MISMATCH)
 			return result == GUARD_DONE ? 0 : -EINTR;
@@ -57,15 +40,15 @@ static int take_place(struct handle *handle, const struct visit *visit, uint32_t
 	return refuse(-ENOMEM, "QP %#x has its %d handles already", qpn, XRC_MAX_HANDLES);
 }
 
-static int attach(struct handle *handle, uint32_t qpn)
+static int attach(struct xrc_handle *handle, uint32_t qpn)
 {
 	uint32_t owner_id;
-	int ret = qpn_locate(qpn, &owner_id, &handle->index) && !peer_get(owner_id, &handle->owner)
+	int ret = qpn_locate(handle->qp.session, qpn, &owner_id, &handle->index) && !peer_get(handle->qp.session, owner_id, &handle->owner)
 			  ? -EINTR
 			  : no_such_target(qpn);
 
 	while (ret == -EINTR) {
-		struct visit *visit = visit_begin(owner_id);
+		struct visit *visit = visit_begin(handle->qp.session, owner_id);
 
 		ret = visit ? take_place(handle, visit, qpn)
 			    : refuse(-ENOMEM, "the fabric has too many threads");
@@ -77,98 +60,62 @@ static int attach(struct handle *handle, uint32_t qpn)
 	return ret;
 }
 
-static int make_handle(struct context *context, struct xrcd *xrcd, uint32_t qpn, void *qp_context,
-		       struct qp **result)
+static int check_domain(const struct context *context, const struct xrcd *xrcd)
 {
-	static const struct transport none;
-	struct handle *handle = object_create(context, RESOURCE_QP, sizeof(*handle),
-					      offsetof(struct handle, qp.object));
+	return xrcd && object_belongs(&xrcd->object, context)
+		       ? object_check(&xrcd->object)
+		       : refuse(-EINVAL, "an XRC receive queue pair needs an XRC domain of its context");
+}
 
-	if (!handle)
-		return refuse_as(-errno);
-	handle->qp.ibv = (struct ibv_qp){ &context->verbs.context,
-					  qp_context,
-					  .qp_num = qpn,
-					  .qp_type = IBV_QPT_XRC_RECV,
-					  .mutex = PTHREAD_MUTEX_INITIALIZER,
-					  .cond = PTHREAD_COND_INITIALIZER };
+int xrc_handle_open(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd, const struct transport *transport, uint32_t qpn)
+{
+	struct qp *qp = &handle->qp;
+	int ret = check_domain(context, xrcd);
+
+	if (ret || (ret = object_init(&qp->object, context, RESOURCE_QP)))
+		return ret;
+	qp->session = context->session;
+	qp->qpn = qpn;
+	qp->type = IBV_QPT_XRC_RECV;
+	qp->transport = &qp_sends_nothing;
+	qp->takes_no_receive = true;
+	lock_init(&qp->lock);
+	list_init(&qp->groups);
 	handle->xrcd = xrcd;
-
-	int ret = attach(handle, qpn);
-
-	if (ret) {
-		object_fini(&handle->qp.object);
-		free(handle);
+	handle->transport = transport;
+	if ((ret = attach(handle, qpn))) {
+		object_fini(&qp->object);
 		return ret;
 	}
-	/* What is posted to it meets a queue pair in RESET that has no queues. */
-	handle->qp.transport = &none;
-	handle->qp.takes_no_receive = true;
-	lock_init(&handle->qp.lock);
-	list_init(&handle->qp.groups);
-	list_append(&handles, &handle->node);
+	list_append(&context->object.hca->xrc_handles, &handle->node);
 	object_count_users(&xrcd->object, 1);
-	*result = &handle->qp;
 	return 0;
 }
 
-static int check_domain(const struct context *context, bool is_given, struct ibv_xrcd *xrcd)
+int xrc_handle_init(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd, const struct transport *transport)
 {
-	return is_given && xrcd && object_belongs(&to_xrcd(xrcd)->object, context)
-		       ? object_check(&to_xrcd(xrcd)->object)
-		       : refuse(-EINVAL,
-				"an XRC receive queue pair needs an XRC domain of its context");
-}
-
-int xrc_target_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
-		      const struct transport *transport, struct qp **result)
-{
-	int ret = check_domain(context, attr->comp_mask & IBV_QP_INIT_ATTR_XRCD, attr->xrcd);
+	int ret = check_domain(context, xrcd);
 	struct qp *target;
 
-	if (ret || (ret = xrc_make_target(context->device, QP_ANY_INDEX, transport, &target)))
+	if (ret || (ret = xrc_make_target(context->object.hca, context->device, NULL, transport, &target)))
 		return ret;
-	target->record->xrc_domain = to_xrcd(attr->xrcd)->id;
-	ret = make_handle(context, to_xrcd(attr->xrcd), target->ibv.qp_num, attr->qp_context,
-			  result);
-	/* It has no PD, but librdmacm looks here for the one that it gave. */
-	if (!ret && attr->comp_mask & IBV_QP_INIT_ATTR_PD)
-		(*result)->ibv.pd = attr->pd;
+	target->record->xrc_domain = xrcd->id;
+	ret = xrc_handle_open(handle, context, xrcd, transport, target->qpn);
 	xrc_destroy_if_unheld(target);
 	return ret;
 }
 
-int xrc_target_open(struct context *context, const struct ibv_qp_open_attr *attr,
-		    const struct transport *transport, struct qp **result)
-{
-	enum { NEEDED = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE };
-
-	if ((attr->comp_mask & ~(uint32_t)IBV_QP_OPEN_ATTR_CONTEXT) != NEEDED ||
-	    attr->qp_type != IBV_QPT_XRC_RECV)
-		return refuse(-EINVAL, "needs a number, an XRC domain, and the type XRC_RECV");
-
-	int ret = check_domain(context, true, attr->xrcd);
-
-	if (ret ||
-	    (ret = make_handle(context, to_xrcd(attr->xrcd), attr->qp_num,
-			       attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL,
-			       result)))
-		return ret;
-	to_handle(*result)->transport = transport;
-	return 0;
-}
-
 /* Moves a handle to where its target now is, if its process has gone. Returns false until then. */
-static bool follow(struct handle *handle)
+static bool follow(struct xrc_handle *handle)
 {
-	uint32_t qpn = handle->qp.ibv.qp_num, owner_id, index;
+	uint32_t qpn = handle->qp.qpn, owner_id, index;
 	struct peer *owner;
 
 	if (peer_is_present(handle->owner))
 		return true;
-	xrc_inherit(handle->owner, qpn, handle->index, handle->transport);
-	if (handle->callers || !qpn_locate(qpn, &owner_id, &index) ||
-	    owner_id == handle->owner->id || peer_get(owner_id, &owner))
+	xrc_inherit(handle->qp.object.hca, handle->owner, qpn, handle->index, handle->transport);
+	if (handle->callers || !qpn_locate(handle->qp.session, qpn, &owner_id, &index) ||
+	    owner_id == handle->owner->id || peer_get(handle->qp.session, owner_id, &owner))
 		return false;
 
 	const struct qp_record *record = arena_qp(owner->arena, index);
@@ -186,39 +133,39 @@ static bool follow(struct handle *handle)
 	return true;
 }
 
-static bool await_heir(struct handle *handle)
+static bool await_heir(struct xrc_handle *handle)
 {
 	for (uint64_t end_ns = os_now_ns() + CALL_PATIENCE_NS; !follow(handle);) {
-		if (session.lost || os_now_ns() > end_ns)
+		if (handle->qp.session->lost || os_now_ns() > end_ns)
 			return false;
-		adapter_unlock();
+		hca_unlock(handle->qp.object.hca);
 		os_sleep_ns(NS_PER_MS);
-		adapter_lock();
+		hca_lock(handle->qp.object.hca);
 	}
 	return true;
 }
 
-static bool keep_waiting(const struct handle *handle, uint64_t deadline_ns)
+static bool keep_waiting(const struct xrc_handle *handle, uint64_t deadline_ns)
 {
 	os_sleep_ns(CALL_POLL_NS);
 	return peer_is_present(handle->owner) && os_now_ns() < deadline_ns;
 }
 
-static int no_answer(const struct handle *handle)
+static int no_answer(const struct xrc_handle *handle)
 {
-	return refuse(-EIO, "the process that has QP %#x does not answer", handle->qp.ibv.qp_num);
+	return refuse(-EIO, "the process that has QP %#x does not answer", handle->qp.qpn);
 }
 
-static int call_owner(struct handle *handle, struct ibv_qp_attr *attr, int mask)
+static int call_owner(struct xrc_handle *handle, struct ibv_qp_attr *attr, int mask)
 {
 	uint64_t deadline_ns = os_now_ns() + CALL_PATIENCE_NS;
 	struct xrc_share *share = handle->share;
 	uint32_t caller = 0;
 
-	while (!atomic_compare_exchange_strong(&share->caller, &caller, session.id)) {
+	while (!atomic_compare_exchange_strong(&share->caller, &caller, handle->qp.session->id)) {
 		if (!keep_waiting(handle, deadline_ns))
 			return no_answer(handle);
-		caller = member_is_present(caller) ? 0 : caller;
+		caller = member_is_present(handle->qp.session, caller) ? 0 : caller;
 	}
 	share->attr = *attr;
 	share->mask = mask;
@@ -232,38 +179,34 @@ static int call_owner(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 	int ret = share->answered == asked ? share->result : no_answer(handle);
 
 	if (share->answered == asked && ret)
-		explain_recall(handle->qp.ibv.qp_num);
+		explain_recall(handle->qp.session, handle->qp.qpn);
 
 	*attr = share->attr;
 	share->caller = 0;
 	return ret;
 }
 
-static int call_once(struct handle *handle, struct ibv_qp_attr *attr, int mask)
+static int call_once(struct xrc_handle *handle, struct ibv_qp_attr *attr, int mask)
 {
 	if (handle->owner->is_self)
-		return xrc_modify_and_query(qp_by_index(handle->index), attr, mask);
+		return xrc_modify_and_query(qp_by_index(handle->qp.object.hca, handle->index), attr, mask);
 	handle->callers++;
-	adapter_unlock();
+	hca_unlock(handle->qp.object.hca);
 
 	int ret = call_owner(handle, attr, mask);
 
-	adapter_lock();
+	hca_lock(handle->qp.object.hca);
 	handle->callers--;
 	return ret;
 }
 
-static void pass_on_events(struct handle *handle)
+static void pass_on_events(struct xrc_handle *handle)
 {
-	struct ibv_async_event event = { .element.qp = &handle->qp.ibv };
-
-	while (handle->events_seen != handle->share->event_count) {
-		event.event_type = handle->share->events[handle->events_seen++ % XRC_EVENTS];
-		context_raise(handle->qp.object.context, &handle->qp.object, event);
-	}
+	while (handle->events_seen != handle->share->event_count)
+		qp_raise(&handle->qp, handle->share->events[handle->events_seen++ % XRC_EVENTS]);
 }
 
-static int call(struct handle *handle, struct ibv_qp_attr *attr, int mask)
+int xrc_handle_modify_and_query(struct xrc_handle *handle, struct ibv_qp_attr *attr, int mask)
 {
 	const struct ibv_qp_attr given = *attr;
 	int ret = object_check_own(&handle->qp.object);
@@ -278,55 +221,51 @@ static int call(struct handle *handle, struct ibv_qp_attr *attr, int mask)
 	} while (ret == -EIO && !peer_is_present(handle->owner));
 	if (ret)
 		return ret;
-	handle->qp.ibv.state = attr->qp_state;
+	handle->state = attr->qp_state;
 	pass_on_events(handle); /* so that no state shows before the event that tells of it */
 	return 0;
 }
 
-int xrc_target_modify(struct qp *handle, const struct ibv_qp_attr *attr, int mask)
+void xrc_handle_fini(struct xrc_handle *handle)
 {
-	struct ibv_qp_attr copy = *attr;
-
-	return call(to_handle(handle), &copy, mask);
-}
-
-int xrc_target_query(struct qp *handle, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
-{
-	if (init)
-		*init = (struct ibv_qp_init_attr){ handle->ibv.qp_context,
-						   .qp_type = IBV_QPT_XRC_RECV };
-	return call(to_handle(handle), attr, 0);
-}
-
-int xrc_target_close(struct qp *qp)
-{
-	struct handle *handle = to_handle(qp);
-
-	if (object_is_inherited(&qp->object))
-		return 0;
 	await_heir(handle);
 	handle->share->holders[handle->place] = 0;
 	if (handle->owner->is_self)
-		xrc_destroy_if_unheld(qp_by_index(handle->index));
+		xrc_destroy_if_unheld(qp_by_index(handle->qp.object.hca, handle->index));
 	else
 		doorbell_ring(handle->owner, DOORBELL_XRC, handle->index + 1);
 	peer_put(handle->owner);
 	list_remove(&handle->node);
-	context_purge_events(&qp->object);
 	object_count_users(&handle->xrcd->object, -1);
-	object_fini(&qp->object);
-	return 0;
+	object_fini(&handle->qp.object);
 }
 
-void xrc_serve_handles(void)
+static void serve_handles(struct hca *hca)
 {
-	list_for_each(struct handle, handle, &handles, node) {
+	list_for_each(struct xrc_handle, handle, &hca->xrc_handles, node) {
 		follow(handle);
 		pass_on_events(handle);
 	}
 }
 
-void xrc_forget_handles(void)
+static void serve(void *hca, uint32_t id)
 {
-	list_init(&handles);
+	if (id == XRC_FOR_HANDLES)
+		serve_handles(hca);
+	else if (qp_by_index(hca, id - 1))
+		xrc_target_serve(qp_by_index(hca, id - 1));
+}
+
+void xrc_serve_doorbells(struct hca *hca)
+{
+	doorbell_serve(&hca->session, DOORBELL_XRC, load_relaxed(&hca->qps.end) + 1, serve, hca);
+}
+
+void xrc_sweep(struct hca *hca)
+{
+	serve_handles(hca);
+	for (size_t i = 0; i < ARRAY_SIZE(hca->internal); i++)
+		if (hca->internal[i].cq)
+			list_for_each(struct qp, qp, &hca->internal[i].context->objects[RESOURCE_QP], object.node)
+				xrc_destroy_if_unheld(qp);
 }

@@ -1,7 +1,7 @@
-/* Receive queue pairs that outlive their process, in one that has a handle on them. */
-#include "hca/xrc_share.h"
+#include "hca/xrc_heir.h"
 
 #include "hca/qpn.h"
+#include "hca/xrc_target.h"
 
 #define TO_INIT (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
 #define TO_RTR                                                                                  \
@@ -35,16 +35,16 @@ static void restore_state(struct qp *target, const struct qp_record *old, struct
 		move(target, attr, IBV_QPS_ERR, 0);
 }
 
-static void take_over(struct arena *arena, const struct qp_record *old, uint32_t index,
+static void take_over(struct hca *hca, struct arena *arena, const struct qp_record *old, uint32_t index,
 		      const struct transport *transport)
 {
 	struct xrc_share *was = old && old->xrc_share ? arena_at(arena, old->xrc_share) : NULL;
 	struct qp *target;
 
-	if (!was || !xrc_is_held(was) || xrc_make_target(old->device, index, transport, &target))
+	if (!was || !xrc_is_held(&hca->session, was) || xrc_make_target(hca, old->device, &index, transport, &target))
 		return;
 
-	struct xrc_share *share = xrc_share_of(target);
+	struct xrc_share *share = xrc_share_of(target->session, target->record);
 
 	for (uint32_t i = 0; i < XRC_MAX_HANDLES; i++)
 		share->holders[i] = was->holders[i];
@@ -52,19 +52,19 @@ static void take_over(struct arena *arena, const struct qp_record *old, uint32_t
 	memcpy(share->events, was->events, sizeof(share->events));
 	target->record->xrc_domain = old->xrc_domain;
 	restore_state(target, old, was->latest);
-	xrc_alert_holders(share);
+	xrc_alert_holders(&hca->session, share);
 }
 
-void xrc_inherit(struct peer *owner, uint32_t qpn, uint32_t index,
+void xrc_inherit(struct hca *hca, struct peer *owner, uint32_t qpn, uint32_t index,
 		 const struct transport *transport)
 {
 	uint32_t first, old_first = index - index % QPN_BLOCK;
 
-	if (!qpn_inherit_block(qpn, &first))
+	if (!qpn_inherit_block(hca, qpn, &first))
 		return;
 	/* A sender that is still at work there has yet to note its progress. */
-	visit_quiesce_member(owner->id);
+	visit_quiesce_member(&hca->session, owner->id);
 	for (uint32_t i = 0; i < QPN_BLOCK && old_first + i < owner->arena->header->qp_end; i++)
-		take_over(owner->arena, arena_qp(owner->arena, old_first + i), first + i,
+		take_over(hca, owner->arena, arena_qp(owner->arena, old_first + i), first + i,
 			  transport);
 }

@@ -1,7 +1,10 @@
-/* What an XRC receive queue pair and its handles share, and what the parts of xrc.h do. */
+/*
+ * An XRC receive queue pair is a hidden target in the process that made it, and programs have only
+ * handles on it. This is what the two share.
+ */
 #pragma once
 
-#include "hca/xrc.h"
+#include "ipc/peer.h"
 
 #define XRC_MAX_HANDLES 384
 #define XRC_EVENTS 16
@@ -24,28 +27,10 @@ struct xrc_share {
 /* The number for DOORBELL_XRC that is for the handles. A target's is its index plus one. */
 #define XRC_FOR_HANDLES 0
 
-/* xrc_target.c */
+/* These two take the record of a target of the session's own. The first gives NULL for any other queue pair. */
+struct xrc_share *xrc_share_of(struct session *session, const struct qp_record *target);
+void xrc_share_raise(struct session *session, const struct qp_record *target, enum ibv_event_type type);
 
-/* `index` is QP_ANY_INDEX, or a reserved one. A new target is known to no domain. */
-int xrc_make_target(uint32_t device, uint32_t index, const struct transport *transport,
-		    struct qp **target);
-struct xrc_share *xrc_share_of(const struct qp *target);
-bool xrc_is_held(struct xrc_share *share);
-void xrc_destroy_if_unheld(struct qp *target);
-int xrc_modify_and_query(struct qp *target, struct ibv_qp_attr *attr, int mask);
-void xrc_alert_holders(const struct xrc_share *share);
-
-/* xrc_handle.c */
-
-/* Passes on events, and follows the targets that have moved. */
-void xrc_serve_handles(void);
-void xrc_forget_handles(void);
-
-/* xrc_heir.c */
-
-/*
- * Unless another process does, takes over the block of numbers that a target of a member that has
- * gone was in, with each of its targets that somebody still holds.
- */
-void xrc_inherit(struct peer *owner, uint32_t qpn, uint32_t index,
-		 const struct transport *transport);
+/* Forgets the holders that have gone. */
+bool xrc_is_held(struct session *session, struct xrc_share *share);
+void xrc_alert_holders(struct session *session, const struct xrc_share *share);

@@ -40,11 +40,14 @@ _Static_assert(ARENA_KEYS + ARENA_MAX_KEYS * sizeof(struct key_record) <= ARENA_
 	       "the keys fit");
 _Static_assert(ARENA_QPS + ARENA_MAX_QPS * sizeof(struct qp_record) <= ARENA_HEAP, "QPs fit");
 
+struct session;
+
 /* One process's view of an arena. Any thread may use it. */
 struct arena {
 	struct arena_header *header;
 	struct key_cipher key_cipher; /* a copy of the header's */
 	int fd;
+	struct session *session; /* whose view it is; NULL in the manager and the commands */
 	_Atomic(char *) chunks[ARENA_CHUNKS];
 };
 

@@ -1,7 +1,6 @@
 #include "ipc/capture_feed.h"
 
 #include "abi/records.h"
-#include "ipc/session.h"
 #include "proto/mad.h"
 #include "util/os.h"
 #include "util/owned.h"
@@ -51,16 +50,19 @@ int capture_descriptor(uint32_t place)
 	return place < MAX_CAPTURES && lines[place].serial ? lines[place].fd : -1;
 }
 
-static void follow(struct fabric *fabric, uint32_t place, bool may_open)
+/* Needs the mutex. */
+static void follow(struct session *session, bool may_open)
 {
-	uint32_t serial = load_acquire(&fabric->captures[place].serial);
-	struct message_fds fds;
+	for (uint32_t place = 0; place < MAX_CAPTURES; place++) {
+		uint32_t serial = load_acquire(&session->fabric->captures[place].serial);
+		struct message_fds fds;
 
-	if (serial == lines[place].serial)
-		return;
-	hang_up(&lines[place]);
-	if (serial && may_open && !session_ask(CONTROL_CAPTURE_GET, place, 0, &fds))
-		lines[place] = (struct line){ serial, owned_hide(fds.fd[0]) };
+		if (serial == lines[place].serial)
+			continue;
+		hang_up(&lines[place]);
+		if (serial && may_open && !session_ask(session, CONTROL_CAPTURE_GET, place, 0, &fds))
+			lines[place] = (struct line){ serial, owned_hide(fds.fd[0]) };
+	}
 }
 
 static bool put(struct line *line, const struct msghdr *message)
@@ -86,7 +88,6 @@ void capture_send(struct fabric *fabric, struct capture_record *record, const st
 	pthread_mutex_lock(&mutex);
 	record->time_ns = os_wall_ns();
 	for (uint32_t place = 0; place < MAX_CAPTURES; place++) {
-		follow(fabric, place, true);
 		if (!lines[place].serial ||
 		    !put(&lines[place],
 			 &(struct msghdr){ .msg_iov = parts, .msg_iovlen = pieces + 1 }))
@@ -94,6 +95,14 @@ void capture_send(struct fabric *fabric, struct capture_record *record, const st
 	}
 	pthread_mutex_unlock(&mutex);
 	errno = saved;
+}
+
+void capture_send_from(struct session *session, struct capture_record *record, const struct iovec *payload, uint32_t pieces)
+{
+	pthread_mutex_lock(&mutex);
+	follow(session, true);
+	pthread_mutex_unlock(&mutex);
+	capture_send(session->fabric, record, payload, pieces);
 }
 
 void capture_send_mad(struct fabric *fabric, const struct address *address, uint16_t slid,
@@ -113,18 +122,16 @@ void capture_send_mad(struct fabric *fabric, const struct address *address, uint
 		     &(struct iovec){ (void *)mad, MAD_BYTES }, 1);
 }
 
-void capture_sweep(struct fabric *fabric)
+void capture_sweep(struct session *session)
 {
 	if (pthread_mutex_trylock(&mutex))
 		return;
-	for (uint32_t place = 0; place < MAX_CAPTURES; place++)
-		follow(fabric, place, false);
+	follow(session, false);
 	pthread_mutex_unlock(&mutex);
 }
 
 void capture_forget(void)
 {
-	for (uint32_t place = 0; place < MAX_CAPTURES; place++)
-		hang_up(&lines[place]);
+	memset(lines, 0, sizeof(lines));
 	pthread_mutex_init(&mutex, NULL);
 }

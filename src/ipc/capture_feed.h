@@ -1,7 +1,7 @@
 /* Packets on their way to the captures of a fabric, whose writers give them their outer headers. */
 #pragma once
 
-#include "abi/fabric.h"
+#include "ipc/session.h"
 #include "proto/bth.h"
 #include "proto/icrc.h"
 #include "proto/rdmap.h"
@@ -35,12 +35,15 @@ static inline bool capture_is_on(const struct fabric *fabric)
 void capture_send(struct fabric *fabric, struct capture_record *record, const struct iovec *payload,
 		  uint32_t pieces);
 
+/* The same for a member, which asks the manager for the descriptors. */
+void capture_send_from(struct session *session, struct capture_record *record, const struct iovec *payload, uint32_t pieces);
+
 /* A management datagram. */
 void capture_send_mad(struct fabric *fabric, const struct address *address, uint16_t slid,
 		      uint16_t pkey, const uint8_t *mad);
 
 /* Lets go of the captures that have ended. */
-void capture_sweep(struct fabric *fabric);
+void capture_sweep(struct session *session);
 
 /* For the manager. Takes over `fd`, which is -1 to end the capture in that place. */
 void capture_set(struct fabric *fabric, uint32_t place, int fd);

@@ -4,16 +4,7 @@
 
 #include <string.h>
 
-static const _Atomic uint32_t never, always = 1;
-
-struct debug_settings debug_settings = { .debug_flags = &never };
-
-void debug_settings_follow(const _Atomic uint32_t *debug_flags)
-{
-	debug_settings.debug_flags = debug_settings.checks ? &always
-				     : debug_flags	   ? debug_flags
-							   : &never;
-}
+struct debug_settings debug_settings;
 
 bool debug_settings_parse_switch(const char *text, bool *is_on)
 {
@@ -72,5 +63,4 @@ void debug_settings_read(void)
 	text_number(variable(SEED_VARIABLE), &debug_settings.seed);
 	text_number(variable(RUN_VARIABLE), &run);
 	debug_settings.run = (uint32_t)run;
-	debug_settings_follow(NULL);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "util/util.h"
-#include <stdatomic.h>
 
 #define EXPLAIN_VARIABLE "SOFTHCA_EXPLAIN"
 #define CHECK_VARIABLE "SOFTHCA_CHECK"
@@ -32,21 +31,11 @@ struct debug_settings {
 	uint32_t skipped; /* a bit for each enum check_kind */
 	uint32_t run;
 	uint64_t seed;
-	const _Atomic uint32_t *debug_flags;
 };
 
 extern struct debug_settings debug_settings;
 
 void debug_settings_read(void);
-
-/* Makes debugging() follow a fabric's `debug_flags`, or none for NULL. */
-void debug_settings_follow(const _Atomic uint32_t *debug_flags);
-
-/* Whether a check, a fault or a capture is on. It is all that the fast paths pay for them. */
-static ALWAYS_INLINE bool debugging(void)
-{
-	return unlikely(load_relaxed(debug_settings.debug_flags));
-}
 
 /* Takes 1, on, yes or true, and their opposites. Returns false for anything else. */
 bool debug_settings_parse_switch(const char *text, bool *is_on);

@@ -1,6 +1,5 @@
 #include "ipc/doorbell.h"
 
-#include "ipc/session.h"
 #include "util/os.h"
 
 static void mark(struct arena_header *header, enum doorbell_kind kind, uint32_t id)
@@ -18,10 +17,10 @@ void doorbell_ring(struct peer *peer, enum doorbell_kind kind, uint32_t id)
 	os_signal(peer->doorbell);
 }
 
-void doorbell_ring_self(enum doorbell_kind kind, uint32_t id)
+void doorbell_ring_self(struct session *session, enum doorbell_kind kind, uint32_t id)
 {
-	mark(session.arena.header, kind, id);
-	os_signal(session.doorbell);
+	mark(session->arena.header, kind, id);
+	os_signal(session->doorbell);
 }
 
 static uint64_t take_bits(_Atomic uint64_t *word)
@@ -37,9 +36,9 @@ static uint32_t pop_bit(uint64_t *bits)
 	return bit;
 }
 
-void doorbell_serve(enum doorbell_kind kind, uint32_t end, void (*handle)(uint32_t id))
+void doorbell_serve(struct session *session, enum doorbell_kind kind, uint32_t end, void (*handle)(void *owner, uint32_t id), void *owner)
 {
-	struct arena_header *header = session.arena.header;
+	struct arena_header *header = session->arena.header;
 
 	for (uint64_t words = take_bits(&header->pending[kind].summary); words;) {
 		uint32_t word = pop_bit(&words);
@@ -47,26 +46,26 @@ void doorbell_serve(enum doorbell_kind kind, uint32_t end, void (*handle)(uint32
 		for (uint64_t bits = take_bits(&header->pending[kind].words[word]); bits;)
 			for (uint32_t id = word * 64 + pop_bit(&bits); id < end;
 			     id += DOORBELL_BITS)
-				handle(id);
+				handle(owner, id);
 	}
 }
 
 void doorbell_sleep_on(struct peer *peer)
 {
-	uint32_t slot = member_slot(session.id);
+	uint32_t slot = member_slot(peer->session->id);
 
 	atomic_fetch_or(&peer->arena->header->sleepers[slot / 64], 1ULL << slot % 64);
 }
 
-COLD void doorbell_wake_sleepers(void)
+COLD void doorbell_wake_sleepers(struct session *session)
 {
 	for (uint32_t word = 0; word < MAX_MEMBERS / 64; word++) {
-		for (uint64_t bits = take_bits(&session.arena.header->sleepers[word]); bits;) {
+		for (uint64_t bits = take_bits(&session->arena.header->sleepers[word]); bits;) {
 			struct member *member =
-				&session.fabric->members[word * 64 + pop_bit(&bits)];
+				&session->fabric->members[word * 64 + pop_bit(&bits)];
 			struct peer *peer;
 
-			if (peer_get((uint32_t)(load_acquire(&member->presence) >> 32), &peer))
+			if (peer_get(session, (uint32_t)(load_acquire(&member->presence) >> 32), &peer))
 				continue;
 			os_signal(peer->doorbell);
 			peer_put(peer);

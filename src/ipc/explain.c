@@ -1,6 +1,5 @@
 #include "ipc/explain.h"
 
-#include "ipc/session.h"
 #include "util/printable.h"
 
 #include <errno.h>
@@ -29,16 +28,17 @@ void print_line(const char *format, ...)
 	errno = saved;
 }
 
-void keep_line(const char *line)
+void keep_line(struct session *session, const char *line)
 {
-	struct arena_header *header = session.arena.header;
+	struct arena_header *header = session->arena.header;
 
 	if (header)
 		snprintf(header->errors[header->error_count++ % RECENT_ERRORS], LINE_BYTES, "%.*s",
 			 LINE_BYTES - 1, line);
 }
 
-static PRINTF_LIKE(2, 0) void say(bool is_kept, const char *format, va_list arguments)
+/* `keeper` may be NULL. */
+static PRINTF_LIKE(2, 0) void say(struct session *keeper, const char *format, va_list arguments)
 {
 	char line[LINE_BYTES];
 	size_t used =
@@ -46,18 +46,18 @@ static PRINTF_LIKE(2, 0) void say(bool is_kept, const char *format, va_list argu
 
 	snprintf(line + used, sizeof(line) - used, ": %s", explain_reason());
 	explain_forget();
-	if (is_kept)
-		keep_line(line);
+	if (keeper)
+		keep_line(keeper, line);
 	if (debug_settings.explains)
 		print_line("softhca: %s", line);
 }
 
-void tell(const char *format, ...)
+void tell(struct session *session, const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
-	say(true, format, arguments);
+	say(session, format, arguments);
 	va_end(arguments);
 }
 
@@ -67,19 +67,19 @@ void tell_in_passing(const char *format, ...)
 
 	va_start(arguments, format);
 	if (debug_settings.explains)
-		say(false, format, arguments);
+		say(NULL, format, arguments);
 	va_end(arguments);
 	explain_forget();
 }
 
-static struct cause *cause_of(uint32_t qpn)
+static struct cause *cause_of(struct session *session, uint32_t qpn)
 {
-	return &session.fabric->causes[qpn_place(qpn) % CAUSES];
+	return &session->fabric->causes[qpn_place(qpn) % CAUSES];
 }
 
-void explain_leave(uint32_t qpn)
+void explain_leave(struct session *session, uint32_t qpn)
 {
-	struct cause *cause = cause_of(qpn);
+	struct cause *cause = cause_of(session, qpn);
 
 	/* The peer may be reading what an earlier call left. */
 	if (load_relaxed(&cause->qpn) == qpn &&
@@ -90,9 +90,9 @@ void explain_leave(uint32_t qpn)
 	store_release(&cause->qpn, qpn);
 }
 
-bool explain_recall(uint32_t qpn)
+bool explain_recall(struct session *session, uint32_t qpn)
 {
-	const struct cause *cause = cause_of(qpn);
+	const struct cause *cause = cause_of(session, qpn);
 	char text[sizeof(cause->text)];
 
 	if (!qpn || load_acquire(&cause->qpn) != qpn)

@@ -1,6 +1,5 @@
 #include "ipc/peer.h"
 
-#include "ipc/session.h"
 #include "util/os.h"
 #include "util/owned.h"
 
@@ -19,19 +18,14 @@
 
 #define NO_GRANT UINT64_MAX
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct peer *peers[MAX_MEMBERS]; /* each holds a reference */
-static _Atomic uint32_t mapping_count;
-static struct peer *_Atomic self;
-
 static bool shows_presence(uint64_t presence, uint32_t member_id)
 {
 	return presence >> 32 == member_id && presence & FUTEX_TID_MASK;
 }
 
-bool member_is_present(uint32_t member_id)
+bool member_is_present(struct session *session, uint32_t member_id)
 {
-	struct member *member = &session.fabric->members[member_slot(member_id)];
+	struct member *member = &session->fabric->members[member_slot(member_id)];
 
 	return shows_presence(load_acquire(&member->presence), member_id);
 }
@@ -45,7 +39,7 @@ bool member_is_alive(const struct member *member)
 
 static bool shares_pids(const struct peer *peer)
 {
-	return peer->member->pid_namespace == session.member->pid_namespace;
+	return peer->member->pid_namespace == peer->session->member->pid_namespace;
 }
 
 static bool process_vm_reaches(const struct peer *peer)
@@ -65,19 +59,19 @@ static bool process_vm_reaches(const struct peer *peer)
 		       sizeof(cookie);
 }
 
-static void unmap(struct peer_mapping *mapping)
+static void unmap(struct peer *peer, struct peer_mapping *mapping)
 {
 	store_relaxed(&mapping->extent_id, 0);
 	if (!mapping->base)
 		return;
 	sys_call(SYS_munmap, mapping->base, mapping->length);
 	mapping->base = NULL;
-	mapping_count--;
+	peer->session->peers.mapping_count--;
 }
 
 static void note_borrowing(struct peer *peer)
 {
-	uint32_t slot = member_slot(session.id);
+	uint32_t slot = member_slot(peer->session->id);
 
 	atomic_fetch_or(&peer->arena->header->borrowers[slot / 64], 1ULL << slot % 64);
 }
@@ -100,7 +94,7 @@ static bool borrow_memory_fd(struct peer *peer)
 	/* Before the manager looks at the grant, so that its end finds us counted. */
 	note_borrowing(peer);
 	peer->arena->header->memory_fds_lent++;
-	peer->has_memory_fd = !session_ask(CONTROL_MEMORY_GET, peer->id, 0, &fds) && fds.count;
+	peer->has_memory_fd = !session_ask(peer->session, CONTROL_MEMORY_GET, peer->id, 0, &fds) && fds.count;
 	if (!peer->has_memory_fd) {
 		peer->arena->header->memory_fds_lent--;
 		return false;
@@ -118,19 +112,19 @@ COLD enum copy_way peer_settle_way(struct peer *peer)
 	struct arena_header *header = peer->arena->header;
 	enum copy_way way = COPY_BY_OWNER;
 
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&peer->session->peers.mutex);
 
 	uint32_t grant = header->grant;
 
 	return_memory_fd(peer);
 	if (process_vm_reaches(peer))
 		way = COPY_PROCESS_VM;
-	else if (grant_is_on(grant) && !session.has_other_user && borrow_memory_fd(peer))
+	else if (grant_is_on(grant) && !peer->session->has_other_user && borrow_memory_fd(peer))
 		way = COPY_PROC_MEM;
 	atomic_fetch_or(&header->copy_ways, 1U << way);
 	store_relaxed(&peer->copy_way, way);
 	store_release(&peer->way_grant, grant);
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&peer->session->peers.mutex);
 	return way;
 }
 
@@ -147,22 +141,22 @@ bool peer_has_process_vm(struct peer *peer)
 	return peer_copy_way(peer) == COPY_PROCESS_VM;
 }
 
-void peer_return_memory_fds(void)
+void peer_return_memory_fds(struct session *session)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&session->peers.mutex);
 	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
-		if (!peers[slot])
+		if (!session->peers.by_slot[slot])
 			continue;
-		return_memory_fd(peers[slot]);
-		peer_doubt_way(peers[slot]);
+		return_memory_fd(session->peers.by_slot[slot]);
+		peer_doubt_way(session->peers.by_slot[slot]);
 	}
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&session->peers.mutex);
 }
 
 static void peer_destroy(struct peer *peer)
 {
 	for (unsigned i = 0; i < peer->mapping_end; i++)
-		unmap(&peer->mappings[i]);
+		unmap(peer, &peer->mappings[i]);
 	if (peer->own_view.header)
 		arena_close(&peer->own_view);
 	os_close(&peer->doorbell);
@@ -170,55 +164,59 @@ static void peer_destroy(struct peer *peer)
 	munmap(peer, sizeof(*peer));
 }
 
-static int peer_create(uint32_t member_id, struct peer **result)
+int peer_adopt(struct session *session, uint32_t member_id, struct message_fds *fds)
 {
-	struct member *member = &session.fabric->members[member_slot(member_id)];
+	struct member *member = &session->fabric->members[member_slot(member_id)];
 	uint64_t presence = load_acquire(&member->presence);
-	struct message_fds fds;
+	int ret = 0;
 
 	if (!shows_presence(presence, member_id))
 		return -ESRCH;
-
-	int ret = session_ask(CONTROL_MEMBER, member_id, 0, &fds);
-
-	if (ret)
-		return ret;
 
 	/* Most of it is tables that stay untouched, which calloc() would make resident. */
 	struct peer *peer =
 		mmap(NULL, sizeof(*peer), READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	if (peer == MAP_FAILED) {
-		message_close_fds(&fds);
+	if (peer == MAP_FAILED)
 		return -ENOMEM;
-	}
+	peer->session = peer->own_view.session = session;
 	peer->member = member;
 	peer->presence = presence;
 	peer->id = member_id;
 	peer->pid = member->own_pid;
-	peer->is_self = member_id == session.id;
-	peer->arena = peer->is_self ? &session.arena : &peer->own_view;
+	peer->is_self = member_id == session->id;
+	peer->arena = peer->is_self ? &session->arena : &peer->own_view;
 	peer->references = 1;
-	peer->doorbell = owned_hide(message_take_fd(&fds, MEMBER_FD_DOORBELL));
+	peer->doorbell = owned_hide(message_take_fd(fds, MEMBER_FD_DOORBELL));
 	peer->memory_fd = -1;
 	peer->way_grant = NO_GRANT;
 	if (!peer->is_self)
-		ret = arena_open(peer->arena, owned_hide(message_take_fd(&fds, MEMBER_FD_ARENA)));
-	message_close_fds(&fds);
+		ret = arena_open(peer->arena, owned_hide(message_take_fd(fds, MEMBER_FD_ARENA)));
 	if (ret) {
 		peer_destroy(peer);
 		return ret;
 	}
 
-	const struct arena_header *own = session.arena.header, *theirs = peer->arena->header;
+	const struct arena_header *own = session->arena.header, *theirs = peer->arena->header;
 
 	peer->copy_way = own->has_process_vm && theirs->has_process_vm && shares_pids(peer)
 				 ? COPY_PROCESS_VM
 				 : COPY_PROC_MEM;
 	atomic_fetch_or(&peer->arena->header->copy_ways, 1U << peer->copy_way);
 	atomic_exchange(&member->visited, 1); /* a full fence, which visit_quiesce() relies on */
-	*result = peer;
+	session->peers.by_slot[member_slot(member_id)] = peer;
 	return 0;
+}
+
+static int peer_create(struct session *session, uint32_t member_id)
+{
+	struct message_fds fds = { 0 };
+	int ret = member_is_present(session, member_id) ? session_ask(session, CONTROL_MEMBER, member_id, 0, &fds) : -ESRCH;
+
+	if (!ret)
+		ret = peer_adopt(session, member_id, &fds);
+	message_close_fds(&fds);
+	return ret;
 }
 
 static void drop_if_gone(struct peer **place)
@@ -229,42 +227,42 @@ static void drop_if_gone(struct peer **place)
 	}
 }
 
-int peer_get(uint32_t member_id, struct peer **result)
+int peer_get(struct session *session, uint32_t member_id, struct peer **result)
 {
-	struct peer **place = &peers[member_slot(member_id)];
+	struct peer **place = &session->peers.by_slot[member_slot(member_id)];
 	int ret = 0;
 
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&session->peers.mutex);
 	drop_if_gone(place);
 	if (!*place)
-		ret = peer_create(member_id, place);
+		ret = peer_create(session, member_id);
 	else if ((*place)->id != member_id)
 		ret = -ESRCH;
 	if (!ret) {
 		*result = *place;
 		peer_hold(*place);
 	}
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&session->peers.mutex);
 	return ret;
 }
 
-void peer_prepare(uint32_t member_id)
+void peer_prepare(struct session *session, uint32_t member_id)
 {
 	struct peer *peer;
 
-	if (!member_id || peer_get(member_id, &peer))
+	if (!member_id || peer_get(session, member_id, &peer))
 		return;
 	if (!peer->is_self && grant_is_on(peer->arena->header->grant))
 		peer_copy_way(peer);
 	peer_put(peer);
 }
 
-struct peer *peer_self(void)
+struct peer *peer_self(struct session *session)
 {
-	struct peer *found = load_acquire(&self);
+	struct peer *found = load_acquire(&session->peers.self);
 
-	if (!found && !peer_get(session.id, &found))
-		store_release(&self, found);
+	if (!found && !peer_get(session, session->id, &found))
+		store_release(&session->peers.self, found);
 	return found;
 }
 
@@ -285,28 +283,28 @@ static void unmap_withdrawn(struct peer *peer)
 	for (uint32_t i = 0; i < peer->mapping_end; i++)
 		if (load_relaxed(&peer->mappings[i].extent_id) !=
 		    load_acquire(&peer->arena->header->extents[i].id))
-			unmap(&peer->mappings[i]);
+			unmap(peer, &peer->mappings[i]);
 }
 
 void peer_unmap_withdrawn(struct peer *peer)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&peer->session->peers.mutex);
 	unmap_withdrawn(peer);
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&peer->session->peers.mutex);
 }
 
-void peer_sweep(void)
+void peer_sweep(struct session *session)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&session->peers.mutex);
 	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
-		drop_if_gone(&peers[slot]);
-		if (!peers[slot])
+		drop_if_gone(&session->peers.by_slot[slot]);
+		if (!session->peers.by_slot[slot])
 			continue;
-		unmap_withdrawn(peers[slot]);
-		if (peers[slot]->way_grant != peers[slot]->arena->header->grant)
-			return_memory_fd(peers[slot]);
+		unmap_withdrawn(session->peers.by_slot[slot]);
+		if (session->peers.by_slot[slot]->way_grant != session->peers.by_slot[slot]->arena->header->grant)
+			return_memory_fd(session->peers.by_slot[slot]);
 	}
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&session->peers.mutex);
 }
 
 static void *map_program_file(struct peer *peer, uint32_t extent_id, uint64_t offset, size_t length)
@@ -314,7 +312,7 @@ static void *map_program_file(struct peer *peer, uint32_t extent_id, uint64_t of
 	struct flock any_lock = { .l_type = F_WRLCK };
 	struct message_fds fds;
 
-	if (session_ask(CONTROL_FILE_GET, peer->id, extent_id, &fds) || !fds.count)
+	if (session_ask(peer->session, CONTROL_FILE_GET, peer->id, extent_id, &fds) || !fds.count)
 		return NULL;
 
 	void *base = os_map_shared(fds.fd[0], offset, length);
@@ -331,7 +329,7 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 	struct peer_mapping *mapping = &peer->mappings[extent_id % MAX_EXTENTS];
 	uint64_t delta = 0;
 
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&peer->session->peers.mutex);
 
 	uint64_t start = load_acquire(&extent->start), end = load_acquire(&extent->end);
 	uint64_t offset = start + extent->file_delta;
@@ -343,50 +341,23 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 	} else if (load_relaxed(&extent->id) == extent_id) {
 		/* No thread of ours still copies to an extent that has been withdrawn. */
 		unmap_withdrawn(peer);
-		if (peer->arena != &session.arena)
+		if (peer->arena != &peer->session->arena)
 			note_borrowing(peer);
 		mapping->length = end - start;
-		if (mapping_count < MAPPING_BUDGET)
+		if (peer->session->peers.mapping_count < MAPPING_BUDGET)
 			mapping->base =
 				in_arena ? os_map_shared(peer->arena->fd, offset, end - start)
 					 : map_program_file(peer, extent_id, offset, end - start);
 		peer->mapping_end =
 			(uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);
 		if (mapping->base) {
-			mapping_count++;
+			peer->session->peers.mapping_count++;
 			/* The lowest bit keeps a difference of 0 apart from a failure. */
 			delta = ((uintptr_t)mapping->base - start) | 1;
 		}
 		store_relaxed(&mapping->delta, delta);
 		store_release(&mapping->extent_id, extent_id);
 	}
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&peer->session->peers.mutex);
 	return delta;
-}
-
-void peer_lock_all(void)
-{
-	pthread_mutex_lock(&mutex);
-}
-
-void peer_unlock_all(void)
-{
-	pthread_mutex_unlock(&mutex);
-}
-
-void peer_forget(void)
-{
-	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
-		struct peer *peer = peers[slot];
-
-		if (!peer)
-			continue;
-		if (peer->own_view.header)
-			os_close(&peer->own_view.fd);
-		os_close(&peer->doorbell);
-		os_close(&peer->memory_fd);
-		peers[slot] = NULL;
-	}
-	mapping_count = 0;
-	self = NULL;
 }

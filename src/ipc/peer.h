@@ -1,7 +1,7 @@
-/* This process's handle on a member of the fabric, which may be itself. */
+/* A member's handle on another member of the fabric, which may be itself. */
 #pragma once
 
-#include "ipc/arena.h"
+#include "ipc/explain.h"
 
 /* Where an extent of the peer's is mapped here. */
 struct peer_mapping {
@@ -12,6 +12,7 @@ struct peer_mapping {
 };
 
 struct peer {
+	struct session *session; /* whose handle it is */
 	struct arena *arena;
 	struct member *member;
 	uint64_t presence;
@@ -33,20 +34,22 @@ struct peer {
 };
 
 /* Takes a reference. Returns 0, -ESRCH if the member has left, or another negative errno. */
-int peer_get(uint32_t member_id, struct peer **result);
+int peer_get(struct session *session, uint32_t member_id, struct peer **result);
+/* Makes the handle from the member's descriptors, in the order of enum member_fd. peer_get() asks the manager for them. */
+int peer_adopt(struct session *session, uint32_t member_id, struct message_fds *fds);
 /* Makes the handle now if it can, so that traffic to the member needs no word with the manager. */
-void peer_prepare(uint32_t member_id);
+void peer_prepare(struct session *session, uint32_t member_id);
 /* This process's handle on itself, which lasts. NULL if it cannot be made. */
-struct peer *peer_self(void);
+struct peer *peer_self(struct session *session);
 void peer_hold(struct peer *peer);
 void peer_put(struct peer *peer);
 
 /* Lets go of the members that have left, and of what the others have withdrawn. */
-void peer_sweep(void);
+void peer_sweep(struct session *session);
 void peer_unmap_withdrawn(struct peer *peer);
 
 /* After a change of user. */
-void peer_return_memory_fds(void);
+void peer_return_memory_fds(struct session *session);
 
 enum copy_way peer_settle_way(struct peer *peer);
 
@@ -67,7 +70,7 @@ bool peer_has_process_vm(struct peer *peer);
 /* Maps an extent, and returns its `delta`. */
 uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id);
 
-bool member_is_present(uint32_t member_id);
+bool member_is_present(struct session *session, uint32_t member_id);
 
 /* Whether it is present, and is no zombie; see manager/zombie.h. */
 bool member_is_alive(const struct member *member);
@@ -76,8 +79,3 @@ static ALWAYS_INLINE bool peer_is_present(const struct peer *peer)
 {
 	return load_relaxed(&peer->member->presence) == peer->presence;
 }
-
-/* Around a fork. */
-void peer_lock_all(void);
-void peer_unlock_all(void);
-void peer_forget(void);

@@ -1,11 +1,6 @@
 #include "ipc/route_counter.h"
 
-#include "ipc/session.h"
 
-#include <pthread.h>
-
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct route_counter *first_free, *unused, *unused_end;
 
 /* Returns what this caller has taken on itself to count. */
 static uint64_t take_up_to(_Atomic uint64_t *settled, uint64_t count)
@@ -33,66 +28,66 @@ static void settle_way(struct subnet *subnet, const struct trail *trail,
 		    take_up_to(&settled[1], packets));
 }
 
-static void settle(struct subnet *subnet, struct route_counter *route_counter)
+static void settle(struct subnet *subnet, struct route_counter *counter)
 {
-	settle_way(subnet, &route_counter->out, &route_counter->traffic.out_bytes,
-		   &route_counter->settled.out_bytes);
-	settle_way(subnet, &route_counter->back, &route_counter->traffic.in_bytes,
-		   &route_counter->settled.in_bytes);
+	settle_way(subnet, &counter->out, &counter->traffic.out_bytes,
+		   &counter->settled.out_bytes);
+	settle_way(subnet, &counter->back, &counter->traffic.in_bytes,
+		   &counter->settled.in_bytes);
 }
 
-static void claim_block(struct subnet *subnet)
+static void claim_block(struct session *session, struct subnet *subnet)
 {
 	for (uint32_t block = 0; block < ROUTE_COUNTER_BLOCKS; block++) {
 		uint32_t owner = 0;
 
 		if (!atomic_compare_exchange_strong(&subnet->route_counter_owners[block], &owner,
-						    session.id))
+						    session->id))
 			continue;
 		mark_raise(&subnet->route_counter_block_end, block + 1);
-		unused = subnet_route_counters(subnet, block);
-		unused_end = unused + ROUTE_COUNTERS_IN_BLOCK;
+		session->route_counters.unused = subnet_route_counters(subnet, block);
+		session->route_counters.unused_end = session->route_counters.unused + ROUTE_COUNTERS_IN_BLOCK;
 		return;
 	}
 }
 
-static struct route_counter *create(void)
+static struct route_counter *create(struct session *session)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&session->route_counters.mutex);
 
-	struct route_counter *route_counter = first_free;
+	struct route_counter *counter = session->route_counters.first_free;
 
-	if (route_counter)
-		first_free = route_counter->next_free;
-	else if (unused == unused_end)
-		claim_block(session.subnet);
-	if (!route_counter && unused != unused_end)
-		route_counter = unused++;
-	pthread_mutex_unlock(&mutex);
-	return route_counter;
+	if (counter)
+		session->route_counters.first_free = counter->next_free;
+	else if (session->route_counters.unused == session->route_counters.unused_end)
+		claim_block(session, session->subnet);
+	if (!counter && session->route_counters.unused != session->route_counters.unused_end)
+		counter = session->route_counters.unused++;
+	pthread_mutex_unlock(&session->route_counters.mutex);
+	return counter;
 }
 
-void route_counter_follow(struct route_counter **route_counter, const struct trail *out,
+void route_counter_follow(struct session *session, struct route_counter **counter, const struct trail *out,
 			  const struct trail *back)
 {
-	if (!*route_counter && !(*route_counter = create()))
+	if (!*counter && !(*counter = create(session)))
 		return;
-	settle(session.subnet, *route_counter);
-	(*route_counter)->out = *out;
-	(*route_counter)->back = back ? *back : (struct trail){ 0 };
+	settle(session->subnet, *counter);
+	(*counter)->out = *out;
+	(*counter)->back = back ? *back : (struct trail){ 0 };
 	atomic_thread_fence(memory_order_release);
 }
 
-void route_counter_end(struct route_counter **route_counter)
+void route_counter_end(struct session *session, struct route_counter **counter)
 {
-	if (!*route_counter)
+	if (!*counter)
 		return;
-	settle(session.subnet, *route_counter);
-	pthread_mutex_lock(&mutex);
-	(*route_counter)->next_free = first_free;
-	first_free = *route_counter;
-	pthread_mutex_unlock(&mutex);
-	*route_counter = NULL;
+	settle(session->subnet, *counter);
+	pthread_mutex_lock(&session->route_counters.mutex);
+	(*counter)->next_free = session->route_counters.first_free;
+	session->route_counters.first_free = *counter;
+	pthread_mutex_unlock(&session->route_counters.mutex);
+	*counter = NULL;
 }
 
 void route_counters_settle(struct subnet *subnet, uint32_t departed_id)
@@ -110,10 +105,4 @@ void route_counters_settle(struct subnet *subnet, uint32_t departed_id)
 		if (departed_id)
 			subnet->route_counter_owners[block] = 0;
 	}
-}
-
-void route_counter_forget(void)
-{
-	pthread_mutex_init(&mutex, NULL);
-	first_free = unused = unused_end = NULL;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "ipc/session.h"
 #include "abi/trace.h"
 
 #define ROUTE_COUNTERS_IN_BLOCK 256
@@ -22,14 +23,11 @@ static inline struct route_counter *subnet_route_counters(const struct subnet *s
 	       (size_t)block * ROUTE_COUNTERS_IN_BLOCK;
 }
 
-/* Makes a route counter if `*flow` is NULL and there is room, and sets its ways. `back` may be
+/* Makes a route counter if `*counter` is NULL and there is room, and sets its ways. `back` may be
  * NULL. */
-void route_counter_follow(struct route_counter **route_counter, const struct trail *out,
+void route_counter_follow(struct session *session, struct route_counter **counter, const struct trail *out,
 			  const struct trail *back);
-void route_counter_end(struct route_counter **route_counter);
+void route_counter_end(struct session *session, struct route_counter **counter);
 
 /* For the manager. With a member's ID, it takes only that one's route counters, and frees them. */
 void route_counters_settle(struct subnet *subnet, uint32_t departed_id);
-
-/* In the child of a fork. */
-void route_counter_forget(void);

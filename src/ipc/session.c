@@ -18,11 +18,21 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-struct session session = { .socket = -1, .doorbell = -1, .manager_doorbell = -1, .arena.fd = -1 };
-
-static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
 static char directory[PATH_MAX];
-static uid_t first_users[3]; /* real, effective and saved, as it joined */
+
+void session_init(struct session *session, uint32_t epoch)
+{
+	static const _Atomic uint32_t never, always = 1;
+
+	session->epoch = epoch;
+	session->debug_flags = debug_settings.checks ? &always : &never;
+	session->socket = session->doorbell = session->manager_doorbell = session->arena.fd = -1;
+	session->arena.session = session;
+	session->heap.arena = &session->arena;
+	pthread_mutex_init(&session->call_mutex, NULL);
+	pthread_mutex_init(&session->route_counters.mutex, NULL);
+	pthread_mutex_init(&session->peers.mutex, NULL);
+}
 
 const char *session_directory(void)
 {
@@ -46,27 +56,27 @@ uint32_t session_node(void)
 		       : (uint32_t)strtoul(name + length, NULL, 10);
 }
 
-static int open_view(int fd)
+static int open_view(struct session *session, int fd)
 {
 	struct control_message message = { CONTROL_VIEW, session_node() };
 	struct message_fds fds;
 	int ret = control_call(fd, &message, NULL, &fds);
 
-	if (!ret && !(session.subnet = subnet_map(fds.fd[VIEW_FD_SUBNET])))
+	if (!ret && !(session->subnet = subnet_map(fds.fd[VIEW_FD_SUBNET])))
 		ret = -ENOMEM;
 	if (!ret) {
-		memcpy(&session.devices, message.data, sizeof(session.devices));
-		session.manager_doorbell = owned_hide(message_take_fd(&fds, VIEW_FD_DOORBELL));
+		memcpy(&session->devices, message.data, sizeof(session->devices));
+		session->manager_doorbell = owned_hide(message_take_fd(&fds, VIEW_FD_DOORBELL));
 	}
 	message_close_fds(&fds);
 	return ret;
 }
 
-int session_connect(void)
+int session_connect(struct session *session)
 {
 	struct control_message reply;
 
-	if (session.fabric)
+	if (session->fabric)
 		return 0;
 	if (!session_directory())
 		return -ENOENT;
@@ -76,20 +86,21 @@ int session_connect(void)
 	if (fd < 0)
 		return fd;
 
-	int ret = control_hello(fd, &reply, &session.fabric);
+	int ret = control_hello(fd, &reply, &session->fabric);
 
 	if (!ret)
-		session.devices = (struct device_range){ 0, session.fabric->device_count };
-	if (!ret && fabric_is_infiniband(session.fabric) && (ret = open_view(fd))) {
-		munmap(session.fabric, sizeof(*session.fabric));
-		session.fabric = NULL;
+		session->devices = (struct device_range){ 0, session->fabric->device_count };
+	if (!ret && fabric_is_infiniband(session->fabric) && (ret = open_view(session, fd))) {
+		munmap(session->fabric, sizeof(*session->fabric));
+		session->fabric = NULL;
 	}
 	if (ret) {
 		os_close(&fd);
 		return ret;
 	}
-	session.socket = fd;
-	debug_settings_follow(&session.fabric->debug_flags);
+	session->socket = fd;
+	if (!debug_settings.checks)
+		session->debug_flags = &session->fabric->debug_flags;
 	return 0;
 }
 
@@ -105,7 +116,7 @@ void session_keep_way_in(void)
 
 	control_set_data(&message, control_version(), strlen(control_version()));
 	if (fd >= 0 && !control_call(fd, &message, NULL, NULL))
-		owned_hide(lease_create(fd, directory, O_CLOEXEC));
+		owned_hide_for_children(lease_create(fd, directory, O_CLOEXEC));
 	os_close(&fd);
 	errno = saved;
 }
@@ -120,84 +131,91 @@ static bool has_process_vm(void)
 	       sys_call(SYS_process_vm_writev, getpid(), &part, 1, &part, 1, 0) == sizeof(word);
 }
 
-static void describe_self(struct arena_header *header)
+int session_prepare(struct session *session)
 {
+	int ret = arena_create(&session->arena);
+
+	if (ret)
+		return ret;
+
+	struct arena_header *header = session->arena.header;
+
 	header->own_address = (uintptr_t)header;
 	header->cookie = os_random();
 	header->has_process_vm = has_process_vm();
-	getresuid(&first_users[0], &first_users[1], &first_users[2]);
+	getresuid(&session->first_users[0], &session->first_users[1], &session->first_users[2]);
+	session->arena.fd = owned_hide(session->arena.fd);
+	session->doorbell = owned_hide(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	return session->doorbell < 0 ? -errno : 0;
 }
 
-static int announce(void)
+void session_take_id(struct session *session, uint32_t id)
 {
-	const struct arena_header *header = session.arena.header;
+	session->id = id;
+	session->member = &session->fabric->members[member_slot(id)];
+	session->member->own_pid = getpid();
+	session->member->pid_namespace = os_namespace("pid");
+}
+
+static int announce(struct session *session)
+{
+	const struct arena_header *header = session->arena.header;
 	struct control_message message = { .code = CONTROL_JOIN,
 					   .a = header->has_process_vm ? (uint32_t)getpid() : 0,
 					   .b = debug_settings.run };
 	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
 	int memory = proc < 0 ? proc : os_open(proc, "mem", O_RDWR);
 	struct message_fds fds = { .count = 2U + (proc >= 0),
-				   .fd = { session.arena.fd, session.doorbell, proc } };
+				   .fd = { session->arena.fd, session->doorbell, proc } };
 
 	control_set_data(&message, &(bool){ memory >= 0 }, sizeof(bool));
 
 	/* A passing shortage must not leave it a lesser member for good. */
 	int ret = memory == -EMFILE || memory == -ENFILE || memory == -ENOMEM
 			  ? memory
-			  : session_call(&message, &fds, NULL);
+			  : session_call(session, &message, &fds, NULL);
 
 	os_close(&proc);
 	os_close(&memory);
-	if (ret)
-		return ret;
-	session.id = message.a;
-	session.member = &session.fabric->members[member_slot(session.id)];
-	session.member->own_pid = getpid();
-	session.member->pid_namespace = os_namespace("pid");
-	return 0;
+	if (!ret)
+		session_take_id(session, message.a);
+	return ret;
 }
 
-int session_join(void)
+int session_join(struct session *session)
 {
-	int ret = session_connect();
+	int ret = session_connect(session);
 
-	if (ret || session.id)
+	if (ret || session->id)
 		return ret;
 
 	/* A member without membarrier could not answer the others' light fences. */
-	if (session.fabric->asymmetric_fences && !fence_register())
+	if (session->fabric->asymmetric_fences && !fence_register())
 		return -ENOSYS;
-	fence_asymmetric = session.fabric->asymmetric_fences;
+	fence_asymmetric = session->fabric->asymmetric_fences;
 
-	ret = arena_create(&session.arena);
-	if (ret)
-		return ret;
-	describe_self(session.arena.header);
-	session.arena.fd = owned_hide(session.arena.fd);
-	session.doorbell = owned_hide(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	ret = session.doorbell < 0 ? -errno : announce();
-	if (ret) {
-		os_close(&session.doorbell);
-		arena_close(&session.arena);
+	if ((ret = session_prepare(session)) || (ret = announce(session))) {
+		os_close(&session->doorbell);
+		arena_close(&session->arena);
 	}
 	return ret;
 }
 
-bool session_check_user(void)
+bool session_check_user(struct session *session)
 {
-	uid_t users[ARRAY_SIZE(first_users)];
+	uid_t users[ARRAY_SIZE(session->first_users)];
 
 	/* The child of a vfork has its parent's session. */
-	if (!session.id || session.member->own_pid != getpid() ||
+	if (!session->id || session->member->own_pid != getpid() ||
 	    getresuid(&users[0], &users[1], &users[2]))
 		return false;
 
-	bool is_other = memcmp(users, first_users, sizeof(users));
+	bool is_other = memcmp(users, session->first_users, sizeof(users));
 
-	return atomic_exchange(&session.has_other_user, is_other) != is_other;
+	return atomic_exchange(&session->has_other_user, is_other) != is_other;
 }
 
-void session_show_presence(void)
+void session_show_presence(struct session *session)
 {
 	static struct robust_list_head head;
 	static struct robust_list entry;
@@ -205,23 +223,23 @@ void session_show_presence(void)
 	_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the lower half");
 	entry.next = &head.list;
 	head.list.next = &entry;
-	head.futex_offset = (long)((uintptr_t)&session.member->presence - (uintptr_t)&entry);
-	store_release(&session.member->presence, (uint64_t)session.id << 32 | (uint32_t)gettid());
+	head.futex_offset = (long)((uintptr_t)&session->member->presence - (uintptr_t)&entry);
+	store_release(&session->member->presence, (uint64_t)session->id << 32 | (uint32_t)gettid());
 	/* Where this fails, the manager still clears the word when the socket closes. */
 	syscall(SYS_set_robust_list, &head, sizeof(head));
 }
 
-int session_call(struct control_message *message, const struct message_fds *give,
-		 struct message_fds *take)
+int session_call(struct session *session, struct control_message *message,
+		 const struct message_fds *give, struct message_fds *take)
 {
 	int cancellation;
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-	pthread_mutex_lock(&call_mutex);
+	pthread_mutex_lock(&session->call_mutex);
 
-	int ret = control_call(session.socket, message, give, take);
+	int ret = control_call(session->socket, message, give, take);
 
-	pthread_mutex_unlock(&call_mutex);
+	pthread_mutex_unlock(&session->call_mutex);
 	pthread_setcancelstate(cancellation, NULL);
 	if (ret && message->length)
 		return refuse(ret, "%.*s", (int)message->length, message->data);
@@ -232,25 +250,10 @@ int session_call(struct control_message *message, const struct message_fds *give
 	return ret ? refuse(ret, "the fabric's manager answers: %s", strerror(-ret)) : 0;
 }
 
-int session_ask(enum control_op op, uint32_t a, uint32_t b, struct message_fds *take)
+int session_ask(struct session *session, enum control_op op, uint32_t a, uint32_t b,
+		struct message_fds *take)
 {
 	struct control_message message = { .code = (int32_t)op, .a = a, .b = b };
 
-	return session_call(&message, NULL, take);
-}
-
-void session_forget(void)
-{
-	uint32_t epoch = session.epoch + 1;
-
-	/* The mappings were not inherited. */
-	os_close(&session.socket);
-	os_close(&session.doorbell);
-	os_close(&session.manager_doorbell);
-	os_close(&session.arena.fd);
-	debug_settings_follow(NULL);
-	memset(&session, 0, sizeof(session));
-	session.epoch = epoch;
-	session.socket = session.doorbell = session.manager_doorbell = session.arena.fd = -1;
-	pthread_mutex_init(&call_mutex, NULL);
+	return session_call(session, &message, NULL, take);
 }

@@ -1,6 +1,5 @@
 #include "ipc/visit.h"
 
-#include "ipc/session.h"
 #include "util/os.h"
 
 #include <pthread.h>
@@ -50,17 +49,21 @@ static uint32_t proc_tid(void)
 	return (uint32_t)strtoul(strrchr(link, '/') + 1, NULL, 10);
 }
 
-COLD bool visit_prepare(struct visit *visit)
+COLD bool visit_prepare(struct session *session, struct visit *visit)
 {
+	if (visit->record)
+		store_release(&visit->record->member_id, 0);
+	*visit = (struct visit){ 0 };
 	for (uint32_t i = 0; i < MAX_VISITORS; i++) {
-		struct visitor *record = &session.fabric->visitors[i];
+		struct visitor *record = &session->fabric->visitors[i];
 		uint32_t owner = 0;
 
 		if (load_relaxed(&record->member_id) ||
-		    !atomic_compare_exchange_strong(&record->member_id, &owner, session.id))
+		    !atomic_compare_exchange_strong(&record->member_id, &owner, session->id))
 			continue;
 		record->proc_tid = proc_tid();
-		mark_raise(&session.fabric->visitor_end, i + 1);
+		mark_raise(&session->fabric->visitor_end, i + 1);
+		visit->session = session;
 		visit->record = record;
 		visit->guard.word = &record->word;
 		visit->guard.expected = load_relaxed(&record->word);
@@ -73,12 +76,12 @@ COLD bool visit_prepare(struct visit *visit)
 	return false;
 }
 
-struct visit *visit_begin_aside(uint32_t host_id)
+struct visit *visit_begin_aside(struct session *session, uint32_t host_id)
 {
 	bool first_is_busy =
 		visits_aside->record && visit_host_of(load_relaxed(&visits_aside->record->word));
 
-	return visit_show(&visits_aside[first_is_busy],
+	return visit_show(session, &visits_aside[first_is_busy],
 			  host_id ? member_slot(host_id) + 1 : VISIT_AT_HOME);
 }
 
@@ -99,19 +102,19 @@ static void cancel(struct visitor *visitor, uint64_t word)
 		__atomic_store_n(&visitor->parts[i].iov_len, 0, __ATOMIC_SEQ_CST);
 }
 
-static bool is_parked(struct visitor *visitor)
+static bool is_parked(struct session *session, struct visitor *visitor)
 {
 	struct control_message message = { .code = CONTROL_IS_PARKED,
-					   .a = (uint32_t)(visitor - session.fabric->visitors) };
+					   .a = (uint32_t)(visitor - session->fabric->visitors) };
 
-	return !session_call(&message, NULL, NULL) && message.a;
+	return !session_call(session, &message, NULL, NULL) && message.a;
 }
 
 /*
  * Returns when the visit that `word` names has ended, or can do nothing more. Unless it
  * `is_bounded`, it never gives up on a thread of this process.
  */
-static void await(struct visitor *visitor, uint64_t word, bool is_bounded)
+static void await(struct session *session, struct visitor *visitor, uint64_t word, bool is_bounded)
 {
 	if (!still_active(visitor, word))
 		return;
@@ -129,13 +132,13 @@ static void await(struct visitor *visitor, uint64_t word, bool is_bounded)
 			cancel(visitor, word);
 			cancelled = true;
 		} else if (cancelled && waited_ns > ASK_AFTER_NS &&
-			   (waited_ns > GIVE_UP_NS || is_parked(visitor))) {
+			   (waited_ns > GIVE_UP_NS || is_parked(session, visitor))) {
 			uint64_t seen = word | VISIT_CANCELLED;
 
 			atomic_compare_exchange_strong(&visitor->word, &seen, word | VISIT_FLAGS);
 			return;
 		} else if (waited_ns > GIVE_UP_NS &&
-			   (is_bounded || load_relaxed(&visitor->member_id) != session.id)) {
+			   (is_bounded || load_relaxed(&visitor->member_id) != session->id)) {
 			return;
 		} else {
 			os_sleep_ns(min_u64(waited_ns / 4, 10 * NS_PER_MS));
@@ -149,84 +152,84 @@ static bool is_of_this_thread(const struct visitor *visitor)
 	       visitor == visits_aside[1].record;
 }
 
-static void quiesce(uint32_t member_id, bool is_bounded)
+static void quiesce(struct session *session, uint32_t member_id, bool is_bounded)
 {
 	uint32_t host = member_slot(member_id) + 1;
-	struct member *member = &session.fabric->members[host - 1];
+	struct member *member = &session->fabric->members[host - 1];
 
 	member->quiescing++;
 	member->quiesces++;
 	atomic_thread_fence(memory_order_seq_cst);
 	if (load_relaxed(&member->visited))
 		fence_heavy();
-	else if (load_relaxed(&session.fabric->visitor_end))
+	else if (load_relaxed(&session->fabric->visitor_end))
 		fence_heavy_local();
 
-	uint32_t end = load_acquire(&session.fabric->visitor_end);
+	uint32_t end = load_acquire(&session->fabric->visitor_end);
 
 	for (uint32_t i = 0; i < end && i < MAX_VISITORS; i++) {
-		struct visitor *visitor = &session.fabric->visitors[i];
+		struct visitor *visitor = &session->fabric->visitors[i];
 		uint64_t word = load_acquire(&visitor->word) & ~VISIT_FLAGS;
 
 		if ((visit_host_of(word) == host ||
 		     (visit_host_of(word) && load_relaxed(&visitor->member_id) == member_id)) &&
 		    !is_of_this_thread(visitor))
-			await(visitor, word, is_bounded);
+			await(session, visitor, word, is_bounded);
 	}
 	member->quiescing--;
 }
 
-void visit_quiesce(void)
+void visit_quiesce(struct session *session)
 {
-	quiesce(session.id, false);
+	quiesce(session, session->id, false);
 }
 
-void visit_quiesce_member(uint32_t member_id)
+void visit_quiesce_member(struct session *session, uint32_t member_id)
 {
-	quiesce(member_id, false);
+	quiesce(session, member_id, false);
 }
 
-void visit_quiesce_from_anywhere(void)
+void visit_quiesce_from_anywhere(struct session *session)
 {
-	quiesce(session.id, true);
+	quiesce(session, session->id, true);
 }
 
 uint64_t visit_token(const struct visit *visit)
 {
 	return (visit->guard.expected & ~(VISIT_SERIAL_UNIT - 1)) |
-	       (uint64_t)(visit->record - session.fabric->visitors);
+	       (uint64_t)(visit->record - visit->session->fabric->visitors);
 }
 
 void visit_await(const struct visit *visit, uint64_t token)
 {
-	struct visitor *other = &session.fabric->visitors[token % MAX_VISITORS];
+	struct visitor *other = &visit->session->fabric->visitors[token % MAX_VISITORS];
 	uint64_t word = load_acquire(&other->word) & ~VISIT_FLAGS;
 
 	if (other != visit->record && visit_host_of(word) && (word ^ token) < VISIT_SERIAL_UNIT)
-		await(other, word, false);
+		await(visit->session, other, word, false);
 }
 
-bool visit_may_join(uint32_t member_id, const struct visitor *other, uint64_t word)
+bool visit_may_join(struct session *session, uint32_t member_id, const struct visitor *other, uint64_t word)
 {
 	/* A quiesce that is under way may have passed our word already, and may cancel the other.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
-	return !load_acquire(&session.fabric->members[member_slot(member_id)].quiescing) &&
-	       !load_acquire(&session.fabric->members[member_slot(session.id)].quiescing) &&
+	return !load_acquire(&session->fabric->members[member_slot(member_id)].quiescing) &&
+	       !load_acquire(&session->fabric->members[member_slot(session->id)].quiescing) &&
 	       load_acquire(&other->word) == word &&
-	       visit_host_of(word) == member_slot(session.id) + 1 &&
+	       visit_host_of(word) == member_slot(session->id) + 1 &&
 	       load_relaxed(&other->member_id) == member_id;
 }
 
 /* The offset in the page is the same in every process that shares the page. */
-static _Atomic uint64_t *lock_of(uint64_t address)
+static _Atomic uint64_t *lock_of(struct session *session, uint64_t address)
 {
-	return &session.fabric->atomic_locks[address / 8 % ATOMIC_LOCKS].holder;
+	return &session->fabric->atomic_locks[address / 8 % ATOMIC_LOCKS].holder;
 }
 
 bool visit_lock_word(struct visit *visit, uint64_t address)
 {
-	_Atomic uint64_t *lock = lock_of(address);
+	_Atomic uint64_t *lock = lock_of(visit->session, address);
 	uint64_t holder = load_relaxed(lock);
 
 	/* The lock names a visit, and is free as soon as that visit is over. */
@@ -240,7 +243,7 @@ bool visit_lock_word(struct visit *visit, uint64_t address)
 
 void visit_unlock_word(const struct visit *visit, uint64_t address)
 {
-	atomic_compare_exchange_strong(lock_of(address), &(uint64_t){ visit_token(visit) }, 0);
+	atomic_compare_exchange_strong(lock_of(visit->session, address), &(uint64_t){ visit_token(visit) }, 0);
 }
 
 void visit_cancel_all(struct fabric *fabric, uint32_t host_id)
@@ -263,5 +266,5 @@ void visit_cancel_all(struct fabric *fabric, uint32_t host_id)
 void visit_forget(void)
 {
 	memset(visits_aside, 0, sizeof(visits_aside));
-	thread_visit.record = NULL;
+	thread_visit = (struct visit){ 0 };
 }

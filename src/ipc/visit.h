@@ -23,6 +23,7 @@
 
 struct visit {
 	struct guard guard;
+	struct session *session; /* that `record` is claimed for, or NULL */
 	struct visitor *record;
 	bool may_map; /* the thread has restartable sequences */
 };
@@ -34,11 +35,11 @@ static inline uint32_t visit_host_of(uint64_t word)
 	return (uint32_t)((word & (VISIT_SERIAL_UNIT - 1)) >> VISIT_HOST_SHIFT);
 }
 
-bool visit_prepare(struct visit *visit);
+bool visit_prepare(struct session *session, struct visit *visit);
 
-static ALWAYS_INLINE struct visit *visit_show(struct visit *visit, uint32_t host)
+static ALWAYS_INLINE struct visit *visit_show(struct session *session, struct visit *visit, uint32_t host)
 {
-	if (unlikely(!visit->record) && !visit_prepare(visit))
+	if (unlikely(visit->session != session) && !visit_prepare(session, visit))
 		return NULL;
 	visit->guard.expected =
 		(visit->guard.expected | (VISIT_SERIAL_UNIT - 1)) + 1 + (host << VISIT_HOST_SHIFT);
@@ -48,22 +49,22 @@ static ALWAYS_INLINE struct visit *visit_show(struct visit *visit, uint32_t host
 }
 
 /* Visits do not nest. Returns NULL if the fabric has no room for another thread. */
-static ALWAYS_INLINE struct visit *visit_begin(uint32_t host_id)
+static ALWAYS_INLINE struct visit *visit_begin(struct session *session, uint32_t host_id)
 {
-	return visit_show(&thread_visit, member_slot(host_id) + 1);
+	return visit_show(session, &thread_visit, member_slot(host_id) + 1);
 }
 
 /*
  * A visit to this process's own memory. It is waited for and never cancelled, so it needs no
  * guard, but must take no lock of util/lock.h.
  */
-static ALWAYS_INLINE struct visit *visit_begin_at_home(void)
+static ALWAYS_INLINE struct visit *visit_begin_at_home(struct session *session)
 {
-	return visit_show(&thread_visit, VISIT_AT_HOME);
+	return visit_show(session, &thread_visit, VISIT_AT_HOME);
 }
 
 /* A visit that may be made during others, two deep. A `host_id` of 0 is at home. */
-struct visit *visit_begin_aside(uint32_t host_id);
+struct visit *visit_begin_aside(struct session *session, uint32_t host_id);
 
 static ALWAYS_INLINE void visit_end(struct visit *visit)
 {
@@ -74,16 +75,16 @@ static ALWAYS_INLINE void visit_end(struct visit *visit)
  * Returns when no visit that began before the call can touch this process's memory, and no thread
  * of this process can touch it on a visit elsewhere. Not to be called on a visit.
  */
-void visit_quiesce(void);
+void visit_quiesce(struct session *session);
 
 /* The same for another member, whose own threads are waited for only some seconds. */
-void visit_quiesce_member(uint32_t member_id);
+void visit_quiesce_member(struct session *session, uint32_t member_id);
 
 /*
  * visit_quiesce() for a caller that may be on a visit, or inside an allocator that a visitor is
  * waiting for. It waits only some seconds for this process's other threads.
  */
-void visit_quiesce_from_anywhere(void);
+void visit_quiesce_from_anywhere(struct session *session);
 
 /* Names a visit to other threads. It is not 0, and leaves the bits of VISIT_TOKEN_SPARE clear. */
 uint64_t visit_token(const struct visit *visit);
@@ -96,7 +97,7 @@ void visit_await(const struct visit *visit, uint64_t token);
  * On a visit: whether the checks still hold that a thread of that member's made on its visit here,
  * which `word` names. If so, this visit may touch the same memory on both sides.
  */
-bool visit_may_join(uint32_t member_id, const struct visitor *other, uint64_t word);
+bool visit_may_join(struct session *session, uint32_t member_id, const struct visitor *other, uint64_t word);
 
 /*
  * Takes the fabric's lock for the atomic word at `address`, until the visit ends. Atomics take it
@@ -108,5 +109,5 @@ void visit_unlock_word(const struct visit *visit, uint64_t address);
 /* Cancels, without waiting, the visits to a member that has left. For the manager. */
 void visit_cancel_all(struct fabric *fabric, uint32_t host_id);
 
-/* In the child of a fork. */
+/* In the child of a fork, where this thread's records are its parent's. */
 void visit_forget(void);

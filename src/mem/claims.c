@@ -1,6 +1,6 @@
 #include "mem/claims.h"
 
-#include "ipc/session.h"
+#include "mem/pages_session.h"
 #include "ipc/visit.h"
 #include "mem/extent.h"
 #include "mem/grant.h"
@@ -116,7 +116,7 @@ void claims_wake_by(uint64_t due_ns)
 	if (due_ns >= claims.due_ns)
 		return;
 	claims.due_ns = due_ns;
-	os_signal(session.doorbell);
+	os_signal(pages_session->doorbell);
 }
 
 /* ---- Keys ---- */
@@ -264,7 +264,7 @@ static uint32_t swap_way(struct claim *claim, uint32_t extent, enum page_verdict
 	claim->verdict = (uint8_t)verdict;
 	claim->extent = extent;
 	set_grant(claim,
-		  claim->is_for_peers && !extent && session.fabric->settings.path != PATH_WIRE);
+		  claim->is_for_peers && !extent && pages_session->fabric->settings.path != PATH_WIRE);
 	update_keys(claim);
 	return old;
 }
@@ -295,7 +295,7 @@ void claims_lose(struct range range)
 		any = true;
 	}
 	if (any)
-		visit_quiesce_from_anywhere();
+		visit_quiesce_from_anywhere(pages_session);
 }
 
 void claims_protect(struct range range, int protection)
@@ -311,7 +311,7 @@ void claims_protect(struct range range, int protection)
 		any = true;
 	}
 	if (any)
-		visit_quiesce_from_anywhere();
+		visit_quiesce_from_anywhere(pages_session);
 }
 
 void claims_unprotect(struct claim *claim)
@@ -327,7 +327,7 @@ void claims_unmap(struct range range)
 		uint32_t extent =
 			swap_way(container_of(next, struct claim, pages), 0, PAGES_WITHDRAWN);
 
-		visit_quiesce_from_anywhere();
+		visit_quiesce_from_anywhere(pages_session);
 		extent_put(extent);
 	}
 }

@@ -1,6 +1,6 @@
 #include "mem/extent.h"
 
-#include "ipc/session.h"
+#include "mem/pages_session.h"
 
 /* Extents of moved pages are whole multiples of a unit, which grows as their slots run out. */
 #define LEAST_UNIT (2 * MIB)
@@ -27,7 +27,7 @@ void extent_reset(void)
 
 static struct extent_record *record_at(uint32_t slot)
 {
-	return &session.arena.header->extents[slot];
+	return &pages_session->arena.header->extents[slot];
 }
 
 /* Takes a reference to one that has the whole mapping. */
@@ -93,7 +93,7 @@ uint32_t extent_of_file(const struct vma *vma, int fd)
 
 	struct control_message message = { .code = CONTROL_FILE_SHARE, .a = id };
 
-	return session_call(&message, &(struct message_fds){ 1, { fd } }, NULL) ? 0
+	return session_call(pages_session, &message, &(struct message_fds){ 1, { fd } }, NULL) ? 0
 										: publish(id, vma);
 }
 
@@ -106,5 +106,5 @@ void extent_put(uint32_t id)
 	store_release(&record->id, 0);
 	count--;
 	if (!record->in_arena || record->end - record->start >= RECALLED_FROM_BYTES)
-		session_ask(CONTROL_RECALL, record->in_arena ? 0 : id, 0, NULL);
+		session_ask(pages_session, CONTROL_RECALL, record->in_arena ? 0 : id, 0, NULL);
 }

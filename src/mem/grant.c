@@ -1,7 +1,7 @@
 #include "mem/grant.h"
 
+#include "mem/pages_session.h"
 #include "ipc/peer.h"
-#include "ipc/session.h"
 #include "mem/claims.h"
 #include "util/os.h"
 
@@ -20,7 +20,7 @@ static uint64_t idle_since_ns;
 
 static bool is_granted(void)
 {
-	return grant_is_on(session.arena.header->grant);
+	return grant_is_on(pages_session->arena.header->grant);
 }
 
 static void name_tracer(unsigned long tracer)
@@ -43,7 +43,7 @@ static void lend_memory(void)
 	struct control_message message = { .code = CONTROL_MEMORY_LEND };
 	struct message_fds fds = { 1, { os_open(AT_FDCWD, "/proc/thread-self/mem", O_RDWR) } };
 
-	has_lent = fds.fd[0] >= 0 && !session_call(&message, &fds, NULL);
+	has_lent = fds.fd[0] >= 0 && !session_call(pages_session, &message, &fds, NULL);
 	os_close(&fds.fd[0]);
 }
 
@@ -54,9 +54,9 @@ static void set(bool wanted)
 	name_tracer(wanted ? PR_SET_PTRACER_ANY : programs_tracer);
 	if (wanted && must_open_memory_itself())
 		lend_memory();
-	session.arena.header->grant++;
-	if (!wanted && (has_lent || session.arena.header->memory_fds_lent))
-		session_ask(CONTROL_RECALL, 0, 0, NULL);
+	pages_session->arena.header->grant++;
+	if (!wanted && (has_lent || pages_session->arena.header->memory_fds_lent))
+		session_ask(pages_session, CONTROL_RECALL, 0, 0, NULL);
 }
 
 void grant_reset(void)
@@ -68,7 +68,7 @@ void grant_count(int claims)
 {
 	count += (uint32_t)claims;
 	if (count) {
-		set(!session.has_other_user);
+		set(!pages_session->has_other_user);
 		return;
 	}
 	idle_since_ns = os_now_ns();
@@ -103,16 +103,16 @@ void grant_note_tracer(unsigned long tracer)
 
 void grant_note_user(void)
 {
-	if (!session_check_user())
+	if (!pages_session || !session_check_user(pages_session))
 		return;
-	peer_return_memory_fds();
+	peer_return_memory_fds(pages_session);
 	if (!claims_may_lock())
 		return;
 	claims_lock();
-	set(count && !session.has_other_user);
+	set(count && !pages_session->has_other_user);
 	claims_unlock();
-	for (uint64_t end_ns = os_now_ns() + PATIENCE_NS; session.has_other_user &&
-							  session.arena.header->memory_fds_lent &&
+	for (uint64_t end_ns = os_now_ns() + PATIENCE_NS; pages_session->has_other_user &&
+							  pages_session->arena.header->memory_fds_lent &&
 							  os_now_ns() < end_ns;)
 		os_sleep_ns(NS_PER_MS);
 }

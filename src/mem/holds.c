@@ -1,6 +1,6 @@
 #include "mem/holds.h"
 
-#include "ipc/session.h"
+#include "mem/pages_session.h"
 #include "util/os.h"
 #include "util/vma.h"
 
@@ -55,7 +55,7 @@ static bool has_holding_descriptor(void)
 
 	if (directory < 0)
 		return true;
-	sys_call(SYS_fstat, session.doorbell, &anonymous);
+	sys_call(SYS_fstat, pages_session->doorbell, &anonymous);
 	procfs_list_start(&list, directory);
 	for (int fd; !found && (fd = procfs_list_next(&list)) >= 0;)
 		found = !sys_call(SYS_fstat, fd, &file) &&

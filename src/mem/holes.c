@@ -1,6 +1,6 @@
 #include "mem/holes.h"
 
-#include "ipc/session.h"
+#include "mem/pages_session.h"
 #include "mem/move.h"
 #include "util/os.h"
 
@@ -37,7 +37,7 @@ bool holes_add(uint64_t *map, struct range region, struct range hole)
 	}
 	memset(marks, 1, sizeof(marks));
 	for (struct range rest = offsets_of(*map, hole); !range_is_empty(rest);) {
-		long count = sys_call(SYS_pwrite64, session.arena.fd, marks,
+		long count = sys_call(SYS_pwrite64, pages_session->arena.fd, marks,
 				      min_u64(range_length(rest), sizeof(marks)), rest.start);
 
 		if (count <= 0)
@@ -50,7 +50,7 @@ bool holes_add(uint64_t *map, struct range region, struct range hole)
 void holes_free(uint64_t map, struct range region)
 {
 	if (map && move_has_arena())
-		os_punch(session.arena.fd, offsets_of(map, region).start, map_bytes(region));
+		os_punch(pages_session->arena.fd, offsets_of(map, region).start, map_bytes(region));
 }
 
 bool holes_meet(const struct arena *arena, uint64_t map, struct range range)

@@ -1,6 +1,6 @@
 #include "mem/move.h"
 
-#include "ipc/session.h"
+#include "mem/pages_session.h"
 #include "mem/attributes.h"
 #include "util/mapping.h"
 #include "util/os.h"
@@ -36,14 +36,14 @@ void move_reset(void)
 {
 	moved_pages.count = 0;
 	moved_bytes = 0;
-	sys_call(SYS_fstat, session.arena.fd, &arena);
+	sys_call(SYS_fstat, pages_session->arena.fd, &arena);
 }
 
 bool move_has_arena(void)
 {
 	struct stat now = { 0 };
 
-	sys_call(SYS_fstat, session.arena.fd, &now);
+	sys_call(SYS_fstat, pages_session->arena.fd, &now);
 	return now.st_ino == arena.st_ino && now.st_dev == arena.st_dev;
 }
 
@@ -85,7 +85,7 @@ enum page_verdict move_judge(const struct vma *vma, struct range part)
 static bool copy_with_arena(long call, uint64_t address, uint64_t length, uint64_t offset)
 {
 	for (uint64_t done = 0; done < length;) {
-		long count = sys_call(call, session.arena.fd, address + done, length - done,
+		long count = sys_call(call, pages_session->arena.fd, address + done, length - done,
 				      offset + done);
 
 		if (count <= 0)
@@ -97,7 +97,7 @@ static bool copy_with_arena(long call, uint64_t address, uint64_t length, uint64
 
 static void punch(struct range range)
 {
-	os_punch(session.arena.fd, ARENA_PAGES + range.start, range_length(range));
+	os_punch(pages_session->arena.fd, ARENA_PAGES + range.start, range_length(range));
 }
 
 /* ---- In ---- */
@@ -129,7 +129,7 @@ static bool move_step_in(int pagemap, struct range step, const struct attributes
 {
 	uint64_t length = range_length(step);
 	uint64_t aside =
-		(uintptr_t)mapping_create_unlocked(session.arena.fd, ARENA_PAGES + step.start,
+		(uintptr_t)mapping_create_unlocked(pages_session->arena.fd, ARENA_PAGES + step.start,
 						   length, attributes_map_flags(attributes));
 
 	if (!aside)
@@ -219,14 +219,14 @@ enum page_verdict move_in(struct range range)
 /* The first run of `offsets` that is not a hole in the arena. */
 static struct range first_data(struct range offsets)
 {
-	long data = sys_call(SYS_lseek, session.arena.fd, offsets.start, SEEK_DATA);
+	long data = sys_call(SYS_lseek, pages_session->arena.fd, offsets.start, SEEK_DATA);
 
 	if (data < 0)
 		return data == -ENXIO ? (struct range){ 0 } : offsets;
 	if ((uint64_t)data >= offsets.end)
 		return (struct range){ 0 };
 
-	long hole = sys_call(SYS_lseek, session.arena.fd, data, SEEK_HOLE);
+	long hole = sys_call(SYS_lseek, pages_session->arena.fd, data, SEEK_HOLE);
 
 	return (struct range){ (uint64_t)data, min_u64((uint64_t)hole, offsets.end) };
 }
@@ -244,7 +244,7 @@ static void read_data(struct range offsets, uint64_t to, bool release)
 			os_advise(at + delta, length, MADV_POPULATE_WRITE);
 			copy_with_arena(SYS_pread64, at + delta, length, at);
 			if (release)
-				os_punch(session.arena.fd, at, length);
+				os_punch(pages_session->arena.fd, at, length);
 		}
 	}
 }

@@ -1,6 +1,6 @@
 #include "mem/mover.h"
 
-#include "ipc/session.h"
+#include "mem/pages_session.h"
 #include "ipc/visit.h"
 #include "mem/extent.h"
 #include "mem/holds.h"
@@ -55,14 +55,14 @@ void mover_reset(void)
 /* Keeps peers' system calls off a range. */
 static void freeze(struct range range)
 {
-	store_release(&session.arena.header->frozen_start, range.start);
-	store_release(&session.arena.header->frozen_end, range.end);
-	visit_quiesce_from_anywhere();
+	store_release(&pages_session->arena.header->frozen_start, range.start);
+	store_release(&pages_session->arena.header->frozen_end, range.end);
+	visit_quiesce_from_anywhere(pages_session);
 }
 
 static void thaw(void)
 {
-	store_release(&session.arena.header->frozen_end, 0);
+	store_release(&pages_session->arena.header->frozen_end, 0);
 }
 
 /* Returns what kept the job from being done, or PAGES_MOVED. */
@@ -242,7 +242,7 @@ static bool is_mapped_elsewhere(struct range range)
 	bool found = vma_open(&reader, VMA_SHARED);
 
 	while (!found && vma_next(&reader, ALL_ADDRESSES, &vma))
-		found = move_is_of_arena(&vma) && !own_is_second_mapping(vma.start) &&
+		found = move_is_of_arena(&vma) && !own_is_second_mapping(pages_session->own_view, vma.start) &&
 			ranges_meet(offsets, (struct range){ vma.offset,
 							     vma.offset + (vma.end - vma.start) });
 	vma_close(&reader);

@@ -6,26 +6,19 @@
 /* About what one batch of packets brings. */
 #define MAX_AHEAD (128 * KIB)
 
-static struct peer view;
-
 static THREAD_LOCAL struct {
 	uint64_t start, end;
 	bool writable;
 } trusted;
 
-void own_start(void)
+void own_start(struct session *session, struct peer *view)
 {
-	memset(view.mappings, 0, view.mapping_end * sizeof(*view.mappings));
-	view.mapping_end = 0;
-	view.arena = &session.arena;
-	view.id = session.id;
-	view.member = session.member;
-	view.presence = session.member->presence;
-}
-
-struct peer *own_view(void)
-{
-	return &view;
+	view->session = session;
+	view->arena = &session->arena;
+	view->id = session->id;
+	view->member = session->member;
+	view->presence = session->member->presence;
+	session->own_view = view;
 }
 
 void own_distrust(void)
@@ -40,7 +33,7 @@ bool own_populate(uint64_t start, uint64_t end, bool write)
 
 	if (!can_populate)
 		can_populate =
-			os_advise((uintptr_t)session.arena.header, 1, MADV_POPULATE_READ) ? -1 : 1;
+			os_advise(align_down((uintptr_t)&can_populate, os_page_size()), 1, MADV_POPULATE_READ) ? -1 : 1;
 	start = align_down(start, os_page_size());
 	return can_populate > 0 ? !os_advise(start, end - start,
 					     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)
@@ -59,7 +52,7 @@ static bool ask_kernel(uint64_t start, uint64_t end, bool write)
 
 char *own_locate(const struct visit *visit, struct span span, uint32_t ahead, bool write)
 {
-	char *mapped = reach_mapped(visit, &view, span);
+	char *mapped = reach_mapped(visit, visit->session->own_view, span);
 	uint64_t end = span.address + span.length;
 
 	if (mapped)
@@ -116,10 +109,10 @@ bool own_atomic(struct span span, const struct atomic_request *request, uint64_t
 	return value == *original || own_copy(span, (char *)&value, true);
 }
 
-bool own_is_second_mapping(uint64_t start)
+bool own_is_second_mapping(const struct peer *view, uint64_t start)
 {
-	for (unsigned i = 0; i < view.mapping_end; i++)
-		if (view.mappings[i].base == to_pointer(start))
+	for (unsigned i = 0; i < view->mapping_end; i++)
+		if (view->mappings[i].base == to_pointer(start))
 			return true;
 	return false;
 }

@@ -7,11 +7,11 @@
 
 #include "mem/reach.h"
 
-/* For a process that has a new arena. */
-void own_start(void);
-
-/* This process as another would see it, and so whatever protection its pages have. */
-struct peer *own_view(void);
+/*
+ * For a member that has just shown its presence. Makes the zeroed `view` its `own_view`: itself as another
+ * would see it, and so whatever protection its pages have.
+ */
+void own_start(struct session *session, struct peer *view);
 
 /* Makes this thread ask the kernel anew. For the start of each batch of packets. */
 void own_distrust(void);
@@ -35,4 +35,4 @@ bool own_copy(struct span span, char *buffer, bool write);
 bool own_atomic(struct span span, const struct atomic_request *request, uint64_t *original);
 
 /* Whether a mapping is one of the second ones, and so not the program's. */
-bool own_is_second_mapping(uint64_t start);
+bool own_is_second_mapping(const struct peer *view, uint64_t start);

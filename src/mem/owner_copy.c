@@ -34,10 +34,10 @@ static uint64_t in_phase(uint64_t state, enum phase phase)
 }
 
 /* One for each direction, so that a late answer to a read spoils no write. */
-static bool copy_with_buffer(long call, int arena_fd, const struct visitor *visitor, bool to_host,
+static bool copy_with_buffer(struct session *session, long call, int arena_fd, const struct visitor *visitor, bool to_host,
 			     const void *data, uint32_t length)
 {
-	uint64_t index = (uint64_t)(visitor - session.fabric->visitors) * 2 + to_host;
+	uint64_t index = (uint64_t)(visitor - session->fabric->visitors) * 2 + to_host;
 
 	if (!length)
 		return true;
@@ -68,7 +68,7 @@ static int await_answer(const struct visit *visit, const struct peer *peer, uint
 		/* The peer may be waiting for us as well, and our progress thread for a lock of
 		 * ours. */
 		if (visit == &thread_visit)
-			owner_copy_serve();
+			owner_copy_serve(peer->session);
 		os_sleep_ns(min_u64(waited_ns / 4, NS_PER_MS));
 	}
 }
@@ -87,7 +87,7 @@ static int ask(struct visit *visit, struct peer *peer, enum kind kind, struct sp
 	request->length = span.length;
 	request->kind = (uint8_t)kind;
 	request->may_force = span.extent != EXTENT_UNPINNED;
-	if (!copy_with_buffer(SYS_pwrite64, fd, visit->record, true, given, bytes_in(request)))
+	if (!copy_with_buffer(peer->session, SYS_pwrite64, fd, visit->record, true, given, bytes_in(request)))
 		return -EFAULT;
 	store_release(&request->state, offered);
 	peer->arena->header->owner_copy_wanted = 1;
@@ -100,7 +100,7 @@ static int ask(struct visit *visit, struct peer *peer, enum kind kind, struct sp
 	/* Our own buffer may be gone. An atomic's is not the program's. */
 	if (kind == READ && !guard_holds(&visit->guard))
 		return -EINTR;
-	if (!copy_with_buffer(SYS_pread64, fd, visit->record, false, result, bytes_out(request)))
+	if (!copy_with_buffer(peer->session, SYS_pread64, fd, visit->record, false, result, bytes_out(request)))
 		return -EFAULT;
 	return peer_is_present(peer) ? 0 : -ESRCH;
 }
@@ -133,8 +133,8 @@ static enum phase perform(struct visit *visit, const struct visitor *visitor,
 			     request->may_force ? 0 : EXTENT_UNPINNED };
 	struct atomic_request atomic;
 
-	if (!visit_may_join(load_relaxed(&visitor->member_id), visitor, request->visit_word) ||
-	    reach_is_frozen(session.arena.header, span) ||
+	if (!visit_may_join(visit->session, load_relaxed(&visitor->member_id), visitor, request->visit_word) ||
+	    reach_is_frozen(visit->session->arena.header, span) ||
 	    (request->kind == ATOMIC && !visit_lock_word(visit, span.address)))
 		return DECLINED;
 	memcpy(&atomic, data, sizeof(atomic));
@@ -143,13 +143,13 @@ static enum phase perform(struct visit *visit, const struct visitor *visitor,
 			       ? own_atomic(span, &atomic, data)
 			       : own_copy(span, (char *)data, request->kind == WRITE);
 
-	return is_done && copy_with_buffer(SYS_pwrite64, session.arena.fd, visitor, false, data,
+	return is_done && copy_with_buffer(visit->session, SYS_pwrite64, visit->session->arena.fd, visitor, false, data,
 					   bytes_out(request))
 		       ? DONE
 		       : FAILED;
 }
 
-static void answer(struct visitor *visitor, uint64_t *data)
+static void answer(struct session *session, struct visitor *visitor, uint64_t *data)
 {
 	uint64_t state = load_acquire(&visitor->owner_copy.state);
 
@@ -166,14 +166,14 @@ static void answer(struct visitor *visitor, uint64_t *data)
 	uint64_t taken = in_phase(state, TAKEN);
 
 	/* What was read before the exchange is of the request that the exchange takes. */
-	if (visit_host_of(request.visit_word) != member_slot(session.id) + 1 ||
-	    !copy_with_buffer(SYS_pread64, session.arena.fd, visitor, true, data,
+	if (visit_host_of(request.visit_word) != member_slot(session->id) + 1 ||
+	    !copy_with_buffer(session, SYS_pread64, session->arena.fd, visitor, true, data,
 			      bytes_in(&request)) ||
 	    !atomic_compare_exchange_strong(&visitor->owner_copy.state, &state, taken))
 		return;
 
 	/* Peers may wait for an atomic's lock, and must be able to cancel its holder. */
-	struct visit *visit = visit_begin_aside(request.kind == ATOMIC ? session.id : 0);
+	struct visit *visit = visit_begin_aside(session, request.kind == ATOMIC ? session->id : 0);
 	enum phase outcome = visit ? perform(visit, visitor, &request, data) : FAILED;
 
 	if (visit)
@@ -182,17 +182,17 @@ static void answer(struct visitor *visitor, uint64_t *data)
 				       in_phase(taken, outcome));
 }
 
-void owner_copy_serve(void)
+void owner_copy_serve(struct session *session)
 {
 	static uint64_t data[PIECE_BYTES / sizeof(uint64_t)];
 	static _Atomic uint32_t server; /* the member ID, so that a fork's child finds it free */
-	_Atomic uint32_t *wanted = &session.arena.header->owner_copy_wanted;
+	_Atomic uint32_t *wanted = &session->arena.header->owner_copy_wanted;
 
 	/* Whoever is serving looks again before it leaves. */
-	while (*wanted && atomic_exchange(&server, session.id) != session.id) {
+	while (*wanted && atomic_exchange(&server, session->id) != session->id) {
 		*wanted = 0;
-		for (uint32_t i = 0; i < min_u64(session.fabric->visitor_end, MAX_VISITORS); i++)
-			answer(&session.fabric->visitors[i], data);
+		for (uint32_t i = 0; i < min_u64(session->fabric->visitor_end, MAX_VISITORS); i++)
+			answer(session, &session->fabric->visitors[i], data);
 		server = 0;
 	}
 }

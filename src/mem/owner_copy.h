@@ -13,4 +13,4 @@ int owner_copy_atomic(struct visit *visit, struct peer *peer, struct span span,
 		      const struct atomic_request *atomic, uint64_t *original);
 
 /* For the progress thread. It takes no lock. */
-void owner_copy_serve(void);
+void owner_copy_serve(struct session *session);

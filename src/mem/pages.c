@@ -1,7 +1,8 @@
 #include "mem/pages.h"
 
+#include "mem/pages_session.h"
+#include "mem/memlock.h"
 #include "ipc/explain.h"
-#include "ipc/session.h"
 #include "mem/extent.h"
 #include "mem/grant.h"
 #include "mem/move.h"
@@ -20,15 +21,16 @@ void pages_lack_hooks(void)
 	lacks_hooks = true;
 }
 
-int pages_start(void)
+int pages_start(struct session *session)
 {
 	if (claims_are_started())
 		return 0;
+	pages_session = session;
+	memlock_reset();
 	move_reset();
 	mover_reset();
 	extent_reset();
 	grant_reset();
-	own_start();
 	return claims_start() ? 0 : refuse_memory("the table of regions");
 }
 
@@ -58,7 +60,7 @@ static int claim_mapped_range(struct claim *claim, struct range range)
 	claims_add(claim, range);
 	if (!claim->is_for_peers)
 		claims_set_way(claim, 0, PAGES_LOCAL_ONLY);
-	else if (session.fabric->settings.memory_mode == MEMORY_COPY)
+	else if (pages_session->fabric->settings.memory_mode == MEMORY_COPY)
 		claims_set_way(claim, 0, PAGES_COPY_MODE);
 	else if (lacks_hooks)
 		claims_set_way(claim, 0, PAGES_NO_HOOKS);
@@ -130,7 +132,7 @@ void pages_release(struct claim *claim)
 	mover_note_end(claim);
 	claims_unlock();
 	if (was_mapped)
-		peer_unmap_withdrawn(own_view());
+		peer_unmap_withdrawn(pages_session->own_view);
 }
 
 uint64_t pages_serve(void)

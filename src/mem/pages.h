@@ -2,10 +2,11 @@
  */
 #pragma once
 
+#include "ipc/session.h"
 #include "mem/claims.h"
 
 /* Once the process is a member, as the child of a fork may become. Does nothing the second time. */
-int pages_start(void);
+int pages_start(struct session *session);
 
 /*
  * `access` has enum ibv_access_flags. Returns 0 or a negative errno. These need the adapter lock,

@@ -42,7 +42,7 @@ static long call_kernel(struct visit *visit, struct peer *peer, enum copy_way wa
 static enum copy_way way_to(struct peer *peer, struct span span)
 {
 	return is_in_arena(peer, span) ? COPY_ARENA
-	       : peer == own_view()    ? COPY_BY_OWNER
+	       : peer == peer->session->own_view    ? COPY_BY_OWNER
 				       : peer_copy_way(peer);
 }
 
@@ -54,7 +54,7 @@ static int copy_by_kernel(struct visit *visit, struct peer *peer, struct span sp
 	uint32_t body = tail < span.length ? span.length - tail : span.length;
 	enum copy_way way = way_to(peer, span);
 
-	if (way != COPY_ARENA && peer->arena != &session.arena &&
+	if (way != COPY_ARENA && peer->arena != &peer->session->arena &&
 	    reach_is_frozen(peer->arena->header, span))
 		return -EBUSY;
 	if (way == COPY_BY_OWNER)
@@ -95,7 +95,7 @@ static int copy_unmapped(struct visit *visit, struct peer *peer, struct span spa
 
 	if (ret != -EPERM)
 		return ret;
-	if (peer->arena != &session.arena)
+	if (peer->arena != &peer->session->arena)
 		return owner_copy_copy(visit, peer, span, local, write);
 	return !guard_holds(&visit->guard) ? -EINTR : own_copy(span, local, write) ? 0 : -EFAULT;
 }
@@ -148,7 +148,7 @@ static int transfer(struct visit *visit, struct peer *peer, struct span span, ch
 	if (mapped)
 		return write ? reach_write_mapped(visit, mapped, local, span)
 			     : reach_read_mapped(visit, peer, local, mapped, span.length);
-	if (span.length >= SHARED_COPY_FROM_BYTES && peer->arena != &session.arena &&
+	if (span.length >= SHARED_COPY_FROM_BYTES && peer->arena != &peer->session->arena &&
 	    !is_in_arena(peer, span) && peer_copy_way(peer) == COPY_PROCESS_VM) {
 		/* A write's tail must follow. */
 		struct span first = { span.address, span.length - (write ? 8 : 0), span.extent };
@@ -190,7 +190,7 @@ int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
 		 const struct atomic_request *request, uint64_t *original)
 {
 	char *mapped = reach_mapped(visit, peer, span);
-	bool is_own = peer->arena == &session.arena;
+	bool is_own = peer->arena == &peer->session->arena;
 
 	if (!mapped && !is_own && way_to(peer, span) == COPY_BY_OWNER)
 		return owner_copy_atomic(visit, peer, span, request, original);

@@ -17,7 +17,7 @@ void shared_copy_offer(struct visit *visit, struct peer *host, struct span span,
 	shared_copy->to_host = to_host;
 	store_release(&shared_copy->state, OFFERED);
 	store_release(&host->arena->header->shared_copy_from,
-		      (uint32_t)(visit->record - session.fabric->visitors) + 1);
+		      (uint32_t)(visit->record - host->session->fabric->visitors) + 1);
 }
 
 bool shared_copy_settle(struct visit *visit)
@@ -44,21 +44,21 @@ static void help(struct visit *visit, struct peer *peer, struct visitor *other)
 	void *ours = to_pointer(shared_copy->at_host);
 	bool writes = !shared_copy->to_host;
 
-	if (visit_may_join(peer->id, other, shared_copy->visit_word) &&
+	if (visit_may_join(peer->session, peer->id, other, shared_copy->visit_word) &&
 	    !reach_by_kernel(visit, peer, theirs, ours, writes))
 		atomic_compare_exchange_strong(&shared_copy->state, &token, token | DONE);
 }
 
-NOINLINE void shared_copy_run(void)
+NOINLINE void shared_copy_run(struct session *session)
 {
-	uint32_t from = atomic_exchange(&session.arena.header->shared_copy_from, 0);
-	struct visitor *other = &session.fabric->visitors[(from - 1) % MAX_VISITORS];
+	uint32_t from = atomic_exchange(&session->arena.header->shared_copy_from, 0);
+	struct visitor *other = &session->fabric->visitors[(from - 1) % MAX_VISITORS];
 	int saved_errno = errno;
 	struct peer *peer;
 
 	if (from && load_relaxed(&other->shared_copy.state) == OFFERED &&
-	    !peer_get(load_relaxed(&other->member_id), &peer)) {
-		struct visit *visit = peer_has_process_vm(peer) ? visit_begin(peer->id) : NULL;
+	    !peer_get(session, load_relaxed(&other->member_id), &peer)) {
+		struct visit *visit = peer_has_process_vm(peer) ? visit_begin(session, peer->id) : NULL;
 
 		if (visit) {
 			help(visit, peer, other);

@@ -18,11 +18,11 @@ void shared_copy_offer(struct visit *visit, struct peer *host, struct span span,
 /* Returns whether the host has made the copy. Either way it will touch nothing more. */
 bool shared_copy_settle(struct visit *visit);
 
-void shared_copy_run(void);
+void shared_copy_run(struct session *session);
 
 /* For a thread with nothing to do, that holds no lock and is on no visit. */
-static ALWAYS_INLINE void shared_copy_run_if_offered(void)
+static ALWAYS_INLINE void shared_copy_run_if_offered(struct session *session)
 {
-	if (unlikely(load_relaxed(&session.arena.header->shared_copy_from)))
-		shared_copy_run();
+	if (unlikely(load_relaxed(&session->arena.header->shared_copy_from)))
+		shared_copy_run(session);
 }

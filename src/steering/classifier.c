@@ -1,6 +1,5 @@
 #include "steering/classifier_layout.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 /* Up to so many tables cost less to search than a memo saves. */
@@ -18,8 +17,10 @@ struct memo {
 
 _Static_assert(MAX_RULES - 1 <= UINT16_MAX, "a memo can name any choice");
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct classifier *newest; /* holds a reference */
+void classifiers_init(struct classifiers *classifiers)
+{
+	*classifiers = (struct classifiers){ PTHREAD_MUTEX_INITIALIZER };
+}
 
 static void put(struct classifier *classifier)
 {
@@ -29,35 +30,32 @@ static void put(struct classifier *classifier)
 
 void sorter_fini(struct sorter *sorter)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&sorter->source->mutex);
 	put(sorter->classifier);
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&sorter->source->mutex);
 	free(sorter->memos);
 	free(sorter->matches);
-	*sorter = (struct sorter){ 0 };
+	*sorter = (struct sorter){ sorter->source };
 }
 
 COLD bool sorter_renew(struct sorter *sorter, struct steering *steering)
 {
-	sorter_fini(sorter);
-	pthread_mutex_lock(&mutex);
-	if (!newest || newest->generation != load_acquire(&steering->generation)) {
-		put(newest);
-		if ((newest = classifier_create(steering)))
-			newest->references = 1;
-	}
-	if (newest && (sorter->matches = calloc(newest->choice_count + 1, sizeof(void *)))) {
-		newest->references++;
-		sorter->classifier = newest;
-	}
-	pthread_mutex_unlock(&mutex);
-	return sorter->classifier;
-}
+	struct classifiers *source = sorter->source;
 
-void classifier_forget(void)
-{
-	pthread_mutex_init(&mutex, NULL);
-	newest = NULL;
+	sorter_fini(sorter);
+	pthread_mutex_lock(&source->mutex);
+	if (!source->newest || source->newest->generation != load_acquire(&steering->generation)) {
+		put(source->newest);
+		if ((source->newest = classifier_create(steering)))
+			source->newest->references = 1;
+	}
+	if (source->newest &&
+	    (sorter->matches = calloc(source->newest->choice_count + 1, sizeof(void *)))) {
+		source->newest->references++;
+		sorter->classifier = source->newest;
+	}
+	pthread_mutex_unlock(&source->mutex);
+	return sorter->classifier;
 }
 
 static ALWAYS_INLINE const struct scope *find_scope(const struct classifier *classifier,

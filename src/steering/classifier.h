@@ -6,6 +6,8 @@
 
 #include "abi/steering.h"
 
+#include <pthread.h>
+
 /* A rule, as a match gives it. */
 struct choice {
 	uint32_t order;		/* of precedence, from 1 */
@@ -26,8 +28,17 @@ struct classifier {
 	struct choice *choices;
 };
 
-/* One sender's use of it. All zeros is a start. */
+/* An adapter's newest classifier. */
+struct classifiers {
+	pthread_mutex_t mutex;	   /* also for every classifier's references */
+	struct classifier *newest; /* holds a reference */
+};
+
+void classifiers_init(struct classifiers *classifiers);
+
+/* One sender's use of it. A start is all zeros but for `source`. */
 struct sorter {
+	struct classifiers *source;
 	struct classifier *classifier;
 	uint64_t *memos;
 	const struct choice **matches;
@@ -51,6 +62,3 @@ static ALWAYS_INLINE bool sorter_refresh(struct sorter *sorter, struct steering 
  */
 uint32_t sorter_match(struct sorter *sorter, uint32_t scope_id, const union frame_key *key,
 		      bool only_sniffers);
-
-/* In the child of a fork. */
-void classifier_forget(void);

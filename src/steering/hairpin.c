@@ -1,141 +1,113 @@
 #include "steering/hairpin.h"
 
+#include "hca/internal.h"
+#include "hca/qp_modify.h"
+
 #include <stdlib.h>
 
 #define TABLE_LOG 8
 
-static int check_attributes(const struct softhcadv_hairpin_attr *attr)
+static int check_spec(const struct session *session, const struct hairpin_spec *spec)
 {
-	if (session.subnet)
+	if (session->subnet)
 		return refuse(-EOPNOTSUPP, "InfiniBand has no hairpins");
-	if (attr->comp_mask || !attr->peer || !softhcadv_is_supported(attr->peer))
+	if (!spec->peer)
 		return refuse(-EINVAL,
 			      "a hairpin needs a peer that is softhca's, and no comp_mask");
-	if (attr->channels < 1 || attr->channels > MAX_HAIRPIN_CHANNELS)
+	if (spec->channels < 1 || spec->channels > MAX_HAIRPIN_CHANNELS)
 		return refuse(-EINVAL, "a hairpin has 1 to %u channels, not %u",
-			      MAX_HAIRPIN_CHANNELS, attr->channels);
-	return context_port(to_context(attr->peer), attr->peer_port) ? 0 : refuse_as(-EINVAL);
+			      MAX_HAIRPIN_CHANNELS, spec->channels);
+	return context_port(spec->peer, spec->peer_port) ? 0 : refuse_as(-EINVAL);
 }
 
-static int open_ends(struct hairpin *hairpin, struct ibv_context *peer)
+static int add_channel(struct hairpin *hairpin, struct pd *pd, const struct hairpin_spec *spec)
 {
-	struct ibv_cq_init_attr_ex cq = { 1 };
-	int ret = cq_create(hairpin->object.context, &cq, &hairpin->cq);
+	struct context *context = hairpin->object.context;
+	struct hairpin_channel *channel = &hairpin->channels[hairpin->channel_count];
+	struct cq *cq = internal_cq(context->object.hca, context->device);
+	int ret = cq ? work_queue_init(&channel->wq, context, &(struct work_queue_spec){ pd, cq })
+		     : refuse_memory("a hairpin");
 
-	if (ret ||
-	    (ret = context_open(peer->device, to_context(peer)->device, -1, &hairpin->peer)) ||
-	    (ret = pd_create(hairpin->peer, &hairpin->peer_pd)))
+	if (ret)
 		return ret;
-	return cq_create(hairpin->peer, &cq, &hairpin->peer_cq);
-}
-
-static int open_channel(struct hairpin *hairpin, uint32_t number, struct pd *pd, uint8_t peer_port)
-{
-	struct work_queue **wq = &hairpin->channels[number].wq;
-	struct qp **sender = &hairpin->channels[number].sender;
-	struct ibv_wq_init_attr receiving = { .pd = &pd->ibv, .cq = &hairpin->cq->ibv };
-	struct ibv_qp_init_attr_ex sending = { .send_cq = &hairpin->peer_cq->ibv,
-					       .recv_cq = &hairpin->peer_cq->ibv,
-					       .qp_type = IBV_QPT_RAW_PACKET,
-					       .comp_mask = IBV_QP_INIT_ATTR_PD,
-					       .pd = &hairpin->peer_pd->ibv };
-	int ret = work_queue_create(hairpin->object.context, &receiving, wq);
-
-	if (ret || (ret = qp_create(hairpin->peer, &sending, &qp_sends_nothing, sender)) ||
-	    (ret = qp_start(*sender, peer_port, IBV_QPS_RTS)))
+	hairpin->channel_count++;
+	channel->wq.qp.object.is_hidden = true;
+	if ((ret = internal_qp_create(context->object.hca, spec->peer->device,
+				      (struct qp_spec){ IBV_QPT_RAW_PACKET, &qp_sends_nothing },
+				      &channel->sender)) ||
+	    (ret = object_charge(&channel->sender->object)) ||
+	    (ret = qp_start(channel->sender, spec->peer_port, IBV_QPS_RTS)))
 		return ret;
-	(*wq)->qp->record->dest_qpn = (*sender)->ibv.qp_num;
-	qp_set_trait((*wq)->qp, QP_FORWARDS, true);
-	return work_queue_modify(*wq, &(struct ibv_wq_attr){ IBV_WQ_ATTR_STATE, IBV_WQS_RDY });
+	channel->wq.qp.record->dest_qpn = channel->sender->qpn;
+	qp_set_trait(&channel->wq.qp, QP_FORWARDS, true);
+	return work_queue_modify(&channel->wq,
+				 &(struct ibv_wq_attr){ IBV_WQ_ATTR_STATE, IBV_WQS_RDY });
 }
 
-static int spread(struct hairpin *hairpin, struct pd *pd, uint32_t channels)
+static int spread(struct hairpin *hairpin, struct qp *qp, struct pd *pd)
 {
-	struct ibv_wq *queues[1 << TABLE_LOG];
-	struct ibv_rwq_ind_table_init_attr table = { channels > 1 ? TABLE_LOG : 0, queues };
-	struct ibv_qp_init_attr_ex attr = {
-		.qp_type = IBV_QPT_RAW_PACKET,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | RSS_ATTRS,
-		.pd = &pd->ibv,
-		.rx_hash_conf = { IBV_RX_HASH_FUNC_TOEPLITZ, TOEPLITZ_KEY_BYTES,
-				  (uint8_t *)toeplitz_usual_key, TOEPLITZ_FIELDS },
-	};
-	struct qp *qp;
+	static const struct ibv_rx_hash_conf hash = { IBV_RX_HASH_FUNC_TOEPLITZ, TOEPLITZ_KEY_BYTES,
+						      (uint8_t *)toeplitz_usual_key,
+						      TOEPLITZ_FIELDS };
+	struct context *context = hairpin->object.context;
+	struct work_queue *queues[1 << TABLE_LOG];
 
 	for (uint32_t i = 0; i < ARRAY_SIZE(queues); i++)
-		queues[i] = &hairpin->channels[i % channels].wq->ibv;
+		queues[i] = &hairpin->channels[i % hairpin->channel_count].wq;
 
-	int ret = rss_table_create(hairpin->object.context, &table, &hairpin->table);
+	int ret = rss_table_init(&hairpin->table, context,
+				 hairpin->channel_count > 1 ? TABLE_LOG : 0, queues);
 
 	if (ret)
 		return ret;
-	attr.rwq_ind_tbl = &hairpin->table->ibv;
-	ret = rss_qp_create(hairpin->object.context, &attr, &qp);
-	if (ret)
+	hairpin->table.object.is_hidden = true;
+	if ((ret = rss_qp_init(qp, context, (struct qp_spec){ IBV_QPT_RAW_PACKET, .pd = pd },
+			       &hairpin->table, &hash))) {
+		rss_table_fini(&hairpin->table);
 		return ret;
-	hairpin->dv.qp = &qp->ibv;
+	}
+	hairpin->qp = qp;
 	object_count_users(&qp->object, 1); /* so that only the hairpin can destroy it */
 	return 0;
 }
 
-int hairpin_create(struct pd *pd, const struct softhcadv_hairpin_attr *attr,
-		   struct hairpin **result)
+int hairpin_init(struct hairpin *hairpin, struct qp *qp, struct pd *pd,
+		 const struct hairpin_spec *spec)
 {
-	struct hairpin *hairpin = object_create(pd->object.context, RESOURCE_HAIRPIN,
-						sizeof(*hairpin), offsetof(struct hairpin, object));
+	int ret = object_init(&hairpin->object, pd->object.context, RESOURCE_HAIRPIN);
 
-	if (!hairpin)
-		return refuse_as(-errno);
-
-	int ret = check_attributes(attr);
-
-	if (!ret)
-		ret = open_ends(hairpin, attr->peer);
-	for (uint32_t number = 0; !ret && number < attr->channels; number++)
-		ret = open_channel(hairpin, number, pd, attr->peer_port);
-	if (ret || (ret = spread(hairpin, pd, attr->channels)))
-		hairpin_destroy(hairpin);
-	else
-		*result = hairpin;
+	if (ret)
+		return ret;
+	ret = check_spec(pd->object.context->session, spec);
+	if (!ret && !(hairpin->channels = calloc(spec->channels, sizeof(*hairpin->channels))))
+		ret = refuse_memory("a hairpin");
+	while (!ret && hairpin->channel_count < spec->channels)
+		ret = add_channel(hairpin, pd, spec);
+	if (ret || (ret = spread(hairpin, qp, pd)))
+		hairpin_fini(hairpin);
 	return ret;
 }
 
-static void destroy_cq(struct cq *cq)
+int hairpin_fini(struct hairpin *hairpin)
 {
-	if (cq && !cq_destroy(cq))
-		cq_free(cq, false);
-}
+	if (hairpin->qp) {
+		object_count_users(&hairpin->qp->object, -1);
 
-int hairpin_destroy(struct hairpin *hairpin)
-{
-	if (hairpin->dv.qp) {
-		struct qp *qp = to_qp(hairpin->dv.qp);
-
-		object_count_users(&qp->object, -1);
-
-		int ret = rss_qp_destroy(qp);
+		int ret = object_check_unused(&hairpin->qp->object);
 
 		if (ret) {
-			object_count_users(&qp->object, 1);
+			object_count_users(&hairpin->qp->object, 1);
 			return ret;
 		}
-		qp_free(qp, false);
+		rss_qp_fini(hairpin->qp);
+		rss_table_fini(&hairpin->table);
 	}
-	if (hairpin->table)
-		rss_table_destroy(hairpin->table);
-	for (uint32_t i = 0; i < MAX_HAIRPIN_CHANNELS; i++) {
-		if (hairpin->channels[i].wq && !work_queue_destroy(hairpin->channels[i].wq))
-			work_queue_free(hairpin->channels[i].wq, false);
-		if (hairpin->channels[i].sender && !qp_destroy(hairpin->channels[i].sender))
-			qp_free(hairpin->channels[i].sender, false);
+	for (uint32_t i = 0; i < hairpin->channel_count; i++) {
+		qp_fini(&hairpin->channels[i].wq.qp);
+		if (hairpin->channels[i].sender)
+			qp_destroy_hidden(hairpin->channels[i].sender);
 	}
-	destroy_cq(hairpin->peer_cq);
-	destroy_cq(hairpin->cq);
-	if (hairpin->peer_pd)
-		pd_destroy(hairpin->peer_pd);
-	if (hairpin->peer)
-		context_close(hairpin->peer);
+	free(hairpin->channels);
 	object_fini(&hairpin->object);
-	object_free(hairpin, &hairpin->object);
 	return 0;
 }

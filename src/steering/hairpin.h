@@ -6,29 +6,28 @@
 
 #include "steering/rss.h"
 
-#include <softhca/dv.h>
-
 #define MAX_HAIRPIN_CHANNELS 64
 
-/* Of what it is made of, all that does not exist yet is NULL. */
+/* Of what it is made of, all that does not exist yet is NULL or 0. */
 struct hairpin {
-	struct softhcadv_hairpin dv;
 	struct object object;
-	struct context *peer; /* its own, so that the program may close the one that it named */
-	struct pd *peer_pd;
-	struct cq *cq, *peer_cq;
-	struct rss_table *table;
-	struct {
-		struct work_queue *wq;
+	struct qp *qp; /* for rules to lead to */
+	struct rss_table table;
+	uint32_t channel_count;
+	struct hairpin_channel {
+		struct work_queue wq;
 		struct qp *sender;
-	} channels[MAX_HAIRPIN_CHANNELS];
+	} * channels;
 };
 
-static inline struct hairpin *to_hairpin(struct softhcadv_hairpin *hairpin)
-{
-	return container_of(hairpin, struct hairpin, dv);
-}
+struct hairpin_spec {
+	struct context *peer; /* which need not stay open */
+	uint8_t peer_port;
+	uint32_t channels;
+};
 
-int hairpin_create(struct pd *pd, const struct softhcadv_hairpin_attr *attr,
-		   struct hairpin **result);
-int hairpin_destroy(struct hairpin *hairpin);
+/* It initialises `qp` too, which is zeroed memory of the front end's. */
+int hairpin_init(struct hairpin *hairpin, struct qp *qp, struct pd *pd,
+		 const struct hairpin_spec *spec);
+/* Returns 0, or -EBUSY while a rule leads to it. */
+int hairpin_fini(struct hairpin *hairpin);

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-static struct steering *steering(void)
+static struct steering *steering(const struct pipeline *pipeline)
 {
-	return &session.fabric->steering;
+	return &pipeline->session->fabric->steering;
 }
 
 static COLD bool grow(struct pipeline *pipeline)
@@ -34,24 +34,25 @@ static ALWAYS_INLINE void add_pick(struct pipeline *pipeline, uint32_t first, st
 }
 
 /* The records that an ended rule had may be another's by now. */
-static bool is_in_force(const struct choice *choice)
+static bool is_in_force(const struct pipeline *pipeline, const struct choice *choice)
 {
 	atomic_thread_fence(memory_order_acquire);
-	return load_relaxed(&steering()->rules[choice->index].serial) == choice->serial;
+	return load_relaxed(&steering(pipeline)->rules[choice->index].serial) == choice->serial;
 }
 
 static uint32_t spread(const struct pipeline *pipeline, const struct choice *choice)
 {
-	const struct rss_record *rss = &steering()->rss[(choice->rss - 1U) % MAX_RSS_RECORDS];
+	const struct rss_record *rss =
+		&steering(pipeline)->rss[(choice->rss - 1U) % MAX_RSS_RECORDS];
 	const struct rss_table_record *table =
-		&steering()->tables[load_acquire(&rss->table) % MAX_RSS_TABLES];
+		&steering(pipeline)->tables[load_acquire(&rss->table) % MAX_RSS_TABLES];
 	uint32_t last = (1U << min_u64(load_acquire(&table->log_size), MAX_RSS_TABLE_LOG)) - 1;
 	uint32_t hash = last ? toeplitz_hash(&rss->toeplitz, &pipeline->frame.key,
 					     load_relaxed(&rss->fields))
 			     : 0;
 	uint32_t qpn = load_relaxed(&table->qpns[hash & last]);
 
-	return is_in_force(choice) ? qpn : 0;
+	return is_in_force(pipeline, choice) ? qpn : 0;
 }
 
 static void apply_rules(struct pipeline *pipeline, uint32_t scope, bool only_sniffers)
@@ -68,10 +69,10 @@ static void apply_rules(struct pipeline *pipeline, uint32_t scope, bool only_sni
 		if (choice->source_qpn == pipeline->source_qpn && !pipeline->turned_ports)
 			continue;
 		pipeline->is_trapped |= choice->traps;
-		if (choice->counts && is_in_force(choice)) {
+		if (choice->counts && is_in_force(pipeline, choice)) {
 			pipeline->is_counted = true;
-			steering()->rules[choice->index].packets++;
-			steering()->rules[choice->index].bytes += pipeline->length;
+			steering(pipeline)->rules[choice->index].packets++;
+			steering(pipeline)->rules[choice->index].bytes += pipeline->length;
 		}
 		if (qpn && choice->rss)
 			qpn = spread(pipeline, choice);
@@ -83,7 +84,7 @@ static void apply_rules(struct pipeline *pipeline, uint32_t scope, bool only_sni
 void pipeline_enter_qp(struct pipeline *pipeline, uint32_t qpn, bool is_multicast)
 {
 	pipeline->frame.key.layers[OUTER].dst_mac[0] = is_multicast; /* where rules look for that */
-	if (sorter_refresh(&pipeline->sorter, steering()))
+	if (sorter_refresh(&pipeline->sorter, steering(pipeline)))
 		apply_rules(pipeline, scope_of_qp(qpn), false);
 	if (!pipeline->is_trapped)
 		add_pick(pipeline, 0, (struct pick){ qpn });
@@ -91,7 +92,7 @@ void pipeline_enter_qp(struct pipeline *pipeline, uint32_t qpn, bool is_multicas
 
 static ALWAYS_INLINE void forward(struct pipeline *pipeline, uint16_t from, uint64_t ports)
 {
-	if (unlikely(!ports || !sorter_refresh(&pipeline->sorter, steering())))
+	if (unlikely(!ports || !sorter_refresh(&pipeline->sorter, steering(pipeline))))
 		return;
 
 	const struct classifier *classifier = pipeline->sorter.classifier;
@@ -104,18 +105,21 @@ static ALWAYS_INLINE void forward(struct pipeline *pipeline, uint16_t from, uint
 
 void pipeline_transmit(struct pipeline *pipeline, uint16_t port)
 {
-	forward(pipeline, port, switch_send(&pipeline->link, port, &pipeline->frame.key));
+	forward(pipeline, port,
+		switch_send(pipeline->session, &pipeline->link, port, &pipeline->frame.key));
 }
 
 void pipeline_turn(struct pipeline *pipeline, uint16_t from, uint16_t to)
 {
 	pipeline->turned_ports |= port_bit(from);
-	forward(pipeline, to, switch_find_ports(to, &pipeline->frame.key, pipeline->turned_ports));
+	forward(pipeline, to,
+		switch_find_ports(pipeline->session, to, &pipeline->frame.key,
+				  pipeline->turned_ports));
 }
 
 void pipeline_fini(struct pipeline *pipeline)
 {
-	switch_leave(&pipeline->link);
+	switch_leave(pipeline->session, &pipeline->link);
 	sorter_fini(&pipeline->sorter);
 	free(pipeline->picks);
 }

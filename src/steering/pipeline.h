@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "hca/hca.h"
 #include "steering/classifier.h"
 #include "steering/switch.h"
 
@@ -12,8 +13,8 @@ struct pick {
 	uint32_t qpn, tag;
 };
 
-/* All zeros is a start. */
 struct pipeline {
+	struct session *session;
 	struct frame frame;
 	uint32_t length;
 	uint32_t source_qpn;
@@ -27,6 +28,13 @@ struct pipeline {
 	struct switch_link link;
 	struct sorter sorter;
 };
+
+/* Takes zeroed memory. */
+static inline void pipeline_init(struct pipeline *pipeline, struct hca *hca)
+{
+	pipeline->session = &hca->session;
+	pipeline->sorter.source = hca->classifiers;
+}
 
 /* For a new frame, which the caller has put in. */
 static inline void pipeline_begin(struct pipeline *pipeline)

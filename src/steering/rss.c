@@ -1,42 +1,27 @@
 #include "steering/rss.h"
 
+#include "hca/internal.h"
+
 #include <stdlib.h>
 
-static struct steering *steering(void)
+static struct steering *steering_of(const struct object *object)
 {
-	return &session.fabric->steering;
+	return &object->hca->session.fabric->steering;
 }
 
 /* ---- Tables ---- */
 
-static int check_queues(const struct context *context,
-			const struct ibv_rwq_ind_table_init_attr *attr)
-{
-	if (attr->comp_mask || attr->log_ind_tbl_size > MAX_RSS_TABLE_LOG || !attr->ind_tbl)
-		return refuse(-EINVAL,
-			      "an indirection table needs queues, no comp_mask, and a "
-			      "log_ind_tbl_size up to %u, not %u",
-			      MAX_RSS_TABLE_LOG, attr->log_ind_tbl_size);
-	for (uint32_t i = 0; i < 1U << attr->log_ind_tbl_size; i++)
-		if (!attr->ind_tbl[i] ||
-		    !object_belongs(&to_wq(attr->ind_tbl[i])->qp->object, context))
-			return refuse(-EINVAL,
-				      "entry %u of an indirection table is no WQ of its context",
-				      i);
-	return 0;
-}
-
 static void count_as_user(const struct rss_table *table, int change)
 {
 	for (uint32_t i = 0; table->queues && i < 1U << table->log_size; i++)
-		object_count_users(&to_wq(table->queues[i])->qp->object, change);
+		object_count_users(&table->queues[i]->qp.object, change);
 }
 
 static void serve_port(struct rss_table *table, uint8_t port_number)
 {
 	table->port_number = port_number;
 	for (uint32_t i = 0; port_number && i < 1U << table->log_size; i++)
-		work_queue_serve_port(to_wq(table->queues[i]), port_number);
+		work_queue_serve_port(table->queues[i], port_number);
 }
 
 void rss_serve_port(struct rss *rss, uint8_t port_number)
@@ -45,70 +30,61 @@ void rss_serve_port(struct rss *rss, uint8_t port_number)
 		serve_port(rss->table, port_number);
 }
 
-int rss_table_modify(struct rss_table *table, const struct ibv_rwq_ind_table_init_attr *attr)
+int rss_table_modify(struct rss_table *table, uint32_t log_size, struct work_queue *const *queues)
 {
 	int ret = object_check(&table->object);
 
-	if (ret || (ret = check_queues(table->object.context, attr)))
+	if (ret)
 		return ret;
+	for (uint32_t i = 0; i < 1U << log_size; i++)
+		if (!queues[i] || !object_belongs(&queues[i]->qp.object, table->object.context))
+			return refuse(-EINVAL,
+				      "entry %u of an indirection table is no WQ of its context",
+				      i);
 
-	struct rss_table_record *record = &steering()->tables[table->ibv.ind_tbl_num];
-	struct ibv_wq **queues = malloc(sizeof(void *) << attr->log_ind_tbl_size);
+	struct rss_table_record *record = &steering_of(&table->object)->tables[table->index];
+	struct work_queue **copy = malloc(sizeof(void *) << log_size);
 
-	if (!queues)
+	if (!copy)
 		return refuse_memory("a table");
-	for (uint32_t i = 0; i < 1U << attr->log_ind_tbl_size; i++) {
-		queues[i] = attr->ind_tbl[i];
-		store_relaxed(&record->qpns[i], queues[i]->wq_num);
+	for (uint32_t i = 0; i < 1U << log_size; i++) {
+		copy[i] = queues[i];
+		store_relaxed(&record->qpns[i], queues[i]->qp.qpn);
 	}
-	store_release(&record->log_size, attr->log_ind_tbl_size);
+	store_release(&record->log_size, log_size);
 	count_as_user(table, -1);
 	free(table->queues);
-	table->queues = queues;
-	table->log_size = attr->log_ind_tbl_size;
+	table->queues = copy;
+	table->log_size = log_size;
 	count_as_user(table, 1);
 	serve_port(table, table->port_number);
 	return 0;
 }
 
-int rss_table_create(struct context *context, const struct ibv_rwq_ind_table_init_attr *attr,
-		     struct rss_table **result)
+int rss_table_init(struct rss_table *table, struct context *context, uint32_t log_size,
+		   struct work_queue *const *queues)
 {
-	struct rss_table *table = object_create(context, RESOURCE_RSS_TABLE, sizeof(*table),
-						offsetof(struct rss_table, object));
-
-	if (!table)
-		return refuse_as(-errno);
-
-	int index = steering_claim(steering(), POOL_TABLES, session.id);
-
-	table->ibv = (struct ibv_rwq_ind_table){ &context->verbs.context, index, index };
-
-	int ret = index < 0 ? refuse(index, "the fabric has %u indirection tables already",
-				     MAX_RSS_TABLES)
-			    : rss_table_modify(table, attr);
-
-	if (ret)
-		rss_table_destroy(table);
-	else
-		*result = table;
-	return ret;
-}
-
-int rss_table_destroy(struct rss_table *table)
-{
-	int ret = object_check_unused(&table->object);
+	int ret = object_init(&table->object, context, RESOURCE_RSS_TABLE);
 
 	if (ret)
 		return ret;
-	if (!object_is_inherited(&table->object) && table->ibv.ind_tbl_num >= 0) {
-		count_as_user(table, -1);
-		steering_release(steering(), POOL_TABLES, (uint32_t)table->ibv.ind_tbl_num);
+	ret = steering_claim(steering_of(&table->object), POOL_TABLES, context->session->id);
+	if (ret < 0) {
+		object_fini(&table->object);
+		return refuse(ret, "the fabric has %u indirection tables already", MAX_RSS_TABLES);
 	}
+	table->index = (uint32_t)ret;
+	if ((ret = rss_table_modify(table, log_size, queues)))
+		rss_table_fini(table);
+	return ret;
+}
+
+void rss_table_fini(struct rss_table *table)
+{
+	count_as_user(table, -1);
+	steering_release(steering_of(&table->object), POOL_TABLES, table->index);
 	object_fini(&table->object);
 	free(table->queues);
-	object_free(table, &table->object);
-	return 0;
 }
 
 /* ---- Queue pairs ---- */
@@ -130,30 +106,29 @@ static int check_hash(const struct ibv_rx_hash_conf *hash)
 static int check_is_rss(const struct qp *qp)
 {
 	return qp->rss ? object_check(&qp->object)
-		       : refuse(-EINVAL, "QP %#x is no RSS queue pair", qp->ibv.qp_num);
+		       : refuse(-EINVAL, "QP %#x is no RSS queue pair", qp->qpn);
 }
 
-int rss_qp_modify(struct qp *qp, struct ibv_rwq_ind_table *table,
-		  const struct ibv_rx_hash_conf *hash)
+int rss_qp_modify(struct qp *qp, struct rss_table *table, const struct ibv_rx_hash_conf *hash)
 {
 	struct rss *rss = qp->rss;
 	int ret = check_is_rss(qp);
 
 	if (ret || (hash && (ret = check_hash(hash))))
 		return ret;
-	if (table && !object_belongs(&to_rss_table(table)->object, qp->object.context))
+	if (table && !object_belongs(&table->object, qp->object.context))
 		return refuse(-EINVAL, "the indirection table is of another context");
 
-	struct rss_record *record = &steering()->rss[rss->index];
+	struct rss_record *record = &steering_of(&qp->object)->rss[rss->index];
 
 	if (table && rss->table) {
 		object_count_users(&rss->table->object, -1);
-		serve_port(to_rss_table(table), rss->table->port_number);
+		serve_port(table, rss->table->port_number);
 	}
 	if (table) {
-		rss->table = to_rss_table(table);
+		rss->table = table;
 		object_count_users(&rss->table->object, 1);
-		store_release(&record->table, (uint32_t)table->ind_tbl_num);
+		store_release(&record->table, table->index);
 	}
 	if (hash) {
 		memmove(rss->key, hash->rx_hash_key, sizeof(rss->key));
@@ -163,107 +138,61 @@ int rss_qp_modify(struct qp *qp, struct ibv_rwq_ind_table *table,
 	return 0;
 }
 
-int rss_qp_query(struct qp *qp, struct ibv_rwq_ind_table **table, struct ibv_rx_hash_conf *hash)
+int rss_qp_query(struct qp *qp, struct rss_table **table, struct ibv_rx_hash_conf *hash)
 {
 	int ret = check_is_rss(qp);
 
 	if (ret)
 		return ret;
-	*table = &qp->rss->table->ibv;
+	*table = qp->rss->table;
 	*hash = (struct ibv_rx_hash_conf){ IBV_RX_HASH_FUNC_TOEPLITZ, TOEPLITZ_KEY_BYTES,
 					   qp->rss->key, qp->rss->fields };
 	return 0;
 }
 
-static int check_shape(const struct ibv_qp_init_attr_ex *attr)
+int rss_qp_init(struct qp *qp, struct context *context, struct qp_spec spec,
+		struct rss_table *table, const struct ibv_rx_hash_conf *hash)
 {
-	if (attr->qp_type != frame_qp_type())
+	struct session *session = context->session;
+
+	if (spec.type != frame_qp_type(session))
 		return refuse(-EOPNOTSUPP, "RSS here is for type %s, not %s",
-			      qp_type_name(frame_qp_type()), qp_type_name(attr->qp_type));
-	if (~attr->comp_mask & RSS_ATTRS || !attr->rwq_ind_tbl)
+			      qp_type_name(frame_qp_type(session)), qp_type_name(spec.type));
+	if (!table || !hash)
 		return refuse(-EINVAL, "RSS needs both a hash and an indirection table");
-	if (attr->srq || attr->recv_cq || attr->cap.max_recv_wr || attr->cap.max_send_wr)
+	if (spec.srq || spec.recv_cq || spec.cap.max_recv_wr || spec.cap.max_send_wr)
 		return refuse(-EINVAL, "an RSS queue pair has no queues of its own");
-	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
-	    attr->create_flags & IBV_QP_CREATE_CVLAN_STRIPPING)
+	if (spec.create_flags & IBV_QP_CREATE_CVLAN_STRIPPING)
 		return refuse(-EOPNOTSUPP, "with RSS, each work queue strips VLAN tags or not");
-	return 0;
-}
+	spec.transport = &qp_sends_nothing;
+	spec.send_cq = spec.recv_cq = internal_cq(context->object.hca, context->device);
 
-/* Every queue pair has a CQ, so this one gets one of the library's, which the program never sees.
- */
-static int create_body(struct context *context, const struct ibv_qp_init_attr_ex *attr,
-		       struct qp **result)
-{
-	struct ibv_qp_init_attr_ex body = { 0 };
-	struct context *internal = context_internal(context->device);
-	struct cq *cq;
-	int ret = internal ? cq_create(internal, &(struct ibv_cq_init_attr_ex){ 1 }, &cq)
-			   : refuse_memory("a queue pair");
+	struct rss *rss = spec.send_cq ? calloc(1, sizeof(*rss)) : NULL;
+	int index = rss ? steering_claim(steering_of(&context->object), POOL_RSS, session->id)
+			: -ENOMEM;
+	int ret = index < 0 ? refuse(index, "the fabric has no room for another RSS queue pair")
+			    : qp_init(qp, context, &spec);
 
-	if (ret)
-		return ret;
-	memcpy(&body, attr, offsetof(struct ibv_qp_init_attr_ex, source_qpn));
-	body.comp_mask &= ~(uint32_t)(RSS_ATTRS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
-	if (body.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
-	    body.create_flags & IBV_QP_CREATE_SOURCE_QPN)
-		body.source_qpn = attr->source_qpn;
-	body.send_cq = body.recv_cq = &cq->ibv;
-	ret = qp_create(context, &body, &qp_sends_nothing, result);
-	if (ret) {
-		cq_destroy(cq);
-		cq_free(cq, false);
-		return ret;
-	}
-	(*result)->ibv.send_cq = (*result)->ibv.recv_cq = NULL;
-	(*result)->takes_no_receive = true;
-	qp_set_trait(*result, QP_IS_RSS, true);
-	return 0;
-}
-
-int rss_qp_create(struct context *context, const struct ibv_qp_init_attr_ex *attr,
-		  struct qp **result)
-{
-	int ret = context_enter(context);
-
-	if (ret || (ret = check_shape(attr)))
-		return ret;
-
-	struct rss *rss = calloc(1, sizeof(*rss));
-	int index = rss ? steering_claim(steering(), POOL_RSS, session.id)
-			: refuse_memory("a queue pair");
-
-	ret = index < 0 ? refuse(index, "the fabric has no room for another RSS queue pair")
-			: create_body(context, attr, result);
 	if (ret) {
 		if (index >= 0)
-			steering_release(steering(), POOL_RSS, (uint32_t)index);
+			steering_release(steering_of(&context->object), POOL_RSS, (uint32_t)index);
 		free(rss);
 		return ret;
 	}
 	rss->index = (uint32_t)index;
-	(*result)->rss = rss;
-	ret = rss_qp_modify(*result, attr->rwq_ind_tbl, &attr->rx_hash_conf);
-	if (ret) {
-		rss_qp_destroy(*result);
-		qp_free(*result, false);
-	}
+	qp->rss = rss;
+	qp->takes_no_receive = true;
+	qp_set_trait(qp, QP_IS_RSS, true);
+	if ((ret = rss_qp_modify(qp, table, hash)))
+		rss_qp_fini(qp);
 	return ret;
 }
 
-int rss_qp_destroy(struct qp *qp)
+void rss_qp_fini(struct qp *qp)
 {
-	int ret = qp_destroy(qp);
-
-	if (ret)
-		return ret;
-	if (!object_is_inherited(&qp->object)) {
-		cq_destroy(qp->recv_cq);
-		cq_free(qp->recv_cq, false);
-		if (qp->rss->table)
-			object_count_users(&qp->rss->table->object, -1);
-		steering_release(steering(), POOL_RSS, qp->rss->index);
-	}
+	qp_fini(qp);
+	if (qp->rss->table)
+		object_count_users(&qp->rss->table->object, -1);
+	steering_release(steering_of(&qp->object), POOL_RSS, qp->rss->index);
 	free(qp->rss);
-	return 0;
 }

@@ -1,13 +1,14 @@
 /* Indirection tables, and the queue pairs that spread frames over them. Needs the adapter lock. */
 #pragma once
 
+#include "hca/qp_setup.h"
 #include "steering/work_queue.h"
 
 struct rss_table {
-	struct ibv_rwq_ind_table ibv;
 	struct object object;
+	uint32_t index; /* of its record */
 	uint32_t log_size;
-	struct ibv_wq **queues;
+	struct work_queue **queues;
 	uint8_t port_number; /* of the last rule that led to it, or 0 */
 };
 
@@ -19,25 +20,19 @@ struct rss {
 	uint32_t fields;
 };
 
-static inline struct rss_table *to_rss_table(struct ibv_rwq_ind_table *table)
-{
-	return container_of(table, struct rss_table, ibv);
-}
+/* `log_size` is at most MAX_RSS_TABLE_LOG. */
+int rss_table_init(struct rss_table *table, struct context *context, uint32_t log_size,
+		   struct work_queue *const *queues);
+int rss_table_modify(struct rss_table *table, uint32_t log_size, struct work_queue *const *queues);
+void rss_table_fini(struct rss_table *table);
 
-int rss_table_create(struct context *context, const struct ibv_rwq_ind_table_init_attr *attr,
-		     struct rss_table **result);
-int rss_table_modify(struct rss_table *table, const struct ibv_rwq_ind_table_init_attr *attr);
-int rss_table_destroy(struct rss_table *table);
-
-#define RSS_ATTRS (IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH)
-
-int rss_qp_create(struct context *context, const struct ibv_qp_init_attr_ex *attr,
-		  struct qp **result);
+/* `spec` needs no transport and no CQ. */
+int rss_qp_init(struct qp *qp, struct context *context, struct qp_spec spec,
+		struct rss_table *table, const struct ibv_rx_hash_conf *hash);
 /* What is NULL stays as it is. */
-int rss_qp_modify(struct qp *qp, struct ibv_rwq_ind_table *table,
-		  const struct ibv_rx_hash_conf *hash);
-int rss_qp_query(struct qp *qp, struct ibv_rwq_ind_table **table, struct ibv_rx_hash_conf *hash);
-int rss_qp_destroy(struct qp *qp);
+int rss_qp_modify(struct qp *qp, struct rss_table *table, const struct ibv_rx_hash_conf *hash);
+int rss_qp_query(struct qp *qp, struct rss_table **table, struct ibv_rx_hash_conf *hash);
+void rss_qp_fini(struct qp *qp);
 
 /* Has its work queues' traffic counted at this port. */
 void rss_serve_port(struct rss *rss, uint8_t port_number);

@@ -1,42 +1,44 @@
 #include "steering/rule.h"
 
 #include "steering/rss.h"
-#include "steering/rule_spec.h"
 
 #include <stdlib.h>
 
-static struct rule_record *record_of(const struct rule *rule)
+static struct steering *steering_of(const struct rule *rule)
 {
-	return &session.fabric->steering.rules[rule->ibv.handle];
+	return &rule->qp->session->fabric->steering;
 }
 
-static int describe(const struct qp *qp, const struct ibv_flow_attr *attr, struct rule_terms *terms,
-		    struct rule_actions *actions)
+static struct rule_record *record_of(const struct rule *rule)
 {
-	struct context *context = qp->object.context;
+	return &steering_of(rule)->rules[rule->index];
+}
 
-	if (qp->ibv.qp_type != frame_qp_type())
-		return refuse(qp->ibv.qp_type == IBV_QPT_UD ? -EOPNOTSUPP : -EINVAL,
-			      "QP %#x is %s, and rules here are for %s", qp->ibv.qp_num,
-			      qp_type_name(qp->ibv.qp_type), qp_type_name(frame_qp_type()));
-
-	int ret = context_port(context, attr->port) ? rule_spec_read(attr, terms, actions)
-						    : refuse_as(-EINVAL);
+int rule_check_target(const struct qp *qp, uint8_t port_number)
+{
+	int ret = object_check(&qp->object);
 
 	if (ret)
 		return ret;
-	if (actions->counters &&
-	    (!object_belongs(&to_counters(actions->counters)->object, context) ||
-	     !to_counters(actions->counters)->point_count))
-		return refuse(-EINVAL, "the counters count nothing, or are of another context");
-	terms->scope = session.subnet ? scope_of_qp(qp->source->ibv.qp_num)
-				      : port_id(context->device, attr->port);
-	terms->qpn = actions->drops ? 0 : qp->ibv.qp_num;
+	if (qp->type != frame_qp_type(qp->session))
+		return refuse(qp->type == IBV_QPT_UD ? -EOPNOTSUPP : -EINVAL,
+			      "QP %#x is %s, and rules here are for %s", qp->qpn,
+			      qp_type_name(qp->type), qp_type_name(frame_qp_type(qp->session)));
+	return context_port(qp->object.context, port_number) ? 0 : refuse_as(-EINVAL);
+}
+
+static struct rule_terms complete_terms(const struct qp *qp, const struct rule_spec *spec)
+{
+	struct rule_terms terms = spec->terms;
+
+	terms.scope = qp->session->subnet ? scope_of_qp(qp->source->qpn)
+					  : port_id(qp->object.context->device, spec->port_number);
+	terms.qpn = spec->drops ? 0 : qp->qpn;
 	/* A datagram that a queue pair addresses to itself is meant. */
-	terms->source_qpn = session.subnet ? 0 : qp->source->ibv.qp_num;
-	terms->rss = (uint16_t)(qp->rss ? qp->rss->index + 1 : 0);
-	terms->counts = actions->counters;
-	return 0;
+	terms.source_qpn = qp->session->subnet ? 0 : qp->source->qpn;
+	terms.rss = (uint16_t)(qp->rss ? qp->rss->index + 1 : 0);
+	terms.counts = spec->counters;
+	return terms;
 }
 
 static void count_as_user(struct rule *rule, int change)
@@ -50,69 +52,51 @@ static void count_as_user(struct rule *rule, int change)
 	qp_set_trait(source, QP_HAS_RULES, source->rule_count);
 }
 
-int rule_create(struct qp *qp, const struct ibv_flow_attr *attr, struct rule **result)
+int rule_init(struct rule *rule, struct qp *qp, const struct rule_spec *spec)
 {
-	struct rule_terms terms;
-	struct rule_actions actions;
-	int ret = object_check(&qp->object);
+	struct rule_terms terms = complete_terms(qp, spec);
 
-	if (ret || (ret = describe(qp, attr, &terms, &actions)))
+	if (spec->counters && (!object_belongs(&spec->counters->object, qp->object.context) ||
+			       !spec->counters->point_count))
+		return refuse(-EINVAL, "the counters count nothing, or are of another context");
+
+	int ret = object_init(&rule->object, qp->object.context, RESOURCE_RULE);
+
+	if (ret)
 		return ret;
-
-	struct rule *rule = object_create(qp->object.context, RESOURCE_RULE, sizeof(*rule),
-					  offsetof(struct rule, object));
-
-	if (!rule)
-		return refuse_as(-errno);
-	ret = steering_claim(&session.fabric->steering, POOL_RULES, session.id);
+	rule->qp = qp;
+	ret = steering_claim(steering_of(rule), POOL_RULES, qp->session->id);
 	if (ret < 0) {
 		object_fini(&rule->object);
-		free(rule);
 		return refuse(ret, "the fabric has %u rules already", MAX_RULES);
 	}
-	rule->ibv = (struct ibv_flow){ .context = qp->ibv.context, .handle = (uint32_t)ret };
-	rule->qp = qp;
+	rule->index = (uint32_t)ret;
 	list_init(&rule->counters_node);
-	if (actions.counters) {
-		rule->counters = to_counters(actions.counters);
+	if ((rule->counters = spec->counters))
 		list_append(&rule->counters->rules, &rule->counters_node);
-	}
 	if (qp->rss)
-		rss_serve_port(qp->rss, attr->port);
+		rss_serve_port(qp->rss, spec->port_number);
 	count_as_user(rule, 1);
-	steering_enforce(&session.fabric->steering, rule->ibv.handle, &terms);
-	*result = rule;
+	steering_enforce(steering_of(rule), rule->index, &terms);
 	return 0;
 }
 
-int rule_destroy(struct rule *rule)
+void rule_fini(struct rule *rule)
 {
-	if (!object_is_inherited(&rule->object)) {
-		if (rule->counters) {
-			rule->counters->packets += record_of(rule)->packets;
-			rule->counters->bytes += record_of(rule)->bytes;
-		}
-		list_remove(&rule->counters_node);
-		steering_release(&session.fabric->steering, POOL_RULES, rule->ibv.handle);
-		count_as_user(rule, -1);
+	if (rule->counters) {
+		rule->counters->packets += record_of(rule)->packets;
+		rule->counters->bytes += record_of(rule)->bytes;
 	}
+	list_remove(&rule->counters_node);
+	steering_release(steering_of(rule), POOL_RULES, rule->index);
+	count_as_user(rule, -1);
 	object_fini(&rule->object);
-	object_free(rule, &rule->object);
-	return 0;
 }
 
-int rule_counters_create(struct context *context, const struct ibv_counters_init_attr *attr,
-			 struct rule_counters **result)
+int rule_counters_init(struct rule_counters *counters, struct context *context)
 {
-	if (attr->comp_mask)
-		return refuse(-EINVAL, "comp_mask %#x is unknown", attr->comp_mask);
-	*result = object_create(context, RESOURCE_COUNTERS, sizeof(**result),
-				offsetof(struct rule_counters, object));
-	if (!*result)
-		return refuse_as(-errno);
-	(*result)->ibv.context = &context->verbs.context;
-	list_init(&(*result)->rules);
-	return 0;
+	list_init(&counters->rules);
+	return object_init(&counters->object, context, RESOURCE_COUNTERS);
 }
 
 int rule_counters_attach(struct rule_counters *counters, const struct ibv_counter_attach_attr *attr)
@@ -156,14 +140,8 @@ int rule_counters_read(struct rule_counters *counters, uint64_t *values, uint32_
 	return 0;
 }
 
-int rule_counters_destroy(struct rule_counters *counters)
+void rule_counters_fini(struct rule_counters *counters)
 {
-	int ret = object_check_unused(&counters->object);
-
-	if (ret)
-		return ret;
 	object_fini(&counters->object);
 	free(counters->points);
-	object_free(counters, &counters->object);
-	return 0;
 }

@@ -4,15 +4,14 @@
 #include "hca/qp.h"
 
 struct rule {
-	struct ibv_flow ibv;
 	struct object object;
+	uint32_t index; /* of its record */
 	struct qp *qp;
 	struct rule_counters *counters; /* or NULL */
 	struct list counters_node;
 };
 
 struct rule_counters {
-	struct ibv_counters ibv;
 	struct object object;
 	struct ibv_counter_attach_attr *points;
 	uint32_t point_count;
@@ -20,23 +19,23 @@ struct rule_counters {
 	uint64_t packets, bytes; /* of the rules that have ended */
 };
 
-static inline struct rule *to_rule(struct ibv_flow *flow)
-{
-	return container_of(flow, struct rule, ibv);
-}
+/* Whether a rule of this port can lead to the queue pair. Returns 0 or a negative errno. */
+int rule_check_target(const struct qp *qp, uint8_t port_number);
 
-static inline struct rule_counters *to_counters(struct ibv_counters *counters)
-{
-	return container_of(counters, struct rule_counters, ibv);
-}
+struct rule_spec {
+	struct rule_terms terms; /* its rank, match, tag and `traps` */
+	uint8_t port_number;
+	bool drops;
+	struct rule_counters *counters; /* or NULL */
+};
 
-int rule_create(struct qp *qp, const struct ibv_flow_attr *attr, struct rule **result);
-int rule_destroy(struct rule *rule);
+/* For a target that has passed that check. */
+int rule_init(struct rule *rule, struct qp *qp, const struct rule_spec *spec);
+void rule_fini(struct rule *rule);
 
-int rule_counters_create(struct context *context, const struct ibv_counters_init_attr *attr,
-			 struct rule_counters **result);
+int rule_counters_init(struct rule_counters *counters, struct context *context);
 int rule_counters_attach(struct rule_counters *counters,
 			 const struct ibv_counter_attach_attr *attr);
 int rule_counters_read(struct rule_counters *counters, uint64_t *values, uint32_t count,
 		       uint32_t flags);
-int rule_counters_destroy(struct rule_counters *counters);
+void rule_counters_fini(struct rule_counters *counters);

@@ -18,26 +18,28 @@ struct switch_link {
 };
 
 /* Rises after any change to where frames go. */
-static ALWAYS_INLINE uint64_t switch_generation(void)
+static ALWAYS_INLINE uint64_t switch_generation(struct session *session)
 {
-	return load_acquire(&session.fabric->generation) +
-	       load_acquire(&session.fabric->steering.lessons);
+	return load_acquire(&session->fabric->generation) +
+	       load_acquire(&session->fabric->steering.lessons);
 }
 
-void switch_ask(struct switch_link *link, uint16_t from, const union frame_key *key);
+void switch_ask(struct session *session, struct switch_link *link, uint16_t from,
+		const union frame_key *key);
 
 /* Learns the frame's source, and returns the ports that it reaches. */
-static ALWAYS_INLINE uint64_t switch_send(struct switch_link *link, uint16_t from,
-					  const union frame_key *key)
+static ALWAYS_INLINE uint64_t switch_send(struct session *session, struct switch_link *link,
+					  uint16_t from, const union frame_key *key)
 {
-	if (unlikely(link->generation != switch_generation() ||
+	if (unlikely(link->generation != switch_generation(session) ||
 		     link->addresses[0] != key->words[0] || link->addresses[1] != key->words[1]))
-		switch_ask(link, from, key);
+		switch_ask(session, link, from, key);
 	return link->ports;
 }
 
 /* The same without learning, for a frame that must not reach the `barred` ports. */
-uint64_t switch_find_ports(uint16_t from, const union frame_key *key, uint64_t barred);
+uint64_t switch_find_ports(struct session *session, uint16_t from, const union frame_key *key,
+			   uint64_t barred);
 
 /* The switch has no timers. It forgets a port's addresses when one who taught it leaves. */
-void switch_leave(struct switch_link *link);
+void switch_leave(struct session *session, struct switch_link *link);

@@ -6,6 +6,7 @@
 /* Above the numbers that programs choose for dup2. */
 #define HIDDEN_FROM 64
 #define HIDDEN 1
+#define HIDDEN_FOR_CHILDREN 2
 
 static struct descriptors owners;
 static _Atomic long process;
@@ -19,11 +20,11 @@ static int note(int fd, uint64_t owner)
 	if (!ret)
 		mark_raise(&owned_end, (uint32_t)fd + 1);
 	if (!process)
-		owned_inherit();
+		process = sys_call(SYS_getpid);
 	return ret;
 }
 
-int owned_hide(int fd)
+static int hide(int fd, uint64_t how)
 {
 	int moved = fd >= 0 && fd < HIDDEN_FROM
 			    ? (int)sys_call(SYS_fcntl, fd, F_DUPFD_CLOEXEC, HIDDEN_FROM)
@@ -34,8 +35,18 @@ int owned_hide(int fd)
 		fd = moved;
 	}
 	if (fd >= 0)
-		note(fd, HIDDEN);
+		note(fd, how);
 	return fd;
+}
+
+int owned_hide(int fd)
+{
+	return hide(fd, HIDDEN);
+}
+
+int owned_hide_for_children(int fd)
+{
+	return hide(fd, HIDDEN_FOR_CHILDREN);
 }
 
 int owned_show(int fd, const void *owner)
@@ -61,7 +72,9 @@ bool owned_is_ours(int fd)
 
 bool owned_give_up(int fd)
 {
-	if (descriptors_get(&owners, fd) == HIDDEN)
+	uint64_t owner = descriptors_get(&owners, fd);
+
+	if (owner == HIDDEN || owner == HIDDEN_FOR_CHILDREN)
 		return false;
 	owned_drop(fd);
 	return true;
@@ -76,4 +89,7 @@ void owned_drop(int fd)
 void owned_inherit(void)
 {
 	process = sys_call(SYS_getpid);
+	for (int fd = 0; fd < (int)owned_end; fd++)
+		if (descriptors_get(&owners, fd) == HIDDEN)
+			os_close(&(int){ fd });
 }

@@ -9,6 +9,9 @@
 /* For one that the program knows nothing of. Returns its new number. An error passes through. */
 int owned_hide(int fd);
 
+/* The same for one that the child of a fork is to keep. */
+int owned_hide_for_children(int fd);
+
 /* For one that the program is given. Returns 0 or a negative errno. */
 int owned_show(int fd, const void *owner);
 
@@ -30,5 +33,5 @@ extern _Atomic uint32_t owned_end;
 /* For os_close(). */
 void owned_drop(int fd);
 
-/* In the child of a fork, which has the same. */
+/* In the child of a fork: closes the hidden ones, which belong to the parent's adapter. */
 void owned_inherit(void);

@@ -78,12 +78,6 @@ void table_remove(struct table *table, uint32_t id)
 	table->free_last = id;
 }
 
-void table_clear(struct table *table)
-{
-	store_release(&table->end, 0);
-	table->free_count = 0;
-}
-
 void table_fini(struct table *table)
 {
 	for (uint32_t i = 0; i < TABLE_BLOCKS; i++)

@@ -34,9 +34,6 @@ int table_put(struct table *table, uint32_t id, void *object);
 void table_remove(struct table *table, uint32_t id);
 void table_fini(struct table *table);
 
-/* Empties it, and keeps its memory for the objects to come. */
-void table_clear(struct table *table);
-
 static inline void *table_get(const struct table *table, uint32_t id)
 {
 	if (unlikely(id >= load_acquire(&table->end)))

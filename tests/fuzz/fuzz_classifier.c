@@ -1,7 +1,7 @@
 /* Rules as programs give them, and frames. The classifier must agree with a look at every rule. */
 #include "frames.h"
+#include "front/verbs/flow_spec.h"
 #include "steering/classifier.h"
-#include "steering/rule_spec.h"
 
 #define RULES 24
 
@@ -29,7 +29,7 @@ static bool take_rule(struct input *input, struct rule_terms *terms)
 		     .priority = shape >> 4 & 1,
 		     .flags = shape & 32 ? IBV_FLOW_ATTR_FLAGS_DONT_TRAP : 0 } };
 	uint8_t *at = rule.specs;
-	struct rule_actions actions;
+	struct flow_actions actions;
 
 	for (; rule.attr.num_of_specs < shape >> 6; rule.attr.num_of_specs++) {
 		uint8_t kind = take(input);
@@ -42,7 +42,7 @@ static bool take_rule(struct input *input, struct rule_terms *terms)
 			((uint8_t *)&spec)[take(input) % specs[kind % 8].size] |= 1;
 		at = mempcpy(at, &spec, specs[kind % 8].size);
 	}
-	return !rule_spec_read(&rule.attr, terms, &actions);
+	return !flow_spec_read(&rule.attr, terms, &actions);
 }
 
 static bool matches(const struct rule_terms *terms, uint32_t scope, const union frame_key *key)
@@ -118,7 +118,8 @@ static void check_offloads(const struct frame *frame, uint8_t *bytes, uint32_t l
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct input input = { data, size };
-	struct sorter sorter = { 0 };
+	static struct classifiers classifiers = { PTHREAD_MUTEX_INITIALIZER };
+	struct sorter sorter = { &classifiers };
 	uint32_t count = 0;
 
 	for (int wanted = take(&input) % (RULES + 1); wanted--;) {

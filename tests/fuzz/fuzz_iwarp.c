@@ -1,6 +1,8 @@
 /* The input as an MPA frame, and as the stream of a connection that has work outstanding. */
-#include "../simulation/adapter.h"
+#include "../simulation/node.h"
+
 #include "fuzz.h"
+#include "hca/qp_modify.h"
 
 #include "manager/cm/mpa_terms.h"
 #include "proto/bytes.h"
@@ -40,9 +42,9 @@ static void check_start(const uint8_t *data, size_t size)
 		return;
 	require(mpa_start_encode(&start, frame) == length);
 	if (start.is_reply)
-		mpa_take_reply(session.fabric, &start, &terms);
+		mpa_take_reply(node.qp->session->fabric, &start, &terms);
 	else
-		mpa_make_reply(session.fabric, &start, &param, &terms);
+		mpa_make_reply(node.qp->session->fabric, &start, &param, &terms);
 	require(terms.ird <= MAX_OWED && terms.ord <= MAX_OWED);
 }
 
@@ -95,9 +97,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		enum ibv_wr_opcode opcode = kinds[take(&input) % ARRAY_SIZE(kinds)];
 		struct ibv_sge sge =
 			node_slice(&node, 0, opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? 8 : 400);
-		struct ibv_send_wr *bad, wr = { .sg_list = &sge, .num_sge = 1, .opcode = opcode };
 
-		require(!sq_post(node.qp, &wr, &bad));
+		require(!front_post(
+			node.qp,
+			(struct request){ .sges = &sge, .num_sge = 1, .opcode = (uint8_t)opcode }));
 		node_post_receive(&node, 0, node_slice(&node, REGION_BYTES - 600, 600));
 	}
 	if (choice >= 192)

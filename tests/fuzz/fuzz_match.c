@@ -1,6 +1,6 @@
 /* The words of `softhca hairpin`. What they are read as must be a rule that the adapter takes. */
+#include "front/verbs/flow_spec.h"
 #include "fuzz.h"
-#include "steering/rule_spec.h"
 #include "tools/nic/match.h"
 
 const char *const fuzz_words[] = { " src-mac=",
@@ -27,10 +27,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		words[i] = strtok_r(i ? NULL : line, " ", &rest);
 	if (match_parse(&match, words, &error)) {
 		struct match_rule rule = match_rule(&match, 1, 0);
-		struct rule_actions actions;
+		struct flow_actions actions;
 		struct rule_terms terms;
 
-		require(!rule_spec_read(&rule.attr, &terms, &actions));
+		require(!flow_spec_read(&rule.attr, &terms, &actions));
 		require(!memcmp(terms.mask.words, &match.mask,
 				offsetof(struct frame_fields, parts)));
 	}

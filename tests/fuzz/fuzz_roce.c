@@ -1,5 +1,5 @@
 /* The input as a datagram, and as a run of packets for a connection that has work outstanding. */
-#include "../simulation/adapter.h"
+#include "../simulation/node.h"
 #include "fuzz.h"
 
 #include "net/udp.h"
@@ -84,10 +84,11 @@ static void post_work(struct input *input)
 		uint8_t choice = take(input);
 		struct ibv_sge sge =
 			node_slice(&node, 0, choice % 4 < 2 ? choice / 4 % 3 * MTU + 8U : 8);
-		struct ibv_send_wr *bad,
-			wr = { .sg_list = &sge, .num_sge = 1, .opcode = kinds[choice % 4] };
 
-		require(!sq_post(node.qp, &wr, &bad));
+		require(!front_post(node.qp,
+				    (struct request){ .sges = &sge,
+						      .num_sge = 1,
+						      .opcode = (uint8_t)kinds[choice % 4] }));
 		node_post_receive(&node, 0, node_slice(&node, REGION_BYTES - 600, 600));
 	}
 }
@@ -100,12 +101,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	node_init(&node, type, REGION_BYTES, run);
 	check_decoding(data, size);
-	udp_unpack(session.fabric,
-		   &(struct udp_arrival){ .tuple.address = { session.fabric->network.self,
-							     session.fabric->network.self },
-					  .bytes = data,
-					  .length = size },
-		   take(&input), &(struct udp_reader){ take_checked });
+	udp_unpack(
+		node.qp->session->fabric,
+		&(struct udp_arrival){ .tuple.address = { node.qp->session->fabric->network.self,
+							  node.qp->session->fabric->network.self },
+				       .bytes = data,
+				       .length = size },
+		take(&input), &(struct udp_reader){ take_checked });
 
 	window_init(&window, 256);
 	roce_init(&roce, node.qp, &window);

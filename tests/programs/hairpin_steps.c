@@ -106,14 +106,8 @@ static int failures_without(enum kind kind, int end)
 
 SOLO_TEST(hairpin_that_fails_at_any_step_leaves_nothing)
 {
-	const struct room expected = {
-		{ { [HAIRPINS] = 1,
-		    [CQS] = 1,
-		    [QPS] = CHANNELS + 1,
-		    [TABLES] = 1,
-		    [DESCRIPTORS] = 2 },
-		  { [PDS] = 1, [CQS] = 1, [QPS] = CHANNELS, [DESCRIPTORS] = 2 } }
-	};
+	const struct room expected = { { { [HAIRPINS] = 1, [QPS] = CHANNELS + 1, [TABLES] = 1 },
+					 { [QPS] = CHANNELS } } };
 	size_t heap_bytes = 0;
 
 	for (int end = 0; end < 2; end++) {

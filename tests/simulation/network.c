@@ -1,6 +1,6 @@
 #include "network.h"
 
-#include "adapter.h"
+#include "node.h"
 #include "util/os.h"
 
 #include <stdlib.h>

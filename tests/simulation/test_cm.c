@@ -1,8 +1,8 @@
 /* The connection managers of two hosts on a fake network. Host 0 connects, and host 1 listens. */
 #include "../unit/unit.h"
-#include "adapter.h"
 #include "cm_host.h"
 #include "network.h"
+#include "node.h"
 
 #include "util/os.h"
 

@@ -1,5 +1,7 @@
 /* Two iWARP engines on a fake stream, which takes and gives bytes in pieces of any length. */
 #include "../unit/unit.h"
+
+#include "hca/qp_modify.h"
 #include "workload.h"
 
 #include "proto/mpa.h"

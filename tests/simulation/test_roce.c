@@ -180,12 +180,12 @@ TEST(each_request_takes_effect_once_and_in_order)
 static void post(enum ibv_wr_opcode opcode, uint32_t length)
 {
 	struct ibv_sge sge = node_slice(&ends[0].node, 0, length);
-	struct ibv_send_wr *bad, wr = { .sg_list = &sge,
-					.num_sge = 1,
-					.opcode = opcode,
-					.wr.rdma.rkey = ends[1].node.mr->key };
+	struct request request = { .sges = &sge,
+				   .num_sge = 1,
+				   .opcode = (uint8_t)opcode,
+				   .remote.rkey = ends[1].node.mr->key };
 
-	assert_int_equal(sq_post(ends[0].node.qp, &wr, &bad), 0);
+	assert_int_equal(front_post(ends[0].node.qp, request), 0);
 }
 
 /* Returns how long the next completion took. */

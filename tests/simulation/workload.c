@@ -65,22 +65,17 @@ static void post(struct workload *w, uint64_t *random)
 	size_t local = slot(comes_back ? READ : SOURCE, number);
 	struct ibv_sge sges[] = { node_slice(w->own, local, first),
 				  node_slice(w->own, local + first, planned->length - first) };
-	struct ibv_send_wr *bad, wr = { number,
-					NULL,
-					sges,
-					first < planned->length ? 2 : 1,
-					planned->opcode,
-					random_below(random, 10) ? 0 : IBV_SEND_FENCE,
-					{ number } };
+	bool is_atomic = planned->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	struct request request = { number,
+				   sges,
+				   .opcode = (uint8_t)planned->opcode,
+				   .flags = random_below(random, 10) ? 0 : IBV_SEND_FENCE,
+				   .num_sge = first < planned->length ? 2 : 1,
+				   .immediate = number,
+				   .remote = { is_atomic ? 0 : slot(WRITTEN, number),
+					       w->peer->mr->key, .compare_add = 1 } };
 
-	if (planned->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-		wr.wr.atomic.rkey = w->peer->mr->key;
-		wr.wr.atomic.compare_add = 1;
-	} else {
-		wr.wr.rdma.rkey = w->peer->mr->key;
-		wr.wr.rdma.remote_addr = slot(WRITTEN, number);
-	}
-	assert_int_equal(sq_post(w->own->qp, &wr, &bad), 0);
+	assert_int_equal(front_post(w->own->qp, request), 0);
 }
 
 static void check_bytes(const uint8_t *found, const uint8_t *wanted, uint32_t length)

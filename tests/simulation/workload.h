@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "adapter.h"
+#include "node.h"
 
 #define REQUESTS 120
 #define SLOT_BYTES 70000

@@ -67,7 +67,7 @@ TEST(starts_afresh_when_cleared)
 		assert_int_equal(table_add(&table, &old, LIMIT), i);
 	for (uint32_t id = 0; id < LIMIT; id += 2)
 		table_remove(&table, id);
-	table_clear(&table);
+	table_fini(&table);
 	for (int i = 0; i < LIMIT; i++) {
 		assert_null(table_get(&table, (uint32_t)i));
 		assert_int_equal(table_add(&table, &new, LIMIT), i);

@@ -2,6 +2,7 @@
 
 #include "diag/injection_point.h"
 #include "front/interpose/symbols.h"
+#include "front/process.h"
 
 #include <malloc.h>
 #include <sys/mman.h>
@@ -21,7 +22,7 @@ static void take(void *address, size_t length, const char *how)
 	int saved = errno;
 
 	if (tracker_take_memory((uintptr_t)address, length, 0, how))
-		injection_point_release_all();
+		injection_point_release_all(&process_hca);
 	errno = saved;
 }
 

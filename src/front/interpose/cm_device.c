@@ -4,6 +4,7 @@
 #include "front/interpose/cm_orphans.h"
 #include "front/interpose/cm_words.h"
 #include "front/interpose/symbols.h"
+#include "front/process.h"
 #include "front/verbs/verbs.h"
 #include "hca/qpn.h"
 #include "manager/cm/cm.h"
@@ -35,7 +36,7 @@ static uint64_t look_up(int fd)
 
 static bool is_own(uint64_t entry)
 {
-	return entry && entry >> 32 == session.epoch;
+	return entry && entry >> 32 == process_hca.session.epoch;
 }
 
 static uint32_t channel_id(uint64_t entry)
@@ -46,14 +47,14 @@ static uint32_t channel_id(uint64_t entry)
 /* On iWARP the connection moves the queue pair to RTS, so it must have one. */
 static int check_qp(const struct rdma_ucm_conn_param *param)
 {
-	if (!fabric_is_iwarp(session.fabric) || !param->valid)
+	if (!fabric_is_iwarp(process_hca.session.fabric) || !param->valid)
 		return 0;
-	adapter_lock();
+	hca_lock(&process_hca);
 
-	const struct qp *qp = qpn_find_own(param->qp_num);
+	const struct qp *qp = qpn_find_own(&process_hca, param->qp_num);
 	bool is_ready = qp && (qp->state == IBV_QPS_INIT || qp->state == IBV_QPS_RTR);
 
-	adapter_unlock();
+	hca_unlock(&process_hca);
 	return is_ready ? 0
 			: refuse(-EINVAL,
 				 "an iWARP connection needs a QP in INIT or RTR, and %#x is none",
@@ -69,15 +70,15 @@ static int attach_stream(uint64_t entry, uint32_t id)
 	struct stream_terms terms;
 	struct message_fds fds;
 
-	adapter_lock();
+	hca_lock(&process_hca);
 
-	int ret = session_call(&message, NULL, &fds);
+	int ret = session_call(&process_hca.session, &message, NULL, &fds);
 
 	if (!ret) {
 		memcpy(&terms, message.data, sizeof(terms));
-		ret = iwarp_tcp_attach(owned_hide(fds.fd[0]), &terms);
+		ret = iwarp_tcp_attach(&process_hca, owned_hide(fds.fd[0]), &terms);
 	}
-	adapter_unlock();
+	hca_unlock(&process_hca);
 	return ret == -EALREADY ? 0 : ret;
 }
 
@@ -87,11 +88,11 @@ static void act_on_event(uint64_t entry, uint8_t *data)
 	struct rdma_ucm_event_resp event;
 
 	memcpy(&event, data, sizeof(event));
-	if (event.event == CM_EVENT_ESTABLISHED && fabric_is_iwarp(session.fabric) &&
+	if (event.event == CM_EVENT_ESTABLISHED && fabric_is_iwarp(process_hca.session.fabric) &&
 	    (event.status = (uint32_t)attach_stream(entry, event.id)))
 		event.event = CM_EVENT_CONNECT_ERROR;
-	if (event.event == CM_EVENT_DISCONNECTED && fabric_is_iwarp(session.fabric)) {
-		iwarp_tcp_drain(event.param.conn.qp_num);
+	if (event.event == CM_EVENT_DISCONNECTED && fabric_is_iwarp(process_hca.session.fabric)) {
+		iwarp_tcp_drain(&process_hca, event.param.conn.qp_num);
 		event.param.conn.qp_num = 0;
 	}
 	cm_orphans_follow_event(entry, &event);
@@ -132,7 +133,7 @@ static int send_command(uint64_t entry, const struct cm_command *command, int hi
 	message->a = channel_id(entry);
 	message->b = (uint32_t)hints;
 	control_set_data(message, command, sizeof(*command));
-	return session_call(message, NULL, NULL);
+	return session_call(&process_hca.session, message, NULL, NULL);
 }
 
 static int get_event(int fd, uint64_t entry, const struct cm_command *command,
@@ -244,7 +245,7 @@ static int run_command(int fd, uint64_t entry, struct cm_command *command)
 	int ret = dispatch(fd, entry, command, hints, &message);
 
 	if (!ret && command->header.cmd == RDMA_USER_CM_CMD_ACCEPT &&
-	    fabric_is_iwarp(session.fabric))
+	    fabric_is_iwarp(process_hca.session.fabric))
 		ret = attach_stream(entry, command->accept.id);
 	if (!ret && message.length && command->header.out)
 		memcpy(to_pointer(response), message.data,
@@ -304,7 +305,7 @@ void cm_device_note_close(int fd)
 	uint64_t entry = look_up(fd);
 
 	if (is_own(entry))
-		session_ask(CONTROL_CM_CLOSE, channel_id(entry), 0, NULL);
+		session_ask(&process_hca.session, CONTROL_CM_CLOSE, channel_id(entry), 0, NULL);
 	if (entry)
 		descriptors_set(&channels, fd, 0);
 }
@@ -313,15 +314,15 @@ static int open_channel(int flags)
 {
 	struct control_message message = { CONTROL_CM_OPEN, (uint32_t)os_namespace("net") };
 	struct message_fds fds;
-	int ret = adapter_start();
+	int ret = process_start();
 
 	if (ret)
 		return ret;
 	cm_host_list_addresses(&message);
-	if ((ret = session_call(&message, NULL, &fds))) {
+	if ((ret = session_call(&process_hca.session, &message, NULL, &fds))) {
 		/* It may be open there, although its descriptor did not fit here. */
 		if (message.b)
-			session_ask(CONTROL_CM_CLOSE, message.a, 0, NULL);
+			session_ask(&process_hca.session, CONTROL_CM_CLOSE, message.a, 0, NULL);
 		return ret;
 	}
 
@@ -332,9 +333,9 @@ static int open_channel(int flags)
 		ret = descriptors_set(&readers, fd, NO_READER);
 	if (!ret)
 		ret = descriptors_set(&channels, fd,
-				      (uint64_t)session.epoch << 32 | (message.a + 1));
+				      (uint64_t)process_hca.session.epoch << 32 | (message.a + 1));
 	if (ret) {
-		session_ask(CONTROL_CM_CLOSE, message.a, 0, NULL);
+		session_ask(&process_hca.session, CONTROL_CM_CLOSE, message.a, 0, NULL);
 		os_close(&fd);
 		return refuse_system(ret, "keep the channel");
 	}
@@ -351,12 +352,12 @@ int cm_device_open(int flags)
 		{ "__fxstat64", (void *)hook_fxstat },
 	};
 
-	adapter_lock();
+	hca_lock(&process_hca);
 	symbols_patch("rdma_create_event_channel", patches, ARRAY_SIZE(patches));
 
 	int fd = CALL_FOR_DEVICE(VERB_rdma_create_event_channel, ANY_DEVICE, open_channel(flags));
 
-	adapter_unlock();
+	hca_unlock(&process_hca);
 	return fd < 0 ? as_status(fd) : fd;
 }
 

@@ -1,5 +1,7 @@
 #include "front/interpose/cm_words.h"
 
+#include "front/process.h"
+#include "ipc/explain.h"
 #include "ipc/session.h"
 #include "proto/cm_mad.h"
 
@@ -60,8 +62,8 @@ static const char *reason_of(const struct rdma_ucm_event_resp *event)
 
 	if (event->event == CM_EVENT_DEVICE_REMOVAL)
 		return status ? "the fabric's manager has gone" : "a fault has removed its device";
-	if (event->event == CM_EVENT_ADDR_ERROR && !session.fabric->network.ifindex &&
-	    !session.subnet)
+	if (event->event == CM_EVENT_ADDR_ERROR && !process_hca.session.fabric->network.ifindex &&
+	    !process_hca.session.subnet)
 		return "the address is not this host's, and the fabric has no --netdev";
 	if (status < 0)
 		return strerror(-status);
@@ -85,10 +87,11 @@ void cm_words_tell_event(const struct rdma_ucm_event_resp *event)
 	if (event->event >= ARRAY_SIZE(names) || !names[event->event])
 		return;
 	explain("%s%s", reason_of(event),
-		session.fabric->debug_flags & (DEBUG_FLAG_OF(INJECT_CM_REJECT) |
-					       DEBUG_FLAG_OF(INJECT_CM_TIMEOUT) | DEBUG_LINK_CUT)
+		process_hca.session.fabric->debug_flags &
+				(DEBUG_FLAG_OF(INJECT_CM_REJECT) |
+				 DEBUG_FLAG_OF(INJECT_CM_TIMEOUT) | DEBUG_LINK_CUT)
 			? "; or a fault that was injected says so"
 			: "");
-	tell("rdma_cm ID %u gets RDMA_CM_EVENT_%s with status %d", event->id, names[event->event],
-	     (int)event->status);
+	tell(&process_hca.session, "rdma_cm ID %u gets RDMA_CM_EVENT_%s with status %d", event->id,
+	     names[event->event], (int)event->status);
 }

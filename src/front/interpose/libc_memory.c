@@ -2,7 +2,8 @@
 #include "front/interpose/libc_calls.h"
 
 #include "front/export.h"
-#include "hca/adapter.h"
+#include "front/process.h"
+#include "hca/context.h"
 #include "mem/changes.h"
 #include "util/os.h"
 #include "util/vma.h"
@@ -79,11 +80,11 @@ static long protect(const struct libc_call *call, struct range range)
 static bool before_private_use(struct range range, bool is_owned)
 {
 	/* The caller may be an allocator that the holder of the lock is waiting for. */
-	bool exclusive = adapter_trylock(), is_private;
+	bool exclusive = hca_trylock(&process_hca), is_private;
 
 	QUIETLY(is_private = changes_before_private_use(range, exclusive, is_owned));
 	if (exclusive)
-		adapter_unlock();
+		hca_unlock(&process_hca);
 	return is_private;
 }
 
@@ -214,7 +215,7 @@ static long lock_all(struct libc_call call)
 {
 	int flags = (int)call.arguments[0];
 
-	if (!session.fabric || !(flags & MCL_CURRENT))
+	if (!process_hca.session.fabric || !(flags & MCL_CURRENT))
 		return libc_call_make(&call);
 	call.arguments[0] = flags | MCL_ONFAULT;
 	if ((int)libc_call_make(&call))

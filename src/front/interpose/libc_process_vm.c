@@ -4,6 +4,7 @@
  */
 #include "front/interpose/libc_calls.h"
 
+#include "front/process.h"
 #include "ipc/session.h"
 #include "ipc/visit.h"
 #include "mem/claims.h"
@@ -15,12 +16,15 @@
 
 static bool find_peer(pid_t pid, struct peer **peer)
 {
-	for (uint32_t slot = 0; slot < min_u64(session.fabric->member_end, MAX_MEMBERS); slot++) {
-		const struct member *member = &session.fabric->members[slot];
+	for (uint32_t slot = 0; slot < min_u64(process_hca.session.fabric->member_end, MAX_MEMBERS);
+	     slot++) {
+		const struct member *member = &process_hca.session.fabric->members[slot];
 
-		if (member != session.member && load_relaxed(&member->own_pid) == pid &&
-		    load_relaxed(&member->pid_namespace) == session.member->pid_namespace &&
-		    !peer_get((uint32_t)(load_acquire(&member->presence) >> 32), peer))
+		if (member != process_hca.session.member && load_relaxed(&member->own_pid) == pid &&
+		    load_relaxed(&member->pid_namespace) ==
+			    process_hca.session.member->pid_namespace &&
+		    !peer_get(&process_hca.session,
+			      (uint32_t)(load_acquire(&member->presence) >> 32), peer))
 			return true;
 	}
 	return false;
@@ -29,7 +33,8 @@ static bool find_peer(pid_t pid, struct peer **peer)
 /* A copy can be made twice, so one that the peer has not waited for is made again. */
 static long copy_between_moves(const struct libc_call *call, struct peer *peer)
 {
-	for (struct visit *visit; peer_is_present(peer) && (visit = visit_begin_aside(peer->id));
+	for (struct visit *visit;
+	     peer_is_present(peer) && (visit = visit_begin_aside(&process_hca.session, peer->id));
 	     os_sleep_ns(RETRY_NS)) {
 		bool is_safe = !load_acquire(&peer->arena->header->frozen_end);
 		long result = is_safe ? libc_call_make(call) : -1;

@@ -3,7 +3,8 @@
 #include "abi/umad.h"
 #include "front/export.h"
 #include "front/interpose/symbols.h"
-#include "hca/adapter.h"
+#include "front/process.h"
+#include "hca/context.h"
 #include "manager/ib/agents.h"
 #include "util/descriptors.h"
 
@@ -31,12 +32,12 @@ static struct mad_file *look_up(int fd)
 
 static int call(struct control_message *message, struct message_fds *fds)
 {
-	adapter_lock();
+	hca_lock(&process_hca);
 
-	int ret = session_connect();
+	int ret = session_connect(&process_hca.session);
 
-	adapter_unlock();
-	return ret ? ret : session_call(message, NULL, fds);
+	hca_unlock(&process_hca);
+	return ret ? ret : session_call(&process_hca.session, message, NULL, fds);
 }
 
 static int check_send(const struct mad_file *file, const struct ib_user_mad_hdr *header,
@@ -207,38 +208,40 @@ static int remember(int fd, uint32_t id)
 	if (!file)
 		return -ENOMEM;
 	*file = (struct mad_file){ id, .reading = PTHREAD_MUTEX_INITIALIZER };
-	adapter_lock();
+	hca_lock(&process_hca);
 	symbols_patch("umad_open_port", patches, ARRAY_SIZE(patches));
 
 	int ret = descriptors_set(&files, fd, (uintptr_t)file);
 
-	adapter_unlock();
+	hca_unlock(&process_hca);
 	free(ret ? file : stale);
 	return ret;
 }
 
 static int open_port(uint32_t number, bool is_issm, int flags)
 {
-	adapter_lock();
+	hca_lock(&process_hca);
 
-	int ret = session_connect();
+	int ret = session_connect(&process_hca.session);
 
-	adapter_unlock();
-	if (ret || !session.subnet)
+	hca_unlock(&process_hca);
+	if (ret || !process_hca.session.subnet)
 		return ret == -EMFILE || ret == -ENFILE || ret == -ENOMEM ? ret : -ENOENT;
 
-	uint32_t ports = session.fabric->devices[session.devices.first].port_count;
+	uint32_t ports =
+		process_hca.session.fabric->devices[process_hca.session.devices.first].port_count;
 	struct control_message message;
 	struct message_fds fds;
 
-	if (number >= session.devices.count * ports)
+	if (number >= process_hca.session.devices.count * ports)
 		return -ENOENT;
 	/* One subnet manager has a port at a time, and the next waits. */
 	do
-		message = (struct control_message){
-			CONTROL_MAD_OPEN,
-			port_id(session.devices.first + number / ports, number % ports + 1), is_issm
-		};
+		message = (struct control_message){ CONTROL_MAD_OPEN,
+						    port_id(process_hca.session.devices.first +
+								    number / ports,
+							    number % ports + 1),
+						    is_issm };
 	while ((ret = call(&message, &fds)) == -EAGAIN && !(flags & O_NONBLOCK) &&
 	       (os_sleep_ns(ISSM_RETRY_NS), true));
 	if (ret)

@@ -3,6 +3,8 @@
  * libraries are refused, and then read sysfs, where they find our adapters and not the host's.
  */
 #include "front/interpose/symbols.h"
+
+#include "front/process.h"
 #include "front/verbs/verbs.h"
 #include "util/owned.h"
 
@@ -42,12 +44,12 @@ static ssize_t ask(const struct iovec *parts, size_t count)
 	}
 
 	ssize_t length = message.length;
-	int ret = LOCKED(session_connect());
+	int ret = LOCKED(session_connect(&process_hca.session));
 
-	if (ret || (ret = session_call(&message, NULL, &fds)))
+	if (ret || (ret = session_call(&process_hca.session, &message, NULL, &fds)))
 		return as_status(ret);
 	os_close(&line.replies);
-	line.replies = owned_hide(fds.fd[0]);
+	line.replies = owned_hide_for_children(fds.fd[0]);
 	line.read = 0;
 	return length;
 }
@@ -136,9 +138,9 @@ int hook_socket(int domain, int type, int protocol)
 	if (fd >= 0) {
 		line.fd = fd;
 		line.inode = inode_of(fd);
-		adapter_lock();
+		hca_lock(&process_hca);
 		symbols_patch(library, patches, ARRAY_SIZE(patches));
-		adapter_unlock();
+		hca_unlock(&process_hca);
 	}
 	return fd;
 }

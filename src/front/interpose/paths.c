@@ -87,7 +87,7 @@ static int borrowed_tree(void)
 	int none = -1;
 
 	if (tree < 0 && !ask(CONTROL_TREE, &fds)) {
-		int fd = owned_hide(fds.fd[0]);
+		int fd = owned_hide_for_children(fds.fd[0]);
 
 		if (!atomic_compare_exchange_strong(&tree, &none, fd))
 			os_close(&fd);

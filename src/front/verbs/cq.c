@@ -1,29 +1,38 @@
 /* Completion queues and channels, and the extended way to poll. */
-#include "front/verbs/verbs.h"
-
 #include "diag/lifetimes.h"
 #include "diag/receives.h"
-#include "hca/cq.h"
+#include "front/verbs/channel.h"
+#include "front/verbs/destroy.h"
+#include "front/verbs/ops.h"
+#include "hca/cq_poll.h"
+#include "hca/cq_setup.h"
 #include "util/tokens.h"
+
+#define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
+#define KNOWN_ATTRS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
+#define TIME_FIELDS \
+	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+#define EXTRA_FIELDS \
+	(TIME_FIELDS | IBV_WC_EX_WITH_TM_INFO | IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG)
+#define KNOWN_FIELDS (IBV_WC_STANDARD_FLAGS | EXTRA_FIELDS)
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	struct channel *channel = NULL;
-	int ret = CONTROL(ibv_create_comp_channel, to_context(context),
-			  channel_create(to_context(context), &channel));
+	struct channel *channel;
+	int ret = CREATE(ibv_create_comp_channel, to_context(context), channel, object,
+			 channel_init(channel, to_context(context)));
 
 	return as_object(ret, channel);
 }
 
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
-	return as_errno(CONTROL(ibv_destroy_comp_channel, to_channel(channel),
-				channel_destroy(to_channel(channel))));
+	return DESTROY(ibv_destroy_comp_channel, to_channel(channel));
 }
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	struct cq *found = NULL;
+	struct cq_handle *found = NULL;
 	int ret = CALL(ibv_get_cq_event, to_channel(channel),
 		       channel_get_event(to_channel(channel), &found));
 
@@ -39,20 +48,25 @@ EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 	tokens_acknowledge(&cq->mutex, &cq->cond, &cq->comp_events_completed, nevents);
 }
 
-static struct cq *from_ex(struct ibv_cq_ex *cq)
+static struct cq_handle *from_ex(struct ibv_cq_ex *cq)
 {
-	return container_of(cq, struct cq, ex);
+	return container_of(cq, struct cq_handle, ex);
 }
 
-/* Takes what cq_poll_current() gave. */
+static int poll_current(struct cq_handle *handle)
+{
+	return cq_poll_with_extras(&handle->cq, &handle->current, &handle->current_extras);
+}
+
+/* Takes what poll_current() gave. */
 static int show_current(struct ibv_cq_ex *ex, int got)
 {
-	struct cq *cq = from_ex(ex);
+	struct cq_handle *cq = from_ex(ex);
 
 	if (got <= 0)
 		return got ? as_errno(got) : ENOENT;
-	if (debugging())
-		receives_note_polled(&cq->current, 1);
+	if (debugging(&process_hca.session))
+		receives_note_polled(&process_hca, &cq->current, 1);
 	ex->wr_id = cq->current.wr_id;
 	ex->status = cq->current.status;
 	return 0;
@@ -60,7 +74,7 @@ static int show_current(struct ibv_cq_ex *ex, int got)
 
 static int next_poll(struct ibv_cq_ex *ex)
 {
-	return show_current(ex, CALL(ibv_next_poll, from_ex(ex), cq_poll_current(from_ex(ex))));
+	return show_current(ex, CALL(ibv_next_poll, &from_ex(ex)->cq, poll_current(from_ex(ex))));
 }
 
 static void end_poll(struct ibv_cq_ex *ex)
@@ -71,13 +85,12 @@ static void end_poll(struct ibv_cq_ex *ex)
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-
 	if (!from_ex(ex)->single_threaded)
 		pthread_mutex_lock(&from_ex(ex)->batch_mutex);
 
-	int ret = show_current(ex, CALL(ibv_start_poll, from_ex(ex),
+	int ret = show_current(ex, CALL(ibv_start_poll, &from_ex(ex)->cq,
 					attr && attr->comp_mask ? refuse_comp_mask(attr->comp_mask)
-								: cq_poll_current(from_ex(ex))));
+								: poll_current(from_ex(ex))));
 
 	if (ret)
 		end_poll(ex);
@@ -126,18 +139,58 @@ static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
 	return from_ex(ex)->current_extras.flow_tag;
 }
 
-static int create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
-		     struct cq **cq)
+static int init_cq(struct cq_handle *handle, struct ibv_context *context,
+		   const struct ibv_cq_init_attr_ex *attr)
 {
-	int ret = attr->channel ? lifetimes_check_alive(&to_channel(attr->channel)->object) : 0;
+	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+	bool has_parent = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
+	struct channel *channel = attr->channel ? to_channel(attr->channel) : NULL;
+	struct cq_spec spec = { attr->cqe,
+				has_parent ? to_pd(attr->parent_domain) : NULL,
+				channel,
+				flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
+				attr->wc_flags & EXTRA_FIELDS,
+				attr->wc_flags & TIME_FIELDS };
+	int ret = channel ? lifetimes_check_alive(&channel->object) : 0;
 
-	return ret ? ret : cq_create(to_context(context), attr, cq);
+	if (ret)
+		return ret;
+	if (has_parent &&
+	    (!spec.parent || !spec.parent->base || attr->parent_domain->context != context))
+		return refuse(-EINVAL, "the CQ's parent_domain is no parent domain of its context");
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
+		return refuse(-EINVAL, "completion vector %d is not below %d",
+			      (int)attr->comp_vector, context->num_comp_vectors);
+	if (channel && !object_belongs(&channel->object, to_context(context)))
+		return refuse(-EINVAL, "the completion channel is of another context");
+	if (attr->wc_flags & ~(uint64_t)KNOWN_FIELDS || attr->comp_mask & ~(uint32_t)KNOWN_ATTRS ||
+	    flags & ~(uint32_t)KNOWN_FLAGS)
+		return refuse(-EOPNOTSUPP,
+			      "the CQ's wc_flags, comp_mask or flags ask for an unknown feature");
+	if ((ret = cq_init(&handle->cq, to_context(context), &spec)))
+		return ret;
+	handle->ibv = (struct ibv_cq){ context,
+				       attr->channel,
+				       attr->cq_context,
+				       handle->cq.record->id,
+				       (int)handle->cq.capacity,
+				       PTHREAD_MUTEX_INITIALIZER,
+				       PTHREAD_COND_INITIALIZER };
+	pthread_mutex_init(&handle->batch_mutex, NULL);
+	handle->single_threaded =
+		flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED || handle->cq.lock.is_eager;
+	list_init(&handle->ready_node);
+	list_init(&handle->unfinished_node);
+	if (channel)
+		channel->ibv.refcnt++;
+	return 0;
 }
 
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
-	struct cq *cq = NULL;
-	int ret = CONTROL(ibv_create_cq, to_context(context), create_cq(context, attr, &cq));
+	struct cq_handle *cq;
+	int ret = CREATE(ibv_create_cq, to_context(context), cq, cq.object,
+			 init_cq(cq, context, attr));
 
 	if (ret)
 		return as_object(ret, NULL);
@@ -175,7 +228,11 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	return as_errno(CONTROL(ibv_resize_cq, to_cq(cq), cq_resize(to_cq(cq), cqe)));
+	int ret = CONTROL(ibv_resize_cq, to_cq(cq), cq_resize(to_cq(cq), cqe));
+
+	if (!ret)
+		cq->cqe = (int)to_cq(cq)->capacity;
+	return as_errno(ret);
 }
 
 static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
@@ -185,25 +242,33 @@ static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	int ret = CONTROL(ibv_destroy_cq, to_cq(cq), cq_destroy(to_cq(cq)));
-
-	if (!ret)
-		cq_free(to_cq(cq), lifetimes_may_await_events(&to_cq(cq)->object));
-	return as_errno(ret);
+	return DESTROY(ibv_destroy_cq, to_cq(cq));
 }
 
 static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
 	int got = CALL(ibv_poll_cq, to_cq(cq), cq_poll(to_cq(cq), num_entries, wc));
 
-	if (debugging())
-		receives_note_polled(wc, got);
+	if (debugging(&process_hca.session))
+		receives_note_polled(&process_hca, wc, got);
 	return got;
+}
+
+static int arm(struct cq *cq, bool solicited_only)
+{
+	int ret = object_check_own(&cq->object);
+
+	if (ret || !cq_handle(cq)->ibv.channel)
+		return ret;
+	cq_arm(cq, solicited_only);
+	if (cq_is_armed_with_completions(cq))
+		channel_note_unfinished(cq);
+	return 0;
 }
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	return as_errno(CALL(ibv_req_notify_cq, to_cq(cq), cq_arm(to_cq(cq), solicited_only)));
+	return as_errno(CALL(ibv_req_notify_cq, to_cq(cq), arm(to_cq(cq), solicited_only)));
 }
 
 void verbs_add_cq_ops(struct verbs_context *verbs)

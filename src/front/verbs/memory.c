@@ -1,71 +1,90 @@
 /* Domains, address handles, regions, windows and device memory. */
-#include "front/verbs/verbs.h"
+#include "front/verbs/destroy.h"
+#include "front/verbs/ops.h"
 
-#include "diag/tracker.h"
-#include "hca/dm.h"
-#include "hca/qp.h"
+#define KNOWN_PARENT_ATTRS (IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+
+static struct ibv_pd *as_pd(int ret, struct pd_handle *handle, struct ibv_context *context)
+{
+	if (!ret)
+		handle->ibv = (struct ibv_pd){ context, handle->pd.handle };
+	return as_object(ret, handle);
+}
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-	struct pd *pd = NULL;
-	int ret = CONTROL(ibv_alloc_pd, to_context(context), pd_create(to_context(context), &pd));
+	struct pd_handle *handle;
+	int ret = CREATE(ibv_alloc_pd, to_context(context), handle, pd.object, pd_init(&handle->pd, to_context(context)));
 
-	return as_object(ret, pd);
+	return as_pd(ret, handle, context);
 }
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return as_errno(CONTROL(ibv_dealloc_pd, to_pd(pd), pd_destroy(to_pd(pd))));
+	return DESTROY(ibv_dealloc_pd, to_pd(pd));
 }
 
-static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
-					  struct ibv_parent_domain_init_attr *attr)
+static int init_parent(struct pd_handle *handle, struct context *context, const struct ibv_parent_domain_init_attr *attr)
 {
-	struct pd *pd = NULL;
-	int ret = CONTROL(ibv_alloc_parent_domain, to_context(context),
-			  pd_create_parent(to_context(context), attr, &pd));
+	bool allocates = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
 
-	return as_object(ret, pd);
+	if (attr->comp_mask & ~(uint32_t)KNOWN_PARENT_ATTRS || (allocates && (!attr->alloc || !attr->free)))
+		return refuse(-EINVAL, "a parent domain's comp_mask, %#x, is unknown, or an allocator is missing", attr->comp_mask);
+	if (allocates) {
+		handle->parent.alloc = attr->alloc;
+		handle->parent.free = attr->free;
+		handle->pd.has_allocator = true;
+	}
+	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+		handle->parent.pd_context = attr->pd_context;
+	return pd_init_parent(&handle->pd, context, to_pd(attr->pd), attr->td ? &to_td(attr->td)->object : NULL);
+}
+
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_parent_domain_init_attr *attr)
+{
+	struct pd_handle *handle;
+	int ret = CREATE(ibv_alloc_parent_domain, to_context(context), handle, pd.object, init_parent(handle, to_context(context), attr));
+
+	return as_pd(ret, handle, context);
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
-	struct td *td = NULL;
-	int ret = CONTROL(ibv_alloc_td, to_context(context),
-			  attr->comp_mask ? refuse_comp_mask(attr->comp_mask)
-					  : td_create(to_context(context), &td));
+	struct td_handle *handle;
+	int ret = CREATE(ibv_alloc_td, to_context(context), handle, td.object,
+			 attr->comp_mask ? refuse_comp_mask(attr->comp_mask) : object_init(&handle->td.object, to_context(context), RESOURCE_TD));
 
-	return as_object(ret, td);
+	if (!ret)
+		handle->ibv.context = context;
+	return as_object(ret, handle);
 }
 
 static int dealloc_td(struct ibv_td *td)
 {
-	return as_errno(CONTROL(ibv_dealloc_td, container_of(td, struct td, ibv),
-				td_destroy(container_of(td, struct td, ibv))));
+	return DESTROY(ibv_dealloc_td, to_td(td));
 }
 
 EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
 {
-	struct pd *pd = NULL;
-	int ret = CONTROL(ibv_import_pd, to_context(context),
-			  pd_import(to_context(context), pd_handle, &pd));
+	struct pd_handle *handle;
+	int ret = CREATE(ibv_import_pd, to_context(context), handle, pd.object, pd_init_imported(&handle->pd, to_context(context), pd_handle));
 
-	return as_object(ret, pd);
+	return as_pd(ret, handle, context);
 }
 
 EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
 {
-	adapter_lock();
-	pd_unimport(to_pd(pd));
-	adapter_unlock();
+	verbs_unimport(&to_pd(pd)->object);
 }
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	struct ah *ah = NULL;
-	int ret = CONTROL(ibv_create_ah, to_pd(pd), ah_create(to_pd(pd), attr, &ah));
+	struct ah_handle *handle;
+	int ret = CREATE(ibv_create_ah, to_pd(pd), handle, ah.object, ah_init(&handle->ah, to_pd(pd), attr));
 
-	return as_object(ret, ah);
+	if (!ret)
+		handle->ibv = (struct ibv_ah){ pd->context, pd };
+	return as_object(ret, handle);
 }
 
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -93,17 +112,22 @@ EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return as_errno(CONTROL(ibv_destroy_ah, to_ah(ah), ah_destroy(to_ah(ah))));
+	return DESTROY(ibv_destroy_ah, to_ah(ah));
 }
 
-EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
-				       unsigned int access)
+static struct ibv_mr *as_mr(int ret, struct mr_handle *handle, struct ibv_pd *pd, void *address)
 {
-	struct mr *mr = NULL;
-	int ret = CONTROL(ibv_reg_mr, to_pd(pd),
-			  mr_create(to_pd(pd), addr, length, iova, access, &mr));
+	if (!ret)
+		handle->ibv = (struct ibv_mr){ pd->context, pd, address, handle->mr.length, handle->mr.key, handle->mr.key, handle->mr.key };
+	return as_object(ret, handle);
+}
 
-	return as_object(ret, mr);
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
+{
+	struct mr_handle *handle;
+	int ret = CREATE(ibv_reg_mr, to_pd(pd), handle, mr.object, mr_init(&handle->mr, to_pd(pd), (uintptr_t)addr, length, iova, access));
+
+	return as_mr(ret, handle, pd, addr);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -117,37 +141,30 @@ EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, i
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
 }
 
-static int deregister(struct mr *mr)
-{
-	if (debug_settings.checks && !object_is_inherited(&mr->object) && mr->record &&
-	    mr->record->kind == KEY_REGION)
-		tracker_take_memory(mr->record->address, mr->record->length, mr->key,
-				    "deregistered");
-	return mr_destroy(mr);
-}
-
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return as_errno(CONTROL(ibv_dereg_mr, to_mr(mr), deregister(to_mr(mr))));
+	return DESTROY(ibv_dereg_mr, to_mr(mr));
 }
 
-EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
-			int access)
+EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length, int access)
 {
-	int ret = CONTROL(
-		ibv_rereg_mr, to_mr(mr),
-		mr_change(to_mr(mr), flags, pd ? to_pd(pd) : NULL, addr, length, (uint32_t)access));
+	struct mr *ours = to_mr(mr);
 
 	/* This code says that the old region is still good. */
-	return as_errno(ret) ? IBV_REREG_MR_ERR_INPUT : 0;
+	if (as_errno(CONTROL(ibv_rereg_mr, ours, mr_change(ours, flags, to_pd(pd), (uintptr_t)addr, length, (uint32_t)access))))
+		return IBV_REREG_MR_ERR_INPUT;
+	mr->pd = ours->pd->object.handle;
+	mr->addr = to_pointer(ours->record->address);
+	mr->length = ours->length;
+	return 0;
 }
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
-	struct mr *mr = NULL;
-	int ret = CONTROL(ibv_alloc_null_mr, to_pd(pd), mr_create_empty(to_pd(pd), KEY_NULL, &mr));
+	struct mr_handle *handle;
+	int ret = CREATE(ibv_alloc_null_mr, to_pd(pd), handle, mr.object, mr_init_empty(&handle->mr, to_pd(pd), KEY_NULL));
 
-	return as_object(ret, mr);
+	return as_mr(ret, handle, pd, NULL);
 }
 
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
@@ -159,17 +176,15 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 
 EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
 {
-	struct mr *mr = NULL;
-	int ret = CONTROL(ibv_import_mr, to_pd(pd), mr_import(to_pd(pd), mr_handle, &mr));
+	struct mr_handle *handle;
+	int ret = CREATE(ibv_import_mr, to_pd(pd), handle, mr.object, mr_init_imported(&handle->mr, to_pd(pd), mr_handle));
 
-	return as_object(ret, mr);
+	return as_mr(ret, handle, pd, NULL);
 }
 
 EXPORT void ibv_unimport_mr(struct ibv_mr *mr)
 {
-	adapter_lock();
-	mr_unimport(to_mr(mr));
-	adapter_unlock();
+	verbs_unimport(&to_mr(mr)->object);
 }
 
 static int copy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
@@ -184,71 +199,60 @@ static int copy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t len
 		CALL(ibv_memcpy_from_dm, to_dm(dm), dm_copy(to_dm(dm), offset, to, length, false)));
 }
 
-static struct ibv_dm *as_dm(int ret, struct dm *dm)
+static struct ibv_dm *as_dm(int ret, struct dm_handle *handle, struct ibv_context *context)
 {
-	if (!ret) {
-		dm->ibv.memcpy_to_dm = copy_to_dm;
-		dm->ibv.memcpy_from_dm = copy_from_dm;
-	}
-	return as_object(ret, dm);
+	if (!ret)
+		handle->ibv = (struct ibv_dm){ context, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE, handle->dm.handle };
+	return as_object(ret, handle);
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
-	struct dm *dm = NULL;
-	int ret = CONTROL(ibv_alloc_dm, to_context(context),
-			  dm_create(to_context(context), attr, &dm));
+	struct dm_handle *handle;
+	int ret = CREATE(ibv_alloc_dm, to_context(context), handle, dm.object, dm_init(&handle->dm, to_context(context), attr));
 
-	return as_dm(ret, dm);
+	return as_dm(ret, handle, context);
 }
 
 EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
 {
-	struct dm *dm = NULL;
-	int ret = CONTROL(ibv_import_dm, to_context(context),
-			  dm_import(to_context(context), dm_handle, &dm));
+	struct dm_handle *handle;
+	int ret = CREATE(ibv_import_dm, to_context(context), handle, dm.object, dm_init_imported(&handle->dm, to_context(context), dm_handle));
 
-	return as_dm(ret, dm);
+	return as_dm(ret, handle, context);
 }
 
 EXPORT void ibv_unimport_dm(struct ibv_dm *dm)
 {
-	adapter_lock();
-	dm_unimport(to_dm(dm));
-	adapter_unlock();
+	verbs_unimport(&to_dm(dm)->object);
 }
 
-static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
-				size_t length, unsigned access)
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length, unsigned access)
 {
-	struct mr *mr = NULL;
-	int ret = CONTROL(ibv_reg_dm_mr, to_dm(dm),
-			  dm_register(to_pd(pd), to_dm(dm), offset, length, access, &mr));
+	struct mr_handle *handle;
+	int ret = CREATE(ibv_reg_dm_mr, to_dm(dm), handle, mr.object, dm_register(&handle->mr, to_pd(pd), to_dm(dm), offset, length, access));
 
-	return as_object(ret, mr);
+	return as_mr(ret, handle, pd, NULL);
 }
 
 static int free_dm(struct ibv_dm *dm)
 {
-	return as_errno(CONTROL(ibv_free_dm, to_dm(dm), dm_destroy(to_dm(dm))));
+	return DESTROY(ibv_free_dm, to_dm(dm));
 }
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
-	struct mw *mw = NULL;
-	int ret = CONTROL(ibv_alloc_mw, to_pd(pd), mw_create(to_pd(pd), type, &mw));
+	struct mw_handle *handle;
+	int ret = CREATE(ibv_alloc_mw, to_pd(pd), handle, mw.object, mw_init(&handle->mw, to_pd(pd), type));
 
-	return as_object(ret, mw);
-}
-
-static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
-{
-	return as_errno(CALL(ibv_bind_mw, to_qp(qp), sq_post_bind(to_qp(qp), to_mw(mw), bind)));
+	if (!ret)
+		handle->ibv = (struct ibv_mw){ pd->context, pd, handle->mw.first_key, handle->mw.first_key, type };
+	return as_object(ret, handle);
 }
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-	return as_errno(CONTROL(ibv_dealloc_mw, to_mw(mw), mw_destroy(to_mw(mw))));
+	return DESTROY(ibv_dealloc_mw, to_mw(mw));
 }
 
 void verbs_add_memory_ops(struct verbs_context *verbs)
@@ -262,6 +266,5 @@ void verbs_add_memory_ops(struct verbs_context *verbs)
 	verbs->reg_dm_mr = reg_dm_mr;
 	verbs->free_dm = free_dm;
 	verbs->context.ops.alloc_mw = alloc_mw;
-	verbs->context.ops.bind_mw = bind_mw;
 	verbs->context.ops.dealloc_mw = dealloc_mw;
 }

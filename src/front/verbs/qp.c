@@ -1,14 +1,25 @@
-/* Queue pairs, shared receive queues and XRC domains. */
-#include "front/verbs/verbs.h"
-#include "hca/tags.h"
-#include "hca/xrc.h"
+#include "front/verbs/qp.h"
 
 #include "diag/injection_point.h"
 #include "diag/lifetimes.h"
 #include "diag/receives.h"
+#include "front/verbs/destroy.h"
+#include "front/verbs/ops.h"
+#include "front/verbs/wr.h"
 #include "hca/multicast.h"
-#include "steering/rss.h"
+#include "hca/qp_modify.h"
+#include "hca/qp_setup.h"
+#include "hca/qp_state.h"
 #include "transport/shm/local.h"
+
+#define RSS_ATTRS (IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH)
+#define KNOWN_ATTRS                                                                    \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | \
+	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_MAX_TSO_HEADER)
+
+/* A program that was built with older headers has a shorter structure, so a field counts only with
+ * its bit. */
+#define GIVEN(attr, bit, field) ((attr)->comp_mask & IBV_QP_INIT_ATTR_##bit ? (attr)->field : 0)
 
 static const struct transport *transport_for(const struct ibv_device *device, enum ibv_qp_type type)
 {
@@ -23,67 +34,117 @@ static const struct transport *transport_for(const struct ibv_device *device, en
 	return type == IBV_QPT_UD ? &local_datagram : NULL;
 }
 
-static bool is_xrc_handle(const struct ibv_qp *qp)
+static int check_mask(const struct ibv_qp_init_attr_ex *attr)
 {
-	return qp->qp_type == IBV_QPT_XRC_RECV;
+	uint32_t unknown = attr->comp_mask & ~(uint32_t)(KNOWN_ATTRS | RSS_ATTRS);
+
+	return unknown ? refuse(-EOPNOTSUPP, "comp_mask bits %#x are unknown", unknown) : 0;
 }
 
-/* A request that --check has held back is not flushed by what the program does next. */
-static struct qp *with_nothing_held(struct qp *qp)
+static int check_send_ops(const struct ibv_qp_init_attr_ex *attr)
 {
-	if (qp->debug_state && !object_is_inherited(&qp->object)) {
-		lock_acquire(&qp->lock, LOCK_QP);
-		injection_point_release(qp);
-		lock_release(&qp->lock, LOCK_QP);
-	}
-	return qp;
-}
+	uint64_t lacking = GIVEN(attr, SEND_OPS_FLAGS, send_ops_flags);
 
-static int check_parts_alive(const struct ibv_qp_init_attr_ex *attr)
-{
-	bool has_pd = attr->comp_mask & IBV_QP_INIT_ATTR_PD && attr->pd;
-	bool has_queues = attr->qp_type != IBV_QPT_XRC_RECV && !(attr->comp_mask & RSS_ATTRS);
-	bool receives = has_queues && attr->qp_type != IBV_QPT_XRC_SEND;
-
-	return (has_pd && lifetimes_check_alive(&to_pd(attr->pd)->object)) ||
-			       (has_queues && attr->send_cq &&
-				lifetimes_check_alive(&to_cq(attr->send_cq)->object)) ||
-			       (receives && attr->recv_cq &&
-				lifetimes_check_alive(&to_cq(attr->recv_cq)->object)) ||
-			       (receives && attr->srq &&
-				lifetimes_check_alive(&to_srq(attr->srq)->object))
-		       ? refuse_as(-EINVAL)
+	for (unsigned opcode = 0; opcode < OPCODE_COUNT; opcode++)
+		if (request_is_offered(&process_hca.session, opcode, attr->qp_type))
+			lacking &= ~(uint64_t)opcodes[opcode].send_ops_flag;
+	return lacking ? refuse(-EOPNOTSUPP, "this type lacks send_ops_flags %#x",
+				(unsigned)lacking)
 		       : 0;
 }
 
-static int create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct qp **qp)
+static bool has_dead_part(const struct qp_spec *spec)
 {
-	const struct transport *transport = transport_for(context->device, attr->qp_type);
-	bool is_known = attr->qp_type == IBV_QPT_UC || attr->qp_type == IBV_QPT_UD ||
-			attr->qp_type == IBV_QPT_XRC_SEND || attr->qp_type == IBV_QPT_XRC_RECV ||
-			attr->qp_type == IBV_QPT_DRIVER;
+	return (spec->pd && lifetimes_check_alive(&spec->pd->object)) ||
+	       (spec->send_cq && lifetimes_check_alive(&spec->send_cq->object)) ||
+	       (spec->recv_cq && lifetimes_check_alive(&spec->recv_cq->object)) ||
+	       (spec->srq && lifetimes_check_alive(&spec->srq->object));
+}
 
-	if (!transport)
+static int init_qp(struct qp_handle *handle, struct ibv_context *ibv_context,
+		   const struct ibv_qp_init_attr_ex *attr)
+{
+	struct context *context = to_context(ibv_context);
+	enum ibv_qp_type type = attr->qp_type;
+	bool is_known = type == IBV_QPT_UC || type == IBV_QPT_UD || type == IBV_QPT_XRC_SEND ||
+			type == IBV_QPT_XRC_RECV || type == IBV_QPT_DRIVER;
+	bool has_queues = type != IBV_QPT_XRC_RECV;
+	bool receives = has_queues && type != IBV_QPT_XRC_SEND;
+	struct qp_spec spec = { type,
+				transport_for(ibv_context->device, type),
+				to_pd(GIVEN(attr, PD, pd)),
+				has_queues && !(attr->comp_mask & RSS_ATTRS) ? to_cq(attr->send_cq)
+									     : NULL,
+				receives ? to_cq(attr->recv_cq) : NULL,
+				receives ? to_srq(attr->srq) : NULL,
+				attr->cap,
+				attr->sq_sig_all,
+				GIVEN(attr, CREATE_FLAGS, create_flags),
+				.max_tso_header = GIVEN(attr, MAX_TSO_HEADER, max_tso_header) };
+	int ret = context_enter(context);
+
+	if (ret)
+		return ret;
+	if (!spec.transport)
 		return refuse(is_known ? -EOPNOTSUPP : -EINVAL,
-			      "the device has no queue pairs of type %u", attr->qp_type);
-	if (debug_settings.checks && check_parts_alive(attr))
+			      "the device has no queue pairs of type %u", type);
+	if (debug_settings.checks && has_dead_part(&spec))
 		return refuse_as(-EINVAL);
+	spec.source_qpn = spec.create_flags & IBV_QP_CREATE_SOURCE_QPN ? attr->source_qpn : 0;
 	if (attr->comp_mask & RSS_ATTRS)
-		return rss_qp_create(to_context(context), attr, qp);
-	return (attr->qp_type == IBV_QPT_XRC_RECV ? xrc_target_create : qp_create)(
-		to_context(context), attr, transport, qp);
+		return check_mask(attr)
+			       ?: rss_qp_init(&handle->qp, context, spec,
+					      to_table(GIVEN(attr, IND_TABLE, rwq_ind_tbl)),
+					      attr->comp_mask & IBV_QP_INIT_ATTR_RX_HASH
+						      ? &attr->rx_hash_conf
+						      : NULL);
+	if (type == IBV_QPT_XRC_RECV)
+		return xrc_handle_init(&handle->xrc, context, to_xrcd(GIVEN(attr, XRCD, xrcd)),
+				       spec.transport);
+	handle->is_extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	return check_mask(attr) ?: check_send_ops(attr) ?: qp_init(&handle->qp, context, &spec);
+}
+
+#define HANDLE_OF(ours) ((ours) && !(ours)->object.is_hidden ? (ours)->object.handle : NULL)
+
+struct ibv_qp *verbs_as_qp(int ret, struct qp_handle *handle, struct ibv_context *context,
+			   void *qp_context, struct ibv_pd *pd)
+{
+	if (ret)
+		return as_object(ret, NULL);
+
+	const struct qp *qp = &handle->qp;
+
+	handle->ibv = (struct ibv_qp){ context,
+				       qp_context,
+				       pd,
+				       HANDLE_OF(qp->send_cq),
+				       HANDLE_OF(qp->recv_cq),
+				       HANDLE_OF(qp->srq),
+				       qp->index,
+				       qp->qpn,
+				       qp->type == IBV_QPT_XRC_RECV ? handle->xrc.state : qp->state,
+				       qp->type,
+				       PTHREAD_MUTEX_INITIALIZER,
+				       PTHREAD_COND_INITIALIZER };
+	if (handle->is_extended)
+		wr_start_using(handle);
+	return &handle->ibv;
 }
 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	struct qp *qp = NULL;
-	int ret = CONTROL(ibv_create_qp, to_context(context), create_qp(context, attr, &qp));
+	struct qp_handle *handle;
+	int ret = CREATE(ibv_create_qp, to_context(context), handle, qp.object,
+			 init_qp(handle, context, attr));
 
 	if (!ret && debug_settings.checks)
-		tracker_check_capacities(qp);
-	if (!ret && qp->extended)
-		verbs_add_wr_ops(&qp->ex);
-	return as_object(ret, qp);
+		tracker_check_capacities(&handle->qp);
+	if (!ret && handle->qp.record && !handle->qp.rss)
+		attr->cap = handle->qp.attr.cap;
+	/* An XRC receive queue pair has no PD, but librdmacm looks there for the one that it gave.
+	 */
+	return verbs_as_qp(ret, handle, context, attr->qp_context, GIVEN(attr, PD, pd));
 }
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
@@ -105,33 +166,69 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 
 static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
 {
-	struct qp *qp = NULL;
-	int ret = CONTROL(ibv_open_qp, to_context(context),
-			  xrc_target_open(to_context(context), attr,
-					  transport_for(context->device, IBV_QPT_XRC_RECV), &qp));
+	enum { NEEDED = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE };
+	bool is_whole = (attr->comp_mask & ~(uint32_t)IBV_QP_OPEN_ATTR_CONTEXT) == NEEDED &&
+			attr->qp_type == IBV_QPT_XRC_RECV;
+	struct qp_handle *handle;
+	int ret = CREATE(
+		ibv_open_qp, to_context(context), handle, qp.object,
+		is_whole ? xrc_handle_open(&handle->xrc, to_context(context), to_xrcd(attr->xrcd),
+					   &local_xrc, attr->qp_num)
+			 : refuse(-EINVAL, "needs a number, an XRC domain, and the type XRC_RECV"));
 
-	return as_object(ret, qp);
+	return verbs_as_qp(ret, handle, context,
+			   attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL,
+			   NULL);
 }
 
 EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
-	return to_qp(qp)->extended ? &to_qp(qp)->ex : NULL;
+	struct qp_handle *handle = qp_handle(to_qp(qp));
+
+	return handle->is_extended ? &handle->ex : NULL;
+}
+
+static int modify(struct qp_handle *handle, struct ibv_qp_attr attr, int mask)
+{
+	int ret;
+
+	if (handle->qp.type == IBV_QPT_XRC_RECV) {
+		ret = xrc_handle_modify_and_query(&handle->xrc, &attr, mask);
+	} else {
+		injection_point_release(&handle->qp);
+		ret = qp_modify(&handle->qp, &attr, mask);
+		attr.qp_state = handle->qp.state;
+	}
+	if (!ret)
+		handle->ibv.state = attr.qp_state;
+	return ret;
 }
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	return as_errno(CONTROL(ibv_modify_qp, to_qp(qp),
-				(is_xrc_handle(qp) ? xrc_target_modify : qp_modify)(
-					with_nothing_held(to_qp(qp)), attr, attr_mask)));
+	return as_errno(
+		CONTROL(ibv_modify_qp, to_qp(qp), modify(qp_handle(to_qp(qp)), *attr, attr_mask)));
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 			struct ibv_qp_init_attr *init_attr)
 {
+	struct qp *ours = to_qp(qp);
+	int ret = CONTROL(ibv_query_qp, ours,
+			  ours->type == IBV_QPT_XRC_RECV
+				  ? xrc_handle_modify_and_query(&qp_handle(ours)->xrc, attr, 0)
+				  : qp_query(ours, attr));
+
 	(void)attr_mask; /* a hint: every attribute may be returned */
-	return as_errno(CONTROL(
-		ibv_query_qp, to_qp(qp),
-		(is_xrc_handle(qp) ? xrc_target_query : qp_query)(to_qp(qp), attr, init_attr)));
+	if (ret)
+		return as_errno(ret);
+	qp->state = attr->qp_state;
+	if (init_attr)
+		*init_attr = (struct ibv_qp_init_attr){ qp->qp_context,	    qp->send_cq,
+							qp->recv_cq,	    qp->srq,
+							ours->attr.cap,	    qp->qp_type,
+							ours->sq.signal_all };
+	return 0;
 }
 
 /* Only a write's last bytes are ordered after the rest, and this asks about all of them. */
@@ -141,27 +238,16 @@ EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, 
 	return 0;
 }
 
-int verbs_destroy_qp(struct qp *qp)
-{
-	return is_xrc_handle(&qp->ibv) ? xrc_target_close(qp)
-	       : qp->rss	       ? rss_qp_destroy(qp)
-				       : qp_destroy(with_nothing_held(qp));
-}
-
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	int ret = CONTROL(ibv_destroy_qp, to_qp(qp), verbs_destroy_qp(to_qp(qp)));
-
-	if (!ret)
-		qp_free(to_qp(qp), lifetimes_may_await_events(&to_qp(qp)->object));
-	return as_errno(ret);
+	return DESTROY(ibv_destroy_qp, to_qp(qp));
 }
 
 /* A queue pair gets a group's datagrams by their GID. The LID only brings them to its port. */
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	return as_errno(CONTROL(ibv_attach_mcast, to_qp(qp),
-				session.subnet && !lid_is_multicast(lid)
+				process_hca.session.subnet && !lid_is_multicast(lid)
 					? refuse(-EINVAL, "%#x is no multicast LID", lid)
 					: multicast_attach(to_qp(qp), gid)));
 }
@@ -172,107 +258,12 @@ EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 	return as_errno(CONTROL(ibv_detach_mcast, to_qp(qp), multicast_detach(to_qp(qp), gid)));
 }
 
-static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
-{
-	struct xrcd *xrcd = NULL;
-	int ret = CONTROL(ibv_open_xrcd, to_context(context),
-			  xrcd_open(to_context(context), attr, &xrcd));
-
-	return as_object(ret, xrcd);
-}
-
-static int close_xrcd(struct ibv_xrcd *xrcd)
-{
-	return as_errno(CONTROL(ibv_close_xrcd, to_xrcd(xrcd), xrcd_close(to_xrcd(xrcd))));
-}
-
-static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
-{
-	struct srq *srq = NULL;
-	int ret = CONTROL(ibv_create_srq, to_context(context),
-			  attr->comp_mask & IBV_SRQ_INIT_ATTR_PD && attr->pd &&
-					  lifetimes_check_alive(&to_pd(attr->pd)->object)
-				  ? refuse_as(-EINVAL)
-				  : srq_create(to_context(context), attr, &srq));
-
-	return as_object(ret, srq);
-}
-
-EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
-{
-	struct ibv_srq_init_attr_ex attr = { srq_init_attr->srq_context, srq_init_attr->attr,
-					     IBV_SRQ_INIT_ATTR_PD, .pd = pd };
-	struct ibv_srq *srq = create_srq_ex(pd->context, &attr);
-
-	srq_init_attr->attr = attr.attr;
-	return srq;
-}
-
-static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
-{
-	int ret =
-		CALL(ibv_get_srq_num, to_srq(srq),
-		     to_srq(srq)->srq_qp ? 0 : refuse(-EOPNOTSUPP, "only an XRC SRQ has a number"));
-
-	if (!ret)
-		*number = to_srq(srq)->srq_qp->ibv.qp_num;
-	return as_errno(ret);
-}
-
-static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
-{
-	return as_errno(CALL_ELSE(ibv_post_srq_ops, to_srq(srq), tags_post(to_srq(srq), wr, bad),
-				  *bad = wr));
-}
-
-EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
-{
-	return as_errno(CONTROL(ibv_modify_srq, to_srq(srq),
-				srq_modify(to_srq(srq), srq_attr, srq_attr_mask)));
-}
-
-EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
-{
-	return as_errno(CONTROL(ibv_query_srq, to_srq(srq), srq_query(to_srq(srq), srq_attr)));
-}
-
-int verbs_destroy_srq(struct srq *srq)
-{
-	int ret = srq_destroy(srq);
-
-	if (!ret && !object_is_inherited(&srq->object))
-		tracker_close(&srq->tracker);
-	return ret;
-}
-
-EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
-{
-	int ret = CONTROL(ibv_destroy_srq, to_srq(srq), verbs_destroy_srq(to_srq(srq)));
-
-	if (!ret)
-		srq_free(to_srq(srq), lifetimes_may_await_events(&to_srq(srq)->object));
-	return as_errno(ret);
-}
-
-static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
-{
-	return as_errno(
-		CALL_ELSE(ibv_post_send, to_qp(qp), sq_post(to_qp(qp), wr, bad_wr), *bad_wr = wr));
-}
-
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	return as_errno(CALL_ELSE(ibv_post_recv, to_qp(qp),
-				  debugging() ? receives_post(to_qp(qp), NULL, wr, bad_wr)
-					      : qp_post_recv(to_qp(qp), wr, bad_wr),
-				  *bad_wr = wr));
-}
-
-static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
-{
-	return as_errno(CALL_ELSE(ibv_post_srq_recv, to_srq(srq),
-				  debugging() ? receives_post(NULL, to_srq(srq), wr, bad_wr)
-					      : srq_post(to_srq(srq), wr, bad_wr),
+				  debugging(&process_hca.session)
+					  ? receives_post(to_qp(qp), NULL, wr, bad_wr)
+					  : qp_post_recv(to_qp(qp), wr, bad_wr),
 				  *bad_wr = wr));
 }
 
@@ -280,12 +271,5 @@ void verbs_add_qp_ops(struct verbs_context *verbs)
 {
 	verbs->create_qp_ex = create_qp_ex;
 	verbs->open_qp = open_qp;
-	verbs->open_xrcd = open_xrcd;
-	verbs->close_xrcd = close_xrcd;
-	verbs->create_srq_ex = create_srq_ex;
-	verbs->get_srq_num = get_srq_num;
-	verbs->post_srq_ops = post_srq_ops;
-	verbs->context.ops.post_send = post_send;
 	verbs->context.ops.post_recv = post_recv;
-	verbs->context.ops.post_srq_recv = post_srq_recv;
 }

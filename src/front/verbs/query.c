@@ -1,5 +1,7 @@
 /* What a device and its ports say of themselves. */
 #include "front/verbs/verbs.h"
+
+#include "front/verbs/ops.h"
 #include "hca/tag_match.h"
 
 #include "abi/identity.h"
@@ -59,8 +61,8 @@ static void copy_out(void *to, size_t size, const void *from, size_t our_size)
 
 static void describe_device(const struct device *device, struct ibv_device_attr *attr)
 {
-	const struct limits *limits = adapter_limits();
-	struct node_facts node = identity_node(session.subnet, device);
+	const struct limits *limits = session_limits(&process_hca.session);
+	struct node_facts node = identity_node(process_hca.session.subnet, device);
 
 	*attr = (struct ibv_device_attr){
 		.fw_ver = FIRMWARE_VERSION,
@@ -73,7 +75,7 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 		.hw_ver = HARDWARE_VERSION,
 		.max_qp = (int)limits->objects[RESOURCE_QP],
 		.max_qp_wr = (int)limits->qp_wr,
-		.device_cap_flags = identity_device_capabilities(session.fabric),
+		.device_cap_flags = identity_device_capabilities(process_hca.session.fabric),
 		.max_sge = (int)limits->sge,
 		.max_sge_rd = (int)limits->sge,
 		.max_cq = (int)limits->objects[RESOURCE_CQ],
@@ -92,11 +94,11 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 		.max_srq = (int)limits->objects[RESOURCE_SRQ],
 		.max_srq_wr = (int)limits->srq_wr,
 		.max_srq_sge = (int)limits->sge,
-		.max_pkeys = (uint16_t)identity_pkey_count(session.fabric),
+		.max_pkeys = (uint16_t)identity_pkey_count(process_hca.session.fabric),
 		.local_ca_ack_delay = ACK_DELAY,
 		.phys_port_cnt = (uint8_t)device->port_count,
 	};
-	if (!fabric_is_iwarp(session.fabric))
+	if (!fabric_is_iwarp(process_hca.session.fabric))
 		return;
 	attr->max_sge_rd = 1;
 	attr->max_ah = attr->max_mcast_grp = attr->max_mcast_qp_attach = 0;
@@ -109,7 +111,7 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 		SENDS = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
 		ALL = SENDS | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
 	};
-	const struct limits *limits = adapter_limits();
+	const struct limits *limits = session_limits(&process_hca.session);
 
 	attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
 	attr->phys_port_cnt_ex = attr->orig_attr.phys_port_cnt;
@@ -119,16 +121,17 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 	attr->hca_core_clock = NS_PER_MS; /* in kHz */
 	attr->cq_mod_caps = (struct ibv_cq_moderation_caps){ UINT16_MAX, UINT16_MAX };
 	attr->max_dm_size = limits->objects[RESOURCE_DM];
-	attr->tso_caps = (struct ibv_tso_caps){ MAX_TSO_BYTES, QP_TYPE_BIT(frame_qp_type()) };
+	attr->tso_caps = (struct ibv_tso_caps){ MAX_TSO_BYTES,
+						QP_TYPE_BIT(frame_qp_type(&process_hca.session)) };
 	attr->rss_caps =
-		(struct ibv_rss_caps){ QP_TYPE_BIT(frame_qp_type()),
+		(struct ibv_rss_caps){ QP_TYPE_BIT(frame_qp_type(&process_hca.session)),
 				       limits->objects[RESOURCE_RSS_TABLE], 1 << MAX_RSS_TABLE_LOG,
 				       TOEPLITZ_FIELDS, IBV_RX_HASH_FUNC_TOEPLITZ };
 	attr->max_wq_type_rq = limits->objects[RESOURCE_QP];
-	if (!session.subnet)
+	if (!process_hca.session.subnet)
 		attr->raw_packet_caps =
 			IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_IP_CSUM;
-	if (fabric_is_iwarp(session.fabric))
+	if (fabric_is_iwarp(process_hca.session.fabric))
 		return;
 	attr->odp_caps.per_transport_caps.uc_odp_caps = SENDS | IBV_ODP_SUPPORT_WRITE;
 	attr->odp_caps.per_transport_caps.ud_odp_caps = SENDS;
@@ -190,19 +193,20 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 	if (ret)
 		return as_errno(ret);
 
-	struct port_facts facts = identity_port(session.fabric, session.subnet, port);
+	struct port_facts facts =
+		identity_port(process_hca.session.fabric, process_hca.session.subnet, port);
 	const uint8_t *info = facts.info;
 	uint8_t speed = link_rate_of(info).speed;
 	struct ibv_port_attr own = {
 		.state = (enum ibv_port_state)field_get(info, PORT_STATE),
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = (enum ibv_mtu)field_get(info, PORT_MTU),
-		.gid_tbl_len = (int)fabric_gid_count(session.fabric),
+		.gid_tbl_len = (int)fabric_gid_count(process_hca.session.fabric),
 		.port_cap_flags = field_get(info, PORT_CAPABILITIES),
 		.max_msg_sz = MAX_MESSAGE_BYTES,
 		.bad_pkey_cntr = field_get(info, PORT_P_KEY_VIOLATIONS),
 		.qkey_viol_cntr = field_get(info, PORT_Q_KEY_VIOLATIONS),
-		.pkey_tbl_len = (uint16_t)identity_pkey_count(session.fabric),
+		.pkey_tbl_len = (uint16_t)identity_pkey_count(process_hca.session.fabric),
 		.lid = (uint16_t)field_get(info, PORT_LID),
 		.sm_lid = (uint16_t)field_get(info, PORT_SM_LID),
 		.lmc = (uint8_t)field_get(info, PORT_LMC),
@@ -213,8 +217,11 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 		.active_width = (uint8_t)field_get(info, PORT_WIDTH),
 		.active_speed = (uint8_t)(1U << min_u64(speed, NDR)),
 		.phys_state = (uint8_t)field_get(info, PORT_PHYSICAL_STATE),
-		.link_layer = session.subnet ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
-		.flags = session.fabric->settings.link == LINK_ROCE ? IBV_QPF_GRH_REQUIRED : 0,
+		.link_layer = process_hca.session.subnet ? IBV_LINK_LAYER_INFINIBAND
+							 : IBV_LINK_LAYER_ETHERNET,
+		.flags = process_hca.session.fabric->settings.link == LINK_ROCE
+				 ? IBV_QPF_GRH_REQUIRED
+				 : 0,
 		.port_cap_flags2 = (uint16_t)field_get(info, PORT_CAPABILITIES_2),
 	};
 
@@ -239,13 +246,13 @@ static int read_gid(struct ibv_context *context, uint32_t number, uint32_t index
 	struct port *port;
 	int ret = find_port(context, number, &port);
 
-	if (ret || (ret = check_index(index, fabric_gid_count(session.fabric))))
+	if (ret || (ret = check_index(index, fabric_gid_count(process_hca.session.fabric))))
 		return ret;
 
-	struct gid_entry shown = fabric_gid(session.fabric, port, index);
+	struct gid_entry shown = fabric_gid(process_hca.session.fabric, port, index);
 
 	*entry = (struct ibv_gid_entry){ shown.gid, index, number,
-					 session.fabric->settings.link == LINK_ROCE
+					 process_hca.session.fabric->settings.link == LINK_ROCE
 						 ? IBV_GID_TYPE_ROCE_V2
 						 : IBV_GID_TYPE_IB,
 					 shown.ifindex };
@@ -332,8 +339,8 @@ static int read_pkey(struct ibv_context *context, uint8_t number, uint32_t index
 	struct port *port;
 	int ret = find_port(context, number, &port);
 
-	if (!ret && !(ret = check_index(index, identity_pkey_count(session.fabric))))
-		*pkey = htobe16(identity_pkey(session.subnet, port, index));
+	if (!ret && !(ret = check_index(index, identity_pkey_count(process_hca.session.fabric))))
+		*pkey = htobe16(identity_pkey(process_hca.session.subnet, port, index));
 	return ret;
 }
 
@@ -348,8 +355,9 @@ static int find_pkey(struct ibv_context *context, uint8_t number, uint16_t pkey)
 	struct port *port;
 	int ret = find_port(context, number, &port);
 
-	for (uint32_t index = 0; !ret && index < identity_pkey_count(session.fabric); index++)
-		if (identity_pkey(session.subnet, port, index) == pkey)
+	for (uint32_t index = 0; !ret && index < identity_pkey_count(process_hca.session.fabric);
+	     index++)
+		if (identity_pkey(process_hca.session.subnet, port, index) == pkey)
 			return (int)index;
 	return ret ? ret : refuse(-ENOENT, "port %u has no P_Key %#x", number, pkey);
 }
@@ -365,10 +373,10 @@ EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __b
 static int find_mac(struct ibv_context *context, const union ibv_gid *gid, uint8_t mac[6])
 {
 	int ret = enter(context);
-	uint16_t port = ret ? 0 : fabric_find_port(session.fabric, gid);
+	uint16_t port = ret ? 0 : fabric_find_port(process_hca.session.fabric, gid);
 
 	if (port)
-		memcpy(mac, fabric_port(session.fabric, port)->mac, ETHERNET_LL_SIZE);
+		memcpy(mac, fabric_port(process_hca.session.fabric, port)->mac, ETHERNET_LL_SIZE);
 	return ret    ? ret
 	       : port ? 0
 		      : refuse(-EHOSTUNREACH, "no port of this fabric has the GID %s",

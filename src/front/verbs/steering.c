@@ -1,31 +1,53 @@
-/* Flow rules and their counters, work queues and indirection tables. */
-#include "diag/lifetimes.h"
+#include "front/verbs/steering.h"
+
 #include "diag/receives.h"
-#include "front/verbs/verbs.h"
-#include "steering/rss.h"
-#include "steering/rule.h"
+#include "front/verbs/destroy.h"
+#include "front/verbs/flow_spec.h"
+#include "front/verbs/ops.h"
+#include "hca/qp_state.h"
+
+static int init_rule(struct rule *rule, struct qp *qp, const struct ibv_flow_attr *attr)
+{
+	struct rule_spec spec = { .port_number = attr->port };
+	struct flow_actions actions;
+	int ret = rule_check_target(qp, attr->port) ?: flow_spec_read(attr, &spec.terms, &actions);
+
+	if (ret)
+		return ret;
+	spec.drops = actions.drops;
+	spec.counters = to_counters(actions.counters);
+	return rule_init(rule, qp, &spec);
+}
 
 static struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *attr)
 {
-	struct rule *rule = NULL;
-	int ret = CONTROL(ibv_create_flow, to_qp(qp), rule_create(to_qp(qp), attr, &rule));
+	struct rule_handle *handle;
+	int ret = CREATE(ibv_create_flow, to_qp(qp), handle, rule.object,
+			 init_rule(&handle->rule, to_qp(qp), attr));
 
-	return as_object(ret, rule);
+	if (!ret)
+		handle->ibv =
+			(struct ibv_flow){ .context = qp->context, .handle = handle->rule.index };
+	return as_object(ret, handle);
 }
 
 static int destroy_flow(struct ibv_flow *flow)
 {
-	return as_errno(CONTROL(ibv_destroy_flow, to_rule(flow), rule_destroy(to_rule(flow))));
+	return DESTROY(ibv_destroy_flow, to_rule(flow));
 }
 
 static struct ibv_counters *create_counters(struct ibv_context *context,
 					    struct ibv_counters_init_attr *attr)
 {
-	struct rule_counters *counters = NULL;
-	int ret = CONTROL(ibv_create_counters, to_context(context),
-			  rule_counters_create(to_context(context), attr, &counters));
+	struct counters_handle *handle;
+	int ret = CREATE(ibv_create_counters, to_context(context), handle, counters.object,
+			 attr->comp_mask
+				 ? refuse_comp_mask(attr->comp_mask)
+				 : rule_counters_init(&handle->counters, to_context(context)));
 
-	return as_object(ret, counters);
+	if (!ret)
+		handle->ibv.context = context;
+	return as_object(ret, handle);
 }
 
 static int attach_counters(struct ibv_counters *counters, struct ibv_counter_attach_attr *attr,
@@ -46,57 +68,102 @@ static int read_counters(struct ibv_counters *counters, uint64_t *values, uint32
 
 static int destroy_counters(struct ibv_counters *counters)
 {
-	return as_errno(CONTROL(ibv_destroy_counters, to_counters(counters),
-				rule_counters_destroy(to_counters(counters))));
+	return DESTROY(ibv_destroy_counters, to_counters(counters));
 }
 
 static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return as_errno(CALL_ELSE(ibv_post_wq_recv, to_wq(wq)->qp,
-				  debugging() ? receives_post(to_wq(wq)->qp, NULL, wr, bad_wr)
-					      : qp_post_recv(to_wq(wq)->qp, wr, bad_wr),
+	struct qp *qp = &to_wq(wq)->qp;
+
+	return as_errno(CALL_ELSE(ibv_post_wq_recv, qp,
+				  debugging(qp->session) ? receives_post(qp, NULL, wr, bad_wr)
+							 : qp_post_recv(qp, wr, bad_wr),
 				  *bad_wr = wr));
 }
 
 static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_attr *attr)
 {
-	struct work_queue *wq = NULL;
-	int ret = CONTROL(ibv_create_wq, to_context(context),
-			  work_queue_create(to_context(context), attr, &wq));
+	struct work_queue_spec spec = {
+		to_pd(attr->pd), to_cq(attr->cq), attr->max_wr, attr->max_sge,
+		attr->comp_mask & IBV_WQ_INIT_ATTR_FLAGS ? attr->create_flags : 0
+	};
+	struct wq_handle *handle;
+	int ret = CREATE(ibv_create_wq, to_context(context), handle, wq.qp.object,
+			 attr->wq_type != IBV_WQT_RQ || attr->comp_mask >= IBV_WQ_INIT_ATTR_RESERVED
+				 ? refuse(-EINVAL, "wq_type %u or comp_mask %#x is unknown",
+					  attr->wq_type, attr->comp_mask)
+				 : work_queue_init(&handle->wq, to_context(context), &spec));
+
+	if (ret)
+		return as_object(ret, NULL);
+	handle->ibv = (struct ibv_wq){ .context = context,
+				       .wq_context = attr->wq_context,
+				       .pd = attr->pd,
+				       .cq = attr->cq,
+				       .wq_num = handle->wq.qp.qpn,
+				       .handle = handle->wq.qp.index,
+				       .post_recv = post_wq_recv,
+				       .mutex = PTHREAD_MUTEX_INITIALIZER,
+				       .cond = PTHREAD_COND_INITIALIZER };
+	attr->max_sge = handle->wq.qp.attr.cap.max_recv_sge;
+	return &handle->ibv;
+}
+
+int verbs_query_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
+{
+	int ret = work_queue_query(to_wq(wq), attr);
 
 	if (!ret)
-		wq->ibv.post_recv = post_wq_recv;
-	return as_object(ret, wq);
+		wq->state = attr->wq_state;
+	return ret;
 }
 
 static int modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 {
-	return as_errno(CONTROL(ibv_modify_wq, to_wq(wq)->qp, work_queue_modify(to_wq(wq), attr)));
+	struct ibv_wq_attr after;
+
+	return as_errno(CONTROL(ibv_modify_wq, &to_wq(wq)->qp,
+				work_queue_modify(to_wq(wq), attr) ?: verbs_query_wq(wq, &after)));
 }
 
 static int destroy_wq(struct ibv_wq *wq)
 {
-	int ret = CONTROL(ibv_destroy_wq, to_wq(wq)->qp, work_queue_destroy(to_wq(wq)));
+	return DESTROY(ibv_destroy_wq, &to_wq(wq)->qp);
+}
 
-	if (!ret)
-		work_queue_free(to_wq(wq), lifetimes_may_await_events(&to_wq(wq)->qp->object));
-	return as_errno(ret);
+int verbs_fill_table(struct rss_table *table, struct context *context,
+		     const struct ibv_rwq_ind_table_init_attr *attr)
+{
+	struct work_queue *queues[1 << MAX_RSS_TABLE_LOG];
+	uint32_t log_size = attr->log_ind_tbl_size;
+
+	if (attr->comp_mask || log_size > MAX_RSS_TABLE_LOG || !attr->ind_tbl)
+		return refuse(-EINVAL,
+			      "an indirection table needs queues, no comp_mask, and a "
+			      "log_ind_tbl_size up to %u, not %u",
+			      MAX_RSS_TABLE_LOG, log_size);
+	for (uint32_t i = 0; i < 1U << log_size; i++)
+		queues[i] = to_wq(attr->ind_tbl[i]);
+	return context ? rss_table_init(table, context, log_size, queues)
+		       : rss_table_modify(table, log_size, queues);
 }
 
 static struct ibv_rwq_ind_table *create_table(struct ibv_context *context,
 					      struct ibv_rwq_ind_table_init_attr *attr)
 {
-	struct rss_table *table = NULL;
-	int ret = CONTROL(ibv_create_rwq_ind_table, to_context(context),
-			  rss_table_create(to_context(context), attr, &table));
+	struct table_handle *handle;
+	int ret = CREATE(ibv_create_rwq_ind_table, to_context(context), handle, table.object,
+			 verbs_fill_table(&handle->table, to_context(context), attr));
 
-	return as_object(ret, table);
+	if (!ret)
+		handle->ibv = (struct ibv_rwq_ind_table){ context, (int)handle->table.index,
+							  (int)handle->table.index };
+	return as_object(ret, handle);
 }
 
 static int destroy_table(struct ibv_rwq_ind_table *table)
 {
-	return as_errno(CONTROL(ibv_destroy_rwq_ind_table, to_rss_table(table),
-				rss_table_destroy(to_rss_table(table))));
+	return DESTROY(ibv_destroy_rwq_ind_table, to_table(table));
 }
 
 void verbs_add_steering_ops(struct verbs_context *verbs)

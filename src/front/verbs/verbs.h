@@ -1,9 +1,12 @@
 /* What the files that export libibverbs' functions share. */
 #pragma once
 
+#include "front/process.h"
+#include "front/verbs/handles.h"
 #include "diag/calls.h"
 #include "front/export.h"
-#include "hca/context.h"
+
+#include <stdlib.h>
 
 /* The header wraps these in macros; we define the functions behind them. */
 #undef ibv_get_device_list
@@ -18,9 +21,9 @@
 #define LOCKED(expression)                 \
 	({                                 \
 		int earlier_errno = errno; \
-		adapter_lock();            \
+		hca_lock(&process_hca);            \
 		int result = (expression); \
-		adapter_unlock();          \
+		hca_unlock(&process_hca);          \
 		errno = earlier_errno;     \
 		result;                    \
 	})
@@ -31,13 +34,13 @@
  */
 #define CALL_ELSE(verb, ours, work, instead)                                               \
 	({                                                                                 \
-		int outcome = debugging() ? calls_enter(VERB_##verb, &(ours)->object) : 0; \
+		int outcome = debugging(&process_hca.session) ? calls_enter(VERB_##verb, &(ours)->object) : 0; \
 		if (unlikely(outcome))                                                     \
 			(void)(instead);                                                   \
 		else                                                                       \
 			outcome = (work);                                                  \
 		if (unlikely(outcome < 0))                                                 \
-			calls_refuse(VERB_##verb, &(ours)->object, outcome);               \
+			calls_refuse(&process_hca.session, VERB_##verb, &(ours)->object, outcome);               \
 		outcome;                                                                   \
 	})
 
@@ -49,35 +52,29 @@
 /* For a verb that has no object. `device` may be ANY_DEVICE. */
 #define CALL_FOR_DEVICE(verb, device, work)                                          \
 	({                                                                           \
-		int outcome = debugging() ? calls_enter_device(verb, device, 0) : 0; \
+		int outcome = debugging(&process_hca.session) ? calls_enter_device(&process_hca.session, verb, device, 0) : 0; \
 		if (!outcome)                                                        \
 			outcome = (work);                                            \
 		if (outcome < 0)                                                     \
-			calls_refuse(verb, NULL, outcome);                           \
+			calls_refuse(&process_hca.session, verb, NULL, outcome);                           \
 		outcome;                                                             \
 	})
 
 #define refuse_comp_mask(mask) refuse(-EINVAL, "comp_mask is %#x, and must be 0", mask)
 
-/* After a member has left: ends the contexts that were closed while it shared them. */
-void verbs_sweep_contexts(void);
+/* Gives 0 or a negative errno, and allocates `handle`, whose object `made` is for `work` to initialise. */
+#define CREATE(verb, ours, handle, made, work)                                     \
+	({                                                                         \
+		(handle) = calloc(1, sizeof(*(handle)));                           \
+		int created = CONTROL(verb, ours,                                  \
+			!(handle) ? refuse_memory("the handle") : (work) ?: verbs_adopt(&(handle)->made, handle)); \
+		if (created)                                                       \
+			free(handle);                                              \
+		created;                                                           \
+	})
 
-/* Each fills in its part of the tables through which the header's inline verbs call. */
-void verbs_add_query_ops(struct verbs_context *verbs);
-void verbs_add_memory_ops(struct verbs_context *verbs);
-void verbs_add_cq_ops(struct verbs_context *verbs);
-void verbs_add_qp_ops(struct verbs_context *verbs);
-void verbs_add_steering_ops(struct verbs_context *verbs);
-void verbs_add_wr_ops(struct ibv_qp_ex *qp);
-
-extern const struct softhcadv_ops verbs_extensions;
-
-/* qp_destroy() for any type. */
-struct qp;
-int verbs_destroy_qp(struct qp *qp);
-
-struct srq;
-int verbs_destroy_srq(struct srq *srq);
-
-/* Adds to an ibv_wr_* batch. Returns the new request, or NULL if the batch has failed. */
-struct request *verbs_wr_add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t immediate);
+static inline int verbs_adopt(struct object *object, void *handle)
+{
+	object->handle = handle;
+	return 0;
+}

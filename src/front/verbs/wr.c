@@ -1,30 +1,34 @@
-/* The ibv_wr_* calls. A batch is built in the send queue, and runs whole or not at all. */
-#include "front/verbs/verbs.h"
+#include "front/verbs/wr.h"
 
-#include "hca/qp.h"
+#include "front/verbs/send.h"
 
 static struct qp *from_ex(struct ibv_qp_ex *ex)
 {
-	return container_of(ex, struct qp, ex);
+	return &container_of(ex, struct qp_handle, ex)->qp;
+}
+
+static struct batch *batch_of(const struct qp *qp)
+{
+	return &qp_handle(qp)->batch;
 }
 
 static void check_addressed(struct qp *qp)
 {
-	if (qp->sq.batch_needs_address && !qp->sq.batch_error)
-		qp->sq.batch_error = refuse(-EINVAL, "a datagram lacks ibv_wr_set_ud_addr");
+	if (batch_of(qp)->needs_address && !batch_of(qp)->error)
+		batch_of(qp)->error = refuse(-EINVAL, "a datagram lacks ibv_wr_set_ud_addr");
 }
 
-static struct request *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t immediate)
+struct request *wr_add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t immediate)
 {
 	struct qp *qp = from_ex(ex);
-	struct sq *sq = &qp->sq;
+	struct batch *batch = batch_of(qp);
 
 	check_addressed(qp);
-	if (sq->batch_error || (sq->batch_error = sq_check_room(qp, sq->batch_count)) ||
-	    (sq->batch_error = sq_check_opcode(qp, opcode)))
+	if (batch->error || (batch->error = sq_check_room(qp, batch->count)) ||
+	    (batch->error = sq_check_opcode(qp, opcode)))
 		return NULL;
 
-	struct request *request = sq_slot(sq, sq->batch_count++);
+	struct request *request = sq_slot(&qp->sq, batch->count++);
 
 	*request = (struct request){
 		.wr_id = ex->wr_id,
@@ -32,20 +36,15 @@ static struct request *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint
 		.flags = (uint8_t)(ex->wr_flags & PLAIN_SEND_FLAGS),
 		.immediate = immediate,
 	};
-	sq->batch_request = request;
-	sq->batch_needs_address = qp->ibv.qp_type == IBV_QPT_UD && !opcodes[opcode].is_local;
+	batch->latest = request;
+	batch->needs_address = qp->type == IBV_QPT_UD && !opcodes[opcode].is_local;
 	return request;
-}
-
-struct request *verbs_wr_add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t immediate)
-{
-	return add(ex, opcode, immediate);
 }
 
 static struct request *add_remote(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
 				  uint64_t address, uint32_t immediate)
 {
-	struct request *request = add(ex, opcode, immediate);
+	struct request *request = wr_add(ex, opcode, immediate);
 
 	if (request) {
 		request->remote.address = address;
@@ -55,30 +54,30 @@ static struct request *add_remote(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcod
 }
 
 /* The request that a setter is for, or NULL if the batch has failed. */
-static struct request *latest(struct sq *sq)
+static struct request *latest(struct batch *batch)
 {
-	if (!sq->batch_count && !sq->batch_error)
-		sq->batch_error = refuse(-EINVAL, "an ibv_wr_set call came before any request");
-	return sq->batch_error ? NULL : sq->batch_request;
+	if (!batch->count && !batch->error)
+		batch->error = refuse(-EINVAL, "an ibv_wr_set call came before any request");
+	return batch->error ? NULL : batch->latest;
 }
 
 static void set_buffers(struct ibv_qp_ex *ex, const struct ibv_sge *sges, size_t count,
 			bool is_inline)
 {
 	struct qp *qp = from_ex(ex);
-	struct request *request = latest(&qp->sq);
+	struct request *request = latest(batch_of(qp));
 
 	if (!request)
 		return;
 	if (is_inline && opcodes[request->opcode].fills_buffers) {
-		qp->sq.batch_error =
+		batch_of(qp)->error =
 			refuse(-EINVAL, "a %s has no inline data", opcodes[request->opcode].name);
 		return;
 	}
 	request->flags =
 		(uint8_t)((request->flags & ~IBV_SEND_INLINE) | (is_inline ? IBV_SEND_INLINE : 0));
-	qp->sq.batch_error = sq_set_buffers(qp, request, sges, count);
-	if (!qp->sq.batch_error)
+	batch_of(qp)->error = sq_set_buffers(qp, request, sges, count);
+	if (!batch_of(qp)->error)
 		sq_keep_buffers(request);
 }
 
@@ -112,49 +111,49 @@ static void wr_set_inline_data(struct ibv_qp_ex *ex, void *address, size_t lengt
 static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
 	struct qp *qp = from_ex(ex);
-	struct request *request = latest(&qp->sq);
+	struct request *request = latest(batch_of(qp));
 
 	if (request)
-		qp->sq.batch_error = sq_set_datagram(qp, request, ah, qpn, qkey);
-	qp->sq.batch_needs_address = false;
+		batch_of(qp)->error = send_set_datagram(qp, request, ah, qpn, qkey);
+	batch_of(qp)->needs_address = false;
 }
 
 static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
 {
-	struct request *request = latest(&from_ex(ex)->sq);
+	struct request *request = latest(batch_of(from_ex(ex)));
 
-	if (request && from_ex(ex)->ibv.qp_type == IBV_QPT_XRC_SEND &&
+	if (request && from_ex(ex)->type == IBV_QPT_XRC_SEND &&
 	    !opcodes[request->opcode].is_local)
 		request->remote.srqn = srqn;
 }
 
 static void wr_send(struct ibv_qp_ex *ex)
 {
-	add(ex, IBV_WR_SEND, 0);
+	wr_add(ex, IBV_WR_SEND, 0);
 }
 
 static void wr_send_imm(struct ibv_qp_ex *ex, __be32 immediate)
 {
-	add(ex, IBV_WR_SEND_WITH_IMM, immediate);
+	wr_add(ex, IBV_WR_SEND_WITH_IMM, immediate);
 }
 
 static void wr_send_inv(struct ibv_qp_ex *ex, uint32_t rkey)
 {
-	add(ex, IBV_WR_SEND_WITH_INV, rkey);
+	wr_add(ex, IBV_WR_SEND_WITH_INV, rkey);
 }
 
 static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_bytes, uint16_t mss)
 {
 	struct qp *qp = from_ex(ex);
-	struct request *request = add(ex, IBV_WR_TSO, 0);
+	struct request *request = wr_add(ex, IBV_WR_TSO, 0);
 
-	if (request && !(qp->sq.batch_error = sq_set_tso(qp, request, header, header_bytes, mss)))
+	if (request && !(batch_of(qp)->error = sq_set_tso(qp, request, header, header_bytes, mss)))
 		sq_keep_header(&qp->sq, request);
 }
 
 static void wr_local_inv(struct ibv_qp_ex *ex, uint32_t rkey)
 {
-	add(ex, IBV_WR_LOCAL_INV, rkey);
+	wr_add(ex, IBV_WR_LOCAL_INV, rkey);
 }
 
 static void wr_rdma_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
@@ -203,10 +202,10 @@ static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addres
 static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 		       const struct ibv_mw_bind_info *info)
 {
-	struct request *request = add(ex, IBV_WR_BIND_MW, 0);
+	struct request *request = wr_add(ex, IBV_WR_BIND_MW, 0);
 
 	if (request)
-		from_ex(ex)->sq.batch_error = sq_set_bind(request, mw, rkey, info);
+		batch_of(from_ex(ex))->error = send_set_bind(request, mw, rkey, info);
 }
 
 static void wr_start(struct ibv_qp_ex *ex)
@@ -214,13 +213,13 @@ static void wr_start(struct ibv_qp_ex *ex)
 	struct qp *qp = from_ex(ex);
 
 	if (object_is_inherited(&qp->object)) {
-		qp->sq.batch_error = object_check(&qp->object);
+		batch_of(qp)->error = object_check(&qp->object);
 		return;
 	}
-	lock_acquire(&qp->batch_lock, LOCK_BATCH);
-	qp->sq.batch_count = 0;
-	qp->sq.batch_error = 0;
-	qp->sq.batch_needs_address = false;
+	lock_acquire(&batch_of(qp)->lock, LOCK_BATCH);
+	batch_of(qp)->count = 0;
+	batch_of(qp)->error = 0;
+	batch_of(qp)->needs_address = false;
 }
 
 static void wr_abort(struct ibv_qp_ex *ex)
@@ -229,20 +228,21 @@ static void wr_abort(struct ibv_qp_ex *ex)
 
 	if (object_is_inherited(&qp->object))
 		return;
-	if (qp->sq.batch_count)
-		sq_abandon(&qp->sq, qp->sq.posted, qp->sq.posted + qp->sq.batch_count);
-	lock_release(&qp->batch_lock, LOCK_BATCH);
+	if (batch_of(qp)->count)
+		sq_abandon(qp, qp->sq.posted, qp->sq.posted + batch_of(qp)->count);
+	lock_release(&batch_of(qp)->lock, LOCK_BATCH);
 }
 
 static int post_batch(struct qp *qp)
 {
 	check_addressed(qp);
 
-	int ret = qp->sq.batch_error;
+	int ret = batch_of(qp)->error;
 
 	if (!ret) {
 		lock_acquire(&qp->lock, LOCK_QP);
-		ret = sq_post_batch(qp);
+		if (!(ret = sq_commit(qp, batch_of(qp)->count)))
+			batch_of(qp)->count = 0;
 		lock_release(&qp->lock, LOCK_QP);
 	}
 	return ret;
@@ -256,8 +256,11 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	return as_errno(ret);
 }
 
-void verbs_add_wr_ops(struct ibv_qp_ex *qp)
+void wr_start_using(struct qp_handle *handle)
 {
+	struct ibv_qp_ex *qp = &handle->ex;
+
+	pd_init_lock(handle->qp.pd, &handle->batch.lock);
 	qp->wr_start = wr_start;
 	qp->wr_complete = wr_complete;
 	qp->wr_abort = wr_abort;
@@ -272,7 +275,7 @@ void verbs_add_wr_ops(struct ibv_qp_ex *qp)
 	qp->wr_atomic_cmp_swp = wr_atomic_cmp_swp;
 	qp->wr_atomic_fetch_add = wr_atomic_fetch_add;
 #ifdef SOFTHCA_OLD_VERBS
-	from_ex(qp)->later_calls[0] = (void *)wr_atomic_write;
+	handle->later_calls[0] = (void *)wr_atomic_write;
 #else
 	qp->wr_atomic_write = wr_atomic_write;
 #endif

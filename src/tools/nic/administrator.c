@@ -1,8 +1,8 @@
 /* Questions to the subnet administrator, through libibumad. Whoever asks repeats them. */
 #include "abi/subnet.h"
-#include "ipc/session.h"
 #include "proto/bth.h"
 #include "tools/nic/ipoib.h"
+#include "tools/nic/session.h"
 #include "util/os.h"
 
 #include <infiniband/umad.h>
@@ -29,8 +29,8 @@ bool administrator_open(void)
 void administrator_ask(struct hop *hop, uint8_t mad[MAD_BYTES])
 {
 	static uint32_t serial;
-	uint32_t own = fabric_subnet_port(session.fabric, nic.place.id);
-	int index = subnet_find_partition(session.subnet, own, DEFAULT_PKEY);
+	uint32_t own = fabric_subnet_port(nic_session.fabric, nic.place.id);
+	int index = subnet_find_partition(nic_session.subnet, own, DEFAULT_PKEY);
 	union envelope whole = { 0 };
 
 	field_put(mad, MAD_TID_OWN, ++serial);
@@ -39,8 +39,8 @@ void administrator_ask(struct hop *hop, uint8_t mad[MAD_BYTES])
 		hop->asked_ns = os_now_ns();
 	}
 	memcpy(umad_get_mad(&whole), mad, MAD_BYTES);
-	umad_set_addr(&whole, (int)subnet_get(session.subnet, own, PORT_SM_LID), 1,
-		      (int)subnet_get(session.subnet, own, PORT_SM_SL), (int)GSI_QKEY);
+	umad_set_addr(&whole, (int)subnet_get(nic_session.subnet, own, PORT_SM_LID), 1,
+		      (int)subnet_get(nic_session.subnet, own, PORT_SM_SL), (int)GSI_QKEY);
 	umad_set_pkey(&whole, index < 0 ? 0 : index);
 	umad_send(port, agent, &whole, MAD_BYTES, hop ? PATIENCE_MS : 0, 0);
 }

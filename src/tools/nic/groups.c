@@ -2,9 +2,9 @@
  * Multicast groups. As in Linux, a sender joins as a full member too, which keeps the group alive;
  * the queue pair is attached only to those that the interface listens to.
  */
-#include "ipc/session.h"
 #include "tools/cli/report.h"
 #include "tools/nic/ipoib.h"
+#include "tools/nic/session.h"
 #include "util/os.h"
 
 #define RETRY_NS (400 * NS_PER_MS)
@@ -85,7 +85,7 @@ void group_take_answer(struct hop *hop, const uint8_t *record)
 /* A port is a member once, however many interfaces have joined. */
 static bool shares_port(void)
 {
-	fabric_for_each_interface(other, session.fabric)
+	fabric_for_each_interface(other, nic_session.fabric)
 		if (other != nic.record && other->port == nic.place.id &&
 		    other->pkey == nic.record->pkey)
 			return true;

@@ -2,9 +2,9 @@
 #include "tools/nic/ipoib.h"
 
 #include "abi/subnet.h"
-#include "ipc/session.h"
 #include "tools/cli/report.h"
 #include "tools/nic/commands.h"
+#include "tools/nic/session.h"
 #include "util/os.h"
 
 #include <linux/if_ether.h>
@@ -117,7 +117,7 @@ static bool consume(const struct nic_packet *packet, const struct ibv_wc *wc,
 
 static uint32_t subnet_port_index(void)
 {
-	return fabric_subnet_port(session.fabric, nic.place.id);
+	return fabric_subnet_port(nic_session.fabric, nic.place.id);
 }
 
 /* A UD queue pair can change its partition only while it is drained. */
@@ -141,9 +141,9 @@ void ipoib_take_terms(void)
 
 	nic.record->qkey = field_get(ipoib.broadcast, MEMBER_QKEY);
 	set_keys(ipoib.pkey_index);
-	nic.max_packet =
-		1U << mtu_shift((uint32_t)min_u64(mtu ? mtu : IBV_MTU_256,
-						  fabric_port(session.fabric, nic.place.id)->mtu));
+	nic.max_packet = 1U << mtu_shift((uint32_t)min_u64(
+				 mtu ? mtu : IBV_MTU_256,
+				 fabric_port(nic_session.fabric, nic.place.id)->mtu));
 	nic_clamp_mtu();
 }
 
@@ -171,8 +171,9 @@ void ipoib_come_up(void)
 /* Whatever has changed, any path or membership may be void. */
 static void follow_port(void)
 {
-	const struct port *port = fabric_port(session.fabric, nic.place.id);
-	int index = subnet_find_partition(session.subnet, subnet_port_index(), nic.record->pkey);
+	const struct port *port = fabric_port(nic_session.fabric, nic.place.id);
+	int index =
+		subnet_find_partition(nic_session.subnet, subnet_port_index(), nic.record->pkey);
 
 	ipoib.has_port = port->state == IBV_PORT_ACTIVE && index >= 0;
 	ipoib.pkey_index = (uint16_t)index;
@@ -192,8 +193,9 @@ static void follow_kernel(void)
 	union ibv_gid link_local = { { 0xfe, 0x80 } };
 
 	if (nic.kernel.is_up && up_in != nic.record->namespace) {
-		link_local.global.interface_id =
-			fabric_port(session.fabric, nic.place.id)->gids[0].gid.global.interface_id;
+		link_local.global.interface_id = fabric_port(nic_session.fabric, nic.place.id)
+							 ->gids[0]
+							 .gid.global.interface_id;
 		link_local.raw[8] |= 2;
 		kernel_add_link_local(&nic.kernel, nic.record, &link_local);
 	}
@@ -223,7 +225,7 @@ static void choose_name(const struct options *options, uint16_t pkey, char name[
 {
 	const char *parent = "ib0";
 
-	fabric_for_each_interface(other, session.fabric)
+	fabric_for_each_interface(other, nic_session.fabric)
 		if (other->port == nic.place.id &&
 		    other->namespace == (uint32_t)os_namespace("net") && !strchr(other->name, '.'))
 			parent = other->name;
@@ -245,7 +247,7 @@ int command_ipoib(const struct options *options)
 	if (status)
 		return status;
 
-	uint16_t first = subnet_pkey(session.subnet, subnet_port_index(), 0);
+	uint16_t first = subnet_pkey(nic_session.subnet, subnet_port_index(), 0);
 	uint16_t pkey = (uint16_t)(options->pkey ? options->pkey
 				   : first	 ? first
 						 : DEFAULT_PKEY) |
@@ -256,7 +258,7 @@ int command_ipoib(const struct options *options)
 	if (!nic_open(FRAME_IPOIB, &ops, name, options->channels) || !hops_open() ||
 	    !administrator_open())
 		return EXIT_FAILURE;
-	if (session_ask(CONTROL_PARTITION, nic.place.id, pkey, NULL) == -ENOSPC)
+	if (session_ask(&nic_session, CONTROL_PARTITION, nic.place.id, pkey, NULL) == -ENOSPC)
 		return fail(EXIT_FAILURE, "%s is in %d partitions already", nic.place.name,
 			    PKEY_TABLE_SIZE);
 	nic.record->pkey = pkey;

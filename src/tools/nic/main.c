@@ -1,8 +1,8 @@
 /* What `softhca ipoib`, `tap` and `hairpin` become, with their words, once the fabric is there. */
-#include "ipc/session.h"
 #include "tools/cli/report.h"
 #include "tools/nic/commands.h"
 #include "tools/nic/life.h"
+#include "tools/nic/session.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -35,18 +35,19 @@ static int run(const struct command *command, char **words)
 	if (!life_begin(options.given & OPTION_BIT(OPTION_DAEMON)))
 		return EXIT_FAILURE;
 
-	int ret = session_connect();
+	int ret = session_connect(&nic_session);
 
 	if (ret)
 		return fail(EXIT_FAILURE, "cannot reach the fabric: %s", strerror(-ret));
-	if (session.subnet && !command->needs_subnet)
+	if (nic_session.subnet && !command->needs_subnet)
 		return fail(EXIT_USAGE, "%s is for Ethernet, and fabric '%s' is InfiniBand",
-			    command->name, session.fabric->settings.name);
+			    command->name, nic_session.fabric->settings.name);
 	return command->run(&options);
 }
 
 int main(int argc, char **argv)
 {
+	session_init(&nic_session, 0);
 	if (argc > 1 && !strcmp(argv[1], "doctor"))
 		return command_trial();
 	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(commands); i++)

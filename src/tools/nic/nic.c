@@ -1,10 +1,10 @@
 #include "tools/nic/nic.h"
 
-#include "ipc/session.h"
 #include "tools/cli/report.h"
 #include "tools/nic/channel.h"
 #include "tools/nic/flows.h"
 #include "tools/nic/life.h"
+#include "tools/nic/session.h"
 #include "util/os.h"
 
 #include <poll.h>
@@ -22,12 +22,12 @@ bool nic_open(enum frame_link link, const struct link_ops *ops, const char *name
 {
 	struct control_message message = { CONTROL_INTERFACE };
 
-	if (session_call(&message, NULL, NULL))
+	if (session_call(&nic_session, &message, NULL, NULL))
 		return fail(false, "the fabric has ended, or has %d interfaces already",
 			    MAX_INTERFACES);
 	nic.link = link;
 	nic.ops = ops;
-	nic.record = &session.fabric->interfaces[message.a % MAX_INTERFACES];
+	nic.record = &nic_session.fabric->interfaces[message.a % MAX_INTERFACES];
 	snprintf(nic.record->name, sizeof(nic.record->name), "%s", name);
 	nic.record->channel_count = channel_count;
 	return kernel_open(&nic.kernel, nic.record, link) && nic_make_queues();

@@ -1,6 +1,6 @@
 /* An interface's verbs objects. They last as long as the process. */
-#include "ipc/session.h"
 #include "tools/nic/channel.h"
+#include "tools/nic/session.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -48,7 +48,7 @@ static struct ibv_qp *make_spreader(struct ibv_wq **queues, uint32_t log_size)
 
 static bool make_receiver(struct channel *channel)
 {
-	const struct limits *limits = &session.fabric->settings.limits;
+	const struct limits *limits = &nic_session.fabric->settings.limits;
 	uint32_t depth = (uint32_t)min_u64(RECEIVES, min_u64(limits->qp_wr, limits->cqe));
 	size_t bytes = depth * channel_buffer_bytes();
 	void *buffers = aligned_alloc(CACHE_LINE, bytes);

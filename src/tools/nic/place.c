@@ -1,7 +1,7 @@
 #include "tools/nic/place.h"
 
-#include "ipc/session.h"
 #include "tools/cli/report.h"
+#include "tools/nic/session.h"
 #include "util/text_number.h"
 
 #include <stdio.h>
@@ -24,7 +24,7 @@ static int open_device(struct place *place, const char *name, int length)
 	if (index == count)
 		return fail(EXIT_USAGE,
 			    "there is no device '%.*s'; fabric '%s' has %d, from softhca0 on",
-			    length, name ? name : "", session.fabric->settings.name, count);
+			    length, name ? name : "", nic_session.fabric->settings.name, count);
 	return place->pd ? 0 : fail(EXIT_FAILURE, "cannot open the device: %s", strerror(error));
 }
 
@@ -43,7 +43,7 @@ int place_open(struct place *place, const char *text)
 		return status;
 
 	uint32_t index = (uint32_t)ibv_get_device_index(place->context->device);
-	const struct device *device = &session.fabric->devices[index];
+	const struct device *device = &nic_session.fabric->devices[index];
 
 	if (number - 1 >= device->port_count)
 		return fail(EXIT_USAGE, "'%s' is no port; %s has 1 to %u", text, device->name,

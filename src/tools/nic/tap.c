@@ -1,9 +1,9 @@
 /* `softhca tap`: the kernel gets what no program's rule takes, as with a real adapter. */
-#include "ipc/session.h"
 #include "tools/cli/report.h"
 #include "tools/nic/commands.h"
 #include "tools/nic/match.h"
 #include "tools/nic/nic.h"
+#include "tools/nic/session.h"
 
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ static void send_frame(struct sender *sender, struct nic_packet *packet)
 static void follow_port(void)
 {
 	kernel_set_carrier(&nic.kernel, nic.record,
-			   fabric_port(session.fabric, nic.place.id)->state == IBV_PORT_ACTIVE);
+			   fabric_port(nic_session.fabric, nic.place.id)->state == IBV_PORT_ACTIVE);
 }
 
 int command_tap(const struct options *options)
@@ -37,6 +37,6 @@ int command_tap(const struct options *options)
 		return EXIT_FAILURE;
 	kernel_change(
 		&nic.kernel, nic.record,
-		(struct link_change){ .mac = fabric_port(session.fabric, nic.place.id)->mac });
+		(struct link_change){ .mac = fabric_port(nic_session.fabric, nic.place.id)->mac });
 	return nic_run();
 }

@@ -1,7 +1,7 @@
 /* For `softhca doctor`: one process sends to another, which checks the bytes. */
-#include "ipc/session.h"
 #include "tools/nic/commands.h"
 #include "tools/nic/place.h"
+#include "tools/nic/session.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -73,7 +73,7 @@ static bool take_part(int line, bool sends)
 	uint32_t done;
 
 	alarm(PATIENCE_S);
-	if (session_connect() || place_open(&place, NULL) || !(buffer = malloc(BYTES)))
+	if (session_connect(&nic_session) || place_open(&place, NULL) || !(buffer = malloc(BYTES)))
 		return false;
 
 	struct ibv_cq *cq = ibv_create_cq(place.context, 2, NULL, NULL, 0);

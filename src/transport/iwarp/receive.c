@@ -1,7 +1,8 @@
 /* What an RDMAP stream takes in. Anything that is wrong with it ends the connection. */
 #include "transport/iwarp/iwarp.h"
 
-#include "hca/hooks.h"
+#include "hca/qp_state.h"
+#include "hca/sq_run.h"
 #include "ipc/capture_feed.h"
 #include "proto/mpa.h"
 #include "transport/iwarp/segments.h"
@@ -21,7 +22,7 @@ static struct verdict malformed(const struct iwarp *iwarp, enum terminate_cause 
 {
 	return (struct verdict){ cause, refuse(QP_ERROR_INVALID_REQUEST,
 					       "QP %#x got %s, and sent terminate code %#06x",
-					       iwarp->qp->ibv.qp_num, what, cause) };
+					       iwarp->qp->qpn, what, cause) };
 }
 
 /* DDP reports on a write's STag, and RDMAP on those of other requests (RFC 5040 4.8). */
@@ -34,7 +35,8 @@ static struct verdict refusal(const struct qp *qp, enum qp_error error, uint32_t
 
 	if (error != QP_ERROR_ACCESS)
 		return error ? verdict : ACCEPTED;
-	switch (key_resolve(&session.arena, match_remote_use(qp->record, access), range, &span)) {
+	switch (key_resolve(&qp->session->arena, match_remote_use(qp->record, access), range,
+			    &span)) {
 	case KEY_NO_ACCESS:
 		verdict.cause = TERMINATE_ACCESS_RIGHTS;
 		break;
@@ -182,7 +184,7 @@ static struct verdict take_response(struct iwarp *iwarp, const struct segment *s
 		return malformed(iwarp, TERMINATE_TAGGED_BOUNDS, "a read response out of place");
 
 	enum ibv_wc_status status =
-		request_fill(request, qp->record->pd, offset,
+		request_fill(iwarp->qp->session, request, qp->record->pd, offset,
 			     is_read ? segment->payload : (const void *)&segment->original, length);
 
 	iwarp->reply_offset = segment->is_last ? 0 : offset + length;
@@ -211,7 +213,7 @@ static struct verdict take_terminate(struct iwarp *iwarp, const struct segment *
 	unsigned type = (unsigned)cause & 0xff00;
 
 	if (iwarp->terms.path == QP_PATH_REMOTE || cause == TERMINATE_LOCAL ||
-	    !explain_recall(iwarp->terms.peer_qpn))
+	    !explain_recall(iwarp->qp->session, iwarp->terms.peer_qpn))
 		explain("the peer ended the connection with terminate code %#06x", cause);
 	if (type == TERMINATE_INVALID_STAG || type == TERMINATE_TAGGED_STAG)
 		fail_requests(iwarp, IBV_WC_REM_ACCESS_ERR);
@@ -229,8 +231,8 @@ static struct verdict take_segment(struct iwarp *iwarp, const struct segment *se
 
 	counter_add(&traffic->in_bytes, segment->length);
 	counter_add(&traffic->in_packets, 1);
-	if (capture_is_on(session.fabric) && iwarp->terms.path == QP_PATH_REMOTE)
-		hooks.show_segment(
+	if (capture_is_on(iwarp->qp->session->fabric) && iwarp->terms.path == QP_PATH_REMOTE)
+		iwarp->qp->object.hca->debug->show_segment(
 			iwarp->qp, segment,
 			&(struct scatter_list){
 				1, { { (uintptr_t)segment->payload, segment->length } } },
@@ -272,7 +274,7 @@ static void take_fpdu(struct iwarp *iwarp, const uint8_t *fpdu)
 	}
 	if (unlikely(verdict.error)) {
 		qp_count(iwarp->qp, counter);
-		explain_leave(iwarp->qp->ibv.qp_num);
+		explain_leave(iwarp->qp->session, iwarp->qp->qpn);
 		iwarp_terminate(iwarp, verdict.cause, ulpdu, length);
 		qp_fail(iwarp->qp, verdict.error);
 	}
@@ -326,6 +328,6 @@ COLD void iwarp_end(struct iwarp *iwarp, int error)
 		qp_enter_error(qp);
 		return;
 	}
-	explain("the TCP connection of QP %#x has failed: %s", qp->ibv.qp_num, strerror(error));
+	explain("the TCP connection of QP %#x has failed: %s", qp->qpn, strerror(error));
 	fail_requests(iwarp, IBV_WC_RETRY_EXC_ERR);
 }

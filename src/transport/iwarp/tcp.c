@@ -1,10 +1,13 @@
 #include "transport/iwarp/tcp.h"
 
+#include "hca/qp_modify.h"
+#include "hca/qp_state.h"
 #include "hca/qpn.h"
 #include "mem/own.h"
 #include "proto/crc.h"
 #include "transport/iwarp/iwarp.h"
 #include "transport/net_progress.h"
+#include "transport/shm/connection.h"
 #include "transport/shm/local.h"
 #include "util/os.h"
 
@@ -26,8 +29,11 @@ struct tcp_end {
 	struct iwarp iwarp;
 };
 
-static uint8_t *inbox;
-static struct transport by_memory;
+static void disconnect(struct qp *qp);
+
+static const struct transport by_memory = { .disconnect = disconnect,
+					    .execute = connection_execute,
+					    .express = connection_express };
 
 static struct tcp_end *end_of(const struct qp *qp)
 {
@@ -46,7 +52,8 @@ static ssize_t write_stream(struct stream_sink *sink, const struct iovec *parts,
 
 static void watch(struct tcp_end *end, uint32_t events)
 {
-	if (!net_progress_watch(end->fd, end->wire.qp->index, end->events, events))
+	if (!net_progress_watch(end->wire.qp->object.hca, end->fd, end->wire.qp->index, end->events,
+				events))
 		end->events = events;
 }
 
@@ -77,6 +84,7 @@ static unsigned read_stream(struct tcp_end *end)
 {
 	struct iwarp *iwarp = &end->iwarp;
 	uint32_t one_sided = iwarp->one_sided;
+	uint8_t *inbox = end->wire.qp->object.hca->net->inbox;
 	long length = syscall(SYS_recvfrom, end->fd, inbox, INBOX_BYTES, MSG_DONTWAIT, NULL, NULL);
 
 	if (length < 0 && errno == EAGAIN && !(end->events & EPOLLOUT))
@@ -98,9 +106,9 @@ static unsigned read_stream(struct tcp_end *end)
 	return NET_PROGRESS_BUSY | (iwarp->one_sided != one_sided ? NET_PROGRESS_ONE_SIDED : 0U);
 }
 
-static unsigned take_in(uint32_t index, bool by_poller)
+static unsigned take_in(struct hca *hca, uint32_t index, bool by_poller)
 {
-	struct qp *qp = qp_by_index(index);
+	struct qp *qp = qp_by_index(hca, index);
 	unsigned activity = 0;
 
 	(void)by_poller;
@@ -120,11 +128,11 @@ static bool has_unread(const struct qp *qp)
 	return qp->wire && end_of(qp)->events && !ioctl(end_of(qp)->fd, FIONREAD, &bytes) && bytes;
 }
 
-void iwarp_tcp_drain(uint32_t qpn)
+void iwarp_tcp_drain(struct hca *hca, uint32_t qpn)
 {
-	lock_acquire(&qp_intake_lock, LOCK_INTAKE);
+	lock_acquire(&hca->intake_lock, LOCK_INTAKE);
 
-	struct qp *qp = qpn_find_own(qpn);
+	struct qp *qp = qpn_find_own(hca, qpn);
 
 	if (qp) {
 		lock_acquire(&qp->lock, LOCK_QP);
@@ -133,7 +141,7 @@ void iwarp_tcp_drain(uint32_t qpn)
 			read_stream(end_of(qp));
 		lock_release(&qp->lock, LOCK_QP);
 	}
-	lock_release(&qp_intake_lock, LOCK_INTAKE);
+	lock_release(&hca->intake_lock, LOCK_INTAKE);
 }
 
 /* Shutting the reading side tells the manager, which ends the stream. What was written still goes.
@@ -165,11 +173,12 @@ static int attach(struct qp *qp, int fd, const struct stream_terms *terms)
 	bool shares_memory = terms->path == QP_PATH_SHARED;
 
 	if (qp->state != IBV_QPS_INIT && qp->state != IBV_QPS_RTR)
-		return refuse(-EINVAL, "QP %#x cannot be connected in state %s", qp->ibv.qp_num,
+		return refuse(-EINVAL, "QP %#x cannot be connected in state %s", qp->qpn,
 			      qp_state_name(qp->state));
 
 	struct tcp_end *end = calloc(1, sizeof(*end));
-	int ret = end ? net_progress_watch(fd, qp->index, 0, EPOLLIN) : refuse_as(-ENOMEM);
+	int ret = end ? net_progress_watch(qp->object.hca, fd, qp->index, 0, EPOLLIN)
+		      : refuse_as(-ENOMEM);
 
 	if (ret) {
 		free(end);
@@ -196,19 +205,15 @@ static int attach(struct qp *qp, int fd, const struct stream_terms *terms)
 	return 0;
 }
 
-int iwarp_tcp_attach(int fd, const struct stream_terms *terms)
+int iwarp_tcp_attach(struct hca *hca, int fd, const struct stream_terms *terms)
 {
-	struct qp *qp = qpn_find_own(terms->qpn);
-	int ret = qp ? net_progress_start(take_in)
+	struct qp *qp = qpn_find_own(hca, terms->qpn);
+	int ret = qp ? net_progress_start(hca, take_in)
 		     : refuse(-EINVAL, "the connection is for QP %#x, which does not exist",
 			      terms->qpn);
 
-	if (!ret && !inbox) {
-		by_memory = local_connected;
-		by_memory.disconnect = disconnect;
-		inbox = malloc(INBOX_BYTES);
-		ret = inbox ? 0 : refuse_memory("a stream");
-	}
+	if (!ret && !hca->net->inbox && !(hca->net->inbox = malloc(INBOX_BYTES)))
+		ret = refuse_memory("a stream");
 	if (!ret) {
 		lock_acquire(&qp->lock, LOCK_QP);
 		ret = attach(qp, fd, terms);
@@ -223,14 +228,5 @@ int iwarp_tcp_attach(int fd, const struct stream_terms *terms)
 
 const struct stream_terms *iwarp_tcp_terms(const struct qp *qp)
 {
-	return qp->wire && fabric_is_iwarp(session.fabric) ? &end_of(qp)->iwarp.terms : NULL;
-}
-
-void iwarp_tcp_forget(void)
-{
-	if (!inbox)
-		return;
-	table_for_each(struct qp, qp, &qp_table)
-		if (qp->wire)
-			os_close(&end_of(qp)->fd);
+	return qp->wire && fabric_is_iwarp(qp->session->fabric) ? &end_of(qp)->iwarp.terms : NULL;
 }

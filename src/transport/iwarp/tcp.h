@@ -7,14 +7,10 @@
 #include "hca/qp.h"
 
 /* Needs the adapter lock. Takes over `fd`. Returns 0 or a negative errno. */
-int iwarp_tcp_attach(int fd, const struct stream_terms *terms);
+int iwarp_tcp_attach(struct hca *hca, int fd, const struct stream_terms *terms);
 
 /* Needs the queue pair's lock. NULL unless it has been connected by iWARP. */
-struct qp;
 const struct stream_terms *iwarp_tcp_terms(const struct qp *qp);
 
 /* Takes in all that has come for a queue pair whose stream has ended. Needs no lock. */
-void iwarp_tcp_drain(uint32_t qpn);
-
-/* In the child of a fork, while the parent's queue pairs are still listed. */
-void iwarp_tcp_forget(void);
+void iwarp_tcp_drain(struct hca *hca, uint32_t qpn);

@@ -1,7 +1,8 @@
 /* What an RDMAP stream sends: the send queue's requests, and responses to the peer's. */
 #include "transport/iwarp/iwarp.h"
 
-#include "hca/hooks.h"
+#include "hca/qp_state.h"
+#include "hca/sq_run.h"
 #include "ipc/capture_feed.h"
 #include "proto/mpa.h"
 #include "transport/iwarp/segments.h"
@@ -39,8 +40,8 @@ static void add(struct iwarp *iwarp, struct framer *framer, struct segment *segm
 	}
 	counter_add(&traffic->out_bytes, segment->length);
 	counter_add(&traffic->out_packets, 1);
-	if (capture_is_on(session.fabric))
-		hooks.show_segment(iwarp->qp, segment, payload, false);
+	if (capture_is_on(iwarp->qp->session->fabric))
+		iwarp->qp->object.hca->debug->show_segment(iwarp->qp, segment, payload, false);
 	framer_add(framer, segment, payload);
 }
 
@@ -160,14 +161,14 @@ static int add_request(struct iwarp *iwarp, struct framer *framer, struct reques
 	if (awaits_reply && !iwarp->terms.ord)
 		return refuse(IBV_WC_LOC_QP_OP_ERR,
 			      "QP %#x was connected with an initiator_depth of 0, and so has no %s",
-			      iwarp->qp->ibv.qp_num, opcodes[request->opcode].name);
+			      iwarp->qp->qpn, opcodes[request->opcode].name);
 	if (awaits_reply && iwarp->replies_due >= iwarp->terms.ord)
 		return BLOCKED;
 	if (request->flags & IBV_SEND_FENCE && iwarp->replies_due)
 		return BLOCKED;
 
-	enum ibv_wc_status status =
-		request_open_to_send(request, iwarp->qp->record->pd, &list, &visit);
+	enum ibv_wc_status status = request_open_to_send(iwarp->qp->session, request,
+							 iwarp->qp->record->pd, &list, &visit);
 
 	if (status)
 		return (int)status;
@@ -235,7 +236,7 @@ static void serve_owed(struct iwarp *iwarp, struct framer *framer)
 	enum qp_error error = inbound_open_read(iwarp->qp, range, &read);
 
 	if (error) {
-		explain_leave(iwarp->qp->ibv.qp_num);
+		explain_leave(iwarp->qp->session, iwarp->qp->qpn);
 		framer_flush(framer);
 		iwarp_terminate(iwarp, TERMINATE_INVALID_STAG, NULL, 0);
 		qp_fail(iwarp->qp, error);

@@ -7,8 +7,7 @@ void packets_emit(const struct turn *turn, struct packet *packet,
 {
 	struct traffic *traffic = &turn->qp->record->traffic;
 
-	packet->opcode =
-		(uint8_t)((unsigned)roce_service(turn->qp->ibv.qp_type) | bth_operation(packet));
+	packet->opcode = (uint8_t)((unsigned)roce_service(turn->qp->type) | bth_operation(packet));
 	packet->pkey = DEFAULT_PKEY;
 	if (likely(!turn->is_synthetic))
 		traffic_count_out(traffic, packet->length);
@@ -33,7 +32,7 @@ enum ibv_wc_status packets_send_data(const struct turn *turn, struct request *re
 				     const struct burst *burst)
 {
 	const struct qp *qp = turn->qp;
-	bool is_datagram = qp->ibv.qp_type == IBV_QPT_UD;
+	bool is_datagram = qp->type == IBV_QPT_UD;
 	uint32_t mtu = is_datagram ? request->length : packets_mtu(qp);
 	struct packet packet = { .dest_qpn = burst->dest_qpn,
 				 .may_change = burst->is_repeat,
@@ -42,13 +41,14 @@ enum ibv_wc_status packets_send_data(const struct turn *turn, struct request *re
 				 .dma_length = request->length };
 	struct scatter_list list, part;
 	struct visit *visit;
-	enum ibv_wc_status status = request_open(request, qp->record->pd, &list, &visit);
+	enum ibv_wc_status status =
+		request_open(turn->qp->session, request, qp->record->pd, &list, &visit);
 
 	if (status)
 		return status;
 	if (is_datagram) {
 		packet.qkey = request_qkey(request, qp->attr.qkey);
-		packet.source_qpn = qp->ibv.qp_num;
+		packet.source_qpn = qp->qpn;
 	} else if (opcodes[request->opcode].remote_access) {
 		packet.address = request->remote.address;
 		packet.rkey = request->remote.rkey;
@@ -88,8 +88,8 @@ enum ibv_wc_status packets_send_request(const struct turn *turn, struct request 
 	};
 	struct scatter_list list;
 	struct visit *visit;
-	enum ibv_wc_status status =
-		request_open_to_send(request, turn->qp->record->pd, &list, &visit);
+	enum ibv_wc_status status = request_open_to_send(turn->qp->session, request,
+							 turn->qp->record->pd, &list, &visit);
 
 	if (status)
 		return status;

@@ -1,5 +1,6 @@
 #include "transport/roce/requester.h"
 
+#include "hca/sq_run.h"
 #include "ipc/debug_settings.h"
 #include "util/os.h"
 
@@ -180,11 +181,13 @@ static enum ibv_wc_status fill(const struct qp *qp, struct cursor at, const stru
 		return refuse(IBV_WC_BAD_RESP_ERR,
 			      "QP %#x got opcode %#x with %u bytes in answer to a %s; do the path "
 			      "MTUs differ?",
-			      qp->ibv.qp_num, packet->opcode, packet->length,
+			      qp->qpn, packet->opcode, packet->length,
 			      opcodes[request->opcode].name);
 	if (is_atomic)
-		return request_fill(request, qp->record->pd, 0, &packet->original, ATOMIC_BYTES);
-	return request_fill(request, qp->record->pd, offset, packet->payload, packet->length);
+		return request_fill(qp->session, request, qp->record->pd, 0, &packet->original,
+				    ATOMIC_BYTES);
+	return request_fill(qp->session, request, qp->record->pd, offset, packet->payload,
+			    packet->length);
 }
 
 static void take_reply(struct requester *r, const struct turn *turn, const struct packet *packet)
@@ -255,7 +258,8 @@ static void take_nak(struct requester *r, const struct turn *turn, uint8_t syndr
 		return;
 	}
 
-	if (qp->record->path == QP_PATH_REMOTE || !explain_recall(qp->attr.dest_qp_num))
+	if (qp->record->path == QP_PATH_REMOTE ||
+	    !explain_recall(turn->qp->session, qp->attr.dest_qp_num))
 		explain("QP %#x at %s refused it with NAK code %u; that host knows why",
 			qp->attr.dest_qp_num, gid_to_text(&qp->address.dgid).text,
 			syndrome & AETH_VALUE_MASK);
@@ -321,7 +325,7 @@ static bool more_follows(const struct qp *qp, struct cursor after)
 {
 	if (after.psn != after.first_psn)
 		return true;
-	if (after.count == qp->sq.posted || qp->state != IBV_QPS_RTS || debugging())
+	if (after.count == qp->sq.posted || qp->state != IBV_QPS_RTS || debugging(qp->session))
 		return false;
 
 	struct request *request = request_at(qp, after);
@@ -462,10 +466,10 @@ static COLD enum ibv_wc_status give_up(const struct requester *r, const struct q
 			      r->oldest.psn & PSN_MASK);
 	return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x at %s gave no answer in %u tries%s",
 		      qp->attr.dest_qp_num, gid_to_text(&qp->address.dgid).text, r->timeouts,
-		      fabric_port(session.fabric, qp->record->port)->state != IBV_PORT_ACTIVE
-			      ? ": our port is down"
-		      : session.fabric->debug_flags & ~DEBUG_CAPTURE ? ": faults are being injected"
-								     : "");
+		      qp_port(qp)->state != IBV_PORT_ACTIVE ? ": our port is down"
+		      : qp->session->fabric->debug_flags & ~DEBUG_CAPTURE
+			      ? ": faults are being injected"
+			      : "");
 }
 
 static void expire(struct requester *r, const struct turn *turn)

@@ -1,5 +1,6 @@
 #include "transport/roce/responder.h"
 
+#include "hca/qp_state.h"
 #include "transport/roce/xrc_responder.h"
 #include "util/os.h"
 
@@ -13,9 +14,15 @@
 /* Beside the enum qp_error values. */
 #define NO_RECEIVE (-1)
 
+static void wake(struct qp *qp)
+{
+	qp->transport->wake(qp);
+}
+
 void responder_init(struct responder *r, struct qp *qp)
 {
 	r->waiter.qp = qp;
+	r->waiter.wake = wake;
 	list_init(&r->waiter.node);
 }
 
@@ -27,7 +34,7 @@ void responder_fini(struct responder *r)
 
 static bool is_xrc(const struct qp *qp)
 {
-	return qp->ibv.qp_type == IBV_QPT_XRC_RECV;
+	return qp->type == IBV_QPT_XRC_RECV;
 }
 
 static uint32_t expected_psn(const struct responder *r, const struct qp *qp)
@@ -64,7 +71,7 @@ static COLD void fail(struct responder *r, const struct turn *turn, enum qp_erro
 {
 	qp_count(turn->qp, COUNT_REFUSED);
 	r->answer_due = false;
-	explain_leave(turn->qp->ibv.qp_num);
+	explain_leave(turn->qp->session, turn->qp->qpn);
 	send_answer(r, turn, nak_for(error), psn);
 	qp_fail(turn->qp, error);
 }
@@ -97,14 +104,14 @@ static enum qp_error check_shape(const struct responder *r, const struct qp *qp,
 
 	if (!traits)
 		return refuse(QP_ERROR_INVALID_REQUEST, "QP %#x got the unknown opcode %#x",
-			      qp->ibv.qp_num, packet->opcode);
+			      qp->qpn, packet->opcode);
 	if (traits & BTH_STARTS ? r->message : !(traits & r->message))
 		return refuse(QP_ERROR_INVALID_REQUEST, "QP %#x got opcode %#x out of its order",
-			      qp->ibv.qp_num, packet->opcode);
+			      qp->qpn, packet->opcode);
 	if (traits & BTH_ENDS ? packet->length > mtu : packet->length != mtu)
 		return refuse(QP_ERROR_INVALID_REQUEST,
-			      "QP %#x, with a path MTU of %u, got a packet of %u bytes",
-			      qp->ibv.qp_num, mtu, packet->length);
+			      "QP %#x, with a path MTU of %u, got a packet of %u bytes", qp->qpn,
+			      mtu, packet->length);
 	return QP_ERROR_NONE;
 }
 
@@ -158,7 +165,7 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 			      : packet->length >= r->write.length)
 		return refuse(QP_ERROR_INVALID_REQUEST,
 			      "QP %#x got a write whose packets do not add up to its %u bytes",
-			      qp->ibv.qp_num, r->write_length);
+			      qp->qpn, r->write_length);
 	if (is_xrc(qp)) {
 		int result = xrc_take_data(qp, packet, r->write_length - r->write.length, r->write);
 
@@ -227,9 +234,9 @@ static int take_read_or_atomic(struct responder *r, struct qp *qp, const struct 
 	if (replies_first_time(r->replies) >= max_u64(depth, 1))
 		return refuse(QP_ERROR_INVALID_REQUEST,
 			      "QP %#x got more reads and atomics than its max_dest_rd_atomic, %u",
-			      qp->ibv.qp_num, depth);
+			      qp->qpn, depth);
 	if (!r->replies && !(r->replies = replies_create()))
-		return refuse(QP_ERROR_FATAL, "QP %#x has no memory for a read", qp->ibv.qp_num);
+		return refuse(QP_ERROR_FATAL, "QP %#x has no memory for a read", qp->qpn);
 
 	int result = bth_operation(packet) != BTH_READ_REQUEST
 			     ? perform_atomic(qp, packet, &reply.original)
@@ -365,7 +372,7 @@ static void receive_unreliable(struct responder *r, const struct turn *turn,
 	r->message = 0;
 	r->taken++;
 	if (result == NO_RECEIVE) {
-		fabric_port(session.fabric, qp->record->port)->receive_drops++;
+		qp_port(qp)->receive_drops++;
 		explain("it had no receive");
 	} else {
 		qp_count(qp, COUNT_REFUSED);

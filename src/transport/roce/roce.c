@@ -23,7 +23,7 @@ void roce_receive(struct roce *roce, const struct turn *turn, const struct packe
 	counter_add(&qp->record->traffic.in_packets, 1);
 	if (bth_traits(packet) & BTH_IS_RESPONSE)
 		requester_receive(&roce->requester, turn, packet);
-	else if (qp->ibv.qp_type == IBV_QPT_XRC_SEND)
+	else if (qp->type == IBV_QPT_XRC_SEND)
 		qp_count(qp, COUNT_NO_QP);
 	else
 		responder_receive(&roce->responder, turn, packet);
@@ -48,7 +48,7 @@ enum ibv_wc_status roce_send_unreliable(const struct turn *turn, struct request 
 {
 	struct qp *qp = turn->qp;
 	struct burst burst = { .first_psn = qp->sq.psn, .dest_qpn = qpn };
-	uint32_t total = qp->ibv.qp_type == IBV_QPT_UD ? 1 : packets_for(qp, request->length);
+	uint32_t total = qp->type == IBV_QPT_UD ? 1 : packets_for(qp, request->length);
 
 	for (; burst.position < total; burst.position += burst.count) {
 		burst.count = (uint32_t)min_u64(total - burst.position, MAX_BURST);

@@ -6,8 +6,6 @@
 #include "transport/net_progress.h"
 #include "transport/roce/roce.h"
 #include "transport/roce/udp_debug.h"
-#include "transport/roce/udp_ports.h"
-#include "transport/roce/udp_windows.h"
 #include "transport/shm/local.h"
 #include "util/os.h"
 
@@ -28,8 +26,17 @@ struct outbox {
 	struct udp_batch batch;
 };
 
-static struct udp_inbox *inbox;
-static bool is_started;
+void roce_udp_init(struct roce_udp *udp, struct hca *hca)
+{
+	udp_ports_init(&udp->ports, &hca->session);
+	udp_windows_init(&udp->windows);
+	hca->udp = udp;
+}
+
+static struct udp_ports *ports_of(const struct qp *qp)
+{
+	return &qp->object.hca->udp->ports;
+}
 
 static struct udp_end *end_of(const struct qp *qp)
 {
@@ -45,7 +52,7 @@ static void emit(struct packet_sink *sink, const struct packet *packet,
 	struct iovec pieces[MAX_SGE];
 	uint32_t count = match_iovecs(payload, pieces);
 
-	if (debugging())
+	if (debugging(outbox->turn.qp->session))
 		udp_debug_add(&end_of(outbox->turn.qp)->debug_state, outbox->turn.qp,
 			      &outbox->batch, packet, pieces, count);
 	else
@@ -62,9 +69,9 @@ static void open_outbox(struct outbox *outbox, struct qp *qp, const struct addre
 {
 	outbox->turn = (struct turn){ qp, &outbox->sink };
 	outbox->sink = (struct packet_sink){ emit, release };
-	udp_batch_init(&outbox->batch, session.fabric,
-		       is_for_this_host ? udp_ports_receiver()
-					: udp_ports_sender(address, dest_qpn),
+	udp_batch_init(&outbox->batch, qp->session->fabric,
+		       is_for_this_host ? &ports_of(qp)->receiver
+					: udp_ports_sender(ports_of(qp), address, dest_qpn),
 		       address, is_for_this_host);
 }
 
@@ -144,7 +151,7 @@ static int send_datagram(struct qp *qp, struct request *request, uint32_t qpn,
 static int send_to_local_group(struct qp *qp, struct request *request)
 {
 	const struct multicast_group *group =
-		fabric_find_group(session.fabric, &request->datagram.address.dgid);
+		fabric_find_group(qp->session->fabric, &request->datagram.address.dgid);
 	int status = IBV_WC_SUCCESS;
 
 	for (uint32_t i = 0; group && !status && i < min_u64(group->end, MAX_GROUP_QPS); i++) {
@@ -158,7 +165,7 @@ static int send_to_local_group(struct qp *qp, struct request *request)
 
 static bool faces_network(const struct qp *qp)
 {
-	return session.fabric->network.ifindex && qp->record->port == NETWORK_PORT;
+	return qp->session->fabric->network.ifindex && qp->record->port == NETWORK_PORT;
 }
 
 static int execute_datagram(struct qp *qp, struct request *request, bool will_sleep)
@@ -166,8 +173,8 @@ static int execute_datagram(struct qp *qp, struct request *request, bool will_sl
 	const union ibv_gid *dgid = &request->datagram.address.dgid;
 	uint32_t qpn = request->datagram.qpn;
 	bool is_group = gid_is_multicast(dgid) && qpn == QPN_MULTICAST;
-	bool leaves = faces_network(qp) && !fabric_find_port(session.fabric, dgid);
-	bool by_packet = session.fabric->settings.path == PATH_WIRE;
+	bool leaves = faces_network(qp) && !fabric_find_port(qp->session->fabric, dgid);
+	bool by_packet = qp->session->fabric->settings.path == PATH_WIRE;
 	int result = local_datagram_check(qp, request);
 
 	if (!result && (is_group || !leaves))
@@ -181,6 +188,7 @@ static int execute_datagram(struct qp *qp, struct request *request, bool will_sl
 
 /* A queue pair stays locked through a run of packets for it, which then get one answer. */
 struct intake {
+	struct hca *hca;
 	struct udp_reader reader;
 	bool by_poller;
 	unsigned activity;
@@ -194,7 +202,7 @@ static void let_go(struct intake *intake)
 
 	if (!qp)
 		return;
-	if (qp->ibv.qp_type != IBV_QPT_UD)
+	if (qp->type != IBV_QPT_UD)
 		close_connection(&intake->outbox, intake->by_poller ? ROCE_POLLED : ROCE_OTHER);
 	lock_release(&qp->lock, LOCK_QP);
 	intake->qp = NULL;
@@ -210,7 +218,7 @@ static bool take_hold(struct intake *intake, struct qp *qp)
 		lock_release(&qp->lock, LOCK_QP);
 		return false;
 	}
-	if (qp->ibv.qp_type != IBV_QPT_UD)
+	if (qp->type != IBV_QPT_UD)
 		open_connection(&intake->outbox, qp, os_now_ns());
 	intake->qp = qp;
 	return true;
@@ -220,12 +228,12 @@ static bool is_addressed_to(const struct qp *qp, const struct udp_arrival *arriv
 {
 	const struct address *address = &arrival->tuple.address;
 
-	if (qp->ibv.qp_type != IBV_QPT_UD)
+	if (qp->type != IBV_QPT_UD)
 		return gid_equal(&address->sgid, &qp->address.dgid) &&
 		       gid_equal(&address->dgid, &qp->address.sgid);
 	if (gid_is_multicast(&address->dgid))
 		return !arrival->from_network || arrival->packet.dest_qpn == QPN_MULTICAST;
-	return port_find_gid(fabric_port(session.fabric, qp->record->port), &address->dgid) >= 0;
+	return port_find_gid(qp_port(qp), &address->dgid) >= 0;
 }
 
 static void deliver(struct intake *intake, struct qp *qp, const struct udp_arrival *arrival)
@@ -236,9 +244,9 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 	if (!qp || !take_hold(intake, qp) ||
 	    !word_receives(load_relaxed(&qp->record->state_word)) ||
 	    (packet->opcode != BTH_CNP &&
-	     (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->ibv.qp_type)) ||
+	     (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->type)) ||
 	    (arrival->from_network && !faces_network(qp))) {
-		fabric_port(session.fabric, NETWORK_PORT)->counters[COUNT_NO_QP]++;
+		fabric_port(intake->hca->session.fabric, NETWORK_PORT)->counters[COUNT_NO_QP]++;
 		explain("that queue pair is missing, not in RTR or later, or of another type");
 		tell_in_passing("a packet for QP %#x is dropped", packet->dest_qpn);
 	} else if (!is_addressed_to(qp, arrival)) {
@@ -250,9 +258,10 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 	} else if (packet->opcode == BTH_CNP) {
 		qp_count(qp, COUNT_CNP);
 		window_note_congestion(end_of(qp)->roce.requester.share.window, os_now_ns());
-	} else if (debugging() && !udp_debug_admits(&end_of(qp)->debug_state, qp, arrival)) {
+	} else if (debugging(qp->session) &&
+		   !udp_debug_admits(&end_of(qp)->debug_state, qp, arrival)) {
 		return;
-	} else if (qp->ibv.qp_type == IBV_QPT_UD) {
+	} else if (qp->type == IBV_QPT_UD) {
 		roce_receive_datagram(qp, packet, &arrival->tuple.address);
 	} else {
 		roce_receive(&end_of(qp)->roce, &intake->outbox.turn, packet);
@@ -266,10 +275,10 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 static void deliver_to_group(struct intake *intake, const struct udp_arrival *arrival)
 {
 	const struct multicast_group *group =
-		fabric_find_group(session.fabric, &arrival->tuple.address.dgid);
+		fabric_find_group(intake->hca->session.fabric, &arrival->tuple.address.dgid);
 
 	for (uint32_t i = 0; group && i < min_u64(group->end, MAX_GROUP_QPS); i++) {
-		struct qp *qp = qpn_find_own(load_acquire(&group->qpns[i]));
+		struct qp *qp = qpn_find_own(intake->hca, load_acquire(&group->qpns[i]));
 
 		if (qp)
 			deliver(intake, qp, arrival);
@@ -279,33 +288,37 @@ static void deliver_to_group(struct intake *intake, const struct udp_arrival *ar
 static void take(struct udp_reader *reader, const struct udp_arrival *arrival)
 {
 	struct intake *intake = container_of(reader, struct intake, reader);
+	struct hca *hca = intake->hca;
 	uint32_t qpn = arrival->packet.dest_qpn;
 
-	if (debugging() &&
-	    (qpn == QPN_MULTICAST || fabric_qpn_owner(session.fabric, qpn) == session.id))
-		udp_debug_show(arrival);
+	if (qpn != QPN_MULTICAST && fabric_qpn_owner(hca->session.fabric, qpn) != hca->session.id) {
+		udp_forward(hca->session.fabric, &hca->udp->ports.receiver, arrival);
+		return;
+	}
+	if (debugging(&hca->session))
+		udp_debug_show(&hca->session, arrival);
 	if (qpn == QPN_MULTICAST)
 		deliver_to_group(intake, arrival);
-	else if (fabric_qpn_owner(session.fabric, qpn) == session.id)
-		deliver(intake, qpn_find_own(qpn), arrival);
 	else
-		udp_forward(session.fabric, udp_ports_receiver(), arrival);
+		deliver(intake, qpn_find_own(hca, qpn), arrival);
 }
 
-static unsigned take_in(uint32_t id, bool by_poller)
+static unsigned take_in(struct hca *hca, uint32_t id, bool by_poller)
 {
 	struct intake intake;
 
 	(void)id;
+	intake.hca = hca;
 	intake.reader.take = take;
 	intake.by_poller = by_poller;
 	intake.activity = NET_PROGRESS_BUSY;
 	intake.qp = NULL;
-	if (!udp_receive(inbox, session.fabric, udp_ports_receiver(), &intake.reader))
+	if (!udp_receive(hca->net->inbox, hca->session.fabric, &hca->udp->ports.receiver,
+			 &intake.reader))
 		return 0;
 	let_go(&intake);
 
-	_Atomic uint32_t *reads = &session.arena.header->packet_reads;
+	_Atomic uint32_t *reads = &hca->session.arena.header->packet_reads;
 
 	store_relaxed(reads, load_relaxed(reads) + 1);
 	return intake.activity;
@@ -325,7 +338,7 @@ static void disconnect(struct qp *qp)
 		return;
 	udp_debug_expire(&end->debug_state, qp, NEVER);
 	roce_fini(&end->roce); /* after which nobody wakes it */
-	udp_windows_put(end->roce.requester.share.window);
+	udp_windows_put(&qp->object.hca->udp->windows, end->roce.requester.share.window);
 	net_progress_detach(&end->wire);
 	free(end);
 	qp->transport = qp->local_transport;
@@ -341,41 +354,43 @@ static const struct transport transports[] = {
 static enum qp_path path_for(const struct qp *qp, const struct ibv_qp_attr *attr,
 			     const struct address *address)
 {
-	const struct fabric *fabric = session.fabric;
+	const struct fabric *fabric = qp->session->fabric;
 
 	if (fabric_is_infiniband(fabric))
 		return QP_PATH_SHARED;
-	if (qp->ibv.qp_type == IBV_QPT_UD)
+	if (qp->type == IBV_QPT_UD)
 		return fabric->settings.path == PATH_WIRE ? QP_PATH_ASKED
 		       : faces_network(qp)		  ? QP_PATH_REMOTE
 							  : QP_PATH_SHARED;
 	if (!fabric_find_port(fabric, &address->dgid))
 		return faces_network(qp) ? QP_PATH_REMOTE : QP_PATH_SHARED;
-	return fabric_path_between(fabric, session.id,
-				   fabric_qpn_owner(session.fabric, attr->dest_qp_num));
+	return fabric_path_between(fabric, qp->session->id,
+				   fabric_qpn_owner(qp->session->fabric, attr->dest_qp_num));
 }
 
-static int start(uint32_t qpn)
+static int start(struct hca *hca, uint32_t qpn)
 {
-	int ret = udp_ports_claim(qpn);
+	struct roce_udp *udp = hca->udp;
+	int ret = udp_ports_claim(&udp->ports, qpn);
 
-	if (ret || is_started || (ret = net_progress_start(take_in)))
+	if (ret || udp->is_started || (ret = net_progress_start(hca, take_in)))
 		return ret;
 	crc_accelerate();
-	free(inbox); /* left by a start that failed, or by the parent of a fork */
-	inbox = udp_inbox_create();
-	ret = inbox ? net_progress_watch(udp_ports_receiver()->fd, 0, 0, EPOLLIN) : -ENOMEM;
-	is_started = !ret;
+	if (!hca->net->inbox && !(hca->net->inbox = udp_inbox_create()))
+		return -ENOMEM;
+	ret = net_progress_watch(hca, udp->ports.receiver.fd, 0, 0, EPOLLIN);
+	udp->is_started = !ret;
 	return ret;
 }
 
-static struct window *window_for(const struct ibv_qp_attr *attr, const struct address *address,
-				 enum qp_path path)
+static struct window *window_for(struct hca *hca, const struct ibv_qp_attr *attr,
+				 const struct address *address, enum qp_path path)
 {
-	return udp_windows_get(
-		&address->dgid,
-		path == QP_PATH_REMOTE ? 0 : fabric_qpn_owner(session.fabric, attr->dest_qp_num),
-		1U << mtu_shift(attr->path_mtu));
+	return udp_windows_get(&hca->udp->windows, &address->dgid,
+			       path == QP_PATH_REMOTE
+				       ? 0
+				       : fabric_qpn_owner(hca->session.fabric, attr->dest_qp_num),
+			       1U << mtu_shift(attr->path_mtu));
 }
 
 int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address)
@@ -384,47 +399,40 @@ int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 
 	if (path == QP_PATH_SHARED)
 		return 0;
-	if (path == QP_PATH_REMOTE && qp->ibv.qp_type != IBV_QPT_UD &&
+	if (path == QP_PATH_REMOTE && qp->type != IBV_QPT_UD &&
 	    gid_is_ipv4(&address->sgid) != gid_is_ipv4(&address->dgid))
 		return refuse(-EINVAL,
 			      "the source GID is %s and the destination %s, of another family",
 			      gid_to_text(&address->sgid).text, gid_to_text(&address->dgid).text);
 
 	struct udp_end *end = calloc(1, sizeof(*end));
-	int ret = end ? start(qp->ibv.qp_num) : -ENOMEM;
-	struct window *window = ret ? NULL : window_for(attr, address, path);
+	int ret = end ? start(qp->object.hca, qp->qpn) : -ENOMEM;
+	struct window *window = ret ? NULL : window_for(qp->object.hca, attr, address, path);
 
 	if (!window) {
 		ret = ret ? ret : -ENOMEM;
 		free(end);
-		return refuse(ret, "QP %#x cannot get a UDP socket: %s", qp->ibv.qp_num,
-			      strerror(-ret));
+		return refuse(ret, "QP %#x cannot get a UDP socket: %s", qp->qpn, strerror(-ret));
 	}
-	if (qp->ibv.qp_type == IBV_QPT_UD)
-		udp_report_whole_header(udp_ports_receiver());
+	if (qp->type == IBV_QPT_UD)
+		udp_report_whole_header(&ports_of(qp)->receiver);
 	else if (path == QP_PATH_REMOTE)
-		udp_ports_sender(address, attr->dest_qp_num); /* so that sending needs no manager */
+		udp_ports_sender(ports_of(qp), address,
+				 attr->dest_qp_num); /* so that sending needs no manager */
 	roce_init(&end->roce, qp, window);
 	qp->record->sgid = address->sgid;
 	qp->record->dgid = address->dgid;
 	end->wire.expire = expire;
 	end->is_for_this_host = path != QP_PATH_REMOTE;
 	net_progress_attach(&end->wire, qp, path, true);
-	qp->transport = &transports[qp_is_reliable(qp) ? IBV_QPT_RC : qp->ibv.qp_type];
+	qp->transport = &transports[qp_is_reliable(qp) ? IBV_QPT_RC : qp->type];
 	return 0;
 }
 
 bool roce_udp_carries(const struct qp *qp, const struct address *address)
 {
-	return qp->wire && !fabric_is_iwarp(session.fabric) &&
-	       (qp->ibv.qp_type != IBV_QPT_UD || session.fabric->settings.path == PATH_WIRE ||
+	return qp->wire && !fabric_is_iwarp(qp->session->fabric) &&
+	       (qp->type != IBV_QPT_UD || qp->session->fabric->settings.path == PATH_WIRE ||
 		(!gid_is_multicast(&address->dgid) &&
-		 !fabric_find_port(session.fabric, &address->dgid)));
-}
-
-void roce_udp_forget(void)
-{
-	udp_ports_forget();
-	udp_windows_forget();
-	is_started = false;
+		 !fabric_find_port(qp->session->fabric, &address->dgid)));
 }

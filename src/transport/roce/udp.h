@@ -2,12 +2,21 @@
 #pragma once
 
 #include "hca/qp.h"
+#include "transport/roce/udp_ports.h"
+#include "transport/roce/udp_windows.h"
 
-/* See `choose_path` in hca/hooks.h. */
+/* An adapter's. */
+struct roce_udp {
+	struct udp_ports ports;
+	struct udp_windows windows;
+	bool is_started;
+};
+
+/* Takes zeroed memory, and gives it to the adapter. */
+void roce_udp_init(struct roce_udp *udp, struct hca *hca);
+
+/* See `choose_path` in struct network_ops. */
 int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address);
 
 /* Needs the queue pair's lock. Whether RoCE packets carry what it sends to `address`. */
 bool roce_udp_carries(const struct qp *qp, const struct address *address);
-
-/* In the child of a fork. */
-void roce_udp_forget(void);

@@ -30,25 +30,26 @@ static uint32_t operation_of(const struct packet *packet)
 	return bth_operation(packet) == BTH_ACKNOWLEDGE ? OPERATIONS : OPERATION_READ;
 }
 
-static void add(struct udp_batch *batch, const struct packet *packet, const struct iovec *payload,
-		uint32_t pieces)
+static void add(struct session *session, struct udp_batch *batch, const struct packet *packet,
+		const struct iovec *payload, uint32_t pieces)
 {
-	if (capture_is_on(session.fabric))
-		capture_send(session.fabric,
-			     &(struct capture_record){ CAPTURE_PACKET, batch->tuple,
-						       .is_damaged = packet->is_damaged,
-						       .packet = *packet },
-			     payload, pieces);
+	if (capture_is_on(session->fabric))
+		capture_send_from(session,
+				  &(struct capture_record){ CAPTURE_PACKET, batch->tuple,
+							    .is_damaged = packet->is_damaged,
+							    .packet = *packet },
+				  payload, pieces);
 	udp_batch_add(batch, packet, payload, pieces);
 }
 
-static void send_held(struct udp_debug *debug_state)
+static void send_held(struct session *session, struct udp_debug *debug_state)
 {
 	struct held_packet *held = debug_state->held;
 	struct udp_batch batch;
 
-	udp_batch_init(&batch, session.fabric, held->socket, &held->address, held->is_wrapped);
-	add(&batch, &held->packet, &(struct iovec){ held->payload, held->packet.length }, 1);
+	udp_batch_init(&batch, session->fabric, held->socket, &held->address, held->is_wrapped);
+	add(session, &batch, &held->packet, &(struct iovec){ held->payload, held->packet.length },
+	    1);
 	udp_batch_flush(&batch);
 	free(held);
 	debug_state->held = NULL;
@@ -73,14 +74,14 @@ static bool is_lost(const struct qp *qp, const struct packet *packet,
 {
 	const struct injection_record *fault = NULL;
 
-	if (fault_context_is_cut(fault_context))
+	if (fault_context_is_cut(qp->session, fault_context))
 		explain("a fault has cut the link");
-	else if ((fault = injection_strikes(session.fabric, INJECT_DROP, fault_context)))
+	else if ((fault = injection_strikes(qp->session->fabric, INJECT_DROP, fault_context)))
 		injection_explain(&fault->terms);
 	else
 		return false;
 	if (!qp_is_reliable(qp))
-		tell("QP %#x loses the packet with PSN %#x", qp->ibv.qp_num,
+		tell(qp->session, "QP %#x loses the packet with PSN %#x", qp->qpn,
 		     packet->psn & PSN_MASK);
 	return true;
 }
@@ -94,18 +95,19 @@ void udp_debug_add(struct udp_debug *debug_state, struct qp *qp, struct udp_batc
 	struct packet sent = *packet;
 
 	if (!is_lost(qp, packet, &fault_context)) {
-		sent.is_damaged = injection_strikes(session.fabric, INJECT_CORRUPT, &fault_context);
-		if (injection_strikes(session.fabric, INJECT_DUPLICATE, &fault_context))
-			add(batch, &sent, payload, pieces);
+		sent.is_damaged =
+			injection_strikes(qp->session->fabric, INJECT_CORRUPT, &fault_context);
+		if (injection_strikes(qp->session->fabric, INJECT_DUPLICATE, &fault_context))
+			add(qp->session, batch, &sent, payload, pieces);
 		if (debug_state->held) {
-			add(batch, &sent, payload, pieces);
+			add(qp->session, batch, &sent, payload, pieces);
 			udp_batch_flush(batch);
-			send_held(debug_state);
-		} else if (injection_strikes(session.fabric, INJECT_REORDER, &fault_context) &&
+			send_held(qp->session, debug_state);
+		} else if (injection_strikes(qp->session->fabric, INJECT_REORDER, &fault_context) &&
 			   hold(debug_state, batch, &sent, payload, pieces)) {
 			net_progress_set_deadline(qp->wire, debug_state->held->due_ns);
 		} else {
-			add(batch, &sent, payload, pieces);
+			add(qp->session, batch, &sent, payload, pieces);
 		}
 	}
 	debug_state->draws = fault_context_draws(&fault_context);
@@ -114,15 +116,15 @@ void udp_debug_add(struct udp_debug *debug_state, struct qp *qp, struct udp_batc
 void udp_debug_expire(struct udp_debug *debug_state, struct qp *qp, uint64_t now_ns)
 {
 	if (debug_state->held && now_ns >= debug_state->held->due_ns)
-		send_held(debug_state);
+		send_held(qp->session, debug_state);
 	else if (debug_state->held)
 		net_progress_set_deadline(qp->wire, debug_state->held->due_ns);
 }
 
-static bool is_from_elsewhere(const struct udp_arrival *arrival)
+static bool is_from_elsewhere(struct session *session, const struct udp_arrival *arrival)
 {
 	return arrival->from_network &&
-	       !fabric_find_port(session.fabric, &arrival->tuple.address.sgid);
+	       !fabric_find_port(session->fabric, &arrival->tuple.address.sgid);
 }
 
 bool udp_debug_admits(struct udp_debug *debug_state, const struct qp *qp,
@@ -131,18 +133,19 @@ bool udp_debug_admits(struct udp_debug *debug_state, const struct qp *qp,
 	struct fault_context fault_context =
 		fault_context_of(qp, &(struct address){ .dgid = arrival->tuple.address.sgid }, 0,
 				 operation_of(&arrival->packet), debug_state->draws);
-	bool admits = is_from_elsewhere(arrival) ? !is_lost(qp, &arrival->packet, &fault_context)
-						 : !fault_context_is_cut(&fault_context);
+	bool admits = is_from_elsewhere(qp->session, arrival)
+			      ? !is_lost(qp, &arrival->packet, &fault_context)
+			      : !fault_context_is_cut(qp->session, &fault_context);
 
 	debug_state->draws = fault_context_draws(&fault_context);
 	return admits;
 }
 
-void udp_debug_show(const struct udp_arrival *arrival)
+void udp_debug_show(struct session *session, const struct udp_arrival *arrival)
 {
-	if (capture_is_on(session.fabric) && is_from_elsewhere(arrival))
-		capture_send(
-			session.fabric,
+	if (capture_is_on(session->fabric) && is_from_elsewhere(session, arrival))
+		capture_send_from(
+			session,
 			&(struct capture_record){ CAPTURE_PACKET, arrival->tuple,
 						  .packet = arrival->packet },
 			&(struct iovec){ (void *)arrival->packet.payload, arrival->packet.length },

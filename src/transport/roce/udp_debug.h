@@ -25,4 +25,4 @@ bool udp_debug_admits(struct udp_debug *debug_state, const struct qp *qp,
 		      const struct udp_arrival *arrival);
 
 /* Shows a packet to the captures, unless its sender is of this fabric, and so has. */
-void udp_debug_show(const struct udp_arrival *arrival);
+void udp_debug_show(struct session *session, const struct udp_arrival *arrival);

@@ -9,12 +9,16 @@ struct destination {
 	uint32_t member_id, mtu, users;
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct list destinations = { &destinations, &destinations };
-
-static struct destination *find_or_add(const union ibv_gid *dgid, uint32_t member_id, uint32_t mtu)
+void udp_windows_init(struct udp_windows *windows)
 {
-	list_for_each(struct destination, known, &destinations, node)
+	pthread_mutex_init(&windows->mutex, NULL);
+	list_init(&windows->destinations);
+}
+
+static struct destination *find_or_add(struct udp_windows *windows, const union ibv_gid *dgid,
+				       uint32_t member_id, uint32_t mtu)
+{
+	list_for_each(struct destination, known, &windows->destinations, node)
 		if (known->member_id == member_id && known->mtu == mtu &&
 		    (member_id || gid_equal(&known->dgid, dgid)))
 			return known;
@@ -25,36 +29,31 @@ static struct destination *find_or_add(const union ibv_gid *dgid, uint32_t membe
 		return NULL;
 	*added = (struct destination){ .dgid = *dgid, .member_id = member_id, .mtu = mtu };
 	window_init(&added->window, mtu);
-	list_append(&destinations, &added->node);
+	list_append(&windows->destinations, &added->node);
 	return added;
 }
 
-struct window *udp_windows_get(const union ibv_gid *dgid, uint32_t member_id, uint32_t mtu)
+struct window *udp_windows_get(struct udp_windows *windows, const union ibv_gid *dgid,
+			       uint32_t member_id, uint32_t mtu)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&windows->mutex);
 
-	struct destination *destination = find_or_add(dgid, member_id, mtu);
+	struct destination *destination = find_or_add(windows, dgid, member_id, mtu);
 
 	if (destination)
 		destination->users++;
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&windows->mutex);
 	return destination ? &destination->window : NULL;
 }
 
-void udp_windows_put(struct window *window)
+void udp_windows_put(struct udp_windows *windows, struct window *window)
 {
 	struct destination *destination = container_of(window, struct destination, window);
 
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&windows->mutex);
 	if (!--destination->users) {
 		list_remove(&destination->node);
 		free(destination);
 	}
-	pthread_mutex_unlock(&mutex);
-}
-
-void udp_windows_forget(void)
-{
-	pthread_mutex_init(&mutex, NULL);
-	list_init(&destinations);
+	pthread_mutex_unlock(&windows->mutex);
 }

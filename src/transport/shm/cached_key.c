@@ -17,12 +17,12 @@ static bool renew(struct cached_key *cached_key, const struct member *owner, str
 	return true;
 }
 
-NOINLINE bool cached_key_renew_own(struct cached_key *cached_key, struct key_use use,
-				   struct ibv_sge range)
+NOINLINE bool cached_key_renew_own(struct session *session, struct cached_key *cached_key,
+				   struct key_use use, struct ibv_sge range)
 {
 	struct span span;
 
-	return renew(cached_key, session.member, &session.arena, use, range, &span);
+	return renew(cached_key, session->member, &session->arena, use, range, &span);
 }
 
 NOINLINE bool cached_key_renew(struct cached_key *cached_key, const struct visit *visit,

@@ -7,7 +7,7 @@
 
 #include "hca/key.h"
 
-/* All zeros cached keys nothing. */
+/* All zeros permits nothing. */
 struct cached_key {
 	uint64_t start, length; /* as requests name the memory */
 	uint64_t delta;		/* from there to where it is mapped here */
@@ -29,6 +29,7 @@ static ALWAYS_INLINE bool cached_key_holds(const struct cached_key *cached_key,
 
 /* On a visit. These return whether the range passes its check, and can be reached without the
  * kernel. */
-bool cached_key_renew_own(struct cached_key *cached_key, struct key_use use, struct ibv_sge range);
+bool cached_key_renew_own(struct session *session, struct cached_key *cached_key,
+			  struct key_use use, struct ibv_sge range);
 bool cached_key_renew(struct cached_key *cached_key, const struct visit *visit, struct peer *peer,
 		      struct key_use use, struct ibv_sge range);

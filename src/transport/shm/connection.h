@@ -3,7 +3,10 @@
 
 #include "transport/shm/route.h"
 
-bool connection_express(struct qp *qp, const struct ibv_send_wr *wr);
+/* See struct transport. */
+int connection_execute(struct qp *qp, struct request *request, bool will_sleep);
+bool connection_express(struct qp *qp, struct request_head head, const struct ibv_sge *buffer,
+			struct remote_address remote);
 
 /* For a target with a receive queue of its own. */
 static ALWAYS_INLINE bool connection_has_receive(struct route *route)
@@ -18,7 +21,7 @@ static ALWAYS_INLINE bool connection_has_receive(struct route *route)
 static ALWAYS_INLINE bool connection_is_current(const struct qp *qp, const struct route *route)
 {
 	return route_is_current(route) &&
-	       likely(qp->generation == load_acquire(&session.fabric->generation));
+	       likely(qp->generation == load_acquire(&qp->session->fabric->generation));
 }
 
 static ALWAYS_INLINE void connection_count(struct traffic *traffic, uint32_t length,

@@ -23,14 +23,14 @@ struct route_cache {
 	struct datagram_route *steered; /* by which the last part came to rules, or NULL */
 };
 
-static inline bool datagram_is_to_group(const struct address *address)
+static inline bool datagram_is_to_group(struct session *session, const struct address *address)
 {
-	return session.subnet ? lid_is_multicast(address->dlid) : gid_is_multicast(&address->dgid);
+	return session->subnet ? lid_is_multicast(address->dlid) : gid_is_multicast(&address->dgid);
 }
 
 static inline uint32_t datagram_mtu_bytes(const struct qp *qp)
 {
-	return 1U << mtu_shift(fabric_port(session.fabric, qp->record->port)->mtu);
+	return 1U << mtu_shift(qp_port(qp)->mtu);
 }
 
 static inline void datagram_count_on_way(const struct datagram_route *entry, uint32_t length)
@@ -41,7 +41,7 @@ static inline void datagram_count_on_way(const struct datagram_route *entry, uin
 
 /* local_datagram.c */
 
-void datagram_write_grh(const struct request *request, uint8_t *grh);
+void datagram_write_grh(struct session *session, const struct request *request, uint8_t *grh);
 struct datagram_trailer datagram_trailer_for(const struct qp *qp, const struct address *address,
 					     const struct route *route, bool checksum_ok);
 /* One datagram as it is. This and those below return what a transport's `execute` does. */

@@ -6,7 +6,7 @@ static int load(struct qp *qp, struct request *request, bool may_leave_tail)
 {
 	struct route_cache *cache = qp->routes;
 
-	if (!cache->dispatch && !(cache->dispatch = dispatch_create()))
+	if (!cache->dispatch && !(cache->dispatch = dispatch_create(qp->object.hca)))
 		return refuse(IBV_WC_LOC_QP_OP_ERR, "there is no memory for a datagram");
 	return dispatch_load(cache->dispatch, qp, request, datagram_mtu_bytes(qp), may_leave_tail);
 }
@@ -24,19 +24,19 @@ NOINLINE int datagram_steer(struct qp *qp, struct request *request, const struct
 
 	if (dispatch->malformed) {
 		dispatch_lose(dispatch,
-			      &fabric_port(session.fabric, route->target->port)
+			      &fabric_port(qp->session->fabric, route->target->port)
 				       ->counters[COUNT_MALFORMED],
 			      dispatch->malformed);
 		return IBV_WC_SUCCESS;
 	}
-	datagram_write_grh(request, dispatch->grh);
+	datagram_write_grh(qp->session, request, dispatch->grh);
 	dispatch->trailer = datagram_trailer_for(qp, &request->datagram.address, route,
 						 dispatch->trailer.checksum_ok);
 	dispatch->cell_flags = request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM;
 	dispatch->immediate = request->immediate;
 	dispatch_begin(dispatch);
 	pipeline_enter_qp(&dispatch->pipeline, route->qpn,
-			  datagram_is_to_group(&request->datagram.address));
+			  datagram_is_to_group(qp->session, &request->datagram.address));
 	return dispatch_deliver(dispatch, qp, will_sleep);
 }
 
@@ -45,7 +45,7 @@ static int repeat_part(struct qp *qp, bool will_sleep)
 {
 	struct route_cache *cache = qp->routes;
 
-	datagram_write_grh(&cache->part, cache->dispatch->grh);
+	datagram_write_grh(qp->session, &cache->part, cache->dispatch->grh);
 	cache->dispatch->next_pick = 0;
 
 	int result = dispatch_deliver(cache->dispatch, qp, will_sleep);
@@ -62,7 +62,7 @@ static int send_next_part(struct qp *qp, struct request *request, bool will_slee
 {
 	struct route_cache *cache = qp->routes;
 	bool repeats = request->done && cache->steered && !cache->dispatch->pipeline.is_counted &&
-		       !debugging();
+		       !debugging(qp->session);
 	int status = load(qp, request, repeats);
 
 	if (status)

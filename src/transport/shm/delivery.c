@@ -111,10 +111,10 @@ static int no_receive(struct delivery *d)
 	struct route *route = d->route;
 
 	if (!qp_is_reliable(d->qp)) {
-		fabric_port(session.fabric, route->target->port)->receive_drops++;
+		fabric_port(d->qp->session->fabric, route->target->port)->receive_drops++;
 		return refuse(DROPPED, "it had no receive");
 	}
-	if (fabric_is_iwarp(session.fabric))
+	if (fabric_is_iwarp(d->qp->session->fabric))
 		return fail(d, match_no_receive_on_iwarp(route->target));
 	d->qp->sq.rnr_timer = load_relaxed(&route->target->min_rnr_timer);
 	return !d->will_sleep || route_await_receive(route, d->visit) ? WAIT_RECEIVE : VISIT_AGAIN;
@@ -208,7 +208,7 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 /* On a wire, whether the key would be checked before the immediate data had come. */
 static bool has_immediate_later(const struct delivery *d)
 {
-	return fabric_is_iwarp(session.fabric) ||
+	return fabric_is_iwarp(d->qp->session->fabric) ||
 	       d->request->length > 1U << mtu_shift(d->qp->attr.path_mtu);
 }
 

@@ -21,12 +21,13 @@ struct feed {
 /* A result of a visit, beside VISIT_AGAIN. */
 #define HAIRPIN (-101)
 
-struct dispatch *dispatch_create(void)
+struct dispatch *dispatch_create(struct hca *hca)
 {
 	struct dispatch *dispatch = aligned_alloc(CACHE_LINE, sizeof(*dispatch));
 
 	if (dispatch) {
 		memset(dispatch, 0, offsetof(struct dispatch, bytes));
+		pipeline_init(&dispatch->pipeline, hca);
 		dispatch->cell_flags = CELL_DATAGRAM;
 		dispatch->trailer.lacks_grh = true;
 	}
@@ -58,7 +59,8 @@ COLD void dispatch_lose(struct dispatch *dispatch, _Atomic uint64_t *counter, co
 	(*counter)++;
 	if (why != dispatch->last_loss || debug_settings.explains) {
 		explain("%s", why);
-		tell("a frame from QP %#x is dropped", dispatch->pipeline.source_qpn);
+		tell(dispatch->pipeline.session, "a frame from QP %#x is dropped",
+		     dispatch->pipeline.source_qpn);
 	}
 	dispatch->last_loss = why;
 }
@@ -67,7 +69,9 @@ static int overflow(struct dispatch *dispatch, struct feed *feed, const char *wh
 {
 	feed->is_fed = false;
 	dispatch_lose(dispatch,
-		      &fabric_port(session.fabric, feed->route.target->port)->receive_drops, why);
+		      &fabric_port(dispatch->pipeline.session->fabric, feed->route.target->port)
+			       ->receive_drops,
+		      why);
 	return IBV_WC_SUCCESS;
 }
 
@@ -101,7 +105,7 @@ static NOINLINE uint8_t *write_tail(const struct dispatch *dispatch, const struc
 {
 	struct span span;
 
-	if (key_check(&session.arena, request_key_use(qp->record->pd, false), dispatch->tail,
+	if (key_check(&qp->session->arena, request_key_use(qp->record->pd, false), dispatch->tail,
 		      &span))
 		return refuse(NULL, "lkey %#x ended under a TSO request", dispatch->tail.lkey);
 	offload_end_fill(
@@ -119,7 +123,7 @@ static ALWAYS_INLINE uint32_t write_frame(const struct dispatch *dispatch, const
 	const uint8_t *from = dispatch->bytes;
 	uint8_t *to = payload;
 
-	if (session.subnet) {
+	if (qp->session->subnet) {
 		to = mempcpy(to, dispatch->grh, GRH_BYTES);
 	} else if (unlikely(strips_vlan) &&
 		   (from[VLAN_TAG_AT] << 8 | from[VLAN_TAG_AT + 1]) == ETH_P_8021Q) {
@@ -181,7 +185,9 @@ static ALWAYS_INLINE const char *refresh(struct feed *feed)
 	struct route *route = &feed->route;
 	bool restarted = false;
 	const char *why =
-		route_is_current(route) ? NULL : route_refresh(route, frame_qp_type(), &restarted);
+		route_is_current(route)
+			? NULL
+			: route_refresh(route, frame_qp_type(&route->hca->session), &restarted);
 
 	if (restarted) {
 		route->posted = route->taken = 0;
@@ -194,14 +200,14 @@ static COLD int miss(struct dispatch *dispatch, const struct qp *qp, struct feed
 {
 	if (feed)
 		route_close(&feed->route);
-	dispatch_lose(dispatch,
-		      &fabric_port(session.fabric, qp->record->port)->counters[COUNT_NO_QP],
+	dispatch_lose(dispatch, &qp_port(qp)->counters[COUNT_NO_QP],
 		      "its rule's queue is not ready, or has gone");
 	return IBV_WC_SUCCESS;
 }
 
 /* Returns NULL if the queue cannot be reached. */
-static ALWAYS_INLINE struct feed *open_feed(struct dispatch *dispatch, uint32_t qpn)
+static ALWAYS_INLINE struct feed *open_feed(struct dispatch *dispatch, const struct qp *qp,
+					    uint32_t qpn)
 {
 	struct feed **feed = &dispatch->feeds[qpn_place(qpn) % FEEDS];
 
@@ -210,7 +216,7 @@ static ALWAYS_INLINE struct feed *open_feed(struct dispatch *dispatch, uint32_t 
 	if (likely((*feed)->route.peer && (*feed)->route.qpn == qpn))
 		return *feed;
 	route_close(&(*feed)->route);
-	return route_open(&(*feed)->route, qpn) ? NULL : *feed;
+	return route_open(qp->object.hca, &(*feed)->route, qpn) ? NULL : *feed;
 }
 
 static ALWAYS_INLINE int visit_queue(struct dispatch *dispatch, const struct qp *qp,
@@ -245,7 +251,7 @@ static NOINLINE int turn(struct dispatch *dispatch, const struct qp *qp, struct 
 	in->traffic.in_packets++;
 	in->traffic.in_bytes += length;
 
-	struct feed *feed = open_feed(dispatch, qpn);
+	struct feed *feed = open_feed(dispatch, qp, qpn);
 
 	if (!from || !feed || refresh(feed))
 		return miss(dispatch, qp, feed);
@@ -261,13 +267,13 @@ static NOINLINE int turn(struct dispatch *dispatch, const struct qp *qp, struct 
 static ALWAYS_INLINE int deliver(struct dispatch *dispatch, const struct qp *qp, struct pick pick,
 				 bool will_sleep)
 {
-	struct feed *feed = open_feed(dispatch, pick.qpn);
+	struct feed *feed = open_feed(dispatch, qp, pick.qpn);
 	int result;
 
 	if (unlikely(!feed))
 		return miss(dispatch, qp, NULL);
 	do {
-		struct visit *visit = visit_begin(feed->route.peer->id);
+		struct visit *visit = visit_begin(qp->session, feed->route.peer->id);
 
 		if (unlikely(!visit))
 			return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");

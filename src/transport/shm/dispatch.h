@@ -31,7 +31,7 @@ struct dispatch {
 };
 
 /* NULL without memory. */
-struct dispatch *dispatch_create(void);
+struct dispatch *dispatch_create(struct hca *hca);
 void dispatch_destroy(struct dispatch *dispatch);
 void dispatch_prune(struct dispatch *dispatch);
 
@@ -44,8 +44,8 @@ int dispatch_load(struct dispatch *dispatch, const struct qp *qp, struct request
 		  uint32_t limit, bool may_leave_tail);
 
 /* The same for a raw send of one buffer. Returns false if anything is out of the ordinary. */
-bool dispatch_load_plain(struct dispatch *dispatch, const struct qp *qp,
-			 const struct ibv_send_wr *wr);
+bool dispatch_load_plain(struct dispatch *dispatch, const struct qp *qp, struct request_head head,
+			 struct ibv_sge sge);
 
 static inline bool dispatch_has_more(const struct request *request)
 {

@@ -5,13 +5,13 @@
 static ALWAYS_INLINE int copy_payload(const struct qp *qp, struct request *request, uint32_t length,
 				      uint8_t *to)
 {
-	struct visit *visit = visit_begin_at_home();
+	struct visit *visit = visit_begin_at_home(qp->session);
 	struct scatter_list list, part;
 
 	if (unlikely(!visit))
 		return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
 
-	enum ibv_wc_status status = request_gather(request, qp->record->pd, &list);
+	enum ibv_wc_status status = request_gather(qp->session, request, qp->record->pd, &list);
 
 	if (likely(!status && length == request->length)) {
 		request_copy_out(&list, to);
@@ -25,9 +25,10 @@ static ALWAYS_INLINE int copy_payload(const struct qp *qp, struct request *reque
 
 static ALWAYS_INLINE void parse(struct dispatch *dispatch)
 {
-	dispatch->malformed = frame_parse(&dispatch->pipeline.frame,
-					  session.subnet ? FRAME_IPOIB : FRAME_ETHERNET,
-					  dispatch->bytes, dispatch->pipeline.length);
+	dispatch->malformed =
+		frame_parse(&dispatch->pipeline.frame,
+			    dispatch->pipeline.session->subnet ? FRAME_IPOIB : FRAME_ETHERNET,
+			    dispatch->bytes, dispatch->pipeline.length);
 }
 
 /* A guess, since it is not on a visit. Delivery checks the key again. */
@@ -36,8 +37,8 @@ static bool is_one_plain_buffer(const struct qp *qp, const struct request *reque
 	struct span span;
 
 	return request->num_sge == 1 && !(request->flags & IBV_SEND_INLINE) &&
-	       !key_check(&session.arena, request_key_use(qp->record->pd, false), *request->sges,
-			  &span);
+	       !key_check(&qp->session->arena, request_key_use(qp->record->pd, false),
+			  *request->sges, &span);
 }
 
 static int load_segment(struct dispatch *dispatch, const struct qp *qp, struct request *request,
@@ -85,7 +86,7 @@ static ALWAYS_INLINE void check(struct dispatch *dispatch, const struct qp *qp, 
 {
 	struct pipeline *pipeline = &dispatch->pipeline;
 
-	pipeline->source_qpn = qp->source->ibv.qp_num;
+	pipeline->source_qpn = qp->source->qpn;
 	dispatch->trailer.checksum_ok =
 		!dispatch->malformed &&
 		(fills ? offload_fill(&pipeline->frame, dispatch->bytes, pipeline->length)
@@ -117,19 +118,19 @@ int dispatch_load(struct dispatch *dispatch, const struct qp *qp, struct request
 	return status;
 }
 
-bool dispatch_load_plain(struct dispatch *dispatch, const struct qp *qp,
-			 const struct ibv_send_wr *wr)
+bool dispatch_load_plain(struct dispatch *dispatch, const struct qp *qp, struct request_head head,
+			 struct ibv_sge sge)
 {
-	struct ibv_sge sge = *wr->sg_list;
 	struct span span = { sge.addr };
-	struct visit *visit = sge.length - 1 < MAX_FRAME_BYTES ? visit_begin_at_home() : NULL;
+	struct visit *visit =
+		sge.length - 1 < MAX_FRAME_BYTES ? visit_begin_at_home(qp->session) : NULL;
 
 	if (unlikely(!visit))
 		return false;
 
 	bool is_good =
-		wr->send_flags & IBV_SEND_INLINE ||
-		!key_check(&session.arena, request_key_use(qp->record->pd, false), sge, &span);
+		head.flags & IBV_SEND_INLINE ||
+		!key_check(&qp->session->arena, request_key_use(qp->record->pd, false), sge, &span);
 
 	if (likely(is_good))
 		copy_frame(dispatch->bytes, to_pointer(span.address), sge.length);
@@ -138,8 +139,8 @@ bool dispatch_load_plain(struct dispatch *dispatch, const struct qp *qp,
 		return false;
 	dispatch->pipeline.length = sge.length;
 	dispatch->tail.length = 0;
-	dispatch->trailer.is_in_chain = wr->next;
+	dispatch->trailer.is_in_chain = head.has_next;
 	parse(dispatch);
-	check(dispatch, qp, wr->send_flags & IBV_SEND_IP_CSUM);
+	check(dispatch, qp, head.flags & IBV_SEND_IP_CSUM);
 	return true;
 }

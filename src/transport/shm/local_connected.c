@@ -36,7 +36,7 @@ static COLD int fail_responder(struct delivery *d, enum qp_error error)
 
 	if (!qp_is_reliable(d->qp) && !in_receive)
 		return DROPPED;
-	explain_leave(d->route->qpn);
+	explain_leave(d->qp->session, d->route->qpn);
 	if (!mark_state_word(d, (uint64_t)error << WORD_ERROR_SHIFT))
 		return VISIT_AGAIN;
 	return qp_is_reliable(d->qp) ? (int)match_error_effects(error)->requester : DROPPED;
@@ -80,17 +80,17 @@ static COLD int refresh(struct delivery *d)
 {
 	struct route *route = d->route;
 	struct qp *qp = d->qp;
-	uint64_t generation = load_acquire(&session.fabric->generation);
+	uint64_t generation = load_acquire(&d->qp->session->fabric->generation);
 	bool restarted = false;
 	const char *why = route_refresh(
-		route, qp->ibv.qp_type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : qp->ibv.qp_type,
-		&restarted);
+		route, qp->type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : qp->type, &restarted);
 
-	if (!why && route->target->dest_qpn != qp->ibv.qp_num)
+	if (!why && route->target->dest_qpn != qp->qpn)
 		why = explain_as_text("its dest_qp_num is %#x, and must be our %#x",
-				      route->target->dest_qpn, qp->ibv.qp_num);
-	if (!why && !session.subnet &&
-	    port_find_gid(fabric_port(session.fabric, route->target->port), &qp->address.dgid) < 0)
+				      route->target->dest_qpn, qp->qpn);
+	if (!why && !d->qp->session->subnet &&
+	    port_find_gid(fabric_port(d->qp->session->fabric, route->target->port),
+			  &qp->address.dgid) < 0)
 		why = explain_as_text("its port does not have our dgid, %s",
 				      gid_to_text(&qp->address.dgid).text);
 	if (!why && restarted && !restart(d))
@@ -103,8 +103,8 @@ static COLD int refresh(struct delivery *d)
 		return silence(qp, why);
 	}
 	qp->generation = 0;
-	if (session.subnet && (why = path_check_connect(qp, route, d->visit))) {
-		route_counter_end(&route->route_counter);
+	if (d->qp->session->subnet && (why = path_check_connect(qp, route, d->visit))) {
+		route_counter_end(d->qp->session, &route->route_counter);
 		return why == path_check_again ? VISIT_AGAIN : silence(qp, why);
 	}
 	qp->generation = generation;
@@ -119,7 +119,8 @@ static COLD int refresh(struct delivery *d)
 /* A buffer that a reply is to fill is checked when that comes, after the responder's own checks. */
 static ALWAYS_INLINE int gather(struct delivery *d)
 {
-	enum ibv_wc_status status = request_gather(d->request, d->qp->record->pd, &d->local);
+	enum ibv_wc_status status =
+		request_gather(d->qp->session, d->request, d->qp->record->pd, &d->local);
 
 	d->drops_reply = unlikely(status) && opcodes[d->request->opcode].fills_buffers;
 	if (likely(!d->drops_reply))
@@ -130,7 +131,8 @@ static ALWAYS_INLINE int gather(struct delivery *d)
 
 static COLD int refuse_reply(struct delivery *d)
 {
-	enum ibv_wc_status status = request_gather(d->request, d->qp->record->pd, &d->local);
+	enum ibv_wc_status status =
+		request_gather(d->qp->session, d->request, d->qp->record->pd, &d->local);
 
 	connection_account(d->qp, d->request->length, true, true);
 	return status ? (int)status
@@ -144,9 +146,8 @@ static int deliver(struct delivery *d)
 	if (unlikely(result) ||
 	    (unlikely(!connection_is_current(d->qp, d->route)) && (result = refresh(d))))
 		return result;
-	result = unlikely(d->qp->ibv.qp_type == IBV_QPT_XRC_SEND)
-			 ? xrc_route_deliver(d, d->route->target)
-			 : delivery_perform(d);
+	result = unlikely(d->qp->type == IBV_QPT_XRC_SEND) ? xrc_route_deliver(d, d->route->target)
+							   : delivery_perform(d);
 	store_relaxed(&d->qp->record->copy_way, (uint8_t)load_relaxed(&d->route->peer->copy_way));
 	if (unlikely(result == REFUSED))
 		return fail_responder(d, d->error);
@@ -158,13 +159,13 @@ static int deliver(struct delivery *d)
 /* A requester finds its own errors before it learns that nobody answers. */
 static COLD int open_route(struct delivery *d)
 {
-	const char *why = route_open(d->route, d->qp->attr.dest_qp_num);
+	const char *why = route_open(d->qp->object.hca, d->route, d->qp->attr.dest_qp_num);
 	int status = why ? gather(d) : 0;
 
 	return why && !status ? silence(d->qp, why) : status;
 }
 
-static int execute(struct qp *qp, struct request *request, bool will_sleep)
+int connection_execute(struct qp *qp, struct request *request, bool will_sleep)
 {
 	struct delivery d;
 	int result = (int)request_check_length(request);
@@ -172,7 +173,7 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 	d.qp = qp;
 	d.request = request;
 	d.route = qp->routes;
-	d.source_qpn = qp->ibv.qp_num;
+	d.source_qpn = qp->qpn;
 	d.will_sleep = will_sleep;
 	d.goes_on = false;
 	if (unlikely(result))
@@ -180,7 +181,7 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 	do {
 		if (unlikely(!d.route->peer) && (result = open_route(&d)))
 			break;
-		d.visit = visit_begin(d.route->peer->id);
+		d.visit = visit_begin(qp->session, d.route->peer->id);
 		if (unlikely(!d.visit))
 			return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
 		result = deliver(&d);
@@ -188,8 +189,8 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 	} while (unlikely(result == VISIT_AGAIN));
 
 	if (unlikely(result == DROPPED))
-		tell("QP %#x drops a %s of QP %#x", qp->attr.dest_qp_num,
-		     opcodes[request->opcode].name, qp->ibv.qp_num);
+		tell(qp->session, "QP %#x drops a %s of QP %#x", qp->attr.dest_qp_num,
+		     opcodes[request->opcode].name, qp->qpn);
 	if (likely(!result) || result == DROPPED) {
 		connection_account(qp, request->length, opcodes[request->opcode].fills_buffers,
 				   !result);
@@ -214,8 +215,8 @@ static void destroy(struct qp *qp)
 	free(qp->routes);
 }
 
-const struct transport local_connected = { create, destroy, disconnect, execute,
+const struct transport local_connected = { create, destroy, disconnect, connection_execute,
 					   connection_express };
 
 const struct transport local_xrc = { xrc_route_create, xrc_route_destroy, xrc_route_disconnect,
-				     execute, .prune = xrc_route_prune };
+				     connection_execute, .prune = xrc_route_prune };

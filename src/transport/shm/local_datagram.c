@@ -4,7 +4,6 @@
  */
 #include "transport/shm/local.h"
 
-#include "hca/hooks.h"
 #include "ipc/capture_feed.h"
 #include "proto/offload.h"
 #include "transport/shm/datagram.h"
@@ -20,15 +19,16 @@
 static COLD int drop(const struct qp *qp, uint32_t qpn, const char *why)
 {
 	explain("%s", why);
-	tell("a datagram from QP %#x to QP %#x is dropped", qp->ibv.qp_num, qpn);
+	tell(qp->session, "a datagram from QP %#x to QP %#x is dropped", qp->qpn, qpn);
 	return IBV_WC_SUCCESS;
 }
 
-static bool is_known_way(const struct datagram_route *entry, const struct address *address)
+static bool is_known_way(struct session *session, const struct datagram_route *entry,
+			 const struct address *address)
 {
 	const struct address *known = &entry->address;
 
-	return entry->generation == load_acquire(&session.fabric->generation) &&
+	return entry->generation == load_acquire(&session->fabric->generation) &&
 	       gid_equal(&known->dgid, &address->dgid) && known->dlid == address->dlid &&
 	       known->sl == address->sl && known->lacks_grh == address->lacks_grh;
 }
@@ -36,19 +36,20 @@ static bool is_known_way(const struct datagram_route *entry, const struct addres
 static COLD const char *find_way(struct datagram_route *entry, const struct qp *qp,
 				 const struct address *address)
 {
-	uint64_t generation = load_acquire(&session.fabric->generation);
+	uint64_t generation = load_acquire(&qp->session->fabric->generation);
 	struct route *route = &entry->route;
 	const char *why = NULL;
 
-	if (session.subnet)
-		why = datagram_is_to_group(address) ? path_check_admit(qp, route, address)
-						    : path_check_send(qp, route, address);
-	else if (!datagram_is_to_group(address) &&
-		 port_find_gid(fabric_port(session.fabric, route->target->port), &address->dgid) <
-			 0)
+	if (qp->session->subnet)
+		why = datagram_is_to_group(qp->session, address)
+			      ? path_check_admit(qp, route, address)
+			      : path_check_send(qp, route, address);
+	else if (!datagram_is_to_group(qp->session, address) &&
+		 port_find_gid(fabric_port(qp->session->fabric, route->target->port),
+			       &address->dgid) < 0)
 		why = explain_as_text("its port does not have the dgid, %s",
 				      gid_to_text(&address->dgid).text);
-	if (fabric_port(session.fabric, route->target->port)->is_cut)
+	if (fabric_port(qp->session->fabric, route->target->port)->is_cut)
 		why = "a fault has cut the link of its port";
 	entry->address = *address;
 	entry->generation = why ? 0 : generation;
@@ -72,13 +73,13 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 	}
 	if (reached && !port_set_has(reached, route->target->port))
 		return "the switches do not forward the group to its port";
-	if (!is_known_way(entry, address) && (why = find_way(entry, qp, address)))
+	if (!is_known_way(qp->session, entry, address) && (why = find_way(entry, qp, address)))
 		return why;
 
-	struct port *port = fabric_port(session.fabric, route->target->port);
+	struct port *port = fabric_port(qp->session->fabric, route->target->port);
 
 	if (qkey != load_relaxed(&route->target->qkey)) {
-		if (session.subnet)
+		if (qp->session->subnet)
 			path_check_refuse_qkey(qp, route, address, qkey);
 		else
 			port->qkey_violations++;
@@ -88,12 +89,12 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 	return NULL;
 }
 
-void datagram_write_grh(const struct request *request, uint8_t *grh)
+void datagram_write_grh(struct session *session, const struct request *request, uint8_t *grh)
 {
 	if (request->datagram.address.lacks_grh)
 		memset(grh, 0, GRH_BYTES);
 	else
-		address_write_grh(&request->datagram.address, request->length,
+		address_write_grh(session, &request->datagram.address, request->length,
 				  request->opcode == IBV_WR_SEND_WITH_IMM, grh);
 }
 
@@ -101,12 +102,14 @@ struct datagram_trailer datagram_trailer_for(const struct qp *qp, const struct a
 					     const struct route *route, bool checksum_ok)
 {
 	return (struct datagram_trailer){
-		.slid = (uint16_t)subnet_lid(session.subnet,
-					     fabric_subnet_port(session.fabric, qp->record->port),
-					     address->path_bits),
+		.slid = (uint16_t)subnet_lid(
+			qp->session->subnet,
+			fabric_subnet_port(qp->session->fabric, qp->record->port),
+			address->path_bits),
 		.sl = address->sl,
 		.path_bits = subnet_path_bits(
-			session.subnet, fabric_subnet_port(session.fabric, route->target->port),
+			qp->session->subnet,
+			fabric_subnet_port(qp->session->fabric, route->target->port),
 			address->dlid),
 		.lacks_grh = address->lacks_grh,
 		.checksum_ok = checksum_ok,
@@ -131,9 +134,9 @@ static uint32_t write_datagram(const struct qp *qp, const struct request *reques
 {
 	uint32_t length = GRH_BYTES + request->length;
 
-	datagram_write_grh(request, payload);
+	datagram_write_grh(qp->session, request, payload);
 	request_copy_out(local, payload + GRH_BYTES);
-	if (!session.subnet)
+	if (!qp->session->subnet)
 		return length;
 
 	struct datagram_trailer trailer =
@@ -150,24 +153,24 @@ static int post_cell(struct qp *qp, struct request *request, struct route *route
 	struct producer *producer = route->producer;
 	uint32_t cells =
 		cells_for(GRH_BYTES + request->length +
-			  (session.subnet ? (uint32_t)sizeof(struct datagram_trailer) : 0));
+			  (qp->session->subnet ? (uint32_t)sizeof(struct datagram_trailer) : 0));
 	struct scatter_list local;
 
 	if (!producer_has_room(producer, cells)) {
 		if (producer_wait(producer, route->cq, will_sleep) < DROP_AFTER_NS)
 			return WAIT_ROOM;
-		fabric_port(session.fabric, route->target->port)->receive_drops++;
+		fabric_port(qp->session->fabric, route->target->port)->receive_drops++;
 		return drop(qp, route->qpn, "its process takes nothing in");
 	}
 
-	int status = (int)request_gather(request, qp->record->pd, &local);
+	int status = (int)request_gather(qp->session, request, qp->record->pd, &local);
 	struct cell *cell = producer_next_cell(producer);
 
 	if (status)
 		return status;
 	cell->length = write_datagram(qp, request, route, &local, cell_payload(cell));
 	cell->receive = (uint32_t)route->posted;
-	route_fill_cell(route, qp->source->ibv.qp_num, cell,
+	route_fill_cell(route, qp->source->qpn, cell,
 			request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM,
 			request->immediate);
 	if (producer_commit(producer, visit, route->cq, cells, request->flags & IBV_SEND_SOLICITED))
@@ -195,7 +198,7 @@ static int deliver(struct qp *qp, struct request *request, struct datagram_route
 	if (route->posted == load_relaxed(&route->rq->taken)) {
 		if (!guard_holds(&visit->guard))
 			return VISIT_AGAIN;
-		fabric_port(session.fabric, route->target->port)->receive_drops++;
+		fabric_port(qp->session->fabric, route->target->port)->receive_drops++;
 		return drop(qp, route->qpn, "it had no receive");
 	}
 	if (!route->producer && (result = route_open_producer(route, visit)))
@@ -215,7 +218,7 @@ static int visit_target(struct qp *qp, struct request *request, struct datagram_
 	if (unlikely(cache->dispatch) && cache->dispatch->is_under_way)
 		return dispatch_deliver(cache->dispatch, qp, will_sleep);
 	do {
-		struct visit *visit = visit_begin(entry->route.peer->id);
+		struct visit *visit = visit_begin(qp->session, entry->route.peer->id);
 
 		if (!visit)
 			return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
@@ -243,7 +246,7 @@ static int send_to(struct qp *qp, struct request *request, uint32_t qpn,
 	if (!route->peer || route->qpn != qpn) {
 		route_close(route);
 
-		const char *why = route_open(route, qpn);
+		const char *why = route_open(qp->object.hca, route, qpn);
 
 		if (why)
 			return drop(qp, qpn, why);
@@ -260,8 +263,8 @@ static int send_to(struct qp *qp, struct request *request, uint32_t qpn,
 static int send_to_group(struct qp *qp, struct request *request, bool will_sleep)
 {
 	const struct address *address = &request->datagram.address;
-	struct multicast_group *group = fabric_find_group(session.fabric, &address->dgid);
-	struct port_set ports, *reached = session.subnet ? &ports : NULL;
+	struct multicast_group *group = fabric_find_group(qp->session->fabric, &address->dgid);
+	struct port_set ports, *reached = qp->session->subnet ? &ports : NULL;
 	uint64_t end = group ? min_u64(load_acquire(&group->end), MAX_GROUP_QPS) : 0;
 
 	if (request->datagram.qpn != QPN_MULTICAST)
@@ -269,9 +272,10 @@ static int send_to_group(struct qp *qp, struct request *request, bool will_sleep
 	if (address->lacks_grh)
 		return drop(qp, QPN_MULTICAST, "a multicast needs a GRH, but is_global is 0");
 	if (reached)
-		trace_multicast(session.subnet,
-				fabric_subnet_port(session.fabric, qp->record->port), address->dlid,
-				address->sl, qp->sq.wait ? NULL : &request->length, reached);
+		trace_multicast(qp->session->subnet,
+				fabric_subnet_port(qp->session->fabric, qp->record->port),
+				address->dlid, address->sl, qp->sq.wait ? NULL : &request->length,
+				reached);
 	for (; request->done < end; request->done++) {
 		uint32_t qpn = load_acquire(&group->qpns[request->done]);
 		int result = qp_multicasts_to(qp, qpn)
@@ -291,7 +295,7 @@ int local_datagram_check(const struct qp *qp, struct request *request)
 	if (request->length > datagram_mtu_bytes(qp))
 		return refuse(IBV_WC_LOC_LEN_ERR, "a datagram has %u bytes, and the MTU is %u",
 			      request->length, datagram_mtu_bytes(qp));
-	return (int)request_gather(request, qp->record->pd, &local);
+	return (int)request_gather(qp->session, request, qp->record->pd, &local);
 }
 
 int datagram_send(struct qp *qp, struct request *request, bool will_sleep)
@@ -301,9 +305,9 @@ int datagram_send(struct qp *qp, struct request *request, bool will_sleep)
 
 	if (result)
 		return result;
-	if (capture_is_on(session.fabric) && !cache->is_waiting)
-		hooks.show_datagram(qp, request);
-	if (datagram_is_to_group(&request->datagram.address))
+	if (capture_is_on(qp->session->fabric) && !cache->is_waiting)
+		qp->object.hca->debug->show_datagram(qp, request);
+	if (datagram_is_to_group(qp->session, &request->datagram.address))
 		result = send_to_group(qp, request, will_sleep);
 	else
 		result = send_to(qp, request, request->datagram.qpn, NULL, will_sleep);
@@ -322,7 +326,7 @@ int datagram_send(struct qp *qp, struct request *request, bool will_sleep)
 static int execute(struct qp *qp, struct request *request, bool will_sleep)
 {
 	if (unlikely(request->opcode == IBV_WR_TSO || request->flags & IBV_SEND_IP_CSUM) &&
-	    session.subnet)
+	    qp->session->subnet)
 		return datagram_send_offloaded(qp, request, will_sleep);
 	return datagram_send(qp, request, will_sleep);
 }

@@ -48,8 +48,8 @@ static ALWAYS_INLINE void prefetch_next_receive(const struct route *route)
 	prefetch_for_write(next->sges[0].addr + route->receive.delta);
 }
 
-static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *wr,
-				       struct visit *visit, struct span local)
+static ALWAYS_INLINE bool send_message(struct qp *qp, struct request_head head, struct visit *visit,
+				       struct span local)
 {
 	struct route *route = qp->routes;
 	struct producer *producer = route->producer;
@@ -71,10 +71,10 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 		cell->length = local.length;
 		cell->receive = number;
 		cell->buffer = rq_wqe(&route->layout, number)->sges[0].addr;
-		route_fill_cell(route, qp->ibv.qp_num, cell,
-				request_cell_flags(wr->opcode, wr->send_flags), wr->imm_data);
+		route_fill_cell(route, qp->qpn, cell, request_cell_flags(head.opcode, head.flags),
+				head.immediate);
 		done = producer_commit(producer, visit, route->cq, 1,
-				       wr->send_flags & IBV_SEND_SOLICITED);
+				       head.flags & IBV_SEND_SOLICITED);
 		route->next_cell = (uintptr_t)producer_next_cell(producer);
 	}
 	lock_release(&producer->lock, LOCK_RING);
@@ -84,11 +84,11 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, const struct ibv_send_wr *
 	return done;
 }
 
-static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, struct visit *visit,
+static ALWAYS_INLINE bool transfer(struct qp *qp, struct remote_address remote, struct visit *visit,
 				   struct span local, bool is_read)
 {
 	struct route *route = qp->routes;
-	struct ibv_sge range = { wr->wr.rdma.remote_addr, local.length, wr->wr.rdma.rkey };
+	struct ibv_sge range = { remote.address, local.length, remote.rkey };
 	uint32_t access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 	struct cached_key *cached_key = &route->remote[is_read];
 
@@ -110,38 +110,40 @@ static ALWAYS_INLINE bool transfer(struct qp *qp, const struct ibv_send_wr *wr, 
 	return done;
 }
 
-static ALWAYS_INLINE bool find_buffer(struct qp *qp, const struct ibv_send_wr *wr, bool is_read,
+static ALWAYS_INLINE bool find_buffer(struct qp *qp, struct request_head head,
+				      const struct ibv_sge *buffer, bool is_read,
 				      struct span *local)
 {
 	struct cached_key *cached_key = &((struct route *)qp->routes)->own[is_read];
 
-	if (wr->send_flags & IBV_SEND_INLINE && !is_read)
+	if (head.flags & IBV_SEND_INLINE && !is_read)
 		return true;
-	if (!cached_key_holds(cached_key, session.member, *wr->sg_list) &&
-	    !cached_key_renew_own(cached_key, request_key_use(qp->record->pd, is_read),
-				  *wr->sg_list))
+	if (!cached_key_holds(cached_key, qp->session->member, *buffer) &&
+	    !cached_key_renew_own(qp->session, cached_key, request_key_use(qp->record->pd, is_read),
+				  *buffer))
 		return false;
 	local->address += cached_key->delta;
 	return true;
 }
 
-static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool is_send,
-			      bool is_read)
+static ALWAYS_INLINE bool run(struct qp *qp, struct request_head head, const struct ibv_sge *buffer,
+			      struct remote_address remote, bool is_send, bool is_read)
 {
 	struct route *route = qp->routes;
-	struct span local = { wr->sg_list->addr, wr->sg_list->length, 0 };
+	struct span local = { buffer->addr, buffer->length, 0 };
 	struct visit *visit;
 
 	/* Any sooner, and the poller would take the line back before the buffer is filled. */
 	if (is_send)
 		prefetch_for_write(route->next_cell);
 	if (unlikely(!route->peer || local.length - 1 >= REACH_MAX_BYTES ||
-		     !(visit = visit_begin(route->peer->id))))
+		     !(visit = visit_begin(qp->session, route->peer->id))))
 		return false;
 
-	bool done = connection_is_current(qp, route) && find_buffer(qp, wr, is_read, &local) &&
-		    (is_send ? send_message(qp, wr, visit, local)
-			     : transfer(qp, wr, visit, local, is_read));
+	bool done = connection_is_current(qp, route) &&
+		    find_buffer(qp, head, buffer, is_read, &local) &&
+		    (is_send ? send_message(qp, head, visit, local)
+			     : transfer(qp, remote, visit, local, is_read));
 
 	visit_end(visit);
 	if (likely(done))
@@ -149,13 +151,15 @@ static ALWAYS_INLINE bool run(struct qp *qp, const struct ibv_send_wr *wr, bool 
 	return done;
 }
 
-bool connection_express(struct qp *qp, const struct ibv_send_wr *wr)
+bool connection_express(struct qp *qp, struct request_head head, const struct ibv_sge *buffer,
+			struct remote_address remote)
 {
-	if (wr->opcode == IBV_WR_SEND || (wr->opcode == IBV_WR_SEND_WITH_IMM &&
-					  request_is_offered(IBV_WR_SEND_WITH_IMM, IBV_QPT_RC)))
-		return run(qp, wr, true, false);
-	if (wr->opcode == IBV_WR_RDMA_WRITE)
-		return run(qp, wr, false, false);
-	return wr->opcode == IBV_WR_RDMA_READ && qp->ibv.qp_type == IBV_QPT_RC &&
-	       run(qp, wr, false, true);
+	if (head.opcode == IBV_WR_SEND ||
+	    (head.opcode == IBV_WR_SEND_WITH_IMM &&
+	     request_is_offered(qp->session, IBV_WR_SEND_WITH_IMM, IBV_QPT_RC)))
+		return run(qp, head, buffer, remote, true, false);
+	if (head.opcode == IBV_WR_RDMA_WRITE)
+		return run(qp, head, buffer, remote, false, false);
+	return head.opcode == IBV_WR_RDMA_READ && qp->type == IBV_QPT_RC &&
+	       run(qp, head, buffer, remote, false, true);
 }

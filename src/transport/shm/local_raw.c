@@ -6,7 +6,7 @@
 
 static COLD void lose(struct dispatch *dispatch, const struct qp_record *record)
 {
-	struct port *port = fabric_port(session.fabric, record->port);
+	struct port *port = fabric_port(dispatch->pipeline.session->fabric, record->port);
 
 	if (dispatch->malformed)
 		dispatch_lose(dispatch, &port->counters[COUNT_MALFORMED], dispatch->malformed);
@@ -32,7 +32,7 @@ static ALWAYS_INLINE void transmit(struct dispatch *dispatch, struct qp_record *
 
 static int execute(struct qp *qp, struct request *request, bool will_sleep)
 {
-	if (unlikely(!qp->routes) && !(qp->routes = dispatch_create()))
+	if (unlikely(!qp->routes) && !(qp->routes = dispatch_create(qp->object.hca)))
 		return refuse(IBV_WC_LOC_QP_OP_ERR, "there is no memory for a frame");
 
 	struct dispatch *dispatch = qp->routes;
@@ -41,14 +41,14 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 	do {
 		if (likely(!dispatch->is_under_way)) {
 			if ((result = dispatch_load(dispatch, qp, request, MAX_FRAME_BYTES,
-						    !debugging())))
+						    !debugging(qp->session))))
 				break;
-			if (capture_is_on(session.fabric) && !dispatch->tail.length)
-				capture_send(session.fabric,
-					     &(struct capture_record){ CAPTURE_FRAME },
-					     &(struct iovec){ dispatch->bytes,
-							      dispatch->pipeline.length },
-					     1);
+			if (capture_is_on(qp->session->fabric) && !dispatch->tail.length)
+				capture_send_from(qp->session,
+						  &(struct capture_record){ CAPTURE_FRAME },
+						  &(struct iovec){ dispatch->bytes,
+								   dispatch->pipeline.length },
+						  1);
 			transmit(dispatch, qp->record);
 		}
 		result = dispatch_deliver(dispatch, qp, will_sleep);
@@ -57,12 +57,15 @@ static int execute(struct qp *qp, struct request *request, bool will_sleep)
 }
 
 /* A frame that has to wait stays under way, and `execute` goes on with it. */
-static __attribute__((flatten)) bool express(struct qp *qp, const struct ibv_send_wr *wr)
+static __attribute__((flatten)) bool express(struct qp *qp, struct request_head head,
+					     const struct ibv_sge *buffer,
+					     struct remote_address remote)
 {
 	struct dispatch *dispatch = qp->routes;
 
-	if (unlikely(!dispatch || wr->opcode != IBV_WR_SEND ||
-		     !dispatch_load_plain(dispatch, qp, wr)))
+	(void)remote;
+	if (unlikely(!dispatch || head.opcode != IBV_WR_SEND ||
+		     !dispatch_load_plain(dispatch, qp, head, *buffer)))
 		return false;
 	transmit(dispatch, qp->record);
 	return !dispatch_deliver(dispatch, qp, false);

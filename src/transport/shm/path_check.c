@@ -7,7 +7,8 @@ const char path_check_again[] = "its state has just changed";
 
 static uint32_t slid_of(const struct qp *qp, const struct address *address)
 {
-	return subnet_lid(session.subnet, fabric_subnet_port(session.fabric, qp->record->port),
+	return subnet_lid(qp->session->subnet,
+			  fabric_subnet_port(qp->session->fabric, qp->record->port),
 			  address->path_bits);
 }
 
@@ -16,10 +17,10 @@ static void report(const struct qp *qp, const struct route *route, const struct 
 {
 	violation->slid = slid_of(qp, address);
 	violation->sl = address->sl;
-	violation->source_qpn = qp->source->ibv.qp_num;
+	violation->source_qpn = qp->source->qpn;
 	violation->qpn = route->qpn;
-	if (subnet_report(session.fabric, session.subnet, violation))
-		os_signal(session.manager_doorbell);
+	if (subnet_report(qp->session->fabric, qp->session->subnet, violation))
+		os_signal(qp->session->manager_doorbell);
 }
 
 /* A request that waits is tried again and again, but is counted as one packet. */
@@ -31,30 +32,30 @@ static bool is_first_try(const struct qp *qp)
 static const char *check_partition(const struct qp *qp, const struct route *route,
 				   const struct address *address, struct qp_way way)
 {
-	uint32_t port = fabric_subnet_port(session.fabric, way.port);
-	uint16_t pkey =
-		subnet_pkey(session.subnet, fabric_subnet_port(session.fabric, qp->record->port),
-			    qp->attr.pkey_index);
+	uint32_t port = fabric_subnet_port(qp->session->fabric, way.port);
+	uint16_t pkey = subnet_pkey(qp->session->subnet,
+				    fabric_subnet_port(qp->session->fabric, qp->record->port),
+				    qp->attr.pkey_index);
 
-	if (pkeys_match(pkey, subnet_pkey(session.subnet, port, way.pkey_index)))
+	if (pkeys_match(pkey, subnet_pkey(qp->session->subnet, port, way.pkey_index)))
 		return NULL;
 	if (is_first_try(qp))
 		report(qp, route, address, &(struct violation){ port, VIOLATION_P_KEY, pkey });
 	return explain_as_text("its P_Key is %#x and ours %#x: they must be of one partition, and "
 			       "one a full member's",
-			       subnet_pkey(session.subnet, port, way.pkey_index), pkey);
+			       subnet_pkey(qp->session->subnet, port, way.pkey_index), pkey);
 }
 
 /* Returns NULL if a packet from the queue pair comes to some end port. */
 static const char *set_out(const struct qp *qp, const struct address *address, struct trace *trace)
 {
-	uint32_t from = fabric_subnet_port(session.fabric, qp->record->port);
+	uint32_t from = fabric_subnet_port(qp->session->fabric, qp->record->port);
 
-	if (subnet_get(session.subnet, from, PORT_STATE) != IBV_PORT_ACTIVE)
+	if (subnet_get(qp->session->subnet, from, PORT_STATE) != IBV_PORT_ACTIVE)
 		return "our port is not active";
-	if (!trace_route(session.subnet, trace, from, address->dlid, address->sl) &&
+	if (!trace_route(qp->session->subnet, trace, from, address->dlid, address->sl) &&
 	    is_first_try(qp))
-		trace_count(session.subnet, trace, 0);
+		trace_count(qp->session->subnet, trace, 0);
 	return trace->why;
 }
 
@@ -62,12 +63,14 @@ static const char *arrive(const struct qp *qp, const struct route *route,
 			  const struct address *address, const struct trace *trace,
 			  struct qp_way way)
 {
-	if (trace->end != fabric_subnet_port(session.fabric, way.port))
-		return explain_as_text(
-			"its port has LID %u, and our dlid is %u",
-			subnet_lid(session.subnet, fabric_subnet_port(session.fabric, way.port), 0),
-			address->dlid);
-	if (!address->lacks_grh && subnet_find_gid(session.subnet, trace->end, &address->dgid) < 0)
+	if (trace->end != fabric_subnet_port(qp->session->fabric, way.port))
+		return explain_as_text("its port has LID %u, and our dlid is %u",
+				       subnet_lid(qp->session->subnet,
+						  fabric_subnet_port(qp->session->fabric, way.port),
+						  0),
+				       address->dlid);
+	if (!address->lacks_grh &&
+	    subnet_find_gid(qp->session->subnet, trace->end, &address->dgid) < 0)
 		return "its port does not have the destination GID";
 	return check_partition(qp, route, address, way);
 }
@@ -79,7 +82,7 @@ const char *path_check_send(const struct qp *qp, struct route *route, const stru
 
 	if (why || (why = arrive(qp, route, address, &trace, route->target->ways[0])))
 		return why;
-	route_counter_follow(&route->route_counter, &trace.trail, NULL);
+	route_counter_follow(qp->session, &route->route_counter, &trace.trail, NULL);
 	return NULL;
 }
 
@@ -93,7 +96,7 @@ void path_check_refuse_qkey(const struct qp *qp, const struct route *route,
 			    const struct address *address, uint32_t qkey)
 {
 	report(qp, route, address,
-	       &(struct violation){ fabric_subnet_port(session.fabric, route->target->port),
+	       &(struct violation){ fabric_subnet_port(qp->session->fabric, route->target->port),
 				    VIOLATION_Q_KEY, qkey });
 }
 
@@ -108,11 +111,11 @@ static const char *change_target(struct route *route, struct visit *visit, uint6
 	return path_check_again;
 }
 
-static bool face_each_other(struct qp_way ours, struct qp_way theirs)
+static bool face_each_other(struct session *session, struct qp_way ours, struct qp_way theirs)
 {
-	return subnet_has_lid(session.subnet, fabric_subnet_port(session.fabric, ours.port),
+	return subnet_has_lid(session->subnet, fabric_subnet_port(session->fabric, ours.port),
 			      theirs.dlid) &&
-	       subnet_has_lid(session.subnet, fabric_subnet_port(session.fabric, theirs.port),
+	       subnet_has_lid(session->subnet, fabric_subnet_port(session->fabric, theirs.port),
 			      ours.dlid);
 }
 
@@ -128,7 +131,7 @@ static const char *agree_on_path(struct qp *qp, struct route *route, struct visi
 		migration_arm(qp);
 	if (ours != IBV_MIG_MIGRATED || theirs != IBV_MIG_ARMED)
 		return NULL;
-	if (face_each_other(qp->record->ways[0], route->target->ways[1]))
+	if (face_each_other(qp->session, qp->record->ways[0], route->target->ways[1]))
 		return change_target(route, visit, WORD_ARMED, WORD_MOVED);
 	if (is_first_try(qp))
 		change_target(route, visit, 0, WORD_NOT_MOVED);
@@ -144,16 +147,17 @@ const char *path_check_connect(struct qp *qp, struct route *route, struct visit 
 	migration_notice(qp);
 	if (migration_state(route->state_word) == IBV_MIG_MIGRATED &&
 	    load_acquire(&qp->record->state_word) & WORD_ARMED &&
-	    face_each_other(qp->record->ways[1], way))
+	    face_each_other(qp->session, qp->record->ways[1], way))
 		migration_move(qp);
 	if ((why = set_out(qp, &qp->address, &out)) || (why = agree_on_path(qp, route, visit)) ||
 	    (why = arrive(qp, route, &qp->address, &out, way)))
 		return why;
-	if (qp_is_reliable(qp) && (!trace_route(session.subnet, &back, out.end, way.dlid, way.sl) ||
-				   back.end != out.trail.from))
+	if (qp_is_reliable(qp) &&
+	    (!trace_route(qp->session->subnet, &back, out.end, way.dlid, way.sl) ||
+	     back.end != out.trail.from))
 		return "its acknowledgements find no way back";
 	store_relaxed(&qp->record->remote_port, way.port);
-	route_counter_follow(&route->route_counter, &out.trail,
+	route_counter_follow(qp->session, &route->route_counter, &out.trail,
 			     qp_is_reliable(qp) ? &back.trail : NULL);
 	return NULL;
 }

@@ -11,18 +11,18 @@
 
 #define MIN_CELLS 256
 #define MAX_CELLS 8192
-#define BUCKETS 1024
 
 /* A consumer that polls makes room by itself, sooner than its progress thread could. */
 #define ASK_FOR_ROOM_AFTER_NS (200 * NS_PER_US)
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct list buckets[BUCKETS]; /* holds a reference to each */
-static uint32_t count, sweep_at;
-
-static struct list *bucket_of(uint32_t peer_id, uint32_t cq_serial)
+void producers_init(struct producers *all)
 {
-	struct list *bucket = &buckets[(peer_id * 31 + cq_serial) % BUCKETS];
+	pthread_mutex_init(&all->mutex, NULL);
+}
+
+static struct list *bucket_of(struct producers *all, uint32_t peer_id, uint32_t cq_serial)
+{
+	struct list *bucket = &all->buckets[(peer_id * 31 + cq_serial) % PRODUCER_BUCKETS];
 
 	if (!bucket->next)
 		list_init(bucket);
@@ -40,25 +40,25 @@ static void destroy(struct producer *producer)
 	free(producer);
 }
 
-static void drop_if_unused(struct producer *producer)
+static void drop_if_unused(struct producers *all, struct producer *producer)
 {
 	if (producer->references > 1 ||
 	    (peer_is_present(producer->peer) && producer->record->cell_count))
 		return;
 	list_remove(&producer->node);
-	count--;
+	all->count--;
 	destroy(producer);
 }
 
-static void sweep_locked(void)
+static void sweep_locked(struct producers *all)
 {
-	for (unsigned i = 0; count && i < BUCKETS; i++) {
-		if (!buckets[i].next)
+	for (unsigned i = 0; all->count && i < PRODUCER_BUCKETS; i++) {
+		if (!all->buckets[i].next)
 			continue;
-		list_for_each(struct producer, producer, &buckets[i], node)
-			drop_if_unused(producer);
+		list_for_each(struct producer, producer, &all->buckets[i], node)
+			drop_if_unused(all, producer);
 	}
-	sweep_at = 2 * count + 32;
+	all->sweep_at = 2 * all->count + 32;
 }
 
 static bool announce(const struct visit *visit, struct producer *producer, struct cq_record *cq)
@@ -73,8 +73,8 @@ static bool announce(const struct visit *visit, struct producer *producer, struc
 	return result == GUARD_DONE;
 }
 
-static int create(struct visit *visit, struct peer *peer, struct cq_record *cq,
-		  struct producer **result)
+static int create(struct producers *all, struct visit *visit, struct peer *peer,
+		  struct cq_record *cq, struct producer **result)
 {
 	uint32_t capacity = load_relaxed(&cq->capacity);
 	uint32_t cells = (uint32_t)min_u64(max_u64(2 * pow2_ceil(capacity), MIN_CELLS), MAX_CELLS);
@@ -95,61 +95,54 @@ static int create(struct visit *visit, struct peer *peer, struct cq_record *cq,
 	producer->cell_count = producer->record->cell_count = cells;
 	producer->cq_serial = cq->serial;
 	producer->references = 1;
-	producer->record->producer_id = session.id;
+	producer->record->producer_id = peer->session->id;
 	store_relaxed(&producer->record->credit, capacity);
 	if (!announce(visit, producer, cq)) {
 		destroy(producer);
 		return -EINTR;
 	}
-	list_append(bucket_of(peer->id, producer->cq_serial), &producer->node);
-	count++;
+	list_append(bucket_of(all, peer->id, producer->cq_serial), &producer->node);
+	all->count++;
 	*result = producer;
 	return 0;
 }
 
-COLD int producer_get(struct visit *visit, struct peer *peer, struct cq_record *cq,
-		      struct producer **result)
+COLD int producer_get(struct producers *all, struct visit *visit, struct peer *peer,
+		      struct cq_record *cq, struct producer **result)
 {
 	uint32_t serial = cq->serial;
 	struct producer *found = NULL;
 	int ret = 0;
 
-	pthread_mutex_lock(&mutex);
-	if (count >= sweep_at)
-		sweep_locked();
-	list_for_each(struct producer, producer, bucket_of(peer->id, serial), node)
+	pthread_mutex_lock(&all->mutex);
+	if (all->count >= all->sweep_at)
+		sweep_locked(all);
+	list_for_each(struct producer, producer, bucket_of(all, peer->id, serial), node)
 		if (producer->peer == peer && producer->cq_serial == serial)
 			found = producer;
 	if (!found)
-		ret = create(visit, peer, cq, &found);
+		ret = create(all, visit, peer, cq, &found);
 	if (!ret) {
 		found->references++;
 		*result = found;
 	}
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&all->mutex);
 	return ret;
 }
 
-void producer_put(struct producer *producer)
+void producer_put(struct producers *all, struct producer *producer)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&all->mutex);
 	producer->references--;
-	drop_if_unused(producer);
-	pthread_mutex_unlock(&mutex);
+	drop_if_unused(all, producer);
+	pthread_mutex_unlock(&all->mutex);
 }
 
-void producer_sweep(void)
+void producers_sweep(struct producers *all)
 {
-	pthread_mutex_lock(&mutex);
-	sweep_locked();
-	pthread_mutex_unlock(&mutex);
-}
-
-void producer_forget(void)
-{
-	memset(buckets, 0, sizeof(buckets));
-	count = sweep_at = 0;
-	pthread_mutex_init(&mutex, NULL);
+	pthread_mutex_lock(&all->mutex);
+	sweep_locked(all);
+	pthread_mutex_unlock(&all->mutex);
 }
 
 NOINLINE uint64_t producer_wait(struct producer *producer, const struct cq_record *cq,

@@ -6,6 +6,15 @@
 #include "util/lock.h"
 #include "util/os.h"
 
+#define PRODUCER_BUCKETS 1024
+
+/* An adapter's producers. */
+struct producers {
+	pthread_mutex_t mutex;		       /* also for each one's references */
+	struct list buckets[PRODUCER_BUCKETS]; /* holds a reference to each */
+	uint32_t count, sweep_at;
+};
+
 struct producer {
 	struct ring_record *record;
 	struct peer *peer;
@@ -22,16 +31,16 @@ struct producer {
 	struct list node;
 };
 
+/* Takes zeroed memory. */
+void producers_init(struct producers *all);
+
 /* Takes a reference, and makes the completion ring on first use. Returns 0, -EINTR or -ENOMEM. */
-int producer_get(struct visit *visit, struct peer *peer, struct cq_record *cq,
-		 struct producer **result);
-void producer_put(struct producer *producer);
+int producer_get(struct producers *all, struct visit *visit, struct peer *peer,
+		 struct cq_record *cq, struct producer **result);
+void producer_put(struct producers *all, struct producer *producer);
 
 /* Frees the producers that lead nowhere any more. */
-void producer_sweep(void);
-
-/* In the child of a fork. */
-void producer_forget(void);
+void producers_sweep(struct producers *all);
 
 /* The rest needs the producer's lock. */
 

@@ -7,15 +7,15 @@
 
 const char route_shortage[] = "there is no memory or descriptor to map its process with";
 
-COLD const char *route_open(struct route *route, uint32_t qpn)
+COLD const char *route_open(struct hca *hca, struct route *route, uint32_t qpn)
 {
 	uint32_t member_id;
 
-	*route = (struct route){ .state_word = NO_STATE_WORD, .qpn = qpn };
-	if (!qpn_locate(qpn, &member_id, &route->index))
+	*route = (struct route){ hca, .state_word = NO_STATE_WORD, .qpn = qpn };
+	if (!qpn_locate(&hca->session, qpn, &member_id, &route->index))
 		return "no process has that queue pair";
 
-	int ret = peer_get(member_id, &route->peer);
+	int ret = peer_get(&hca->session, member_id, &route->peer);
 
 	if (ret)
 		return ret == -ESRCH ? "its process has gone"
@@ -31,14 +31,15 @@ COLD const char *route_open(struct route *route, uint32_t qpn)
 static void drop_producer(struct route *route)
 {
 	if (route->producer)
-		producer_put(route->producer);
+		producer_put(route->hca->producers, route->producer);
 	route->producer = NULL;
 }
 
 void route_close(struct route *route)
 {
 	drop_producer(route);
-	route_counter_end(&route->route_counter);
+	if (route->route_counter)
+		route_counter_end(&route->hca->session, &route->route_counter);
 	if (route->peer)
 		peer_put(route->peer);
 	route->peer = NULL;
@@ -84,7 +85,8 @@ COLD const char *route_refresh(struct route *route, enum ibv_qp_type type, bool 
 
 COLD int route_open_producer(struct route *route, struct visit *visit)
 {
-	int ret = producer_get(visit, route->peer, route->cq, &route->producer);
+	int ret = producer_get(route->hca->producers, visit, route->peer, route->cq,
+			       &route->producer);
 
 	if (ret == -ENOMEM)
 		return refuse(IBV_WC_LOC_QP_OP_ERR, "no memory for a completion ring to QP %#x",

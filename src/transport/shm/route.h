@@ -11,6 +11,7 @@
 #define VISIT_AGAIN (-100)
 
 struct route {
+	struct hca *hca;   /* NULL until it has been opened */
 	struct peer *peer; /* NULL while the route is closed */
 	struct qp_record *target;
 	uint64_t state_word; /* the target's, when the rest was found to be right */
@@ -36,7 +37,7 @@ struct route {
 extern const char route_shortage[];
 
 /* Returns NULL, or why no such queue pair can be reached. */
-const char *route_open(struct route *route, uint32_t qpn);
+const char *route_open(struct hca *hca, struct route *route, uint32_t qpn);
 void route_close(struct route *route);
 /* Closes it if the target's process has left. */
 void route_prune(struct route *route);

@@ -25,7 +25,7 @@ static void close_srq_route(struct qp *qp, struct route *srq_route)
 	struct delivery d = { qp, NULL, srq_route, .source_qpn = routes->target_qpn };
 
 	if (srq_route->peer && srq_route->held &&
-	    (d.visit = visit_begin_aside(srq_route->peer->id))) {
+	    (d.visit = visit_begin_aside(qp->session, srq_route->peer->id))) {
 		if (route_is_current(srq_route))
 			delivery_fail_receive(&d, IBV_WC_WR_FLUSH_ERR);
 		visit_end(d.visit);
@@ -87,7 +87,7 @@ static int pass_through(struct delivery *d, const struct qp_record *target)
 	int result = delivery_perform(d);
 
 	if (result == REFUSED) {
-		explain_leave(d->source_qpn);
+		explain_leave(d->qp->session, d->source_qpn);
 		delivery_fail_receive(d, match_error_effects(d->error)->receive);
 	}
 	return result == GONE ? refuse_number(d, "its process has gone") : result;
@@ -110,10 +110,10 @@ NOINLINE int xrc_route_deliver(struct delivery *d, const struct qp_record *targe
 	inner.source_qpn = routes->target_qpn = load_relaxed(&target->qpn);
 	if (!inner.route->peer || inner.route->qpn != srqn) {
 		close_srq_route(d->qp, inner.route);
-		if ((why = route_open(inner.route, srqn)))
+		if ((why = route_open(d->qp->object.hca, inner.route, srqn)))
 			return refuse_number(d, why);
 	}
-	inner.visit = visit_begin_aside(inner.route->peer->id);
+	inner.visit = visit_begin_aside(d->qp->session, inner.route->peer->id);
 	if (!inner.visit)
 		return WAIT_ROOM;
 
@@ -130,7 +130,7 @@ int xrc_route_respond(struct qp *qp, struct request *request, bool goes_on)
 	struct delivery d = { qp, request, .goes_on = goes_on };
 	int result;
 
-	request_gather(request, 0, &d.local);
+	request_gather(qp->session, request, 0, &d.local);
 	do
 		result = xrc_route_deliver(&d, qp->record);
 	while (result == VISIT_AGAIN);

@@ -1,4 +1,4 @@
-#include "steering/rule_spec.h"
+#include "front/verbs/flow_spec.h"
 
 #include "ipc/explain.h"
 
@@ -92,7 +92,7 @@ static int add_match(const struct spec_kind *kind, const struct ibv_flow_spec *s
 
 /* Steps over it. Programs pack them, so it may be unaligned. */
 static int read_spec(const char **at, bool may_match, struct rule_terms *terms,
-		     struct rule_actions *actions)
+		     struct flow_actions *actions)
 {
 	struct ibv_flow_spec spec = { 0 };
 
@@ -119,8 +119,8 @@ static int read_spec(const char **at, bool may_match, struct rule_terms *terms,
 	return 0;
 }
 
-int rule_spec_read(const struct ibv_flow_attr *attr, struct rule_terms *terms,
-		   struct rule_actions *actions)
+int flow_spec_read(const struct ibv_flow_attr *attr, struct rule_terms *terms,
+		   struct flow_actions *actions)
 {
 	static const uint32_t classes[] = { [IBV_FLOW_ATTR_NORMAL] = 1,
 					    [IBV_FLOW_ATTR_MC_DEFAULT] = 2,
@@ -135,7 +135,7 @@ int rule_spec_read(const struct ibv_flow_attr *attr, struct rule_terms *terms,
 	    (!sniffs && attr->type >= ARRAY_SIZE(classes)))
 		return refuse(-EINVAL, "type %u, flags %#x or comp_mask %#x is unknown", attr->type,
 			      attr->flags, attr->comp_mask);
-	*actions = (struct rule_actions){ 0 };
+	*actions = (struct flow_actions){ 0 };
 	*terms = (struct rule_terms){
 		.rank = sniffs ? RANK_SNIFFER : classes[attr->type] << 16 | attr->priority,
 		.traps = !sniffs && !(attr->flags & IBV_FLOW_ATTR_FLAGS_DONT_TRAP),

@@ -1,16 +1,13 @@
-#include "hca/channel.h"
+#include "front/verbs/channel.h"
 
-#include "hca/cq.h"
-#include "ipc/explain.h"
 #include "util/os.h"
 #include "util/owned.h"
 #include "util/tokens.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 
-int channel_create(struct context *context, struct channel **result)
+int channel_init(struct channel *channel, struct context *context)
 {
 	int ret = context_enter(context);
 
@@ -21,25 +18,20 @@ int channel_create(struct context *context, struct channel **result)
 
 	if (fd < 0)
 		return refuse_system(fd, "make an eventfd");
-
-	struct channel *channel = calloc(1, sizeof(*channel));
-
-	if (!channel || owned_show(fd, channel)) {
+	if (owned_show(fd, channel)) {
 		os_close(&fd);
-		free(channel);
 		return refuse_memory("a channel");
 	}
-	channel->ibv = (struct ibv_comp_channel){ .context = &context->verbs.context, .fd = fd };
-	object_describe(&channel->object, NULL, OBJECT_CHANNEL);
+	channel->ibv = (struct ibv_comp_channel){ .context = &context_handle(context)->verbs.context, .fd = fd };
+	object_describe(&channel->object, context, OBJECT_CHANNEL);
 	pthread_mutex_init(&channel->mutex, NULL);
 	list_init(&channel->ready);
 	list_init(&channel->unfinished);
-	list_append(&context->channels, &channel->object.node);
-	*result = channel;
+	list_append(&context_handle(context)->channels, &channel->object.node);
 	return 0;
 }
 
-int channel_destroy(struct channel *channel)
+int channel_fini(struct channel *channel)
 {
 	if (channel->ibv.refcnt && !object_is_inherited(&channel->object))
 		return refuse(-EBUSY, "the completion channel is still used by %d CQs",
@@ -47,7 +39,6 @@ int channel_destroy(struct channel *channel)
 	if (!object_is_inherited(&channel->object))
 		list_remove(&channel->object.node);
 	owned_close(&channel->ibv.fd, channel);
-	object_free(channel, &channel->object);
 	return 0;
 }
 
@@ -59,52 +50,54 @@ void channel_end(struct channel *channel)
 
 void channel_post(struct cq *cq)
 {
-	struct channel *channel = to_channel(cq->ibv.channel);
+	struct cq_handle *handle = cq_handle(cq);
+	struct channel *channel = to_channel(handle->ibv.channel);
 
 	pthread_mutex_lock(&channel->mutex);
-	if (!cq->channel_entry.pending++)
-		list_append(&channel->ready, &cq->channel_entry.ready_node);
+	if (!handle->pending++)
+		list_append(&channel->ready, &handle->ready_node);
 	pthread_mutex_unlock(&channel->mutex);
 	tokens_add(owned_by(channel->ibv.fd, channel));
 }
 
 void channel_note_unfinished(struct cq *cq)
 {
-	struct channel *channel = to_channel(cq->ibv.channel);
+	struct cq_handle *handle = cq_handle(cq);
+	struct channel *channel = to_channel(handle->ibv.channel);
 
 	pthread_mutex_lock(&channel->mutex);
-	if (list_empty(&cq->channel_entry.unfinished_node))
-		list_append(&channel->unfinished, &cq->channel_entry.unfinished_node);
+	if (list_empty(&handle->unfinished_node))
+		list_append(&channel->unfinished, &handle->unfinished_node);
 	pthread_mutex_unlock(&channel->mutex);
 }
 
 void channel_purge(struct cq *cq)
 {
-	struct channel *channel = to_channel(cq->ibv.channel);
-	struct channel_entry *entry = &cq->channel_entry;
+	struct cq_handle *handle = cq_handle(cq);
+	struct channel *channel = to_channel(handle->ibv.channel);
 
 	pthread_mutex_lock(&channel->mutex);
-	list_remove(&entry->ready_node);
-	list_remove(&entry->unfinished_node);
-	for (; entry->pending; entry->pending--)
+	list_remove(&handle->ready_node);
+	list_remove(&handle->unfinished_node);
+	for (; handle->pending; handle->pending--)
 		tokens_withdraw(owned_by(channel->ibv.fd, channel));
 	pthread_mutex_unlock(&channel->mutex);
 }
 
-static struct cq *take_ready(struct channel *channel)
+static struct cq_handle *take_ready(struct channel *channel)
 {
-	struct cq *cq = NULL;
+	struct cq_handle *handle = NULL;
 
 	pthread_mutex_lock(&channel->mutex);
 	if (!list_empty(&channel->ready)) {
-		cq = container_of(channel->ready.next, struct cq, channel_entry.ready_node);
-		list_remove(&cq->channel_entry.ready_node);
-		if (--cq->channel_entry.pending)
-			list_append(&channel->ready, &cq->channel_entry.ready_node);
-		cq->channel_entry.handed++;
+		handle = container_of(channel->ready.next, struct cq_handle, ready_node);
+		list_remove(&handle->ready_node);
+		if (--handle->pending)
+			list_append(&channel->ready, &handle->ready_node);
+		handle->handed++;
 	}
 	pthread_mutex_unlock(&channel->mutex);
-	return cq;
+	return handle;
 }
 
 /*
@@ -112,21 +105,21 @@ static struct cq *take_ready(struct channel *channel)
  * come later and wake them; here they are in the CQ already. So a thread that is about to sleep on
  * an armed CQ that is not empty gets an event, which the specification allows.
  */
-static struct cq *take_unfinished(struct channel *channel)
+static struct cq_handle *take_unfinished(struct channel *channel)
 {
-	struct cq *found = NULL;
+	struct cq_handle *found = NULL;
 
 	pthread_mutex_lock(&channel->mutex);
 	if (list_empty(&channel->ready)) {
-		list_for_each(struct cq, cq, &channel->unfinished, channel_entry.unfinished_node) {
-			if (!cq_is_armed_with_completions(cq)) {
-				list_remove(&cq->channel_entry.unfinished_node);
+		list_for_each(struct cq_handle, handle, &channel->unfinished, unfinished_node) {
+			if (!cq_is_armed_with_completions(&handle->cq)) {
+				list_remove(&handle->unfinished_node);
 				continue;
 			}
-			if (!(fcntl(channel->ibv.fd, F_GETFL) & O_NONBLOCK) && cq_try_disarm(cq)) {
-				list_remove(&cq->channel_entry.unfinished_node);
-				cq->channel_entry.handed++;
-				found = cq;
+			if (!(fcntl(channel->ibv.fd, F_GETFL) & O_NONBLOCK) && cq_try_disarm(&handle->cq)) {
+				list_remove(&handle->unfinished_node);
+				handle->handed++;
+				found = handle;
 			}
 			break;
 		}
@@ -135,7 +128,7 @@ static struct cq *take_unfinished(struct channel *channel)
 	return found;
 }
 
-int channel_get_event(struct channel *channel, struct cq **result)
+int channel_get_event(struct channel *channel, struct cq_handle **result)
 {
 	if (object_is_inherited(&channel->object))
 		return refuse(-EIO, "the completion channel belongs to the parent process");

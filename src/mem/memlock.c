@@ -1,6 +1,7 @@
-#include "hca/memlock.h"
+#include "mem/memlock.h"
 
-#include "hca/adapter.h"
+#include "ipc/explain.h"
+#include "util/os.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -49,7 +50,7 @@ void memlock_refund(uint64_t bytes)
 	pinned_bytes -= bytes;
 }
 
-void memlock_forget(void)
+void memlock_reset(void)
 {
 	pinned_bytes = 0;
 }

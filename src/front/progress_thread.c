@@ -1,10 +1,5 @@
-#include "hca/progress_thread.h"
+#include "front/progress_thread.h"
 
-#include "hca/hooks.h"
-#include "hca/watch.h"
-#include "hca/xrc.h"
-#include "mem/owner_copy.h"
-#include "mem/pages.h"
 #include "util/os.h"
 
 #include <link.h>
@@ -17,53 +12,13 @@
 /* Far less than the usual, all of which mlockall would fill. */
 #define STACK_BYTES MIB
 
-static bool running;
+struct start {
+	struct session *session;
+	progress_serve *serve;
+	sem_t is_done;
+};
 
-struct hooks hooks;
 _Atomic unsigned *progress_thread_count;
-
-static void lose_fabric(void)
-{
-	session.lost = true;
-	list_for_each(struct context, context, context_list(), node) {
-		explain("the fabric's manager has gone");
-		context_raise(context, NULL,
-			      (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
-	}
-	qp_fail_users_of(NULL);
-	list_for_each(struct context, context, context_list(), node)
-		context_end(context);
-	hooks.fabric_lost();
-}
-
-static uint64_t serve(bool manager_gone, int *network_fd)
-{
-	owner_copy_serve();
-	adapter_lock();
-	if (manager_gone)
-		lose_fabric();
-
-	uint64_t deadline_ns = cq_serve_doorbells();
-
-	qp_serve_doorbells();
-	srq_serve_doorbells();
-	xrc_target_serve_doorbells();
-	if (atomic_exchange(&session.arena.header->member_left, 0)) {
-		cq_drop_departed_rings();
-		xrc_target_sweep();
-		qp_prune_all();
-		hooks.member_left();
-		peer_sweep();
-	}
-
-	if (atomic_exchange(&session.arena.header->recalled, 0))
-		peer_sweep();
-	context_report_port_changes();
-	deadline_ns = min_u64(deadline_ns, pages_serve());
-	deadline_ns = min_u64(deadline_ns, min_u64(watch_serve(), hooks.serve(network_fd)));
-	adapter_unlock();
-	return deadline_ns;
-}
 
 static void sleep_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
 {
@@ -73,16 +28,19 @@ static void sleep_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
 	ppoll(fds, count, deadline_ns == NEVER ? NULL : &left, NULL);
 }
 
-static void *run(void *started)
+static void *run(void *argument)
 {
-	struct pollfd fds[] = { { .fd = session.doorbell, .events = POLLIN },
-				{ .fd = session.socket, .events = POLLRDHUP },
+	struct start *start = argument;
+	struct session *session = start->session;
+	progress_serve *serve = start->serve;
+	struct pollfd fds[] = { { .fd = session->doorbell, .events = POLLIN },
+				{ .fd = session->socket, .events = POLLRDHUP },
 				{ .fd = -1, .events = POLLIN } };
 	uint64_t deadline_ns = NEVER;
 
 	pthread_setname_np(pthread_self(), "softhca");
-	session_show_presence();
-	sem_post(started);
+	session_show_presence(session);
+	sem_post(&start->is_done);
 	for (;;) {
 		eventfd_t rings;
 
@@ -98,7 +56,7 @@ static void *run(void *started)
 			fds[0].fd = -1;
 		if (manager_gone)
 			fds[1].fd = -1;
-		deadline_ns = serve(manager_gone, &fds[2].fd);
+		deadline_ns = serve(session, manager_gone, &fds[2].fd);
 		if (fds[0].fd < 0)
 			fds[2].fd = -1;
 	}
@@ -116,7 +74,7 @@ static int add_thread_variables(struct dl_phdr_info *object, size_t size, void *
 	return 0;
 }
 
-static int create_thread(pthread_t *thread, sem_t *started)
+static int create_thread(pthread_t *thread, struct start *start)
 {
 	static size_t stack_bytes;
 	pthread_attr_t attributes;
@@ -129,39 +87,31 @@ static int create_thread(pthread_t *thread, sem_t *started)
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, align_up(stack_bytes, os_page_size()));
 
-	int ret = pthread_create(thread, &attributes, run, started);
+	int ret = pthread_create(thread, &attributes, run, start);
 
 	pthread_attr_destroy(&attributes);
 	return ret;
 }
 
-int progress_start(void)
+int progress_thread_start(struct session *session, progress_serve *serve)
 {
 	sigset_t all, saved;
 	pthread_t thread;
-	sem_t started;
+	struct start start = { session, serve };
 
-	if (running)
-		return 0;
-	sem_init(&started, 0, 0);
+	sem_init(&start.is_done, 0, 0);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 
-	int ret = create_thread(&thread, &started);
+	int ret = create_thread(&thread, &start);
 
 	if (!ret) {
 		pthread_detach(thread);
-		TEMP_FAILURE_RETRY(sem_wait(&started));
-		running = true;
+		TEMP_FAILURE_RETRY(sem_wait(&start.is_done));
 		if (progress_thread_count)
 			--*progress_thread_count;
 	}
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	sem_destroy(&started);
+	sem_destroy(&start.is_done);
 	return -ret;
-}
-
-void progress_forget(void)
-{
-	running = false;
 }

@@ -1,7 +1,7 @@
-/* The real core, in one process and with no manager, for the engines to work on. */
+/* Queue pairs of one adapter of the test front end, for the engines to work on. */
 #pragma once
 
-#include "hca/qp.h"
+#include "front.h"
 
 #define NODE_DEPTH 32
 #define NODE_RECEIVES 512
@@ -20,8 +20,9 @@ struct node {
 /* Aborts if anything fails. `run` is the transport's, and may be NULL. */
 void node_init(struct node *node, enum ibv_qp_type type, size_t bytes, void (*run)(struct qp *qp));
 
-/* Aborts if a guard byte has changed. */
 void node_set_wake(void (*wake)(struct qp *qp));
+
+/* Aborts if a guard byte has changed. */
 void node_fini(struct node *node);
 
 /* Takes a RoCE queue pair to RTS. It has the rest of its attributes from `attr`. */

@@ -3,11 +3,11 @@
 
 #include "abi/steering.h"
 
-struct rule_actions {
+struct flow_actions {
 	bool drops;
 	struct ibv_counters *counters; /* or NULL */
 };
 
 /* Fills in the rank, the match, the tag and `traps`. Returns 0 or a negative errno. */
-int rule_spec_read(const struct ibv_flow_attr *attr, struct rule_terms *terms,
-		   struct rule_actions *actions);
+int flow_spec_read(const struct ibv_flow_attr *attr, struct rule_terms *terms,
+		   struct flow_actions *actions);

@@ -10,5 +10,5 @@
 int64_t memlock_charge(uint64_t address, uint64_t length, uint32_t access);
 void memlock_refund(uint64_t bytes);
 
-/* In the child of a fork. */
-void memlock_forget(void);
+/* For a process that has no region yet. */
+void memlock_reset(void);

@@ -1,0 +1,34 @@
+#include "diag/diag.h"
+
+#include "diag/finding.h"
+#include "diag/injection_point.h"
+#include "diag/late_request.h"
+#include "diag/lifetimes.h"
+#include "diag/one_shots.h"
+#include "diag/synthetic.h"
+#include "diag/tracker.h"
+#include "ipc/capture_feed.h"
+
+const struct debug_ops diag_ops = { injection_point_note_post,
+				    injection_point_admit,
+				    injection_point_execute,
+				    synthesize_datagram,
+				    synthesize_segment,
+				    injection_point_reset,
+				    stack_here };
+
+uint64_t diag_serve(struct hca *hca)
+{
+	one_shots_serve(hca);
+	capture_sweep(&hca->session);
+	return late_requests_serve(hca);
+}
+
+void diag_forget(void)
+{
+	tracker_forget();
+	lifetimes_forget();
+	finding_forget();
+	stack_forget();
+	capture_forget();
+}

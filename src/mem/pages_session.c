@@ -1,0 +1,3 @@
+#include "mem/pages_session.h"
+
+struct session *pages_session;

@@ -1,0 +1,3 @@
+#include "tools/nic/session.h"
+
+struct session nic_session;
