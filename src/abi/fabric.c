@@ -1,7 +1,5 @@
 #include "abi/fabric.h"
 
-#include "abi/subnet.h"
-
 int port_find_gid(const struct port *port, const union ibv_gid *gid)
 {
 	if (gid_is_empty(gid))
@@ -34,18 +32,11 @@ enum qp_path fabric_path_between(const struct fabric *fabric, uint32_t first_id,
 	return QP_PATH_LAST_WAY;
 }
 
-uint32_t fabric_gid_count(const struct fabric *fabric)
-{
-	return fabric_is_iwarp(fabric)	      ? 1
-	       : fabric_is_infiniband(fabric) ? GUID_TABLE_SIZE
-					      : GID_TABLE_SIZE;
-}
-
 struct gid_entry fabric_gid(const struct fabric *fabric, const struct port *port, uint32_t index)
 {
 	struct gid_entry entry = port->gids[index];
 
-	if (fabric_is_iwarp(fabric)) {
+	if (fabric_link(fabric)->gid_is_mac) {
 		entry.gid = (union ibv_gid){ 0 };
 		memcpy(entry.gid.raw, port->mac, sizeof(port->mac));
 	}

@@ -7,6 +7,7 @@
 #include "abi/counters.h"
 #include "abi/injection.h"
 #include "abi/interface.h"
+#include "abi/link_type.h"
 #include "abi/steering.h"
 #include "util/gid.h"
 #include "util/reason.h"
@@ -16,7 +17,6 @@
 #define MAX_DEVICES 16	  /* that one program sees */
 #define MAX_ADAPTERS 1024 /* that programs use at one time, on the nodes of a subnet */
 #define MAX_PORTS 4
-#define GID_TABLE_SIZE 32
 #define MEMBER_BITS 10
 #define MAX_MEMBERS (1U << MEMBER_BITS)
 #define MAX_VISITORS 16384
@@ -176,7 +176,6 @@ struct multicast_group {
 #define FABRIC_NAME_MAX 48
 
 enum memory_mode { MEMORY_AUTO, MEMORY_COPY };
-enum link_type { LINK_ROCE, LINK_IWARP, LINK_INFINIBAND };
 enum sm_mode { SM_BUILTIN, SM_EXTERNAL };
 enum path_mode { PATH_AUTO, PATH_WIRE };
 enum on_off { ON, OFF };
@@ -267,14 +266,9 @@ struct fabric {
 	     (each) < (fabric)->interfaces + min_u64((fabric)->interface_end, MAX_INTERFACES); \
 	     (each)++)
 
-static inline bool fabric_is_iwarp(const struct fabric *fabric)
+static inline const struct link_traits *fabric_link(const struct fabric *fabric)
 {
-	return fabric->settings.link == LINK_IWARP;
-}
-
-static inline bool fabric_is_infiniband(const struct fabric *fabric)
-{
-	return fabric->settings.link == LINK_INFINIBAND;
+	return &link_types[fabric->settings.link % LINK_TYPES];
 }
 
 static inline uint32_t member_slot(uint32_t member_id)
@@ -335,8 +329,6 @@ uint16_t fabric_find_port(const struct fabric *fabric, const union ibv_gid *gid)
 enum qp_path fabric_path_between(const struct fabric *fabric, uint32_t first_id,
 				 uint32_t second_id);
 
-/* The GID table that programs see. An iWARP port shows its MAC, and none of its addresses. */
-uint32_t fabric_gid_count(const struct fabric *fabric);
 struct gid_entry fabric_gid(const struct fabric *fabric, const struct port *port, uint32_t index);
 
 /* Returns the group if it has queue pairs attached, else NULL. */

@@ -32,8 +32,7 @@ struct port_facts identity_port(const struct fabric *fabric, const struct subnet
 		  port->state == IBV_PORT_ACTIVE ? PHYSICAL_UP : PHYSICAL_DISABLED);
 	field_put(info, PORT_MTU, port->mtu);
 	field_put(info, PORT_VL_CAPABILITY, 1);
-	field_put(info, PORT_CAPABILITIES,
-		  IBV_PORT_CM_SUP | (fabric_is_iwarp(fabric) ? 0U : IBV_PORT_IP_BASED_GIDS));
+	field_put(info, PORT_CAPABILITIES, fabric_link(fabric)->port_capabilities);
 	field_put_count(info, PORT_P_KEY_VIOLATIONS, port->counters[COUNT_BAD_PKEY]);
 	field_put_count(info, PORT_Q_KEY_VIOLATIONS, port->qkey_violations);
 	return facts;

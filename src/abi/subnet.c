@@ -1,5 +1,6 @@
 #include "abi/subnet.h"
 
+#include "util/mapping.h"
 #include "util/os.h"
 
 #include <sys/stat.h>
@@ -8,7 +9,7 @@ struct subnet *subnet_map(int fd)
 {
 	struct stat status;
 
-	return fstat(fd, &status) ? NULL : os_map_shared(fd, 0, (size_t)status.st_size);
+	return fstat(fd, &status) ? NULL : mapping_create_shared(fd, 0, (size_t)status.st_size);
 }
 
 uint8_t subnet_path_bits(const struct subnet *subnet, uint32_t port, uint32_t lid)

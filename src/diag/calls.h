@@ -15,10 +15,3 @@ int calls_enter_device(struct session *session, enum verb verb, int32_t device, 
 /* Tells of it. `object` may be NULL. */
 COLD void calls_refuse(struct session *session, enum verb verb, const struct object *object,
 		       int error);
-
-/* Such as "QP 0x400". */
-struct object_text {
-	char text[48];
-};
-
-struct object_text object_text(const struct object *object);

@@ -1,7 +1,6 @@
 /* What a queue pair has for checks, faults and captures, until it is reset. Under its lock. */
 #pragma once
 
-#include "diag/tracker.h"
 #include "hca/fault_context.h"
 #include "proto/rdmap.h"
 

@@ -1,5 +1,6 @@
 #include "diag/impairments.h"
 
+#include "abi/injection_match.h"
 #include "hca/qpn.h"
 #include "transport/iwarp/tcp.h"
 #include "transport/roce/packets.h"

@@ -1,9 +1,11 @@
 #include "diag/injection_point.h"
 
+#include "abi/injection_match.h"
 #include "abi/names.h"
 #include "diag/impairments.h"
 #include "diag/late_request.h"
 #include "diag/synthetic.h"
+#include "diag/tracker.h"
 #include "hca/sq_run.h"
 #include "ipc/capture_feed.h"
 #include "transport/iwarp/tcp.h"
@@ -100,11 +102,10 @@ static int trigger_acts(struct qp *qp, const struct request *request,
 
 		if (!act)
 			continue;
-		message.a = (uint32_t)(act - fabric->injections.records);
-		control_set_data(&message,
-				 &fault_context->ends[!injection_aims_at(&act->terms.aim,
-									 fault_context->ends)],
-				 sizeof(struct party));
+		message.place = (uint32_t)(act - fabric->injections.records);
+		control_put(&message, party,
+			    fault_context->ends[!injection_aims_at(&act->terms.aim,
+								   fault_context->ends)]);
 		session_call(qp->session, &message, NULL, NULL);
 	}
 	return 0;
@@ -211,7 +212,7 @@ static int perform(struct qp *qp, struct request *request, bool will_sleep)
 {
 	return capture_is_on(qp->session->fabric) && qp->record->dest_qpn &&
 			       !opcodes[request->opcode].is_local &&
-			       (!qp->wire || fabric_is_iwarp(qp->session->fabric))
+			       (!qp->wire || fabric_link(qp->session->fabric)->has_streams)
 		       ? synthesize_perform(qp, request, will_sleep)
 		       : sq_perform(qp, request, will_sleep);
 }

@@ -1,7 +1,7 @@
 #include "diag/lifetimes.h"
 
-#include "diag/calls.h"
 #include "diag/finding.h"
+#include "diag/object_text.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,6 @@
 #include "diag/one_shots.h"
 
+#include "abi/injection_match.h"
 #include "hca/context.h"
 #include "hca/cq_setup.h"
 #include "hca/migration.h"

@@ -1,7 +1,9 @@
 #include "diag/receives.h"
 
+#include "abi/injection_match.h"
 #include "abi/names.h"
 #include "diag/debug_state.h"
+#include "diag/tracker.h"
 #include "hca/qp_state.h"
 #include "hca/qpn.h"
 #include "ipc/debug_settings.h"

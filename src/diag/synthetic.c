@@ -128,7 +128,7 @@ static void show_answer(struct qp *qp, struct request *request, uint32_t psn, in
 int synthesize_perform(struct qp *qp, struct request *request, bool will_sleep)
 {
 	struct candidate *candidate = &qp->debug_state->candidate;
-	bool is_iwarp = fabric_is_iwarp(qp->session->fabric);
+	bool is_iwarp = fabric_link(qp->session->fabric)->has_streams;
 	uint32_t psn = qp->sq.psn;
 
 	if (!candidate->is_shown && is_iwarp)

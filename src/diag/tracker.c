@@ -1,8 +1,8 @@
 #include "diag/tracker.h"
 
-#include "diag/calls.h"
 #include "diag/debug_state.h"
 #include "diag/finding.h"
+#include "diag/object_text.h"
 #include "diag/ranges.h"
 #include "mem/own.h"
 #include "proto/crc.h"

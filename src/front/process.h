@@ -1,4 +1,5 @@
-/* The one adapter of a process that has loaded the library, with all the layers that stand on it. */
+/* The one adapter of a process that has loaded the library, with all the layers that stand on it.
+ */
 #pragma once
 
 #include "hca/hca.h"
@@ -14,10 +15,12 @@ struct process_events {
 /* Before any verb is called. */
 void process_init(const struct front_end *front, struct process_events events);
 
-/* With the adapter lock: joins the fabric and starts the progress thread, once. Returns 0 or a negative errno. */
+/* With the adapter lock: joins the fabric and starts the progress thread, once. Returns 0 or a
+ * negative errno. */
 int process_start(void);
 
-/* For pthread_atfork(). The child is no member of the fabric, and joins as a new one if it uses a verb. */
+/* For pthread_atfork(). The child is no member of the fabric, and joins as a new one if it uses a
+ * verb. */
 void process_before_fork(void);
 void process_after_fork(void);
 void process_in_child(void);

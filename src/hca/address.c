@@ -37,9 +37,9 @@ int address_resolve(const struct context *context, const struct ibv_ah_attr *att
 	}
 	if (address->lacks_grh)
 		return 0;
-	if (index >= fabric_gid_count(context->session->fabric))
+	if (index >= fabric_link(context->session->fabric)->gid_count)
 		return refuse(-EINVAL, "sgid_index is %u, but the GID table has %u entries", index,
-			      fabric_gid_count(context->session->fabric));
+			      fabric_link(context->session->fabric)->gid_count);
 	if (gid_is_empty(&port->gids[index].gid))
 		return refuse(-ENODATA, "sgid_index %u is an empty entry of the GID table", index);
 	if (gid_is_empty(&attr->grh.dgid) && !context->session->subnet)
@@ -53,8 +53,8 @@ int address_resolve(const struct context *context, const struct ibv_ah_attr *att
 	return 0;
 }
 
-void address_write_grh(struct session *session, const struct address *address, uint32_t payload_bytes, bool has_immediate,
-		       uint8_t grh[GRH_BYTES])
+void address_write_grh(struct session *session, const struct address *address,
+		       uint32_t payload_bytes, bool has_immediate, uint8_t grh[GRH_BYTES])
 {
 	uint16_t udp_bytes = (uint16_t)(DATAGRAM_OVERHEAD_BYTES + (has_immediate ? 4U : 0U) +
 					align_up(payload_bytes, 4));
@@ -133,8 +133,9 @@ int ah_init(struct ah *ah, struct pd *pd, const struct ibv_ah_attr *attr)
 	struct context *context = pd->object.context;
 	int ret = context_enter(context);
 
-	if (!ret && fabric_is_iwarp(context->session->fabric))
-		ret = refuse(-EOPNOTSUPP, "iWARP has no address handles");
+	if (!ret && !link_has_qp_type(fabric_link(context->session->fabric), IBV_QPT_UD))
+		ret = refuse(-EOPNOTSUPP, "%s has no address handles",
+			     fabric_link(context->session->fabric)->name);
 	if (ret || (ret = address_resolve(context, attr, &ah->address)) ||
 	    (ret = object_init(&ah->object, context, RESOURCE_AH)))
 		return ret;

@@ -14,8 +14,8 @@ int address_resolve(const struct context *context, const struct ibv_ah_attr *att
 		    struct address *address);
 
 /* The 40 bytes that a datagram's receiver gets. For IPv4 the header is the last 20 of them. */
-void address_write_grh(struct session *session, const struct address *address, uint32_t payload_bytes, bool has_immediate,
-		       uint8_t grh[GRH_BYTES]);
+void address_write_grh(struct session *session, const struct address *address,
+		       uint32_t payload_bytes, bool has_immediate, uint8_t grh[GRH_BYTES]);
 
 /* The way back to a datagram's sender. Returns 0 or a negative errno. */
 int address_from_completion(const struct context *context, uint8_t port_number,

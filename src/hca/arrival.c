@@ -1,6 +1,7 @@
 #include "hca/arrival.h"
 
 #include "hca/indirect.h"
+#include "hca/responder.h"
 #include "hca/tags.h"
 #include "ipc/doorbell.h"
 
@@ -183,7 +184,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 	if (unlikely(qp->type == QPT_XRC_SRQ) && arrival.qp)
 		describe_for_xrc(qp, cell, wc);
 	if (unlikely(error)) {
-		wc->status = match_error_effects(error)->receive;
+		wc->status = responder_effects(error)->receive;
 		arrival.solicited = true;
 		qp->has_failed_receive = true;
 		qp_fail_later(qp, QP_ERROR_REPORTED);

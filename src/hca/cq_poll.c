@@ -57,7 +57,8 @@ static ALWAYS_INLINE void drive(struct cq *cq)
 	if (unlikely(load_relaxed(&cq->stalled_count)) && !load_relaxed(&cq->count))
 		retry_stalled(cq);
 	if (unlikely(load_relaxed(&cq->wire_users)) && !load_relaxed(&cq->count))
-		cq->object.hca->network->poll(cq->object.hca, load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
+		cq->object.hca->network->poll(cq->object.hca,
+					      load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
 }
 
 static COLD int refuse_overrun(const struct cq *cq)

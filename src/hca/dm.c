@@ -2,6 +2,7 @@
 
 #include "hca/indirect.h"
 #include "hca/sharing.h"
+#include "util/mapping.h"
 #include "util/owned.h"
 
 #include <errno.h>
@@ -40,15 +41,20 @@ static int allocate(struct dm *dm)
 	struct hca *hca = dm->object.hca;
 	int *fd = &hca->device_memory.fd;
 
-	if (*fd <= 0 && (*fd = owned_hide(os_create_shared("softhca-device-memory", FILE_BYTES))) < 0)
+	if (*fd <= 0 &&
+	    (*fd = owned_hide(os_create_shared("softhca-device-memory", FILE_BYTES))) < 0)
 		return refuse_system(*fd, "make a memfd");
 	dm->offset = hca->device_memory.used;
-	dm->memory = os_map_shared(*fd, dm->offset, mapped_bytes(dm));
+	dm->memory = mapping_create_shared(*fd, dm->offset, mapped_bytes(dm));
 	if (!dm->memory)
 		return refuse_memory("the device memory");
 	hca->device_memory.used += mapped_bytes(dm);
-	dm->handle = key_list(hca, dm, &(struct key_record){ .kind = KEY_DEVICE_MEMORY, .address = (uintptr_t)dm->memory,
-					  .length = dm->length, .device = (uint16_t)dm->object.context->device });
+	dm->handle =
+		key_list(hca, dm,
+			 &(struct key_record){ .kind = KEY_DEVICE_MEMORY,
+					       .address = (uintptr_t)dm->memory,
+					       .length = dm->length,
+					       .device = (uint16_t)dm->object.context->device });
 	return dm->handle ? 0 : refuse(-ENOMEM, "the process has no key left");
 }
 
@@ -66,7 +72,8 @@ int dm_init(struct dm *dm, struct context *context, const struct ibv_alloc_dm_at
 			      "page, and 1 to %u bytes, not %zu",
 			      session_limits(context->session)->objects[RESOURCE_DM], attr->length);
 	dm->length = attr->length;
-	ret = object_init_sized(&dm->object, context, RESOURCE_DM, (uint32_t)align_up(dm->length, UNIT_BYTES));
+	ret = object_init_sized(&dm->object, context, RESOURCE_DM,
+				(uint32_t)align_up(dm->length, UNIT_BYTES));
 	if (!ret && (ret = allocate(dm)))
 		dm_fini(dm);
 	return ret;
@@ -94,7 +101,8 @@ static int check_range(const struct dm *dm, uint64_t offset, size_t length)
 	return object_check_own(&dm->object);
 }
 
-int dm_register(struct mr *mr, struct pd *pd, struct dm *dm, uint64_t offset, size_t length, uint32_t access)
+int dm_register(struct mr *mr, struct pd *pd, struct dm *dm, uint64_t offset, size_t length,
+		uint32_t access)
 {
 	if (check_range(dm, offset, length))
 		return refuse_as(-EINVAL);
@@ -103,8 +111,11 @@ int dm_register(struct mr *mr, struct pd *pd, struct dm *dm, uint64_t offset, si
 		return refuse(-EINVAL, "the region must be zero-based, not on "
 				       "demand, and of the same context");
 
-	int ret = dm->memory ? mr_init(mr, pd, (uintptr_t)dm->memory + offset, length, 0, access)
-			     : mr_init_over(mr, pd, (struct ibv_sge){ offset, (uint32_t)length, dm->handle }, access);
+	int ret = dm->memory
+			  ? mr_init(mr, pd, (uintptr_t)dm->memory + offset, length, 0, access)
+			  : mr_init_over(mr, pd,
+					 (struct ibv_sge){ offset, (uint32_t)length, dm->handle },
+					 access);
 
 	if (ret)
 		return ret;
@@ -125,7 +136,8 @@ int dm_copy(struct dm *dm, uint64_t offset, void *buffer, size_t length, bool wr
 			"device memory is copied in words of 4 bytes, not %zu at offset %" PRIu64,
 			length, offset);
 	if (!dm->memory)
-		return indirect_pass_own(&dm->object.hca->session, (struct span){ offset, (uint32_t)length, dm->handle },
+		return indirect_pass_own(&dm->object.hca->session,
+					 (struct span){ offset, (uint32_t)length, dm->handle },
 					 buffer, write, NULL);
 	memcpy(write ? dm->memory + offset : buffer, write ? buffer : dm->memory + offset, length);
 	return 0;

@@ -13,7 +13,8 @@ struct dm {
 /* These need the adapter lock. */
 int dm_init(struct dm *dm, struct context *context, const struct ibv_alloc_dm_attr *attr);
 int dm_init_imported(struct dm *dm, struct context *context, uint32_t handle);
-int dm_register(struct mr *mr, struct pd *pd, struct dm *dm, uint64_t offset, size_t length, uint32_t access);
+int dm_register(struct mr *mr, struct pd *pd, struct dm *dm, uint64_t offset, size_t length,
+		uint32_t access);
 /* It leaves imported memory to its owner; sharing_revoke() destroys that. */
 void dm_fini(struct dm *dm);
 

@@ -1,5 +1,6 @@
 #include "hca/fault_context.h"
 
+#include "abi/injection_match.h"
 #include "abi/trace.h"
 
 static uint16_t find_far_port(const struct qp *qp, const struct address *address)
@@ -9,9 +10,10 @@ static uint16_t find_far_port(const struct qp *qp, const struct address *address
 	if (!qp->session->subnet)
 		return fabric_find_port(qp->session->fabric, &address->dgid);
 	return !lid_is_multicast(address->dlid) &&
-			       trace_route(qp->session->subnet, &trace,
-					   fabric_subnet_port(qp->session->fabric, qp->record->port),
-					   address->dlid, address->sl)
+			       trace_route(
+				       qp->session->subnet, &trace,
+				       fabric_subnet_port(qp->session->fabric, qp->record->port),
+				       address->dlid, address->sl)
 		       ? subnet_end(qp->session->subnet, trace.end)->adapter_port
 		       : 0;
 }

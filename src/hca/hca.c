@@ -2,7 +2,8 @@
 
 #include "mem/own.h"
 
-void hca_init(struct hca *hca, const struct front_end *front, const struct address_space *memory, uint32_t epoch)
+void hca_init(struct hca *hca, const struct front_end *front, const struct address_space *memory,
+	      uint32_t epoch)
 {
 	session_init(&hca->session, epoch);
 	hca->front = front;

@@ -69,8 +69,9 @@ bool inbound_begin_send(struct qp *qp, struct inbound *inbound, const void *data
 static bool write_span(const struct visit *visit, struct span span, uint32_t ahead,
 		       const void *data)
 {
-	return span_is_indirect(span) ? !indirect_pass_own(visit->session, span, (void *)data, true, NULL)
-				      : own_write(visit, span, ahead, data);
+	return span_is_indirect(span)
+		       ? !indirect_pass_own(visit->session, span, (void *)data, true, NULL)
+		       : own_write(visit, span, ahead, data);
 }
 
 static enum qp_error place(const struct rq *rq, const struct inbound *inbound,
@@ -92,15 +93,17 @@ static enum qp_error place(const struct rq *rq, const struct inbound *inbound,
 		error = tag_scatter(&rq->session->arena, rq->record, &inbound->note, end - skipped,
 				    &list);
 	} else {
-		error = match_scatter(&rq->session->arena, use, rq_wqe(&rq->layout, inbound->number),
-				      rq->max_sge, end, &list);
+		error = match_scatter(&rq->session->arena, use,
+				      rq_wqe(&rq->layout, inbound->number), rq->max_sge, end,
+				      &list);
 	}
 	if (error)
 		return error;
 	match_slice(&list, start, length, &part);
 	if (end <= TRUSTED_BYTES)
-		return indirect_copy_in(rq->session, &part, data) ? QP_ERROR_NONE
-						     : unreachable(QP_ERROR_RECEIVE_PROTECTION);
+		return indirect_copy_in(rq->session, &part, data)
+			       ? QP_ERROR_NONE
+			       : unreachable(QP_ERROR_RECEIVE_PROTECTION);
 	/* The length is unknown, so guess that as much again follows. */
 	for (uint32_t i = 0; i < part.count; data += part.spans[i++].length)
 		if (!write_span(visit, part.spans[i], end, data))
@@ -176,9 +179,8 @@ void inbound_datagram(struct qp *qp, const struct datagram *datagram)
 	} whole;
 	struct cell *cell = &whole.cell;
 
-	if (datagram->qkey != qp->attr.qkey) {
+	if (!responder_admits_qkey(qp->record, datagram->qkey)) {
 		port->qkey_violations++;
-		match_explain_qkey(datagram->qkey, qp->attr.qkey);
 		qp_tell_drop(qp, "a datagram");
 		return;
 	}
@@ -188,8 +190,8 @@ void inbound_datagram(struct qp *qp, const struct datagram *datagram)
 		qp_tell_drop(qp, "a datagram");
 		return;
 	}
-	address_write_grh(qp->session, datagram->address, datagram->length, datagram->flags & CELL_IMMEDIATE,
-			  cell_payload(cell));
+	address_write_grh(qp->session, datagram->address, datagram->length,
+			  datagram->flags & CELL_IMMEDIATE, cell_payload(cell));
 	memcpy(cell_payload(cell) + GRH_BYTES, datagram->payload, datagram->length);
 	cell->length = GRH_BYTES + datagram->length;
 	cell->immediate = datagram->immediate;
@@ -197,13 +199,51 @@ void inbound_datagram(struct qp *qp, const struct datagram *datagram)
 	deliver(qp, cell, datagram->flags | CELL_DATAGRAM, datagram->source_qpn);
 }
 
-enum qp_error inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge range)
+static struct admission admission_for(const struct qp *qp, uint32_t access, struct ibv_sge range)
 {
-	struct span span;
+	return (struct admission){ &qp->session->arena, qp->record, access, range };
+}
 
-	if (range.length > MAX_MESSAGE_BYTES)
-		return refuse(QP_ERROR_INVALID_REQUEST, "a peer's request is longer than 2 GiB");
-	return match_remote_access(&qp->session->arena, qp->record, access, range, &span);
+static enum qp_error admit(struct admission admission, struct span *span)
+{
+	enum qp_error error = (enum qp_error)responder_admit(&admission);
+
+	*span = admission.span;
+	return error;
+}
+
+struct taker {
+	struct qp *qp;
+	struct inbound *inbound;
+};
+
+static int take_receive(void *owner)
+{
+	const struct taker *taker = owner;
+
+	return inbound_take_receive(taker->qp, taker->inbound)
+		       ? 0
+		       : responder_lacks_receive(taker->qp->session, taker->qp->record);
+}
+
+int inbound_admit_write(struct qp *qp, struct ibv_sge range, struct inbound *inbound)
+{
+	struct admission admission = admission_for(qp, IBV_ACCESS_REMOTE_WRITE, range);
+	struct taker taker = { qp, inbound };
+
+	admission.take_receive = inbound ? take_receive : NULL;
+	admission.owner = &taker;
+	return responder_admit(&admission);
+}
+
+enum qp_error inbound_admit_read(const struct qp *qp, struct ibv_sge range,
+				 struct reply_queue replies)
+{
+	struct admission admission = admission_for(qp, IBV_ACCESS_REMOTE_READ, range);
+
+	admission.replies_due = replies.length;
+	admission.max_replies = replies.limit;
+	return (enum qp_error)responder_admit(&admission);
 }
 
 enum qp_error inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
@@ -215,8 +255,7 @@ enum qp_error inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t 
 	if (!visit)
 		return no_visit();
 
-	enum qp_error error = match_remote_access(&qp->session->arena, qp->record,
-						  IBV_ACCESS_REMOTE_WRITE, range, &span);
+	enum qp_error error = admit(admission_for(qp, IBV_ACCESS_REMOTE_WRITE, range), &span);
 
 	if (!error && span.length && !write_span(visit, span, ahead, data))
 		error = unreachable(QP_ERROR_ACCESS);
@@ -247,8 +286,7 @@ enum qp_error inbound_open_read(const struct qp *qp, struct ibv_sge range,
 	if (!range.length)
 		return QP_ERROR_NONE;
 
-	enum qp_error error = match_remote_access(&qp->session->arena, qp->record,
-						  IBV_ACCESS_REMOTE_READ, range, &read->span);
+	enum qp_error error = admit(admission_for(qp, IBV_ACCESS_REMOTE_READ, range), &read->span);
 
 	if (!error && !locate_read(qp->session, read))
 		error = unreachable(QP_ERROR_ACCESS);
@@ -293,8 +331,8 @@ static bool update(struct visit *visit, struct span span, char *word,
 }
 
 /* Only whole words can be changed through an indirect key. */
-static enum qp_error update_indirectly(struct session *session, struct span span, const struct inbound_atomic *atomic,
-				       uint64_t *original)
+static enum qp_error update_indirectly(struct session *session, struct span span,
+				       const struct inbound_atomic *atomic, uint64_t *original)
 {
 	bool is_add = atomic->kind == INBOUND_ADD, is_store = atomic->kind == INBOUND_STORE;
 	struct atomic_request request = { is_add, is_add ? atomic->value : atomic->compare,
@@ -311,10 +349,17 @@ static enum qp_error update_indirectly(struct session *session, struct span span
 
 /* This is a visit like a peer's, since peers on this host may wait for its lock. */
 enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,
-			     uint64_t *original)
+			     struct reply_queue replies, uint64_t *original)
 {
 	uint32_t access =
 		atomic->kind == INBOUND_STORE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
+	const struct admission admission = { &qp->session->arena,
+					     qp->record,
+					     access,
+					     { atomic->address, ATOMIC_BYTES, atomic->rkey },
+					     true,
+					     replies.length,
+					     replies.limit };
 
 	for (;;) {
 		struct visit *visit = visit_begin(qp->session, qp->session->id);
@@ -323,8 +368,7 @@ enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *a
 		if (!visit)
 			return no_visit();
 
-		enum qp_error error = match_atomic_access(&qp->session->arena, qp->record, access,
-							  atomic->address, atomic->rkey, &span);
+		enum qp_error error = admit(admission, &span);
 
 		if (!error && span_is_indirect(span)) {
 			visit_end(visit);

@@ -1,10 +1,11 @@
 /*
- * The responder's work for messages that come in packets, by the rules of match.h. The caller holds
- * the queue pair's lock, and is on no visit unless a function says so.
+ * The responder's work for messages that come in packets, by the rules of responder.h. The caller
+ * holds the queue pair's lock, and is on no visit unless a function says so.
  */
 #pragma once
 
 #include "hca/qp.h"
+#include "hca/responder.h"
 #include "hca/tag_match.h"
 
 /* The receive that a connection is filling. All zeros is none. */
@@ -36,8 +37,18 @@ struct datagram {
 
 void inbound_datagram(struct qp *qp, const struct datagram *datagram);
 
-/* Checks a whole write or read, whose bytes are then moved in parts. */
-enum qp_error inbound_check(const struct qp *qp, uint32_t access, struct ibv_sge range);
+/* The reads and atomics that a transport has yet to answer, and how many it takes. */
+struct reply_queue {
+	uint32_t length, limit;
+};
+
+/*
+ * These check a whole write or read, whose bytes are then moved in parts. With `inbound`, the write
+ * has immediate data, and takes a receive. It returns what responder_lacks_receive() does.
+ */
+int inbound_admit_write(struct qp *qp, struct ibv_sge range, struct inbound *inbound);
+enum qp_error inbound_admit_read(const struct qp *qp, struct ibv_sge range,
+				 struct reply_queue replies);
 
 /* `ahead` says how many more bytes of the message follow. */
 enum qp_error inbound_write(const struct qp *qp, struct ibv_sge range, uint32_t ahead,
@@ -65,4 +76,4 @@ struct inbound_atomic {
 };
 
 enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,
-			     uint64_t *original);
+			     struct reply_queue replies, uint64_t *original);

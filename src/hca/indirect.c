@@ -58,7 +58,7 @@ static int pass_range(struct passage passage, struct ibv_sge range, void *buffer
 }
 
 static int pass_ranges(struct passage passage, const struct layout_entry *ranges, uint32_t count,
-			 uint64_t offset, uint32_t length, void *buffer)
+		       uint64_t offset, uint32_t length, void *buffer)
 {
 	for (uint32_t i = find_range(ranges, count, offset); length; i++) {
 		if (i >= count || ranges[i].end <= offset)
@@ -100,8 +100,7 @@ static int pass_layout(struct passage passage, const struct key_record *record, 
 	passage.pass_ranges = pass_ranges;
 	return layout->block_bytes
 		       ? signature_pass(passage, layout, count, offset, span.length, buffer)
-		       : pass_ranges(passage, layout->entries, count, offset, span.length,
-					      buffer);
+		       : pass_ranges(passage, layout->entries, count, offset, span.length, buffer);
 }
 
 static int pass_key(struct passage passage, const struct key_record *record, struct span span,
@@ -187,7 +186,8 @@ int indirect_pass_own(struct session *session, struct span span, void *buffer, b
 				      span.extent };
 
 		/* Peers may wait for an atomic's lock, and must be able to cancel its holder. */
-		if (!passage.peer || !(passage.visit = visit_begin_aside(session, atomic ? session->id : 0)))
+		if (!passage.peer ||
+		    !(passage.visit = visit_begin_aside(session, atomic ? session->id : 0)))
 			return out_of_reach();
 
 		int ret = indirect_pass(passage, piece, buffer);

@@ -16,4 +16,5 @@ int indirect_pass_own(struct session *session, struct span span, void *buffer, b
 		      const struct atomic_request *atomic);
 
 /* match_copy_in() for a list of any spans. */
-bool indirect_copy_in(struct session *session, const struct scatter_list *list, const uint8_t *from);
+bool indirect_copy_in(struct session *session, const struct scatter_list *list,
+		      const uint8_t *from);

@@ -1,7 +1,5 @@
 #include "hca/match.h"
 
-#include <inttypes.h>
-
 bool match_layout(struct arena *arena, const struct rq_record *rq, struct rq_layout *layout)
 {
 	uint64_t block = load_acquire(&rq->block);
@@ -82,58 +80,4 @@ void match_slice(const struct scatter_list *list, uint32_t offset, uint32_t leng
 		length -= span.length;
 		offset = 0;
 	}
-}
-
-void match_explain_qkey(uint32_t sent, uint32_t wanted)
-{
-	explain("its Q_Key is %#x, and the receiver's is %#x", sent, wanted);
-}
-
-void match_explain_rights(const struct qp_record *qp, uint32_t access)
-{
-	if (qp->access & access)
-		explain("QP %#x has a max_dest_rd_atomic of 0, and needs at least 1", qp->qpn);
-	else
-		explain("QP %#x has qp_access_flags %s, and needs %s", qp->qpn,
-			access_text(qp->access).text, access_text(access).text);
-}
-
-enum qp_error match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
-				  uint64_t address, uint32_t rkey, struct span *span)
-{
-	struct ibv_sge range = { address, ATOMIC_BYTES, rkey };
-	enum qp_error error = match_remote_access(arena, qp, access, range, span);
-
-	if (error != QP_ERROR_INVALID_REQUEST &&
-	    (address | (error ? 0 : span->address)) % ATOMIC_BYTES)
-		return refuse(QP_ERROR_INVALID_REQUEST,
-			      "an atomic at %#" PRIx64 " is not 8-byte aligned", address);
-	return error;
-}
-
-enum qp_error match_no_receive_on_iwarp(const struct qp_record *qp)
-{
-	return refuse(QP_ERROR_FATAL,
-		      "QP %#x had no receive for a message, and iWARP does not retry",
-		      load_relaxed(&qp->qpn));
-}
-
-/* NO-REASON: it only translates. */
-const struct error_effects *match_error_effects(enum qp_error error)
-{
-	static const struct error_effects effects[] = {
-		[QP_ERROR_NONE] = { IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR },
-		[QP_ERROR_INVALID_REQUEST] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR, true,
-					       IBV_EVENT_QP_REQ_ERR },
-		[QP_ERROR_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR, true,
-				      IBV_EVENT_QP_ACCESS_ERR },
-		[QP_ERROR_RECEIVE_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR },
-		[QP_ERROR_RECEIVE_LENGTH] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR },
-		[QP_ERROR_RECEIVE_PROTECTION] = { IBV_WC_REM_OP_ERR, IBV_WC_LOC_PROT_ERR },
-		[QP_ERROR_FATAL] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR, true,
-				     IBV_EVENT_QP_FATAL },
-		[QP_ERROR_REPORTED] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR },
-	};
-
-	return &effects[error < ARRAY_SIZE(effects) ? error : QP_ERROR_FATAL];
 }

@@ -1,7 +1,6 @@
 /*
- * A responder's rules, over the records of the queue pair that responds: which receive a message
- * takes, and whether its memory may be touched. A peer applies them on a visit, and the owner to
- * what it receives itself.
+ * Which receive a message takes, and where its bytes go, by the records of the queue pair that
+ * responds. A peer does this on a visit, and the owner for what it receives itself.
  */
 #pragma once
 
@@ -11,6 +10,7 @@
 
 #define RECEIVE_ACCESS (ACCESS_AS_LKEY | IBV_ACCESS_LOCAL_WRITE)
 #define ATOMIC_BYTES 8
+#define MAX_MESSAGE_BYTES (1U << 31)
 
 struct rq_layout {
 	char *wqes;
@@ -119,71 +119,3 @@ static ALWAYS_INLINE enum qp_error match_scatter(struct arena *arena, struct key
 	return match_scatter_sges(arena, use, wqe->sges, min_u64(wqe->num_sge, max_sge), length,
 				  list);
 }
-
-/* Whether the queue pair itself permits one of the remote access rights. */
-static ALWAYS_INLINE bool match_allows(const struct qp_record *qp, uint32_t access)
-{
-	return load_relaxed(&qp->access) & access &&
-	       (access == IBV_ACCESS_REMOTE_WRITE || load_relaxed(&qp->max_dest_rd_atomic));
-}
-
-static ALWAYS_INLINE struct key_use match_remote_use(const struct qp_record *qp, uint32_t access)
-{
-	return (struct key_use){ .pd = qp->pd, .qpn = load_relaxed(&qp->qpn), .access = access };
-}
-
-COLD void match_explain_qkey(uint32_t sent, uint32_t wanted);
-COLD void match_explain_rights(const struct qp_record *qp, uint32_t access);
-
-static ALWAYS_INLINE enum qp_error match_check_rights(const struct qp_record *qp, uint32_t access)
-{
-	if (likely(match_allows(qp, access)))
-		return QP_ERROR_NONE;
-	match_explain_rights(qp, access);
-	return refuse_as(QP_ERROR_INVALID_REQUEST);
-}
-
-/* Checks an RDMA or atomic request, which needs one of the remote access rights. */
-static ALWAYS_INLINE enum qp_error match_remote_access(struct arena *arena,
-						       const struct qp_record *qp, uint32_t access,
-						       struct ibv_sge range, struct span *span)
-{
-	struct key_use use = match_remote_use(qp, access);
-
-	/*
-	 * IBTA C9-88: the key and address of an empty request are not checked. On iWARP it needs no
-	 * right either, as it may be the peer's sign that it is ready.
-	 */
-	if (unlikely(!range.length)) {
-		*span = (struct span){ 0 };
-		return fabric_is_iwarp(arena->session->fabric) ? QP_ERROR_NONE
-							       : match_check_rights(qp, access);
-	}
-	if (unlikely(match_check_rights(qp, access)))
-		return refuse_as(QP_ERROR_INVALID_REQUEST);
-
-	enum key_verdict verdict = key_resolve(arena, use, range, span);
-
-	if (unlikely(verdict)) {
-		key_explain(arena, verdict, use, range, "rkey");
-		return refuse_as(QP_ERROR_ACCESS);
-	}
-	return QP_ERROR_NONE;
-}
-
-/* match_remote_access() for an atomic, whose word must also be aligned. */
-enum qp_error match_atomic_access(struct arena *arena, const struct qp_record *qp, uint32_t access,
-				  uint64_t address, uint32_t rkey, struct span *span);
-
-/* iWARP has no RNR NAK, so a message that finds no receive ends the connection. */
-enum qp_error match_no_receive_on_iwarp(const struct qp_record *qp);
-
-/* What each error looks like from both sides (IBTA 9.9). */
-struct error_effects {
-	enum ibv_wc_status requester;
-	enum ibv_wc_status receive; /* of the receive that was being filled, if one was */
-	bool has_event;
-	enum ibv_event_type event;
-};
-
-const struct error_effects *match_error_effects(enum qp_error error);

@@ -28,10 +28,12 @@ int mkey_init(struct mkey *mkey, struct pd *pd, uint32_t max_entries)
 		return ret;
 	if (!max_entries || max_entries > session_limits(&pd->object.hca->session)->layout_entries)
 		return refuse(-EINVAL, "a key of %u entries is outside 1 to max_mkey_entries, %u",
-			      max_entries, session_limits(&pd->object.hca->session)->layout_entries);
+			      max_entries,
+			      session_limits(&pd->object.hca->session)->layout_entries);
 	if ((ret = mr_init_empty(&mkey->mr, pd, KEY_INDIRECT)))
 		return ret;
-	if (!(mkey->layout_offset = heap_alloc(&pd->object.hca->session.heap, layout_bytes(max_entries)))) {
+	if (!(mkey->layout_offset =
+		      heap_alloc(&pd->object.hca->session.heap, layout_bytes(max_entries)))) {
 		mr_fini(&mkey->mr);
 		return refuse_memory("the key's layout");
 	}
@@ -48,7 +50,8 @@ int mkey_fini(struct mkey *mkey)
 	if (ret)
 		return ret;
 	pages_release(&mkey->pages);
-	heap_free(&mkey->mr.object.hca->session.heap, mkey->layout_offset, layout_bytes(mkey->layout->max_entries));
+	heap_free(&mkey->mr.object.hca->session.heap, mkey->layout_offset,
+		  layout_bytes(mkey->layout->max_entries));
 	return 0;
 }
 

@@ -100,7 +100,8 @@ static int init(struct mr *mr, struct pd *pd, const struct key_record *wanted)
 
 	if (ret)
 		return ret;
-	if (wanted->kind != KEY_REGION || wanted->extent || !(ret = claim(hca, wanted, &mr->pages))) {
+	if (wanted->kind != KEY_REGION || wanted->extent ||
+	    !(ret = claim(hca, wanted, &mr->pages))) {
 		key_lock(hca);
 		mr->record = key_create(hca, mr, wanted->kind, &mr->key);
 		if (mr->record)
@@ -113,10 +114,15 @@ static int init(struct mr *mr, struct pd *pd, const struct key_record *wanted)
 	return ret;
 }
 
-int mr_init(struct mr *mr, struct pd *pd, uint64_t address, uint64_t length, uint64_t iova, uint32_t access)
+int mr_init(struct mr *mr, struct pd *pd, uint64_t address, uint64_t length, uint64_t iova,
+	    uint32_t access)
 {
-	return init(mr, pd, &(struct key_record){ .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
-					    .length = length, .address = address, .access = access, .kind = KEY_REGION });
+	return init(mr, pd,
+		    &(struct key_record){ .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+					  .length = length,
+					  .address = address,
+					  .access = access,
+					  .kind = KEY_REGION });
 }
 
 /* Its spans come out indirect, with the memory's key. */
@@ -124,13 +130,21 @@ int mr_init_over(struct mr *mr, struct pd *pd, struct ibv_sge part, uint32_t acc
 {
 	int ret = mr_check_access(access);
 
-	return ret ? ret : init(mr, pd, &(struct key_record){ .length = part.length, .address = part.addr,
-						  .access = access, .extent = part.lkey, .kind = KEY_REGION });
+	return ret ? ret
+		   : init(mr, pd,
+			  &(struct key_record){ .length = part.length,
+						.address = part.addr,
+						.access = access,
+						.extent = part.lkey,
+						.kind = KEY_REGION });
 }
 
 int mr_init_empty(struct mr *mr, struct pd *pd, enum key_kind kind)
 {
-	return init(mr, pd, &(struct key_record){ .length = SIZE_MAX, .access = IBV_ACCESS_LOCAL_WRITE, .kind = (uint8_t)kind });
+	return init(mr, pd,
+		    &(struct key_record){ .length = SIZE_MAX,
+					  .access = IBV_ACCESS_LOCAL_WRITE,
+					  .kind = (uint8_t)kind });
 }
 
 int mr_init_imported(struct mr *mr, struct pd *pd, uint32_t handle)
@@ -141,7 +155,8 @@ int mr_init_imported(struct mr *mr, struct pd *pd, uint32_t handle)
 	if (ret)
 		return ret;
 	if (found.pd != pd->handle)
-		return refuse(-EINVAL, "region %#x is of PD %u, not %u", handle, found.pd, pd->handle);
+		return refuse(-EINVAL, "region %#x is of PD %u, not %u", handle, found.pd,
+			      pd->handle);
 	mr->key = handle;
 	mr->length = found.length;
 	return enlist(mr, pd);
@@ -193,7 +208,8 @@ int mr_fini(struct mr *mr)
 	return 0;
 }
 
-int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_t length, uint32_t access)
+int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_t length,
+	      uint32_t access)
 {
 	struct hca *hca = mr->object.hca;
 	int ret = object_check(&mr->object);
@@ -258,7 +274,8 @@ int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct
 		return refuse(-EINVAL, "flags %#x are unknown, or the process has no region",
 			      flags);
 	for (const struct ibv_sge *sge = sges; sge < sges + count; sge++) {
-		const struct key_record *record = key_find(&pd->object.hca->session.arena, sge->lkey);
+		const struct key_record *record =
+			key_find(&pd->object.hca->session.arena, sge->lkey);
 		struct span span;
 
 		if (!record || !(record->access & IBV_ACCESS_ON_DEMAND))

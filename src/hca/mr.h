@@ -29,7 +29,8 @@ void mr_drop_binding(struct hca *hca, struct binding *binding);
 
 int mr_check_access(uint32_t access);
 
-int mr_init(struct mr *mr, struct pd *pd, uint64_t address, uint64_t length, uint64_t iova, uint32_t access);
+int mr_init(struct mr *mr, struct pd *pd, uint64_t address, uint64_t length, uint64_t iova,
+	    uint32_t access);
 /* A zero-based region over a part of imported device memory. */
 int mr_init_over(struct mr *mr, struct pd *pd, struct ibv_sge part, uint32_t access);
 /* The null region, or the key of an mkey, which is not valid yet. */
@@ -37,13 +38,15 @@ int mr_init_empty(struct mr *mr, struct pd *pd, enum key_kind kind);
 int mr_init_imported(struct mr *mr, struct pd *pd, uint32_t handle);
 
 /*
- * Returns -EBUSY while a window is bound, and otherwise once nothing touches the memory any more. It
- * leaves an imported region to its owner; sharing_revoke() destroys that.
+ * Returns -EBUSY while a window is bound, and otherwise once nothing touches the memory any more.
+ * It leaves an imported region to its owner; sharing_revoke() destroys that.
  */
 int mr_fini(struct mr *mr);
 
 /* `flags` has enum ibv_rereg_mr_flags. After an error the region is as it was. */
-int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_t length, uint32_t access);
+int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_t length,
+	      uint32_t access);
 
 /* Needs no lock. `advice` is an enum ibv_advise_mr_advice. */
-int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct ibv_sge *sges, uint32_t count);
+int mr_advise(const struct pd *pd, uint32_t advice, uint32_t flags, const struct ibv_sge *sges,
+	      uint32_t count);

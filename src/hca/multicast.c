@@ -17,9 +17,9 @@ static struct attachment *find(struct qp *qp, const union ibv_gid *gid)
 
 static int tell_manager(enum control_op op, const struct qp *qp, const union ibv_gid *gid)
 {
-	struct control_message message = { .code = (int32_t)op, .a = qp->qpn };
+	struct control_message message = { .code = (int32_t)op, .qpn = qp->qpn };
 
-	control_set_data(&message, gid->raw, sizeof(gid->raw));
+	control_put(&message, gid, *gid);
 	return session_call(qp->session, &message, NULL, NULL);
 }
 

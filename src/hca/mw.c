@@ -89,7 +89,8 @@ static struct mr *check_region(struct hca *hca, uint32_t pd, const struct mw_bin
 	return mr;
 }
 
-static enum ibv_wc_status bind_locked(struct hca *hca, const struct qp_record *qp, const struct mw_bind *bind)
+static enum ibv_wc_status bind_locked(struct hca *hca, const struct qp_record *qp,
+				      const struct mw_bind *bind)
 {
 	struct mw *mw = key_owner(hca, bind->key, bind->kind);
 	bool is_type_2 = bind->kind == KEY_WINDOW_2;

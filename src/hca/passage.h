@@ -13,6 +13,6 @@ struct passage {
 	const struct key_record *layout_key; /* for indirect.c */
 
 	/* For signature.c: goes on through a list of `count` ranges, from `offset`. */
-	int (*pass_ranges)(struct passage passage, const struct layout_entry *ranges, uint32_t count,
-			   uint64_t offset, uint32_t length, void *buffer);
+	int (*pass_ranges)(struct passage passage, const struct layout_entry *ranges,
+			   uint32_t count, uint64_t offset, uint32_t length, void *buffer);
 };

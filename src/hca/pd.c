@@ -11,7 +11,9 @@ int pd_init(struct pd *pd, struct context *context)
 
 	if (ret || pd->object.is_hidden)
 		return ret;
-	pd->handle = key_list(context->object.hca, pd, &(struct key_record){ .kind = KEY_DOMAIN, .device = (uint16_t)context->device });
+	pd->handle = key_list(
+		context->object.hca, pd,
+		&(struct key_record){ .kind = KEY_DOMAIN, .device = (uint16_t)context->device });
 	if (!pd->handle) {
 		object_fini(&pd->object);
 		return refuse(-ENOMEM, "the process has no key left");
@@ -30,7 +32,9 @@ static void count_as_user(const struct pd *pd, int change)
 int pd_init_parent(struct pd *pd, struct context *context, struct pd *base, struct object *td)
 {
 	if (!base || base->object.context != context || (td && td->context != context))
-		return refuse(-EINVAL, "a parent domain needs a PD, and any thread domain, of its own context");
+		return refuse(
+			-EINVAL,
+			"a parent domain needs a PD, and any thread domain, of its own context");
 
 	int ret = object_init(&pd->object, context, RESOURCE_PD);
 

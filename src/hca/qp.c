@@ -33,8 +33,8 @@ void qp_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
 		     enum ibv_wc_status status)
 {
 	qp->record->errors++;
-	tell(qp->session, "QP %#x: the %s with wr_id %" PRIu64 " ends with %s", qp->qpn, what, wr_id,
-	     status_name(status));
+	tell(qp->session, "QP %#x: the %s with wr_id %" PRIu64 " ends with %s", qp->qpn, what,
+	     wr_id, status_name(status));
 }
 
 void qp_tell_flush(const struct qp *qp, const char *what, uint32_t count)
@@ -70,8 +70,9 @@ COLD void qp_fail_later(struct qp *qp, enum qp_error error)
 
 static bool is_error(enum ibv_event_type type)
 {
-	return type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR || type == IBV_EVENT_QP_ACCESS_ERR ||
-	       type == IBV_EVENT_PATH_MIG_ERR || type == IBV_EVENT_WQ_FATAL;
+	return type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
+	       type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_PATH_MIG_ERR ||
+	       type == IBV_EVENT_WQ_FATAL;
 }
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
@@ -82,7 +83,8 @@ void qp_raise(struct qp *qp, enum ibv_event_type type)
 		type = IBV_EVENT_WQ_FATAL;
 	if (is_error(type) && !qp->object.is_hidden) {
 		qp_recall_cause(qp->session, qp->qpn);
-		tell(qp->session, "%s %#x gets %s", qp->is_wq ? "WQ" : "QP", qp->qpn, event_name(type));
+		tell(qp->session, "%s %#x gets %s", qp->is_wq ? "WQ" : "QP", qp->qpn,
+		     event_name(type));
 	}
 	object_raise(&qp->object, type);
 }

@@ -1,6 +1,7 @@
 #include "hca/qp_flush.h"
 
 #include "hca/arrival.h"
+#include "hca/responder.h"
 #include "hca/ring.h"
 #include "hca/tags.h"
 
@@ -94,7 +95,7 @@ void qp_discard_receives(struct qp *qp)
 
 void qp_flush(struct qp *qp)
 {
-	const struct error_effects *effects = match_error_effects(qp->error);
+	const struct error_effects *effects = responder_effects(qp->error);
 
 	qp_flush_receives(qp, effects->receive);
 	qp->transport->disconnect(qp);

@@ -129,8 +129,8 @@ static int check_iwarp_transition(const struct qp *qp, enum ibv_qp_state to, int
 	if (to == from || to == IBV_QPS_RESET || (to == from + 1 && to <= IBV_QPS_RTR) ||
 	    (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
 		return 0;
-	return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->qpn,
-		      qp_state_name(from), qp_state_name(to));
+	return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->qpn, qp_state_name(from),
+		      qp_state_name(to));
 }
 
 /* An XRC queue pair is half of an RC one. As in Linux, the other half's attributes are ignored. */
@@ -140,7 +140,7 @@ static int ignored_attributes(const struct qp *qp)
 		return PLACE | IBV_QP_QKEY | IBV_QP_SQ_PSN;
 	return qp->type == IBV_QPT_XRC_SEND   ? RC_RESPONDER
 	       : qp->type == IBV_QPT_XRC_RECV ? RC_SENDER & ~IBV_QP_TIMEOUT
-						     : 0;
+					      : 0;
 }
 
 static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
@@ -191,11 +191,12 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
 	if (attr->max_rd_atomic > rd_atomic || attr->max_dest_rd_atomic > rd_atomic)
 		return refuse(-EINVAL, "max_rd_atomic is %u and max_dest_rd_atomic %u, above %u",
 			      attr->max_rd_atomic, attr->max_dest_rd_atomic, rd_atomic);
-	if (max_u64(attr->pkey_index, attr->alt_pkey_index) >= identity_pkey_count(qp->session->fabric))
+	if (max_u64(attr->pkey_index, attr->alt_pkey_index) >=
+	    fabric_link(qp->session->fabric)->pkey_count)
 		return refuse(-EINVAL,
 			      "pkey_index is %u and alt_pkey_index %u, but the table ends at %u",
 			      attr->pkey_index, attr->alt_pkey_index,
-			      identity_pkey_count(qp->session->fabric) - 1);
+			      fabric_link(qp->session->fabric)->pkey_count - 1);
 	if (mask & (IBV_QP_PORT | IBV_QP_PATH_MTU) &&
 	    !(port = context_port(qp->object.context, attr->port_num)))
 		return refuse_as(-EINVAL);
@@ -263,13 +264,14 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 	struct address address = qp->address;
 	const struct network_ops *network = qp->object.hca->network;
 	bool is_raw = qp->type == IBV_QPT_RAW_PACKET;
-	bool is_iwarp = fabric_is_iwarp(qp->session->fabric) && !is_raw;
+	bool has_stream = fabric_link(qp->session->fabric)->has_streams && !is_raw;
 
 	/* It is how librdmacm closes an iWARP connection. */
-	if (is_iwarp && to == IBV_QPS_SQD)
+	if (has_stream && to == IBV_QPS_SQD)
 		to = IBV_QPS_ERR;
 
-	int ret = is_iwarp ? check_iwarp_transition(qp, to, mask) : check_transition(qp, to, mask);
+	int ret =
+		has_stream ? check_iwarp_transition(qp, to, mask) : check_transition(qp, to, mask);
 
 	if (ret)
 		return ret;
@@ -294,7 +296,7 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 	if (ret || (mask & IBV_QP_AV &&
 		    (ret = address_resolve(qp->object.context, &attr.ah_attr, &address))))
 		return ret;
-	if (to == IBV_QPS_RTR && !is_iwarp && !is_raw && network &&
+	if (to == IBV_QPS_RTR && !has_stream && !is_raw && network &&
 	    (ret = network->choose_path(qp, &attr, &address)))
 		return ret;
 

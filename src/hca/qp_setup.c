@@ -36,14 +36,14 @@ static int check_capacities(struct session *session, const struct qp_spec *spec)
 static int check_flags(struct session *session, const struct qp_spec *spec)
 {
 	bool has_frames = spec->type == frame_qp_type(session);
-	uint32_t flags = (has_frames ? IBV_QP_CREATE_SOURCE_QPN : 0U) |
+	uint32_t flags =
+		(has_frames ? IBV_QP_CREATE_SOURCE_QPN : 0U) |
 		(has_frames || spec->type == IBV_QPT_UD ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB : 0U) |
 		(spec->type == IBV_QPT_RAW_PACKET ? IBV_QP_CREATE_CVLAN_STRIPPING : 0U);
 
-	if (spec->type == IBV_QPT_RAW_PACKET && !has_frames)
-		return refuse(-EOPNOTSUPP, "InfiniBand has no raw packet queue pairs");
 	if (spec->create_flags & ~flags)
-		return refuse(-EOPNOTSUPP, "type %s lacks create flags %#x", qp_type_name(spec->type), spec->create_flags & ~flags);
+		return refuse(-EOPNOTSUPP, "type %s lacks create flags %#x",
+			      qp_type_name(spec->type), spec->create_flags & ~flags);
 	if (spec->max_tso_header && !has_frames)
 		return refuse(-EOPNOTSUPP, "type %s has no TSO", qp_type_name(spec->type));
 	return 0;
@@ -63,16 +63,15 @@ static int check_source(const struct context *context, const struct qp_spec *spe
 
 static bool may_use(const struct context *context, const struct cq *cq)
 {
-	return object_belongs(&cq->object, context) || (!object_is_inherited(&cq->object) && cq->object.is_hidden);
+	return object_belongs(&cq->object, context) ||
+	       (!object_is_inherited(&cq->object) && cq->object.is_hidden);
 }
 
 static int check_objects(const struct context *context, const struct qp_spec *spec)
 {
-	if (!spec->pd || !spec->send_cq ||
-	    !spec->recv_cq)
+	if (!spec->pd || !spec->send_cq || !spec->recv_cq)
 		return refuse(-EINVAL, "a PD and both CQs are needed");
-	if (spec->srq &&
-	    (spec->srq->srq_qp || (spec->srq->tags && spec->type != IBV_QPT_RC)))
+	if (spec->srq && (spec->srq->srq_qp || (spec->srq->tags && spec->type != IBV_QPT_RC)))
 		return refuse(-EINVAL, "a queue pair of type %s cannot have this SRQ",
 			      qp_type_name(spec->type));
 	if (spec->pd->object.context != context || !may_use(context, spec->send_cq) ||
@@ -107,8 +106,8 @@ static int init_send_queue(struct qp *qp, const struct qp_spec *spec)
 	static const struct ibv_qp_cap for_rendezvous = { RENDEZVOUS_SLOTS, 0, MAX_TAG_SGE, 0,
 							  MAX_RENDEZVOUS_BYTES };
 	int ret = has_tags(spec) ? sq_init(&qp->sq, spec->pd, &for_rendezvous, 0, false)
-				 : sq_init(&qp->sq, spec->pd, &qp->attr.cap,
-					   spec->max_tso_header, spec->signals_all);
+				 : sq_init(&qp->sq, spec->pd, &qp->attr.cap, spec->max_tso_header,
+					   spec->signals_all);
 
 	qp->sq.max_wr = qp->attr.cap.max_send_wr;
 	return ret;
@@ -138,7 +137,9 @@ static void describe(struct qp *qp, const struct qp_spec *spec)
 	qp->rq = spec->srq ? &spec->srq->rq : &qp->own_rq;
 	qp->transport = qp->local_transport = spec->transport;
 	qp->takes_no_receive = spec->srq || spec->type == IBV_QPT_XRC_SEND;
-	qp->source = spec->create_flags & IBV_QP_CREATE_SOURCE_QPN ? qpn_find_own(qp->object.hca, spec->source_qpn) : qp;
+	qp->source = spec->create_flags & IBV_QP_CREATE_SOURCE_QPN
+			     ? qpn_find_own(qp->object.hca, spec->source_qpn)
+			     : qp;
 	qp->blocks_loopback = spec->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 	pd_init_lock(spec->pd, &qp->lock);
 	list_init(&qp->rendezvous);
@@ -149,7 +150,8 @@ static void describe(struct qp *qp, const struct qp_spec *spec)
 	cap->max_recv_sge = spec->srq ? 0 : (uint32_t)max_u64(cap->max_recv_sge, 1);
 	cap->max_recv_wr = spec->srq ? 0 : cap->max_recv_wr;
 	cap->max_inline_data = (uint32_t)max_u64(
-		cap->max_inline_data, min_u64(MIN_INLINE_BYTES, session_limits(qp->session)->inline_bytes));
+		cap->max_inline_data,
+		min_u64(MIN_INLINE_BYTES, session_limits(qp->session)->inline_bytes));
 }
 
 static void withdraw(const struct qp *qp)
@@ -200,7 +202,8 @@ static int init(struct qp *qp, struct context *context, const struct qp_spec *sp
 
 	if (ret)
 		return ret;
-	if (!qp->object.is_hidden && ((ret = check_flags(context->session, spec)) || (ret = check_objects(context, spec)) ||
+	if (!qp->object.is_hidden &&
+	    ((ret = check_flags(context->session, spec)) || (ret = check_objects(context, spec)) ||
 	     (ret = check_capacities(context->session, spec))))
 		goto fini_object;
 	qp->object.is_hidden |= is_hidden;

@@ -107,8 +107,7 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 	if (object_is_inherited(&qp->object) || unlikely(qp->takes_no_receive)) {
 		*bad = wr;
 		return qp->takes_no_receive
-			       ? refuse(-EINVAL, "QP %#x has no receive queue of its own",
-					qp->qpn)
+			       ? refuse(-EINVAL, "QP %#x has no receive queue of its own", qp->qpn)
 			       : object_check(&qp->object);
 	}
 	lock_acquire(&rq->lock, LOCK_RQ);

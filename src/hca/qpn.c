@@ -36,8 +36,9 @@ bool qpn_inherit_block(struct hca *hca, uint32_t qpn, uint32_t *first)
 	uint64_t nobody = 0;
 
 	*first = (uint32_t)index;
-	if (index < 0 || !atomic_compare_exchange_strong(
-				 place, &nobody, (uint64_t)hca->session.id << 32 | *first / QPN_BLOCK))
+	if (index < 0 ||
+	    !atomic_compare_exchange_strong(place, &nobody,
+					    (uint64_t)hca->session.id << 32 | *first / QPN_BLOCK))
 		return false;
 	hca->qpn_blocks[*first / QPN_BLOCK] = (uint16_t)(qpn / QPN_BLOCK);
 	return true;
@@ -56,6 +57,7 @@ struct qp *qpn_find_own(struct hca *hca, uint32_t qpn)
 {
 	uint32_t member_id, index;
 
-	return qpn_locate(&hca->session, qpn, &member_id, &index) && member_id == hca->session.id ? qp_by_index(hca, index)
-									      : NULL;
+	return qpn_locate(&hca->session, qpn, &member_id, &index) && member_id == hca->session.id
+		       ? qp_by_index(hca, index)
+		       : NULL;
 }

@@ -21,8 +21,7 @@ const struct opcode_info opcodes[OPCODE_COUNT] = {
 			  .takes_receive = true },
 	[IBV_WR_SEND_WITH_IMM] = { "send with immediate", RC | UC | UD,
 				   IBV_QP_EX_WITH_SEND_WITH_IMM, IBV_WC_SEND,
-				   .cell_flags = CELL_IMMEDIATE, .takes_receive = true,
-				   .not_in_iwarp = true },
+				   .cell_flags = CELL_IMMEDIATE, .takes_receive = true },
 	[IBV_WR_RDMA_READ] = { "RDMA read", RC, IBV_QP_EX_WITH_RDMA_READ, IBV_WC_RDMA_READ,
 			       .remote_access = IBV_ACCESS_REMOTE_READ, .fills_buffers = true },
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { "compare and swap", RC, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
@@ -42,12 +41,11 @@ const struct opcode_info opcodes[OPCODE_COUNT] = {
 	[IBV_WR_TSO] = { "TSO", UD | RAW, IBV_QP_EX_WITH_TSO, IBV_WC_TSO, .takes_receive = true },
 	[WR_REGISTER] = { "registration", RC | UC | UD, 0, IBV_WC_DRIVER1, .is_local = true },
 	[IBV_WR_ATOMIC_WRITE] = { "atomic write", RC, IBV_QP_EX_WITH_ATOMIC_WRITE,
-				  IBV_WC_ATOMIC_WRITE, .remote_access = IBV_ACCESS_REMOTE_WRITE,
-				  .not_in_iwarp = true },
+				  IBV_WC_ATOMIC_WRITE, .remote_access = IBV_ACCESS_REMOTE_WRITE },
 };
 
-static enum ibv_wc_status resolve(struct session *session, const struct request *request, uint32_t pd,
-				  struct scatter_list *list, bool *is_indirect)
+static enum ibv_wc_status resolve(struct session *session, const struct request *request,
+				  uint32_t pd, struct scatter_list *list, bool *is_indirect)
 {
 	struct key_use use = request_key_use(pd, opcodes[request->opcode].fills_buffers);
 
@@ -70,8 +68,8 @@ static enum ibv_wc_status resolve(struct session *session, const struct request 
 	return IBV_WC_SUCCESS;
 }
 
-static enum ibv_wc_status pass_extra(struct session *session, const struct request *request, const struct scatter_list *list,
-				     bool write)
+static enum ibv_wc_status pass_extra(struct session *session, const struct request *request,
+				     const struct scatter_list *list, bool write)
 {
 	char *at = request->extra;
 
@@ -84,8 +82,8 @@ static enum ibv_wc_status pass_extra(struct session *session, const struct reque
 }
 
 /* Transports know only plain memory, so a message with an indirect key goes through a copy. */
-NOINLINE enum ibv_wc_status request_gather_rare(struct session *session, struct request *request, uint32_t pd,
-						struct scatter_list *list)
+NOINLINE enum ibv_wc_status request_gather_rare(struct session *session, struct request *request,
+						uint32_t pd, struct scatter_list *list)
 {
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 	bool is_indirect = false;
@@ -109,7 +107,8 @@ NOINLINE enum ibv_wc_status request_gather_rare(struct session *session, struct 
 	return status;
 }
 
-enum ibv_wc_status request_settle(struct session *session, struct request *request, uint32_t pd, enum ibv_wc_status status)
+enum ibv_wc_status request_settle(struct session *session, struct request *request, uint32_t pd,
+				  enum ibv_wc_status status)
 {
 	struct scatter_list list;
 	bool is_indirect = false;
@@ -124,7 +123,8 @@ enum ibv_wc_status request_settle(struct session *session, struct request *reque
 	return status;
 }
 
-static enum ibv_wc_status begin(struct session *session, const struct request *request, struct visit **visit)
+static enum ibv_wc_status begin(struct session *session, const struct request *request,
+				struct visit **visit)
 {
 	enum ibv_wc_status status = request_check_length(request);
 
@@ -133,8 +133,8 @@ static enum ibv_wc_status begin(struct session *session, const struct request *r
 	return refuse(IBV_WC_LOC_QP_OP_ERR, "the fabric has too many threads");
 }
 
-enum ibv_wc_status request_open(struct session *session, struct request *request, uint32_t pd, struct scatter_list *list,
-				struct visit **visit)
+enum ibv_wc_status request_open(struct session *session, struct request *request, uint32_t pd,
+				struct scatter_list *list, struct visit **visit)
 {
 	enum ibv_wc_status status = begin(session, request, visit);
 
@@ -143,16 +143,18 @@ enum ibv_wc_status request_open(struct session *session, struct request *request
 	return status;
 }
 
-enum ibv_wc_status request_open_to_send(struct session *session, struct request *request, uint32_t pd,
-					struct scatter_list *list, struct visit **visit)
+enum ibv_wc_status request_open_to_send(struct session *session, struct request *request,
+					uint32_t pd, struct scatter_list *list,
+					struct visit **visit)
 {
 	list->count = 0;
-	return opcodes[request->opcode].fills_buffers ? begin(session, request, visit)
-						      : request_open(session, request, pd, list, visit);
+	return opcodes[request->opcode].fills_buffers
+		       ? begin(session, request, visit)
+		       : request_open(session, request, pd, list, visit);
 }
 
-enum ibv_wc_status request_fill(struct session *session, struct request *request, uint32_t pd, uint32_t offset,
-				const void *data, uint32_t length)
+enum ibv_wc_status request_fill(struct session *session, struct request *request, uint32_t pd,
+				uint32_t offset, const void *data, uint32_t length)
 {
 	struct scatter_list list, part;
 	struct visit *visit;

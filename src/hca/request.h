@@ -5,13 +5,8 @@
 #include "hca/match.h"
 #include "hca/mw.h"
 
-#define MAX_MESSAGE_BYTES (1U << 31)
-
 #define MAX_TSO_BYTES (256U << 10)
 #define MAX_TSO_HEADER_BYTES 512
-
-/* QPT_XRC_SRQ is too large for a bit of its own, and takes that of no type that we have. */
-#define QP_TYPE_BIT(type) (1U << (type) % 32)
 
 /* The type of queue pair that has steering and offloads. On InfiniBand its frames are IPoIB's. */
 static inline enum ibv_qp_type frame_qp_type(struct session *session)
@@ -29,17 +24,17 @@ struct opcode_info {
 	bool takes_receive;
 	bool fills_buffers; /* its SGEs are written, not read */
 	bool is_local;	    /* it sends nothing */
-	bool not_in_iwarp;
 };
 
 #define OPCODE_COUNT (IBV_WR_ATOMIC_WRITE + 1)
 
 extern const struct opcode_info opcodes[OPCODE_COUNT];
 
-static ALWAYS_INLINE bool request_is_offered(struct session *session, uint32_t opcode, enum ibv_qp_type type)
+static ALWAYS_INLINE bool request_is_offered(struct session *session, uint32_t opcode,
+					     enum ibv_qp_type type)
 {
 	return opcodes[opcode].qp_types & QP_TYPE_BIT(type) &&
-	       !(opcodes[opcode].not_in_iwarp && fabric_is_iwarp(session->fabric)) &&
+	       !(fabric_link(session->fabric)->lacking_opcodes >> opcode & 1) &&
 	       (opcode != IBV_WR_TSO || type == frame_qp_type(session));
 }
 
@@ -102,11 +97,12 @@ static ALWAYS_INLINE struct key_use request_key_use(uint32_t pd, bool fills_buff
 	};
 }
 
-enum ibv_wc_status request_gather_rare(struct session *session, struct request *request, uint32_t pd,
-				       struct scatter_list *list);
+enum ibv_wc_status request_gather_rare(struct session *session, struct request *request,
+				       uint32_t pd, struct scatter_list *list);
 
 /* Checks and translates the request's own buffers, leaving out empty ones. For use on a visit. */
-static ALWAYS_INLINE enum ibv_wc_status request_gather(struct session *session, struct request *request, uint32_t pd,
+static ALWAYS_INLINE enum ibv_wc_status request_gather(struct session *session,
+						       struct request *request, uint32_t pd,
 						       struct scatter_list *list)
 {
 	struct key_use use = request_key_use(pd, opcodes[request->opcode].fills_buffers);
@@ -131,7 +127,8 @@ static ALWAYS_INLINE enum ibv_wc_status request_gather(struct session *session, 
 }
 
 /* As the request ends: passes a reply on from `extra`, and frees that. Returns the final status. */
-enum ibv_wc_status request_settle(struct session *session, struct request *request, uint32_t pd, enum ibv_wc_status status);
+enum ibv_wc_status request_settle(struct session *session, struct request *request, uint32_t pd,
+				  enum ibv_wc_status status);
 
 static ALWAYS_INLINE void request_copy_out(const struct scatter_list *list, uint8_t *to)
 {
@@ -162,13 +159,14 @@ static ALWAYS_INLINE enum ibv_wc_status request_check_length(const struct reques
  * For a transport that sends packets: checks the request, and begins the visit at home on which
  * `list` is good. After an error there is no visit.
  */
-enum ibv_wc_status request_open(struct session *session, struct request *request, uint32_t pd, struct scatter_list *list,
-				struct visit **visit);
+enum ibv_wc_status request_open(struct session *session, struct request *request, uint32_t pd,
+				struct scatter_list *list, struct visit **visit);
 
 /* The same, but leaves out buffers that a reply is to fill: those are checked when it comes. */
-enum ibv_wc_status request_open_to_send(struct session *session, struct request *request, uint32_t pd,
-					struct scatter_list *list, struct visit **visit);
+enum ibv_wc_status request_open_to_send(struct session *session, struct request *request,
+					uint32_t pd, struct scatter_list *list,
+					struct visit **visit);
 
 /* Puts part of a reply into the request's buffers. Not to be called on a visit. */
-enum ibv_wc_status request_fill(struct session *session, struct request *request, uint32_t pd, uint32_t offset,
-				const void *data, uint32_t length);
+enum ibv_wc_status request_fill(struct session *session, struct request *request, uint32_t pd,
+				uint32_t offset, const void *data, uint32_t length);

@@ -2,6 +2,7 @@
 
 #include "hca/arrival.h"
 #include "ipc/explain.h"
+#include "util/mapping.h"
 #include "util/os.h"
 
 #include <stdlib.h>
@@ -19,7 +20,8 @@ static bool adopt(struct cq *cq, uint64_t offset, const struct ring_record *head
 		return false;
 	cq->rings = rings;
 	rings[cq->ring_count] = (struct ring){
-		.record = os_map_shared(cq->session->arena.fd, offset, ring_bytes(cell_count)),
+		.record = mapping_create_shared(cq->session->arena.fd, offset,
+						ring_bytes(cell_count)),
 		.mask = cell_count - 1,
 		.producer_id = header->producer_id,
 		.offset = offset,

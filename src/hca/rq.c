@@ -50,7 +50,8 @@ int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sg
 {
 	*rq = (struct rq){
 		.session = pd->object.context->session,
-		.record_offset = heap_alloc(&pd->object.context->session->heap, sizeof(*rq->record)),
+		.record_offset =
+			heap_alloc(&pd->object.context->session->heap, sizeof(*rq->record)),
 		.shared = shared,
 		.max_sge = max_sge,
 		.pd = pd->handle,

@@ -1,6 +1,5 @@
 #include "hca/sharing.h"
 
-
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -61,7 +60,8 @@ int sharing_join(struct session *session, int cmd_fd, uint32_t *device)
 	sys_call(SYS_pwrite64, cmd_fd, &descriptor, sizeof(descriptor), 0);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
 		if (owner->arena->header->sharers[slot / 64] >> slot % 64 & 1 &&
-		    befriend(session, (uint32_t)(session->fabric->members[slot].presence >> 32), &other))
+		    befriend(session, (uint32_t)(session->fabric->members[slot].presence >> 32),
+			     &other))
 			peer_put(other);
 	peer_put(owner);
 	return 0;
@@ -80,8 +80,7 @@ bool sharing_is_imported(struct session *session, int cmd_fd)
 {
 	struct descriptor descriptor;
 
-	return pread(cmd_fd, &descriptor,
-		     sizeof(descriptor), 0) == sizeof(descriptor) &&
+	return pread(cmd_fd, &descriptor, sizeof(descriptor), 0) == sizeof(descriptor) &&
 	       descriptor.is_imported && sharing_has_sharers(session);
 }
 

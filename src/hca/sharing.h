@@ -1,6 +1,6 @@
 /*
- * Contexts that several processes share. An object stays with the process that made it. Its handle is its key, by which the others find it. Callers hold the adapter
- * lock.
+ * Contexts that several processes share. An object stays with the process that made it. Its handle
+ * is its key, by which the others find it. Callers hold the adapter lock.
  */
 #pragma once
 

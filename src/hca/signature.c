@@ -146,8 +146,7 @@ static int pass_memory(const struct job *job, bool write, uint64_t block, uint32
 
 	passage.write = write;
 	return passage.pass_ranges(passage, job->layout->entries, job->count,
-				    block * signature_memory_stride(job->rules) + at, length,
-				    bytes);
+				   block * signature_memory_stride(job->rules) + at, length, bytes);
 }
 
 static int pass_tuple(const struct job *job, uint64_t block, uint8_t *tuple)
@@ -157,7 +156,7 @@ static int pass_tuple(const struct job *job, uint64_t block, uint8_t *tuple)
 	if (!rules->memory.type)
 		return 0;
 	return rules->protection.end ? job->passage.pass_ranges(job->passage, &rules->protection, 1,
-							    block * DIF_BYTES, DIF_BYTES, tuple)
+								block * DIF_BYTES, DIF_BYTES, tuple)
 				     : pass_memory(job, job->passage.write, block,
 						   rules->block_bytes, DIF_BYTES, tuple);
 }

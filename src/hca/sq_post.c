@@ -20,8 +20,7 @@ int sq_set_tso(const struct qp *qp, struct request *request, const void *header,
 		return refuse(-EINVAL,
 			      "a TSO request has a header of %u bytes and an MSS of %u, and QP %#x "
 			      "has a max_tso_header of %u",
-			      header ? header_bytes : 0, mss, qp->qpn,
-			      qp->sq.max_tso_header);
+			      header ? header_bytes : 0, mss, qp->qpn, qp->sq.max_tso_header);
 	request->datagram.header = header;
 	request->datagram.header_bytes = header_bytes;
 	request->datagram.mss = mss;

@@ -18,8 +18,8 @@ static ALWAYS_INLINE int sq_check_room(const struct qp *qp, uint32_t extra)
 	const struct sq *sq = &qp->sq;
 
 	if (unlikely(qp->state < IBV_QPS_RTS))
-		return refuse(-EINVAL, "QP %#x is in %s, and takes sends from RTS on",
-			      qp->qpn, qp_state_name(qp->state));
+		return refuse(-EINVAL, "QP %#x is in %s, and takes sends from RTS on", qp->qpn,
+			      qp_state_name(qp->state));
 	if (unlikely(!sq_has_room(sq, extra)))
 		return refuse(
 			-ENOMEM,
@@ -40,14 +40,14 @@ static ALWAYS_INLINE int sq_check_opcode(const struct qp *qp, uint32_t opcode)
 }
 
 static ALWAYS_INLINE int sq_set_buffers(const struct qp *qp, struct request *request,
-				     const struct ibv_sge *sges, size_t count)
+					const struct ibv_sge *sges, size_t count)
 {
 	uint64_t length = 0;
 
 	/* Like mlx5, we ignore the inline flag where no data is sent. */
 	if (opcodes[request->opcode].fills_buffers) {
 		request->flags &= (uint8_t)~IBV_SEND_INLINE;
-		if (unlikely(count > 1) && fabric_is_iwarp(qp->session->fabric))
+		if (unlikely(count > 1) && fabric_link(qp->session->fabric)->reads_into_one_sge)
 			return refuse(-EINVAL, "a %s has %zd SGEs, and iWARP allows one",
 				      opcodes[request->opcode].name, (ssize_t)count);
 	}
@@ -68,8 +68,10 @@ static ALWAYS_INLINE int sq_set_buffers(const struct qp *qp, struct request *req
 	return 0;
 }
 
-int sq_set_datagram(const struct qp *qp, struct request *request, const struct ah *ah, uint32_t qpn, uint32_t qkey);
-int sq_set_tso(const struct qp *qp, struct request *request, const void *header, uint16_t header_bytes, uint16_t mss);
+int sq_set_datagram(const struct qp *qp, struct request *request, const struct ah *ah, uint32_t qpn,
+		    uint32_t qkey);
+int sq_set_tso(const struct qp *qp, struct request *request, const void *header,
+	       uint16_t header_bytes, uint16_t mss);
 
 /* Copies a request into the queue, for which the caller has made sure of a slot. */
 void sq_enqueue(struct qp *qp, const struct request *request);
@@ -90,14 +92,15 @@ static ALWAYS_INLINE void sq_submit(struct qp *qp, struct request *request)
 	sq_enqueue(qp, request);
 }
 
-/* Tries a request of one buffer by the transport's `express`. If it returns false, nothing has happened. */
+/* Tries a request of one buffer by the transport's `express`. If it returns false, nothing has
+ * happened. */
 static ALWAYS_INLINE bool sq_try_express(struct qp *qp, uint64_t wr_id, struct request_head head,
 					 const struct ibv_sge *buffer, struct remote_address remote)
 {
 	struct sq *sq = &qp->sq;
 
-	if (unlikely(qp->state != IBV_QPS_RTS || sq->executed != sq->posted || !sq_has_room(sq, 0) ||
-		     !qp->transport->express || debugging(qp->session)))
+	if (unlikely(qp->state != IBV_QPS_RTS || sq->executed != sq->posted ||
+		     !sq_has_room(sq, 0) || !qp->transport->express || debugging(qp->session)))
 		return false;
 
 	uint32_t length = buffer->length;
@@ -110,7 +113,8 @@ static ALWAYS_INLINE bool sq_try_express(struct qp *qp, uint64_t wr_id, struct r
 	return true;
 }
 
-/* Posts the requests that have been built in the next slots. Fails if the queue pair was reset meanwhile. */
+/* Posts the requests that have been built in the next slots. Fails if the queue pair was reset
+ * meanwhile. */
 int sq_commit(struct qp *qp, uint32_t count);
 
 static ALWAYS_INLINE void sq_end_posting(struct qp *qp)

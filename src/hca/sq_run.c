@@ -89,7 +89,9 @@ int sq_note_wait(struct qp *qp, enum sq_wait wait)
 
 int sq_admit(struct qp *qp, uint32_t count)
 {
-	int result = debugging(qp->session) ? qp->object.hca->debug->admit(qp, sq_request(&qp->sq, count), count) : 0;
+	int result = debugging(qp->session)
+			     ? qp->object.hca->debug->admit(qp, sq_request(&qp->sq, count), count)
+			     : 0;
 
 	if (unlikely(result < 0))
 		return sq_note_wait(qp, WAIT_TIME);
@@ -144,8 +146,9 @@ enum ibv_wc_status sq_perform_local(const struct qp *qp, const struct request *r
 {
 	if (request->opcode == WR_REGISTER)
 		return mkey_register(qp->object.hca, qp->record, request->extra);
-	return request->opcode == IBV_WR_BIND_MW ? mw_bind(qp->object.hca, qp->record, &request->bind)
-						 : mw_invalidate(qp->object.hca, qp->record, request->immediate);
+	return request->opcode == IBV_WR_BIND_MW
+		       ? mw_bind(qp->object.hca, qp->record, &request->bind)
+		       : mw_invalidate(qp->object.hca, qp->record, request->immediate);
 }
 
 static bool may_run(const struct qp *qp)

@@ -1,4 +1,5 @@
-/* Running a send queue: order, completion, waiting and the retry timers. Callers hold the queue pair's lock. */
+/* Running a send queue: order, completion, waiting and the retry timers. Callers hold the queue
+ * pair's lock. */
 #pragma once
 
 #include "hca/qp.h"
@@ -90,8 +91,9 @@ static ALWAYS_INLINE int sq_perform(struct qp *qp, struct request *request, bool
 /* Tries the oldest request. Returns false if it has to wait. */
 static ALWAYS_INLINE bool sq_execute(struct qp *qp, struct request *request, bool will_sleep)
 {
-	int result = debugging(qp->session) ? qp->object.hca->debug->execute(qp, request, will_sleep)
-				 : sq_perform(qp, request, will_sleep);
+	int result = debugging(qp->session)
+			     ? qp->object.hca->debug->execute(qp, request, will_sleep)
+			     : sq_perform(qp, request, will_sleep);
 
 	if (likely(result == IBV_WC_SUCCESS)) {
 		sq_complete(qp, request, IBV_WC_SUCCESS);

@@ -66,7 +66,8 @@ static void serve(void *srqs, uint32_t id)
 
 void srq_serve_doorbells(struct hca *hca)
 {
-	doorbell_serve(&hca->session, DOORBELL_SRQ, load_relaxed(&hca->srqs.end), serve, &hca->srqs);
+	doorbell_serve(&hca->session, DOORBELL_SRQ, load_relaxed(&hca->srqs.end), serve,
+		       &hca->srqs);
 }
 
 int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)

@@ -6,8 +6,9 @@ static int check_objects(const struct context *context, const struct srq_spec *s
 {
 	bool is_basic = spec->type == IBV_SRQT_BASIC;
 
-	if (!is_basic && fabric_is_iwarp(context->session->fabric))
-		return refuse(-EOPNOTSUPP, "iWARP has only basic SRQs");
+	if (spec->type == IBV_SRQT_TM && !fabric_link(context->session->fabric)->has_tag_matching)
+		return refuse(-EOPNOTSUPP, "%s has no tag matching",
+			      fabric_link(context->session->fabric)->name);
 	if (!spec->pd || spec->pd->object.context != context ||
 	    (!is_basic && (!spec->cq || !object_belongs(&spec->cq->object, context))) ||
 	    (spec->type == IBV_SRQT_XRC &&

@@ -39,7 +39,8 @@ int tags_create(struct srq *srq, const struct ibv_tm_cap *cap)
 
 	struct tags *tags = calloc(1, sizeof(*tags) + cap->max_num_tags * sizeof(*tags->notes));
 
-	if (!tags || !(srq->rq.record->tags = heap_alloc(&srq->object.hca->session.heap, list_bytes(cap->max_num_tags)))) {
+	if (!tags || !(srq->rq.record->tags = heap_alloc(&srq->object.hca->session.heap,
+							 list_bytes(cap->max_num_tags)))) {
 		free(tags);
 		return refuse_memory("a tag list");
 	}
@@ -52,7 +53,8 @@ int tags_create(struct srq *srq, const struct ibv_tm_cap *cap)
 
 void tags_destroy(struct srq *srq)
 {
-	heap_free(&srq->object.hca->session.heap, srq->rq.record->tags, list_bytes(srq->tags->capacity));
+	heap_free(&srq->object.hca->session.heap, srq->rq.record->tags,
+		  list_bytes(srq->tags->capacity));
 	free(srq->tags);
 }
 
@@ -142,7 +144,9 @@ int tags_operate(struct srq *srq, struct ibv_ops_wr *wr)
 		return ret;
 	wc.wc_flags = synchronise(srq->tags, wr->tm.unexpected_cnt) ? 0 : IBV_WC_TM_SYNC_REQ;
 	if (wc.status)
-		tell(&srq->object.hca->session, "the tag operation with wr_id %" PRIu64 " ends with %s", wc.wr_id, status_name(wc.status));
+		tell(&srq->object.hca->session,
+		     "the tag operation with wr_id %" PRIu64 " ends with %s", wc.wr_id,
+		     status_name(wc.status));
 	if (wc.status || wr->flags & IBV_OPS_SIGNALED)
 		report(srq->cq, NULL, wc);
 	return 0;
@@ -242,8 +246,7 @@ void tags_end_request(struct qp *qp, const struct request *request, enum ibv_wc_
 	if (request->opcode == IBV_WR_RDMA_READ) {
 		report(cq, qp,
 		       (struct ibv_wc){ request->wr_id, status, IBV_WC_TM_RECV,
-					.byte_len = status ? 0 : request->length,
-					.qp_num = qp->qpn,
+					.byte_len = status ? 0 : request->length, .qp_num = qp->qpn,
 					.wc_flags = status ? 0 : IBV_WC_TM_DATA_VALID });
 	} else if (!list_empty(&qp->rendezvous)) {
 		doorbell_ring_self(qp->session, DOORBELL_QP, qp->index);

@@ -11,12 +11,13 @@
 static int ask_manager(const struct context *context, const struct ibv_xrcd_init_attr *attr,
 		       uint32_t *id)
 {
-	struct control_message message = { CONTROL_XRCD_OPEN, context->device,
-					   (uint32_t)attr->oflags };
+	struct control_message message = { CONTROL_XRCD_OPEN,
+					   .xrcd = { context->device, attr->oflags } };
 	struct message_fds file = { attr->fd != -1, { attr->fd } };
 
-	if (fabric_is_iwarp(context->session->fabric))
-		return refuse(-EOPNOTSUPP, "iWARP has no XRC");
+	if (!link_has_qp_type(fabric_link(context->session->fabric), IBV_QPT_XRC_RECV))
+		return refuse(-EOPNOTSUPP, "%s has no XRC",
+			      fabric_link(context->session->fabric)->name);
 	if (attr->comp_mask != NEEDED_ATTRS || (attr->fd == -1 && !(attr->oflags & O_CREAT)))
 		return refuse(-EINVAL, "needs both comp_mask bits, and a file or O_CREAT");
 	if (file.count && fcntl(attr->fd, F_GETFD) < 0)
@@ -24,7 +25,7 @@ static int ask_manager(const struct context *context, const struct ibv_xrcd_init
 
 	int ret = session_call(context->session, &message, &file, NULL);
 
-	*id = message.a;
+	*id = message.domain;
 	if (ret == -EEXIST || ret == -ENOENT)
 		return refuse(ret == -EEXIST ? -EINVAL : -EAGAIN, "the file %s",
 			      ret == -EEXIST ? "has a domain, and O_EXCL is set"
@@ -43,7 +44,8 @@ int xrcd_init(struct xrcd *xrcd, struct context *context, const struct ibv_xrcd_
 
 void xrcd_fini(struct xrcd *xrcd)
 {
-	session_ask(&xrcd->object.hca->session, CONTROL_XRCD_CLOSE, xrcd->id, 0, NULL);
+	session_call(&xrcd->object.hca->session,
+		     CONTROL_REQUEST(CONTROL_XRCD_CLOSE, .domain = xrcd->id), NULL, NULL);
 	object_fini(&xrcd->object);
 }
 

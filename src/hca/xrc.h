@@ -1,6 +1,6 @@
 /*
- * XRC domains (IBTA annex 14). Each SRQ of one has a hidden queue pair, whose number is the SRQ's, and
- * which any sender of the domain may use. Callers hold the adapter lock.
+ * XRC domains (IBTA annex 14). Each SRQ of one has a hidden queue pair, whose number is the SRQ's,
+ * and which any sender of the domain may use. Callers hold the adapter lock.
  */
 #pragma once
 

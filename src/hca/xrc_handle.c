@@ -31,8 +31,9 @@ static int take_place(struct xrc_handle *handle, const struct visit *visit, uint
 	handle->state = word_state(record->state_word);
 	for (handle->place = 0; handle->place < XRC_MAX_HANDLES; handle->place++) {
 		uint64_t nobody = 0;
-		enum guard_result result = guard_cas64(
-			&visit->guard, &handle->share->holders[handle->place], &nobody, visit->session->id);
+		enum guard_result result =
+			guard_cas64(&visit->guard, &handle->share->holders[handle->place], &nobody,
+				    visit->session->id);
 
 		if (result != GUARD_MISMATCH)
 			return result == GUARD_DONE ? 0 : -EINTR;
@@ -43,7 +44,8 @@ static int take_place(struct xrc_handle *handle, const struct visit *visit, uint
 static int attach(struct xrc_handle *handle, uint32_t qpn)
 {
 	uint32_t owner_id;
-	int ret = qpn_locate(handle->qp.session, qpn, &owner_id, &handle->index) && !peer_get(handle->qp.session, owner_id, &handle->owner)
+	int ret = qpn_locate(handle->qp.session, qpn, &owner_id, &handle->index) &&
+				  !peer_get(handle->qp.session, owner_id, &handle->owner)
 			  ? -EINTR
 			  : no_such_target(qpn);
 
@@ -64,10 +66,12 @@ static int check_domain(const struct context *context, const struct xrcd *xrcd)
 {
 	return xrcd && object_belongs(&xrcd->object, context)
 		       ? object_check(&xrcd->object)
-		       : refuse(-EINVAL, "an XRC receive queue pair needs an XRC domain of its context");
+		       : refuse(-EINVAL,
+				"an XRC receive queue pair needs an XRC domain of its context");
 }
 
-int xrc_handle_open(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd, const struct transport *transport, uint32_t qpn)
+int xrc_handle_open(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd,
+		    const struct transport *transport, uint32_t qpn)
 {
 	struct qp *qp = &handle->qp;
 	int ret = check_domain(context, xrcd);
@@ -92,12 +96,14 @@ int xrc_handle_open(struct xrc_handle *handle, struct context *context, struct x
 	return 0;
 }
 
-int xrc_handle_init(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd, const struct transport *transport)
+int xrc_handle_init(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd,
+		    const struct transport *transport)
 {
 	int ret = check_domain(context, xrcd);
 	struct qp *target;
 
-	if (ret || (ret = xrc_make_target(context->object.hca, context->device, NULL, transport, &target)))
+	if (ret ||
+	    (ret = xrc_make_target(context->object.hca, context->device, NULL, transport, &target)))
 		return ret;
 	target->record->xrc_domain = xrcd->id;
 	ret = xrc_handle_open(handle, context, xrcd, transport, target->qpn);
@@ -189,7 +195,8 @@ static int call_owner(struct xrc_handle *handle, struct ibv_qp_attr *attr, int m
 static int call_once(struct xrc_handle *handle, struct ibv_qp_attr *attr, int mask)
 {
 	if (handle->owner->is_self)
-		return xrc_modify_and_query(qp_by_index(handle->qp.object.hca, handle->index), attr, mask);
+		return xrc_modify_and_query(qp_by_index(handle->qp.object.hca, handle->index), attr,
+					    mask);
 	handle->callers++;
 	hca_unlock(handle->qp.object.hca);
 
@@ -266,6 +273,7 @@ void xrc_sweep(struct hca *hca)
 	serve_handles(hca);
 	for (size_t i = 0; i < ARRAY_SIZE(hca->internal); i++)
 		if (hca->internal[i].cq)
-			list_for_each(struct qp, qp, &hca->internal[i].context->objects[RESOURCE_QP], object.node)
+			list_for_each(struct qp, qp,
+				      &hca->internal[i].context->objects[RESOURCE_QP], object.node)
 				xrc_destroy_if_unheld(qp);
 }

@@ -19,13 +19,16 @@ struct xrc_handle {
 };
 
 /* The first makes a new target. `xrcd` may be NULL, which is refused. */
-int xrc_handle_init(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd, const struct transport *transport);
-int xrc_handle_open(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd, const struct transport *transport, uint32_t qpn);
+int xrc_handle_init(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd,
+		    const struct transport *transport);
+int xrc_handle_open(struct xrc_handle *handle, struct context *context, struct xrcd *xrcd,
+		    const struct transport *transport, uint32_t qpn);
 
 /* The target goes with its last handle. */
 void xrc_handle_fini(struct xrc_handle *handle);
 
-/* With a `mask` of 0 it only queries. It lets go of the adapter lock while it waits for another process. */
+/* With a `mask` of 0 it only queries. It lets go of the adapter lock while it waits for another
+ * process. */
 int xrc_handle_modify_and_query(struct xrc_handle *handle, struct ibv_qp_attr *attr, int mask);
 
 void xrc_serve_doorbells(struct hca *hca);

@@ -35,13 +35,14 @@ static void restore_state(struct qp *target, const struct qp_record *old, struct
 		move(target, attr, IBV_QPS_ERR, 0);
 }
 
-static void take_over(struct hca *hca, struct arena *arena, const struct qp_record *old, uint32_t index,
-		      const struct transport *transport)
+static void take_over(struct hca *hca, struct arena *arena, const struct qp_record *old,
+		      uint32_t index, const struct transport *transport)
 {
 	struct xrc_share *was = old && old->xrc_share ? arena_at(arena, old->xrc_share) : NULL;
 	struct qp *target;
 
-	if (!was || !xrc_is_held(&hca->session, was) || xrc_make_target(hca, old->device, &index, transport, &target))
+	if (!was || !xrc_is_held(&hca->session, was) ||
+	    xrc_make_target(hca, old->device, &index, transport, &target))
 		return;
 
 	struct xrc_share *share = xrc_share_of(target->session, target->record);

@@ -35,7 +35,8 @@ void xrc_alert_holders(struct session *session, const struct xrc_share *share)
 	}
 }
 
-void xrc_share_raise(struct session *session, const struct qp_record *target, enum ibv_event_type type)
+void xrc_share_raise(struct session *session, const struct qp_record *target,
+		     enum ibv_event_type type)
 {
 	struct xrc_share *share = xrc_share_of(session, target);
 

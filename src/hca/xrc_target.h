@@ -5,7 +5,8 @@
 #include "hca/xrc_share.h"
 
 /* `index` is as in struct qp_spec. A new target is known to no domain. */
-int xrc_make_target(struct hca *hca, uint32_t device, const uint32_t *index, const struct transport *transport, struct qp **target);
+int xrc_make_target(struct hca *hca, uint32_t device, const uint32_t *index,
+		    const struct transport *transport, struct qp **target);
 int xrc_modify_and_query(struct qp *target, struct ibv_qp_attr *attr, int mask);
 
 /* These two do nothing for another kind of queue pair. The second first answers a handle's call. */

@@ -1,5 +1,6 @@
 #include "ipc/arena.h"
 
+#include "util/mapping.h"
 #include "util/os.h"
 
 #include <errno.h>
@@ -19,7 +20,7 @@ int arena_create(struct arena *arena)
 int arena_open(struct arena *arena, int fd)
 {
 	arena->fd = fd;
-	arena->header = os_map_shared(fd, 0, ARENA_FIRST_END);
+	arena->header = mapping_create_shared(fd, 0, ARENA_FIRST_END);
 	if (!arena->header) {
 		os_close(&arena->fd);
 		return -ENOMEM;
@@ -45,7 +46,7 @@ void arena_close(struct arena *arena)
 
 COLD char *arena_map_chunk(struct arena *arena, uint64_t index)
 {
-	char *chunk = os_map_shared(arena->fd, index * ARENA_CHUNK, ARENA_CHUNK);
+	char *chunk = mapping_create_shared(arena->fd, index * ARENA_CHUNK, ARENA_CHUNK);
 	char *winner = NULL;
 
 	if (!chunk || atomic_compare_exchange_strong(&arena->chunks[index], &winner, chunk))

@@ -60,7 +60,9 @@ static void follow(struct session *session, bool may_open)
 		if (serial == lines[place].serial)
 			continue;
 		hang_up(&lines[place]);
-		if (serial && may_open && !session_ask(session, CONTROL_CAPTURE_GET, place, 0, &fds))
+		if (serial && may_open &&
+		    !session_call(session, CONTROL_REQUEST(CONTROL_CAPTURE_GET, .place = place),
+				  NULL, &fds))
 			lines[place] = (struct line){ serial, owned_hide(fds.fd[0]) };
 	}
 }
@@ -97,7 +99,8 @@ void capture_send(struct fabric *fabric, struct capture_record *record, const st
 	errno = saved;
 }
 
-void capture_send_from(struct session *session, struct capture_record *record, const struct iovec *payload, uint32_t pieces)
+void capture_send_from(struct session *session, struct capture_record *record,
+		       const struct iovec *payload, uint32_t pieces)
 {
 	pthread_mutex_lock(&mutex);
 	follow(session, true);

@@ -36,7 +36,8 @@ void capture_send(struct fabric *fabric, struct capture_record *record, const st
 		  uint32_t pieces);
 
 /* The same for a member, which asks the manager for the descriptors. */
-void capture_send_from(struct session *session, struct capture_record *record, const struct iovec *payload, uint32_t pieces);
+void capture_send_from(struct session *session, struct capture_record *record,
+		       const struct iovec *payload, uint32_t pieces);
 
 /* A management datagram. */
 void capture_send_mad(struct fabric *fabric, const struct address *address, uint16_t slid,

@@ -1,5 +1,6 @@
 #include "ipc/control.h"
 
+#include "util/mapping.h"
 #include "util/os.h"
 
 #include <errno.h>
@@ -110,7 +111,8 @@ int control_call(int socket, struct control_message *message, const struct messa
 	if (ret == -EAGAIN)
 		shutdown(socket, SHUT_RDWR);
 	if (ret == -EMFILE)
-		*message = (struct control_message){ ret, message->a, message->b };
+		*message = (struct control_message){ ret, .words = { message->words[0],
+								     message->words[1] } };
 	else if (ret)
 		*message = (struct control_message){ .code = ret == -EPIPE    ? -ECONNRESET
 							     : ret == -EAGAIN ? -ETIMEDOUT
@@ -139,7 +141,7 @@ int control_hello(int socket, struct control_message *reply, struct fabric **fab
 		return ret;
 	if (fds.count != 1)
 		ret = -EPROTO;
-	else if (!(*fabric = os_map_shared(fds.fd[0], 0, sizeof(**fabric))))
+	else if (!(*fabric = mapping_create_shared(fds.fd[0], 0, sizeof(**fabric))))
 		ret = -ENOMEM;
 	message_close_fds(&fds);
 	return ret;

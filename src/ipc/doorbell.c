@@ -36,7 +36,8 @@ static uint32_t pop_bit(uint64_t *bits)
 	return bit;
 }
 
-void doorbell_serve(struct session *session, enum doorbell_kind kind, uint32_t end, void (*handle)(void *owner, uint32_t id), void *owner)
+void doorbell_serve(struct session *session, enum doorbell_kind kind, uint32_t end,
+		    void (*handle)(void *owner, uint32_t id), void *owner)
 {
 	struct arena_header *header = session->arena.header;
 
@@ -65,7 +66,8 @@ COLD void doorbell_wake_sleepers(struct session *session)
 				&session->fabric->members[word * 64 + pop_bit(&bits)];
 			struct peer *peer;
 
-			if (peer_get(session, (uint32_t)(load_acquire(&member->presence) >> 32), &peer))
+			if (peer_get(session, (uint32_t)(load_acquire(&member->presence) >> 32),
+				     &peer))
 				continue;
 			os_signal(peer->doorbell);
 			peer_put(peer);

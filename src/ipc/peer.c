@@ -1,5 +1,6 @@
 #include "ipc/peer.h"
 
+#include "util/mapping.h"
 #include "util/os.h"
 #include "util/owned.h"
 
@@ -94,7 +95,11 @@ static bool borrow_memory_fd(struct peer *peer)
 	/* Before the manager looks at the grant, so that its end finds us counted. */
 	note_borrowing(peer);
 	peer->arena->header->memory_fds_lent++;
-	peer->has_memory_fd = !session_ask(peer->session, CONTROL_MEMORY_GET, peer->id, 0, &fds) && fds.count;
+	peer->has_memory_fd =
+		!session_call(peer->session,
+			      CONTROL_REQUEST(CONTROL_MEMORY_GET, .member_id = peer->id), NULL,
+			      &fds) &&
+		fds.count;
 	if (!peer->has_memory_fd) {
 		peer->arena->header->memory_fds_lent--;
 		return false;
@@ -211,7 +216,11 @@ int peer_adopt(struct session *session, uint32_t member_id, struct message_fds *
 static int peer_create(struct session *session, uint32_t member_id)
 {
 	struct message_fds fds = { 0 };
-	int ret = member_is_present(session, member_id) ? session_ask(session, CONTROL_MEMBER, member_id, 0, &fds) : -ESRCH;
+	int ret = member_is_present(session, member_id)
+			  ? session_call(session,
+					 CONTROL_REQUEST(CONTROL_MEMBER, .member_id = member_id),
+					 NULL, &fds)
+			  : -ESRCH;
 
 	if (!ret)
 		ret = peer_adopt(session, member_id, &fds);
@@ -301,7 +310,8 @@ void peer_sweep(struct session *session)
 		if (!session->peers.by_slot[slot])
 			continue;
 		unmap_withdrawn(session->peers.by_slot[slot]);
-		if (session->peers.by_slot[slot]->way_grant != session->peers.by_slot[slot]->arena->header->grant)
+		if (session->peers.by_slot[slot]->way_grant !=
+		    session->peers.by_slot[slot]->arena->header->grant)
 			return_memory_fd(session->peers.by_slot[slot]);
 	}
 	pthread_mutex_unlock(&session->peers.mutex);
@@ -312,10 +322,13 @@ static void *map_program_file(struct peer *peer, uint32_t extent_id, uint64_t of
 	struct flock any_lock = { .l_type = F_WRLCK };
 	struct message_fds fds;
 
-	if (session_ask(peer->session, CONTROL_FILE_GET, peer->id, extent_id, &fds) || !fds.count)
+	if (session_call(peer->session,
+			 CONTROL_REQUEST(CONTROL_FILE_GET, .file = { peer->id, extent_id }), NULL,
+			 &fds) ||
+	    !fds.count)
 		return NULL;
 
-	void *base = os_map_shared(fds.fd[0], offset, length);
+	void *base = mapping_create_shared(fds.fd[0], offset, length);
 
 	/* Closing any descriptor of a file drops the record locks that our program holds on it. */
 	if (fcntl(fds.fd[0], F_OFD_GETLK, &any_lock) || any_lock.l_type == F_UNLCK)
@@ -346,7 +359,8 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 		mapping->length = end - start;
 		if (peer->session->peers.mapping_count < MAPPING_BUDGET)
 			mapping->base =
-				in_arena ? os_map_shared(peer->arena->fd, offset, end - start)
+				in_arena ? mapping_create_shared(peer->arena->fd, offset,
+								 end - start)
 					 : map_program_file(peer, extent_id, offset, end - start);
 		peer->mapping_end =
 			(uint32_t)max_u64(peer->mapping_end, extent_id % MAX_EXTENTS + 1);

@@ -1,7 +1,5 @@
 #include "ipc/route_counter.h"
 
-
-
 /* Returns what this caller has taken on itself to count. */
 static uint64_t take_up_to(_Atomic uint64_t *settled, uint64_t count)
 {
@@ -30,10 +28,8 @@ static void settle_way(struct subnet *subnet, const struct trail *trail,
 
 static void settle(struct subnet *subnet, struct route_counter *counter)
 {
-	settle_way(subnet, &counter->out, &counter->traffic.out_bytes,
-		   &counter->settled.out_bytes);
-	settle_way(subnet, &counter->back, &counter->traffic.in_bytes,
-		   &counter->settled.in_bytes);
+	settle_way(subnet, &counter->out, &counter->traffic.out_bytes, &counter->settled.out_bytes);
+	settle_way(subnet, &counter->back, &counter->traffic.in_bytes, &counter->settled.in_bytes);
 }
 
 static void claim_block(struct session *session, struct subnet *subnet)
@@ -46,7 +42,8 @@ static void claim_block(struct session *session, struct subnet *subnet)
 			continue;
 		mark_raise(&subnet->route_counter_block_end, block + 1);
 		session->route_counters.unused = subnet_route_counters(subnet, block);
-		session->route_counters.unused_end = session->route_counters.unused + ROUTE_COUNTERS_IN_BLOCK;
+		session->route_counters.unused_end =
+			session->route_counters.unused + ROUTE_COUNTERS_IN_BLOCK;
 		return;
 	}
 }
@@ -67,8 +64,8 @@ static struct route_counter *create(struct session *session)
 	return counter;
 }
 
-void route_counter_follow(struct session *session, struct route_counter **counter, const struct trail *out,
-			  const struct trail *back)
+void route_counter_follow(struct session *session, struct route_counter **counter,
+			  const struct trail *out, const struct trail *back)
 {
 	if (!*counter && !(*counter = create(session)))
 		return;

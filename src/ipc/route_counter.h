@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "ipc/session.h"
 #include "abi/trace.h"
+#include "ipc/session.h"
 
 #define ROUTE_COUNTERS_IN_BLOCK 256
 
@@ -25,8 +25,8 @@ static inline struct route_counter *subnet_route_counters(const struct subnet *s
 
 /* Makes a route counter if `*counter` is NULL and there is room, and sets its ways. `back` may be
  * NULL. */
-void route_counter_follow(struct session *session, struct route_counter **counter, const struct trail *out,
-			  const struct trail *back);
+void route_counter_follow(struct session *session, struct route_counter **counter,
+			  const struct trail *out, const struct trail *back);
 void route_counter_end(struct session *session, struct route_counter **counter);
 
 /* For the manager. With a member's ID, it takes only that one's route counters, and frees them. */

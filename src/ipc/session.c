@@ -58,14 +58,14 @@ uint32_t session_node(void)
 
 static int open_view(struct session *session, int fd)
 {
-	struct control_message message = { CONTROL_VIEW, session_node() };
+	struct control_message message = { CONTROL_VIEW, .node = session_node() };
 	struct message_fds fds;
 	int ret = control_call(fd, &message, NULL, &fds);
 
 	if (!ret && !(session->subnet = subnet_map(fds.fd[VIEW_FD_SUBNET])))
 		ret = -ENOMEM;
 	if (!ret) {
-		memcpy(&session->devices, message.data, sizeof(session->devices));
+		session->devices = message.devices;
 		session->manager_doorbell = owned_hide(message_take_fd(&fds, VIEW_FD_DOORBELL));
 	}
 	message_close_fds(&fds);
@@ -90,7 +90,7 @@ int session_connect(struct session *session)
 
 	if (!ret)
 		session->devices = (struct device_range){ 0, session->fabric->device_count };
-	if (!ret && fabric_is_infiniband(session->fabric) && (ret = open_view(session, fd))) {
+	if (!ret && fabric_link(session->fabric)->has_subnet && (ret = open_view(session, fd))) {
 		munmap(session->fabric, sizeof(*session->fabric));
 		session->fabric = NULL;
 	}
@@ -160,15 +160,16 @@ void session_take_id(struct session *session, uint32_t id)
 static int announce(struct session *session)
 {
 	const struct arena_header *header = session->arena.header;
-	struct control_message message = { .code = CONTROL_JOIN,
-					   .a = header->has_process_vm ? (uint32_t)getpid() : 0,
-					   .b = debug_settings.run };
+	struct control_message message = {
+		.code = CONTROL_JOIN,
+		.join = { header->has_process_vm ? (uint32_t)getpid() : 0, debug_settings.run }
+	};
 	int proc = os_open(AT_FDCWD, "/proc/self", O_PATH | O_DIRECTORY);
 	int memory = proc < 0 ? proc : os_open(proc, "mem", O_RDWR);
 	struct message_fds fds = { .count = 2U + (proc >= 0),
 				   .fd = { session->arena.fd, session->doorbell, proc } };
 
-	control_set_data(&message, &(bool){ memory >= 0 }, sizeof(bool));
+	control_put(&message, has_proc_mem, memory >= 0);
 
 	/* A passing shortage must not leave it a lesser member for good. */
 	int ret = memory == -EMFILE || memory == -ENFILE || memory == -ENOMEM
@@ -178,7 +179,7 @@ static int announce(struct session *session)
 	os_close(&proc);
 	os_close(&memory);
 	if (!ret)
-		session_take_id(session, message.a);
+		session_take_id(session, message.member_id);
 	return ret;
 }
 
@@ -248,12 +249,4 @@ int session_call(struct session *session, struct control_message *message,
 	if (ret == -EMFILE)
 		return refuse(ret, "this process or the fabric's manager has no descriptor left");
 	return ret ? refuse(ret, "the fabric's manager answers: %s", strerror(-ret)) : 0;
-}
-
-int session_ask(struct session *session, enum control_op op, uint32_t a, uint32_t b,
-		struct message_fds *take)
-{
-	struct control_message message = { .code = (int32_t)op, .a = a, .b = b };
-
-	return session_call(session, &message, NULL, take);
 }

@@ -14,9 +14,9 @@ struct route_counter;
 struct session {
 	/* Rises in the child of a fork. An object of an earlier epoch is the parent's. */
 	uint32_t epoch;
-	uint32_t id;		     /* 0 until it has joined */
-	_Atomic bool lost;	     /* the manager has gone */
-	_Atomic bool has_other_user; /* than when it joined */
+	uint32_t id;			     /* 0 until it has joined */
+	_Atomic bool lost;		     /* the manager has gone */
+	_Atomic bool has_other_user;	     /* than when it joined */
 	const _Atomic uint32_t *debug_flags; /* the fabric's, or a constant */
 	struct fabric *fabric;
 	struct member *member;
@@ -60,7 +60,8 @@ uint32_t session_node(void);
 int session_connect(struct session *session);
 int session_join(struct session *session);
 
-/* The parts of joining that need no manager: making the arena and the doorbell, and then taking the ID. */
+/* The parts of joining that need no manager: making the arena and the doorbell, and then taking the
+ * ID. */
 int session_prepare(struct session *session);
 void session_take_id(struct session *session, uint32_t id);
 
@@ -74,11 +75,8 @@ bool session_check_user(struct session *session);
 void session_show_presence(struct session *session);
 
 /* control_call() to the manager, from any thread. */
-int session_call(struct session *session, struct control_message *message, const struct message_fds *give,
-		 struct message_fds *take);
-
-/* The same, for a request of two numbers that gives nothing but descriptors. */
-int session_ask(struct session *session, enum control_op op, uint32_t a, uint32_t b, struct message_fds *take);
+int session_call(struct session *session, struct control_message *message,
+		 const struct message_fds *give, struct message_fds *take);
 
 static inline const struct limits *session_limits(const struct session *session)
 {

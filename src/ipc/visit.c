@@ -105,9 +105,10 @@ static void cancel(struct visitor *visitor, uint64_t word)
 static bool is_parked(struct session *session, struct visitor *visitor)
 {
 	struct control_message message = { .code = CONTROL_IS_PARKED,
-					   .a = (uint32_t)(visitor - session->fabric->visitors) };
+					   .visitor = (uint32_t)(visitor -
+								 session->fabric->visitors) };
 
-	return !session_call(session, &message, NULL, NULL) && message.a;
+	return !session_call(session, &message, NULL, NULL) && message.is_parked;
 }
 
 /*
@@ -209,7 +210,8 @@ void visit_await(const struct visit *visit, uint64_t token)
 		await(visit->session, other, word, false);
 }
 
-bool visit_may_join(struct session *session, uint32_t member_id, const struct visitor *other, uint64_t word)
+bool visit_may_join(struct session *session, uint32_t member_id, const struct visitor *other,
+		    uint64_t word)
 {
 	/* A quiesce that is under way may have passed our word already, and may cancel the other.
 	 */
@@ -243,7 +245,8 @@ bool visit_lock_word(struct visit *visit, uint64_t address)
 
 void visit_unlock_word(const struct visit *visit, uint64_t address)
 {
-	atomic_compare_exchange_strong(lock_of(visit->session, address), &(uint64_t){ visit_token(visit) }, 0);
+	atomic_compare_exchange_strong(lock_of(visit->session, address),
+				       &(uint64_t){ visit_token(visit) }, 0);
 }
 
 void visit_cancel_all(struct fabric *fabric, uint32_t host_id)

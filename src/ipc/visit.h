@@ -37,7 +37,8 @@ static inline uint32_t visit_host_of(uint64_t word)
 
 bool visit_prepare(struct session *session, struct visit *visit);
 
-static ALWAYS_INLINE struct visit *visit_show(struct session *session, struct visit *visit, uint32_t host)
+static ALWAYS_INLINE struct visit *visit_show(struct session *session, struct visit *visit,
+					      uint32_t host)
 {
 	if (unlikely(visit->session != session) && !visit_prepare(session, visit))
 		return NULL;
@@ -97,7 +98,8 @@ void visit_await(const struct visit *visit, uint64_t token);
  * On a visit: whether the checks still hold that a thread of that member's made on its visit here,
  * which `word` names. If so, this visit may touch the same memory on both sides.
  */
-bool visit_may_join(struct session *session, uint32_t member_id, const struct visitor *other, uint64_t word);
+bool visit_may_join(struct session *session, uint32_t member_id, const struct visitor *other,
+		    uint64_t word);
 
 /*
  * Takes the fabric's lock for the atomic word at `address`, until the visit ends. Atomics take it

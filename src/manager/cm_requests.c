@@ -63,10 +63,10 @@ static int cm_open(struct call *call)
 	       channel->cm.address_count * sizeof(union ibv_gid));
 	channel->cm.member_id = call->client->member ? call->client->member->id : 0;
 	channel->cm.devices = call_view(call)->sysfs.devices;
-	channel->cm.namespace = call->request.a;
+	channel->cm.namespace = call->request.namespace;
 	channel->client = call->client;
-	channel->id = call->reply->a = (uint32_t)id;
-	call->reply->b = 1;
+	channel->id = call->reply->opened.channel = (uint32_t)id;
+	call->reply->opened.is_open = 1;
 	channel->fd = fd;
 	list_append(&call->client->channels, &channel->node);
 	return call_give_fd(call, fd);
@@ -74,7 +74,8 @@ static int cm_open(struct call *call)
 
 static struct service_channel *own_channel(const struct call *call)
 {
-	struct service_channel *channel = table_get(&call->service->channels, call->request.a);
+	struct service_channel *channel =
+		table_get(&call->service->channels, call->request.cm.channel);
 
 	return channel && channel->client == call->client ? channel : NULL;
 }
@@ -100,8 +101,8 @@ static int cm_command(struct call *call)
 	memset(&command, 0, sizeof(command));
 	memcpy(&command, call->request.data, min_u64(call->request.length, sizeof(command)));
 
-	int length =
-		cm_execute(&call->service->cm, &channel->cm, &command, call->request.b, &response);
+	int length = cm_execute(&call->service->cm, &channel->cm, &command, call->request.cm.hints,
+				&response);
 
 	if (length < 0)
 		return length;
@@ -113,12 +114,12 @@ static int cm_stream(struct call *call)
 {
 	const struct service_channel *channel = own_channel(call);
 	struct stream_terms terms;
-	int fd = channel ? streams_hand_over(&call->service->cm, &channel->cm, call->request.b,
+	int fd = channel ? streams_hand_over(&call->service->cm, &channel->cm, call->request.cm.id,
 					     &terms)
 			 : -EBADF;
 
 	if (fd >= 0)
-		control_set_data(call->reply, &terms, sizeof(terms));
+		control_put(call->reply, stream, terms);
 	return call_give_fd(call, fd);
 }
 
@@ -126,13 +127,13 @@ static int cm_listener(struct call *call)
 {
 	struct control_listener listener;
 	struct cm_channel *channel =
-		cm_next_listener(&call->service->cm, &call->request.a, &listener);
+		cm_next_listener(&call->service->cm, &call->request.place, &listener);
 
 	if (!channel)
 		return -ENOENT;
 	listener.pid = container_of(channel, struct service_channel, cm)->client->pid;
-	call->reply->a = call->request.a;
-	control_set_data(call->reply, &listener, sizeof(listener));
+	call->reply->place = call->request.place;
+	control_put(call->reply, listener, listener);
 	return 0;
 }
 

@@ -2,6 +2,7 @@
 #include "manager/requests.h"
 
 #include "ipc/capture_feed.h"
+#include "manager/injector.h"
 #include "util/os.h"
 
 #include <errno.h>
@@ -11,32 +12,25 @@ static int begin_run(struct call *call)
 {
 	if (!call->client->run)
 		call->client->run = injector_begin_run(call->service);
-	return (call->reply->a = call->client->run) ? 0 : -EUSERS;
+	return (call->reply->run = call->client->run) ? 0 : -EUSERS;
 }
 
 static int inject(struct call *call)
 {
-	struct injection terms;
+	struct injection terms = call->request.injection;
 
-	if (call->request.length != sizeof(terms))
-		return -EINVAL;
-	memcpy(&terms, call->request.data, sizeof(terms));
 	terms.aim.run = call->client->run;
 
 	int ret = injector_add(call->service, &terms, os_now_ns());
 
-	call->reply->a = call->service->fabric->injections.one_shot_count;
+	call->reply->count = call->service->fabric->injections.one_shot_count;
 	return ret;
 }
 
 static int trigger(struct call *call)
 {
-	struct party party;
-
-	if (call->request.length != sizeof(party))
-		return -EINVAL;
-	memcpy(&party, call->request.data, sizeof(party));
-	return injector_trigger(call->service, call->request.a, &party, os_now_ns());
+	return injector_trigger(call->service, call->request.place, &call->request.party,
+				os_now_ns());
 }
 
 static int add_capture(struct call *call)
@@ -51,21 +45,21 @@ static int add_capture(struct call *call)
 		return -EUSERS;
 	capture_set(call->service->fabric, place, message_take_fd(call->received, 0));
 	call->client->capture = place + 1;
-	call->reply->a = place;
+	call->reply->place = place;
 	return 0;
 }
 
 static int get_capture(struct call *call)
 {
-	return capture_descriptor(call->request.a) < 0
+	return capture_descriptor(call->request.place) < 0
 		       ? -ENOENT
-		       : call_give_fd(call, capture_descriptor(call->request.a));
+		       : call_give_fd(call, capture_descriptor(call->request.place));
 }
 
 const struct handler debug_requests[CONTROL_OPS] = {
 	[CONTROL_RUN] = { begin_run, GREETED },
-	[CONTROL_INJECT] = { inject, GREETED },
-	[CONTROL_TRIGGER] = { trigger, MEMBER },
+	[CONTROL_INJECT] = { inject, GREETED, .length = CONTROL_LENGTH(injection) },
+	[CONTROL_TRIGGER] = { trigger, MEMBER, .length = CONTROL_LENGTH(party) },
 	[CONTROL_CAPTURE] = { add_capture, GREETED },
 	[CONTROL_CAPTURE_GET] = { get_capture, MEMBER },
 };

@@ -1,9 +1,9 @@
 #include "manager/injector.h"
 
+#include "abi/injection_match.h"
 #include "abi/names.h"
 #include "manager/ib/links.h"
 #include "manager/netdev.h"
-#include "manager/service.h"
 #include "util/os.h"
 
 #include <errno.h>

@@ -2,17 +2,7 @@
  */
 #pragma once
 
-#include "abi/fabric.h"
-
-struct service;
-
-struct injector {
-	struct timing {
-		uint64_t start_ns, end_ns, flap_ns; /* each NEVER while it is not due */
-		bool holds_link_down;
-	} timings[MAX_INJECTIONS];
-	uint32_t run_holders[MAX_RUNS], next_run;
-};
+#include "manager/service.h"
 
 /* Returns 0 or a negative errno. */
 int injector_add(struct service *service, const struct injection *terms, uint64_t now_ns);

@@ -11,7 +11,7 @@ static int hello(struct call *call)
 	const char *version = control_version();
 
 	control_set_data(call->reply, version, strlen(version));
-	call->reply->a = (uint32_t)getpid();
+	call->reply->pid = (uint32_t)getpid();
 	if (call->request.length != strlen(version) ||
 	    memcmp(call->request.data, version, call->request.length) != 0)
 		return -EPROTONOSUPPORT;
@@ -32,7 +32,7 @@ static int hold(struct call *call)
 /* Stray bytes that happen to start with the right code must not decide a fabric's life. */
 static bool is_bare(const struct call *call)
 {
-	return !call->request.a && !call->request.b && !call->request.length &&
+	return !call->request.words[0] && !call->request.words[1] && !call->request.length &&
 	       !call->received->count;
 }
 
@@ -50,7 +50,7 @@ static int down(struct call *call)
 	if (!is_bare(call))
 		return -EINVAL;
 	call->service->ended = true;
-	call->reply->a = call->service->fabric->stray_findings;
+	call->reply->count = call->service->fabric->stray_findings;
 	return 0;
 }
 

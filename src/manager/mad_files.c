@@ -2,6 +2,7 @@
 
 #include "abi/umad.h"
 #include "manager/ib/agents.h"
+#include "manager/ib/dispatch.h"
 #include "util/message.h"
 #include "util/os.h"
 

@@ -1,8 +1,11 @@
 #include "manager/manager.h"
 
 #include "manager/directory.h"
+#include "manager/requests.h"
 #include "manager/service.h"
+#include "manager/service_life.h"
 #include "net/sockets.h"
+#include "util/mapping.h"
 #include "util/os.h"
 
 #include <errno.h>
@@ -224,8 +227,8 @@ static int retire(const struct source *caller, struct exchange *exchange)
 	struct control_message *message = &exchange->message;
 	uint64_t own_limit = (uint64_t)sysconf(_SC_OPEN_MAX);
 
-	if (own_limit >= ROOMY_LIMIT || message->a <= own_limit || !is_idle_but_for(caller) ||
-	    message->length != strlen(control_version()) ||
+	if (own_limit >= ROOMY_LIMIT || message->descriptor_limit <= own_limit ||
+	    !is_idle_but_for(caller) || message->length != strlen(control_version()) ||
 	    memcmp(message->data, control_version(), message->length) != 0)
 		return -EBUSY;
 	withdraw();
@@ -235,8 +238,7 @@ static int retire(const struct source *caller, struct exchange *exchange)
 		(struct message_fds){ 1, { (int)syscall(SYS_pidfd_open, getpid(), 0) } };
 	exchange->to_send.count = exchange->to_send.fd[0] >= 0;
 	*message = (struct control_message){ 0 };
-	control_set_data(message, &manager.service.fabric->settings,
-			 sizeof(struct fabric_settings));
+	control_put(message, settings, manager.service.fabric->settings);
 	return 0;
 }
 
@@ -254,7 +256,7 @@ static int handle(struct source *source, struct exchange *exchange)
 	if (has_own_connection(&exchange->received))
 		return -EINVAL;
 	if (op == CONTROL_OUTSIDERS) {
-		exchange->message = (struct control_message){ .a = count_outsiders() };
+		exchange->message = (struct control_message){ .count = count_outsiders() };
 		return 0;
 	}
 	service_handle(&manager.service, &source->client, exchange);
@@ -383,7 +385,7 @@ static int create_fabric(const struct fabric_settings *settings, int directory_f
 	if (fd < 0)
 		return fd;
 
-	struct fabric *fabric = os_map_shared(fd, 0, sizeof(*fabric));
+	struct fabric *fabric = mapping_create_shared(fd, 0, sizeof(*fabric));
 
 	if (!fabric)
 		return -ENOMEM;

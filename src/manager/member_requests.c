@@ -23,25 +23,24 @@ static int join(struct call *call)
 
 	member->devices = call_view(call)->sysfs.devices;
 	member->process = members_describe(client->member);
-	member->run = call->request.b;
+	member->run = call->request.join.run;
 	member->one_shots_served = call->service->fabric->injections.one_shot_count;
-	member->has_proc_mem = call->request.length && call->request.data[0];
+	member->has_proc_mem = call->request.length && call->request.has_proc_mem;
 	/* A PID that is the same here is of our namespace, and so of every other such member's. */
-	member->has_process_vm = call->request.a && call->request.a == (uint32_t)client->pid;
-	call->reply->a = client->member->id;
+	member->has_process_vm =
+		call->request.join.pid && call->request.join.pid == (uint32_t)client->pid;
+	call->reply->member_id = client->member->id;
 	return 0;
 }
 
 static int member(struct call *call)
 {
-	const struct member_entry *entry = members_find(&call->service->members, call->request.a);
+	const struct member_entry *entry =
+		members_find(&call->service->members, call->request.member_id);
 
 	if (!entry)
 		return -ESRCH;
-
-	struct process process = members_describe(entry);
-
-	control_set_data(call->reply, &process, sizeof(process));
+	control_put(call->reply, process, members_describe(entry));
 	*call->to_send = entry->fds;
 	call->to_send->count = MEMBER_FD_PROC;
 	return 0;
@@ -49,7 +48,7 @@ static int member(struct call *call)
 
 static int is_parked(struct call *call)
 {
-	call->reply->a = members_is_parked(&call->service->members, call->request.a);
+	call->reply->is_parked = members_is_parked(&call->service->members, call->request.visitor);
 	return 0;
 }
 
@@ -57,20 +56,23 @@ static int file_share(struct call *call)
 {
 	if (call->received->count != 1)
 		return -EINVAL;
-	return members_share_file(call->client->member, call->request.a, call->received->fd[0]);
+	return members_share_file(call->client->member, call->request.extent_id,
+				  call->received->fd[0]);
 }
 
 static int recall(struct call *call)
 {
-	members_recall(&call->service->members, call->client->member, call->request.a);
+	members_recall(&call->service->members, call->client->member, call->request.extent_id);
 	return 0;
 }
 
 static int file_get(struct call *call)
 {
-	struct member_entry *entry = members_find(&call->service->members, call->request.a);
+	struct member_entry *entry =
+		members_find(&call->service->members, call->request.file.member_id);
 
-	return entry ? call_give_fd(call, members_file(entry, call->request.b)) : -ESRCH;
+	return entry ? call_give_fd(call, members_file(entry, call->request.file.extent_id))
+		     : -ESRCH;
 }
 
 static int memory_lend(struct call *call)
@@ -82,7 +84,8 @@ static int memory_lend(struct call *call)
 
 static int memory_get(struct call *call)
 {
-	const struct member_entry *entry = members_find(&call->service->members, call->request.a);
+	const struct member_entry *entry =
+		members_find(&call->service->members, call->request.member_id);
 
 	return entry ? call_give_fd_away(call, members_open_memory(entry, call->client->member))
 		     : -ESRCH;
@@ -90,20 +93,20 @@ static int memory_get(struct call *call)
 
 static bool owns_qpn(const struct call *call)
 {
-	return call->request.a <= QPN_MASK &&
-	       fabric_qpn_owner(call->service->fabric, call->request.a) == call->client->member->id;
+	return call->request.qpn <= QPN_MASK &&
+	       fabric_qpn_owner(call->service->fabric, call->request.qpn) ==
+		       call->client->member->id;
 }
 
 static int change_group(struct call *call)
 {
 	struct fabric *fabric = call->service->fabric;
 	bool attaches = call->request.code == CONTROL_GROUP_ATTACH;
-	uint32_t qpn = call->request.a;
-	union ibv_gid gid;
+	uint32_t qpn = call->request.qpn;
+	union ibv_gid gid = call->request.gid;
 
-	if (call->request.length != sizeof(gid) || !owns_qpn(call))
+	if (!owns_qpn(call))
 		return -EINVAL;
-	memcpy(gid.raw, call->request.data, sizeof(gid));
 
 	int ret = attaches ? groups_attach(fabric, &gid, qpn) : groups_detach(fabric, &gid, qpn);
 
@@ -121,21 +124,22 @@ static int udp_receiver(struct call *call)
 		return -EINVAL;
 	proxy_ack_notice(&call->service->proxy_ack);
 	return call_give_fd(call, demux_steer(&call->service->networking.demux,
-					      call->client->member->id, call->request.a));
+					      call->client->member->id, call->request.qpn));
 }
 
 static int udp_sender(struct call *call)
 {
 	return call_give_fd_away(call,
-				 sockets_open(call->request.a ? AF_INET : AF_INET6, SOCK_DGRAM,
-					      call->service->fabric->network.ifindex));
+				 sockets_open(call->request.is_ipv4 ? AF_INET : AF_INET6,
+					      SOCK_DGRAM, call->service->fabric->network.ifindex));
 }
 
 static int xrcd_open(struct call *call)
 {
 	int fd = message_take_fd(call->received, 0);
-	int ret = domains_open(&call->service->domains, call->client->member->id, call->request.a,
-			       &fd, (int)call->request.b, &call->reply->a);
+	int ret = domains_open(&call->service->domains, call->client->member->id,
+			       call->request.xrcd.device, &fd, call->request.xrcd.flags,
+			       &call->reply->domain);
 
 	os_close(&fd);
 	return ret;
@@ -143,7 +147,7 @@ static int xrcd_open(struct call *call)
 
 static int xrcd_close(struct call *call)
 {
-	domains_close(&call->service->domains, call->client->member->id, call->request.a);
+	domains_close(&call->service->domains, call->client->member->id, call->request.domain);
 	return 0;
 }
 
@@ -159,7 +163,7 @@ static int add_interface(struct call *call)
 	call->client->interface = &fabric->interfaces[index];
 	call->client->interface->pid = call->client->pid ? call->client->pid : -1;
 	mark_raise(&fabric->interface_end, index + 1);
-	call->reply->a = index;
+	call->reply->place = index;
 	return 0;
 }
 
@@ -172,8 +176,8 @@ const struct handler member_requests[CONTROL_OPS] = {
 	[CONTROL_MEMORY_LEND] = { memory_lend, MEMBER },
 	[CONTROL_MEMORY_GET] = { memory_get, MEMBER },
 	[CONTROL_FILE_GET] = { file_get, MEMBER },
-	[CONTROL_GROUP_ATTACH] = { change_group, MEMBER },
-	[CONTROL_GROUP_DETACH] = { change_group, MEMBER },
+	[CONTROL_GROUP_ATTACH] = { change_group, MEMBER, .length = CONTROL_LENGTH(gid) },
+	[CONTROL_GROUP_DETACH] = { change_group, MEMBER, .length = CONTROL_LENGTH(gid) },
 	[CONTROL_UDP_RECEIVER] = { udp_receiver, MEMBER },
 	[CONTROL_UDP_SENDER] = { udp_sender, MEMBER },
 	[CONTROL_XRCD_OPEN] = { xrcd_open, MEMBER },

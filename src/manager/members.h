@@ -1,25 +1,8 @@
 /* The manager's knowledge of each member: its descriptors, and what it leaves when it goes. */
 #pragma once
 
-#include "ipc/control.h"
 #include "ipc/traffic.h"
-#include "util/list.h"
-
-struct member_entry {
-	uint32_t id;
-	pid_t pid;
-	bool is_zombie;
-	struct message_fds fds; /* by enum member_fd */
-	int memory_fd;		/* that it has lent, or -1 */
-	struct arena arena;
-	struct list files; /* of the program's that peers may map */
-};
-
-struct members {
-	struct fabric *fabric;
-	uint32_t serial;
-	struct member_entry *entries[MAX_MEMBERS];
-};
+#include "manager/member_table.h"
 
 /* Takes over the descriptors on success. Returns 0 or a negative errno. */
 int members_join(struct members *members, pid_t pid, struct message_fds *fds,

@@ -14,9 +14,6 @@
 /* IFF_LOWER_UP. IFF_RUNNING follows it up to a second later. */
 #define HAS_CARRIER 0x10000
 
-/* The longest IP, UDP and transport headers with the ICRC, as Linux counts them for RoCE. */
-#define ROCE_OVERHEAD_BYTES 96
-
 #define IPV4_INDEX 1
 
 __be64 netdev_eui64(const uint8_t mac[6])
@@ -155,7 +152,7 @@ bool netdev_refresh(struct fabric *fabric)
 	if_indextoname(fabric->network.ifindex, name);
 	read_interface(&fresh, &fabric->network, entries, name);
 	freeifaddrs(entries);
-	read_mtu(&fresh, name, fabric_is_iwarp(fabric) ? 0 : ROCE_OVERHEAD_BYTES);
+	read_mtu(&fresh, name, fabric_link(fabric)->header_bytes);
 
 	bool state_differs = fresh.state != port->state, mtu_differs = fresh.mtu != port->mtu;
 	bool gids_differ = false;
@@ -164,7 +161,7 @@ bool netdev_refresh(struct fabric *fabric)
 		if (gid_equal(&fresh.gids[i].gid, &port->gids[i].gid))
 			continue;
 		port->gids[i] = fresh.gids[i];
-		gids_differ |= i < fabric_gid_count(fabric);
+		gids_differ |= i < fabric_link(fabric)->gid_count;
 	}
 	port->gids[0].ifindex = fabric->network.ifindex;
 	memcpy(port->mac, fresh.mac, sizeof(port->mac));

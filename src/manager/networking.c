@@ -39,7 +39,7 @@ int networking_open(struct networking *networking, struct fabric *fabric, struct
 	networking->demux.fabric = fabric;
 	networking->demux.cm = cm;
 	networking->demux.epoll = networking->epoll;
-	if (fabric_is_iwarp(fabric))
+	if (fabric_link(fabric)->has_streams)
 		streams_init(&networking->streams, cm, networking->epoll);
 	if (!fabric->settings.netdev[0])
 		return 0;
@@ -55,7 +55,7 @@ int networking_open(struct networking *networking, struct fabric *fabric, struct
 			  : watcher_set(networking->epoll, &networking->interface, EPOLLIN);
 
 	netdev_refresh(fabric); /* for what changed before the subscription */
-	return ret || fabric_is_iwarp(fabric) ? ret : demux_open(&networking->demux);
+	return ret || fabric_link(fabric)->has_streams ? ret : demux_open(&networking->demux);
 }
 
 uint64_t networking_advance(struct networking *networking, uint64_t now_ns)

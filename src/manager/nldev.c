@@ -42,17 +42,16 @@ static int describe_device(struct nldev_call *call)
 	nldev_begin(call);
 	netlink_put_as(reply, RDMA_NLDEV_ATTR_PORT_INDEX, uint32_t, device_of(call)->port_count);
 	netlink_put_as(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, uint64_t,
-		       identity_device_capabilities(fabric));
+		       fabric_link(fabric)->device_capabilities);
 	netlink_put_text(reply, RDMA_NLDEV_ATTR_FW_VERSION, FIRMWARE_VERSION);
 	netlink_put_as(reply, RDMA_NLDEV_ATTR_NODE_GUID, uint64_t, be64toh(device_of(call)->guid));
 	netlink_put_as(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, uint64_t,
 		       field_get64(identity_node(call->view->subnet, device_of(call)).info,
 				   NODE_SYSTEM_GUID));
-	netlink_put_as(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, uint8_t, identity_node_type(fabric));
+	netlink_put_as(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, uint8_t,
+		       fabric_link(fabric)->node_type);
 	netlink_put_text(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL,
-			 fabric_is_iwarp(fabric) ? "iw"
-			 : call->view->subnet	 ? "ib"
-						 : "roce");
+			 fabric_link(fabric)->netlink_protocol);
 	nldev_send(call);
 	return 0;
 }

@@ -1,5 +1,5 @@
 /* `rdma resource`: the objects of every member, from their records. */
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 #include "manager/nldev.h"
 
 #include <errno.h>

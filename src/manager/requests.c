@@ -53,8 +53,12 @@ void service_handle(struct service *service, struct client *client, struct excha
 	explain_forget();
 	if (!handler || (handler->needs_subnet && !service->subnet))
 		call.reply->code = -EOPNOTSUPP;
+	else if (standing < handler->needs)
+		call.reply->code = -EPERM;
+	else if (handler->length && call.request.length != handler->length)
+		call.reply->code = -EINVAL;
 	else
-		call.reply->code = standing < handler->needs ? -EPERM : handler->handle(&call);
+		call.reply->code = handler->handle(&call);
 	if (call.reply->code && !call.reply->length && explain_has_reason())
 		control_set_data(call.reply, explain_reason(), strlen(explain_reason()));
 }

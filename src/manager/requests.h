@@ -18,6 +18,7 @@ struct handler {
 	int (*handle)(struct call *call); /* returns the reply's code */
 	enum standing needs;
 	bool needs_subnet;
+	uint32_t length; /* that the request must have, or 0 for any */
 };
 
 extern const struct handler life_requests[CONTROL_OPS], member_requests[CONTROL_OPS],
@@ -30,3 +31,13 @@ int call_give_fd(struct call *call, int fd);
 int call_give_fd_away(struct call *call, int fd);
 
 void cm_requests_close_channels(struct service *service, struct client *client);
+
+/* A request that turns into its reply. */
+struct exchange {
+	struct control_message message;
+	struct message_fds received; /* what the service does not take, the caller closes */
+	struct message_fds
+		to_send; /* these stay the service's, unless they are in `received` too */
+};
+
+void service_handle(struct service *service, struct client *client, struct exchange *exchange);

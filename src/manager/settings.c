@@ -92,7 +92,7 @@ void settings_build_fabric(const struct fabric_settings *settings, struct fabric
 		for (uint32_t number = 1; number <= device->port_count; number++)
 			build_port(&device->ports[number - 1], seed, i, number);
 	}
-	if (!fabric_is_infiniband(fabric))
+	if (!fabric_link(fabric)->has_subnet)
 		build_network(fabric);
 	for (uint32_t i = 0; i < fabric->device_count && i < MAX_DEVICES; i++)
 		fabric->devices[i].guid = netdev_eui64(fabric->devices[i].ports[0].mac);

@@ -1,4 +1,4 @@
-#include "manager/stream.h"
+#include "manager/streams_private.h"
 
 #include "ipc/capture_feed.h"
 #include "manager/cm/mpa_terms.h"

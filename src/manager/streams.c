@@ -1,7 +1,7 @@
 #include "manager/streams.h"
 
 #include "manager/cm/mpa_terms.h"
-#include "manager/stream.h"
+#include "manager/streams_private.h"
 #include "net/sockets.h"
 #include "net/tcp.h"
 
@@ -331,10 +331,13 @@ static void expire(struct cm *cm, struct cm_id *id, enum cm_timer timer)
 		fail(cm, id, ret);
 }
 
+/* TCP backs off further than RoCE does, and needs longer to get through loss. */
+#define ACK_TIMEOUT 20
+
 void streams_init(struct streams *streams, struct cm *cm, int epoll)
 {
-	*streams = (struct streams){ { listen_id, connect_id, accept_id, reject_id, disconnect_id,
-				       hang_up, expire },
+	*streams = (struct streams){ { ACK_TIMEOUT, -ECONNREFUSED, listen_id, connect_id, accept_id,
+				       reject_id, disconnect_id, hang_up, expire },
 				     cm,
 				     epoll,
 				     dup(epoll) };

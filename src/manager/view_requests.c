@@ -19,7 +19,7 @@ static int netlink(struct call *call)
 static int counters(struct call *call)
 {
 	struct service *service = call->service;
-	const struct view *view = views_find(&service->views, call->request.a);
+	const struct view *view = views_find(&service->views, call->request.node);
 	struct port_traffic sum;
 
 	if (!view)
@@ -33,7 +33,7 @@ static int counters(struct call *call)
 
 static int tree(struct call *call)
 {
-	const struct view *view = views_find(&call->service->views, call->request.a);
+	const struct view *view = views_find(&call->service->views, call->request.node);
 
 	return view ? call_give_fd_away(call, os_open(view->sysfs.directory_fd, FABRIC_TREE_NAME,
 						      O_PATH | O_DIRECTORY))
@@ -45,14 +45,14 @@ static int choose_view(struct call *call)
 	struct service *service = call->service;
 	struct view *view;
 	int ret = call->client->member ? -EALREADY
-				       : views_hold(&service->views, call->request.a, &view);
+				       : views_hold(&service->views, call->request.node, &view);
 
 	if (ret)
 		return ret;
 	if (call->client->view)
 		views_release(&service->views, call->client->view);
 	call->client->view = view;
-	control_set_data(call->reply, &view->sysfs.devices, sizeof(view->sysfs.devices));
+	control_put(call->reply, devices, view->sysfs.devices);
 	*call->to_send = (struct message_fds){ 2, { service->subnet_fd, service->doorbell.fd } };
 	return 0;
 }
@@ -65,44 +65,42 @@ static bool sees_port(const struct call *call, uint16_t id)
 
 static int add_partition(struct call *call)
 {
-	uint16_t id = (uint16_t)call->request.a;
+	uint16_t id = (uint16_t)call->request.partition.port;
 
 	if (!sees_port(call, id))
 		return -ENODEV;
-	if (call->request.b > UINT16_MAX || !(call->request.b & ~(uint32_t)PKEY_FULL_MEMBER))
+	if (call->request.partition.pkey > UINT16_MAX ||
+	    !(call->request.partition.pkey & ~(uint32_t)PKEY_FULL_MEMBER))
 		return -EINVAL;
 	return builtin_add_pkey(&call->service->management,
 				fabric_subnet_port(call->service->fabric, id),
-				(uint16_t)call->request.b);
+				(uint16_t)call->request.partition.pkey);
 }
 
 static int mad_open(struct call *call)
 {
-	uint16_t id = (uint16_t)call->request.a;
+	uint16_t id = (uint16_t)call->request.mad_open.port;
 
 	if (!sees_port(call, id))
 		return -ENODEV;
 	return call_give_fd_away(call, mad_files_open(&call->service->mad_files, call_view(call),
-						      id, call->request.b, &call->reply->a));
+						      id, call->request.mad_open.is_issm,
+						      &call->reply->mad.file));
 }
 
 static int mad_add(struct call *call)
 {
-	struct ib_user_mad_reg_req2 request;
+	int id = mad_files_add_agent(&call->service->mad_files, call->request.mad.file,
+				     (const void *)call->request.data);
 
-	if (call->request.length != sizeof(request))
-		return -EINVAL;
-	memcpy(&request, call->request.data, sizeof(request));
-
-	int id = mad_files_add_agent(&call->service->mad_files, call->request.a, &request);
-
-	call->reply->a = (uint32_t)id;
+	call->reply->mad.agent = (uint32_t)id;
 	return id < 0 ? id : 0;
 }
 
 static int mad_remove(struct call *call)
 {
-	return mad_files_remove_agent(&call->service->mad_files, call->request.a, call->request.b);
+	return mad_files_remove_agent(&call->service->mad_files, call->request.mad.file,
+				      call->request.mad.agent);
 }
 
 const struct handler view_requests[CONTROL_OPS] = {
@@ -112,6 +110,6 @@ const struct handler view_requests[CONTROL_OPS] = {
 	[CONTROL_VIEW] = { choose_view, GREETED, true },
 	[CONTROL_PARTITION] = { add_partition, GREETED, true },
 	[CONTROL_MAD_OPEN] = { mad_open, GREETED, true },
-	[CONTROL_MAD_ADD] = { mad_add, GREETED, true },
+	[CONTROL_MAD_ADD] = { mad_add, GREETED, true, sizeof(struct ib_user_mad_reg_req2) },
 	[CONTROL_MAD_REMOVE] = { mad_remove, GREETED, true },
 };

@@ -2,6 +2,7 @@
 
 #include "ipc/control.h"
 #include "manager/directory.h"
+#include "manager/ib/dispatch.h"
 #include "manager/topology.h"
 #include "util/os.h"
 

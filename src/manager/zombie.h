@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "manager/members.h"
+#include "manager/member_table.h"
 
 /* Whether a living member shares a context with it. */
 bool zombie_is_wanted(const struct members *members, const struct member_entry *entry);

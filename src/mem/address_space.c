@@ -19,7 +19,8 @@ static int pin(const struct key_record *wanted, struct claim **result)
 		return (int)charged;
 
 	struct pinned *pinned = malloc(sizeof(*pinned));
-	int ret = pinned ? pages_claim(&pinned->claim, wanted->address, wanted->length, wanted->access)
+	int ret = pinned ? pages_claim(&pinned->claim, wanted->address, wanted->length,
+				       wanted->access)
 			 : refuse_memory("a region");
 
 	if (ret) {

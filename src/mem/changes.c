@@ -1,7 +1,10 @@
 #include "mem/changes.h"
 
+#include "ipc/peer.h"
+#include "mem/grant.h"
 #include "mem/move.h"
 #include "mem/mover.h"
+#include "mem/pages_session.h"
 #include "mem/survey.h"
 #include "util/os.h"
 
@@ -107,4 +110,33 @@ void changes_after_lock_all(bool fills)
 			sys_call(SYS_mlock, vma.start, vma.end - vma.start);
 	}
 	vma_close(&reader);
+}
+
+void changes_note_tracer(unsigned long tracer)
+{
+	grant_note_tracer(tracer);
+	if (!claims_may_lock())
+		return;
+	claims_lock();
+	grant_name_tracer();
+	claims_unlock();
+}
+
+void changes_note_user(void)
+{
+	/* For peers to close their descriptors. One that is stopped does when it goes on. */
+	const uint64_t patience_ns = NS_PER_S;
+
+	if (!pages_session || !session_check_user(pages_session))
+		return;
+	peer_return_memory_fds(pages_session);
+	if (!claims_may_lock())
+		return;
+	claims_lock();
+	grant_follow_user();
+	claims_unlock();
+	for (uint64_t end_ns = os_now_ns() + patience_ns;
+	     pages_session->has_other_user && pages_session->arena.header->memory_fds_lent &&
+	     os_now_ns() < end_ns;)
+		os_sleep_ns(NS_PER_MS);
 }

@@ -28,3 +28,7 @@ bool changes_rejoin(struct range range);
 /* After mlockall has locked every mapping on fault: unlocks ours, and with `fills`, fills the rest.
  */
 void changes_after_lock_all(bool fills);
+
+/* After the program has named a tracer, and after it may have changed its user; see grant.h. */
+void changes_note_tracer(unsigned long tracer);
+void changes_note_user(void);

@@ -1,11 +1,11 @@
 #include "mem/claims.h"
 
-#include "mem/pages_session.h"
 #include "ipc/visit.h"
 #include "mem/extent.h"
 #include "mem/grant.h"
 #include "mem/holes.h"
 #include "mem/move.h"
+#include "mem/pages_session.h"
 #include "util/mapping.h"
 #include "util/os.h"
 
@@ -251,7 +251,7 @@ void claims_note_unclaimed(struct range range)
 static void set_grant(struct claim *claim, bool is_needed)
 {
 	if (is_needed != claim->holds_grant)
-		grant_count(is_needed ? 1 : -1);
+		claims_wake_by(grant_count(is_needed ? 1 : -1));
 	claim->holds_grant = is_needed;
 }
 
@@ -263,8 +263,8 @@ static uint32_t swap_way(struct claim *claim, uint32_t extent, enum page_verdict
 		relist(claim, claim->is_listed, verdict);
 	claim->verdict = (uint8_t)verdict;
 	claim->extent = extent;
-	set_grant(claim,
-		  claim->is_for_peers && !extent && pages_session->fabric->settings.path != PATH_WIRE);
+	set_grant(claim, claim->is_for_peers && !extent &&
+				 pages_session->fabric->settings.path != PATH_WIRE);
 	update_keys(claim);
 	return old;
 }

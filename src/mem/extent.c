@@ -91,10 +91,11 @@ uint32_t extent_of_file(const struct vma *vma, int fd)
 	if (id || !(id = next_id()))
 		return id;
 
-	struct control_message message = { .code = CONTROL_FILE_SHARE, .a = id };
+	struct control_message message = { .code = CONTROL_FILE_SHARE, .extent_id = id };
 
-	return session_call(pages_session, &message, &(struct message_fds){ 1, { fd } }, NULL) ? 0
-										: publish(id, vma);
+	return session_call(pages_session, &message, &(struct message_fds){ 1, { fd } }, NULL)
+		       ? 0
+		       : publish(id, vma);
 }
 
 void extent_put(uint32_t id)
@@ -106,5 +107,8 @@ void extent_put(uint32_t id)
 	store_release(&record->id, 0);
 	count--;
 	if (!record->in_arena || record->end - record->start >= RECALLED_FROM_BYTES)
-		session_ask(pages_session, CONTROL_RECALL, record->in_arena ? 0 : id, 0, NULL);
+		session_call(
+			pages_session,
+			CONTROL_REQUEST(CONTROL_RECALL, .extent_id = record->in_arena ? 0 : id),
+			NULL, NULL);
 }

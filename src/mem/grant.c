@@ -1,17 +1,13 @@
 #include "mem/grant.h"
 
-#include "mem/pages_session.h"
 #include "ipc/peer.h"
-#include "mem/claims.h"
+#include "mem/pages_session.h"
 #include "util/os.h"
 
 #include <sys/prctl.h>
 
 /* A program that registers for each transfer should not pay for a grant each time. */
 #define IDLE_NS (100 * NS_PER_MS)
-
-/* For peers to close their descriptors. One that is stopped does when it goes on. */
-#define PATIENCE_NS NS_PER_S
 
 static _Atomic unsigned long programs_tracer;
 static uint32_t count;
@@ -56,7 +52,8 @@ static void set(bool wanted)
 		lend_memory();
 	pages_session->arena.header->grant++;
 	if (!wanted && (has_lent || pages_session->arena.header->memory_fds_lent))
-		session_ask(pages_session, CONTROL_RECALL, 0, 0, NULL);
+		session_call(pages_session, CONTROL_REQUEST(CONTROL_RECALL, .extent_id = 0), NULL,
+			     NULL);
 }
 
 void grant_reset(void)
@@ -64,15 +61,15 @@ void grant_reset(void)
 	count = 0;
 }
 
-void grant_count(int claims)
+uint64_t grant_count(int claims)
 {
 	count += (uint32_t)claims;
 	if (count) {
 		set(!pages_session->has_other_user);
-		return;
+		return NEVER;
 	}
 	idle_since_ns = os_now_ns();
-	claims_wake_by(idle_since_ns + IDLE_NS);
+	return idle_since_ns + IDLE_NS;
 }
 
 uint64_t grant_serve(void)
@@ -94,25 +91,14 @@ void grant_admit_helper(bool admits)
 void grant_note_tracer(unsigned long tracer)
 {
 	programs_tracer = tracer;
-	if (!claims_may_lock())
-		return;
-	claims_lock();
-	name_tracer(is_granted() ? PR_SET_PTRACER_ANY : tracer);
-	claims_unlock();
 }
 
-void grant_note_user(void)
+void grant_name_tracer(void)
 {
-	if (!pages_session || !session_check_user(pages_session))
-		return;
-	peer_return_memory_fds(pages_session);
-	if (!claims_may_lock())
-		return;
-	claims_lock();
+	name_tracer(is_granted() ? PR_SET_PTRACER_ANY : programs_tracer);
+}
+
+void grant_follow_user(void)
+{
 	set(count && !pages_session->has_other_user);
-	claims_unlock();
-	for (uint64_t end_ns = os_now_ns() + PATIENCE_NS; pages_session->has_other_user &&
-							  pages_session->arena.header->memory_fds_lent &&
-							  os_now_ns() < end_ns;)
-		os_sleep_ns(NS_PER_MS);
 }

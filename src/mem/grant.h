@@ -10,7 +10,8 @@
 
 /* These need claims_lock(). */
 void grant_reset(void);
-void grant_count(int claims);
+/* Returns when grant_serve() is due. */
+uint64_t grant_count(int claims);
 
 /* Ends a grant that has been idle. Returns when it is next due. */
 uint64_t grant_serve(void);
@@ -18,6 +19,9 @@ uint64_t grant_serve(void);
 /* Lets this process's descendants trace it, for a stop; or ends that. */
 void grant_admit_helper(bool admits);
 
-/* These do not. They follow the program's own calls. */
+/* After the program has named a tracer, and after it has changed its user. */
+void grant_name_tracer(void);
+void grant_follow_user(void);
+
+/* This needs no lock. */
 void grant_note_tracer(unsigned long tracer);
-void grant_note_user(void);

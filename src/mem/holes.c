@@ -1,7 +1,7 @@
 #include "mem/holes.h"
 
-#include "mem/pages_session.h"
 #include "mem/move.h"
+#include "mem/pages_session.h"
 #include "util/os.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "mem/move.h"
 
-#include "mem/pages_session.h"
 #include "mem/attributes.h"
+#include "mem/pages_session.h"
 #include "util/mapping.h"
 #include "util/os.h"
 
@@ -128,9 +128,9 @@ static bool copy_touched_pages(int pagemap, struct range step)
 static bool move_step_in(int pagemap, struct range step, const struct attributes *attributes)
 {
 	uint64_t length = range_length(step);
-	uint64_t aside =
-		(uintptr_t)mapping_create_unlocked(pages_session->arena.fd, ARENA_PAGES + step.start,
-						   length, attributes_map_flags(attributes));
+	uint64_t aside = (uintptr_t)mapping_create_unlocked(pages_session->arena.fd,
+							    ARENA_PAGES + step.start, length,
+							    attributes_map_flags(attributes));
 
 	if (!aside)
 		return false;

@@ -1,12 +1,12 @@
 #include "mem/mover.h"
 
-#include "mem/pages_session.h"
 #include "ipc/visit.h"
 #include "mem/extent.h"
 #include "mem/holds.h"
 #include "mem/job.h"
 #include "mem/move.h"
 #include "mem/own.h"
+#include "mem/pages_session.h"
 #include "mem/stop.h"
 #include "util/os.h"
 
@@ -242,7 +242,8 @@ static bool is_mapped_elsewhere(struct range range)
 	bool found = vma_open(&reader, VMA_SHARED);
 
 	while (!found && vma_next(&reader, ALL_ADDRESSES, &vma))
-		found = move_is_of_arena(&vma) && !own_is_second_mapping(pages_session->own_view, vma.start) &&
+		found = move_is_of_arena(&vma) &&
+			!own_is_second_mapping(pages_session->own_view, vma.start) &&
 			ranges_meet(offsets, (struct range){ vma.offset,
 							     vma.offset + (vma.end - vma.start) });
 	vma_close(&reader);

@@ -32,8 +32,10 @@ bool own_populate(uint64_t start, uint64_t end, bool write)
 	static _Atomic int can_populate; /* 0 until known */
 
 	if (!can_populate)
-		can_populate =
-			os_advise(align_down((uintptr_t)&can_populate, os_page_size()), 1, MADV_POPULATE_READ) ? -1 : 1;
+		can_populate = os_advise(align_down((uintptr_t)&can_populate, os_page_size()), 1,
+					 MADV_POPULATE_READ)
+				       ? -1
+				       : 1;
 	start = align_down(start, os_page_size());
 	return can_populate > 0 ? !os_advise(start, end - start,
 					     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)

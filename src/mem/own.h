@@ -5,11 +5,11 @@
  */
 #pragma once
 
-#include "mem/reach.h"
+#include "mem/span.h"
 
 /*
- * For a member that has just shown its presence. Makes the zeroed `view` its `own_view`: itself as another
- * would see it, and so whatever protection its pages have.
+ * For a member that has just shown its presence. Makes the zeroed `view` its `own_view`: itself as
+ * another would see it, and so whatever protection its pages have.
  */
 void own_start(struct session *session, struct peer *view);
 

@@ -34,8 +34,9 @@ static uint64_t in_phase(uint64_t state, enum phase phase)
 }
 
 /* One for each direction, so that a late answer to a read spoils no write. */
-static bool copy_with_buffer(struct session *session, long call, int arena_fd, const struct visitor *visitor, bool to_host,
-			     const void *data, uint32_t length)
+static bool copy_with_buffer(struct session *session, long call, int arena_fd,
+			     const struct visitor *visitor, bool to_host, const void *data,
+			     uint32_t length)
 {
 	uint64_t index = (uint64_t)(visitor - session->fabric->visitors) * 2 + to_host;
 
@@ -87,7 +88,8 @@ static int ask(struct visit *visit, struct peer *peer, enum kind kind, struct sp
 	request->length = span.length;
 	request->kind = (uint8_t)kind;
 	request->may_force = span.extent != EXTENT_UNPINNED;
-	if (!copy_with_buffer(peer->session, SYS_pwrite64, fd, visit->record, true, given, bytes_in(request)))
+	if (!copy_with_buffer(peer->session, SYS_pwrite64, fd, visit->record, true, given,
+			      bytes_in(request)))
 		return -EFAULT;
 	store_release(&request->state, offered);
 	peer->arena->header->owner_copy_wanted = 1;
@@ -100,7 +102,8 @@ static int ask(struct visit *visit, struct peer *peer, enum kind kind, struct sp
 	/* Our own buffer may be gone. An atomic's is not the program's. */
 	if (kind == READ && !guard_holds(&visit->guard))
 		return -EINTR;
-	if (!copy_with_buffer(peer->session, SYS_pread64, fd, visit->record, false, result, bytes_out(request)))
+	if (!copy_with_buffer(peer->session, SYS_pread64, fd, visit->record, false, result,
+			      bytes_out(request)))
 		return -EFAULT;
 	return peer_is_present(peer) ? 0 : -ESRCH;
 }
@@ -133,7 +136,8 @@ static enum phase perform(struct visit *visit, const struct visitor *visitor,
 			     request->may_force ? 0 : EXTENT_UNPINNED };
 	struct atomic_request atomic;
 
-	if (!visit_may_join(visit->session, load_relaxed(&visitor->member_id), visitor, request->visit_word) ||
+	if (!visit_may_join(visit->session, load_relaxed(&visitor->member_id), visitor,
+			    request->visit_word) ||
 	    reach_is_frozen(visit->session->arena.header, span) ||
 	    (request->kind == ATOMIC && !visit_lock_word(visit, span.address)))
 		return DECLINED;
@@ -143,8 +147,8 @@ static enum phase perform(struct visit *visit, const struct visitor *visitor,
 			       ? own_atomic(span, &atomic, data)
 			       : own_copy(span, (char *)data, request->kind == WRITE);
 
-	return is_done && copy_with_buffer(visit->session, SYS_pwrite64, visit->session->arena.fd, visitor, false, data,
-					   bytes_out(request))
+	return is_done && copy_with_buffer(visit->session, SYS_pwrite64, visit->session->arena.fd,
+					   visitor, false, data, bytes_out(request))
 		       ? DONE
 		       : FAILED;
 }

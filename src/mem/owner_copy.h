@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "mem/reach.h"
+#include "mem/span.h"
 
 /* On a visit. These return what those of reach.h do: -EBUSY if the thread has not answered. */
 int owner_copy_copy(struct visit *visit, struct peer *peer, struct span span, char *local,

@@ -1,13 +1,13 @@
 #include "mem/pages.h"
 
-#include "mem/pages_session.h"
-#include "mem/memlock.h"
 #include "ipc/explain.h"
 #include "mem/extent.h"
 #include "mem/grant.h"
+#include "mem/memlock.h"
 #include "mem/move.h"
 #include "mem/mover.h"
 #include "mem/own.h"
+#include "mem/pages_session.h"
 #include "mem/survey.h"
 #include "util/os.h"
 

@@ -1,5 +1,7 @@
 #include "mem/shared_copy.h"
 
+#include "mem/kernel_copy.h"
+
 /* A shared copy's state is 0, OFFERED, or the token of the helper's visit, with DONE once it is. */
 #define OFFERED ((uint64_t)MAX_VISITORS)
 #define DONE (2 * OFFERED)
@@ -45,7 +47,7 @@ static void help(struct visit *visit, struct peer *peer, struct visitor *other)
 	bool writes = !shared_copy->to_host;
 
 	if (visit_may_join(peer->session, peer->id, other, shared_copy->visit_word) &&
-	    !reach_by_kernel(visit, peer, theirs, ours, writes))
+	    !kernel_copy(visit, peer, theirs, ours, writes, 0))
 		atomic_compare_exchange_strong(&shared_copy->state, &token, token | DONE);
 }
 
@@ -58,7 +60,8 @@ NOINLINE void shared_copy_run(struct session *session)
 
 	if (from && load_relaxed(&other->shared_copy.state) == OFFERED &&
 	    !peer_get(session, load_relaxed(&other->member_id), &peer)) {
-		struct visit *visit = peer_has_process_vm(peer) ? visit_begin(session, peer->id) : NULL;
+		struct visit *visit =
+			peer_has_process_vm(peer) ? visit_begin(session, peer->id) : NULL;
 
 		if (visit) {
 			help(visit, peer, other);

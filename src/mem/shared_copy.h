@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ipc/session.h"
-#include "mem/reach.h"
+#include "mem/span.h"
 
 /* Below this, the second system call costs too much when nobody helps. */
 #define SHARED_COPY_FROM_BYTES (128 * KIB)

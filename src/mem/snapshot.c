@@ -1,10 +1,10 @@
 #include "mem/snapshot.h"
 
-#include "mem/pages_session.h"
 #include "mem/attributes.h"
 #include "mem/changes.h"
 #include "mem/move.h"
 #include "mem/own.h"
+#include "mem/pages_session.h"
 #include "mem/stop.h"
 #include "util/mapping.h"
 #include "util/os.h"
@@ -35,7 +35,8 @@ static bool take(struct copy **copies)
 	bool is_whole = !vma_open(&reader, VMA_SHARED);
 
 	for (struct vma vma; is_whole && vma_next(&reader, ALL_ADDRESSES, &vma);) {
-		if (!move_is_of_arena(&vma) || own_is_second_mapping(pages_session->own_view, vma.start))
+		if (!move_is_of_arena(&vma) ||
+		    own_is_second_mapping(pages_session->own_view, vma.start))
 			continue;
 
 		struct copy *copy = mapping_create_scratch(os_page_size() + vma.end - vma.start);

@@ -1,7 +1,7 @@
 #include "proto/crc.h"
 
 #include "proto/bytes.h"
-#include "proto/crc_vector.h"
+#include "proto/crc_private.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

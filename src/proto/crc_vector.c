@@ -1,4 +1,4 @@
-#include "proto/crc_vector.h"
+#include "proto/crc_private.h"
 
 #ifdef __x86_64__
 

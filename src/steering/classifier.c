@@ -1,4 +1,4 @@
-#include "steering/classifier_layout.h"
+#include "steering/classifier_private.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Making a classifier from the rules that are in force. */
-#include "steering/classifier_layout.h"
+#include "steering/classifier_private.h"
 
 #include <stdlib.h>
 

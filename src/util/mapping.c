@@ -53,3 +53,14 @@ void mapping_move(uint64_t from, uint64_t to, size_t length)
 	mapping_copy(from, to, length);
 	sys_call(SYS_munmap, from, length);
 }
+
+void *mapping_create_shared(int fd, uint64_t offset, size_t length)
+{
+	void *base = mapping_create_unlocked(fd, offset, length, 0);
+
+	if (base) {
+		os_advise((uintptr_t)base, length, MADV_DONTFORK);
+		os_advise((uintptr_t)base, length, MADV_DONTDUMP);
+	}
+	return base;
+}

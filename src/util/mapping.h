@@ -16,3 +16,6 @@ void mapping_copy(uint64_t from, uint64_t to, size_t length);
 
 /* Moves readable private pages to another address, over whatever is there. */
 void mapping_move(uint64_t from, uint64_t to, size_t length);
+
+/* Maps part of a file shared, unlocked, and out of the reach of fork and core dumps; or NULL. */
+void *mapping_create_shared(int fd, uint64_t offset, size_t length);

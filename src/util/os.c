@@ -1,6 +1,5 @@
 #include "util/os.h"
 
-#include "util/mapping.h"
 #include "util/owned.h"
 
 #include <errno.h>
@@ -63,20 +62,9 @@ int os_open(int directory, const char *path, int flags)
 	return (int)sys_call(SYS_openat, directory, path, flags | O_CLOEXEC, 0600);
 }
 
-/* ThreadSanitizer sees no bare system call, and would take the number's next use for a race. */
-#ifdef __SANITIZE_THREAD__
-void tell_sanitizer_of_close(long fd) __asm__("__sanitizer_syscall_pre_impl_close");
-#else
-#define tell_sanitizer_of_close(fd) ((void)0)
-#endif
-
 void os_close(int *fd)
 {
-	if (*fd < 0)
-		return;
-	owned_drop(*fd);
-	tell_sanitizer_of_close(*fd);
-	sys_call(SYS_close, *fd);
+	owned_discard(*fd);
 	*fd = -1;
 }
 
@@ -126,17 +114,6 @@ int os_create_shared(const char *name, uint64_t size)
 
 	os_close(&fd);
 	return ret;
-}
-
-void *os_map_shared(int fd, uint64_t offset, size_t length)
-{
-	void *base = mapping_create_unlocked(fd, offset, length, 0);
-
-	if (base) {
-		os_advise((uintptr_t)base, length, MADV_DONTFORK);
-		os_advise((uintptr_t)base, length, MADV_DONTDUMP);
-	}
-	return base;
 }
 
 bool os_has_capability(unsigned capability)

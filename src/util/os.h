@@ -63,9 +63,6 @@ bool os_may_write_up_to(uint64_t offset);
 /* A memfd whose size nobody can change, so that no mapping of it faults. Or a negative errno. */
 int os_create_shared(const char *name, uint64_t size);
 
-/* Maps part of a file shared, unlocked, and out of the reach of fork and core dumps; or NULL. */
-void *os_map_shared(int fd, uint64_t offset, size_t length);
-
 /* The rest passes through no hook, and so may be used while other threads are stopped. */
 
 static inline uint64_t os_page_size(void)

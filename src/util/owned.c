@@ -1,7 +1,9 @@
 #include "util/owned.h"
 
 #include "util/descriptors.h"
-#include "util/os.h"
+#include "util/syscall.h"
+
+#include <fcntl.h>
 
 /* Above the numbers that programs choose for dup2. */
 #define HIDDEN_FROM 64
@@ -12,6 +14,28 @@ static struct descriptors owners;
 static _Atomic long process;
 
 _Atomic uint32_t owned_end;
+
+/* ThreadSanitizer sees no bare system call, and would take the number's next use for a race. */
+#ifdef __SANITIZE_THREAD__
+void tell_sanitizer_of_close(long fd) __asm__("__sanitizer_syscall_pre_impl_close");
+#else
+#define tell_sanitizer_of_close(fd) ((void)0)
+#endif
+
+static void drop(int fd)
+{
+	if (owned_is_ours(fd))
+		descriptors_set(&owners, fd, 0);
+}
+
+void owned_discard(int fd)
+{
+	if (fd < 0)
+		return;
+	drop(fd);
+	tell_sanitizer_of_close(fd);
+	sys_call(SYS_close, fd);
+}
 
 static int note(int fd, uint64_t owner)
 {
@@ -31,7 +55,7 @@ static int hide(int fd, uint64_t how)
 			    : -1;
 
 	if (moved >= 0) {
-		os_close(&fd);
+		owned_discard(fd);
 		fd = moved;
 	}
 	if (fd >= 0)
@@ -61,8 +85,8 @@ int owned_by(int fd, const void *owner)
 
 void owned_close(int *fd, const void *owner)
 {
-	*fd = owned_by(*fd, owner);
-	os_close(fd);
+	owned_discard(owned_by(*fd, owner));
+	*fd = -1;
 }
 
 bool owned_is_ours(int fd)
@@ -76,14 +100,8 @@ bool owned_give_up(int fd)
 
 	if (owner == HIDDEN || owner == HIDDEN_FOR_CHILDREN)
 		return false;
-	owned_drop(fd);
+	drop(fd);
 	return true;
-}
-
-void owned_drop(int fd)
-{
-	if (owned_is_ours(fd))
-		descriptors_set(&owners, fd, 0);
 }
 
 void owned_inherit(void)
@@ -91,5 +109,5 @@ void owned_inherit(void)
 	process = sys_call(SYS_getpid);
 	for (int fd = 0; fd < (int)owned_end; fd++)
 		if (descriptors_get(&owners, fd) == HIDDEN)
-			os_close(&(int){ fd });
+			owned_discard(fd);
 }

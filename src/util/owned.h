@@ -30,8 +30,8 @@ bool owned_is_ours(int fd);
 /* All are below this. */
 extern _Atomic uint32_t owned_end;
 
-/* For os_close(). */
-void owned_drop(int fd);
+/* Closes a descriptor of any kind, unless it is negative. */
+void owned_discard(int fd);
 
 /* In the child of a fork: closes the hidden ones, which belong to the parent's adapter. */
 void owned_inherit(void);

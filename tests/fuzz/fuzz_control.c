@@ -1,7 +1,9 @@
 /* Requests to the manager from two clients, most of them CM commands on a few IDs. */
 #include "fuzz.h"
 
+#include "manager/requests.h"
 #include "manager/service.h"
+#include "manager/service_life.h"
 #include "manager/settings.h"
 
 #include <string.h>
@@ -77,11 +79,11 @@ static void step(struct input *input)
 {
 	uint8_t choice = take(input);
 	uint32_t client = choice % 16 == 0;
-	struct control_message message = { .code = CONTROL_CM_COMMAND, .a = client };
+	struct control_message message = { .code = CONTROL_CM_COMMAND, .cm.channel = client };
 
 	if (choice >= 250) {
 		message = (struct control_message){ .code = take(input) % (CONTROL_OPS + 2) - 1,
-						    .a = take(input) % 3 };
+						    .words = { take(input) % 3 } };
 		for (size_t left = take(input) % 48; left; left--)
 			message.data[message.length++] = take(input);
 	} else if (choice >= 248) {

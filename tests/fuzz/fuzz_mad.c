@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "manager/ib/agents.h"
+#include "manager/ib/dispatch.h"
 #include "manager/ib/links.h"
 #include "manager/topology.h"
 #include "util/os.h"

@@ -3,6 +3,7 @@
 
 #include "manager/nldev.h"
 #include "manager/service.h"
+#include "manager/service_life.h"
 #include "manager/settings.h"
 
 #include <rdma/rdma_netlink.h>

@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "abi/trace.h"
+#include "manager/ib/dispatch.h"
 #include "manager/ib/management.h"
 #include "manager/topology.h"
 #include "util/os.h"

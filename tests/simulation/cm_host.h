@@ -1,7 +1,7 @@
 /* One host's connection manager, with an address on a network that the caller provides. */
 #pragma once
 
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 
 #define SERVICE_PORT 7
 

@@ -2,7 +2,7 @@
 #include "unit.h"
 
 #include "hca/sq.h"
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 #include "manager/settings.h"
 #include "util/os.h"
 

@@ -1,6 +1,7 @@
 #include "front/interpose/checked_memory.h"
 
 #include "diag/injection_point.h"
+#include "diag/tracker.h"
 #include "front/interpose/symbols.h"
 #include "front/process.h"
 

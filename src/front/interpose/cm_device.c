@@ -47,7 +47,7 @@ static uint32_t channel_id(uint64_t entry)
 /* On iWARP the connection moves the queue pair to RTS, so it must have one. */
 static int check_qp(const struct rdma_ucm_conn_param *param)
 {
-	if (!fabric_is_iwarp(process_hca.session.fabric) || !param->valid)
+	if (!fabric_link(process_hca.session.fabric)->has_streams || !param->valid)
 		return 0;
 	hca_lock(&process_hca);
 
@@ -65,19 +65,15 @@ static int check_qp(const struct rdma_ucm_conn_param *param)
 static int attach_stream(uint64_t entry, uint32_t id)
 {
 	struct control_message message = { .code = CONTROL_CM_STREAM,
-					   .a = channel_id(entry),
-					   .b = id };
-	struct stream_terms terms;
+					   .cm = { channel_id(entry), { id } } };
 	struct message_fds fds;
 
 	hca_lock(&process_hca);
 
 	int ret = session_call(&process_hca.session, &message, NULL, &fds);
 
-	if (!ret) {
-		memcpy(&terms, message.data, sizeof(terms));
-		ret = iwarp_tcp_attach(&process_hca, owned_hide(fds.fd[0]), &terms);
-	}
+	if (!ret)
+		ret = iwarp_tcp_attach(&process_hca, owned_hide(fds.fd[0]), &message.stream);
 	hca_unlock(&process_hca);
 	return ret == -EALREADY ? 0 : ret;
 }
@@ -88,10 +84,12 @@ static void act_on_event(uint64_t entry, uint8_t *data)
 	struct rdma_ucm_event_resp event;
 
 	memcpy(&event, data, sizeof(event));
-	if (event.event == CM_EVENT_ESTABLISHED && fabric_is_iwarp(process_hca.session.fabric) &&
+	if (event.event == CM_EVENT_ESTABLISHED &&
+	    fabric_link(process_hca.session.fabric)->has_streams &&
 	    (event.status = (uint32_t)attach_stream(entry, event.id)))
 		event.event = CM_EVENT_CONNECT_ERROR;
-	if (event.event == CM_EVENT_DISCONNECTED && fabric_is_iwarp(process_hca.session.fabric)) {
+	if (event.event == CM_EVENT_DISCONNECTED &&
+	    fabric_link(process_hca.session.fabric)->has_streams) {
 		iwarp_tcp_drain(&process_hca, event.param.conn.qp_num);
 		event.param.conn.qp_num = 0;
 	}
@@ -130,8 +128,8 @@ static int send_command(uint64_t entry, const struct cm_command *command, int hi
 			struct control_message *message)
 {
 	message->code = CONTROL_CM_COMMAND;
-	message->a = channel_id(entry);
-	message->b = (uint32_t)hints;
+	message->cm.channel = channel_id(entry);
+	message->cm.hints = (uint32_t)hints;
 	control_set_data(message, command, sizeof(*command));
 	return session_call(&process_hca.session, message, NULL, NULL);
 }
@@ -245,7 +243,7 @@ static int run_command(int fd, uint64_t entry, struct cm_command *command)
 	int ret = dispatch(fd, entry, command, hints, &message);
 
 	if (!ret && command->header.cmd == RDMA_USER_CM_CMD_ACCEPT &&
-	    fabric_is_iwarp(process_hca.session.fabric))
+	    fabric_link(process_hca.session.fabric)->has_streams)
 		ret = attach_stream(entry, command->accept.id);
 	if (!ret && message.length && command->header.out)
 		memcpy(to_pointer(response), message.data,
@@ -305,14 +303,17 @@ void cm_device_note_close(int fd)
 	uint64_t entry = look_up(fd);
 
 	if (is_own(entry))
-		session_ask(&process_hca.session, CONTROL_CM_CLOSE, channel_id(entry), 0, NULL);
+		session_call(&process_hca.session,
+			     CONTROL_REQUEST(CONTROL_CM_CLOSE, .cm.channel = channel_id(entry)),
+			     NULL, NULL);
 	if (entry)
 		descriptors_set(&channels, fd, 0);
 }
 
 static int open_channel(int flags)
 {
-	struct control_message message = { CONTROL_CM_OPEN, (uint32_t)os_namespace("net") };
+	struct control_message message = { CONTROL_CM_OPEN,
+					   .namespace = (uint32_t)os_namespace("net") };
 	struct message_fds fds;
 	int ret = process_start();
 
@@ -321,8 +322,11 @@ static int open_channel(int flags)
 	cm_host_list_addresses(&message);
 	if ((ret = session_call(&process_hca.session, &message, NULL, &fds))) {
 		/* It may be open there, although its descriptor did not fit here. */
-		if (message.b)
-			session_ask(&process_hca.session, CONTROL_CM_CLOSE, message.a, 0, NULL);
+		if (message.opened.is_open)
+			session_call(&process_hca.session,
+				     CONTROL_REQUEST(CONTROL_CM_CLOSE,
+						     .cm.channel = message.opened.channel),
+				     NULL, NULL);
 		return ret;
 	}
 
@@ -333,9 +337,13 @@ static int open_channel(int flags)
 		ret = descriptors_set(&readers, fd, NO_READER);
 	if (!ret)
 		ret = descriptors_set(&channels, fd,
-				      (uint64_t)process_hca.session.epoch << 32 | (message.a + 1));
+				      (uint64_t)process_hca.session.epoch << 32 |
+					      (message.opened.channel + 1));
 	if (ret) {
-		session_ask(&process_hca.session, CONTROL_CM_CLOSE, message.a, 0, NULL);
+		session_call(
+			&process_hca.session,
+			CONTROL_REQUEST(CONTROL_CM_CLOSE, .cm.channel = message.opened.channel),
+			NULL, NULL);
 		os_close(&fd);
 		return refuse_system(ret, "keep the channel");
 	}

@@ -4,8 +4,8 @@
 #include "front/interpose/call_sites.h"
 #include "front/interpose/symbols.h"
 #include "ipc/session.h"
+#include "mem/changes.h"
 #include "mem/claims.h"
-#include "mem/grant.h"
 #include "mem/pages.h"
 #include "mem/restart.h"
 #include "util/os.h"
@@ -37,7 +37,7 @@ static long set_user(const struct libc_call *call)
 	long result = libc_call_make(call);
 	int saved = errno;
 
-	grant_note_user();
+	changes_note_user();
 	errno = saved;
 	return result;
 }
@@ -47,7 +47,7 @@ static long set_tracer(const struct libc_call *call)
 	long result = libc_call_make(call);
 
 	if (!(int)result)
-		grant_note_tracer((unsigned long)call->arguments[1]);
+		changes_note_tracer((unsigned long)call->arguments[1]);
 	return result;
 }
 

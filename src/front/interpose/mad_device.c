@@ -118,7 +118,7 @@ static ssize_t hook_read(int fd, void *data, size_t size)
 
 static int add_agent(struct mad_file *file, struct ib_user_mad_reg_req2 *request)
 {
-	struct control_message message = { CONTROL_MAD_ADD, file->id };
+	struct control_message message = { CONTROL_MAD_ADD, .mad.file = file->id };
 
 	if (request->flags & ~(uint32_t)IB_USER_MAD_USER_RMPP) {
 		request->flags = IB_USER_MAD_USER_RMPP;
@@ -130,7 +130,7 @@ static int add_agent(struct mad_file *file, struct ib_user_mad_reg_req2 *request
 
 	if (ret)
 		return ret;
-	request->id = message.a;
+	request->id = message.mad.agent;
 	if (request->rmpp_version && !request->flags)
 		file->with_rmpp |= 1U << request->id;
 	file->agents |= 1U << request->id;
@@ -157,7 +157,7 @@ static int add_old_agent(struct mad_file *file, struct ib_user_mad_reg_req *old)
 
 static int remove_agent(struct mad_file *file, uint32_t id)
 {
-	int ret = call(&(struct control_message){ CONTROL_MAD_REMOVE, file->id, id }, NULL);
+	int ret = call(CONTROL_REQUEST(CONTROL_MAD_REMOVE, .mad = { file->id, id }), NULL);
 
 	if (!ret) {
 		file->agents &= ~(1U << id);
@@ -237,16 +237,17 @@ static int open_port(uint32_t number, bool is_issm, int flags)
 		return -ENOENT;
 	/* One subnet manager has a port at a time, and the next waits. */
 	do
-		message = (struct control_message){ CONTROL_MAD_OPEN,
-						    port_id(process_hca.session.devices.first +
-								    number / ports,
-							    number % ports + 1),
-						    is_issm };
+		message = (struct control_message){
+			CONTROL_MAD_OPEN,
+			.mad_open = { port_id(process_hca.session.devices.first + number / ports,
+					      number % ports + 1),
+				      is_issm }
+		};
 	while ((ret = call(&message, &fds)) == -EAGAIN && !(flags & O_NONBLOCK) &&
 	       (os_sleep_ns(ISSM_RETRY_NS), true));
 	if (ret)
 		return ret;
-	if (!is_issm && (ret = remember(fds.fd[0], message.a))) {
+	if (!is_issm && (ret = remember(fds.fd[0], message.mad.file))) {
 		message_close_fds(&fds);
 		return ret;
 	}

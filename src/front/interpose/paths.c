@@ -70,7 +70,7 @@ bool paths_open_device(const char *path, int flags, int *result)
 /* On a connection of its own: the caller may hold any lock, or never use a verb. */
 static int ask(enum control_op op, struct message_fds *fds)
 {
-	struct control_message message = { (int32_t)op, session_node() };
+	struct control_message message = { (int32_t)op, .node = session_node() };
 	int saved = errno, fd = lease_connect(session_directory());
 	int ret = fd < 0 ? fd : control_call(fd, &message, NULL, fds);
 

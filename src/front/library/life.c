@@ -19,7 +19,8 @@ __attribute__((constructor)) static void start(void)
 	session_directory(); /* before the program can change its environment */
 	debug_settings_read();
 	progress_thread_count = symbols_next("__nptl_nthreads"); /* glibc shows it to debuggers */
-	process_init(&verbs_front_end, (struct process_events){ contexts_sweep, cm_device_wake_all });
+	process_init(&verbs_front_end,
+		     (struct process_events){ contexts_sweep, cm_device_wake_all });
 	if (debug_settings.checks)
 		checked_memory_start();
 	pthread_atfork(process_before_fork, process_after_fork, process_in_child);

@@ -22,7 +22,9 @@ int channel_init(struct channel *channel, struct context *context)
 		os_close(&fd);
 		return refuse_memory("a channel");
 	}
-	channel->ibv = (struct ibv_comp_channel){ .context = &context_handle(context)->verbs.context, .fd = fd };
+	channel->ibv =
+		(struct ibv_comp_channel){ .context = &context_handle(context)->verbs.context,
+					   .fd = fd };
 	object_describe(&channel->object, context, OBJECT_CHANNEL);
 	pthread_mutex_init(&channel->mutex, NULL);
 	list_init(&channel->ready);
@@ -116,7 +118,8 @@ static struct cq_handle *take_unfinished(struct channel *channel)
 				list_remove(&handle->unfinished_node);
 				continue;
 			}
-			if (!(fcntl(channel->ibv.fd, F_GETFL) & O_NONBLOCK) && cq_try_disarm(&handle->cq)) {
+			if (!(fcntl(channel->ibv.fd, F_GETFL) & O_NONBLOCK) &&
+			    cq_try_disarm(&handle->cq)) {
 				list_remove(&handle->unfinished_node);
 				handle->handed++;
 				found = handle;

@@ -1,9 +1,9 @@
-/* Completion queues and channels, and the extended way to poll. */
+#include "front/verbs/cq.h"
+
 #include "diag/lifetimes.h"
 #include "diag/receives.h"
 #include "front/verbs/channel.h"
 #include "front/verbs/destroy.h"
-#include "front/verbs/ops.h"
 #include "hca/cq_poll.h"
 #include "hca/cq_setup.h"
 #include "util/tokens.h"

@@ -1,10 +1,18 @@
 /* Finding and opening devices. */
 #include "abi/identity.h"
+
 #include "diag/stack.h"
 #include "front/interpose/libc_calls.h"
 #include "front/interpose/symbols.h"
 #include "front/verbs/context.h"
-#include "front/verbs/ops.h"
+#include "front/verbs/cq.h"
+#include "front/verbs/extensions.h"
+#include "front/verbs/memory.h"
+#include "front/verbs/qp.h"
+#include "front/verbs/query.h"
+#include "front/verbs/send.h"
+#include "front/verbs/srq.h"
+#include "front/verbs/steering.h"
 #include "hca/sharing.h"
 #include "proto/crc.h"
 
@@ -33,9 +41,8 @@ static void describe(struct listed_device *listed, uint32_t index)
 
 	listed->guid = device->guid;
 	listed->index = index;
-	ibv->node_type = identity_node_type(process_hca.session.fabric);
-	ibv->transport_type = fabric_is_iwarp(process_hca.session.fabric) ? IBV_TRANSPORT_IWARP
-									  : IBV_TRANSPORT_IB;
+	ibv->node_type = fabric_link(process_hca.session.fabric)->node_type;
+	ibv->transport_type = fabric_link(process_hca.session.fabric)->transport_type;
 	snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
 	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u",
 		 index - process_hca.session.devices.first);

@@ -1,7 +1,7 @@
-/* What <softhca/dv.h> calls. */
+#include "front/verbs/extensions.h"
+
 #include "front/verbs/destroy.h"
 
-#include "front/verbs/ops.h"
 #include "front/verbs/qp.h"
 #include "front/verbs/steering.h"
 #include "front/verbs/wr.h"

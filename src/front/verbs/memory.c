@@ -1,8 +1,9 @@
-/* Domains, address handles, regions, windows and device memory. */
-#include "front/verbs/destroy.h"
-#include "front/verbs/ops.h"
+#include "front/verbs/memory.h"
 
-#define KNOWN_PARENT_ATTRS (IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+#include "front/verbs/destroy.h"
+
+#define KNOWN_PARENT_ATTRS \
+	(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
 
 static struct ibv_pd *as_pd(int ret, struct pd_handle *handle, struct ibv_context *context)
 {
@@ -14,7 +15,8 @@ static struct ibv_pd *as_pd(int ret, struct pd_handle *handle, struct ibv_contex
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct pd_handle *handle;
-	int ret = CREATE(ibv_alloc_pd, to_context(context), handle, pd.object, pd_init(&handle->pd, to_context(context)));
+	int ret = CREATE(ibv_alloc_pd, to_context(context), handle, pd.object,
+			 pd_init(&handle->pd, to_context(context)));
 
 	return as_pd(ret, handle, context);
 }
@@ -24,12 +26,17 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 	return DESTROY(ibv_dealloc_pd, to_pd(pd));
 }
 
-static int init_parent(struct pd_handle *handle, struct context *context, const struct ibv_parent_domain_init_attr *attr)
+static int init_parent(struct pd_handle *handle, struct context *context,
+		       const struct ibv_parent_domain_init_attr *attr)
 {
 	bool allocates = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
 
-	if (attr->comp_mask & ~(uint32_t)KNOWN_PARENT_ATTRS || (allocates && (!attr->alloc || !attr->free)))
-		return refuse(-EINVAL, "a parent domain's comp_mask, %#x, is unknown, or an allocator is missing", attr->comp_mask);
+	if (attr->comp_mask & ~(uint32_t)KNOWN_PARENT_ATTRS ||
+	    (allocates && (!attr->alloc || !attr->free)))
+		return refuse(
+			-EINVAL,
+			"a parent domain's comp_mask, %#x, is unknown, or an allocator is missing",
+			attr->comp_mask);
 	if (allocates) {
 		handle->parent.alloc = attr->alloc;
 		handle->parent.free = attr->free;
@@ -37,13 +44,16 @@ static int init_parent(struct pd_handle *handle, struct context *context, const 
 	}
 	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
 		handle->parent.pd_context = attr->pd_context;
-	return pd_init_parent(&handle->pd, context, to_pd(attr->pd), attr->td ? &to_td(attr->td)->object : NULL);
+	return pd_init_parent(&handle->pd, context, to_pd(attr->pd),
+			      attr->td ? &to_td(attr->td)->object : NULL);
 }
 
-static struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_parent_domain_init_attr *attr)
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
+					  struct ibv_parent_domain_init_attr *attr)
 {
 	struct pd_handle *handle;
-	int ret = CREATE(ibv_alloc_parent_domain, to_context(context), handle, pd.object, init_parent(handle, to_context(context), attr));
+	int ret = CREATE(ibv_alloc_parent_domain, to_context(context), handle, pd.object,
+			 init_parent(handle, to_context(context), attr));
 
 	return as_pd(ret, handle, context);
 }
@@ -52,7 +62,9 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 {
 	struct td_handle *handle;
 	int ret = CREATE(ibv_alloc_td, to_context(context), handle, td.object,
-			 attr->comp_mask ? refuse_comp_mask(attr->comp_mask) : object_init(&handle->td.object, to_context(context), RESOURCE_TD));
+			 attr->comp_mask ? refuse_comp_mask(attr->comp_mask)
+					 : object_init(&handle->td.object, to_context(context),
+						       RESOURCE_TD));
 
 	if (!ret)
 		handle->ibv.context = context;
@@ -67,7 +79,8 @@ static int dealloc_td(struct ibv_td *td)
 EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
 {
 	struct pd_handle *handle;
-	int ret = CREATE(ibv_import_pd, to_context(context), handle, pd.object, pd_init_imported(&handle->pd, to_context(context), pd_handle));
+	int ret = CREATE(ibv_import_pd, to_context(context), handle, pd.object,
+			 pd_init_imported(&handle->pd, to_context(context), pd_handle));
 
 	return as_pd(ret, handle, context);
 }
@@ -80,7 +93,8 @@ EXPORT void ibv_unimport_pd(struct ibv_pd *pd)
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct ah_handle *handle;
-	int ret = CREATE(ibv_create_ah, to_pd(pd), handle, ah.object, ah_init(&handle->ah, to_pd(pd), attr));
+	int ret = CREATE(ibv_create_ah, to_pd(pd), handle, ah.object,
+			 ah_init(&handle->ah, to_pd(pd), attr));
 
 	if (!ret)
 		handle->ibv = (struct ibv_ah){ pd->context, pd };
@@ -118,14 +132,19 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 static struct ibv_mr *as_mr(int ret, struct mr_handle *handle, struct ibv_pd *pd, void *address)
 {
 	if (!ret)
-		handle->ibv = (struct ibv_mr){ pd->context, pd, address, handle->mr.length, handle->mr.key, handle->mr.key, handle->mr.key };
+		handle->ibv = (struct ibv_mr){ pd->context,    pd,
+					       address,	       handle->mr.length,
+					       handle->mr.key, handle->mr.key,
+					       handle->mr.key };
 	return as_object(ret, handle);
 }
 
-EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				       unsigned int access)
 {
 	struct mr_handle *handle;
-	int ret = CREATE(ibv_reg_mr, to_pd(pd), handle, mr.object, mr_init(&handle->mr, to_pd(pd), (uintptr_t)addr, length, iova, access));
+	int ret = CREATE(ibv_reg_mr, to_pd(pd), handle, mr.object,
+			 mr_init(&handle->mr, to_pd(pd), (uintptr_t)addr, length, iova, access));
 
 	return as_mr(ret, handle, pd, addr);
 }
@@ -146,12 +165,15 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 	return DESTROY(ibv_dereg_mr, to_mr(mr));
 }
 
-EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length, int access)
+EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
+			int access)
 {
 	struct mr *ours = to_mr(mr);
 
 	/* This code says that the old region is still good. */
-	if (as_errno(CONTROL(ibv_rereg_mr, ours, mr_change(ours, flags, to_pd(pd), (uintptr_t)addr, length, (uint32_t)access))))
+	if (as_errno(CONTROL(
+		    ibv_rereg_mr, ours,
+		    mr_change(ours, flags, to_pd(pd), (uintptr_t)addr, length, (uint32_t)access))))
 		return IBV_REREG_MR_ERR_INPUT;
 	mr->pd = ours->pd->object.handle;
 	mr->addr = to_pointer(ours->record->address);
@@ -162,7 +184,8 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
 	struct mr_handle *handle;
-	int ret = CREATE(ibv_alloc_null_mr, to_pd(pd), handle, mr.object, mr_init_empty(&handle->mr, to_pd(pd), KEY_NULL));
+	int ret = CREATE(ibv_alloc_null_mr, to_pd(pd), handle, mr.object,
+			 mr_init_empty(&handle->mr, to_pd(pd), KEY_NULL));
 
 	return as_mr(ret, handle, pd, NULL);
 }
@@ -177,7 +200,8 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
 {
 	struct mr_handle *handle;
-	int ret = CREATE(ibv_import_mr, to_pd(pd), handle, mr.object, mr_init_imported(&handle->mr, to_pd(pd), mr_handle));
+	int ret = CREATE(ibv_import_mr, to_pd(pd), handle, mr.object,
+			 mr_init_imported(&handle->mr, to_pd(pd), mr_handle));
 
 	return as_mr(ret, handle, pd, NULL);
 }
@@ -202,14 +226,16 @@ static int copy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t len
 static struct ibv_dm *as_dm(int ret, struct dm_handle *handle, struct ibv_context *context)
 {
 	if (!ret)
-		handle->ibv = (struct ibv_dm){ context, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE, handle->dm.handle };
+		handle->ibv = (struct ibv_dm){ context, copy_to_dm, copy_from_dm,
+					       IBV_DM_MASK_HANDLE, handle->dm.handle };
 	return as_object(ret, handle);
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
 	struct dm_handle *handle;
-	int ret = CREATE(ibv_alloc_dm, to_context(context), handle, dm.object, dm_init(&handle->dm, to_context(context), attr));
+	int ret = CREATE(ibv_alloc_dm, to_context(context), handle, dm.object,
+			 dm_init(&handle->dm, to_context(context), attr));
 
 	return as_dm(ret, handle, context);
 }
@@ -217,7 +243,8 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
 {
 	struct dm_handle *handle;
-	int ret = CREATE(ibv_import_dm, to_context(context), handle, dm.object, dm_init_imported(&handle->dm, to_context(context), dm_handle));
+	int ret = CREATE(ibv_import_dm, to_context(context), handle, dm.object,
+			 dm_init_imported(&handle->dm, to_context(context), dm_handle));
 
 	return as_dm(ret, handle, context);
 }
@@ -227,10 +254,12 @@ EXPORT void ibv_unimport_dm(struct ibv_dm *dm)
 	verbs_unimport(&to_dm(dm)->object);
 }
 
-static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length, unsigned access)
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+				size_t length, unsigned access)
 {
 	struct mr_handle *handle;
-	int ret = CREATE(ibv_reg_dm_mr, to_dm(dm), handle, mr.object, dm_register(&handle->mr, to_pd(pd), to_dm(dm), offset, length, access));
+	int ret = CREATE(ibv_reg_dm_mr, to_dm(dm), handle, mr.object,
+			 dm_register(&handle->mr, to_pd(pd), to_dm(dm), offset, length, access));
 
 	return as_mr(ret, handle, pd, NULL);
 }
@@ -243,10 +272,12 @@ static int free_dm(struct ibv_dm *dm)
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	struct mw_handle *handle;
-	int ret = CREATE(ibv_alloc_mw, to_pd(pd), handle, mw.object, mw_init(&handle->mw, to_pd(pd), type));
+	int ret = CREATE(ibv_alloc_mw, to_pd(pd), handle, mw.object,
+			 mw_init(&handle->mw, to_pd(pd), type));
 
 	if (!ret)
-		handle->ibv = (struct ibv_mw){ pd->context, pd, handle->mw.first_key, handle->mw.first_key, type };
+		handle->ibv = (struct ibv_mw){ pd->context, pd, handle->mw.first_key,
+					       handle->mw.first_key, type };
 	return as_object(ret, handle);
 }
 

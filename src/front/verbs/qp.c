@@ -3,8 +3,8 @@
 #include "diag/injection_point.h"
 #include "diag/lifetimes.h"
 #include "diag/receives.h"
+#include "diag/tracker.h"
 #include "front/verbs/destroy.h"
-#include "front/verbs/ops.h"
 #include "front/verbs/wr.h"
 #include "hca/multicast.h"
 #include "hca/qp_modify.h"
@@ -21,17 +21,16 @@
  * its bit. */
 #define GIVEN(attr, bit, field) ((attr)->comp_mask & IBV_QP_INIT_ATTR_##bit ? (attr)->field : 0)
 
-static const struct transport *transport_for(const struct ibv_device *device, enum ibv_qp_type type)
+static const struct transport *transport_for(enum ibv_qp_type type)
 {
-	if (type == IBV_QPT_RAW_PACKET)
-		return &local_raw;
-	if (type != IBV_QPT_RC && device->transport_type == IBV_TRANSPORT_IWARP)
-		return NULL;
-	if (type == IBV_QPT_RC || type == IBV_QPT_UC)
-		return &local_connected;
-	if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV)
-		return &local_xrc;
-	return type == IBV_QPT_UD ? &local_datagram : NULL;
+	static const struct transport *const transports[] = {
+		[IBV_QPT_RC] = &local_connected, [IBV_QPT_UC] = &local_connected,
+		[IBV_QPT_UD] = &local_datagram,	 [IBV_QPT_RAW_PACKET] = &local_raw,
+		[IBV_QPT_XRC_SEND] = &local_xrc, [IBV_QPT_XRC_RECV] = &local_xrc,
+	};
+
+	return link_has_qp_type(fabric_link(process_hca.session.fabric), type) ? transports[type]
+									       : NULL;
 }
 
 static int check_mask(const struct ibv_qp_init_attr_ex *attr)
@@ -66,12 +65,11 @@ static int init_qp(struct qp_handle *handle, struct ibv_context *ibv_context,
 {
 	struct context *context = to_context(ibv_context);
 	enum ibv_qp_type type = attr->qp_type;
-	bool is_known = type == IBV_QPT_UC || type == IBV_QPT_UD || type == IBV_QPT_XRC_SEND ||
-			type == IBV_QPT_XRC_RECV || type == IBV_QPT_DRIVER;
+	bool is_known = link_has_qp_type(&link_types[LINK_ROCE], type) || type == IBV_QPT_DRIVER;
 	bool has_queues = type != IBV_QPT_XRC_RECV;
 	bool receives = has_queues && type != IBV_QPT_XRC_SEND;
 	struct qp_spec spec = { type,
-				transport_for(ibv_context->device, type),
+				NULL,
 				to_pd(GIVEN(attr, PD, pd)),
 				has_queues && !(attr->comp_mask & RSS_ATTRS) ? to_cq(attr->send_cq)
 									     : NULL,
@@ -85,9 +83,9 @@ static int init_qp(struct qp_handle *handle, struct ibv_context *ibv_context,
 
 	if (ret)
 		return ret;
-	if (!spec.transport)
-		return refuse(is_known ? -EOPNOTSUPP : -EINVAL,
-			      "the device has no queue pairs of type %u", type);
+	if (!(spec.transport = transport_for(type)))
+		return refuse(is_known ? -EOPNOTSUPP : -EINVAL, "%s has no queue pairs of type %u",
+			      fabric_link(context->session->fabric)->name, type);
 	if (debug_settings.checks && has_dead_part(&spec))
 		return refuse_as(-EINVAL);
 	spec.source_qpn = spec.create_flags & IBV_QP_CREATE_SOURCE_QPN ? attr->source_qpn : 0;

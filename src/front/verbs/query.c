@@ -1,7 +1,7 @@
-/* What a device and its ports say of themselves. */
+#include "front/verbs/query.h"
+
 #include "front/verbs/verbs.h"
 
-#include "front/verbs/ops.h"
 #include "hca/tag_match.h"
 
 #include "abi/identity.h"
@@ -20,6 +20,11 @@
 enum sysfs_gid_type { SYSFS_GID_IB_OR_ROCE_V1, SYSFS_GID_ROCE_V2 };
 EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
 			      enum sysfs_gid_type *type);
+
+static const struct link_traits *link_traits(void)
+{
+	return fabric_link(process_hca.session.fabric);
+}
 
 static int enter(struct ibv_context *context)
 {
@@ -75,7 +80,7 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 		.hw_ver = HARDWARE_VERSION,
 		.max_qp = (int)limits->objects[RESOURCE_QP],
 		.max_qp_wr = (int)limits->qp_wr,
-		.device_cap_flags = identity_device_capabilities(process_hca.session.fabric),
+		.device_cap_flags = link_traits()->device_capabilities,
 		.max_sge = (int)limits->sge,
 		.max_sge_rd = (int)limits->sge,
 		.max_cq = (int)limits->objects[RESOURCE_CQ],
@@ -94,13 +99,14 @@ static void describe_device(const struct device *device, struct ibv_device_attr 
 		.max_srq = (int)limits->objects[RESOURCE_SRQ],
 		.max_srq_wr = (int)limits->srq_wr,
 		.max_srq_sge = (int)limits->sge,
-		.max_pkeys = (uint16_t)identity_pkey_count(process_hca.session.fabric),
+		.max_pkeys = (uint16_t)link_traits()->pkey_count,
 		.local_ca_ack_delay = ACK_DELAY,
 		.phys_port_cnt = (uint8_t)device->port_count,
 	};
-	if (!fabric_is_iwarp(process_hca.session.fabric))
+	if (link_traits()->reads_into_one_sge)
+		attr->max_sge_rd = 1;
+	if (link_has_qp_type(link_traits(), IBV_QPT_UD))
 		return;
-	attr->max_sge_rd = 1;
 	attr->max_ah = attr->max_mcast_grp = attr->max_mcast_qp_attach = 0;
 	attr->max_total_mcast_qp_attach = 0;
 }
@@ -128,15 +134,16 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 				       limits->objects[RESOURCE_RSS_TABLE], 1 << MAX_RSS_TABLE_LOG,
 				       TOEPLITZ_FIELDS, IBV_RX_HASH_FUNC_TOEPLITZ };
 	attr->max_wq_type_rq = limits->objects[RESOURCE_QP];
-	if (!process_hca.session.subnet)
+	if (link_has_qp_type(link_traits(), IBV_QPT_RAW_PACKET))
 		attr->raw_packet_caps =
 			IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_IP_CSUM;
-	if (fabric_is_iwarp(process_hca.session.fabric))
-		return;
-	attr->odp_caps.per_transport_caps.uc_odp_caps = SENDS | IBV_ODP_SUPPORT_WRITE;
-	attr->odp_caps.per_transport_caps.ud_odp_caps = SENDS;
-	attr->xrc_odp_caps = ALL & ~IBV_ODP_SUPPORT_RECV;
-	if (limits->tags)
+	if (link_has_qp_type(link_traits(), IBV_QPT_UC))
+		attr->odp_caps.per_transport_caps.uc_odp_caps = SENDS | IBV_ODP_SUPPORT_WRITE;
+	if (link_has_qp_type(link_traits(), IBV_QPT_UD))
+		attr->odp_caps.per_transport_caps.ud_odp_caps = SENDS;
+	if (link_has_qp_type(link_traits(), IBV_QPT_XRC_RECV))
+		attr->xrc_odp_caps = ALL & ~IBV_ODP_SUPPORT_RECV;
+	if (limits->tags && link_traits()->has_tag_matching)
 		attr->tm_caps = (struct ibv_tm_caps){ MAX_RENDEZVOUS_BYTES, limits->tags,
 						      IBV_TM_CAP_RC, limits->tag_ops, MAX_TAG_SGE };
 }
@@ -201,12 +208,12 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 		.state = (enum ibv_port_state)field_get(info, PORT_STATE),
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = (enum ibv_mtu)field_get(info, PORT_MTU),
-		.gid_tbl_len = (int)fabric_gid_count(process_hca.session.fabric),
+		.gid_tbl_len = (int)link_traits()->gid_count,
 		.port_cap_flags = field_get(info, PORT_CAPABILITIES),
 		.max_msg_sz = MAX_MESSAGE_BYTES,
 		.bad_pkey_cntr = field_get(info, PORT_P_KEY_VIOLATIONS),
 		.qkey_viol_cntr = field_get(info, PORT_Q_KEY_VIOLATIONS),
-		.pkey_tbl_len = (uint16_t)identity_pkey_count(process_hca.session.fabric),
+		.pkey_tbl_len = (uint16_t)link_traits()->pkey_count,
 		.lid = (uint16_t)field_get(info, PORT_LID),
 		.sm_lid = (uint16_t)field_get(info, PORT_SM_LID),
 		.lmc = (uint8_t)field_get(info, PORT_LMC),
@@ -217,11 +224,8 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 		.active_width = (uint8_t)field_get(info, PORT_WIDTH),
 		.active_speed = (uint8_t)(1U << min_u64(speed, NDR)),
 		.phys_state = (uint8_t)field_get(info, PORT_PHYSICAL_STATE),
-		.link_layer = process_hca.session.subnet ? IBV_LINK_LAYER_INFINIBAND
-							 : IBV_LINK_LAYER_ETHERNET,
-		.flags = process_hca.session.fabric->settings.link == LINK_ROCE
-				 ? IBV_QPF_GRH_REQUIRED
-				 : 0,
+		.link_layer = link_traits()->link_layer,
+		.flags = link_traits()->port_flags,
 		.port_cap_flags2 = (uint16_t)field_get(info, PORT_CAPABILITIES_2),
 	};
 
@@ -246,15 +250,12 @@ static int read_gid(struct ibv_context *context, uint32_t number, uint32_t index
 	struct port *port;
 	int ret = find_port(context, number, &port);
 
-	if (ret || (ret = check_index(index, fabric_gid_count(process_hca.session.fabric))))
+	if (ret || (ret = check_index(index, link_traits()->gid_count)))
 		return ret;
 
 	struct gid_entry shown = fabric_gid(process_hca.session.fabric, port, index);
 
-	*entry = (struct ibv_gid_entry){ shown.gid, index, number,
-					 process_hca.session.fabric->settings.link == LINK_ROCE
-						 ? IBV_GID_TYPE_ROCE_V2
-						 : IBV_GID_TYPE_IB,
+	*entry = (struct ibv_gid_entry){ shown.gid, index, number, link_traits()->gid_type,
 					 shown.ifindex };
 	return gid_is_empty(&entry->gid) ? refuse(-ENODATA, "the entry is empty") : 0;
 }
@@ -339,7 +340,7 @@ static int read_pkey(struct ibv_context *context, uint8_t number, uint32_t index
 	struct port *port;
 	int ret = find_port(context, number, &port);
 
-	if (!ret && !(ret = check_index(index, identity_pkey_count(process_hca.session.fabric))))
+	if (!ret && !(ret = check_index(index, link_traits()->pkey_count)))
 		*pkey = htobe16(identity_pkey(process_hca.session.subnet, port, index));
 	return ret;
 }
@@ -355,8 +356,7 @@ static int find_pkey(struct ibv_context *context, uint8_t number, uint16_t pkey)
 	struct port *port;
 	int ret = find_port(context, number, &port);
 
-	for (uint32_t index = 0; !ret && index < identity_pkey_count(process_hca.session.fabric);
-	     index++)
+	for (uint32_t index = 0; !ret && index < link_traits()->pkey_count; index++)
 		if (identity_pkey(process_hca.session.subnet, port, index) == pkey)
 			return (int)index;
 	return ret ? ret : refuse(-ENOENT, "port %u has no P_Key %#x", number, pkey);

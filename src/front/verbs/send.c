@@ -1,7 +1,6 @@
 #include "front/verbs/send.h"
 
 #include "diag/lifetimes.h"
-#include "front/verbs/ops.h"
 
 #define JOINED_BYTES 256
 

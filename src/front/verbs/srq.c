@@ -1,8 +1,8 @@
-/* Shared receive queues, and XRC domains. */
+#include "front/verbs/srq.h"
+
 #include "diag/lifetimes.h"
 #include "diag/receives.h"
 #include "front/verbs/destroy.h"
-#include "front/verbs/ops.h"
 #include "hca/srq_setup.h"
 #include "hca/tag_ops.h"
 

@@ -3,7 +3,6 @@
 #include "diag/receives.h"
 #include "front/verbs/destroy.h"
 #include "front/verbs/flow_spec.h"
-#include "front/verbs/ops.h"
 #include "hca/qp_state.h"
 
 static int init_rule(struct rule *rule, struct qp *qp, const struct ibv_flow_attr *attr)

@@ -1,10 +1,10 @@
 /* What the files that export libibverbs' functions share. */
 #pragma once
 
-#include "front/process.h"
-#include "front/verbs/handles.h"
 #include "diag/calls.h"
 #include "front/export.h"
+#include "front/process.h"
+#include "front/verbs/handles.h"
 
 #include <stdlib.h>
 
@@ -21,9 +21,9 @@
 #define LOCKED(expression)                 \
 	({                                 \
 		int earlier_errno = errno; \
-		hca_lock(&process_hca);            \
+		hca_lock(&process_hca);    \
 		int result = (expression); \
-		hca_unlock(&process_hca);          \
+		hca_unlock(&process_hca);  \
 		errno = earlier_errno;     \
 		result;                    \
 	})
@@ -32,16 +32,18 @@
  * A verb on one of our objects, whose work gives a negative errno if it is refused. Checks and
  * faults come first, and `instead` is evaluated if they end the call.
  */
-#define CALL_ELSE(verb, ours, work, instead)                                               \
-	({                                                                                 \
-		int outcome = debugging(&process_hca.session) ? calls_enter(VERB_##verb, &(ours)->object) : 0; \
-		if (unlikely(outcome))                                                     \
-			(void)(instead);                                                   \
-		else                                                                       \
-			outcome = (work);                                                  \
-		if (unlikely(outcome < 0))                                                 \
-			calls_refuse(&process_hca.session, VERB_##verb, &(ours)->object, outcome);               \
-		outcome;                                                                   \
+#define CALL_ELSE(verb, ours, work, instead)                                                       \
+	({                                                                                         \
+		int outcome = debugging(&process_hca.session)                                      \
+				      ? calls_enter(VERB_##verb, &(ours)->object)                  \
+				      : 0;                                                         \
+		if (unlikely(outcome))                                                             \
+			(void)(instead);                                                           \
+		else                                                                               \
+			outcome = (work);                                                          \
+		if (unlikely(outcome < 0))                                                         \
+			calls_refuse(&process_hca.session, VERB_##verb, &(ours)->object, outcome); \
+		outcome;                                                                           \
 	})
 
 #define CALL(verb, ours, work) CALL_ELSE(verb, ours, work, 0)
@@ -50,27 +52,30 @@
 #define CONTROL(verb, ours, work) CALL(verb, ours, (explain_forget(), LOCKED(work)))
 
 /* For a verb that has no object. `device` may be ANY_DEVICE. */
-#define CALL_FOR_DEVICE(verb, device, work)                                          \
-	({                                                                           \
-		int outcome = debugging(&process_hca.session) ? calls_enter_device(&process_hca.session, verb, device, 0) : 0; \
-		if (!outcome)                                                        \
-			outcome = (work);                                            \
-		if (outcome < 0)                                                     \
-			calls_refuse(&process_hca.session, verb, NULL, outcome);                           \
-		outcome;                                                             \
+#define CALL_FOR_DEVICE(verb, device, work)                                                       \
+	({                                                                                        \
+		int outcome = debugging(&process_hca.session)                                     \
+				      ? calls_enter_device(&process_hca.session, verb, device, 0) \
+				      : 0;                                                        \
+		if (!outcome)                                                                     \
+			outcome = (work);                                                         \
+		if (outcome < 0)                                                                  \
+			calls_refuse(&process_hca.session, verb, NULL, outcome);                  \
+		outcome;                                                                          \
 	})
 
 #define refuse_comp_mask(mask) refuse(-EINVAL, "comp_mask is %#x, and must be 0", mask)
 
-/* Gives 0 or a negative errno, and allocates `handle`, whose object `made` is for `work` to initialise. */
-#define CREATE(verb, ours, handle, made, work)                                     \
-	({                                                                         \
-		(handle) = calloc(1, sizeof(*(handle)));                           \
+/* Gives 0 or a negative errno, and allocates `handle`, whose object `made` is for `work` to
+ * initialise. */
+#define CREATE(verb, ours, handle, made, work)                                       \
+	({                                                                           \
+		(handle) = calloc(1, sizeof(*(handle)));                             \
 		int created = CONTROL(verb, ours,                                  \
 			!(handle) ? refuse_memory("the handle") : (work) ?: verbs_adopt(&(handle)->made, handle)); \
-		if (created)                                                       \
-			free(handle);                                              \
-		created;                                                           \
+		if (created)                                                         \
+			free(handle);                                                \
+		created;                                                             \
 	})
 
 static inline int verbs_adopt(struct object *object, void *handle)

@@ -122,8 +122,7 @@ static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
 {
 	struct request *request = latest(batch_of(from_ex(ex)));
 
-	if (request && from_ex(ex)->type == IBV_QPT_XRC_SEND &&
-	    !opcodes[request->opcode].is_local)
+	if (request && from_ex(ex)->type == IBV_QPT_XRC_SEND && !opcodes[request->opcode].is_local)
 		request->remote.srqn = srqn;
 }
 

@@ -1,14 +1,11 @@
 /* IDs and channels, and the dispatch of commands. */
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_ACK_TIMEOUT 31
-
-/* TCP backs off further than RoCE does, and needs longer to get through loss. */
-#define IWARP_ACK_TIMEOUT 20
 
 void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed)
 {
@@ -68,8 +65,7 @@ struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t p
 			      .port_space = port_space,
 			      .is_datagram = is_datagram,
 			      .qp_type = is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
-			      .ack_timeout = fabric_is_iwarp(cm->fabric) ? IWARP_ACK_TIMEOUT
-									 : CM_PACKET_LIFETIME + 1,
+			      .ack_timeout = cm->protocol->ack_timeout,
 			      .psn = cm_random(cm) & 0xffffff };
 	/* Hard to guess, never 0, and still an index. */
 	id->local_id = (cm_random(cm) % (CM_MAX_IDS - 1) + 1) * CM_MAX_IDS + id->number;
@@ -123,7 +119,7 @@ static int create_id(struct cm *cm, struct cm_channel *channel,
 
 	if (!is_datagram && command->ps != RDMA_PS_TCP && command->ps != RDMA_PS_IB)
 		return refuse(-EINVAL, "port space %#x is unknown", command->ps);
-	if (fabric_is_iwarp(cm->fabric) && command->ps != RDMA_PS_TCP)
+	if (fabric_link(cm->fabric)->has_streams && command->ps != RDMA_PS_TCP)
 		return refuse(-EOPNOTSUPP, "the port space is %#x, and iWARP has only RDMA_PS_TCP",
 			      command->ps);
 

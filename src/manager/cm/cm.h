@@ -77,6 +77,9 @@ struct cm_id;
 
 /* How connections are made: by InfiniBand's datagrams, or by MPA on a stream. */
 struct cm_protocol {
+	uint8_t ack_timeout; /* until the program sets one */
+	int rejection;	     /* the status of a request that the peer's program rejects */
+
 	int (*listen)(struct cm *cm, struct cm_id *id); /* may be NULL */
 	int (*connect)(struct cm *cm, struct cm_id *id, const struct rdma_ucm_conn_param *param);
 	int (*accept)(struct cm *cm, struct cm_id *id, const struct rdma_ucm_accept *command);

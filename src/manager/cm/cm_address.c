@@ -1,5 +1,5 @@
 /* IP addresses and port numbers: binding, listening, and finding the adapter for an address. */
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

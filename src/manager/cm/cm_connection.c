@@ -308,7 +308,9 @@ static void expire(struct cm *cm, struct cm_id *id, enum cm_timer timer)
 	}
 }
 
-const struct cm_protocol cm_infiniband = { .connect = connect_id,
+const struct cm_protocol cm_infiniband = { .ack_timeout = CM_PACKET_LIFETIME + 1,
+					   .rejection = REJ_CONSUMER,
+					   .connect = connect_id,
 					   .accept = accept_id,
 					   .reject = reject_id,
 					   .disconnect = disconnect_id,

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 
 enum transport { TRANSPORT_RC, TRANSPORT_UC, TRANSPORT_EXTENDED = 3, EXTENDED_XRC = 1 };
 

@@ -1,5 +1,5 @@
 /* The queues of events that wait for a program to read them. */
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 
 #include <errno.h>
 #include <stdlib.h>

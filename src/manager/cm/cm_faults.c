@@ -1,5 +1,7 @@
 /* What injected faults do to IDs. */
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
+
+#include "abi/injection_match.h"
 
 #include <errno.h>
 
@@ -37,8 +39,7 @@ bool cm_meets_fault(struct cm *cm, struct cm_id *id)
 	if (is_silent || id->is_datagram)
 		cm_event_queue(id, CM_EVENT_UNREACHABLE, is_silent ? -ETIMEDOUT : SIDR_REJECTED);
 	else
-		cm_event_queue(id, CM_EVENT_REJECTED,
-			       fabric_is_iwarp(fabric) ? -ECONNREFUSED : REJ_CONSUMER);
+		cm_event_queue(id, CM_EVENT_REJECTED, cm->protocol->rejection);
 	return true;
 }
 

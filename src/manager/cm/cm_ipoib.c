@@ -1,5 +1,5 @@
 /* What IPoIB interfaces say about an address. A network namespace that has one is a host. */
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 
 #include <errno.h>
 

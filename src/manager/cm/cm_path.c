@@ -1,5 +1,5 @@
 /* What an ID's route comes to, as a path record and as queue-pair attributes. */
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 
 #include <errno.h>
 #include <string.h>
@@ -37,7 +37,7 @@ void cm_describe_route(struct cm *cm, const struct cm_id *id,
 	route->ibdev_index = port_id_device(id->port);
 	route->node_guid = cm->fabric->devices[route->ibdev_index].guid;
 	route->port_num = port_id_number(id->port);
-	route->num_paths = id->state >= CM_ROUTE_RESOLVED && !fabric_is_iwarp(cm->fabric);
+	route->num_paths = id->state >= CM_ROUTE_RESOLVED && !fabric_link(cm->fabric)->has_streams;
 	*path = (struct ib_user_path_rec){ .reversible = 1,
 					   .mtu = id->mtu ? id->mtu : port->mtu,
 					   .pkey = htobe16(id->pkey ? id->pkey : DEFAULT_PKEY),
@@ -95,7 +95,7 @@ int cm_qp_attr(struct cm *cm, const struct cm_id *id, uint32_t qp_state,
 	if (index < 0)
 		return refuse(-EINVAL, "the port is not in the partition of ID %u", id->number);
 	attr->pkey_index = (uint16_t)index;
-	if (fabric_is_iwarp(cm->fabric)) {
+	if (fabric_link(cm->fabric)->has_streams) {
 		/* The connection does the rest, and takes the queue pair to RTS. */
 		attr->qp_attr_mask =
 			IBV_QP_PORT |

@@ -1,6 +1,6 @@
 /* What every protocol's IDs share on the way to a connection: states, timers and new passive IDs.
  */
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 #include "proto/bth.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "manager/cm/cm_subnet.h"
 
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 #include "manager/ib/agents.h"
 #include "proto/ipoib.h"
 #include "proto/sa.h"

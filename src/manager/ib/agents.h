@@ -3,17 +3,9 @@
 
 #include "manager/ib/management.h"
 
-/* The longest message that RMPP takes. */
-#define MAX_MESSAGE_MAD_BYTES (256 * MIB)
-
 /* Returns 0, -EINVAL if it is ill-formed or another takes the same requests, or -ENOMEM. */
 int agent_register(struct management *management, struct mad_agent *agent);
 void agent_unregister(struct management *management, struct mad_agent *agent);
-
-struct mad_patience {
-	uint32_t timeout_ms; /* 0 if no response is expected */
-	uint32_t retries;
-};
 
 /* A request's transaction ID gets the agent's mark in its upper half. */
 void agent_send(struct management *management, struct mad_agent *agent,

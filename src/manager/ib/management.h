@@ -35,6 +35,14 @@ struct mad_agent {
 	struct list transfers;
 };
 
+/* The longest message that RMPP takes. */
+#define MAX_MESSAGE_MAD_BYTES (256 * MIB)
+
+struct mad_patience {
+	uint32_t timeout_ms; /* 0 if no response is expected */
+	uint32_t retries;
+};
+
 struct management {
 	struct fabric *fabric;
 	struct subnet *subnet;
@@ -55,20 +63,6 @@ struct management {
 	struct mad_agent administrator;
 	struct list groups;
 };
-
-/* Brings the links up. With a built-in manager, it also gives out LIDs and fills the tables. */
-int management_init(struct management *management, struct fabric *fabric, struct subnet *subnet);
-void management_fini(struct management *management);
-
-/* Delivers what has been sent, acts on what has expired, and returns the next deadline or NEVER. */
-uint64_t management_advance(struct management *management, uint64_t now_ns);
-
-/* Sets or clears the capability that says that a subnet manager runs on the port. */
-void management_set_sm(struct management *management, uint32_t port, bool runs);
-
-/* Returns whether that is a change. */
-bool management_describe_node(struct management *management, struct subnet_node *node,
-			      const char *description);
 
 /* Tells members and the adapter's owner of a change. `changes` may be 0. */
 void management_publish(struct management *management, uint32_t port, uint32_t changes);

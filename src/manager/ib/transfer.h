@@ -1,7 +1,7 @@
 /* A message of an agent's that is on its way out, waits for its response, or is coming in. */
 #pragma once
 
-#include "manager/ib/agents.h"
+#include "manager/ib/management.h"
 
 enum transfer_state { TRANSFER_SENDING, TRANSFER_WAITING, TRANSFER_RECEIVING };
 

@@ -1,5 +1,5 @@
 /* An adapter as a PCI function, with what lspci, hwloc and NCCL read of one. */
-#include "manager/sysfs/tree.h"
+#include "manager/sysfs/sysfs_private.h"
 
 #include "util/os.h"
 

@@ -1,4 +1,4 @@
-#include "manager/sysfs/tree.h"
+#include "manager/sysfs/sysfs_private.h"
 
 #include "abi/identity.h"
 #include "ipc/control.h"
@@ -31,9 +31,9 @@ static void put_hex(struct builder *builder, const char *name, const void *value
 static void build_gids(struct builder *builder, const char *base, const struct port *port)
 {
 	const struct fabric *fabric = builder->sysfs->fabric;
-	const char *type = fabric->settings.link == LINK_ROCE ? "RoCE v2" : "IB/RoCE v1";
+	const char *type = fabric_link(fabric)->sysfs_gid_type;
 
-	for (unsigned i = 0; i < fabric_gid_count(fabric); i++) {
+	for (unsigned i = 0; i < fabric_link(fabric)->gid_count; i++) {
 		struct gid_entry entry = fabric_gid(fabric, port, i);
 		char name[16], netdev[IF_NAMESIZE] = "";
 		bool empty = gid_is_empty(&entry.gid);
@@ -82,7 +82,7 @@ static void build_port(struct builder *builder, uint16_t id)
 	char name[16];
 
 	tree_enter(builder, "%s/pkeys", base.text);
-	for (uint32_t i = 0; i < identity_pkey_count(sysfs->fabric); i++) {
+	for (uint32_t i = 0; i < fabric_link(sysfs->fabric)->pkey_count; i++) {
 		snprintf(name, sizeof(name), "%u", i);
 		tree_put(builder, name, "0x%04x", identity_pkey(sysfs->subnet, port, i));
 	}
@@ -166,8 +166,8 @@ static void build_device(struct builder *builder, uint32_t index)
 	tree_point(builder, "device", "../../../" PCI_ADDRESS, position);
 	tree_point(builder, "subsystem", "../../../../../class/infiniband");
 	tree_put(builder, "uevent", "NAME=%s", device->name);
-	tree_put(builder, "node_type", "%d: %s", identity_node_type(fabric),
-		 fabric_is_iwarp(fabric) ? "RNIC" : "CA");
+	tree_put(builder, "node_type", "%d: %s", fabric_link(fabric)->node_type,
+		 fabric_link(fabric)->node_type_name);
 	put_hex(builder, "node_guid", &device->guid, sizeof(device->guid));
 	put_hex(builder, "sys_image_guid",
 		&(__be64){ htobe64(
@@ -176,7 +176,7 @@ static void build_device(struct builder *builder, uint32_t index)
 	tree_put(builder, "fw_ver", FIRMWARE_VERSION);
 	tree_put(builder, "hw_rev", "0x%x", HARDWARE_VERSION);
 	tree_put(builder, "hca_type", HCA_TYPE);
-	tree_put(builder, "board_id", "%s", identity_board(fabric));
+	tree_put(builder, "board_id", "%s", fabric_link(fabric)->board);
 	for (uint32_t number = 1; number <= device->port_count; number++) {
 		build_port(builder, port_id(index, number));
 		for (int is_issm = 0; sysfs->subnet && is_issm < 2; is_issm++) {

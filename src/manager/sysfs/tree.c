@@ -1,4 +1,4 @@
-#include "manager/sysfs/tree.h"
+#include "manager/sysfs/sysfs_private.h"
 
 #include "ipc/control.h"
 #include "util/os.h"

@@ -18,8 +18,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-_Static_assert(sizeof(struct fabric_settings) <= CONTROL_DATA_BYTES, "a message has the settings");
-
 /* Where a new manager finds what it is given. */
 #define LIMITS_VARIABLE "SOFTHCA_MANAGER_LIMITS"
 #define FINGERPRINT_VARIABLE "SOFTHCA_MANAGER_TOPOLOGY"
@@ -187,7 +185,7 @@ static int greet(struct attachment *attachment, const struct fabric_settings *se
 	struct control_message reply;
 	int ret = control_hello(attachment->socket, &reply, &attachment->fabric);
 
-	attachment->manager_pid = (pid_t)reply.a;
+	attachment->manager_pid = (pid_t)reply.pid;
 	if (!ret || (ret == -ECONNRESET && !is_new))
 		return ret ? -EAGAIN : 0;
 	if (ret == -EPROTONOSUPPORT)
@@ -237,7 +235,7 @@ static int join(struct attachment *attachment, const struct fabric_settings *set
 	struct rlimit files = { 0 };
 
 	getrlimit(RLIMIT_NOFILE, &files);
-	message.a = (uint32_t)min_u64(files.rlim_max, UINT32_MAX);
+	message.descriptor_limit = (uint32_t)min_u64(files.rlim_max, UINT32_MAX);
 	control_set_data(&message, control_version(), strlen(control_version()));
 
 	struct message_fds fds;
@@ -249,7 +247,7 @@ static int join(struct attachment *attachment, const struct fabric_settings *set
 		return greet(attachment, settings, false);
 	message_close_fds(&attachment->predecessor);
 	attachment->predecessor = fds;
-	memcpy(&attachment->settings, message.data, sizeof(attachment->settings));
+	attachment->settings = message.settings;
 	return -EAGAIN;
 }
 
@@ -373,7 +371,7 @@ int attach(struct attachment *attachment, const struct options *options, enum at
 	if (ret || !attachment->fabric)
 		return ret;
 	return options_agree(options, attachment->fabric) &&
-			       (!fabric_is_infiniband(attachment->fabric) ||
+			       (!fabric_link(attachment->fabric)->has_subnet ||
 				subnet_enter(attachment, options))
 		       ? 0
 		       : -EINVAL;

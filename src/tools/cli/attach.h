@@ -1,27 +1,11 @@
-/* The command's connection to a fabric's manager, which it starts if need be. */
+/* Connecting to a fabric's manager, and starting it if need be. */
 #pragma once
 
-#include "abi/subnet.h"
-#include "ipc/control.h"
+#include "tools/cli/attachment.h"
 #include "tools/cli/options.h"
-
-#include <limits.h>
 
 /* The word after `softhca` with which the command runs itself as a manager. */
 #define MANAGER_COMMAND "manager"
-
-struct attachment {
-	int socket;
-	struct fabric *fabric;
-	struct subnet *subnet; /* on InfiniBand */
-	pid_t manager_pid;
-	char directory[PATH_MAX];
-	bool has_started; /* the manager */
-
-	/* While it replaces a manager that has retired. */
-	struct message_fds predecessor;
-	struct fabric_settings settings;
-};
 
 enum attach_mode {
 	ATTACH_OR_START,

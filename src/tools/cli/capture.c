@@ -3,7 +3,6 @@
 #include "ipc/control.h"
 #include "proto/crc.h"
 #include "tools/cli/capture_file.h"
-#include "tools/cli/commands.h"
 #include "tools/cli/report.h"
 #include "util/os.h"
 
@@ -89,7 +88,7 @@ static bool ask_for_packets(struct writer *writer, const struct attachment *atta
 		message = (struct control_message){ CONTROL_CAPTURE };
 		ret = control_call(writer->control, &message,
 				   &(struct message_fds){ 1, { pair[1] } }, NULL);
-		writer->place = message.a;
+		writer->place = message.place;
 	}
 	os_close(&pair[1]);
 	writer->records = pair[0];

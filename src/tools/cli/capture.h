@@ -17,3 +17,6 @@ bool capture_start(struct capture *capture, const struct attachment *attachment,
 
 /* Waits until the file is whole. Returns false if the writer has reported a failure. */
 bool capture_finish(struct capture *capture);
+
+/* Returns the exit status. */
+int command_capture(const struct options *options);

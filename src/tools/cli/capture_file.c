@@ -9,9 +9,9 @@
 
 void capture_file_start(struct capture_file *file)
 {
-	file->used = pcapng_start(file->buffer,
-				  fabric_is_infiniband(file->fabric) ? PCAPNG_ERF : PCAPNG_ETHERNET,
-				  file->fabric->settings.name);
+	file->used = pcapng_start(
+		file->buffer, fabric_link(file->fabric)->has_subnet ? PCAPNG_ERF : PCAPNG_ETHERNET,
+		file->fabric->settings.name);
 	capture_file_flush(file);
 }
 

@@ -98,7 +98,7 @@ static uint8_t *put_packet(const struct capture_file *file, uint8_t *at,
 	size_t header_bytes = bth_encode(packet, header),
 	       padded = packet->length + bytes_padding(packet->length);
 	size_t length = header_bytes + padded + ICRC_BYTES;
-	bool is_infiniband = fabric_is_infiniband(file->fabric);
+	bool is_infiniband = fabric_link(file->fabric)->has_subnet;
 
 	at = is_infiniband ? put_route_headers(at, record, length)
 			   : put_roce_headers(file, at, &record->tuple, length);

@@ -1,6 +1,8 @@
 /* Completion for the shell. It prints nothing where a file's name is due. */
-#include "tools/cli/commands.h"
+#include "tools/cli/fault.h"
 
+#include "tools/cli/command_table.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/fault_spec.h"
 
 #include <stdlib.h>

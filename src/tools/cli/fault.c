@@ -1,7 +1,6 @@
 #include "tools/cli/fault.h"
 
 #include "ipc/control.h"
-#include "tools/cli/commands.h"
 #include "tools/cli/report.h"
 #include "tools/cli/subnet.h"
 #include "tools/cli/text_file.h"
@@ -157,7 +156,7 @@ static bool inject(const struct injection *terms, const struct attachment *attac
 {
 	struct control_message message = { CONTROL_INJECT };
 
-	control_set_data(&message, terms, sizeof(*terms));
+	control_put(&message, injection, *terms);
 
 	int ret = control_call(attachment->socket, &message, NULL, NULL);
 
@@ -169,7 +168,7 @@ static bool inject(const struct injection *terms, const struct attachment *attac
 		return fail(false, "the manager did not take '%s': %s", terms->text,
 			    strerror(-ret));
 	return !injection_is_one_shot(terms->kind) || injection_has_trigger(terms) ||
-	       terms->after_ns || await_one_shot(attachment->fabric, message.a, terms);
+	       terms->after_ns || await_one_shot(attachment->fabric, message.count, terms);
 }
 
 int faults_inject(struct faults *faults, const struct attachment *attachment,

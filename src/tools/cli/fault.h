@@ -21,3 +21,6 @@ void faults_report_unmatched(const struct faults *faults, const struct run *run)
 
 /* Has another process do that when this one, which is about to become the program, has ended. */
 void faults_report_at_exit(const struct faults *faults, const struct run *run);
+
+/* Returns the exit status. */
+int command_fault(const struct options *options);

@@ -1,7 +1,6 @@
 #include "tools/cli/fault_spec.h"
 
 #include "abi/fabric.h"
-#include "tools/cli/fault_value.h"
 #include "util/os.h"
 #include "util/text_number.h"
 

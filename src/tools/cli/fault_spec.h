@@ -1,7 +1,7 @@
 /* Faults as users write them: a kind, with its value or target, and then what narrows it. */
 #pragma once
 
-#include "abi/injection.h"
+#include "tools/cli/fault_value.h"
 #include "util/text_error.h"
 
 #include <stddef.h>
@@ -12,11 +12,6 @@
 	"drop=P%, duplicate=P%, reorder=P%, corrupt=P%, delay=TIME, rate=RATE, status=NAME, rnr, " \
 	"verb=NAME, qp-error, cq-error, event=NAME, fatal, remove, cm-reject, cm-timeout, "        \
 	"link-down NODE:PORT, link-up NODE:PORT, link-flap NODE:PORT and clear"
-
-struct fault {
-	struct injection terms; /* but for the device, the link and the seed */
-	char target[256];	/* a device or a node, perhaps with a port; or empty */
-};
 
 /* All zeros is none. free() destroys `each`. */
 struct faults {

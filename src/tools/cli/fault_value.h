@@ -1,7 +1,12 @@
 /* What follows an equals sign in a fault. */
 #pragma once
 
-#include "tools/cli/fault_spec.h"
+#include "abi/injection.h"
+
+struct fault {
+	struct injection terms; /* but for the device, the link and the seed */
+	char target[256];	/* a device or a node, perhaps with a port; or empty */
+};
 
 enum value_kind {
 	NO_VALUE,

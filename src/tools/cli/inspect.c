@@ -104,14 +104,14 @@ static json_t *describe_device(const struct attachment *attachment, uint32_t ind
 static void add_process(const struct attachment *attachment, uint32_t member_id, json_t *processes,
 			struct port_traffic *sum, bool with_regions)
 {
-	struct control_message message = { .code = CONTROL_MEMBER, .a = member_id };
+	struct control_message message = { .code = CONTROL_MEMBER, .member_id = member_id };
 	struct arena *arena = calloc(1, sizeof(*arena));
 	struct process process;
 	struct message_fds fds = { 0 };
 
 	if (arena && !control_call(attachment->socket, &message, NULL, &fds) &&
 	    !arena_open(arena, message_take_fd(&fds, MEMBER_FD_ARENA))) {
-		memcpy(&process, message.data, sizeof(process));
+		process = message.process;
 
 		json_t *description =
 			inspect_process(attachment->fabric, &process, arena, with_regions);
@@ -136,13 +136,14 @@ static json_t *describe_listeners(int socket)
 	struct control_listener listener;
 
 	while (!control_call(socket, &message, NULL, NULL)) {
-		memcpy(&listener, message.data, sizeof(listener));
+		listener = message.listener;
 		json_array_append_new(
 			listeners,
 			json_pack("{si so si ss}", "pid", (int)listener.pid, "address",
 				  inspect_text(listener.address, sizeof(listener.address)), "port",
 				  listener.port, "type", listener.is_datagram ? "UD" : "RC"));
-		message = (struct control_message){ .code = CONTROL_CM_LISTENER, .a = message.a };
+		message = (struct control_message){ .code = CONTROL_CM_LISTENER,
+						    .place = message.place };
 	}
 	return listeners;
 }

@@ -88,10 +88,8 @@ static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *
 		"device", inspect_device_name(fabric, record->device), "port",
 		record->port ? json_integer(port_id_number(record->port)) : json_null(), "dest_qpn",
 		has_peer ? json_integer(record->dest_qpn) : json_null(), "path",
-		path == QP_PATH_SHARED	  ? "shared-memory"
-		: fabric_is_iwarp(fabric) ? "iwarp"
-					  : "roce",
-		"why", path_reasons[path], "copy_way",
+		path == QP_PATH_SHARED ? "shared-memory" : fabric_link(fabric)->packet_path, "why",
+		path_reasons[path], "copy_way",
 		record->peer_id ? json_string(copy_way_name(record->copy_way)) : json_null(),
 		"max_send_wr", (int)record->max_send_wr, "max_recv_wr", (int)record->max_recv_wr,
 		"counters", counters);

@@ -64,7 +64,7 @@ static uint32_t count_outsiders(const struct attachment *attachment)
 {
 	struct control_message message = { .code = CONTROL_OUTSIDERS };
 
-	return control_call(attachment->socket, &message, NULL, NULL) ? 0 : message.a;
+	return control_call(attachment->socket, &message, NULL, NULL) ? 0 : message.count;
 }
 
 /* The socket closes when the manager has removed its files and exited. */
@@ -130,9 +130,9 @@ static const struct run *begin_run(const struct attachment *attachment)
 		return fail(NULL, "the fabric has %d runs with faults or checks already", MAX_RUNS);
 	if (ret)
 		return fail(NULL, "the manager did not answer: %s", strerror(-ret));
-	snprintf(text, sizeof(text), "%u", message.a);
+	snprintf(text, sizeof(text), "%u", message.run);
 	program_set_variable(RUN_VARIABLE, text);
-	return &attachment->fabric->runs[message.a % MAX_RUNS];
+	return &attachment->fabric->runs[message.run % MAX_RUNS];
 }
 
 static int run_with(struct faults *faults, const struct options *options)
@@ -256,8 +256,8 @@ int command_down(const struct options *options)
 
 	struct message_fds fds;
 
-	if (!control_receive(attachment.socket, &message, &fds) && !message.code && message.a)
-		return fail(EXIT_FINDINGS, "--check has had %u finding%s on fabric '%s'", message.a,
-			    message.a == 1 ? "" : "s", options->settings.name);
+	if (!control_receive(attachment.socket, &message, &fds) && !message.code && message.count)
+		return fail(EXIT_FINDINGS, "--check has had %u finding%s on fabric '%s'",
+			    message.count, message.count == 1 ? "" : "s", options->settings.name);
 	return EXIT_SUCCESS;
 }

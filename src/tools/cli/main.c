@@ -1,4 +1,6 @@
 #include "tools/cli/attach.h"
+
+#include "tools/cli/command_table.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/fault_spec.h"
 #include "tools/cli/report.h"

@@ -68,7 +68,7 @@ bool subnet_find_node(const struct subnet *subnet, const char *name, uint32_t *n
 static int open_view(struct attachment *attachment, uint32_t node)
 {
 	struct message_fds fds;
-	int ret = control_call(attachment->socket, &(struct control_message){ CONTROL_VIEW, node },
+	int ret = control_call(attachment->socket, CONTROL_REQUEST(CONTROL_VIEW, .node = node),
 			       NULL, &fds);
 
 	if (!ret && !attachment->subnet &&

@@ -1,7 +1,8 @@
 /* The command's dealings with an InfiniBand subnet: its file, and its nodes by name. */
 #pragma once
 
-#include "tools/cli/attach.h"
+#include "tools/cli/attachment.h"
+#include "tools/cli/options.h"
 
 /* Each returns false after reporting what is wrong. */
 

@@ -3,8 +3,6 @@
 
 #include "tools/nic/nic.h"
 
-#define CHANNEL_HASH_FIELDS (TOEPLITZ_FIELDS & ~(uint32_t)IBV_RX_HASH_INNER)
-
 /* Of each receive. */
 size_t channel_buffer_bytes(void);
 

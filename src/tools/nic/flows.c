@@ -1,6 +1,5 @@
 #include "tools/nic/flows.h"
 
-#include "tools/nic/channel.h"
 #include "tools/nic/match.h"
 #include "util/os.h"
 

@@ -4,6 +4,7 @@
 #include "abi/subnet.h"
 #include "tools/cli/report.h"
 #include "tools/nic/commands.h"
+#include "tools/nic/serve.h"
 #include "tools/nic/session.h"
 #include "util/os.h"
 
@@ -258,7 +259,9 @@ int command_ipoib(const struct options *options)
 	if (!nic_open(FRAME_IPOIB, &ops, name, options->channels) || !hops_open() ||
 	    !administrator_open())
 		return EXIT_FAILURE;
-	if (session_ask(&nic_session, CONTROL_PARTITION, nic.place.id, pkey, NULL) == -ENOSPC)
+	if (session_call(&nic_session,
+			 CONTROL_REQUEST(CONTROL_PARTITION, .partition = { nic.place.id, pkey }),
+			 NULL, NULL) == -ENOSPC)
 		return fail(EXIT_FAILURE, "%s is in %d partitions already", nic.place.name,
 			    PKEY_TABLE_SIZE);
 	nic.record->pkey = pkey;

@@ -11,6 +11,7 @@
 #include <pthread.h>
 
 #define RSS_TABLE_LOG 7
+#define CHANNEL_HASH_FIELDS (TOEPLITZ_FIELDS & ~(uint32_t)IBV_RX_HASH_INNER)
 
 struct channel {
 	uint32_t number;
@@ -59,18 +60,8 @@ struct nic {
 
 extern struct nic nic;
 
-/* Once `place` is open: makes the interface and its queues. Returns false after reporting. */
-bool nic_open(enum frame_link link, const struct link_ops *ops, const char *name,
-	      uint32_t channel_count);
-
-/* Brings the interface up, and serves it until the end. Returns the exit status. */
-int nic_run(void);
-
 /* Takes in what has changed. Needs the lock. */
 void nic_follow_kernel(void);
 
 /* Lowers the interface's MTU if it is above what `max_packet` allows. Needs the lock. */
 void nic_clamp_mtu(void);
-
-/* nic_queues.c. It returns false after reporting. */
-bool nic_make_queues(void);

@@ -1,4 +1,5 @@
-/* An interface's verbs objects. They last as long as the process. */
+#include "tools/nic/nic_queues.h"
+
 #include "tools/nic/channel.h"
 #include "tools/nic/session.h"
 

@@ -1,8 +1,10 @@
 /* `softhca tap`: the kernel gets what no program's rule takes, as with a real adapter. */
 #include "tools/cli/report.h"
+
 #include "tools/nic/commands.h"
 #include "tools/nic/match.h"
 #include "tools/nic/nic.h"
+#include "tools/nic/serve.h"
 #include "tools/nic/session.h"
 
 #include <stdlib.h>

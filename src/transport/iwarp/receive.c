@@ -2,6 +2,7 @@
 #include "transport/iwarp/iwarp.h"
 
 #include "hca/qp_state.h"
+#include "hca/responder.h"
 #include "hca/sq_run.h"
 #include "ipc/capture_feed.h"
 #include "proto/mpa.h"
@@ -35,7 +36,7 @@ static struct verdict refusal(const struct qp *qp, enum qp_error error, uint32_t
 
 	if (error != QP_ERROR_ACCESS)
 		return error ? verdict : ACCEPTED;
-	switch (key_resolve(&qp->session->arena, match_remote_use(qp->record, access), range,
+	switch (key_resolve(&qp->session->arena, responder_key_use(qp->record, access), range,
 			    &span)) {
 	case KEY_NO_ACCESS:
 		verdict.cause = TERMINATE_ACCESS_RIGHTS;
@@ -95,7 +96,8 @@ static struct verdict take_send(struct iwarp *iwarp, const struct segment *segme
 		return malformed(iwarp, TERMINATE_OFFSET, "a segment that is out of its order");
 	if (!inbound->has_receive && !inbound_take_receive(qp, inbound))
 		return (struct verdict){ TERMINATE_NO_BUFFER,
-					 match_no_receive_on_iwarp(qp->record) };
+					 (enum qp_error)responder_lacks_receive(qp->session,
+										qp->record) };
 
 	enum qp_error error = inbound_place(qp, inbound, segment->payload, segment->length);
 
@@ -113,7 +115,7 @@ static struct verdict take_send(struct iwarp *iwarp, const struct segment *segme
 }
 
 static struct verdict take_atomic(struct iwarp *iwarp, const struct segment *segment,
-				  struct owed *owed)
+				  struct reply_queue replies, struct owed *owed)
 {
 	struct inbound_atomic atomic = { segment->atomic == RDMAP_FETCH_ADD ? INBOUND_ADD
 									    : INBOUND_SWAP,
@@ -127,16 +129,21 @@ static struct verdict take_atomic(struct iwarp *iwarp, const struct segment *seg
 	if (segment->atomic != RDMAP_FETCH_ADD && segment->atomic != RDMAP_COMPARE_SWAP)
 		return malformed(iwarp, TERMINATE_OPCODE, "an unknown atomic");
 	*owed = (struct owed){ true, segment->request_id };
-	return refusal(iwarp->qp, inbound_atomic(iwarp->qp, &atomic, &owed->original),
+	return refusal(iwarp->qp, inbound_atomic(iwarp->qp, &atomic, replies, &owed->original),
 		       IBV_ACCESS_REMOTE_ATOMIC,
 		       (struct ibv_sge){ atomic.address, ATOMIC_BYTES, atomic.rkey });
 }
 
 static struct verdict take_read_or_atomic(struct iwarp *iwarp, const struct segment *segment)
 {
-	if (iwarp->owed_tail - iwarp->owed_head >= min_u64(max_u64(iwarp->terms.ird, 1), MAX_OWED))
-		return malformed(iwarp, TERMINATE_NO_BUFFER,
-				 "more reads than its responder_resources");
+	struct reply_queue replies = { iwarp->owed_tail - iwarp->owed_head,
+				       (uint32_t)min_u64(max_u64(iwarp->terms.ird, 1), MAX_OWED) };
+	/* Asked first here, since the Terminate has a code of its own for it. */
+	enum qp_error error =
+		responder_check_depth(iwarp->qp->record, replies.length, replies.limit);
+
+	if (error)
+		return (struct verdict){ TERMINATE_NO_BUFFER, error };
 	if (!iwarp->owed && !(iwarp->owed = calloc(MAX_OWED, sizeof(*iwarp->owed))))
 		return (struct verdict){ TERMINATE_LOCAL,
 					 refuse(QP_ERROR_FATAL, "no memory for a read") };
@@ -145,11 +152,11 @@ static struct verdict take_read_or_atomic(struct iwarp *iwarp, const struct segm
 
 	iwarp->one_sided++;
 	if (segment->opcode == RDMAP_ATOMIC_REQUEST)
-		return take_atomic(iwarp, segment, owed);
+		return take_atomic(iwarp, segment, replies, owed);
 	*owed = (struct owed){ .rest = { segment->source.offset, segment->read_length,
 					 segment->source.stag },
 			       .sink = segment->sink };
-	return refusal(iwarp->qp, inbound_check(iwarp->qp, IBV_ACCESS_REMOTE_READ, owed->rest),
+	return refusal(iwarp->qp, inbound_admit_read(iwarp->qp, owed->rest, replies),
 		       IBV_ACCESS_REMOTE_READ, owed->rest);
 }
 

@@ -228,5 +228,6 @@ int iwarp_tcp_attach(struct hca *hca, int fd, const struct stream_terms *terms)
 
 const struct stream_terms *iwarp_tcp_terms(const struct qp *qp)
 {
-	return qp->wire && fabric_is_iwarp(qp->session->fabric) ? &end_of(qp)->iwarp.terms : NULL;
+	return qp->wire && fabric_link(qp->session->fabric)->has_streams ? &end_of(qp)->iwarp.terms
+									 : NULL;
 }

@@ -2,7 +2,7 @@
 #include "transport/iwarp/iwarp.h"
 
 #include "hca/qp_state.h"
-#include "hca/sq_run.h"
+#include "hca/requester.h"
 #include "ipc/capture_feed.h"
 #include "proto/mpa.h"
 #include "transport/iwarp/segments.h"
@@ -24,9 +24,6 @@
  * heard nothing for this long sends an empty write, which changes nothing.
  */
 #define NUDGE_NS (200 * NS_PER_MS)
-
-/* Beside the enum ibv_wc_status values. */
-#define BLOCKED (-1)
 
 static void add(struct iwarp *iwarp, struct framer *framer, struct segment *segment,
 		const struct scatter_list *payload)
@@ -157,16 +154,6 @@ static int add_request(struct iwarp *iwarp, struct framer *framer, struct reques
 	bool awaits_reply = request_awaits_reply(request), ends = true;
 	struct scatter_list list;
 	struct visit *visit;
-
-	if (awaits_reply && !iwarp->terms.ord)
-		return refuse(IBV_WC_LOC_QP_OP_ERR,
-			      "QP %#x was connected with an initiator_depth of 0, and so has no %s",
-			      iwarp->qp->qpn, opcodes[request->opcode].name);
-	if (awaits_reply && iwarp->replies_due >= iwarp->terms.ord)
-		return BLOCKED;
-	if (request->flags & IBV_SEND_FENCE && iwarp->replies_due)
-		return BLOCKED;
-
 	enum ibv_wc_status status = request_open_to_send(iwarp->qp->session, request,
 							 iwarp->qp->record->pd, &list, &visit);
 
@@ -199,16 +186,17 @@ static bool serve_send_queue(struct iwarp *iwarp, struct framer *framer)
 		return false;
 
 	struct request *request = sq_request(&qp->sq, iwarp->next);
-	int result = iwarp->offset ? 0 : sq_admit(qp, iwarp->next);
-	bool is_local = !result && opcodes[request->opcode].is_local;
+	int result =
+		requester_admit(qp, iwarp->next,
+				(struct send_progress){ !iwarp->offset, !iwarp->offset,
+							iwarp->replies_due, iwarp->terms.ord });
 
-	if (!result && !is_local && !(result = add_request(iwarp, framer, request)))
+	if (!result && !(result = add_request(iwarp, framer, request)))
 		return true;
 	flush(iwarp, framer);
 	if (result < 0 || qp->sq.executed != iwarp->next)
 		return false;
-	if (is_local)
-		result = (int)sq_perform_local(qp, request);
+	result = (int)requester_settle(qp, request, result);
 	if (result)
 		iwarp_terminate(iwarp, TERMINATE_LOCAL, NULL, 0);
 	iwarp->written = ++iwarp->next;

@@ -1,7 +1,5 @@
 #include "transport/roce/packets.h"
 
-#include "transport/roce/roce.h"
-
 void packets_emit(const struct turn *turn, struct packet *packet,
 		  const struct scatter_list *payload)
 {

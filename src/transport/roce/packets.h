@@ -68,3 +68,11 @@ enum ibv_wc_status packets_status_of_nak(uint8_t syndrome);
 
 /* The enum cell_flags of the completion that a message's last packet gives. */
 uint32_t packets_cell_flags(const struct packet *packet);
+
+static inline enum bth_service roce_service(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_RC   ? BTH_RC
+	       : type == IBV_QPT_UC ? BTH_UC
+	       : type == IBV_QPT_UD ? BTH_UD
+				    : BTH_XRC;
+}

@@ -1,6 +1,6 @@
 #include "transport/roce/requester.h"
 
-#include "hca/sq_run.h"
+#include "hca/requester.h"
 #include "ipc/debug_settings.h"
 #include "util/os.h"
 
@@ -20,9 +20,6 @@
 #define FIRST_RNR_GAP_NS (16 * NS_PER_US)
 #define MAX_RNR_DOUBLINGS 7
 #define MAX_RNR_WAIT_NS (4 * NS_PER_S)
-
-/* Beside the enum ibv_wc_status values. */
-#define BLOCKED (-1)
 
 static bool is_running(const struct qp *qp)
 {
@@ -366,11 +363,9 @@ static int send_next(struct requester *r, const struct turn *turn)
 							      min_u64(window / 2, MAX_BURST));
 
 	if ((in_flight(r) && (r->is_cautious || r->has_yielded)) ||
-	    (awaits_reply && r->replies_due >= depth(qp)) ||
-	    (request->flags & IBV_SEND_FENCE && r->next.psn == r->next.first_psn &&
-	     r->replies_due) ||
+
 	    !share_take(&r->share, count, &is_alone))
-		return BLOCKED;
+		return REQUESTER_WAITS;
 
 	struct cursor after = r->next;
 
@@ -409,16 +404,18 @@ static void send_all(struct requester *r, const struct turn *turn)
 	while (is_running(qp) &&
 	       r->next.count != (qp->state == IBV_QPS_RTS ? qp->sq.posted : r->begun)) {
 		struct request *request = request_at(qp, r->next);
-		int result = r->next.count == r->begun ? sq_admit(qp, r->begun) : 0;
-		bool is_local = !result && opcodes[request->opcode].is_local;
+		int result =
+			requester_admit(qp, r->next.count,
+					(struct send_progress){ r->next.count == r->begun,
+								r->next.psn == r->next.first_psn,
+								r->replies_due, depth(qp) });
 
-		if (!result && !is_local && !(result = send_next(r, turn)))
+		if (!result && !(result = send_next(r, turn)))
 			continue;
 		if (result < 0 || r->next.count != r->oldest.count)
 			return;
 		r->begun = r->next.count = ++r->oldest.count;
-		sq_end_oldest(qp, is_local ? sq_perform_local(qp, request)
-					   : (enum ibv_wc_status)result);
+		sq_end_oldest(qp, requester_settle(qp, request, result));
 	}
 }
 

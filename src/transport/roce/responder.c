@@ -1,6 +1,7 @@
 #include "transport/roce/responder.h"
 
 #include "hca/qp_state.h"
+#include "hca/responder.h"
 #include "transport/roce/xrc_responder.h"
 #include "util/os.h"
 
@@ -10,9 +11,6 @@
 #define CREDIT_AGAIN_NS (4 * NS_PER_MS) /* and four times as long each time */
 #define MAX_CREDITS 5
 #define ONE_CREDIT (AETH_ACK | 1)
-
-/* Beside the enum qp_error values. */
-#define NO_RECEIVE (-1)
 
 static void wake(struct qp *qp)
 {
@@ -63,7 +61,7 @@ static void owe(struct responder *r, uint8_t syndrome)
 
 static uint8_t nak_for(enum qp_error error)
 {
-	return packets_nak_for(match_error_effects(error)->requester);
+	return packets_nak_for(responder_effects(error)->requester);
 }
 
 static COLD void fail(struct responder *r, const struct turn *turn, enum qp_error error,
@@ -140,11 +138,11 @@ static int take_send(struct responder *r, const struct turn *turn, const struct 
 		int result = xrc_take_data(turn->qp, packet, done, (struct ibv_sge){ 0 });
 
 		r->inbound.length = done + (result ? 0 : packet->length);
-		return result < 0 ? NO_RECEIVE : result;
+		return result < 0 ? RESPONDER_NOT_READY : result;
 	}
 	if (bth_traits(packet) & BTH_STARTS &&
 	    !inbound_begin_send(turn->qp, &r->inbound, packet->payload, packet->length))
-		return NO_RECEIVE;
+		return responder_lacks_receive(turn->qp->session, turn->qp->record);
 
 	enum qp_error error = inbound_place(turn->qp, &r->inbound, packet->payload, packet->length);
 
@@ -155,7 +153,6 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 {
 	struct qp *qp = turn->qp;
 	unsigned traits = bth_traits(packet);
-	enum qp_error error;
 
 	if (traits & BTH_STARTS) {
 		r->write = (struct ibv_sge){ packet->address, packet->dma_length, packet->rkey };
@@ -171,29 +168,30 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 
 		r->write.addr += result ? 0 : packet->length;
 		r->write.length -= result ? 0 : packet->length;
-		return result < 0 ? NO_RECEIVE : result;
+		return result < 0 ? RESPONDER_NOT_READY : result;
 	}
-	if ((error = match_check_rights(qp->record, IBV_ACCESS_REMOTE_WRITE)))
-		return (int)error;
-	if (traits & BTH_HAS_IMMEDIATE && !inbound_take_receive(qp, &r->inbound))
-		return NO_RECEIVE;
-	if ((traits & (BTH_STARTS | BTH_ENDS)) == BTH_STARTS)
-		error = inbound_check(qp, IBV_ACCESS_REMOTE_WRITE, r->write);
-	if (!error)
-		error = inbound_write(
-			qp, (struct ibv_sge){ r->write.addr, packet->length, r->write.lkey },
-			r->write.length - packet->length, packet->payload);
-	if (error == QP_ERROR_ACCESS && traits & BTH_HAS_IMMEDIATE)
-		return refuse_as(QP_ERROR_RECEIVE_ACCESS);
+
+	/* A write of one plain packet is checked as it is placed. */
+	bool has_immediate = traits & BTH_HAS_IMMEDIATE;
+	int error = has_immediate || (traits & (BTH_STARTS | BTH_ENDS)) == BTH_STARTS
+			    ? inbound_admit_write(qp, r->write, has_immediate ? &r->inbound : NULL)
+			    : 0;
+
+	if (error)
+		return error;
+	error = (int)inbound_write(qp,
+				   (struct ibv_sge){ r->write.addr, packet->length, r->write.lkey },
+				   r->write.length - packet->length, packet->payload);
 	r->write.addr += packet->length;
 	r->write.length -= packet->length;
-	if (error || !(traits & BTH_HAS_IMMEDIATE))
-		return (int)error;
+	if (error || !has_immediate)
+		return error;
 	r->inbound.length = r->write_length;
 	return complete(r, turn, packet);
 }
 
-static int perform_atomic(struct qp *qp, const struct packet *packet, uint64_t *original)
+static int perform_atomic(struct qp *qp, const struct packet *packet, struct reply_queue replies,
+			  uint64_t *original)
 {
 	struct inbound_atomic atomic = { INBOUND_ADD, packet->rkey, packet->address };
 
@@ -212,7 +210,7 @@ static int perform_atomic(struct qp *qp, const struct packet *packet, uint64_t *
 		return refuse(QP_ERROR_INVALID_REQUEST, "an atomic write has not 8 bytes");
 	}
 	return is_xrc(qp) ? xrc_take_atomic(qp, packet, original)
-			  : (int)inbound_atomic(qp, &atomic, original);
+			  : (int)inbound_atomic(qp, &atomic, replies, original);
 }
 
 /* An atomic write is answered as an empty read is. */
@@ -229,22 +227,21 @@ static struct reply reply_for(const struct packet *packet, uint32_t msn)
 static int take_read_or_atomic(struct responder *r, struct qp *qp, const struct packet *packet)
 {
 	struct reply reply = reply_for(packet, r->msn + 1);
-	uint32_t depth = qp->attr.max_dest_rd_atomic;
+	struct reply_queue replies = { replies_first_time(r->replies),
+				       (uint32_t)max_u64(qp->attr.max_dest_rd_atomic, 1) };
 
-	if (replies_first_time(r->replies) >= max_u64(depth, 1))
-		return refuse(QP_ERROR_INVALID_REQUEST,
-			      "QP %#x got more reads and atomics than its max_dest_rd_atomic, %u",
-			      qp->qpn, depth);
+	if (is_xrc(qp) && responder_check_depth(qp->record, replies.length, replies.limit))
+		return refuse_as(QP_ERROR_INVALID_REQUEST);
 	if (!r->replies && !(r->replies = replies_create()))
 		return refuse(QP_ERROR_FATAL, "QP %#x has no memory for a read", qp->qpn);
 
 	int result = bth_operation(packet) != BTH_READ_REQUEST
-			     ? perform_atomic(qp, packet, &reply.original)
+			     ? perform_atomic(qp, packet, replies, &reply.original)
 		     : is_xrc(qp) ? xrc_check_range(qp, packet)
-				  : (int)inbound_check(qp, IBV_ACCESS_REMOTE_READ, reply.rest);
+				  : (int)inbound_admit_read(qp, reply.rest, replies);
 
 	if (result)
-		return result < 0 ? NO_RECEIVE : result;
+		return result < 0 ? RESPONDER_NOT_READY : result;
 	replies_add(r->replies, &reply);
 	r->taken += packets_for(qp, reply.rest.length) - 1;
 	r->answer_due = false; /* the reply acknowledges all before it */
@@ -331,7 +328,7 @@ static void receive_reliable(struct responder *r, const struct turn *turn,
 
 	int result = execute(r, turn, packet);
 
-	if (unlikely(result == NO_RECEIVE)) {
+	if (unlikely(result == RESPONDER_NOT_READY)) {
 		starve(r, turn, packet->psn);
 	} else if (unlikely(result)) {
 		fail(r, turn, (enum qp_error)result, packet->psn);
@@ -371,13 +368,9 @@ static void receive_unreliable(struct responder *r, const struct turn *turn,
 		return;
 	r->message = 0;
 	r->taken++;
-	if (result == NO_RECEIVE) {
-		qp_port(qp)->receive_drops++;
-		explain("it had no receive");
-	} else {
+	if (result != RESPONDER_DROPS)
 		qp_count(qp, COUNT_REFUSED);
-	}
-	if (result == QP_ERROR_RECEIVE_LENGTH || result == QP_ERROR_RECEIVE_PROTECTION)
+	if (result != RESPONDER_DROPS && !responder_survives(qp->record, (enum qp_error)result))
 		qp_fail(qp, (enum qp_error)result);
 	else
 		qp_tell_drop(qp, "a message");

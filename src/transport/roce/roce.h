@@ -39,11 +39,3 @@ enum ibv_wc_status roce_send_unreliable(const struct turn *turn, struct request 
 /* Takes a packet for a UD queue pair. */
 void roce_receive_datagram(struct qp *qp, const struct packet *packet,
 			   const struct address *address);
-
-static inline enum bth_service roce_service(enum ibv_qp_type type)
-{
-	return type == IBV_QPT_RC   ? BTH_RC
-	       : type == IBV_QPT_UC ? BTH_UC
-	       : type == IBV_QPT_UD ? BTH_UD
-				    : BTH_XRC;
-}

@@ -356,7 +356,7 @@ static enum qp_path path_for(const struct qp *qp, const struct ibv_qp_attr *attr
 {
 	const struct fabric *fabric = qp->session->fabric;
 
-	if (fabric_is_infiniband(fabric))
+	if (fabric_link(fabric)->has_subnet)
 		return QP_PATH_SHARED;
 	if (qp->type == IBV_QPT_UD)
 		return fabric->settings.path == PATH_WIRE ? QP_PATH_ASKED
@@ -431,7 +431,7 @@ int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 
 bool roce_udp_carries(const struct qp *qp, const struct address *address)
 {
-	return qp->wire && !fabric_is_iwarp(qp->session->fabric) &&
+	return qp->wire && !fabric_link(qp->session->fabric)->has_streams &&
 	       (qp->type != IBV_QPT_UD || qp->session->fabric->settings.path == PATH_WIRE ||
 		(!gid_is_multicast(&address->dgid) &&
 		 !fabric_find_port(qp->session->fabric, &address->dgid)));

@@ -1,5 +1,6 @@
 #include "transport/roce/udp_debug.h"
 
+#include "abi/injection_match.h"
 #include "hca/fault_context.h"
 #include "ipc/capture_feed.h"
 #include "transport/net_progress.h"

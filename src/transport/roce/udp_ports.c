@@ -19,7 +19,8 @@ int udp_ports_claim(struct udp_ports *ports, uint32_t qpn)
 	if (ports->claimed[block / 64] & 1ULL << block % 64)
 		return 0;
 
-	int ret = session_ask(ports->session, CONTROL_UDP_RECEIVER, qpn, 0, &fds);
+	int ret = session_call(ports->session, CONTROL_REQUEST(CONTROL_UDP_RECEIVER, .qpn = qpn),
+			       NULL, &fds);
 
 	if (ret)
 		return ret;
@@ -67,7 +68,9 @@ static COLD uint32_t open_sender(struct udp_ports *ports, const struct address *
 	uint32_t place = place_for(ports, address, dest_qpn);
 
 	if (!ports->keys[place]) {
-		if (!session_ask(ports->session, CONTROL_UDP_SENDER, place % 2, 0, &fds))
+		if (!session_call(ports->session,
+				  CONTROL_REQUEST(CONTROL_UDP_SENDER, .is_ipv4 = place % 2), NULL,
+				  &fds))
 			udp_dedicate(owned_hide(fds.fd[0]), address, port_for(address->flow_label),
 				     &ports->senders[place]);
 		ports->keys[place] = key_for(address);

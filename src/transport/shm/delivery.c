@@ -1,6 +1,7 @@
 #include "transport/shm/delivery.h"
 
 #include "hca/indirect.h"
+#include "hca/responder.h"
 #include "ipc/doorbell.h"
 
 #include <errno.h>
@@ -71,13 +72,15 @@ static int transfer(struct delivery *d, const struct span *remote, bool write)
 	return 0;
 }
 
-static enum qp_error check_remote(struct delivery *d, struct span *span)
+static struct admission admission_for(const struct delivery *d)
 {
 	const struct request *request = d->request;
-	struct ibv_sge range = { request->remote.address, request->length, request->remote.rkey };
 
-	return match_remote_access(d->route->peer->arena, d->route->target,
-				   opcodes[request->opcode].remote_access, range, span);
+	return (struct admission){ d->route->peer->arena,
+				   d->route->target,
+				   opcodes[request->opcode].remote_access,
+				   { request->remote.address, request->length,
+				     request->remote.rkey } };
 }
 
 static int deliver_atomic(struct delivery *d)
@@ -85,14 +88,16 @@ static int deliver_atomic(struct delivery *d)
 	struct request *request = d->request;
 	struct atomic_request atomic = { request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD,
 					 request->remote.compare_add, request->remote.swap };
-	struct span span;
+	struct admission admission = admission_for(d);
 	uint64_t original;
-	enum qp_error error = match_atomic_access(
-		d->route->peer->arena, d->route->target, opcodes[request->opcode].remote_access,
-		request->remote.address, request->remote.rkey, &span);
+
+	admission.is_atomic = true;
+
+	int error = responder_admit(&admission);
+	struct span span = admission.span;
 
 	if (error)
-		return fail(d, error);
+		return fail(d, (enum qp_error)error);
 	if (request->opcode == IBV_WR_ATOMIC_WRITE)
 		return transfer(d, &span, true);
 
@@ -109,13 +114,10 @@ static int deliver_atomic(struct delivery *d)
 static int no_receive(struct delivery *d)
 {
 	struct route *route = d->route;
+	int result = responder_lacks_receive(d->qp->session, route->target);
 
-	if (!qp_is_reliable(d->qp)) {
-		fabric_port(d->qp->session->fabric, route->target->port)->receive_drops++;
-		return refuse(DROPPED, "it had no receive");
-	}
-	if (fabric_is_iwarp(d->qp->session->fabric))
-		return fail(d, match_no_receive_on_iwarp(route->target));
+	if (result != RESPONDER_NOT_READY)
+		return result == RESPONDER_DROPS ? DROPPED : fail(d, (enum qp_error)result);
 	d->qp->sq.rnr_timer = load_relaxed(&route->target->min_rnr_timer);
 	return !d->will_sleep || route_await_receive(route, d->visit) ? WAIT_RECEIVE : VISIT_AGAIN;
 }
@@ -205,31 +207,33 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 	return result;
 }
 
-/* On a wire, whether the key would be checked before the immediate data had come. */
-static bool has_immediate_later(const struct delivery *d)
+struct taker {
+	struct delivery *delivery;
+	uint32_t number;
+};
+
+static int take_receive(void *owner)
 {
-	return fabric_is_iwarp(d->qp->session->fabric) ||
-	       d->request->length > 1U << mtu_shift(d->qp->attr.path_mtu);
+	struct taker *taker = owner;
+
+	return find_receive(taker->delivery, &taker->number);
 }
 
 static int deliver_write_with_immediate(struct delivery *d)
 {
-	struct span span;
-	enum qp_error error = check_remote(d, &span);
-	uint32_t number = 0;
+	struct admission admission = admission_for(d);
+	struct taker taker = { d };
 
-	if (error == QP_ERROR_INVALID_REQUEST ||
-	    (error && (!qp_is_reliable(d->qp) || has_immediate_later(d))))
-		return fail(d, error);
+	admission.take_receive = take_receive;
+	admission.owner = &taker;
+	admission.is_key_first = fabric_link(d->qp->session->fabric)->sends_immediate_apart ||
+				 d->request->length > 1U << mtu_shift(d->qp->attr.path_mtu);
 
-	int result = find_receive(d, &number);
+	int result = responder_admit(&admission);
 
 	if (result)
-		return result;
-	if (error)
-		return fail(d, QP_ERROR_RECEIVE_ACCESS);
-	result = transfer(d, &span, true);
-	return result ? result : post_cell(d, number, 0);
+		return result < 0 ? result : fail(d, (enum qp_error)result);
+	return transfer(d, &admission.span, true) ?: post_cell(d, taker.number, 0);
 }
 
 static struct key_record *find_to_invalidate(const struct delivery *d)
@@ -373,12 +377,11 @@ int delivery_perform(struct delivery *d)
 	if (unlikely(request->opcode != IBV_WR_RDMA_WRITE && request->opcode != IBV_WR_RDMA_READ))
 		return deliver_atomic(d);
 
-	struct span span;
-	enum qp_error error = check_remote(d, &span);
+	struct admission admission = admission_for(d);
 
-	if (unlikely(error))
-		return fail(d, error);
-	return unlikely(d->drops_reply) ? 0 : transfer(d, &span, !info->fills_buffers);
+	if (unlikely(result = responder_admit(&admission)))
+		return fail(d, (enum qp_error)result);
+	return unlikely(d->drops_reply) ? 0 : transfer(d, &admission.span, !info->fills_buffers);
 }
 
 COLD void delivery_fail_receive(struct delivery *d, enum ibv_wc_status status)

@@ -1,5 +1,6 @@
 #include "transport/shm/local.h"
 
+#include "hca/responder.h"
 #include "ipc/doorbell.h"
 #include "transport/shm/delivery.h"
 #include "transport/shm/path_check.h"
@@ -32,14 +33,12 @@ static bool mark_state_word(struct delivery *d, uint64_t bits)
 
 static COLD int fail_responder(struct delivery *d, enum qp_error error)
 {
-	bool in_receive = error == QP_ERROR_RECEIVE_LENGTH || error == QP_ERROR_RECEIVE_PROTECTION;
-
-	if (!qp_is_reliable(d->qp) && !in_receive)
+	if (responder_survives(d->route->target, error))
 		return DROPPED;
 	explain_leave(d->qp->session, d->route->qpn);
 	if (!mark_state_word(d, (uint64_t)error << WORD_ERROR_SHIFT))
 		return VISIT_AGAIN;
-	return qp_is_reliable(d->qp) ? (int)match_error_effects(error)->requester : DROPPED;
+	return qp_is_reliable(d->qp) ? (int)responder_effects(error)->requester : DROPPED;
 }
 
 /* A shared receive that an unfinished send has claimed is kept for the connection's next. */

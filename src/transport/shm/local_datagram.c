@@ -4,6 +4,7 @@
  */
 #include "transport/shm/local.h"
 
+#include "hca/responder.h"
 #include "ipc/capture_feed.h"
 #include "proto/offload.h"
 #include "transport/shm/datagram.h"
@@ -78,12 +79,11 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 
 	struct port *port = fabric_port(qp->session->fabric, route->target->port);
 
-	if (qkey != load_relaxed(&route->target->qkey)) {
+	if (!responder_admits_qkey(route->target, qkey)) {
 		if (qp->session->subnet)
 			path_check_refuse_qkey(qp, route, address, qkey);
 		else
 			port->qkey_violations++;
-		match_explain_qkey(qkey, load_relaxed(&route->target->qkey));
 		return explain_reason();
 	}
 	return NULL;

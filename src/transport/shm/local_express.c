@@ -5,6 +5,8 @@
  */
 #include "transport/shm/delivery.h"
 
+#include "hca/responder.h"
+
 /* The route keeps the WQE that this claims, whatever becomes of the send. */
 static NOINLINE bool claim_shared_receive(struct route *route, struct visit *visit)
 {
@@ -92,10 +94,10 @@ static ALWAYS_INLINE bool transfer(struct qp *qp, struct remote_address remote, 
 	uint32_t access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 	struct cached_key *cached_key = &route->remote[is_read];
 
-	if (unlikely(!match_allows(route->target, access) || !visit->may_map) ||
+	if (unlikely(!responder_allows(route->target, access) || !visit->may_map) ||
 	    (!cached_key_holds(cached_key, route->peer->member, range) &&
 	     !cached_key_renew(cached_key, visit, route->peer,
-			       match_remote_use(route->target, access), range)))
+			       responder_key_use(route->target, access), range)))
 		return false;
 
 	struct span mapped = { range.addr + cached_key->delta, range.length };

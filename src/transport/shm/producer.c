@@ -2,6 +2,7 @@
 
 #include "ipc/doorbell.h"
 #include "ipc/session.h"
+#include "util/mapping.h"
 #include "util/os.h"
 
 #include <errno.h>
@@ -84,7 +85,8 @@ static int create(struct producers *all, struct visit *visit, struct peer *peer,
 	if (!producer)
 		return refuse_memory("a completion ring");
 	producer->offset = ARENA_RINGS + atomic_fetch_add(&peer->arena->header->ring_bytes, bytes);
-	producer->record = os_map_shared(peer->arena->fd, producer->offset, ring_bytes(cells));
+	producer->record =
+		mapping_create_shared(peer->arena->fd, producer->offset, ring_bytes(cells));
 	if (!producer->record) {
 		free(producer);
 		return refuse_memory("a completion ring");

@@ -1,5 +1,7 @@
 #include "transport/shm/xrc_route.h"
 
+#include "hca/responder.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -88,7 +90,7 @@ static int pass_through(struct delivery *d, const struct qp_record *target)
 
 	if (result == REFUSED) {
 		explain_leave(d->qp->session, d->source_qpn);
-		delivery_fail_receive(d, match_error_effects(d->error)->receive);
+		delivery_fail_receive(d, responder_effects(d->error)->receive);
 	}
 	return result == GONE ? refuse_number(d, "its process has gone") : result;
 }
@@ -102,7 +104,7 @@ NOINLINE int xrc_route_deliver(struct delivery *d, const struct qp_record *targe
 	struct delivery inner = *d;
 	const char *why;
 
-	if (access && (d->error = match_check_rights(target, access)))
+	if (access && (d->error = responder_check_rights(target, access)))
 		return REFUSED;
 	if (!*place && !(*place = calloc(1, sizeof(**place))))
 		return WAIT_ROOM;

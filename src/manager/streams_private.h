@@ -1,7 +1,7 @@
 /* One socket of streams.c: its life, and MPA's start frames on it. */
 #pragma once
 
-#include "manager/cm/cm_id.h"
+#include "manager/cm/cm_private.h"
 #include "manager/streams.h"
 #include "manager/watcher.h"
 #include "proto/mpa.h"

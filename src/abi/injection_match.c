@@ -1,6 +1,5 @@
-#include "abi/injection.h"
+#include "abi/injection_match.h"
 
-#include "abi/fabric.h"
 #include "util/reason.h"
 
 #include <string.h>

@@ -1,8 +1,10 @@
-#include "manager/service.h"
+#include "manager/service_life.h"
 
 #include "ipc/capture_feed.h"
 #include "ipc/route_counter.h"
 #include "manager/cm/cm_subnet.h"
+#include "manager/ib/dispatch.h"
+#include "manager/injector.h"
 #include "manager/requests.h"
 #include "manager/topology.h"
 #include "util/os.h"
@@ -81,7 +83,7 @@ int service_open(struct service *service, int subnet_fd)
 	if (ret ||
 	    (ret = proxy_ack_open(&service->proxy_ack, &service->networking.demux,
 				  &service->members)) ||
-	    (fabric_is_infiniband(service->fabric) && (ret = open_subnet(service, subnet_fd))))
+	    (fabric_link(service->fabric)->has_subnet && (ret = open_subnet(service, subnet_fd))))
 		return ret;
 	return views_open(&service->views, service->subnet ? &service->management : NULL,
 			  service->networking.epoll);

@@ -1,6 +1,9 @@
-#include "tools/cli/commands.h"
+#include "tools/cli/command_table.h"
 
 #include "tools/cli/attach.h"
+#include "tools/cli/capture.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/fault.h"
 
 const struct command commands[] = {
 	{ "run", command_run, RUN_OPTIONS | OPTIONS_COME_FIRST, "[--] [PROGRAM [ARGUMENT...]]",

@@ -1,0 +1,18 @@
+/* Starts the subnet's management, and gives each datagram that arrives to its agent. */
+#pragma once
+
+#include "manager/ib/management.h"
+
+/* Brings the links up. With a built-in manager, it also gives out LIDs and fills the tables. */
+int management_init(struct management *management, struct fabric *fabric, struct subnet *subnet);
+void management_fini(struct management *management);
+
+/* Delivers what has been sent, acts on what has expired, and returns the next deadline or NEVER. */
+uint64_t management_advance(struct management *management, uint64_t now_ns);
+
+/* Sets or clears the capability that says that a subnet manager runs on the port. */
+void management_set_sm(struct management *management, uint32_t port, bool runs);
+
+/* Returns whether that is a change. */
+bool management_describe_node(struct management *management, struct subnet_node *node,
+			      const char *description);
