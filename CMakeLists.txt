@@ -6,6 +6,7 @@ include(CheckStructHasMember)
 include(GNUInstallDirs)
 
 option(SOFTHCA_WERROR "Treat warnings as errors" OFF)
+option(SOFTHCA_ASSERT "Assert the invariants, at a cost in speed" OFF)
 option(SOFTHCA_TESTS "Build the tests, if cmocka is installed" ON)
 option(SOFTHCA_FUZZ "Link the fuzz targets with libFuzzer (needs clang)" OFF)
 set(SOFTHCA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -28,6 +29,9 @@ add_compile_options(
   -Wmissing-prototypes -Wno-missing-field-initializers
   $<$<BOOL:${SOFTHCA_WERROR}>:-Werror>
   -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+if(SOFTHCA_ASSERT OR SOFTHCA_SANITIZE OR SOFTHCA_FUZZ)
+  add_compile_options(-UNDEBUG)
+endif()
 if(SOFTHCA_SANITIZE)
   # Reports need only lines, and these levels build much sooner.
   add_compile_options(-O1 -g1 -fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all
@@ -41,7 +45,8 @@ if(SOFTHCA_FUZZ)
   add_link_options(-fsanitize=fuzzer-no-link)
 endif()
 
-# The headers of rdma-core before release 44, as in Ubuntu 22.04, lack the atomic write.
+# The headers of rdma-core before release 44, as in Ubuntu 22.04, which is supported until
+# April 2027, lack the atomic write.
 check_struct_has_member("struct ibv_qp_ex" wr_atomic_write infiniband/verbs.h HAVE_ATOMIC_WRITE)
 if(NOT HAVE_ATOMIC_WRITE)
   add_compile_definitions(SOFTHCA_OLD_VERBS IBV_WR_ATOMIC_WRITE=15 IBV_WC_ATOMIC_WRITE=9

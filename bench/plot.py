@@ -1,6 +1,7 @@
 """Draws latency and bandwidth against message size."""
 
-from collections.abc import Callable, Iterable
+import statistics
+from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib
@@ -33,12 +34,11 @@ def series(machine: Machine, kind: str) -> Series:
     }
 
 
-def sweep(lines: Series, sizes: list[int], rounds: int,
-          best: Callable[[Iterable[float]], float]) -> dict[str, list[float]]:
-    """Takes each point's best round: medians would mix a shared host's fast and slow spells."""
+def sweep(lines: Series, sizes: list[int], rounds: int) -> dict[str, list[float]]:
+    """Gives each point's median."""
     samples = [{(label, size): line[0](size) for size in sizes for label, line in lines.items()}
                for _ in range(rounds)]
-    return {label: [best(sample[label, size] for sample in samples) for size in sizes]
+    return {label: [statistics.median(sample[label, size] for sample in samples) for size in sizes]
             for label in lines}
 
 
@@ -48,7 +48,7 @@ def draw(machine: Machine, path: Path, rounds: int) -> None:
               ("bw", BANDWIDTH_SIZES, "Bandwidth (GB/s), higher is better"))
     for axes, (kind, sizes, title) in zip(figure.subplots(1, 2), panels):
         lines = series(machine, kind)
-        for label, values in sweep(lines, sizes, rounds, min if kind == "lat" else max).items():
+        for label, values in sweep(lines, sizes, rounds).items():
             if kind == "bw":
                 values = [rate * size / 1e9 for rate, size in zip(values, sizes)]
             axes.loglog(sizes, values, marker=".", label=label, color=lines[label][1],

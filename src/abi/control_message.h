@@ -66,7 +66,6 @@ enum view_fd { VIEW_FD_SUBNET, VIEW_FD_DOORBELL };
 enum cm_hint {
 	CM_SOURCE_IS_LOCAL = 1,
 	CM_DESTINATION_IS_LOCAL = 2,
-	CM_KEEP_UNREAD_EVENTS = 4, /* refuse with EBUSY rather than take one back */
 };
 
 /* As on RoCE, an iWARP connection ends after so many ACK timeouts. */

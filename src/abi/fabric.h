@@ -9,7 +9,6 @@
 #include "abi/interface.h"
 #include "abi/link_type.h"
 #include "abi/steering.h"
-#include "util/gid.h"
 #include "util/reason.h"
 
 #include <sys/uio.h>

@@ -6,10 +6,6 @@
 
 #include "util/util.h"
 
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
-
 #define MAX_INJECTIONS 1024
 #define ONE_SHOTS 64
 #define INJECTION_TEXT_BYTES 160
@@ -29,7 +25,8 @@ enum injection_kind {
 	INJECT_VERB,
 	INJECT_CM_REJECT,
 	INJECT_CM_TIMEOUT,
-	/* These are acts, at a time or at a request. The first five reach members as shots. */
+	/* These are acts, at a time or at a request. The first five reach members as one-shot
+	   faults. */
 	INJECT_QP_ERROR,
 	INJECT_CQ_ERROR,
 	INJECT_EVENT,

@@ -1,9 +1,5 @@
 #include "abi/injection_match.h"
 
-#include "util/reason.h"
-
-#include <string.h>
-
 struct party injection_party(const struct fabric *fabric, uint32_t member_id, uint16_t port,
 			     uint32_t qpn)
 {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "util/gid.h"
-#include "util/util.h"
 
 #define MAX_INTERFACES 1024
 #define MAX_CHANNELS 16

@@ -3,9 +3,6 @@
 #include "abi/verb.h"
 #include "util/util.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #define NAMED(constant) [constant] = #constant
 #define VERB_NAME(name) #name,
 

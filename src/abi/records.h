@@ -210,7 +210,6 @@ struct datagram_trailer {
 	uint16_t cvlan, slid;
 	uint8_t sl, path_bits;
 	bool lacks_grh, checksum_ok;
-	bool is_in_chain; /* the same call posts another frame after it */
 };
 
 /* The arrival of one message. */

@@ -1,7 +1,5 @@
 #include "abi/steering.h"
 
-#include <errno.h>
-
 static const uint32_t sizes[POOLS] = { MAX_RULES, MAX_RSS_RECORDS, MAX_RSS_TABLES };
 
 int steering_claim(struct steering *steering, enum steering_pool pool, uint32_t member_id)

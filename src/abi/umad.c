@@ -3,10 +3,6 @@
 #include "util/message.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <string.h>
-#include <unistd.h>
-
 #define INLINE_MAD_BYTES (UMAD_INLINE_BYTES - UMAD_HEADER_BYTES)
 
 int umad_put(int socket, const struct ib_user_mad_hdr *header, const void *mad)

@@ -5,10 +5,6 @@
 #include "diag/lifetimes.h"
 #include "diag/object_text.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <unistd.h>
-
 int calls_enter_device(struct session *session, enum verb verb, int32_t device, uint32_t qpn)
 {
 	static _Atomic uint32_t draws[VERB_COUNT];
@@ -40,13 +36,11 @@ int calls_enter_device(struct session *session, enum verb verb, int32_t device, 
 
 int calls_enter(enum verb verb, const struct object *object)
 {
-	int ret = lifetimes_check_alive(object);
-
-	return ret ? ret
-		   : calls_enter_device(&object->hca->session, verb,
-					object->context ? (int32_t)object->context->device
-							: ANY_DEVICE,
-					object->kind == RESOURCE_QP ? object_number(object) : 0);
+	return lifetimes_check_alive(object)
+		       ?: calls_enter_device(
+				  &object->hca->session, verb,
+				  object->context ? (int32_t)object->context->device : ANY_DEVICE,
+				  object->kind == RESOURCE_QP ? object_number(object) : 0);
 }
 
 /* Programs ask these in order to get that answer. */

@@ -3,7 +3,6 @@
 
 #include "abi/verb.h"
 #include "hca/context.h"
-#include "ipc/debug_settings.h"
 
 /* While debugging(): returns 0, or the negative errno that a check or a fault ends the call with.
  */

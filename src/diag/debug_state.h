@@ -4,8 +4,6 @@
 #include "hca/fault_context.h"
 #include "proto/rdmap.h"
 
-#include <stdio.h>
-
 /* One for each place in the send queue. */
 struct posting {
 	uint32_t count;

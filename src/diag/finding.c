@@ -3,9 +3,7 @@
 #include "diag/source_lines.h"
 #include "ipc/explain.h"
 
-#include <pthread.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 

@@ -5,8 +5,6 @@
 #include "transport/iwarp/tcp.h"
 #include "transport/roce/packets.h"
 #include "transport/roce/udp.h"
-#include <inttypes.h>
-#include <stdio.h>
 
 /* A retry comes after this, doubling, as the RoCE engine's probes do. */
 #define FIRST_RETRY_NS (100 * NS_PER_US)
@@ -48,11 +46,11 @@ static uint32_t packets_of(const struct qp *qp, const struct request *request)
 	return qp->attr.path_mtu ? packets_for(qp, request->length) : 1;
 }
 
-int impair_delay(struct qp *qp, const struct request *request, struct fault_context *fault_context)
+int impair_delay(struct qp *qp, UNUSED const struct request *request,
+		 struct fault_context *fault_context)
 {
 	struct candidate *candidate = &qp->debug_state->candidate;
 
-	(void)request;
 	if (!candidate->due_ns) {
 		const struct injection_record *fault =
 			injection_strikes(qp->session->fabric, INJECT_DELAY, fault_context);

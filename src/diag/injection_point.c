@@ -1,7 +1,6 @@
 #include "diag/injection_point.h"
 
 #include "abi/injection_match.h"
-#include "abi/names.h"
 #include "diag/impairments.h"
 #include "diag/late_request.h"
 #include "diag/synthetic.h"
@@ -9,9 +8,6 @@
 #include "hca/sq_run.h"
 #include "ipc/capture_feed.h"
 #include "transport/iwarp/tcp.h"
-
-#include <stdio.h>
-#include <stdlib.h>
 
 /* A late request goes at one of the first polls that would find nothing, or after a time. */
 #define MOST_POLLS 3
@@ -69,9 +65,8 @@ void injection_point_release(struct qp *qp)
 {
 	if (!qp->debug_state || object_is_inherited(&qp->object))
 		return;
-	lock_acquire(&qp->lock, LOCK_QP);
+	scoped_lock(&qp->lock, LOCK_QP);
 	release(qp);
-	lock_release(&qp->lock, LOCK_QP);
 }
 
 void injection_point_release_all(struct hca *hca)
@@ -90,12 +85,11 @@ void injection_point_release_all(struct hca *hca)
 
 /* ---- The steps of faults ---- */
 
-static int trigger_acts(struct qp *qp, const struct request *request,
+static int trigger_acts(struct qp *qp, UNUSED const struct request *request,
 			struct fault_context *fault_context)
 {
 	struct fabric *fabric = qp->session->fabric;
 
-	(void)request;
 	for (enum injection_kind kind = INJECT_QP_ERROR; kind < INJECT_CLEAR; kind++) {
 		const struct injection_record *act = injection_strikes(fabric, kind, fault_context);
 		struct control_message message = { CONTROL_TRIGGER };
@@ -111,23 +105,21 @@ static int trigger_acts(struct qp *qp, const struct request *request,
 	return 0;
 }
 
-static int await_one_shots(struct qp *qp, const struct request *request,
-			   struct fault_context *fault_context)
+static int await_one_shots(struct qp *qp, UNUSED const struct request *request,
+			   UNUSED struct fault_context *fault_context)
 {
-	(void)request, (void)fault_context;
 	if (qp->session->member->one_shots_served == qp->session->fabric->injections.one_shot_count)
 		return 0;
 	qp->sq.due_ns = os_now_ns() + ONE_SHOT_CHECK_NS;
 	return WAIT_TIME;
 }
 
-static int give_status(struct qp *qp, const struct request *request,
+static int give_status(struct qp *qp, UNUSED const struct request *request,
 		       struct fault_context *fault_context)
 {
 	const struct injection_record *fault =
 		injection_strikes(qp->session->fabric, INJECT_STATUS, fault_context);
 
-	(void)request;
 	if (fault)
 		injection_explain(&fault->terms);
 	return fault ? (int)(fault->terms.value % STATUS_COUNT) : 0;
@@ -222,7 +214,7 @@ int injection_point_execute(struct qp *qp, struct request *request, bool will_sl
 	int result = injection_point_admit(qp, request, qp->sq.executed);
 
 	if (result || !qp->debug_state)
-		return result ? result : sq_perform(qp, request, will_sleep);
+		return result ?: sq_perform(qp, request, will_sleep);
 
 	struct candidate *candidate = &qp->debug_state->candidate;
 

@@ -1,7 +1,5 @@
 #include "diag/late_request.h"
 
-#include <stdlib.h>
-
 #define HOLD_NS NS_PER_MS
 
 struct late_request {
@@ -78,11 +76,10 @@ uint64_t late_requests_serve(struct hca *hca)
 	if (!now_ns)
 		return NEVER;
 	table_for_each(struct qp, qp, &hca->qps) {
-		lock_acquire(&qp->lock, LOCK_QP);
+		scoped_lock(&qp->lock, LOCK_QP);
 		if (qp->debug_state && qp->debug_state->late_request &&
 		    now_ns >= qp->debug_state->late_request->due_ns && qp->sq.wait != WAIT_ROOM)
 			late_request_send(qp, false);
-		lock_release(&qp->lock, LOCK_QP);
 	}
 	return hca->late_requests ? now_ns + HOLD_NS : NEVER;
 }

@@ -3,8 +3,6 @@
 #include "diag/finding.h"
 #include "diag/object_text.h"
 
-#include <stdlib.h>
-
 #define GRAVES 16384
 
 /* Another thread may be about to acknowledge. */
@@ -18,10 +16,9 @@ void lifetimes_bury(struct object *object)
 	static uint32_t next;
 
 	object->ended_at = stack_here();
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 	free(graves[next % GRAVES]);
 	graves[next++ % GRAVES] = object->handle;
-	pthread_mutex_unlock(&mutex);
 }
 
 int lifetimes_check_alive(const struct object *object)
@@ -118,8 +115,7 @@ static void at_exit(int status, void *argument)
 	for (int tries = 0; !status && tries < 100; tries++, os_sleep_ns(NS_PER_MS)) {
 		if (!hca_trylock(hca))
 			continue;
-		hca_for_each_context(context, hca)
-		{
+		hca_for_each_context(context, hca) {
 			lifetimes_check_leaks(context, "at exit");
 			report_leak(&context->object, 0, "at exit");
 		}

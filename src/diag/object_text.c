@@ -3,8 +3,6 @@
 #include "hca/mr.h"
 #include "hca/qp.h"
 
-#include <stdio.h>
-
 uint32_t object_number(const struct object *object)
 {
 	switch (object->kind) {

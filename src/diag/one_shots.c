@@ -43,7 +43,7 @@ static bool hit_qp(const struct injection *one_shot, struct qp *qp)
 {
 	enum ibv_event_type type = (enum ibv_event_type)one_shot->value;
 
-	lock_acquire(&qp->lock, LOCK_QP);
+	scoped_lock(&qp->lock, LOCK_QP);
 
 	bool is_hit = qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR;
 
@@ -54,7 +54,6 @@ static bool hit_qp(const struct injection *one_shot, struct qp *qp)
 		explain_leave(qp->session, qp->qpn);
 		qp_raise(qp, type);
 	}
-	lock_release(&qp->lock, LOCK_QP);
 	return is_hit;
 }
 
@@ -87,14 +86,13 @@ static uint32_t hit_cqs(const struct injection *one_shot, struct context *contex
 	uint32_t hits = 0;
 
 	list_for_each(struct cq, cq, &context->objects[RESOURCE_CQ], object.node) {
-		lock_acquire(&cq->lock, LOCK_CQ);
+		scoped_lock(&cq->lock, LOCK_CQ);
 		if (!cq->overrun && is_queue_target(one_shot, context, cq)) {
 			injection_explain(one_shot);
 			cq->ignores_overrun = false;
 			cq_fail(cq);
 			hits++;
 		}
-		lock_release(&cq->lock, LOCK_CQ);
 	}
 	return hits;
 }
@@ -191,8 +189,8 @@ void one_shots_serve(struct hca *hca)
 		/* A process that was stopped has missed those that the ring has lost. */
 		if (injections->one_shot_count - served >= ONE_SHOTS)
 			continue;
-		hca_for_each_context(context, hca) record->hits +=
-			context->is_dead ? 0 : hit(&one_shot, context);
+		hca_for_each_context(context, hca)
+			record->hits += context->is_dead ? 0 : hit(&one_shot, context);
 		if (one_shot.value == IBV_EVENT_DEVICE_FATAL)
 			hit_internal_qps(hca, &one_shot);
 		if (record->hits)

@@ -3,8 +3,6 @@
 #include "util/util.h"
 
 #include <search.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define POISON "POISONED"
 #define POISON_BYTES (sizeof(POISON) - 1)

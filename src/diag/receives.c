@@ -1,12 +1,10 @@
 #include "diag/receives.h"
 
 #include "abi/injection_match.h"
-#include "abi/names.h"
 #include "diag/debug_state.h"
 #include "diag/tracker.h"
 #include "hca/qp_state.h"
 #include "hca/qpn.h"
-#include "ipc/debug_settings.h"
 
 static int post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
@@ -19,13 +17,8 @@ static bool has_tracker(struct qp *qp, const struct srq *srq)
 		return false;
 	if (!qp)
 		return true;
-	lock_acquire(&qp->lock, LOCK_QP);
-
-	bool has_debug_state =
-		!qp->takes_no_receive && qp->state != IBV_QPS_RESET && debug_state_of(qp);
-
-	lock_release(&qp->lock, LOCK_QP);
-	return has_debug_state;
+	scoped_lock(&qp->lock, LOCK_QP);
+	return !qp->takes_no_receive && qp->state != IBV_QPS_RESET && debug_state_of(qp);
 }
 
 int receives_post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -48,7 +41,7 @@ int receives_post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct
 
 static void meet_faults(struct qp *qp, struct ibv_wc *wc)
 {
-	lock_acquire(&qp->lock, LOCK_QP);
+	scoped_lock(&qp->lock, LOCK_QP);
 
 	struct debug_state *debug_state =
 		qp->state == IBV_QPS_RESET || !qp->record->port ? NULL : debug_state_of(qp);
@@ -72,7 +65,6 @@ static void meet_faults(struct qp *qp, struct ibv_wc *wc)
 			qp_fail(qp, QP_ERROR_REPORTED);
 		}
 	}
-	lock_release(&qp->lock, LOCK_QP);
 }
 
 void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
@@ -82,7 +74,7 @@ void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
 
 	if (count <= 0 || !(has_faults || debug_settings.checks))
 		return;
-	lock_acquire(&hca->intake_lock, LOCK_INTAKE);
+	scoped_lock(&hca->intake_lock, LOCK_INTAKE);
 	for (; count--; wc++) {
 		struct qp *qp = qpn_find_own(hca, wc->qp_num);
 
@@ -91,5 +83,4 @@ void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
 		if (qp && has_faults && !wc->status && wc->opcode & IBV_WC_RECV)
 			meet_faults(qp, wc);
 	}
-	lock_release(&hca->intake_lock, LOCK_INTAKE);
 }

@@ -5,8 +5,6 @@
 #include <dlfcn.h>
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define INDENT "softhca:     "

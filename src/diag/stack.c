@@ -1,10 +1,9 @@
 #include "diag/stack.h"
 
+#include "util/lock.h"
+
 #include <dlfcn.h>
 #include <execinfo.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define MAX_DEPTH 24
 #define BUCKETS 4096
@@ -31,7 +30,7 @@ static const struct stack *keep(void *const *frames, uint32_t depth)
 
 	for (uint32_t i = 0; i < depth; i++)
 		hash = hash * 31 + (uintptr_t)frames[i];
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 
 	struct stack **bucket = &buckets[hash % BUCKETS], *stack = *bucket;
 
@@ -42,7 +41,6 @@ static const struct stack *keep(void *const *frames, uint32_t depth)
 		memcpy(stack->frames, frames, bytes);
 		*bucket = stack;
 	}
-	pthread_mutex_unlock(&mutex);
 	return stack ? stack : &empty;
 }
 

@@ -3,9 +3,6 @@
 
 #include "util/util.h"
 
-#include <stdatomic.h>
-#include <stdbool.h>
-
 struct stack {
 	struct stack *next;
 	_Atomic uint32_t reported; /* a bit for each enum check_kind */

@@ -23,9 +23,8 @@ static void emit(struct packet_sink *sink, const struct packet *packet,
 			  match_iovecs(payload, pieces));
 }
 
-static void release(struct packet_sink *sink)
+static void release(UNUSED struct packet_sink *sink)
 {
-	(void)sink;
 }
 
 static void begin(struct sketch *sketch, struct qp *qp, const struct address *address)

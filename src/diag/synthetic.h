@@ -2,7 +2,6 @@
 #pragma once
 
 #include "diag/debug_state.h"
-#include "proto/rdmap.h"
 
 /* Does what sq_perform() does, for a connection that has a debug state. */
 int synthesize_perform(struct qp *qp, struct request *request, bool will_sleep);

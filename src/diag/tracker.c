@@ -7,13 +7,6 @@
 #include "mem/own.h"
 #include "proto/crc.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 struct tracker {
 	struct list node, sends, receives;
 	const struct qp *qp; /* NULL for an SRQ's */
@@ -62,11 +55,10 @@ static struct entry_text describe(const struct entry *entry)
 static bool is_mapped(uint64_t address, uint32_t length)
 {
 	uint64_t start = align_down(address, os_page_size());
-	int saved = errno;
+	scoped_errno();
 	bool is_hole =
 		syscall(SYS_msync, start, address + length - start, MS_ASYNC) && errno == ENOMEM;
 
-	errno = saved;
 	return !is_hole;
 }
 
@@ -302,10 +294,9 @@ struct entry *tracker_post_receive(struct qp *qp, struct srq *srq, const struct 
 
 void tracker_withdraw(struct entry *entry)
 {
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 	if (entry)
 		remove_entry(entry, 0);
-	pthread_mutex_unlock(&mutex);
 }
 
 /* ---- Ending ---- */
@@ -325,7 +316,7 @@ void tracker_poll(struct qp *qp, const struct ibv_wc *wc)
 {
 	bool is_receive = wc->opcode & IBV_WC_RECV && wc->opcode != IBV_WC_DRIVER1;
 
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 
 	struct tracker *tracker = is_receive && qp->srq ? qp->srq->tracker
 				  : qp->debug_state	? qp->debug_state->tracker
@@ -336,7 +327,6 @@ void tracker_poll(struct qp *qp, const struct ibv_wc *wc)
 		retire_receive(tracker, wc);
 	else if (tracker)
 		retire_sends(tracker);
-	pthread_mutex_unlock(&mutex);
 }
 
 void tracker_close(struct tracker **place)
@@ -398,14 +388,13 @@ bool tracker_take_memory(uint64_t address, uint64_t length, uint32_t lkey, const
 	const struct taking taking = { address, length, lkey, how };
 	bool waits = false;
 
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 	if (ranges_overlap(address, length)) {
 		list_for_each(struct tracker, tracker, &trackers, node) {
 			waits |= take_from(&tracker->sends, &taking);
 			take_from(&tracker->receives, &taking);
 		}
 	}
-	pthread_mutex_unlock(&mutex);
 	return waits;
 }
 

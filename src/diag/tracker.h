@@ -2,7 +2,6 @@
 #pragma once
 
 #include "hca/qp.h"
-#include "hca/srq.h"
 
 /* A posted request, and those of a queue pair or an SRQ. */
 struct entry;

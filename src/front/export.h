@@ -3,8 +3,6 @@
 
 #include "util/util.h"
 
-#include <errno.h>
-
 #define EXPORT __attribute__((visibility("default")))
 
 /* For code that a sanitizer's runtime calls before it is ready itself. */

@@ -3,7 +3,6 @@
 #include "diag/diag.h"
 #include "front/progress_thread.h"
 #include "hca/serve.h"
-#include "ipc/visit.h"
 #include "mem/owner_copy.h"
 #include "mem/pages.h"
 #include "steering/classifier.h"
@@ -11,8 +10,6 @@
 #include "transport/roce/udp.h"
 #include "transport/shm/producer.h"
 #include "util/owned.h"
-
-#include <errno.h>
 
 struct hca process_hca;
 
@@ -55,7 +52,7 @@ static uint64_t serve(struct session *session, bool manager_gone, int *network_f
 	struct hca *hca = &process_hca;
 
 	owner_copy_serve(session);
-	hca_lock(hca);
+	scoped_hca_lock(hca);
 	if (manager_gone) {
 		hca_lose_fabric(hca);
 		events.fabric_lost();
@@ -72,7 +69,6 @@ static uint64_t serve(struct session *session, bool manager_gone, int *network_f
 	deadline_ns = min_u64(deadline_ns, pages_serve());
 	deadline_ns = min_u64(deadline_ns, diag_serve(hca));
 	deadline_ns = min_u64(deadline_ns, net_progress_serve(hca, network_fd));
-	hca_unlock(hca);
 	return deadline_ns;
 }
 

@@ -5,6 +5,7 @@
 #include "hca/hca.h"
 
 extern struct hca process_hca;
+#define process_session (&process_hca.session)
 
 /* What the progress thread tells the front ends, with the adapter lock. */
 struct process_events {

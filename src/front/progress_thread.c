@@ -7,7 +7,6 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 /* Far less than the usual, all of which mlockall would fill. */
 #define STACK_BYTES MIB
@@ -64,9 +63,8 @@ static void *run(void *argument)
 }
 
 /* glibc takes a thread's variables out of its stack. */
-static int add_thread_variables(struct dl_phdr_info *object, size_t size, void *bytes)
+static int add_thread_variables(struct dl_phdr_info *object, UNUSED size_t size, void *bytes)
 {
-	(void)size;
 	for (size_t i = 0; i < object->dlpi_phnum; i++)
 		if (object->dlpi_phdr[i].p_type == PT_TLS)
 			*(size_t *)bytes +=

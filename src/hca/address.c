@@ -1,14 +1,8 @@
 #include "hca/address.h"
 
-#include "ipc/explain.h"
-
 #include "proto/ip.h"
 
-#include <errno.h>
-#include <netinet/in.h>
 #include <netinet/ip.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define FLOW_LABEL_MASK 0xfffffU
 #define MAX_SERVICE_LEVEL 15

@@ -118,8 +118,7 @@ static COLD void describe_for_xrc(const struct qp *srq_qp, const struct cell *ce
 	qp_tell_failure(srq_qp, "receive", wc->wr_id, wc->status);
 }
 
-/* Returns whether it is a frame that another follows at once. */
-static bool describe_datagram(const struct qp *qp, const struct cell *cell, uint32_t length,
+static void describe_datagram(const struct qp *qp, const struct cell *cell, uint32_t length,
 			      struct ibv_wc *wc)
 {
 	bool is_raw = qp->type == IBV_QPT_RAW_PACKET;
@@ -130,7 +129,7 @@ static bool describe_datagram(const struct qp *qp, const struct cell *cell, uint
 	wc->byte_len = length;
 	if (qp->type != frame_qp_type(qp->session)) {
 		wc->sl = cell_payload(cell)[0] >> 4 == 6 ? SL_FOR_IPV6 : SL_FOR_IPV4;
-		return false;
+		return;
 	}
 	memcpy(&trailer, cell_payload(cell) + length, sizeof(trailer));
 	wc->slid = trailer.slid;
@@ -140,7 +139,6 @@ static bool describe_datagram(const struct qp *qp, const struct cell *cell, uint
 	wc->wc_flags |= trailer.checksum_ok ? IBV_WC_IP_CSUM_OK : 0;
 	qp->recv_cq->next_extras.flow_tag = trailer.flow_tag;
 	qp->recv_cq->next_extras.cvlan = trailer.cvlan;
-	return trailer.is_in_chain;
 }
 
 uint32_t arrival_cells(const struct cell *cell)
@@ -190,7 +188,7 @@ NOINLINE struct arrival arrival_complete_any(struct cq *cq, const struct cell *c
 		qp_fail_later(qp, QP_ERROR_REPORTED);
 		qp_tell_failure(qp, "receive", wc->wr_id, wc->status);
 	} else if (arrival.qp && cell_flags(cell) & CELL_DATAGRAM) {
-		arrival.is_in_chain = describe_datagram(qp, cell, length, wc);
+		describe_datagram(qp, cell, length, wc);
 	}
 	return arrival;
 }

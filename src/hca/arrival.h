@@ -6,7 +6,7 @@
 struct arrival {
 	struct qp *qp; /* NULL if the message was dropped, and there is no completion */
 	uint32_t cells;
-	bool solicited, is_in_chain;
+	bool solicited;
 };
 
 static ALWAYS_INLINE void arrival_describe(const struct qp *qp, const struct cell *cell,

@@ -2,9 +2,6 @@
 
 #include "hca/key.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 static void describe(struct context *context, struct hca *hca, uint32_t device)
 {
 	context->object.hca = hca;
@@ -114,9 +111,9 @@ static void report_port(struct context *context, uint32_t number)
 
 void context_report_port_changes(struct hca *hca)
 {
-	hca_for_each_context(context, hca) for (uint32_t number = 1;
-						number <= context_device(context)->port_count;
-						number++) report_port(context, number);
+	hca_for_each_context(context, hca)
+		for (uint32_t number = 1; number <= context_device(context)->port_count; number++)
+			report_port(context, number);
 }
 
 void object_describe(struct object *object, struct context *context, unsigned kind)
@@ -175,6 +172,7 @@ int object_charge(struct object *object)
 
 void object_fini(struct object *object)
 {
+	assert(!object->users && !object_is_inherited(object));
 	list_remove(&object->node);
 	*usage_of(object->context, object->kind) -= object->share;
 }

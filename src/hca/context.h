@@ -97,6 +97,7 @@ static ALWAYS_INLINE bool object_is_inherited(const struct object *object)
 
 static inline void object_count_users(struct object *object, int change)
 {
+	assert(change >= 0 || object->users);
 	object->users += (uint32_t)change;
 	if (object->shown_users && !object_is_inherited(object))
 		*object->shown_users = object->users;

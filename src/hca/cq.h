@@ -102,6 +102,7 @@ static ALWAYS_INLINE struct completion *cq_append(struct cq *cq)
 {
 	uint32_t count = load_relaxed(&cq->count);
 
+	assert(lock_counts[LOCK_CQ]);
 	if (unlikely(count == cq->capacity || cq->overrun))
 		return cq_overflow(cq);
 	store_relaxed(&cq->count, count + 1);

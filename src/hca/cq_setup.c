@@ -105,7 +105,7 @@ int cq_resize(struct cq *cq, int entries)
 
 	if (ret || (ret = check_size(cq->session, entries)))
 		return ret;
-	lock_acquire(&cq->lock, LOCK_CQ);
+	scoped_lock(&cq->lock, LOCK_CQ);
 	rings_drain(cq);
 	if (load_relaxed(&cq->count) > (uint32_t)entries)
 		ret = refuse(-EINVAL, "%d entries cannot hold the %u completions", entries,
@@ -113,7 +113,6 @@ int cq_resize(struct cq *cq, int entries)
 	else
 		ret = set_capacity(cq, (uint32_t)entries, cq->extras);
 	rings_drain(cq);
-	lock_release(&cq->lock, LOCK_CQ);
 	return ret;
 }
 
@@ -122,14 +121,12 @@ int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr)
 	int ret = object_check(&cq->object);
 
 	if (ret || attr->attr_mask & ~(uint32_t)IBV_CQ_ATTR_MODERATE)
-		return ret ? ret
-			   : refuse(-EINVAL, "attr_mask %#x has unknown bits", attr->attr_mask);
+		return ret ?: refuse(-EINVAL, "attr_mask %#x has unknown bits", attr->attr_mask);
 	if (!attr->attr_mask)
 		return 0;
-	lock_acquire(&cq->lock, LOCK_CQ);
+	scoped_lock(&cq->lock, LOCK_CQ);
 	cq->moderation.count = attr->moderate.cq_period ? attr->moderate.cq_count : 0;
 	cq->moderation.period_us = attr->moderate.cq_period;
-	lock_release(&cq->lock, LOCK_CQ);
 	return 0;
 }
 
@@ -150,9 +147,8 @@ void cq_fini(struct cq *cq)
 void cq_drop_departed_rings(struct hca *hca)
 {
 	table_for_each(struct cq, cq, &hca->cqs) {
-		lock_acquire(&cq->lock, LOCK_CQ);
+		scoped_lock(&cq->lock, LOCK_CQ);
 		rings_drop_departed(cq);
-		lock_release(&cq->lock, LOCK_CQ);
 	}
 }
 
@@ -198,14 +194,13 @@ uint64_t cq_serve_doorbells(struct hca *hca)
 
 	doorbell_serve(&hca->session, DOORBELL_CQ, load_relaxed(&hca->cqs.end), serve, hca);
 	list_for_each(struct cq, cq, &hca->moderated_cqs, moderation.node) {
-		lock_acquire(&cq->lock, LOCK_CQ);
+		scoped_lock(&cq->lock, LOCK_CQ);
 		if (cq->moderation.held && os_now_ns() >= cq->moderation.due_ns)
 			cq_give_event(cq);
 		if (cq->moderation.held)
 			next_ns = min_u64(next_ns, cq->moderation.due_ns);
 		else
 			list_remove(&cq->moderation.node);
-		lock_release(&cq->lock, LOCK_CQ);
 	}
 	return next_ns;
 }

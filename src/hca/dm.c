@@ -5,10 +5,6 @@
 #include "util/mapping.h"
 #include "util/owned.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <sys/mman.h>
-
 /* As on mlx5, which allocates in lines and copies in words. */
 #define UNIT_BYTES 64
 #define WORD_BYTES 4

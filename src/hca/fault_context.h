@@ -3,7 +3,7 @@
 
 #include "hca/qp.h"
 
-/* `draws` counts the choices that this series of encounters has made. */
+/* `draws` counts the choices that the caller has made so far. */
 struct fault_context fault_context_of(const struct qp *qp, const struct address *address,
 				      uint32_t far_qpn, uint32_t operation, uint32_t draws);
 

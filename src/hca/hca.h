@@ -131,6 +131,14 @@ void hca_lock(struct hca *hca);
 bool hca_trylock(struct hca *hca);
 void hca_unlock(struct hca *hca);
 
+static inline void hca_release_held(struct hca *const *hca)
+{
+	hca_unlock(*hca);
+}
+
+#define scoped_hca_lock(hca) \
+	SCOPED(hca_release_held) __typeof__(hca) const held_hca = (hca_lock(hca), hca)
+
 /* Needs no lock. */
 static ALWAYS_INLINE struct qp *qp_by_index(struct hca *hca, uint32_t index)
 {

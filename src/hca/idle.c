@@ -5,7 +5,6 @@
  */
 #include "hca/idle.h"
 
-#include "ipc/session.h"
 #include "util/os.h"
 
 #include <sched.h>

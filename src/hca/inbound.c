@@ -4,8 +4,6 @@
 #include "hca/indirect.h"
 #include "mem/own.h"
 
-#include <stdlib.h>
-
 /* As from a completion ring, a short send goes straight into the buffer that the program posted for
  * it. */
 #define TRUSTED_BYTES MAX_DATAGRAM_BYTES
@@ -38,9 +36,8 @@ bool inbound_take_receive(struct qp *qp, struct inbound *inbound)
 	if (inbound->has_receive)
 		return true;
 	if (rq->shared) {
-		lock_acquire(&rq->lock, LOCK_RQ);
+		scoped_lock(&rq->lock, LOCK_RQ);
 		inbound->has_receive = arrival_claim_shared(qp, rq->posted, &inbound->number);
-		lock_release(&rq->lock, LOCK_RQ);
 	} else {
 		inbound->has_receive = receive_is_posted(qp);
 		inbound->number = (uint32_t)load_relaxed(&rq->completed);
@@ -136,9 +133,8 @@ static void deliver(struct qp *qp, struct cell *cell, uint32_t flags, uint32_t s
 {
 	cell->qp_index = qp->index;
 	cell->source = flags << CELL_FLAGS_SHIFT | source_qpn;
-	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	scoped_lock(&qp->recv_cq->lock, LOCK_CQ);
 	arrival_queue(qp->recv_cq, cell);
-	lock_release(&qp->recv_cq->lock, LOCK_CQ);
 }
 
 enum qp_error inbound_complete(struct qp *qp, struct inbound *inbound, uint32_t flags,

@@ -1,11 +1,7 @@
 #include "hca/indirect.h"
 
 #include "hca/signature.h"
-#include "ipc/session.h"
 #include "mem/own.h"
-#include "util/os.h"
-
-#include <errno.h>
 
 /* NOLINTBEGIN(misc-no-recursion): keys nest, to this depth */
 #define MAX_DEPTH 4

@@ -2,8 +2,6 @@
 
 #include "hca/cq_setup.h"
 
-#include <stdlib.h>
-
 /* It is made once, with a PD, and stays. */
 struct cq *internal_cq(struct hca *hca, uint32_t device)
 {

@@ -1,15 +1,9 @@
 #include "hca/key.h"
 
-#include "ipc/explain.h"
-#include "ipc/session.h"
 #include "mem/holes.h"
 #include "mem/own.h"
-#include "util/os.h"
-#include "util/table.h"
 
-#include <inttypes.h>
 #include <linux/futex.h>
-#include <pthread.h>
 
 #define ZOMBIE_PATIENCE_NS NS_PER_S
 #define ZOMBIE_CHECK_NS (100 * NS_PER_US)
@@ -260,7 +254,7 @@ uint32_t key_list(struct hca *hca, void *owner, const struct key_record *facts)
 {
 	uint32_t key = 0;
 
-	key_lock(hca);
+	scoped_mutex(&hca->key_mutex);
 
 	struct key_record *record = key_create(hca, owner, facts->kind, &key);
 
@@ -273,13 +267,11 @@ uint32_t key_list(struct hca *hca, void *owner, const struct key_record *facts)
 		record->length = facts->length;
 		store_release(&record->state, key_state(key, KEY_SPECIAL));
 	}
-	key_unlock(hca);
 	return key;
 }
 
 void key_unlist(struct hca *hca, uint32_t key)
 {
-	key_lock(hca);
+	scoped_mutex(&hca->key_mutex);
 	key_destroy(hca, key);
-	key_unlock(hca);
 }

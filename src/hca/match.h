@@ -5,8 +5,6 @@
 #pragma once
 
 #include "hca/key.h"
-#include "ipc/explain.h"
-#include "ipc/session.h"
 
 #define RECEIVE_ACCESS (ACCESS_AS_LKEY | IBV_ACCESS_LOCAL_WRITE)
 #define ATOMIC_BYTES 8

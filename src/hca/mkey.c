@@ -3,10 +3,6 @@
 #include "hca/signature.h"
 #include "mem/pages.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdlib.h>
-
 #define ALL_FIELDS (SOFTHCADV_DIF_GUARD | SOFTHCADV_DIF_APP_TAG | SOFTHCADV_DIF_REF_TAG)
 
 struct registration_request {
@@ -189,12 +185,8 @@ static enum ibv_wc_status register_locked(struct hca *hca, const struct qp_recor
 enum ibv_wc_status mkey_register(struct hca *hca, const struct qp_record *qp,
 				 const struct registration_request *request)
 {
-	key_lock(hca);
-
-	enum ibv_wc_status status = register_locked(hca, qp, request);
-
-	key_unlock(hca);
-	return status;
+	scoped_mutex(&hca->key_mutex);
+	return register_locked(hca, qp, request);
 }
 
 void mkey_invalidate(struct mkey *mkey, uint32_t key)

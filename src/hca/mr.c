@@ -3,9 +3,6 @@
 #include "hca/sharing.h"
 #include "mem/own.h"
 
-#include <errno.h>
-#include <inttypes.h>
-
 #define KNOWN_ACCESS                                                                           \
 	(IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
 	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
@@ -128,15 +125,13 @@ int mr_init(struct mr *mr, struct pd *pd, uint64_t address, uint64_t length, uin
 /* Its spans come out indirect, with the memory's key. */
 int mr_init_over(struct mr *mr, struct pd *pd, struct ibv_sge part, uint32_t access)
 {
-	int ret = mr_check_access(access);
-
-	return ret ? ret
-		   : init(mr, pd,
-			  &(struct key_record){ .length = part.length,
-						.address = part.addr,
-						.access = access,
-						.extent = part.lkey,
-						.kind = KEY_REGION });
+	return mr_check_access(access)
+		       ?: init(mr, pd,
+			       &(struct key_record){ .length = part.length,
+						     .address = part.addr,
+						     .access = access,
+						     .extent = part.lkey,
+						     .kind = KEY_REGION });
 }
 
 int mr_init_empty(struct mr *mr, struct pd *pd, enum key_kind kind)

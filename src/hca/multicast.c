@@ -1,7 +1,5 @@
 #include "hca/multicast.h"
 
-#include <stdlib.h>
-
 struct attachment {
 	struct list node;
 	union ibv_gid gid;

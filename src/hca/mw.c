@@ -2,8 +2,6 @@
 
 #include "hca/mkey.h"
 
-#include <inttypes.h>
-
 #define TAG_MASK ((1U << KEY_TAG_BITS) - 1)
 
 static bool is_bound(const struct mw *mw)
@@ -128,12 +126,8 @@ static enum ibv_wc_status bind_locked(struct hca *hca, const struct qp_record *q
 
 enum ibv_wc_status mw_bind(struct hca *hca, const struct qp_record *qp, const struct mw_bind *bind)
 {
-	key_lock(hca);
-
-	enum ibv_wc_status status = bind_locked(hca, qp, bind);
-
-	key_unlock(hca);
-	return status;
+	scoped_mutex(&hca->key_mutex);
+	return bind_locked(hca, qp, bind);
 }
 
 /* A window that is free already may be invalidated again. */

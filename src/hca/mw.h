@@ -2,7 +2,6 @@
 #pragma once
 
 #include "hca/mr.h"
-#include "util/guard.h"
 
 struct mw {
 	struct object object;

@@ -2,9 +2,6 @@
 
 #include "hca/sharing.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 int pd_init(struct pd *pd, struct context *context)
 {
 	int ret = object_init(&pd->object, context, RESOURCE_PD);
@@ -54,7 +51,7 @@ int pd_init_imported(struct pd *pd, struct context *context, uint32_t handle)
 
 	pd->handle = handle;
 	pd->is_imported = true;
-	return ret ? ret : object_init(&pd->object, context, RESOURCE_PD);
+	return ret ?: object_init(&pd->object, context, RESOURCE_PD);
 }
 
 void pd_fini(struct pd *pd)

@@ -3,17 +3,13 @@
 #include "hca/xrc_share.h"
 #include "ipc/doorbell.h"
 
-#include <inttypes.h>
-
-static int create_nothing(struct qp *qp)
+static int create_nothing(UNUSED struct qp *qp)
 {
-	(void)qp;
 	return 0;
 }
 
-static void do_nothing(struct qp *qp)
+static void do_nothing(UNUSED struct qp *qp)
 {
-	(void)qp;
 }
 
 const struct transport qp_sends_nothing = { create_nothing, do_nothing, do_nothing };

@@ -7,8 +7,7 @@
 /* What `express` takes of a request. Each fits in registers. */
 struct request_head {
 	uint16_t opcode; /* which may be unknown */
-	uint8_t flags;	 /* enum ibv_send_flags */
-	bool has_next;	 /* another request is posted with it */
+	uint16_t flags;	 /* enum ibv_send_flags */
 	uint32_t immediate;
 };
 

@@ -75,10 +75,10 @@ void qp_discard_receives(struct qp *qp)
 	struct rq *rq = qp->rq;
 	uint32_t holding = load_relaxed(&qp->record->holding);
 
-	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	scoped_lock(&qp->recv_cq->lock, LOCK_CQ);
 	rings_discard(qp->recv_cq, qp->index);
 	qp->has_failed_receive = false;
-	lock_acquire(&rq->lock, LOCK_RQ);
+	scoped_lock(&rq->lock, LOCK_RQ);
 	if (!rq->shared) {
 		rq->posted = 0;
 		store_relaxed(&rq->completed, 0);
@@ -89,8 +89,6 @@ void qp_discard_receives(struct qp *qp)
 	}
 	for (uint64_t wr_id; tags_take_back(qp, &wr_id);)
 		continue;
-	lock_release(&rq->lock, LOCK_RQ);
-	lock_release(&qp->recv_cq->lock, LOCK_CQ);
 }
 
 void qp_flush(struct qp *qp)

@@ -322,9 +322,8 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	/* What reached the host before this call must not be flushed by it. */
 	if (load_relaxed(&qp->recv_cq->wire_users))
 		qp->object.hca->network->take_in(qp->object.hca);
-	lock_acquire(&qp->lock, LOCK_QP);
+	scoped_lock(&qp->lock, LOCK_QP);
 	ret = modify_locked(qp, attr, mask & ~ignored_attributes(qp));
-	lock_release(&qp->lock, LOCK_QP);
 	return ret;
 }
 
@@ -362,7 +361,7 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr)
 {
 	if (object_is_inherited(&qp->object))
 		return object_check(&qp->object);
-	lock_acquire(&qp->lock, LOCK_QP);
+	scoped_lock(&qp->lock, LOCK_QP);
 	qp_notice_state_word(qp);
 
 	uint64_t progress = load_relaxed(&qp->record->progress);
@@ -374,6 +373,5 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr)
 		attr->sq_psn = qp->sq.psn & PSN_MASK;
 	if (qp_progress_is_of(progress, word_incarnation(load_relaxed(&qp->record->state_word))))
 		attr->rq_psn = qp_progress_psn(progress);
-	lock_release(&qp->lock, LOCK_QP);
 	return 0;
 }

@@ -5,8 +5,6 @@
 #include "hca/tags.h"
 #include "hca/watch.h"
 
-#include <stdlib.h>
-
 /* Programs that ask for no inline data, and then use a little, work on hardware. */
 #define MIN_INLINE_BYTES 64
 
@@ -156,9 +154,8 @@ static void describe(struct qp *qp, const struct qp_spec *spec)
 
 static void withdraw(const struct qp *qp)
 {
-	lock_acquire(&qp->object.hca->intake_lock, LOCK_INTAKE);
+	scoped_lock(&qp->object.hca->intake_lock, LOCK_INTAKE);
 	table_remove(&qp->object.hca->qps, qp->index);
-	lock_release(&qp->object.hca->intake_lock, LOCK_INTAKE);
 }
 
 static int publish(struct qp *qp, const uint32_t *reserved)
@@ -208,16 +205,14 @@ static int init(struct qp *qp, struct context *context, const struct qp_spec *sp
 		goto fini_object;
 	qp->object.is_hidden |= is_hidden;
 	describe(qp, spec);
-	ret = init_send_queue(qp, spec);
-	if (ret)
+	if ((ret = init_send_queue(qp, spec)))
 		goto fini_object;
 	if (!spec->srq && (ret = rq_init(&qp->own_rq, spec->pd, qp->attr.cap.max_recv_wr,
 					 qp->attr.cap.max_recv_sge, false)))
 		goto fini_sq;
 	if ((ret = qp->transport->create(qp)))
 		goto fini_rq;
-	ret = publish(qp, spec->index);
-	if (ret)
+	if ((ret = publish(qp, spec->index)))
 		goto destroy_routes;
 	qp_set_trait(qp, QP_STRIPS_VLAN, spec->create_flags & IBV_QP_CREATE_CVLAN_STRIPPING);
 	count_as_user(qp, 1);
@@ -289,8 +284,7 @@ void qp_prune_all(struct hca *hca)
 	table_for_each(struct qp, qp, &hca->qps) {
 		if (!qp->local_transport->prune)
 			continue;
-		lock_acquire(&qp->lock, LOCK_QP);
+		scoped_lock(&qp->lock, LOCK_QP);
 		qp->local_transport->prune(qp);
-		lock_release(&qp->lock, LOCK_QP);
 	}
 }

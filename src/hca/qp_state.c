@@ -16,15 +16,15 @@ void qp_enter_error(struct qp *qp)
 
 static void purge_completions(struct qp *qp, struct cq *cq)
 {
-	lock_acquire(&cq->lock, LOCK_CQ);
+	scoped_lock(&cq->lock, LOCK_CQ);
 	cq_purge(cq, &qp->sq.user);
-	lock_release(&cq->lock, LOCK_CQ);
 }
 
 void qp_enter_reset(struct qp *qp)
 {
 	struct qp_record *record = qp->record;
 
+	assert(lock_counts[LOCK_QP]);
 	if (qp->state == IBV_QPS_RESET)
 		return;
 	qp_close(qp, IBV_QPS_RESET);
@@ -73,11 +73,10 @@ static void serve(void *hca, uint32_t index)
 			     (WORD_ERROR | WORD_CONTACTED | WORD_MOVED | WORD_NOT_MOVED) ||
 		     qp->record->has_tags))
 		return;
-	lock_acquire(&qp->lock, LOCK_QP);
+	scoped_lock(&qp->lock, LOCK_QP);
 	qp_notice_state_word(qp);
 	if (qp->record->has_tags)
 		tags_start_rendezvous(qp);
-	lock_release(&qp->lock, LOCK_QP);
 }
 
 void qp_serve_doorbells(struct hca *hca)
@@ -126,10 +125,9 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 	rq_announce(rq);
 
 	if (unlikely(state == IBV_QPS_ERR)) {
-		lock_acquire(&qp->lock, LOCK_QP);
+		scoped_lock(&qp->lock, LOCK_QP);
 		if (qp->state == IBV_QPS_ERR)
 			qp_flush_receives(qp, IBV_WC_WR_FLUSH_ERR);
-		lock_release(&qp->lock, LOCK_QP);
 	}
 	return ret;
 }

@@ -2,8 +2,6 @@
 
 #include "hca/indirect.h"
 
-#include <stdlib.h>
-
 #define RC (QP_TYPE_BIT(IBV_QPT_RC) | QP_TYPE_BIT(IBV_QPT_XRC_SEND))
 #define UC QP_TYPE_BIT(IBV_QPT_UC)
 #define UD QP_TYPE_BIT(IBV_QPT_UD)

@@ -1,7 +1,5 @@
 #include "hca/responder.h"
 
-#include <inttypes.h>
-
 static int check_length(const struct admission *a)
 {
 	return unlikely(a->range.length > MAX_MESSAGE_BYTES)

@@ -1,15 +1,7 @@
 #include "hca/ring.h"
 
 #include "hca/arrival.h"
-#include "ipc/explain.h"
 #include "util/mapping.h"
-#include "util/os.h"
-
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#define CHAIN_PAUSE_NS 2500
 
 static bool adopt(struct cq *cq, uint64_t offset, const struct ring_record *header)
 {
@@ -80,17 +72,6 @@ static ALWAYS_INLINE void give_credit(struct ring *ring, uint32_t room)
 	store_release(&ring->record->credit, (uint64_t)ring->head << 32 | (ring->consumed + room));
 }
 
-/*
- * Each look at the cell that a producer is about to fill takes the line from it, and parsing its
- * next frame then waits for that store. So a consumer that has caught up with a chain stays away.
- */
-static NOINLINE struct cell *peek_later(const struct ring *ring)
-{
-	for (uint64_t end_ns = os_now_ns() + CHAIN_PAUSE_NS; os_now_ns() < end_ns;)
-		cpu_relax();
-	return peek(ring);
-}
-
 static ALWAYS_INLINE int poll_ring(struct cq *cq, struct ring *ring, int max, struct ibv_wc *wc)
 {
 	struct cell *cell = peek(ring);
@@ -107,8 +88,6 @@ static ALWAYS_INLINE int poll_ring(struct cq *cq, struct ring *ring, int max, st
 			cq_notify(cq, arrival.solicited);
 		}
 		cell = got < max ? peek(ring) : NULL;
-		if (unlikely(arrival.is_in_chain) && !cell && got < max)
-			cell = peek_later(ring);
 	} while (cell);
 	give_credit(ring, cq->capacity);
 	return got;

@@ -2,8 +2,6 @@
 
 #include "ipc/doorbell.h"
 
-#include <stdlib.h>
-
 static size_t block_bytes(const struct rq *rq, uint32_t slots)
 {
 	return (size_t)slots * (rq->layout.stride + (rq->shared ? sizeof(uint32_t) : 0));
@@ -91,7 +89,7 @@ int rq_resize(struct rq *rq, uint32_t max_wr)
 {
 	int ret = 0;
 
-	lock_acquire(&rq->lock, LOCK_RQ);
+	scoped_lock(&rq->lock, LOCK_RQ);
 	if (rq->posted - load_relaxed(&rq->completed) > max_wr)
 		ret = refuse(-EINVAL, "a queue of %u cannot hold the receives that are posted",
 			     max_wr);
@@ -99,7 +97,6 @@ int rq_resize(struct rq *rq, uint32_t max_wr)
 		ret = grow(rq, (uint32_t)pow2_ceil(max_wr));
 	if (!ret)
 		rq->max_wr = max_wr;
-	lock_release(&rq->lock, LOCK_RQ);
 	return ret;
 }
 
@@ -111,7 +108,7 @@ static uint64_t receives_left(const struct rq *rq)
 
 bool rq_await(struct rq *rq, struct rq_waiter *waiter)
 {
-	lock_acquire(&rq->lock, LOCK_RQ);
+	scoped_lock(&rq->lock, LOCK_RQ);
 
 	bool waits = !receives_left(rq);
 
@@ -120,7 +117,6 @@ bool rq_await(struct rq *rq, struct rq_waiter *waiter)
 		waiter->rq = rq;
 		rq->record->wanted = 1;
 	}
-	lock_release(&rq->lock, LOCK_RQ);
 	return waits;
 }
 
@@ -137,7 +133,7 @@ void rq_cancel_wait(struct rq_waiter *waiter)
 /* Of those that share a queue, no more are woken than it has receives. */
 static void wake_waiters(struct rq *rq)
 {
-	lock_acquire(&rq->lock, LOCK_RQ);
+	scoped_lock(&rq->lock, LOCK_RQ);
 
 	uint64_t receives = receives_left(rq);
 
@@ -149,7 +145,6 @@ static void wake_waiters(struct rq *rq)
 		list_remove(&waiter->node);
 		waiter->wake(waiter->qp);
 	}
-	lock_release(&rq->lock, LOCK_RQ);
 }
 
 COLD void rq_wake_senders(struct rq *rq)

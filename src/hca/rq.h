@@ -67,6 +67,7 @@ static ALWAYS_INLINE int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct i
 {
 	int ret = 0;
 
+	assert(lock_counts[LOCK_RQ]);
 	for (; wr; wr = wr->next) {
 		if (unlikely((uint32_t)wr->num_sge > rq->max_sge))
 			ret = refuse(-EINVAL, "a receive has %d SGEs, and the queue allows %u",
@@ -108,6 +109,7 @@ static ALWAYS_INLINE uint64_t rq_release(struct rq *rq, uint32_t number)
 {
 	uint64_t wr_id = rq->notes[number].wr_id;
 
+	assert(load_relaxed(&rq->completed) != load_relaxed(&rq->record->posted));
 	if (rq->shared) {
 		rq->notes[number].is_posted = false;
 		rq->free_numbers[rq->free_count++] = number;

@@ -29,11 +29,11 @@ void hca_sweep(struct hca *hca)
 void hca_lose_fabric(struct hca *hca)
 {
 	hca->session.lost = true;
-	hca_for_each_context(context, hca)
-	{
+	hca_for_each_context(context, hca) {
 		explain("the fabric's manager has gone");
 		context_raise_port(context, IBV_EVENT_DEVICE_FATAL, 0);
 	}
 	qp_fail_users_of(hca, NULL);
-	hca_for_each_context(context, hca) hca->front->end(context);
+	hca_for_each_context(context, hca)
+		hca->front->end(context);
 }

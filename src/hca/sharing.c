@@ -1,10 +1,5 @@
 #include "hca/sharing.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 struct descriptor {
 	uint64_t fabric_mark;
 	uint32_t member_id, device;

@@ -1,10 +1,8 @@
 #include "hca/signature.h"
 
-#include "proto/bytes.h"
 #include "proto/checksum.h"
 #include "proto/crc.h"
 
-#include <errno.h>
 #include <softhca/dv.h>
 
 /* So many bytes are copied at once, and checked while they are in the cache. */

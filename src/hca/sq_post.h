@@ -81,6 +81,7 @@ static ALWAYS_INLINE void sq_submit(struct qp *qp, struct request *request)
 {
 	struct sq *sq = &qp->sq;
 
+	assert(lock_counts[LOCK_QP] && sq->posted - sq->executed <= sq->mask + 1);
 	if (debugging(qp->session))
 		qp->object.hca->debug->posted(qp, request, sq->posted);
 	if (likely(qp->state == IBV_QPS_RTS && sq->executed == sq->posted && !qp->transport->run)) {

@@ -7,9 +7,8 @@
 
 void sq_watch(struct qp *qp)
 {
-	pthread_mutex_lock(&qp->object.hca->watch_mutex);
+	scoped_mutex(&qp->object.hca->watch_mutex);
 	list_append(&qp->object.hca->watched, &qp->sq.watch_node);
-	pthread_mutex_unlock(&qp->object.hca->watch_mutex);
 }
 
 static void watch_stall(struct qp *qp)
@@ -44,13 +43,12 @@ static void set_stalled(struct qp *qp, bool stalled)
 	if (qp->sq.stalled == stalled)
 		return;
 	qp->sq.stalled = stalled;
-	lock_acquire(&cq->lock, LOCK_CQ);
+	scoped_lock(&cq->lock, LOCK_CQ);
 	if (stalled)
 		list_append(&cq->stalled, &qp->sq.stalled_node);
 	else
 		list_remove(&qp->sq.stalled_node);
 	store_relaxed(&cq->stalled_count, load_relaxed(&cq->stalled_count) + (stalled ? 1U : -1U));
-	lock_release(&cq->lock, LOCK_CQ);
 }
 
 COLD enum ibv_wc_status sq_explain_no_receive(const struct qp *qp)

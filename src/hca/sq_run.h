@@ -44,13 +44,14 @@ static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opco
 {
 	struct cq *cq = qp->send_cq;
 
+	assert(qp->sq.executed != qp->sq.posted);
 	__atomic_store_n(&qp->sq.executed, qp->sq.executed + 1,
 			 __ATOMIC_RELEASE); /* see sq_slot() */
 	qp->sq.wait = WAIT_NONE;
 	if (!status && !(flags & IBV_SEND_SIGNALED) && !qp->sq.signal_all)
 		return;
 
-	lock_acquire(&cq->lock, LOCK_CQ);
+	scoped_lock(&cq->lock, LOCK_CQ);
 
 	struct completion *entry = cq_append(cq);
 
@@ -65,7 +66,6 @@ static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opco
 					      .is_send = true };
 		cq_notify(cq, status);
 	}
-	lock_release(&cq->lock, LOCK_CQ);
 }
 
 void sq_complete_rare(struct qp *qp, struct request *request, enum ibv_wc_status status);

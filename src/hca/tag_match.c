@@ -1,7 +1,5 @@
 #include "hca/tag_match.h"
 
-#include <endian.h>
-
 #define UNEXPECTED_UNIT (1ULL << 32)
 
 static bool is_listed(uint64_t claim)

@@ -4,9 +4,6 @@
 #include "hca/sq_post.h"
 #include "ipc/doorbell.h"
 
-#include <endian.h>
-#include <stdlib.h>
-
 int tags_post(struct srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
 {
 	int ret = srq->tags ? object_check_own(&srq->object)
@@ -31,12 +28,11 @@ static struct rendezvous *next_rendezvous(struct qp *qp)
 {
 	struct rendezvous *job = NULL;
 
-	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	scoped_lock(&qp->recv_cq->lock, LOCK_CQ);
 	if (!list_empty(&qp->rendezvous)) {
 		job = container_of(qp->rendezvous.next, struct rendezvous, node);
 		list_remove(&job->node);
 	}
-	lock_release(&qp->recv_cq->lock, LOCK_CQ);
 	return job;
 }
 

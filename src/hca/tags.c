@@ -3,11 +3,6 @@
 #include "hca/indirect.h"
 #include "ipc/doorbell.h"
 
-#include <endian.h>
-#include <errno.h>
-#include <inttypes.h>
-#include <stdlib.h>
-
 /* A handle is a tag's number below the low bits of its serial. */
 #define NUMBER_BITS 16
 
@@ -242,7 +237,7 @@ void tags_end_request(struct qp *qp, const struct request *request, enum ibv_wc_
 {
 	struct cq *cq = qp->recv_cq;
 
-	lock_acquire(&cq->lock, LOCK_CQ);
+	scoped_lock(&cq->lock, LOCK_CQ);
 	if (request->opcode == IBV_WR_RDMA_READ) {
 		report(cq, qp,
 		       (struct ibv_wc){ request->wr_id, status, IBV_WC_TM_RECV,
@@ -251,14 +246,12 @@ void tags_end_request(struct qp *qp, const struct request *request, enum ibv_wc_
 	} else if (!list_empty(&qp->rendezvous)) {
 		doorbell_ring_self(qp->session, DOORBELL_QP, qp->index);
 	}
-	lock_release(&cq->lock, LOCK_CQ);
 }
 
 void tags_drop_rendezvous(struct qp *qp)
 {
-	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
+	scoped_lock(&qp->recv_cq->lock, LOCK_CQ);
 	list_for_each(struct rendezvous, job, &qp->rendezvous, node)
 		free(job);
 	list_init(&qp->rendezvous);
-	lock_release(&qp->recv_cq->lock, LOCK_CQ);
 }

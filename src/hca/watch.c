@@ -13,9 +13,8 @@ void watch_remove(struct qp *qp)
 {
 	struct hca *hca = qp->object.hca;
 
-	pthread_mutex_lock(&hca->watch_mutex);
+	scoped_mutex(&hca->watch_mutex);
 	list_remove(&qp->sq.watch_node);
-	pthread_mutex_unlock(&hca->watch_mutex);
 }
 
 /* Returns when to look again, or 0 if the queue pair needs no more watching. */

@@ -3,9 +3,6 @@
 #include "hca/qp_flush.h"
 #include "hca/qp_setup.h"
 
-#include <errno.h>
-#include <fcntl.h>
-
 #define NEEDED_ATTRS (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)
 
 static int ask_manager(const struct context *context, const struct ibv_xrcd_init_attr *attr,

@@ -5,8 +5,6 @@
 #include "hca/xrc_target.h"
 #include "ipc/doorbell.h"
 
-#include <errno.h>
-
 #define CALL_PATIENCE_NS (10 * NS_PER_S)
 #define CALL_POLL_NS (50 * NS_PER_US)
 

@@ -3,8 +3,6 @@
 #include "hca/internal.h"
 #include "hca/qp_modify.h"
 
-#include <errno.h>
-
 void xrc_destroy_if_unheld(struct qp *target)
 {
 	struct session *session = target->session;

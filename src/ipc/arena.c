@@ -3,9 +3,6 @@
 #include "util/mapping.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <sys/mman.h>
-
 int arena_create(struct arena *arena)
 {
 	int fd = os_create_shared(ARENA_FILE_NAME, ARENA_SIZE);

@@ -1,17 +1,11 @@
 #include "ipc/capture_feed.h"
 
-#include "abi/records.h"
 #include "proto/mad.h"
 #include "util/os.h"
 #include "util/owned.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -83,7 +77,7 @@ void capture_send(struct fabric *fabric, struct capture_record *record, const st
 		  uint32_t pieces)
 {
 	struct iovec parts[MAX_SGE + 1] = { { record, sizeof(*record) } };
-	int saved = errno;
+	scoped_errno();
 
 	for (uint32_t i = 0; i < pieces; i++)
 		parts[i + 1] = payload[i];
@@ -96,7 +90,6 @@ void capture_send(struct fabric *fabric, struct capture_record *record, const st
 			fabric->captures[place].lost++;
 	}
 	pthread_mutex_unlock(&mutex);
-	errno = saved;
 }
 
 void capture_send_from(struct session *session, struct capture_record *record,

@@ -3,15 +3,9 @@
 #include "util/mapping.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 const char *control_version(void)
 {
@@ -52,6 +46,7 @@ int control_connect(const char *directory)
 	struct sockaddr_un address;
 	struct ucred manager;
 	socklen_t size = sizeof(manager);
+	SCOPED(os_close)
 	int directory_fd = control_owns_directory(directory)
 				   ? os_open(AT_FDCWD, directory, O_PATH | O_DIRECTORY)
 				   : -ENOENT;
@@ -71,7 +66,6 @@ int control_connect(const char *directory)
 		ret = -ECONNREFUSED;
 	if (ret < 0)
 		os_close(&fd);
-	os_close(&directory_fd);
 	return ret;
 }
 

@@ -2,8 +2,6 @@
 
 #include "util/text_number.h"
 
-#include <string.h>
-
 struct debug_settings debug_settings;
 
 bool debug_settings_parse_switch(const char *text, bool *is_on)

@@ -2,17 +2,14 @@
 
 #include "util/printable.h"
 
-#include <errno.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 void print_line(const char *format, ...)
 {
 	char text[1024], line[2 * sizeof(text)];
-	int saved = errno;
+	scoped_errno();
 	va_list arguments;
 
 	va_start(arguments, format);
@@ -25,7 +22,6 @@ void print_line(const char *format, ...)
 	/* One system call keeps the line whole among other writers, and cannot be cancelled. */
 	line[length] = '\n';
 	syscall(SYS_write, STDERR_FILENO, line, length + 1);
-	errno = saved;
 }
 
 void keep_line(struct session *session, const char *line)

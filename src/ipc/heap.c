@@ -2,8 +2,6 @@
 
 #include "util/os.h"
 
-#include <stdlib.h>
-
 /* Blocks are powers of two. The arena is sparse, so the unused end of a large one costs nothing. */
 #define SLAB_BYTES (256 * KIB)
 #define PUNCH_FROM_BYTES (64 * KIB)

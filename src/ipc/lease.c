@@ -3,10 +3,6 @@
 #include "ipc/control.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 

@@ -1,18 +1,11 @@
 #include "ipc/peer.h"
 
+#include "util/lock.h"
 #include "util/mapping.h"
 #include "util/os.h"
 #include "util/owned.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <linux/futex.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* Leaves most of the 65,530 mappings that Linux allows a process to the program. */
 #define MAPPING_BUDGET 16384
@@ -117,7 +110,7 @@ COLD enum copy_way peer_settle_way(struct peer *peer)
 	struct arena_header *header = peer->arena->header;
 	enum copy_way way = COPY_BY_OWNER;
 
-	pthread_mutex_lock(&peer->session->peers.mutex);
+	scoped_mutex(&peer->session->peers.mutex);
 
 	uint32_t grant = header->grant;
 
@@ -129,7 +122,6 @@ COLD enum copy_way peer_settle_way(struct peer *peer)
 	atomic_fetch_or(&header->copy_ways, 1U << way);
 	store_relaxed(&peer->copy_way, way);
 	store_release(&peer->way_grant, grant);
-	pthread_mutex_unlock(&peer->session->peers.mutex);
 	return way;
 }
 
@@ -148,14 +140,13 @@ bool peer_has_process_vm(struct peer *peer)
 
 void peer_return_memory_fds(struct session *session)
 {
-	pthread_mutex_lock(&session->peers.mutex);
+	scoped_mutex(&session->peers.mutex);
 	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
 		if (!session->peers.by_slot[slot])
 			continue;
 		return_memory_fd(session->peers.by_slot[slot]);
 		peer_doubt_way(session->peers.by_slot[slot]);
 	}
-	pthread_mutex_unlock(&session->peers.mutex);
 }
 
 static void peer_destroy(struct peer *peer)
@@ -241,7 +232,7 @@ int peer_get(struct session *session, uint32_t member_id, struct peer **result)
 	struct peer **place = &session->peers.by_slot[member_slot(member_id)];
 	int ret = 0;
 
-	pthread_mutex_lock(&session->peers.mutex);
+	scoped_mutex(&session->peers.mutex);
 	drop_if_gone(place);
 	if (!*place)
 		ret = peer_create(session, member_id);
@@ -251,7 +242,6 @@ int peer_get(struct session *session, uint32_t member_id, struct peer **result)
 		*result = *place;
 		peer_hold(*place);
 	}
-	pthread_mutex_unlock(&session->peers.mutex);
 	return ret;
 }
 
@@ -282,6 +272,7 @@ void peer_hold(struct peer *peer)
 
 void peer_put(struct peer *peer)
 {
+	assert(peer->references);
 	if (--peer->references == 0)
 		peer_destroy(peer);
 }
@@ -297,14 +288,13 @@ static void unmap_withdrawn(struct peer *peer)
 
 void peer_unmap_withdrawn(struct peer *peer)
 {
-	pthread_mutex_lock(&peer->session->peers.mutex);
+	scoped_mutex(&peer->session->peers.mutex);
 	unmap_withdrawn(peer);
-	pthread_mutex_unlock(&peer->session->peers.mutex);
 }
 
 void peer_sweep(struct session *session)
 {
-	pthread_mutex_lock(&session->peers.mutex);
+	scoped_mutex(&session->peers.mutex);
 	for (unsigned slot = 0; slot < MAX_MEMBERS; slot++) {
 		drop_if_gone(&session->peers.by_slot[slot]);
 		if (!session->peers.by_slot[slot])
@@ -314,7 +304,6 @@ void peer_sweep(struct session *session)
 		    session->peers.by_slot[slot]->arena->header->grant)
 			return_memory_fd(session->peers.by_slot[slot]);
 	}
-	pthread_mutex_unlock(&session->peers.mutex);
 }
 
 static void *map_program_file(struct peer *peer, uint32_t extent_id, uint64_t offset, size_t length)
@@ -342,7 +331,7 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 	struct peer_mapping *mapping = &peer->mappings[extent_id % MAX_EXTENTS];
 	uint64_t delta = 0;
 
-	pthread_mutex_lock(&peer->session->peers.mutex);
+	scoped_mutex(&peer->session->peers.mutex);
 
 	uint64_t start = load_acquire(&extent->start), end = load_acquire(&extent->end);
 	uint64_t offset = start + extent->file_delta;
@@ -372,6 +361,5 @@ COLD uint64_t peer_map_extent(struct peer *peer, uint32_t extent_id)
 		store_relaxed(&mapping->delta, delta);
 		store_release(&mapping->extent_id, extent_id);
 	}
-	pthread_mutex_unlock(&peer->session->peers.mutex);
 	return delta;
 }

@@ -1,5 +1,7 @@
 #include "ipc/route_counter.h"
 
+#include "util/lock.h"
+
 /* Returns what this caller has taken on itself to count. */
 static uint64_t take_up_to(_Atomic uint64_t *settled, uint64_t count)
 {
@@ -50,7 +52,7 @@ static void claim_block(struct session *session, struct subnet *subnet)
 
 static struct route_counter *create(struct session *session)
 {
-	pthread_mutex_lock(&session->route_counters.mutex);
+	scoped_mutex(&session->route_counters.mutex);
 
 	struct route_counter *counter = session->route_counters.first_free;
 
@@ -60,7 +62,6 @@ static struct route_counter *create(struct session *session)
 		claim_block(session, session->subnet);
 	if (!counter && session->route_counters.unused != session->route_counters.unused_end)
 		counter = session->route_counters.unused++;
-	pthread_mutex_unlock(&session->route_counters.mutex);
 	return counter;
 }
 

@@ -5,18 +5,10 @@
 #include "util/os.h"
 #include "util/owned.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 static char directory[PATH_MAX];
 
@@ -107,18 +99,16 @@ int session_connect(struct session *session)
 void session_keep_way_in(void)
 {
 	struct control_message message = { .code = CONTROL_HELLO };
-	int saved = errno;
+	scoped_errno();
 
 	if (geteuid() || !session_directory() || lease_find(directory) >= 0)
 		return;
 
-	int fd = control_connect(directory);
+	SCOPED(os_close) int fd = control_connect(directory);
 
 	control_set_data(&message, control_version(), strlen(control_version()));
 	if (fd >= 0 && !control_call(fd, &message, NULL, NULL))
 		owned_hide_for_children(lease_create(fd, directory, O_CLOEXEC));
-	os_close(&fd);
-	errno = saved;
 }
 
 /* Whether this process may make the call, and others may make it on this one. */

@@ -1,7 +1,5 @@
 #include "ipc/traffic.h"
 
-#include <string.h>
-
 static void add(struct traffic *to, const struct traffic *from, bool reversed)
 {
 	to->out_bytes += reversed ? from->in_bytes : from->out_bytes;

@@ -2,11 +2,6 @@
 
 #include "util/os.h"
 
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
 /* Most visits end within the first of these; a preempted visitor may need our CPU. */
 #define SPIN_NS (20 * NS_PER_US)
 #define CANCEL_AFTER_NS (200 * NS_PER_US)
@@ -22,9 +17,8 @@ static pthread_once_t exit_key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
 static bool have_exit_key;
 
-static void release_record(void *unused)
+static void release_record(UNUSED void *unused)
 {
-	(void)unused;
 	for (size_t i = 0; i <= ARRAY_SIZE(visits_aside); i++) {
 		struct visit *visit = i ? &visits_aside[i - 1] : &thread_visit;
 
@@ -182,6 +176,7 @@ static void quiesce(struct session *session, uint32_t member_id, bool is_bounded
 
 void visit_quiesce(struct session *session)
 {
+	assert(!visit_is_under_way(&thread_visit));
 	quiesce(session, session->id, false);
 }
 

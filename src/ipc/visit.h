@@ -35,6 +35,11 @@ static inline uint32_t visit_host_of(uint64_t word)
 	return (uint32_t)((word & (VISIT_SERIAL_UNIT - 1)) >> VISIT_HOST_SHIFT);
 }
 
+static inline bool visit_is_under_way(const struct visit *visit)
+{
+	return visit->session && visit_host_of(load_relaxed(&visit->record->word));
+}
+
 bool visit_prepare(struct session *session, struct visit *visit);
 
 static ALWAYS_INLINE struct visit *visit_show(struct session *session, struct visit *visit,
@@ -42,6 +47,7 @@ static ALWAYS_INLINE struct visit *visit_show(struct session *session, struct vi
 {
 	if (unlikely(visit->session != session) && !visit_prepare(session, visit))
 		return NULL;
+	assert(!visit_is_under_way(visit));
 	visit->guard.expected =
 		(visit->guard.expected | (VISIT_SERIAL_UNIT - 1)) + 1 + (host << VISIT_HOST_SHIFT);
 	store_relaxed(&visit->record->word, visit->guard.expected);

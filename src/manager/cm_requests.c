@@ -4,10 +4,6 @@
 #include "util/os.h"
 #include "util/tokens.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 struct service_channel {
 	struct cm_channel cm;
 	struct client *client;

@@ -5,9 +5,6 @@
 #include "manager/injector.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <string.h>
-
 static int begin_run(struct call *call)
 {
 	if (!call->client->run)

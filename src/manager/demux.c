@@ -1,10 +1,8 @@
 #include "manager/demux.h"
 
 #include "net/sockets.h"
-#include "proto/cm_mad.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <linux/errqueue.h>
 #include <linux/filter.h>
 #include <sys/epoll.h>
@@ -186,12 +184,11 @@ static int take_place(struct demux *demux, uint32_t member_id)
 	uint32_t place = demux_place_of(demux, member_id);
 
 	if (ret || place)
-		return ret ? ret : (int)place;
+		return ret ?: (int)place;
 	place = demux_place_of(demux, 0);
 	if (!place) {
 		place = demux->count;
-		ret = add_place(demux);
-		if (ret)
+		if ((ret = add_place(demux)))
 			return ret;
 	}
 	demux->places[place].member_id = member_id;
@@ -210,7 +207,7 @@ int demux_steer(struct demux *demux, uint32_t member_id, uint32_t qpn)
 
 	if (ret)
 		demux->steering[qpn / QPN_BLOCK] = 0;
-	return ret ? ret : demux->places[place].socket.fd;
+	return ret ?: demux->places[place].socket.fd;
 }
 
 static bool is_in_group(struct fabric *fabric, const struct multicast_group *group,

@@ -3,16 +3,9 @@
 #include "util/os.h"
 
 #include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* No fabric's name has these. */
 #define REFUGE_MARK "+"
@@ -35,13 +28,13 @@ static unsigned long outer_uid(void)
 
 	os_read_text(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map));
 	for (;;) {
-		unsigned long inside = strtoul(at, &at, 10), networking = strtoul(at, &at, 10);
+		unsigned long inside = strtoul(at, &at, 10), outside = strtoul(at, &at, 10);
 		unsigned long count = strtoul(at, &at, 10);
 
 		if (!count)
 			return uid;
 		if (uid >= inside && uid - inside < count)
-			return networking + (uid - inside);
+			return outside + (uid - inside);
 	}
 }
 

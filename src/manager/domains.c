@@ -1,11 +1,7 @@
 #include "manager/domains.h"
 
 #include "util/os.h"
-#include "util/util.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 struct hold {

@@ -3,8 +3,6 @@
 
 #include "util/list.h"
 
-#include <stdint.h>
-
 struct domains {
 	struct list holds;
 	uint32_t last_id;

@@ -1,7 +1,5 @@
 #include "manager/groups.h"
 
-#include <errno.h>
-
 static struct multicast_group *create_group(struct fabric *fabric, const union ibv_gid *gid)
 {
 	for (uint32_t i = 0; i < fabric->settings.limits.groups && i < MAX_GROUPS; i++) {

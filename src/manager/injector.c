@@ -6,8 +6,6 @@
 #include "manager/netdev.h"
 #include "util/os.h"
 
-#include <errno.h>
-
 #define for_each_fault(record, service)                                                            \
 	for (struct injection_record *record = (service)->fabric->injections.records;              \
 	     (record) < (service)->fabric->injections.records + (service)->fabric->injections.end; \
@@ -112,7 +110,7 @@ static void finish(struct service *service, struct injection_record *record)
 		settle_devices(service);
 }
 
-static void shoot(struct injections *injections, const struct injection *terms)
+static void post_one_shot(struct injections *injections, const struct injection *terms)
 {
 	struct injection_record *one_shot =
 		&injections->one_shots[injections->one_shot_count % ONE_SHOTS];
@@ -161,7 +159,7 @@ static void act(struct service *service, struct injection_record *record,
 		const struct injection *terms, uint64_t now_ns)
 {
 	if (injection_is_one_shot(terms->kind))
-		shoot(&service->fabric->injections, terms);
+		post_one_shot(&service->fabric->injections, terms);
 	if (injection_is_one_shot(terms->kind) && terms->kind != INJECT_REMOVE) {
 		if (!injection_has_trigger(terms))
 			finish(service, record);

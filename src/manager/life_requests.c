@@ -1,8 +1,6 @@
 /* The requests that greet a fabric, keep it up and end it. */
 #include "manager/requests.h"
 
-#include <errno.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 

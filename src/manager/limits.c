@@ -4,8 +4,6 @@
 
 #include "abi/records.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #define FORMAT_VERSION 1

@@ -6,8 +6,6 @@
 #include "util/message.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -262,7 +260,7 @@ int mad_files_add_agent(struct mad_files *files, uint32_t id,
 	int ret = agent_register(files->management, &agent->agent);
 
 	agent->file = ret ? NULL : file;
-	return ret ? ret : number;
+	return ret ?: number;
 }
 
 int mad_files_remove_agent(struct mad_files *files, uint32_t id, uint32_t agent_id)

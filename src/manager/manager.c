@@ -2,19 +2,13 @@
 
 #include "manager/directory.h"
 #include "manager/requests.h"
-#include "manager/service.h"
 #include "manager/service_life.h"
 #include "net/sockets.h"
 #include "util/mapping.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <linux/sockios.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -22,7 +16,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #define LINGER_NS NS_PER_S
 #define ACCEPT_RETRY_NS NS_PER_MS
@@ -313,7 +306,7 @@ static void serve_client(struct source *source)
 		connect_through(source, &exchange.received);
 		ret = 0;
 	} else if (!ret || ret == -EMFILE) {
-		int error = ret ? ret : handle(source, &exchange);
+		int error = ret ?: handle(source, &exchange);
 
 		ret = error ? send_error(source->fd, error) : send_reply(source->fd, &exchange);
 	}
@@ -397,12 +390,8 @@ static int create_fabric(const struct fabric_settings *settings, int directory_f
 static int open_sources(const char *directory, int directory_fd)
 {
 	struct sockaddr_un address;
-	sigset_t endings;
+	sigset_t endings = os_ending_signals();
 
-	sigemptyset(&endings);
-	sigaddset(&endings, SIGTERM);
-	sigaddset(&endings, SIGINT);
-	sigaddset(&endings, SIGHUP);
 	sigprocmask(SIG_BLOCK, &endings, NULL);
 	control_address(&address, directory, directory_fd);
 

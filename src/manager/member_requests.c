@@ -6,9 +6,6 @@
 #include "net/sockets.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <string.h>
-
 static int join(struct call *call)
 {
 	struct client *client = call->client;
@@ -136,13 +133,10 @@ static int udp_sender(struct call *call)
 
 static int xrcd_open(struct call *call)
 {
-	int fd = message_take_fd(call->received, 0);
-	int ret = domains_open(&call->service->domains, call->client->member->id,
-			       call->request.xrcd.device, &fd, call->request.xrcd.flags,
-			       &call->reply->domain);
-
-	os_close(&fd);
-	return ret;
+	SCOPED(os_close) int fd = message_take_fd(call->received, 0);
+	return domains_open(&call->service->domains, call->client->member->id,
+			    call->request.xrcd.device, &fd, call->request.xrcd.flags,
+			    &call->reply->domain);
 }
 
 static int xrcd_close(struct call *call)

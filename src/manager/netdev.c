@@ -3,12 +3,10 @@
 #include "net/sockets.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netpacket/packet.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 
 /* IFF_LOWER_UP. IFF_RUNNING follows it up to a second later. */
@@ -105,7 +103,7 @@ static void read_link(struct port *port, const struct ifaddrs *entry)
 static void read_mtu(struct port *port, const char *name, uint32_t overhead_bytes)
 {
 	struct ifreq request = { .ifr_mtu = 0 };
-	int fd = sockets_open(AF_INET, SOCK_DGRAM, 0);
+	SCOPED(os_close) int fd = sockets_open(AF_INET, SOCK_DGRAM, 0);
 
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
 	if (!ioctl(fd, SIOCGIFMTU, &request))
@@ -113,7 +111,6 @@ static void read_mtu(struct port *port, const char *name, uint32_t overhead_byte
 		     port->mtu > IBV_MTU_256 &&
 		     (1U << mtu_shift(port->mtu)) + overhead_bytes > (uint32_t)request.ifr_mtu;)
 			port->mtu--;
-	os_close(&fd);
 }
 
 /* An address keeps its index for as long as it lasts. */

@@ -4,7 +4,6 @@
 #include "net/sockets.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <sys/epoll.h>
 
 static int route(struct cm_network *network, const union ip_address *destination,

@@ -3,11 +3,7 @@
 #include "abi/identity.h"
 #include "util/os.h"
 
-#include <endian.h>
-#include <errno.h>
 #include <rdma/rdma_netlink.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 static bool is_dump(const struct nldev_call *call)
 {

@@ -7,8 +7,6 @@
 #include "manager/sysfs/sysfs.h"
 #include "proto/netlink.h"
 
-#include <stdio.h>
-
 /* Returns a file of netlink messages, or a negative errno. */
 int nldev_answer(struct members *members, struct cm *cm, const struct sysfs *view,
 		 const uint8_t *request, size_t length);

@@ -2,7 +2,6 @@
 #include "manager/cm/cm_private.h"
 #include "manager/nldev.h"
 
-#include <errno.h>
 #include <rdma/rdma_netlink.h>
 
 #define put32(call, name, value) \

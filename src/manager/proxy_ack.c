@@ -2,13 +2,10 @@
 
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <linux/sock_diag.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
-#include <unistd.h>
 
 #define TICK_NS (8 * NS_PER_MS)
 

@@ -1,8 +1,5 @@
 #include "manager/requests.h"
 
-#include <errno.h>
-#include <string.h>
-
 struct view *call_view(const struct call *call)
 {
 	return call->client->view ? call->client->view : &call->service->views.whole;

@@ -9,8 +9,6 @@
 #include "manager/topology.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 

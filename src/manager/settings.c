@@ -1,17 +1,11 @@
 #include "manager/settings.h"
 
-#include "abi/records.h"
 #include "manager/limits.h"
 #include "manager/netdev.h"
 #include "util/fence.h"
 #include "util/os.h"
 
-#include <fcntl.h>
 #include <net/if.h>
-#include <netinet/in.h>
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 /* Without a network interface of its own, a port stands on this one. */
 #define LOOPBACK_NAME "lo"

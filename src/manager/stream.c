@@ -3,11 +3,8 @@
 #include "ipc/capture_feed.h"
 #include "manager/cm/mpa_terms.h"
 #include "net/tcp.h"
-#include "proto/bth.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 
 #define MAX_STRANGERS 256

@@ -5,7 +5,6 @@
 #include "net/sockets.h"
 #include "net/tcp.h"
 
-#include <errno.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -189,12 +188,11 @@ static int listen_id(struct cm *cm, struct cm_id *id)
 	return ret;
 }
 
-static int accept_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_accept *command)
+static int accept_id(UNUSED struct cm *cm, struct cm_id *id, const struct rdma_ucm_accept *command)
 {
 	const struct rdma_ucm_conn_param *param = &command->conn_param;
 	struct stream *stream = id->stream;
 
-	(void)cm;
 	if (!param->valid || id->state != CM_REQ_RECEIVED)
 		return cm_refuse_state(id, "waiting to be accepted");
 	if (!stream_send_reply(stream, param, param->private_data, param->private_data_len)) {
@@ -233,7 +231,7 @@ static void on_reply(struct watcher *watcher)
 		put_private_data(fail(cm, stream->id, -ECONNREFUSED), &stream->start);
 		stream_destroy(stream);
 	} else if (ret || !mpa_take_reply(cm->fabric, &stream->start, &stream->terms)) {
-		abandon(stream, ret ? ret : -EPROTO);
+		abandon(stream, ret ?: -EPROTO);
 	} else {
 		put_private_data(establish(stream), &stream->start);
 	}

@@ -3,9 +3,7 @@
 #include "abi/identity.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #define MAX_DEPTH 8

@@ -5,11 +5,6 @@
 #include "ipc/route_counter.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #define DEFAULT_RATE ((struct link_rate){ 4, EDR })
 #define VLS_0_TO_7 4
 #define ARBITRATION_ENTRIES (ARBITRATION_BYTES / 2)

@@ -3,8 +3,6 @@
 
 #include "abi/identity.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define LEAST_SWITCH_PORTS 36

@@ -6,9 +6,6 @@
 #include "manager/nldev.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <string.h>
-
 static int netlink(struct call *call)
 {
 	return call_give_fd_away(call, nldev_answer(&call->service->members, &call->service->cm,

@@ -6,13 +6,9 @@
 #include "manager/topology.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static void copy_port(struct port *port, const struct subnet *subnet)
 {

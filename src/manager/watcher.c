@@ -1,6 +1,5 @@
 #include "manager/watcher.h"
 
-#include <errno.h>
 #include <sys/epoll.h>
 
 #define CALLS_IN_A_TURN 64

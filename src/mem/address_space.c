@@ -3,9 +3,6 @@
 #include "mem/memlock.h"
 #include "mem/pages.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 struct pinned {
 	struct claim claim;
 	uint64_t charged_bytes;

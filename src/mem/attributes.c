@@ -3,7 +3,6 @@
 #include "util/mapping.h"
 #include "util/os.h"
 
-#include <fcntl.h>
 #include <linux/mempolicy.h>
 
 /*

@@ -8,55 +8,48 @@
 #include "mem/survey.h"
 #include "util/os.h"
 
-#include <errno.h>
-
 void changes_before_unmap(struct range range)
 {
-	claims_lock();
+	scoped_claims_lock();
 	claims_lose(range);
-	claims_unlock();
 }
 
 void changes_after_unmap(struct range range)
 {
-	claims_lock();
+	scoped_claims_lock();
 	mover_find_unmapped(range, true);
 	claims_note_unclaimed((struct range){ 0 });
-	claims_unlock();
 }
 
 void changes_before_protect(struct range range, int protection)
 {
-	claims_lock();
+	scoped_claims_lock();
 	claims_protect(range, protection);
-	claims_unlock();
 }
 
 void changes_after_protect(struct range range)
 {
-	claims_lock();
+	scoped_claims_lock();
 	claims_for_each(claim,
 			range) if (claim->marks & KEY_IS_PROTECTED &&
 				   survey_has_protection(claim_range(claim), claim->protection))
 		claims_unprotect(claim);
-	claims_unlock();
 }
 
 void changes_discard(struct range range)
 {
-	claims_lock();
+	scoped_claims_lock();
 	mover_find_unmapped(range, false);
 	/* It fails on locked pages, as the program's call does; before Linux 6.7 on protected ones
 	 * too. */
 	range_set_for_each(run, &moved_pages, range) if (os_advise(run.start, range_length(run),
 								   MADV_REMOVE) == -EACCES)
 		move_zero(run);
-	claims_unlock();
 }
 
 bool changes_before_private_use(struct range range, bool exclusive, bool is_owned)
 {
-	claims_lock();
+	scoped_claims_lock();
 	/* None may move in while the call is made. */
 	claims_for_each(claim, range)
 	{
@@ -65,19 +58,14 @@ bool changes_before_private_use(struct range range, bool exclusive, bool is_owne
 		list_remove(&claim->queue_node);
 		claims_set_way(claim, 0, PAGES_WITHDRAWN);
 	}
-
-	bool is_private = mover_give_back(range, exclusive, is_owned);
-
-	claims_unlock();
-	return is_private;
+	return mover_give_back(range, exclusive, is_owned);
 }
 
 void changes_after_private_use(struct range range)
 {
-	claims_lock();
+	scoped_claims_lock();
 	claims_for_each(claim, range) if (claim->verdict == PAGES_WITHDRAWN && !claim->holes)
 		mover_add_later(claim);
-	claims_unlock();
 }
 
 bool changes_rejoin(struct range range)
@@ -89,12 +77,8 @@ bool changes_rejoin(struct range range)
 		return move_rejoin(range);
 	if (!claims_may_lock())
 		return false;
-	claims_lock();
-
-	bool is_one = mover_rejoin(range);
-
-	claims_unlock();
-	return is_one;
+	scoped_claims_lock();
+	return mover_rejoin(range);
 }
 
 void changes_after_lock_all(bool fills)
@@ -117,9 +101,8 @@ void changes_note_tracer(unsigned long tracer)
 	grant_note_tracer(tracer);
 	if (!claims_may_lock())
 		return;
-	claims_lock();
+	scoped_claims_lock();
 	grant_name_tracer();
-	claims_unlock();
 }
 
 void changes_note_user(void)

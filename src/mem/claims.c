@@ -151,21 +151,19 @@ static void update_keys(struct claim *claim)
 void claims_open_key(struct claim *claim, struct claim_key *link, struct key_record *record,
 		     uint32_t key)
 {
-	claims_lock();
+	scoped_claims_lock();
 	link->record = record;
 	list_append(&claim->keys, &link->node);
 	store_release(&record->state, key_state(key, describe(claim, record)));
-	claims_unlock();
 }
 
 void claims_drop_key(struct claim_key *link)
 {
 	if (!link->record)
 		return;
-	claims_lock();
+	scoped_claims_lock();
 	list_remove(&link->node);
 	link->record = NULL;
-	claims_unlock();
 }
 
 /* ---- The index ---- */

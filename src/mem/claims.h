@@ -54,6 +54,13 @@ extern THREAD_LOCAL bool claims_inside_libc;
 void claims_lock(void);
 void claims_unlock(void);
 
+static inline void claims_release_held(UNUSED const int *nothing)
+{
+	claims_unlock();
+}
+
+#define scoped_claims_lock() SCOPED(claims_release_held) const int held_claims = (claims_lock(), 0)
+
 /* For a hook: false if there are no claims, or the thread is in the midst of changing them. */
 bool claims_may_lock(void);
 

@@ -1,6 +1,5 @@
 #include "mem/grant.h"
 
-#include "ipc/peer.h"
 #include "mem/pages_session.h"
 #include "util/os.h"
 

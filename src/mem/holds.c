@@ -4,7 +4,6 @@
 #include "util/os.h"
 #include "util/vma.h"
 
-#include <fcntl.h>
 #include <linux/major.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>

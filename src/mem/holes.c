@@ -4,8 +4,6 @@
 #include "mem/pages_session.h"
 #include "util/os.h"
 
-#include <string.h>
-
 #define UNIT_SHIFT 12
 #define STEP_BYTES 1024
 

@@ -3,8 +3,6 @@
 #include "ipc/explain.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 

@@ -5,8 +5,6 @@
 #include "util/mapping.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)

@@ -10,8 +10,6 @@
 #include "mem/stop.h"
 #include "util/os.h"
 
-#include <errno.h>
-
 /* A region that ends sooner than this has not made up for its move. */
 #define BRIEF_NS (20 * NS_PER_MS)
 #define BRIEF_NS_FOR_EACH_KIB 4000

@@ -1,6 +1,5 @@
 #include "mem/own.h"
 
-#include "ipc/session.h"
 #include "util/os.h"
 
 /* About what one batch of packets brings. */
@@ -76,11 +75,10 @@ bool own_write(const struct visit *visit, struct span span, uint32_t ahead, cons
 /* Like an adapter, /proc/self/mem ignores protection. */
 static bool copy_by_force(struct span span, char *buffer, bool write)
 {
-	int fd = os_open(AT_FDCWD, "/proc/thread-self/mem", O_RDWR);
+	SCOPED(os_close) int fd = os_open(AT_FDCWD, "/proc/thread-self/mem", O_RDWR);
 	long count =
 		sys_call(write ? SYS_pwrite64 : SYS_pread64, fd, buffer, span.length, span.address);
 
-	os_close(&fd);
 	return count == span.length;
 }
 

@@ -1,6 +1,5 @@
 #include "mem/owner_copy.h"
 
-#include "ipc/session.h"
 #include "mem/own.h"
 #include "util/os.h"
 

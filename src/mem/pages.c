@@ -1,6 +1,5 @@
 #include "mem/pages.h"
 
-#include "ipc/explain.h"
 #include "mem/extent.h"
 #include "mem/grant.h"
 #include "mem/memlock.h"
@@ -92,14 +91,13 @@ int pages_claim(struct claim *claim, uint64_t start, uint64_t length, uint32_t a
 	begin(claim, access);
 	if (!length)
 		return 0;
-	claims_lock();
+	scoped_claims_lock();
 	if (access & IBV_ACCESS_ON_DEMAND) {
 		claim->must_ask_kernel = true;
 		claims_set_way(claim, 0, PAGES_ON_DEMAND);
 	} else {
 		ret = claim_mapped_range(claim, range);
 	}
-	claims_unlock();
 	return ret;
 }
 
@@ -112,12 +110,11 @@ void pages_claim_nothing(struct claim *claim)
 
 void pages_watch(struct claim *claim, struct range range)
 {
-	claims_lock();
+	scoped_claims_lock();
 	claims_remove(claim);
 	claims_add(claim, whole_pages(range));
 	if (!range_is_empty(range))
 		claims_set_way(claim, 0, PAGES_ON_DEMAND);
-	claims_unlock();
 }
 
 void pages_release(struct claim *claim)
@@ -141,10 +138,9 @@ uint64_t pages_serve(void)
 
 	if (due_ns == NEVER || os_now_ns() < due_ns)
 		return due_ns;
-	claims_lock();
+	scoped_claims_lock();
 	due_ns = mover_serve();
 	due_ns = min_u64(due_ns, grant_serve());
 	claims_set_due(due_ns);
-	claims_unlock();
 	return due_ns;
 }

@@ -3,8 +3,6 @@
 #include "mem/restart_frame.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -318,9 +316,8 @@ uint64_t restart_call_of(pid_t tid)
 
 #else
 
-uint64_t restart_call_of(pid_t tid)
+uint64_t restart_call_of(UNUSED pid_t tid)
 {
-	(void)tid;
 	return 0;
 }
 

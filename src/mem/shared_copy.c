@@ -55,7 +55,7 @@ NOINLINE void shared_copy_run(struct session *session)
 {
 	uint32_t from = atomic_exchange(&session->arena.header->shared_copy_from, 0);
 	struct visitor *other = &session->fabric->visitors[(from - 1) % MAX_VISITORS];
-	int saved_errno = errno;
+	scoped_errno();
 	struct peer *peer;
 
 	if (from && load_relaxed(&other->shared_copy.state) == OFFERED &&
@@ -69,5 +69,4 @@ NOINLINE void shared_copy_run(struct session *session)
 		}
 		peer_put(peer);
 	}
-	errno = saved_errno;
 }

@@ -9,8 +9,6 @@
 #include "util/mapping.h"
 #include "util/os.h"
 
-#include <errno.h>
-
 /* In the page before the copy, so that it cannot be among the pages that it describes. */
 struct copy {
 	struct copy *next;

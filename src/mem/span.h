@@ -4,10 +4,6 @@
 #include "ipc/visit.h"
 #include "util/range_set.h"
 
-#include <errno.h>
-
-#include <string.h>
-
 /* A visit can be cancelled only between calls, so callers keep each to this size. */
 #define REACH_MAX_BYTES MIB
 

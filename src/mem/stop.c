@@ -8,8 +8,6 @@
 #include "util/procfs.h"
 #include "util/stack_call.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/ptrace.h>
@@ -238,12 +236,11 @@ static int stop_all(uint64_t deadline_ns)
  * Its exit lets all the threads go at once. A traced thread's ignored signals are not dropped, and
  * would interrupt one that had been let go before it.
  */
-static long run_helper(void *unused)
+static long run_helper(UNUSED void *unused)
 {
 	static const struct kernel_action by_default = { SIG_DFL };
 	static const struct rlimit none;
 
-	(void)unused;
 	set_signal_mask(UINT64_MAX);
 	sys_call(SYS_rt_sigaction, SIGCHLD, &by_default, NULL, sizeof(uint64_t));
 	sys_call(SYS_prlimit64, 0, RLIMIT_CORE, &none, NULL); /* should seccomp kill it */

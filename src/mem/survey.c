@@ -1,12 +1,9 @@
 #include "mem/survey.h"
 
-#include "ipc/explain.h"
 #include "mem/move.h"
 #include "mem/own.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>

@@ -2,8 +2,6 @@
 
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <sys/socket.h>
 
 int sockets_open(int family, int type, uint32_t ifindex)

@@ -3,7 +3,6 @@
 #include "net/sockets.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>

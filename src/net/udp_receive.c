@@ -4,7 +4,6 @@
 #include "ipc/explain.h"
 
 #include <netinet/udp.h>
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 

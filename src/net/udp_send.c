@@ -5,11 +5,8 @@
 #include "proto/crc.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <netinet/udp.h>
 #include <poll.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* Older kernels take no more segments. A datagram that nears 64 KiB with its headers is cut early.
  */

@@ -4,7 +4,6 @@
 #include "net/sockets.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <netinet/udp.h>
 
 /* The kernel lowers these to net.core.rmem_max and wmem_max. */

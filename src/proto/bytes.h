@@ -4,7 +4,6 @@
 #include "util/util.h"
 
 #include <endian.h>
-#include <string.h>
 
 static ALWAYS_INLINE uint64_t bytes_take(const uint8_t **at, size_t count)
 {

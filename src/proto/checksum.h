@@ -4,7 +4,6 @@
 #include "util/util.h"
 
 #include <endian.h>
-#include <string.h>
 
 uint64_t checksum_lines(const uint8_t *at, size_t count);
 

@@ -1,7 +1,5 @@
 #include "proto/cm_mad.h"
 
-#include "proto/bytes.h"
-
 /* Base version 1, the CM's class, its version 2, and the method Send. */
 #define CM_SEND 0x01070203
 #define IP_HEADER_BYTES 36

@@ -231,9 +231,8 @@ void crc_vector_improve(struct crc_routines *routines)
 
 #else
 
-void crc_vector_improve(struct crc_routines *routines)
+void crc_vector_improve(UNUSED struct crc_routines *routines)
 {
-	(void)routines;
 }
 
 #endif

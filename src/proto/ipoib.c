@@ -7,7 +7,6 @@
 #include <linux/if_ether.h>
 #include <net/if_arp.h>
 #include <netinet/icmp6.h>
-#include <stdio.h>
 
 #define ARP_BYTES 56
 /* The hardware type, the protocol, and the lengths of their addresses. */

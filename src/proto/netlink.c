@@ -2,8 +2,6 @@
 
 #include "util/util.h"
 
-#include <string.h>
-
 void netlink_begin(struct netlink_message *message, uint16_t type, uint16_t flags,
 		   uint32_t sequence)
 {

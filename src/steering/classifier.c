@@ -1,6 +1,6 @@
 #include "steering/classifier_private.h"
 
-#include <stdlib.h>
+#include "util/lock.h"
 
 /* Up to so many tables cost less to search than a memo saves. */
 #define FEW_TABLES 2
@@ -43,7 +43,7 @@ COLD bool sorter_renew(struct sorter *sorter, struct steering *steering)
 	struct classifiers *source = sorter->source;
 
 	sorter_fini(sorter);
-	pthread_mutex_lock(&source->mutex);
+	scoped_mutex(&source->mutex);
 	if (!source->newest || source->newest->generation != load_acquire(&steering->generation)) {
 		put(source->newest);
 		if ((source->newest = classifier_create(steering)))
@@ -54,7 +54,6 @@ COLD bool sorter_renew(struct sorter *sorter, struct steering *steering)
 		source->newest->references++;
 		sorter->classifier = source->newest;
 	}
-	pthread_mutex_unlock(&source->mutex);
 	return sorter->classifier;
 }
 

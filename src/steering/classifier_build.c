@@ -1,8 +1,6 @@
 /* Making a classifier from the rules that are in force. */
 #include "steering/classifier_private.h"
 
-#include <stdlib.h>
-
 struct entry {
 	struct rule_terms terms;
 	uint32_t index, serial, mask_bits, order;
@@ -52,7 +50,7 @@ static int by_precedence(const void *first, const void *second)
 
 	if (!result && !(result = COMPARE(b->mask_bits, a->mask_bits)))
 		result = compare_terms(a, b, SAME_VALUE);
-	return result ? result : COMPARE(a->index, b->index);
+	return result ?: COMPARE(a->index, b->index);
 }
 
 static int by_terms(const void *first, const void *second)
@@ -60,7 +58,7 @@ static int by_terms(const void *first, const void *second)
 	const struct entry *a = first, *b = second;
 	int result = compare_terms(a, b, SAME_VALUE);
 
-	return result ? result : COMPARE(a->order, b->order);
+	return result ?: COMPARE(a->order, b->order);
 }
 
 static int by_first_order(const void *a, const void *b)

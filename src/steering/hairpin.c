@@ -3,8 +3,6 @@
 #include "hca/internal.h"
 #include "hca/qp_modify.h"
 
-#include <stdlib.h>
-
 #define TABLE_LOG 8
 
 static int check_spec(const struct session *session, const struct hairpin_spec *spec)

@@ -1,7 +1,5 @@
 #include "steering/pipeline.h"
 
-#include <stdlib.h>
-
 static struct steering *steering(const struct pipeline *pipeline)
 {
 	return &pipeline->session->fabric->steering;

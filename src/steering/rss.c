@@ -2,8 +2,6 @@
 
 #include "hca/internal.h"
 
-#include <stdlib.h>
-
 static struct steering *steering_of(const struct object *object)
 {
 	return &object->hca->session.fabric->steering;

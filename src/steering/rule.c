@@ -2,8 +2,6 @@
 
 #include "steering/rss.h"
 
-#include <stdlib.h>
-
 static struct steering *steering_of(const struct rule *rule)
 {
 	return &rule->qp->session->fabric->steering;
@@ -127,7 +125,7 @@ int rule_counters_read(struct rule_counters *counters, uint64_t *values, uint32_
 	int ret = object_check(&counters->object);
 
 	if (ret || flags & ~(uint32_t)IBV_READ_COUNTERS_ATTR_PREFER_CACHED)
-		return ret ? ret : refuse(-EINVAL, "flags %#x are unknown", flags);
+		return ret ?: refuse(-EINVAL, "flags %#x are unknown", flags);
 	list_for_each(struct rule, rule, &counters->rules, counters_node) {
 		sums[IBV_COUNTER_PACKETS] += record_of(rule)->packets;
 		sums[IBV_COUNTER_BYTES] += record_of(rule)->bytes;

@@ -95,8 +95,7 @@ void work_queue_serve_port(struct work_queue *wq, uint8_t port_number)
 	wq->port_number = port_number;
 	if (!record->port || port_id_number(record->port) == port_number)
 		return;
-	lock_acquire(&wq->qp.recv_cq->lock, LOCK_CQ); /* under which it counts */
+	scoped_lock(&wq->qp.recv_cq->lock, LOCK_CQ); /* under which it counts */
 	traffic_retire(wq->qp.session->fabric, record);
 	record->port = port_id(record->device, port_number);
-	lock_release(&wq->qp.recv_cq->lock, LOCK_CQ);
 }

@@ -1,13 +1,10 @@
 #include "transport/net_progress.h"
 
 #include "mem/own.h"
-#include "util/os.h"
 #include "util/owned.h"
 
 #include <sched.h>
 #include <sys/epoll.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* How soon the progress thread notices that the polling has stopped, and how late a timer may be.
  */
@@ -38,14 +35,16 @@
 
 int net_progress_start(struct hca *hca, net_progress_take_in *take_in)
 {
-	if (hca->net->take_in)
+	struct net_progress *net = hca->net;
+
+	if (net->take_in)
 		return 0;
-	hca->net->epoll = owned_hide(epoll_create1(EPOLL_CLOEXEC));
-	if (hca->net->epoll < 0)
+	net->epoll = owned_hide(epoll_create1(EPOLL_CLOEXEC));
+	if (net->epoll < 0)
 		return -errno;
-	pthread_mutex_init(&hca->net->mutex, NULL);
-	hca->net->next_deadline_ns = NEVER;
-	hca->net->take_in = take_in;
+	pthread_mutex_init(&net->mutex, NULL);
+	net->next_deadline_ns = NEVER;
+	net->take_in = take_in;
 	os_signal(hca->session.doorbell);
 	return 0;
 }
@@ -61,34 +60,34 @@ static uint32_t weight(uint32_t events)
  */
 static void unlist(struct hca *hca, bool wanted)
 {
-	struct epoll_event event = { EPOLLIN, { .u32 = hca->net->id_sum } };
+	struct net_progress *net = hca->net;
+	struct epoll_event event = { EPOLLIN, { .u32 = net->id_sum } };
 
-	if (hca->net->sole && wanted != hca->net->is_unlisted &&
-	    !epoll_ctl(hca->net->epoll, wanted ? EPOLL_CTL_DEL : EPOLL_CTL_ADD, hca->net->fd_sum,
-		       &event))
-		hca->net->is_unlisted = wanted;
+	if (net->sole && wanted != net->is_unlisted &&
+	    !epoll_ctl(net->epoll, wanted ? EPOLL_CTL_DEL : EPOLL_CTL_ADD, net->fd_sum, &event))
+		net->is_unlisted = wanted;
 }
 
 int net_progress_watch(struct hca *hca, int fd, uint32_t id, uint32_t old_events, uint32_t events)
 {
+	struct net_progress *net = hca->net;
 	struct epoll_event event = { events, { .u32 = id } };
 	int operation = !old_events ? EPOLL_CTL_ADD : events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL;
 	int change = !!events - !!old_events;
 
 	if (events == old_events)
 		return 0;
-	pthread_mutex_lock(&hca->net->mutex);
+	scoped_mutex(&net->mutex);
 	unlist(hca, false);
 
-	int ret = epoll_ctl(hca->net->epoll, operation, fd, &event) && events ? -errno : 0;
+	int ret = epoll_ctl(net->epoll, operation, fd, &event) && events ? -errno : 0;
 
 	if (!ret) {
-		hca->net->watched += weight(events) - weight(old_events);
-		hca->net->id_sum += (uint32_t)change * id;
-		hca->net->fd_sum += change * fd;
-		hca->net->sole = hca->net->watched == 1 ? hca->net->id_sum + 1ULL : 0;
+		net->watched += weight(events) - weight(old_events);
+		net->id_sum += (uint32_t)change * id;
+		net->fd_sum += change * fd;
+		net->sole = net->watched == 1 ? net->id_sum + 1ULL : 0;
 	}
-	pthread_mutex_unlock(&hca->net->mutex);
 	return ret;
 }
 
@@ -135,20 +134,21 @@ static uint64_t tick_ns(struct hca *hca)
 void net_progress_set_deadline(struct wire_end *end, uint64_t deadline_ns)
 {
 	struct hca *hca = end->qp->object.hca;
+	struct net_progress *net = hca->net;
 
 	if (deadline_ns >= load_relaxed(&end->deadline_ns))
 		return;
-	pthread_mutex_lock(&hca->net->mutex);
+	pthread_mutex_lock(&net->mutex);
 	deadline_ns = min_u64(deadline_ns, load_relaxed(&end->deadline_ns));
 	clear_timer(end);
 	end->timer = (struct interval){ deadline_ns, deadline_ns + 1 };
-	interval_insert(&hca->net->timers, &end->timer);
+	interval_insert(&net->timers, &end->timer);
 	end->deadline_ns = deadline_ns;
-	if (deadline_ns < hca->net->next_deadline_ns)
-		hca->net->next_deadline_ns = deadline_ns;
-	pthread_mutex_unlock(&hca->net->mutex);
-	if (deadline_ns + tick_ns(end->qp->object.hca) < hca->net->thread_wakes_ns) {
-		hca->net->thread_wakes_ns = deadline_ns;
+	if (deadline_ns < net->next_deadline_ns)
+		net->next_deadline_ns = deadline_ns;
+	pthread_mutex_unlock(&net->mutex);
+	if (deadline_ns + tick_ns(end->qp->object.hca) < net->thread_wakes_ns) {
+		net->thread_wakes_ns = deadline_ns;
 		os_signal(end->qp->session->doorbell);
 	}
 }
@@ -159,7 +159,7 @@ static unsigned collect_due(struct hca *hca, uint64_t now_ns, uint32_t indices[T
 	struct interval *first;
 	unsigned count = 0;
 
-	pthread_mutex_lock(&hca->net->mutex);
+	scoped_mutex(&hca->net->mutex);
 	while ((first = interval_next(&hca->net->timers, NULL, 0, NEVER)) &&
 	       first->start <= now_ns && count < TIMERS_IN_A_TURN) {
 		struct wire_end *end = container_of(first, struct wire_end, timer);
@@ -168,7 +168,6 @@ static unsigned collect_due(struct hca *hca, uint64_t now_ns, uint32_t indices[T
 		clear_timer(end);
 	}
 	hca->net->next_deadline_ns = first ? first->start : NEVER;
-	pthread_mutex_unlock(&hca->net->mutex);
 	return count;
 }
 
@@ -185,37 +184,34 @@ static void serve_timers(struct hca *hca, bool by_poller)
 
 		if (!qp)
 			continue;
-		lock_acquire(&qp->lock, LOCK_QP);
+		scoped_lock(&qp->lock, LOCK_QP);
 		if (qp->wire)
 			qp->wire->expire(qp->wire, now_ns, by_poller);
-		lock_release(&qp->lock, LOCK_QP);
 	}
 }
 
 static unsigned take_in_once(struct hca *hca, bool by_poller)
 {
-	uint64_t sole = load_relaxed(&hca->net->sole);
+	struct net_progress *net = hca->net;
+	uint64_t sole = load_relaxed(&net->sole);
 	struct epoll_event events[16];
 	unsigned activity = 0;
 
 	own_distrust();
 	if (sole)
-		return hca->net->take_in(hca, (uint32_t)(sole - 1), by_poller);
-	if (by_poller && hca->net->hits == HITS_TO_BE_FAVOURITE &&
-	    ++hca->net->turns % POLLS_FOR_FAVOURITE)
-		return hca->net->take_in(hca, hca->net->favourite, by_poller);
+		return net->take_in(hca, (uint32_t)(sole - 1), by_poller);
+	if (by_poller && net->hits == HITS_TO_BE_FAVOURITE && ++net->turns % POLLS_FOR_FAVOURITE)
+		return net->take_in(hca, net->favourite, by_poller);
 
-	long count =
-		syscall(SYS_epoll_pwait, hca->net->epoll, events, ARRAY_SIZE(events), 0, NULL, 0);
+	long count = syscall(SYS_epoll_pwait, net->epoll, events, ARRAY_SIZE(events), 0, NULL, 0);
 
 	for (long i = 0; i < count; i++) {
 		uint32_t id = events[i].data.u32;
 
-		hca->net->hits = id == hca->net->favourite
-					 ? hca->net->hits + (hca->net->hits < HITS_TO_BE_FAVOURITE)
-					 : 0;
-		hca->net->favourite = id;
-		activity |= hca->net->take_in(hca, id, by_poller);
+		net->hits =
+			id == net->favourite ? net->hits + (net->hits < HITS_TO_BE_FAVOURITE) : 0;
+		net->favourite = id;
+		activity |= net->take_in(hca, id, by_poller);
 	}
 	return activity;
 }
@@ -232,16 +228,17 @@ static void offer_rest(struct hca *hca)
 
 void net_progress_poll(struct hca *hca, bool is_armed)
 {
-	uint32_t empty_polls = load_relaxed(&hca->net->empty_polls);
+	struct net_progress *net = hca->net;
+	uint32_t empty_polls = load_relaxed(&net->empty_polls);
 
-	if (!hca->net->take_in)
+	if (!net->take_in)
 		return;
 	/* A program that polls an armed CQ is about to sleep. */
 	if (!is_armed)
-		store_relaxed(&hca->net->polls, load_relaxed(&hca->net->polls) + 1);
-	store_relaxed(&hca->net->empty_polls, empty_polls + 1);
+		store_relaxed(&net->polls, load_relaxed(&net->polls) + 1);
+	store_relaxed(&net->empty_polls, empty_polls + 1);
 	if (empty_polls > QUIET_AFTER_POLLS && empty_polls % QUIET_POLL_INTERVAL &&
-	    load_relaxed(&hca->net->polls) > POLLS_IN_A_TICK)
+	    load_relaxed(&net->polls) > POLLS_IN_A_TICK)
 		return;
 	/* The holder may be waiting for this CPU. */
 	if (!lock_try(&hca->intake_lock, LOCK_INTAKE)) {
@@ -249,19 +246,18 @@ void net_progress_poll(struct hca *hca, bool is_armed)
 		return;
 	}
 
-	int saved = errno;
-	bool is_covered = !is_armed && load_relaxed(&hca->net->thread_rests);
+	scoped_errno();
+	bool is_covered = !is_armed && load_relaxed(&net->thread_rests);
 
 	if (empty_polls > QUIET_AFTER_POLLS)
-		hca->net->hits = 0;
+		net->hits = 0;
 	/* Timers come second, so that none runs out with the answer waiting in the socket. */
 	if (take_in_once(hca, is_covered)) {
-		store_relaxed(&hca->net->empty_polls, 0);
+		store_relaxed(&net->empty_polls, 0);
 		offer_rest(hca);
 	}
 	serve_timers(hca, is_covered);
 	lock_release(&hca->intake_lock, LOCK_INTAKE);
-	errno = saved;
 }
 
 void net_progress_stop_polling(struct hca *hca)
@@ -295,19 +291,18 @@ void net_progress_take_in_all(struct hca *hca)
 
 static void keep_vigil(struct hca *hca, uint64_t now_ns)
 {
-	bool is_again = now_ns - hca->net->vigil_end_ns < MIN_VIGIL_NS;
+	struct net_progress *net = hca->net;
+	bool is_again = now_ns - net->vigil_end_ns < MIN_VIGIL_NS;
 
-	hca->net->vigil_ns =
-		is_again ? min_u64(2 * hca->net->vigil_ns, MAX_VIGIL_NS) : MIN_VIGIL_NS;
-	hca->net->vigil_end_ns = now_ns + hca->net->vigil_ns;
+	net->vigil_ns = is_again ? min_u64(2 * net->vigil_ns, MAX_VIGIL_NS) : MIN_VIGIL_NS;
+	net->vigil_end_ns = now_ns + net->vigil_ns;
 }
 
 static void count_ticks(struct hca *hca, uint32_t rested)
 {
-	pthread_mutex_lock(&hca->net->mutex);
+	scoped_mutex(&hca->net->mutex);
 	hca->net->ticks_rested = rested;
 	unlist(hca, rested > 1);
-	pthread_mutex_unlock(&hca->net->mutex);
 }
 
 static uint64_t plan_wake(struct hca *hca, uint64_t wake_ns)
@@ -318,40 +313,41 @@ static uint64_t plan_wake(struct hca *hca, uint64_t wake_ns)
 
 uint64_t net_progress_serve(struct hca *hca, int *network_fd)
 {
+	struct net_progress *net = hca->net;
+
 	*network_fd = -1;
-	if (!hca->net->take_in)
+	if (!net->take_in)
 		return NEVER;
 
 	uint64_t now_ns = os_now_ns();
-	bool may_rest = now_ns >= hca->net->vigil_end_ns;
-	bool rested =
-		atomic_exchange(&hca->net->thread_rests, may_rest); /* before `polls` is read */
+	bool may_rest = now_ns >= net->vigil_end_ns;
+	bool rested = atomic_exchange(&net->thread_rests, may_rest); /* before `polls` is read */
 
-	if (may_rest && hca->net->polls >= POLLS_IN_A_TICK) {
-		hca->net->polls = 0;
-		count_ticks(hca, hca->net->ticks_rested + 1);
+	if (may_rest && net->polls >= POLLS_IN_A_TICK) {
+		net->polls = 0;
+		count_ticks(hca, net->ticks_rested + 1);
 		return plan_wake(hca, now_ns + tick_ns(hca));
 	}
 	count_ticks(hca, 0);
-	hca->net->thread_rests = false;
-	hca->net->thread_wakes_ns = 0;
+	net->thread_rests = false;
+	net->thread_wakes_ns = 0;
 	if (rested || !may_rest)
-		hca->net->polls = 0;
+		net->polls = 0;
 
 	unsigned activity = take_in_all(hca);
 
 	if (rested && activity & NET_PROGRESS_ONE_SIDED)
 		keep_vigil(hca, now_ns);
-	*network_fd = hca->net->epoll;
+	*network_fd = net->epoll;
 
 	/* One more tick after traffic saves ringing for each timer that the program's answer sets.
 	 */
-	uint64_t wake_ns = activity			     ? os_now_ns() + TICK_NS
-			   : now_ns < hca->net->vigil_end_ns ? hca->net->vigil_end_ns
-							     : NEVER;
+	uint64_t wake_ns = activity			? os_now_ns() + TICK_NS
+			   : now_ns < net->vigil_end_ns ? net->vigil_end_ns
+							: NEVER;
 
-	hca->net->thread_wakes_ns = wake_ns; /* before the timers are read */
-	return plan_wake(hca, min_u64(hca->net->next_deadline_ns, wake_ns));
+	net->thread_wakes_ns = wake_ns; /* before the timers are read */
+	return plan_wake(hca, min_u64(net->next_deadline_ns, wake_ns));
 }
 
 /* Another thread may hold a lock for good by now, and a signal handler may be this one's caller. */

@@ -1,8 +1,5 @@
 #include "util/descriptors.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 uint64_t descriptors_get(const struct descriptors *descriptors, int fd)
 {
 	if (fd < 0 || fd >= DESCRIPTOR_END)

@@ -1,8 +1,5 @@
 #include "util/gather.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static uint8_t *_Atomic spare_stage;
 
 void gather_clear(struct gather *gather)

@@ -5,7 +5,6 @@
 
 #include <infiniband/verbs.h>
 #include <netinet/in.h>
-#include <string.h>
 
 /* An address vector, or what an IP header says. */
 struct address {

@@ -3,9 +3,6 @@
 #include "util/fence.h"
 #include "util/os.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* Long enough that taking the bias away, a few microseconds, stays a small share of the work. */
 #define BIAS_STREAK 256
 #define SPINS_BEFORE_SLEEP 2000
@@ -14,6 +11,7 @@
 static struct lock_thread anonymous;
 
 THREAD_LOCAL struct lock_thread *lock_self = &anonymous;
+THREAD_LOCAL int lock_counts[LOCK_RANKS];
 
 static pthread_mutex_t records_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct lock_thread *free_records;

@@ -31,6 +31,17 @@ struct lock {
 
 extern THREAD_LOCAL struct lock_thread *lock_self;
 
+/* Only with assertions: how many of each rank this thread holds. */
+extern THREAD_LOCAL int lock_counts[LOCK_RANKS];
+
+static inline bool lock_holds_above(enum lock_rank rank)
+{
+	while (++rank < LOCK_RANKS)
+		if (lock_counts[rank])
+			return true;
+	return false;
+}
+
 void lock_init(struct lock *lock);
 bool lock_acquire_slowly(struct lock *lock, enum lock_rank rank, bool wait);
 
@@ -53,22 +64,52 @@ static ALWAYS_INLINE bool lock_enter_biased(struct lock *lock, enum lock_rank ra
 
 static ALWAYS_INLINE void lock_acquire(struct lock *lock, enum lock_rank rank)
 {
+	assert(!lock_holds_above(rank));
 	if (!lock_enter_biased(lock, rank))
 		lock_acquire_slowly(lock, rank, true);
+	lock_counts[rank] += ASSERTS;
 }
 
 /* Never waits, so it may be called against the order of ranks. */
 static ALWAYS_INLINE bool lock_try(struct lock *lock, enum lock_rank rank)
 {
-	return lock_enter_biased(lock, rank) || lock_acquire_slowly(lock, rank, false);
+	bool is_taken = lock_enter_biased(lock, rank) || lock_acquire_slowly(lock, rank, false);
+
+	lock_counts[rank] += ASSERTS && is_taken;
+	return is_taken;
 }
 
 static ALWAYS_INLINE void lock_release(struct lock *lock, enum lock_rank rank)
 {
 	struct lock_thread *self = lock_self;
 
+	lock_counts[rank] -= ASSERTS;
 	if (likely(load_relaxed(&self->held[rank]) == lock))
 		store_release(&self->held[rank], NULL);
 	else
 		pthread_mutex_unlock(&lock->mutex);
 }
+
+struct held_lock {
+	struct lock *lock;
+	enum lock_rank rank;
+};
+
+static ALWAYS_INLINE void lock_release_held(const struct held_lock *held)
+{
+	lock_release(held->lock, held->rank);
+}
+
+static inline void mutex_release_held(pthread_mutex_t *const *mutex)
+{
+	pthread_mutex_unlock(*mutex);
+}
+
+/* Each holds its lock until the end of the block. */
+#define scoped_lock(lock, rank)              \
+	SCOPED(lock_release_held)            \
+	const struct held_lock held_##rank = \
+		(lock_acquire(lock, rank), (struct held_lock){ lock, rank })
+#define scoped_mutex(mutex)        \
+	SCOPED(mutex_release_held) \
+	pthread_mutex_t *const held_mutex = (pthread_mutex_lock(mutex), mutex)

@@ -2,10 +2,7 @@
 
 #include "util/os.h"
 
-#include <errno.h>
-#include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 union fd_space {
 	struct cmsghdr header;

@@ -2,16 +2,10 @@
 
 #include "util/owned.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <linux/capability.h>
-#include <stdio.h>
-#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 static uint64_t read_clock(clockid_t clock)
 {
@@ -77,7 +71,7 @@ void os_signal(int event_fd)
 
 ssize_t os_read_text(int directory, const char *path, char *text, size_t size)
 {
-	int fd = os_open(directory, path, O_RDONLY);
+	SCOPED(os_close) int fd = os_open(directory, path, O_RDONLY);
 
 	text[0] = '\0';
 	if (fd < 0)
@@ -87,7 +81,6 @@ ssize_t os_read_text(int directory, const char *path, char *text, size_t size)
 
 	if (length >= 0)
 		text[length] = '\0';
-	os_close(&fd);
 	return length;
 }
 
@@ -123,4 +116,15 @@ bool os_has_capability(unsigned capability)
 
 	sys_call(SYS_capget, (long)&header, (long)sets);
 	return sets[CAP_TO_INDEX(capability)].effective >> capability % 32 & 1;
+}
+
+sigset_t os_ending_signals(void)
+{
+	sigset_t endings;
+
+	sigemptyset(&endings);
+	sigaddset(&endings, SIGTERM);
+	sigaddset(&endings, SIGINT);
+	sigaddset(&endings, SIGHUP);
+	return endings;
 }

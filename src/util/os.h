@@ -7,6 +7,7 @@
 #include "util/syscall.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -50,6 +51,9 @@ int os_open(int directory, const char *path, int flags);
 
 /* Closes `*fd` if it is open, and sets it to -1. */
 void os_close(int *fd);
+
+/* Those that ask a command to end. */
+sigset_t os_ending_signals(void);
 
 /* Adds one to an eventfd. */
 void os_signal(int event_fd);

@@ -1,8 +1,6 @@
 #include "util/reason.h"
 
 #include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 static THREAD_LOCAL char reason[REASON_BYTES];
 

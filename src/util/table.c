@@ -1,9 +1,5 @@
 #include "util/table.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 /* How many freed numbers wait before the oldest is used again. */
 #define QUARANTINE 255
 

@@ -1,13 +1,11 @@
 #include "util/tokens.h"
 
+#include "util/lock.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
 int tokens_create(void)
 {
@@ -52,17 +50,15 @@ void tokens_withdraw(int fd)
 void tokens_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,
 			uint32_t count)
 {
-	pthread_mutex_lock(mutex);
+	scoped_mutex(mutex);
 	*acknowledged += count;
 	pthread_cond_broadcast(cond);
-	pthread_mutex_unlock(mutex);
 }
 
 void tokens_await_acknowledgement(pthread_mutex_t *mutex, pthread_cond_t *cond,
 				  const uint32_t *acknowledged, uint32_t handed)
 {
-	pthread_mutex_lock(mutex);
+	scoped_mutex(mutex);
 	while ((int32_t)(handed - *acknowledged) > 0)
 		pthread_cond_wait(cond, mutex);
-	pthread_mutex_unlock(mutex);
 }

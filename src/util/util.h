@@ -1,20 +1,46 @@
-/* Compiler hints, arithmetic and short names for C11 atomics. */
+/* What every file has: the C library's basics, compiler hints, arithmetic and short names for
+ * atomics. */
 #pragma once
 
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define COLD __attribute__((cold, noinline))
 #define NOINLINE __attribute__((noinline))
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+#define UNUSED __attribute__((unused))
 #define PRINTF_LIKE(text, first) __attribute__((format(printf, text, first)))
+
+/* Calls `release` with the variable's address as its block ends. A cancelled thread skips that. */
+#define SCOPED(release) __attribute__((cleanup(release), unused))
+
+static inline void errno_restore(const int *saved)
+{
+	errno = *saved;
+}
+
+/* For code that a program does not know it is calling. */
+#define scoped_errno() SCOPED(errno_restore) const int saved_errno = errno
 
 /* The library is loaded at start-up, so its thread-local data needs no call to find. */
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+/* Our own invariants are asserted in the tests. What a program or a peer gives never reaches one.
+ */
+#ifdef NDEBUG
+#define ASSERTS false
+#else
+#define ASSERTS true
+#endif
 
 #define CACHE_LINE 64
 #define CACHE_ALIGNED __attribute__((aligned(CACHE_LINE)))

@@ -2,7 +2,6 @@
 
 #include "util/syscall.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>

@@ -230,7 +230,7 @@ PAIR_TEST(send_stream_of_random_sizes_arrives_once_and_in_order)
 	}
 }
 
-/* More messages than a lane holds, while the receiver makes no call. */
+/* More messages than a ring holds, while the receiver makes no call. */
 PAIR_TEST(send_is_acknowledged_without_the_receiver_polling)
 {
 	enum { DEPTH = 20000 };

@@ -1,4 +1,4 @@
-/* Threads that share the library's locks, lanes and keys. */
+/* Threads that share the library's locks, rings and keys. */
 #include "link.h"
 
 #include <pthread.h>

@@ -4,7 +4,7 @@ if(NOT SPIN)
   return()
 endif()
 
-foreach(name arm attention await_receive lane shared_queue visit)
+foreach(name arm await_receive doorbell ring shared_queue visit)
   add_test(NAME models_${name}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${CMAKE_CURRENT_SOURCE_DIR}/${name}.pml)
   set_tests_properties(models_${name} PROPERTIES TIMEOUT 300)

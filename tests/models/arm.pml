@@ -1,8 +1,8 @@
 /*
- * Arming a CQ and sleeping. The producer mirrors outlet_commit() and outlet_ring_if_armed(), and
- * the progress thread serve() in cq.c. The program mirrors cq_arm(), cq_poll() and
+ * Arming a CQ and sleeping. The producer mirrors producer_commit() and producer_notify_if_armed(), and
+ * the progress thread serve() in cq_setup.c. The program mirrors cq_arm(), cq_poll() and
  * channel_get_event(). Both of those share rearm(), cq_notify() and cq_fire(). `is_asked` stands
- * for what attention.pml checks. Moderation is left out.
+ * for what doorbell.pml checks. Moderation is left out.
  *
  * The program never sleeps for good while a message is unpolled: neither if it arms for every
  * completion and then polls as little as it likes, nor if it arms for solicited ones and then polls
@@ -11,7 +11,7 @@
  * Defects:
  *   NO_PRODUCER_FENCE  The producer loads `arming` while its stamp is in its store buffer.
  *   NO_ARM_FENCE       The program arms with a plain store.
- *   NO_SECOND_DRAIN    It does not look at the lane after arming.
+ *   NO_SECOND_DRAIN    It does not look at the ring after arming.
  *   NO_REARM           The progress thread leaves the serial number as it is.
  */
 #define MESSAGES 3

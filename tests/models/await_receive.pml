@@ -1,7 +1,7 @@
 /*
  * The wait for a receive. Each sender's progress thread mirrors no_receive() and
  * route_await_receive(). The owner mirrors rq_post(), rq_announce(), rq_wake_senders() and
- * attention_wake_sleepers(), with a store buffer and no fence of its own.
+ * doorbell_wake_sleepers(), with a store buffer and no fence of its own.
  *
  * The first sender may be stopped at any step. The other never sleeps while a receive is left, even
  * without the timer that look_at() would set.

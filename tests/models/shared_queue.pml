@@ -1,7 +1,7 @@
 /*
  * A shared receive queue. Each sender mirrors delivery_claim() and match_claim(), for a queue pair
  * of its own. The owner mirrors rq_post(), find_receive() in arrival.c, rq_release() and
- * arrival_flush(). Each store here is a release or precedes a locked instruction, so there are no
+ * qp_flush_receives(). Each store here is a release or precedes a locked instruction, so there are no
  * store buffers.
  *
  * The first sender may be killed, or stopped and have its visit cancelled, at any step. The owner
@@ -12,7 +12,7 @@
  *   CLAIM_IS_A_FLAG     A free WQE does not name its position, so a late claim takes its next use.
  *   ONLY_WINNER_MOVES   A sender that finds the WQE claimed does not move the queue on.
  *   HOLD_AFTER_CLAIM    `holding` is stored after the claim.
- *   FLUSH_BEFORE_DRAIN  The held WQE is flushed while its message is still in the lane.
+ *   FLUSH_BEFORE_DRAIN  The held WQE is flushed while its message is still in the ring.
  *   POSTED_FIRST        `posted` is stored before the WQE.
  */
 #define SENDERS 2
@@ -28,7 +28,7 @@
 #endif
 
 byte claim[SLOTS], ring[SLOTS], posted, taken, holding[SENDERS];
-chan lane[SENDERS] = [MESSAGES] of { byte };
+chan ring[SENDERS] = [MESSAGES] of { byte };
 
 /* The owner's own. */
 byte free_numbers[SLOTS] = { 1, 0 };
@@ -74,7 +74,7 @@ active [SENDERS] proctype sender() provided (_pid || !killed)
 			taken = (taken == position -> position + 1 : taken);
 			atomic {
 				if
-				:: won -> lane[_pid]!number; sent[_pid]++
+				:: won -> ring[_pid]!number; sent[_pid]++
 				:: else
 				fi;
 				won = false;
@@ -95,7 +95,7 @@ inline release(which)
 inline complete(from)
 {
 	atomic {
-		lane[from]?number;
+		ring[from]?number;
 		assert(is_posted[number] && claim[number] == claim_by(from));
 		release(number);
 		number = 0
@@ -125,7 +125,7 @@ active proctype owner()
 #ifndef FLUSH_BEFORE_DRAIN
 		do
 		:: complete(0)
-		:: empty(lane[0]) -> break
+		:: empty(ring[0]) -> break
 		od;
 #endif
 		atomic {

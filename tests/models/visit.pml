@@ -1,6 +1,6 @@
 /*
  * Taking memory back from a visitor. The visitor mirrors visit_show(), the key check, a critical
- * section of guard_x86_64.S or copy_by_kernel(), and visit_end(), with a store buffer. The owner
+ * section of guard_x86_64.S or kernel_copy(), and visit_end(), with a store buffer. The owner
  * closes a key and mirrors visit_quiesce_member(), await() and cancel(). The kernel may take the
  * visitor off its CPU at any step outside a system call, for a while or for good.
  *

@@ -204,7 +204,7 @@ static pid_t fork_without_allocating(void)
 	return child;
 }
 
-/* The library keeps lanes to CQs that have gone, until there are many or a member leaves. */
+/* The library keeps rings to CQs that have gone, until there are many or a member leaves. */
 static void have_a_member_leave(void)
 {
 	pid_t child = fork_without_allocating();

@@ -64,17 +64,10 @@ class OverUcxAndLibfabric:
                 self.assert_carried(40 * size)
 
     def test_libfabric_rxm(self):
-        """Waits for both results and not for the exit, where rxm has a race: see the doc."""
         for size in (64, MIB):
-            port = str(pair.free_port())
-            command = [SOFTHCA, "run", "--", *self.prefix.split(), "stdbuf", "-oL",
-                       *f"fi_pingpong -p verbs;ofi_rxm -e rdm -c -I 20 -S {size}".split()]
-            with self.subTest(size=size), self.started([*command, "-B", port]) as server:
-                self.wait_until(lambda: pair.tcp_listens(int(port)))
-                with self.started([*command, "-P", port, "127.0.0.1"]) as client:
-                    for side in (client, server):
-                        self.assertRegex(side.stdout.readline(), "^bytes +#sent +#ack")
-                        self.assertRegex(side.stdout.readline(), r"^\w+ +20 +=20 ")
+            with self.subTest(size=size):
+                command = f"{self.prefix} fi_pingpong -p verbs;ofi_rxm -e rdm -c -I 20 -S {size}"
+                self.on_port(f"{command} -B PORT", f"{command} -P PORT 127.0.0.1")
                 self.assert_carried(40 * size)
 
 

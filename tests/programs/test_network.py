@@ -22,6 +22,9 @@ class Traffic(HostsTest):
         print(*said, sep="", end="")
         self.assertEqual(sorted(re.findall(r"(\d+) rounds", "".join(said))), sorted(re.findall(r"\d+", checked)))
 
+    def bytes_out(self, host):
+        return [process["queue_pairs"][0]["counters"]["bytes_out"] for process in self.status(host)["processes"]]
+
     def test_local_and_remote_processes_share_a_cq_an_srq_and_an_address(self):
         first, second = self.make_hosts()
         for self.link in ("roce", "iwarp"):
@@ -30,12 +33,11 @@ class Traffic(HostsTest):
                 serving = next(each for each in self.status(first)["processes"] if each["pid"] == server.pid)
                 self.assertEqual(sorted(qp["path"] for qp in serving["queue_pairs"]),
                                  [self.link] * 6 + ["shared-memory"] * 2)
-                self.wait_until(lambda: all(process["queue_pairs"][0]["counters"]["bytes_out"] > 3e6
-                                            for process in self.status(second)["processes"]))
-                # A stray packet may be passed on, but the kernel must steer the traffic of every process.
-                fewest = min(process["queue_pairs"][0]["counters"]["packets_in"]
-                             for process in self.status(second)["processes"])
-                self.assertLess(self.port(second)["counters"]["forwarded_packets"], fewest / 10)
+                # Packets go astray only while processes join, and the kernel's program is being changed.
+                strays = self.port(second)["counters"]["forwarded_packets"]
+                least = max(self.bytes_out(second)) + 3e6
+                self.wait_until(lambda: min(self.bytes_out(second)) > least)
+                self.assertEqual(self.port(second)["counters"]["forwarded_packets"], strays)
                 self.assertEqual({program.poll() for program in (server, *running)}, {None})
 
     def test_packets_are_the_last_way_to_a_local_peer(self):

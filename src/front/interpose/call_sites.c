@@ -3,7 +3,6 @@
 #include "util/os.h"
 
 #include <link.h>
-#include <string.h>
 
 struct text {
 	uint64_t inside; /* an address to find it by */
@@ -32,9 +31,8 @@ static int64_t decode(uint32_t field)
 	return (int32_t)field;
 }
 
-static uint32_t encode(uint32_t old, int64_t distance)
+static uint32_t encode(UNUSED uint32_t old, int64_t distance)
 {
-	(void)old;
 	return (uint32_t)distance;
 }
 
@@ -63,11 +61,10 @@ static uint32_t encode(uint32_t old, int64_t distance)
 
 #endif
 
-static int find_text(struct dl_phdr_info *object, size_t size, void *data)
+static int find_text(struct dl_phdr_info *object, UNUSED size_t size, void *data)
 {
 	struct text *text = data;
 
-	(void)size;
 	for (size_t i = 0; i < object->dlpi_phnum; i++) {
 		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
 		uint64_t start = object->dlpi_addr + segment->p_vaddr;

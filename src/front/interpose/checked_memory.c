@@ -20,11 +20,10 @@ static struct range program;
 /* An adapter has the pages pinned, and so would still send what they held. */
 static void take(void *address, size_t length, const char *how)
 {
-	int saved = errno;
+	scoped_errno();
 
 	if (tracker_take_memory((uintptr_t)address, length, 0, how))
 		injection_point_release_all(&process_hca);
-	errno = saved;
 }
 
 static int hook_munmap(void *address, size_t length)

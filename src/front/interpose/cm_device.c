@@ -4,30 +4,18 @@
 #include "front/interpose/cm_orphans.h"
 #include "front/interpose/cm_words.h"
 #include "front/interpose/symbols.h"
-#include "front/process.h"
 #include "front/verbs/verbs.h"
 #include "hca/qpn.h"
-#include "manager/cm/cm.h"
 #include "transport/iwarp/tcp.h"
 #include "util/descriptors.h"
 #include "util/os.h"
 #include "util/owned.h"
 #include "util/tokens.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* The epoch of the process that opened it, above its channel ID plus one. */
 static struct descriptors channels;
-/* The thread that last read an event from each. */
-static struct descriptors readers;
-
-#define NO_READER 1
-#define READER_GRACE_NS (250 * NS_PER_MS)
-#define READER_CHECK_NS (100 * NS_PER_US)
 
 static uint64_t look_up(int fd)
 {
@@ -36,7 +24,7 @@ static uint64_t look_up(int fd)
 
 static bool is_own(uint64_t entry)
 {
-	return entry && entry >> 32 == process_hca.session.epoch;
+	return entry && entry >> 32 == process_session->epoch;
 }
 
 static uint32_t channel_id(uint64_t entry)
@@ -47,7 +35,7 @@ static uint32_t channel_id(uint64_t entry)
 /* On iWARP the connection moves the queue pair to RTS, so it must have one. */
 static int check_qp(const struct rdma_ucm_conn_param *param)
 {
-	if (!fabric_link(process_hca.session.fabric)->has_streams || !param->valid)
+	if (!fabric_link(process_session->fabric)->has_streams || !param->valid)
 		return 0;
 	hca_lock(&process_hca);
 
@@ -68,13 +56,12 @@ static int attach_stream(uint64_t entry, uint32_t id)
 					   .cm = { channel_id(entry), { id } } };
 	struct message_fds fds;
 
-	hca_lock(&process_hca);
+	scoped_hca_lock(&process_hca);
 
-	int ret = session_call(&process_hca.session, &message, NULL, &fds);
+	int ret = session_call(process_session, &message, NULL, &fds);
 
 	if (!ret)
 		ret = iwarp_tcp_attach(&process_hca, owned_hide(fds.fd[0]), &message.stream);
-	hca_unlock(&process_hca);
 	return ret == -EALREADY ? 0 : ret;
 }
 
@@ -85,11 +72,11 @@ static void act_on_event(uint64_t entry, uint8_t *data)
 
 	memcpy(&event, data, sizeof(event));
 	if (event.event == CM_EVENT_ESTABLISHED &&
-	    fabric_link(process_hca.session.fabric)->has_streams &&
+	    fabric_link(process_session->fabric)->has_streams &&
 	    (event.status = (uint32_t)attach_stream(entry, event.id)))
 		event.event = CM_EVENT_CONNECT_ERROR;
 	if (event.event == CM_EVENT_DISCONNECTED &&
-	    fabric_link(process_hca.session.fabric)->has_streams) {
+	    fabric_link(process_session->fabric)->has_streams) {
 		iwarp_tcp_drain(&process_hca, event.param.conn.qp_num);
 		event.param.conn.qp_num = 0;
 	}
@@ -131,7 +118,7 @@ static int send_command(uint64_t entry, const struct cm_command *command, int hi
 	message->cm.channel = channel_id(entry);
 	message->cm.hints = (uint32_t)hints;
 	control_set_data(message, command, sizeof(*command));
-	return session_call(&process_hca.session, message, NULL, NULL);
+	return session_call(process_session, message, NULL, NULL);
 }
 
 static int get_event(int fd, uint64_t entry, const struct cm_command *command,
@@ -140,7 +127,6 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 	struct rdma_ucm_event_resp removal;
 	int ret;
 
-	descriptors_set(&readers, fd, (uint64_t)pthread_self());
 	do {
 		ret = tokens_take(fd);
 		if (!ret)
@@ -166,33 +152,8 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 	return ret;
 }
 
-/*
- * Destroying an ID or leaving a group takes back its unread events. Another thread whose poll() has
- * seen one would then block in its read for ever. The kernel has that race too, but our answer to
- * a disconnect comes at once, and rping would often lose it. So that thread may read them first.
- */
-static int send_after_reader(int fd, uint64_t entry, const struct cm_command *command,
-			     struct control_message *message)
-{
-	uint64_t reader = descriptors_get(&readers, fd),
-		 deadline_ns = os_now_ns() + READER_GRACE_NS;
-
-	if (reader == NO_READER || reader == (uint64_t)pthread_self() ||
-	    fcntl(fd, F_GETFL) & O_NONBLOCK)
-		return send_command(entry, command, 0, message);
-	do {
-		int ret = send_command(entry, command, CM_KEEP_UNREAD_EVENTS, message);
-
-		if (ret != -EBUSY)
-			return ret;
-		os_sleep_ns(READER_CHECK_NS);
-	} while (os_now_ns() < deadline_ns);
-	descriptors_set(&readers, fd, NO_READER);
-	return send_command(entry, command, 0, message);
-}
-
 /* With the manager gone there is nothing left to destroy, and the program can clean up. */
-static int destroy(int fd, uint64_t entry, const struct cm_command *command,
+static int destroy(uint64_t entry, const struct cm_command *command,
 		   struct control_message *message)
 {
 	struct rdma_ucm_destroy_id_resp response = { 0 };
@@ -201,7 +162,7 @@ static int destroy(int fd, uint64_t entry, const struct cm_command *command,
 	if (command->header.cmd == RDMA_USER_CM_CMD_DESTROY_ID)
 		response.events_reported = cm_orphans_remove(entry, command->destroy_id.id);
 
-	int ret = send_after_reader(fd, entry, command, message);
+	int ret = send_command(entry, command, 0, message);
 
 	if (ret != -EIO)
 		return ret;
@@ -217,7 +178,7 @@ static int dispatch(int fd, uint64_t entry, const struct cm_command *command, in
 	if (kind == RDMA_USER_CM_CMD_GET_EVENT)
 		return get_event(fd, entry, command, message);
 	if (kind == RDMA_USER_CM_CMD_DESTROY_ID || kind == RDMA_USER_CM_CMD_LEAVE_MCAST)
-		return destroy(fd, entry, command, message);
+		return destroy(entry, command, message);
 	if (kind == RDMA_USER_CM_CMD_ACCEPT && command->accept.conn_param.valid)
 		cm_orphans_add(entry, command->accept.id, command->accept.uid);
 
@@ -243,7 +204,7 @@ static int run_command(int fd, uint64_t entry, struct cm_command *command)
 	int ret = dispatch(fd, entry, command, hints, &message);
 
 	if (!ret && command->header.cmd == RDMA_USER_CM_CMD_ACCEPT &&
-	    fabric_link(process_hca.session.fabric)->has_streams)
+	    fabric_link(process_session->fabric)->has_streams)
 		ret = attach_stream(entry, command->accept.id);
 	if (!ret && message.length && command->header.out)
 		memcpy(to_pointer(response), message.data,
@@ -292,9 +253,8 @@ static int hook_fstat(int fd, struct stat *status)
 	return ret;
 }
 
-static int hook_fxstat(int version, int fd, struct stat *status)
+static int hook_fxstat(UNUSED int version, int fd, struct stat *status)
 {
-	(void)version;
 	return hook_fstat(fd, status);
 }
 
@@ -303,7 +263,7 @@ void cm_device_note_close(int fd)
 	uint64_t entry = look_up(fd);
 
 	if (is_own(entry))
-		session_call(&process_hca.session,
+		session_call(process_session,
 			     CONTROL_REQUEST(CONTROL_CM_CLOSE, .cm.channel = channel_id(entry)),
 			     NULL, NULL);
 	if (entry)
@@ -320,10 +280,10 @@ static int open_channel(int flags)
 	if (ret)
 		return ret;
 	cm_host_list_addresses(&message);
-	if ((ret = session_call(&process_hca.session, &message, NULL, &fds))) {
+	if ((ret = session_call(process_session, &message, NULL, &fds))) {
 		/* It may be open there, although its descriptor did not fit here. */
 		if (message.opened.is_open)
-			session_call(&process_hca.session,
+			session_call(process_session,
 				     CONTROL_REQUEST(CONTROL_CM_CLOSE,
 						     .cm.channel = message.opened.channel),
 				     NULL, NULL);
@@ -334,14 +294,12 @@ static int open_channel(int flags)
 
 	ret = owned_show(fd, &channels);
 	if (!ret)
-		ret = descriptors_set(&readers, fd, NO_READER);
-	if (!ret)
 		ret = descriptors_set(&channels, fd,
-				      (uint64_t)process_hca.session.epoch << 32 |
+				      (uint64_t)process_session->epoch << 32 |
 					      (message.opened.channel + 1));
 	if (ret) {
 		session_call(
-			&process_hca.session,
+			process_session,
 			CONTROL_REQUEST(CONTROL_CM_CLOSE, .cm.channel = message.opened.channel),
 			NULL, NULL);
 		os_close(&fd);

@@ -3,7 +3,6 @@
 #include "ipc/explain.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <ifaddrs.h>
 #include <linux/capability.h>
 #include <net/if.h>
@@ -22,7 +21,7 @@ static int hint_if_local(struct sockaddr_in6 address, int hint)
 	if (!is_ip(address.sin6_family))
 		return 0;
 
-	int fd = socket(address.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	SCOPED(os_close) int fd = socket(address.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return errno == EAFNOSUPPORT ? 0 : refuse_system(-errno, "make a socket");
@@ -32,7 +31,6 @@ static int hint_if_local(struct sockaddr_in6 address, int hint)
 	bool is_local = !bind(fd, name, sizeof(address)) &&
 			(!connect(fd, name, sizeof(address)) || errno != EACCES);
 
-	os_close(&fd);
 	return is_local ? hint : 0;
 }
 

@@ -1,11 +1,7 @@
 #include "front/interpose/cm_orphans.h"
 
 #include "front/process.h"
-#include "hca/context.h"
 #include "util/descriptors.h"
-
-#include <errno.h>
-#include <stdlib.h>
 
 struct orphan {
 	uint64_t channel, uid;
@@ -25,7 +21,7 @@ static struct orphan *look_up(uint32_t id)
 /* One that finds no room only misses its event. */
 void cm_orphans_add(uint64_t channel, uint32_t id, uint64_t uid)
 {
-	hca_lock(&process_hca);
+	scoped_hca_lock(&process_hca);
 
 	struct orphan *orphan = look_up(id) ? look_up(id) : malloc(sizeof(*orphan));
 
@@ -35,14 +31,13 @@ void cm_orphans_add(uint64_t channel, uint32_t id, uint64_t uid)
 	} else {
 		free(orphan);
 	}
-	hca_unlock(&process_hca);
 }
 
 void cm_orphans_follow_event(uint64_t channel, const struct rdma_ucm_event_resp *event)
 {
 	if (event->event == CM_EVENT_ADDR_RESOLVED)
 		cm_orphans_add(channel, event->id, event->uid);
-	hca_lock(&process_hca);
+	scoped_hca_lock(&process_hca);
 
 	struct orphan *orphan = look_up(event->id);
 
@@ -50,15 +45,13 @@ void cm_orphans_follow_event(uint64_t channel, const struct rdma_ucm_event_resp 
 		orphan->events++;
 		orphan->is_told |= event->event == CM_EVENT_DEVICE_REMOVAL;
 	}
-	hca_unlock(&process_hca);
 }
 
 void cm_orphans_move(uint64_t channel, uint32_t id)
 {
-	hca_lock(&process_hca);
+	scoped_hca_lock(&process_hca);
 	if (look_up(id))
 		look_up(id)->channel = channel;
-	hca_unlock(&process_hca);
 }
 
 uint32_t cm_orphans_remove(uint64_t channel, uint32_t id)
@@ -81,7 +74,7 @@ bool cm_orphans_take_event(uint64_t channel, struct rdma_ucm_event_resp *event)
 	static uint32_t id;
 	bool is_found = false;
 
-	hca_lock(&process_hca);
+	scoped_hca_lock(&process_hca);
 	for (uint32_t tries = 0; tries < id_end && !is_found; tries++) {
 		struct orphan *orphan = look_up(id = (id + 1) % id_end);
 
@@ -92,6 +85,5 @@ bool cm_orphans_take_event(uint64_t channel, struct rdma_ucm_event_resp *event)
 		*event = (struct rdma_ucm_event_resp){ orphan->uid, id, CM_EVENT_DEVICE_REMOVAL,
 						       (uint32_t)-ENODEV };
 	}
-	hca_unlock(&process_hca);
 	return is_found;
 }

@@ -1,12 +1,8 @@
 #include "front/interpose/cm_words.h"
 
 #include "front/process.h"
-#include "ipc/explain.h"
 #include "ipc/session.h"
 #include "proto/cm_mad.h"
-
-#include <errno.h>
-#include <string.h>
 
 enum verb cm_words_verb(uint32_t command)
 {
@@ -62,8 +58,8 @@ static const char *reason_of(const struct rdma_ucm_event_resp *event)
 
 	if (event->event == CM_EVENT_DEVICE_REMOVAL)
 		return status ? "the fabric's manager has gone" : "a fault has removed its device";
-	if (event->event == CM_EVENT_ADDR_ERROR && !process_hca.session.fabric->network.ifindex &&
-	    !process_hca.session.subnet)
+	if (event->event == CM_EVENT_ADDR_ERROR && !process_session->fabric->network.ifindex &&
+	    !process_session->subnet)
 		return "the address is not this host's, and the fabric has no --netdev";
 	if (status < 0)
 		return strerror(-status);
@@ -87,11 +83,11 @@ void cm_words_tell_event(const struct rdma_ucm_event_resp *event)
 	if (event->event >= ARRAY_SIZE(names) || !names[event->event])
 		return;
 	explain("%s%s", reason_of(event),
-		process_hca.session.fabric->debug_flags &
+		process_session->fabric->debug_flags &
 				(DEBUG_FLAG_OF(INJECT_CM_REJECT) |
 				 DEBUG_FLAG_OF(INJECT_CM_TIMEOUT) | DEBUG_LINK_CUT)
 			? "; or a fault that was injected says so"
 			: "");
-	tell(&process_hca.session, "rdma_cm ID %u gets RDMA_CM_EVENT_%s with status %d", event->id,
+	tell(process_session, "rdma_cm ID %u gets RDMA_CM_EVENT_%s with status %d", event->id,
 	     names[event->event], (int)event->status);
 }

@@ -8,9 +8,8 @@
 /* Set from the start of such a dlopen: how many objects had been loaded by then. */
 static THREAD_LOCAL uint64_t loaded_before;
 
-EARLY void *dlopen_choose(const char *path, int flags)
+EARLY void *dlopen_choose(UNUSED const char *path, int flags)
 {
-	(void)path;
 	loaded_before = flags & RTLD_DEEPBIND ? symbols_count_loads() : 0;
 	return NEXT(void *, "dlopen");
 }

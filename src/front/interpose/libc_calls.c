@@ -3,9 +3,7 @@
 #include "front/export.h"
 #include "front/interpose/call_sites.h"
 #include "front/interpose/symbols.h"
-#include "ipc/session.h"
 #include "mem/changes.h"
-#include "mem/claims.h"
 #include "mem/pages.h"
 #include "mem/restart.h"
 #include "util/os.h"
@@ -35,10 +33,9 @@ static long set_user(const struct libc_call *call)
 	session_keep_way_in();
 
 	long result = libc_call_make(call);
-	int saved = errno;
+	scoped_errno();
 
 	changes_note_user();
-	errno = saved;
 	return result;
 }
 

@@ -3,7 +3,6 @@
 
 #include "front/export.h"
 #include "front/process.h"
-#include "hca/context.h"
 #include "mem/changes.h"
 #include "util/os.h"
 #include "util/vma.h"
@@ -215,7 +214,7 @@ static long lock_all(struct libc_call call)
 {
 	int flags = (int)call.arguments[0];
 
-	if (!process_hca.session.fabric || !(flags & MCL_CURRENT))
+	if (!process_session->fabric || !(flags & MCL_CURRENT))
 		return libc_call_make(&call);
 	call.arguments[0] = flags | MCL_ONFAULT;
 	if ((int)libc_call_make(&call))

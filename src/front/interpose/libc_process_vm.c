@@ -10,21 +10,19 @@
 #include "mem/claims.h"
 #include "util/os.h"
 
-#include <errno.h>
-
 #define RETRY_NS (50 * NS_PER_US)
 
 static bool find_peer(pid_t pid, struct peer **peer)
 {
-	for (uint32_t slot = 0; slot < min_u64(process_hca.session.fabric->member_end, MAX_MEMBERS);
+	for (uint32_t slot = 0; slot < min_u64(process_session->fabric->member_end, MAX_MEMBERS);
 	     slot++) {
-		const struct member *member = &process_hca.session.fabric->members[slot];
+		const struct member *member = &process_session->fabric->members[slot];
 
-		if (member != process_hca.session.member && load_relaxed(&member->own_pid) == pid &&
+		if (member != process_session->member && load_relaxed(&member->own_pid) == pid &&
 		    load_relaxed(&member->pid_namespace) ==
-			    process_hca.session.member->pid_namespace &&
-		    !peer_get(&process_hca.session,
-			      (uint32_t)(load_acquire(&member->presence) >> 32), peer))
+			    process_session->member->pid_namespace &&
+		    !peer_get(process_session, (uint32_t)(load_acquire(&member->presence) >> 32),
+			      peer))
 			return true;
 	}
 	return false;
@@ -34,7 +32,7 @@ static bool find_peer(pid_t pid, struct peer **peer)
 static long copy_between_moves(const struct libc_call *call, struct peer *peer)
 {
 	for (struct visit *visit;
-	     peer_is_present(peer) && (visit = visit_begin_aside(&process_hca.session, peer->id));
+	     peer_is_present(peer) && (visit = visit_begin_aside(process_session, peer->id));
 	     os_sleep_ns(RETRY_NS)) {
 		bool is_safe = !load_acquire(&peer->arena->header->frozen_end);
 		long result = is_safe ? libc_call_make(call) : -1;

@@ -4,13 +4,11 @@
 #include "front/export.h"
 #include "front/interpose/symbols.h"
 #include "front/process.h"
-#include "hca/context.h"
 #include "manager/ib/agents.h"
 #include "util/descriptors.h"
 
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -34,10 +32,10 @@ static int call(struct control_message *message, struct message_fds *fds)
 {
 	hca_lock(&process_hca);
 
-	int ret = session_connect(&process_hca.session);
+	int ret = session_connect(process_session);
 
 	hca_unlock(&process_hca);
-	return ret ? ret : session_call(&process_hca.session, message, NULL, fds);
+	return ret ?: session_call(process_session, message, NULL, fds);
 }
 
 static int check_send(const struct mad_file *file, const struct ib_user_mad_hdr *header,
@@ -222,24 +220,24 @@ static int open_port(uint32_t number, bool is_issm, int flags)
 {
 	hca_lock(&process_hca);
 
-	int ret = session_connect(&process_hca.session);
+	int ret = session_connect(process_session);
 
 	hca_unlock(&process_hca);
-	if (ret || !process_hca.session.subnet)
+	if (ret || !process_session->subnet)
 		return ret == -EMFILE || ret == -ENFILE || ret == -ENOMEM ? ret : -ENOENT;
 
 	uint32_t ports =
-		process_hca.session.fabric->devices[process_hca.session.devices.first].port_count;
+		process_session->fabric->devices[process_session->devices.first].port_count;
 	struct control_message message;
 	struct message_fds fds;
 
-	if (number >= process_hca.session.devices.count * ports)
+	if (number >= process_session->devices.count * ports)
 		return -ENOENT;
 	/* One subnet manager has a port at a time, and the next waits. */
 	do
 		message = (struct control_message){
 			CONTROL_MAD_OPEN,
-			.mad_open = { port_id(process_hca.session.devices.first + number / ports,
+			.mad_open = { port_id(process_session->devices.first + number / ports,
 					      number % ports + 1),
 				      is_issm }
 		};

@@ -4,7 +4,6 @@
  */
 #include "front/interpose/symbols.h"
 
-#include "front/process.h"
 #include "front/verbs/verbs.h"
 #include "util/owned.h"
 
@@ -44,9 +43,9 @@ static ssize_t ask(const struct iovec *parts, size_t count)
 	}
 
 	ssize_t length = message.length;
-	int ret = LOCKED(session_connect(&process_hca.session));
+	int ret = LOCKED(session_connect(process_session));
 
-	if (ret || (ret = session_call(&process_hca.session, &message, NULL, &fds)))
+	if (ret || (ret = session_call(process_session, &message, NULL, &fds)))
 		return as_status(ret);
 	os_close(&line.replies);
 	line.replies = owned_hide_for_children(fds.fd[0]);
@@ -138,9 +137,8 @@ int hook_socket(int domain, int type, int protocol)
 	if (fd >= 0) {
 		line.fd = fd;
 		line.inode = inode_of(fd);
-		hca_lock(&process_hca);
+		scoped_hca_lock(&process_hca);
 		symbols_patch(library, patches, ARRAY_SIZE(patches));
-		hca_unlock(&process_hca);
 	}
 	return fd;
 }

@@ -10,11 +10,7 @@
 #include "util/os.h"
 #include "util/owned.h"
 
-#include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define BY_DESCRIPTOR "/proc/self/fd/"
 

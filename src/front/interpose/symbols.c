@@ -5,8 +5,6 @@
 
 #include <dlfcn.h>
 #include <link.h>
-#include <string.h>
-#include <sys/mman.h>
 
 #define VERSION_HIDDEN 0x8000
 
@@ -110,11 +108,10 @@ EARLY void *symbols_own(const char *name)
 }
 
 /* The program is the first object. */
-static int measure_object(struct dl_phdr_info *object, size_t size, void *data)
+static int measure_object(struct dl_phdr_info *object, UNUSED size_t size, void *data)
 {
 	struct range *range = data;
 
-	(void)size;
 	for (const ElfW(Phdr) *segment = object->dlpi_phdr;
 	     segment < object->dlpi_phdr + object->dlpi_phnum; segment++) {
 		if (segment->p_type != PT_LOAD)
@@ -192,11 +189,10 @@ static bool is_wanted(const struct patch_job *job, const struct dl_phdr_info *ob
 		       job->mark);
 }
 
-static int patch_object(struct dl_phdr_info *object, size_t size, void *data)
+static int patch_object(struct dl_phdr_info *object, UNUSED size_t size, void *data)
 {
 	struct patch_job job = *(const struct patch_job *)data;
 
-	(void)size;
 	job.base = object->dlpi_addr;
 	for (size_t i = 0; i < object->dlpi_phnum; i++) {
 		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
@@ -216,9 +212,8 @@ static int patch_object(struct dl_phdr_info *object, size_t size, void *data)
 	return 0;
 }
 
-static void *listed(const struct patch_job *job, const ElfW(Sym) * symbol, const char *name)
+static void *listed(const struct patch_job *job, UNUSED const ElfW(Sym) * symbol, const char *name)
 {
-	(void)symbol;
 	for (size_t i = 0; i < job->count; i++)
 		if (symbols_are_same(name, job->patches[i].name))
 			return job->patches[i].replacement;
@@ -238,9 +233,8 @@ bool symbols_is_beside(const void *address, const char *name)
 	return dladdr1(address, &info, (void **)&object, RTLD_DL_LINKMAP) && find_in(object, name);
 }
 
-static int read_load_count(struct dl_phdr_info *object, size_t size, void *count)
+static int read_load_count(struct dl_phdr_info *object, UNUSED size_t size, void *count)
 {
-	(void)size;
 	*(uint64_t *)count = object->dlpi_adds;
 	return 1;
 }

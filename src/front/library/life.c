@@ -28,7 +28,7 @@ __attribute__((constructor)) static void start(void)
 
 __attribute__((destructor)) static void finish(void)
 {
-	if (debug_settings.checks && process_hca.session.id) {
+	if (debug_settings.checks && process_session->id) {
 		injection_point_release_all(&process_hca);
 		lifetimes_check_at_exit(&process_hca);
 	}

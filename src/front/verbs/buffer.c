@@ -5,10 +5,7 @@
 #include "front/verbs/verbs.h"
 
 #include "hca/pd.h"
-#include "ipc/explain.h"
 #include "util/os.h"
-
-#include <stdlib.h>
 
 enum { GIVES_IOVA = 1 << 0, GIVES_ADDRESS = 1 << 1, GIVES_BUFFER = 1 << 5 };
 

@@ -1,11 +1,7 @@
 #include "front/verbs/channel.h"
 
-#include "util/os.h"
 #include "util/owned.h"
 #include "util/tokens.h"
-
-#include <errno.h>
-#include <fcntl.h>
 
 int channel_init(struct channel *channel, struct context *context)
 {
@@ -67,10 +63,9 @@ void channel_note_unfinished(struct cq *cq)
 	struct cq_handle *handle = cq_handle(cq);
 	struct channel *channel = to_channel(handle->ibv.channel);
 
-	pthread_mutex_lock(&channel->mutex);
+	scoped_mutex(&channel->mutex);
 	if (list_empty(&handle->unfinished_node))
 		list_append(&channel->unfinished, &handle->unfinished_node);
-	pthread_mutex_unlock(&channel->mutex);
 }
 
 void channel_purge(struct cq *cq)
@@ -78,19 +73,18 @@ void channel_purge(struct cq *cq)
 	struct cq_handle *handle = cq_handle(cq);
 	struct channel *channel = to_channel(handle->ibv.channel);
 
-	pthread_mutex_lock(&channel->mutex);
+	scoped_mutex(&channel->mutex);
 	list_remove(&handle->ready_node);
 	list_remove(&handle->unfinished_node);
 	for (; handle->pending; handle->pending--)
 		tokens_withdraw(owned_by(channel->ibv.fd, channel));
-	pthread_mutex_unlock(&channel->mutex);
 }
 
 static struct cq_handle *take_ready(struct channel *channel)
 {
 	struct cq_handle *handle = NULL;
 
-	pthread_mutex_lock(&channel->mutex);
+	scoped_mutex(&channel->mutex);
 	if (!list_empty(&channel->ready)) {
 		handle = container_of(channel->ready.next, struct cq_handle, ready_node);
 		list_remove(&handle->ready_node);
@@ -98,20 +92,18 @@ static struct cq_handle *take_ready(struct channel *channel)
 			list_append(&channel->ready, &handle->ready_node);
 		handle->handed++;
 	}
-	pthread_mutex_unlock(&channel->mutex);
 	return handle;
 }
 
 /*
- * perftest and others arm, poll one batch and sleep. On hardware the rest of their completions
- * come later and wake them; here they are in the CQ already. So a thread that is about to sleep on
- * an armed CQ that is not empty gets an event, which the specification allows.
+ * A ConnectX gives an event when a CQ is armed that has unpolled completions, and programs that
+ * poll one batch for each event need that. We give it only to a thread that is about to sleep.
  */
 static struct cq_handle *take_unfinished(struct channel *channel)
 {
 	struct cq_handle *found = NULL;
 
-	pthread_mutex_lock(&channel->mutex);
+	scoped_mutex(&channel->mutex);
 	if (list_empty(&channel->ready)) {
 		list_for_each(struct cq_handle, handle, &channel->unfinished, unfinished_node) {
 			if (!cq_is_armed_with_completions(&handle->cq)) {
@@ -127,7 +119,6 @@ static struct cq_handle *take_unfinished(struct channel *channel)
 			break;
 		}
 	}
-	pthread_mutex_unlock(&channel->mutex);
 	return found;
 }
 

@@ -8,8 +8,6 @@
 #include "util/owned.h"
 #include "util/tokens.h"
 
-#include <fcntl.h>
-
 static void enlist(struct context_handle *handle, uint32_t device)
 {
 	context_init(&handle->context, &process_hca, device);
@@ -25,7 +23,7 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd
 
 	if (ret)
 		return ret;
-	if (process_hca.session.fabric->devices[device].is_removed)
+	if (process_session->fabric->devices[device].is_removed)
 		return refuse(-ENODEV, "a fault has removed %s", ibv_device->name);
 
 	int async_fd = tokens_create();
@@ -33,8 +31,8 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd
 	if (async_fd < 0)
 		return refuse_system(async_fd, "make an eventfd");
 
-	int cmd_fd = imported_fd < 0 ? sharing_make_descriptor(&process_hca.session, device)
-				     : imported_fd;
+	int cmd_fd =
+		imported_fd < 0 ? sharing_make_descriptor(process_session, device) : imported_fd;
 	struct context_handle *handle = cmd_fd < 0 ? NULL : calloc(1, sizeof(*handle));
 
 	if (!handle || owned_show(async_fd, handle) || owned_show(cmd_fd, handle)) {
@@ -50,7 +48,7 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd
 		.device = ibv_device,
 		.cmd_fd = cmd_fd,
 		.async_fd = async_fd,
-		.num_comp_vectors = (int)session_limits(&process_hca.session)->completion_vectors,
+		.num_comp_vectors = (int)session_limits(process_session)->completion_vectors,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
 	};
@@ -105,9 +103,9 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 
 void contexts_sweep(void)
 {
-	hca_for_each_context(context, &process_hca) if (context_handle(context)->lingers &&
-							!sharing_has_sharers(context->session))
-		finish_closing(context_handle(context));
+	hca_for_each_context(context, &process_hca)
+		if (context_handle(context)->lingers && !sharing_has_sharers(context->session))
+			finish_closing(context_handle(context));
 }
 
 /* In the child of a fork, the inherited descriptor carries the parent's events. */

@@ -65,7 +65,7 @@ static int show_current(struct ibv_cq_ex *ex, int got)
 
 	if (got <= 0)
 		return got ? as_errno(got) : ENOENT;
-	if (debugging(&process_hca.session))
+	if (debugging(process_session))
 		receives_note_polled(&process_hca, &cq->current, 1);
 	ex->wr_id = cq->current.wr_id;
 	ex->status = cq->current.status;
@@ -249,7 +249,7 @@ static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
 	int got = CALL(ibv_poll_cq, to_cq(cq), cq_poll(to_cq(cq), num_entries, wc));
 
-	if (debugging(&process_hca.session))
+	if (debugging(process_session))
 		receives_note_polled(&process_hca, wc, got);
 	return got;
 }

@@ -7,7 +7,6 @@
 #include "front/verbs/events.h"
 #include "hca/cq_setup.h"
 #include "hca/multicast.h"
-#include "hca/qp_setup.h"
 #include "hca/sharing.h"
 #include "hca/srq_setup.h"
 
@@ -163,14 +162,13 @@ void verbs_unimport(struct object *object)
 {
 	bool is_imported;
 
-	hca_lock(&process_hca);
+	scoped_hca_lock(&process_hca);
 	if (!object_is_inherited(object)) {
 		uint32_t key = shared_key(object, &is_imported);
 
-		if ((is_imported || !key_find(&process_hca.session.arena, key)) && !end_own(object))
+		if ((is_imported || !key_find(&process_session->arena, key)) && !end_own(object))
 			verbs_free(object, false);
 	}
-	hca_unlock(&process_hca);
 }
 
 /* The newest go first, as they may use older ones. An importer's handle leaves its object alone. */

@@ -1,5 +1,4 @@
 /* Finding and opening devices. */
-#include "abi/identity.h"
 
 #include "diag/stack.h"
 #include "front/interpose/libc_calls.h"
@@ -15,9 +14,6 @@
 #include "front/verbs/steering.h"
 #include "hca/sharing.h"
 #include "proto/crc.h"
-
-#include <stdio.h>
-#include <stdlib.h>
 
 struct listed_device {
 	struct ibv_device ibv;
@@ -36,44 +32,43 @@ static struct listed_device *to_listed(struct ibv_device *device)
 
 static void describe(struct listed_device *listed, uint32_t index)
 {
-	const struct device *device = &process_hca.session.fabric->devices[index];
+	const struct device *device = &process_session->fabric->devices[index];
 	struct ibv_device *ibv = &listed->ibv;
 
 	listed->guid = device->guid;
 	listed->index = index;
-	ibv->node_type = fabric_link(process_hca.session.fabric)->node_type;
-	ibv->transport_type = fabric_link(process_hca.session.fabric)->transport_type;
+	ibv->node_type = fabric_link(process_session->fabric)->node_type;
+	ibv->transport_type = fabric_link(process_session->fabric)->transport_type;
 	snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
 	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u",
-		 index - process_hca.session.devices.first);
+		 index - process_session->devices.first);
 	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
-		 index - process_hca.session.devices.first);
+		 index - process_session->devices.first);
 	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
 		 device->name);
 }
 
 static int list_devices(struct ibv_device **list, int *count)
 {
-	int ret = session_connect(&process_hca.session);
+	int ret = session_connect(process_session);
 
 	if (ret == -ENOENT && session_directory() && control_is_anothers(session_directory())) {
 		explain("the fabric is another user's, and the descriptor that 'softhca run' hands "
 			"down has been closed");
-		tell(&process_hca.session, "ibv_get_device_list finds no device");
+		tell(process_session, "ibv_get_device_list finds no device");
 	}
 	/* A fabric that has ended is a host with no adapters. */
-	if (ret == -ENOENT || ret == -ECONNREFUSED || process_hca.session.lost)
+	if (ret == -ENOENT || ret == -ECONNREFUSED || process_session->lost)
 		return 0;
 	if (ret)
 		return refuse_system(ret, "reach the fabric");
-	if (debugging(&process_hca.session) &&
-	    (ret = calls_enter_device(&process_hca.session, VERB_ibv_get_device_list, ANY_DEVICE,
-				      0)))
+	if (debugging(process_session) &&
+	    (ret = calls_enter_device(process_session, VERB_ibv_get_device_list, ANY_DEVICE, 0)))
 		return ret;
-	for (uint32_t i = 0; i < process_hca.session.devices.count; i++) {
+	for (uint32_t i = 0; i < process_session->devices.count; i++) {
 		if (!devices[i].guid)
-			describe(&devices[i], process_hca.session.devices.first + i);
-		if (!process_hca.session.fabric->devices[devices[i].index].is_removed)
+			describe(&devices[i], process_session->devices.first + i);
+		if (!process_session->fabric->devices[devices[i].index].is_removed)
 			list[(*count)++] = &devices[i].ibv;
 	}
 	return 0;
@@ -88,7 +83,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 		*num_devices = count;
 	if (!ret)
 		return list;
-	calls_refuse(&process_hca.session, VERB_ibv_get_device_list, NULL, ret);
+	calls_refuse(process_session, VERB_ibv_get_device_list, NULL, ret);
 	free(list);
 	return as_object(ret, NULL);
 }
@@ -148,7 +143,7 @@ static struct verbs_ex_private *borrow_private_ops(struct ibv_device *device)
 
 static struct ibv_context *open_context(uint32_t index, int imported_fd)
 {
-	struct ibv_device *device = &devices[index - process_hca.session.devices.first].ibv;
+	struct ibv_device *device = &devices[index - process_session->devices.first].ibv;
 	struct context_handle *context = NULL;
 
 	libc_calls_follow();
@@ -187,7 +182,7 @@ EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 
 	int ret = CALL_FOR_DEVICE(
 		VERB_ibv_import_device, ANY_DEVICE,
-		LOCKED(process_start() ?: sharing_join(&process_hca.session, cmd_fd, &index)));
+		LOCKED(process_start() ?: sharing_join(process_session, cmd_fd, &index)));
 
 	return ret ? as_object(ret, NULL) : open_context(index, cmd_fd);
 }

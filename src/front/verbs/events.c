@@ -40,11 +40,10 @@ COLD void events_raise(struct context *context, struct object *object, enum ibv_
 					 .event = { { .port_num = (int)port }, type } };
 	if (object)
 		queued->event.element.cq = object->handle; /* or whichever kind it is */
-	pthread_mutex_lock(&handle->events_mutex);
+	scoped_mutex(&handle->events_mutex);
 	list_append(&handle->events, &queued->node);
 	list_append(&(object ? object : &context->object)->queued_events, &queued->object_node);
 	tokens_add(events_fd(handle));
-	pthread_mutex_unlock(&handle->events_mutex);
 }
 
 void events_end(struct context_handle *handle)
@@ -57,14 +56,13 @@ void events_purge(struct object *object)
 {
 	struct context_handle *handle = context_handle(object->context);
 
-	pthread_mutex_lock(&handle->events_mutex);
+	scoped_mutex(&handle->events_mutex);
 	list_for_each(struct queued_event, queued, &object->queued_events, object_node) {
 		list_remove(&queued->node);
 		list_remove(&queued->object_node);
 		free(queued);
 		tokens_withdraw(events_fd(handle));
 	}
-	pthread_mutex_unlock(&handle->events_mutex);
 }
 
 static int get_event(struct context_handle *handle, struct ibv_async_event *event)
@@ -101,7 +99,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv_context, struct ibv_async
 	int ret = object_is_inherited(&context->object) ? LOCKED(context_enter(context)) : 0;
 
 	return as_status(CALL(ibv_get_async_event, context,
-			      ret ? ret : get_event(context_handle(context), event)));
+			      ret ?: get_event(context_handle(context), event)));
 }
 
 EXPORT void ibv_ack_async_event(struct ibv_async_event *event)

@@ -16,9 +16,8 @@ static void query(struct softhcadv_caps *caps, size_t size)
 	struct softhcadv_caps own = { 0 };
 
 	if (!LOCKED(process_start()))
-		own = (struct softhcadv_caps){ session_limits(&process_hca.session)->layout_entries,
-					       process_hca.session.subnet ? 0
-									  : MAX_HAIRPIN_CHANNELS };
+		own = (struct softhcadv_caps){ session_limits(process_session)->layout_entries,
+					       process_session->subnet ? 0 : MAX_HAIRPIN_CHANNELS };
 	memset(caps, 0, size);
 	memcpy(caps, &own, min_u64(size, sizeof(own)));
 }
@@ -29,10 +28,7 @@ static struct softhcadv_mkey *create_mkey(struct ibv_pd *pd, uint32_t max_entrie
 	int ret = CREATE(softhcadv_create_mkey, to_pd(pd), handle, mkey.mr.object,
 			 mkey_init(&handle->mkey, to_pd(pd), max_entries));
 
-	if (!ret)
-		handle->ibv =
-			(struct softhcadv_mkey){ pd, handle->mkey.mr.key, handle->mkey.mr.key };
-	return as_object(ret, handle);
+	return SHOW(ret, handle, pd, handle->mkey.mr.key, handle->mkey.mr.key);
 }
 
 static int destroy_mkey(struct softhcadv_mkey *mkey)

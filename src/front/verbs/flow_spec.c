@@ -2,8 +2,6 @@
 
 #include "ipc/explain.h"
 
-#include <errno.h>
-
 #define SPEC(name) sizeof(struct ibv_flow_spec_##name)
 #define FILTER(name) \
 	offsetof(struct ibv_flow_spec_##name, val), offsetof(struct ibv_flow_spec_##name, mask)

@@ -5,7 +5,6 @@
 #include "hca/mkey.h"
 #include "hca/xrc_handle.h"
 #include "steering/hairpin.h"
-#include "steering/rss.h"
 #include "steering/rule.h"
 
 struct context_handle {

@@ -7,9 +7,7 @@
 
 static struct ibv_pd *as_pd(int ret, struct pd_handle *handle, struct ibv_context *context)
 {
-	if (!ret)
-		handle->ibv = (struct ibv_pd){ context, handle->pd.handle };
-	return as_object(ret, handle);
+	return SHOW(ret, handle, context, handle->pd.handle);
 }
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -66,9 +64,7 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 					 : object_init(&handle->td.object, to_context(context),
 						       RESOURCE_TD));
 
-	if (!ret)
-		handle->ibv.context = context;
-	return as_object(ret, handle);
+	return SHOW(ret, handle, .context = context);
 }
 
 static int dealloc_td(struct ibv_td *td)
@@ -96,9 +92,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	int ret = CREATE(ibv_create_ah, to_pd(pd), handle, ah.object,
 			 ah_init(&handle->ah, to_pd(pd), attr));
 
-	if (!ret)
-		handle->ibv = (struct ibv_ah){ pd->context, pd };
-	return as_object(ret, handle);
+	return SHOW(ret, handle, pd->context, pd);
 }
 
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -131,12 +125,8 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 
 static struct ibv_mr *as_mr(int ret, struct mr_handle *handle, struct ibv_pd *pd, void *address)
 {
-	if (!ret)
-		handle->ibv = (struct ibv_mr){ pd->context,    pd,
-					       address,	       handle->mr.length,
-					       handle->mr.key, handle->mr.key,
-					       handle->mr.key };
-	return as_object(ret, handle);
+	return SHOW(ret, handle, pd->context, pd, address, handle->mr.length, handle->mr.key,
+		    handle->mr.key, handle->mr.key);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -225,10 +215,8 @@ static int copy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t len
 
 static struct ibv_dm *as_dm(int ret, struct dm_handle *handle, struct ibv_context *context)
 {
-	if (!ret)
-		handle->ibv = (struct ibv_dm){ context, copy_to_dm, copy_from_dm,
-					       IBV_DM_MASK_HANDLE, handle->dm.handle };
-	return as_object(ret, handle);
+	return SHOW(ret, handle, context, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE,
+		    handle->dm.handle);
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
@@ -275,10 +263,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	int ret = CREATE(ibv_alloc_mw, to_pd(pd), handle, mw.object,
 			 mw_init(&handle->mw, to_pd(pd), type));
 
-	if (!ret)
-		handle->ibv = (struct ibv_mw){ pd->context, pd, handle->mw.first_key,
-					       handle->mw.first_key, type };
-	return as_object(ret, handle);
+	return SHOW(ret, handle, pd->context, pd, handle->mw.first_key, handle->mw.first_key, type);
 }
 
 static int dealloc_mw(struct ibv_mw *mw)

@@ -8,7 +8,6 @@
 #include "front/verbs/wr.h"
 #include "hca/multicast.h"
 #include "hca/qp_modify.h"
-#include "hca/qp_setup.h"
 #include "hca/qp_state.h"
 #include "transport/shm/local.h"
 
@@ -29,8 +28,8 @@ static const struct transport *transport_for(enum ibv_qp_type type)
 		[IBV_QPT_XRC_SEND] = &local_xrc, [IBV_QPT_XRC_RECV] = &local_xrc,
 	};
 
-	return link_has_qp_type(fabric_link(process_hca.session.fabric), type) ? transports[type]
-									       : NULL;
+	return link_has_qp_type(fabric_link(process_session->fabric), type) ? transports[type]
+									    : NULL;
 }
 
 static int check_mask(const struct ibv_qp_init_attr_ex *attr)
@@ -45,7 +44,7 @@ static int check_send_ops(const struct ibv_qp_init_attr_ex *attr)
 	uint64_t lacking = GIVEN(attr, SEND_OPS_FLAGS, send_ops_flags);
 
 	for (unsigned opcode = 0; opcode < OPCODE_COUNT; opcode++)
-		if (request_is_offered(&process_hca.session, opcode, attr->qp_type))
+		if (request_is_offered(process_session, opcode, attr->qp_type))
 			lacking &= ~(uint64_t)opcodes[opcode].send_ops_flag;
 	return lacking ? refuse(-EOPNOTSUPP, "this type lacks send_ops_flags %#x",
 				(unsigned)lacking)
@@ -230,9 +229,9 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_ma
 }
 
 /* Only a write's last bytes are ordered after the rest, and this asks about all of them. */
-EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+EXPORT int ibv_query_qp_data_in_order(UNUSED struct ibv_qp *qp, UNUSED enum ibv_wr_opcode op,
+				      UNUSED uint32_t flags)
 {
-	(void)qp, (void)op, (void)flags;
 	return 0;
 }
 
@@ -245,21 +244,20 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	return as_errno(CONTROL(ibv_attach_mcast, to_qp(qp),
-				process_hca.session.subnet && !lid_is_multicast(lid)
+				process_session->subnet && !lid_is_multicast(lid)
 					? refuse(-EINVAL, "%#x is no multicast LID", lid)
 					: multicast_attach(to_qp(qp), gid)));
 }
 
-EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, UNUSED uint16_t lid)
 {
-	(void)lid;
 	return as_errno(CONTROL(ibv_detach_mcast, to_qp(qp), multicast_detach(to_qp(qp), gid)));
 }
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	return as_errno(CALL_ELSE(ibv_post_recv, to_qp(qp),
-				  debugging(&process_hca.session)
+				  debugging(process_session)
 					  ? receives_post(to_qp(qp), NULL, wr, bad_wr)
 					  : qp_post_recv(to_qp(qp), wr, bad_wr),
 				  *bad_wr = wr));

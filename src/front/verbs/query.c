@@ -8,8 +8,6 @@
 #include "hca/request.h"
 #include "util/os.h"
 
-#include <stdio.h>
-
 /* The part of the port's attributes that programs built before the extended API have room for. */
 #define OLD_PORT_ATTR_BYTES offsetof(struct ibv_port_attr, port_cap_flags2)
 
@@ -23,7 +21,7 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, uns
 
 static const struct link_traits *link_traits(void)
 {
-	return fabric_link(process_hca.session.fabric);
+	return fabric_link(process_session->fabric);
 }
 
 static int enter(struct ibv_context *context)
@@ -50,11 +48,9 @@ static int check_index(uint32_t index, uint32_t count)
 
 static int find_port(struct ibv_context *context, uint32_t number, struct port **port)
 {
-	int ret = enter(context);
-
-	return ret						     ? ret
-	       : (*port = context_port(to_context(context), number)) ? 0
-								     : refuse_as(-EINVAL);
+	return enter(context)
+		       ?: (*port = context_port(to_context(context), number)) ? 0
+									      : refuse_as(-EINVAL);
 }
 
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
@@ -66,8 +62,8 @@ static void copy_out(void *to, size_t size, const void *from, size_t our_size)
 
 static void describe_device(const struct device *device, struct ibv_device_attr *attr)
 {
-	const struct limits *limits = session_limits(&process_hca.session);
-	struct node_facts node = identity_node(process_hca.session.subnet, device);
+	const struct limits *limits = session_limits(process_session);
+	struct node_facts node = identity_node(process_session->subnet, device);
 
 	*attr = (struct ibv_device_attr){
 		.fw_ver = FIRMWARE_VERSION,
@@ -117,7 +113,7 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 		SENDS = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
 		ALL = SENDS | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
 	};
-	const struct limits *limits = session_limits(&process_hca.session);
+	const struct limits *limits = session_limits(process_session);
 
 	attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
 	attr->phys_port_cnt_ex = attr->orig_attr.phys_port_cnt;
@@ -127,10 +123,10 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 	attr->hca_core_clock = NS_PER_MS; /* in kHz */
 	attr->cq_mod_caps = (struct ibv_cq_moderation_caps){ UINT16_MAX, UINT16_MAX };
 	attr->max_dm_size = limits->objects[RESOURCE_DM];
-	attr->tso_caps = (struct ibv_tso_caps){ MAX_TSO_BYTES,
-						QP_TYPE_BIT(frame_qp_type(&process_hca.session)) };
+	attr->tso_caps =
+		(struct ibv_tso_caps){ MAX_TSO_BYTES, QP_TYPE_BIT(frame_qp_type(process_session)) };
 	attr->rss_caps =
-		(struct ibv_rss_caps){ QP_TYPE_BIT(frame_qp_type(&process_hca.session)),
+		(struct ibv_rss_caps){ QP_TYPE_BIT(frame_qp_type(process_session)),
 				       limits->objects[RESOURCE_RSS_TABLE], 1 << MAX_RSS_TABLE_LOG,
 				       TOEPLITZ_FIELDS, IBV_RX_HASH_FUNC_TOEPLITZ };
 	attr->max_wq_type_rq = limits->objects[RESOURCE_QP];
@@ -201,7 +197,7 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 		return as_errno(ret);
 
 	struct port_facts facts =
-		identity_port(process_hca.session.fabric, process_hca.session.subnet, port);
+		identity_port(process_session->fabric, process_session->subnet, port);
 	const uint8_t *info = facts.info;
 	uint8_t speed = link_rate_of(info).speed;
 	struct ibv_port_attr own = {
@@ -253,7 +249,7 @@ static int read_gid(struct ibv_context *context, uint32_t number, uint32_t index
 	if (ret || (ret = check_index(index, link_traits()->gid_count)))
 		return ret;
 
-	struct gid_entry shown = fabric_gid(process_hca.session.fabric, port, index);
+	struct gid_entry shown = fabric_gid(process_session->fabric, port, index);
 
 	*entry = (struct ibv_gid_entry){ shown.gid, index, number, link_traits()->gid_type,
 					 shown.ifindex };
@@ -341,7 +337,7 @@ static int read_pkey(struct ibv_context *context, uint8_t number, uint32_t index
 	int ret = find_port(context, number, &port);
 
 	if (!ret && !(ret = check_index(index, link_traits()->pkey_count)))
-		*pkey = htobe16(identity_pkey(process_hca.session.subnet, port, index));
+		*pkey = htobe16(identity_pkey(process_session->subnet, port, index));
 	return ret;
 }
 
@@ -357,9 +353,9 @@ static int find_pkey(struct ibv_context *context, uint8_t number, uint16_t pkey)
 	int ret = find_port(context, number, &port);
 
 	for (uint32_t index = 0; !ret && index < link_traits()->pkey_count; index++)
-		if (identity_pkey(process_hca.session.subnet, port, index) == pkey)
+		if (identity_pkey(process_session->subnet, port, index) == pkey)
 			return (int)index;
-	return ret ? ret : refuse(-ENOENT, "port %u has no P_Key %#x", number, pkey);
+	return ret ?: refuse(-ENOENT, "port %u has no P_Key %#x", number, pkey);
 }
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
@@ -373,14 +369,14 @@ EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __b
 static int find_mac(struct ibv_context *context, const union ibv_gid *gid, uint8_t mac[6])
 {
 	int ret = enter(context);
-	uint16_t port = ret ? 0 : fabric_find_port(process_hca.session.fabric, gid);
+	uint16_t port = ret ? 0 : fabric_find_port(process_session->fabric, gid);
 
 	if (port)
-		memcpy(mac, fabric_port(process_hca.session.fabric, port)->mac, ETHERNET_LL_SIZE);
-	return ret    ? ret
-	       : port ? 0
-		      : refuse(-EHOSTUNREACH, "no port of this fabric has the GID %s",
-			       gid_to_text(gid).text);
+		memcpy(mac, fabric_port(process_session->fabric, port)->mac, ETHERNET_LL_SIZE);
+	return ret
+		       ?: port ? 0
+			       : refuse(-EHOSTUNREACH, "no port of this fabric has the GID %s",
+					gid_to_text(gid).text);
 }
 
 EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
@@ -397,6 +393,4 @@ void verbs_add_query_ops(struct verbs_context *verbs)
 	verbs->query_port = query_port;
 	verbs->query_rt_values = query_rt_values;
 	verbs->query_device_ex = query_device_ex;
-	verbs->context.ops._compat_query_device = ibv_query_device;
-	verbs->context.ops._compat_query_port = ibv_query_port;
 }

@@ -88,8 +88,8 @@ static ALWAYS_INLINE bool post_express(struct qp *qp, const struct ibv_send_wr *
 {
 	return likely(wr->opcode < OPCODE_COUNT) &&
 	       sq_try_express(qp, wr->wr_id,
-			      (struct request_head){ (uint16_t)wr->opcode, (uint8_t)wr->send_flags,
-						     wr->next, wr->imm_data },
+			      (struct request_head){ (uint16_t)wr->opcode, (uint16_t)wr->send_flags,
+						     wr->imm_data },
 			      buffer,
 			      (struct remote_address){ wr->wr.rdma.remote_addr, wr->wr.rdma.rkey });
 }

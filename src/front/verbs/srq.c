@@ -12,9 +12,7 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 	int ret = CREATE(ibv_open_xrcd, to_context(context), handle, xrcd.object,
 			 xrcd_init(&handle->xrcd, to_context(context), attr));
 
-	if (!ret)
-		handle->ibv.context = context;
-	return as_object(ret, handle);
+	return SHOW(ret, handle, .context = context);
 }
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
@@ -116,7 +114,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	return as_errno(CALL_ELSE(ibv_post_srq_recv, to_srq(srq),
-				  debugging(&process_hca.session)
+				  debugging(process_session)
 					  ? receives_post(NULL, to_srq(srq), wr, bad_wr)
 					  : srq_post(to_srq(srq), wr, bad_wr),
 				  *bad_wr = wr));

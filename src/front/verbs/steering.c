@@ -24,10 +24,7 @@ static struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *att
 	int ret = CREATE(ibv_create_flow, to_qp(qp), handle, rule.object,
 			 init_rule(&handle->rule, to_qp(qp), attr));
 
-	if (!ret)
-		handle->ibv =
-			(struct ibv_flow){ .context = qp->context, .handle = handle->rule.index };
-	return as_object(ret, handle);
+	return SHOW(ret, handle, .context = qp->context, .handle = handle->rule.index);
 }
 
 static int destroy_flow(struct ibv_flow *flow)
@@ -44,9 +41,7 @@ static struct ibv_counters *create_counters(struct ibv_context *context,
 				 ? refuse_comp_mask(attr->comp_mask)
 				 : rule_counters_init(&handle->counters, to_context(context)));
 
-	if (!ret)
-		handle->ibv.context = context;
-	return as_object(ret, handle);
+	return SHOW(ret, handle, .context = context);
 }
 
 static int attach_counters(struct ibv_counters *counters, struct ibv_counter_attach_attr *attr,
@@ -154,10 +149,7 @@ static struct ibv_rwq_ind_table *create_table(struct ibv_context *context,
 	int ret = CREATE(ibv_create_rwq_ind_table, to_context(context), handle, table.object,
 			 verbs_fill_table(&handle->table, to_context(context), attr));
 
-	if (!ret)
-		handle->ibv = (struct ibv_rwq_ind_table){ context, (int)handle->table.index,
-							  (int)handle->table.index };
-	return as_object(ret, handle);
+	return SHOW(ret, handle, context, (int)handle->table.index, (int)handle->table.index);
 }
 
 static int destroy_table(struct ibv_rwq_ind_table *table)

@@ -6,8 +6,6 @@
 #include "front/process.h"
 #include "front/verbs/handles.h"
 
-#include <stdlib.h>
-
 /* The header wraps these in macros; we define the functions behind them. */
 #undef ibv_get_device_list
 #undef ibv_query_port
@@ -32,18 +30,18 @@
  * A verb on one of our objects, whose work gives a negative errno if it is refused. Checks and
  * faults come first, and `instead` is evaluated if they end the call.
  */
-#define CALL_ELSE(verb, ours, work, instead)                                                       \
-	({                                                                                         \
-		int outcome = debugging(&process_hca.session)                                      \
-				      ? calls_enter(VERB_##verb, &(ours)->object)                  \
-				      : 0;                                                         \
-		if (unlikely(outcome))                                                             \
-			(void)(instead);                                                           \
-		else                                                                               \
-			outcome = (work);                                                          \
-		if (unlikely(outcome < 0))                                                         \
-			calls_refuse(&process_hca.session, VERB_##verb, &(ours)->object, outcome); \
-		outcome;                                                                           \
+#define CALL_ELSE(verb, ours, work, instead)                                                  \
+	({                                                                                    \
+		int outcome = debugging(process_session)                                      \
+				      ? calls_enter(VERB_##verb, &(ours)->object)             \
+				      : 0;                                                    \
+		if (unlikely(outcome))                                                        \
+			(void)(instead);                                                      \
+		else                                                                          \
+			outcome = (work);                                                     \
+		if (unlikely(outcome < 0))                                                    \
+			calls_refuse(process_session, VERB_##verb, &(ours)->object, outcome); \
+		outcome;                                                                      \
 	})
 
 #define CALL(verb, ours, work) CALL_ELSE(verb, ours, work, 0)
@@ -52,16 +50,16 @@
 #define CONTROL(verb, ours, work) CALL(verb, ours, (explain_forget(), LOCKED(work)))
 
 /* For a verb that has no object. `device` may be ANY_DEVICE. */
-#define CALL_FOR_DEVICE(verb, device, work)                                                       \
-	({                                                                                        \
-		int outcome = debugging(&process_hca.session)                                     \
-				      ? calls_enter_device(&process_hca.session, verb, device, 0) \
-				      : 0;                                                        \
-		if (!outcome)                                                                     \
-			outcome = (work);                                                         \
-		if (outcome < 0)                                                                  \
-			calls_refuse(&process_hca.session, verb, NULL, outcome);                  \
-		outcome;                                                                          \
+#define CALL_FOR_DEVICE(verb, device, work)                                                  \
+	({                                                                                   \
+		int outcome = debugging(process_session)                                     \
+				      ? calls_enter_device(process_session, verb, device, 0) \
+				      : 0;                                                   \
+		if (!outcome)                                                                \
+			outcome = (work);                                                    \
+		if (outcome < 0)                                                             \
+			calls_refuse(process_session, verb, NULL, outcome);                  \
+		outcome;                                                                     \
 	})
 
 #define refuse_comp_mask(mask) refuse(-EINVAL, "comp_mask is %#x, and must be 0", mask)
@@ -77,6 +75,13 @@
 			free(handle);                                                \
 		created;                                                             \
 	})
+
+/* Ends a verb that creates: gives what the program sees, with these fields, or NULL after an error.
+ */
+#define SHOW(ret, handle, ...) \
+	(as_errno(ret)         \
+		 ? NULL        \
+		 : ((handle)->ibv = (__typeof__((handle)->ibv)){ __VA_ARGS__ }, &(handle)->ibv))
 
 static inline int verbs_adopt(struct object *object, void *handle)
 {

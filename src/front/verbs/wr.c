@@ -239,10 +239,9 @@ static int post_batch(struct qp *qp)
 	int ret = batch_of(qp)->error;
 
 	if (!ret) {
-		lock_acquire(&qp->lock, LOCK_QP);
+		scoped_lock(&qp->lock, LOCK_QP);
 		if (!(ret = sq_commit(qp, batch_of(qp)->count)))
 			batch_of(qp)->count = 0;
-		lock_release(&qp->lock, LOCK_QP);
 	}
 	return ret;
 }

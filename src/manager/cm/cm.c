@@ -1,10 +1,6 @@
 /* IDs and channels, and the dispatch of commands. */
 #include "manager/cm/cm_private.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 #define MAX_ACK_TIMEOUT 31
 
 void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed)
@@ -195,15 +191,13 @@ static int join_group(struct cm *cm, struct cm_id *id, const struct rdma_ucm_joi
 	return sizeof(response->created);
 }
 
-static int leave(struct cm *cm, const struct cm_channel *channel, uint32_t number, uint32_t hints,
+static int leave(struct cm *cm, const struct cm_channel *channel, uint32_t number,
 		 union cm_response *response)
 {
 	struct cm_join *join = table_get(&cm->joins, number);
 
 	if (!join || join->id->channel != channel)
 		return refuse(join ? -EINVAL : -ENOENT, "no ID of this channel is in that group");
-	if (hints & CM_KEEP_UNREAD_EVENTS && join->id->events_queued)
-		return refuse(-EBUSY, "the ID has unread events");
 	response->destroyed.events_reported = join->events_reported;
 	leave_group(cm, join);
 	return sizeof(response->destroyed);
@@ -306,8 +300,6 @@ static int execute_on_id(struct cm *cm, struct cm_id *id, const struct cm_comman
 
 	switch (command->header.cmd) {
 	case RDMA_USER_CM_CMD_DESTROY_ID:
-		if (hints & CM_KEEP_UNREAD_EVENTS && id->events_queued)
-			return refuse(-EBUSY, "the ID has unread events");
 		response->destroyed.events_reported = id->events_reported;
 		cm_id_destroy(cm, id);
 		return sizeof(response->destroyed);
@@ -382,7 +374,7 @@ int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_comman
 	if (cmd == RDMA_USER_CM_CMD_GET_EVENT)
 		return cm_event_get(channel, &response->event);
 	if (cmd == RDMA_USER_CM_CMD_LEAVE_MCAST)
-		return leave(cm, channel, command->destroy_id.id, hints, response);
+		return leave(cm, channel, command->destroy_id.id, response);
 	/* librdmacm probes for AF_IB with this one, and keeps to the IP commands if it fails. */
 	if (cmd == RDMA_USER_CM_CMD_BIND)
 		return refuse(-EAFNOSUPPORT, "there is no AF_IB");

@@ -6,8 +6,6 @@
 
 #include "ipc/control.h"
 #include "manager/ib/management.h"
-#include "util/list.h"
-#include "util/table.h"
 
 /* In this order: the kernel header then leaves the address types to libc. */
 #include <netinet/in.h>

@@ -2,8 +2,6 @@
 #include "manager/cm/cm_private.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
-#include <string.h>
 
 #define FIRST_EPHEMERAL 32768
 #define EPHEMERAL_COUNT 28232

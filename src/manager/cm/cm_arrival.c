@@ -4,8 +4,6 @@
 
 #include "ipc/capture_feed.h"
 
-#include <stdlib.h>
-
 /* What Linux asks for in an MRA: 69 seconds. */
 #define SERVICE_TIMEOUT 24
 

@@ -4,10 +4,6 @@
 #include "abi/identity.h"
 #include "ipc/capture_feed.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 #define PERMISSIVE_LIDS 0xffffffffU
 
 /* Our tries start sooner than Linux's, and end at about the same time. */

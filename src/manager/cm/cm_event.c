@@ -1,9 +1,6 @@
 /* The queues of events that wait for a program to read them. */
 #include "manager/cm/cm_private.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 struct cm_event *cm_event_queue(struct cm_id *id, enum cm_event_type type, int status)
 {
 	/* Until it accepts, the library has no name for a passive ID, and the kernel tells it

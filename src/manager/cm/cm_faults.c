@@ -3,8 +3,6 @@
 
 #include "abi/injection_match.h"
 
-#include <errno.h>
-
 bool cm_meets_fault(struct cm *cm, struct cm_id *id)
 {
 	struct fabric *fabric = cm->fabric;

@@ -1,8 +1,6 @@
 /* What IPoIB interfaces say about an address. A network namespace that has one is a host. */
 #include "manager/cm/cm_private.h"
 
-#include <errno.h>
-
 static bool is_ipoib(const struct interface *interface)
 {
 	return load_acquire(&interface->port) && interface->pkey;

@@ -1,9 +1,6 @@
 /* What an ID's route comes to, as a path record and as queue-pair attributes. */
 #include "manager/cm/cm_private.h"
 
-#include <errno.h>
-#include <string.h>
-
 #define SELECTOR_EXACTLY 2
 
 struct ib_uverbs_ah_attr cm_ah_attr(const struct cm_id *id, const union ibv_gid *dgid)

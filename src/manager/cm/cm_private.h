@@ -154,7 +154,9 @@ void cm_start_timer(struct cm *cm, struct cm_id *id, enum cm_timer timer);
 
 /*
  * For a request that found no listener: starts the timer for one more try, or returns false.
- * perftest and others connect while their peer is about to listen, and count on being the slower.
+ * A card takes milliseconds to make a queue pair, so on hardware a request comes after a listen
+ * that was about to be called. Programs count on that, and this gives them the time only when
+ * needed.
  */
 bool cm_try_again(struct cm *cm, struct cm_id *id);
 

@@ -3,8 +3,6 @@
 #include "manager/cm/cm_private.h"
 #include "proto/bth.h"
 
-#include <errno.h>
-
 /* Requests of other hosts: those unread at one listener, and all that are not yet established. */
 #define MAX_UNREAD 1024
 #define MAX_HALF_OPEN 8192

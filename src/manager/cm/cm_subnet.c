@@ -5,8 +5,6 @@
 #include "proto/ipoib.h"
 #include "proto/sa.h"
 
-#include <errno.h>
-
 #define JOIN_TIMEOUT_MS 3000
 
 /* A question is put this often within its timeout, since the manager may have moved meanwhile. */
@@ -270,10 +268,9 @@ void cm_subnet_lose_groups(struct cm *cm, uint16_t port)
 	}
 }
 
-static void take_answer(struct mad_agent *agent, const struct mad_address *address,
-			const uint8_t *mad, size_t length, int error)
+static void take_answer(struct mad_agent *agent, UNUSED const struct mad_address *address,
+			const uint8_t *mad, UNUSED size_t length, int error)
 {
-	(void)address, (void)length;
 	(field_get(mad, MAD_ATTRIBUTE) == SA_PATH_RECORD ? take_path : take_membership)(
 		container_of(agent, struct cm, asker), mad, error);
 }
@@ -305,7 +302,7 @@ uint16_t cm_subnet_adapter_port(const struct cm *cm, const struct cm_path *path)
 }
 
 static void take_message(struct mad_agent *agent, const struct mad_address *address,
-			 const uint8_t *mad, size_t length, int error)
+			 const uint8_t *mad, size_t length, UNUSED int error)
 {
 	struct cm *cm = container_of(agent, struct cm, listener);
 	const struct subnet *subnet = cm->management->subnet;
@@ -316,7 +313,6 @@ static void take_message(struct mad_agent *agent, const struct mad_address *addr
 				address->way.sl,
 				.path_bits = address->way.path_bits };
 
-	(void)error;
 	cm_receive_by_path(
 		cm, &path,
 		&(struct address){ address->way.dgid, subnet_gid(subnet, address->port, 0) }, mad,
@@ -332,7 +328,5 @@ int cm_subnet_start(struct cm *cm, struct management *management)
 					   .methods = { 1U << METHOD_SEND },
 					   .receive = take_message };
 
-	int ret = agent_register(management, &cm->asker);
-
-	return ret ? ret : agent_register(management, &cm->listener);
+	return agent_register(management, &cm->asker) ?: agent_register(management, &cm->listener);
 }

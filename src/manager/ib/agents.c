@@ -3,8 +3,6 @@
 #include "manager/ib/rmpp.h"
 #include "util/os.h"
 
-#include <errno.h>
-
 /* An agent's mark is a serial number above its own number. */
 #define AGENT_BITS 16
 

@@ -2,9 +2,6 @@
 
 #include "manager/ib/agents.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 enum { SM_GUID = FIELD(0, 64), SM_STATE = FIELD(164, 4), SM_MASTER = 3 };
 
 /* Ports keep the LIDs that the topology gave them, and the rest get the lowest that are free. */

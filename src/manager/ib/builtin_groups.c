@@ -2,8 +2,6 @@
  */
 #include "manager/ib/builtin.h"
 
-#include <stdlib.h>
-
 #define LINK_LOCAL 2
 
 /* A group that was asked for with no MGID has this one, and its MLID at the end. */

@@ -1,9 +1,6 @@
 /* Shortest routes, which take equal ways in turn by LID. */
 #include "manager/ib/builtin.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 #define FAR UINT16_MAX
 
 /* The switches and the cables between them, by their ordinals. */

@@ -3,9 +3,6 @@
 #include "manager/ib/builtin.h"
 #include "manager/ib/sma.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum {
 	NODE_RECORD_LID = FIELD(0, 16),
 	NODE_RECORD_INFO = 4,

@@ -7,8 +7,6 @@
 #include "manager/ib/sma.h"
 #include "manager/ib/traps.h"
 
-#include <stdlib.h>
-
 int management_init(struct management *management, struct fabric *fabric, struct subnet *subnet)
 {
 	management->fabric = fabric;

@@ -1,7 +1,5 @@
 #include "manager/ib/rmpp.h"
 
-#include <stdlib.h>
-
 #define WINDOW 64
 #define NO_RESPONSE_TIME 31
 

@@ -2,9 +2,6 @@
 
 #include "util/os.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 #define MAX_TRANSFERS 65536
 
 struct transfer *transfer_create(struct management *management, struct mad_agent *agent,

@@ -2,8 +2,6 @@
 #include "ipc/capture_feed.h"
 #include "manager/ib/management.h"
 
-#include <stdlib.h>
-
 #define OWN_QKEY 0x80000000
 
 /* IBTA 14.2.2. The route may have a part by LID before its directed part, and one after. */

@@ -2,8 +2,6 @@
 
 #include "util/os.h"
 
-#include <stdlib.h>
-
 #define REPEAT_NS (250 * NS_PER_MS)
 #define TRIES 8
 

@@ -5,7 +5,6 @@
 
 #include <dirent.h>
 #include <linux/pci_regs.h>
-#include <stdio.h>
 
 #define DEVICES "sys/bus/pci/devices"
 #define DRIVER "bus/pci/drivers/softhca"

@@ -1,17 +1,10 @@
 #include "manager/sysfs/sysfs_private.h"
 
-#include "abi/identity.h"
 #include "ipc/control.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <net/if.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define ADAPTER PCI_FUNCTION "/infiniband/%s"
 

@@ -3,10 +3,7 @@
 #include "ipc/control.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 
 static void note(struct builder *builder, bool failed)

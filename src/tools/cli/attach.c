@@ -7,16 +7,10 @@
 #include "tools/cli/subnet.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 /* Where a new manager finds what it is given. */
 #define LIMITS_VARIABLE "SOFTHCA_MANAGER_LIMITS"
@@ -106,7 +100,7 @@ static int lock_directory(const char *home, const char *path, int directory_fd)
 		directory_remove(fd, path);
 	if (ret)
 		os_close(&fd);
-	return ret > 0 ? -EAGAIN : ret ? ret : fd;
+	return ret > 0 ? -EAGAIN : ret ?: fd;
 }
 
 static void clear_directory(const char *path, int directory_fd)

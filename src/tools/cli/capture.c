@@ -1,21 +1,13 @@
 #include "tools/cli/capture.h"
 
-#include "ipc/control.h"
 #include "proto/crc.h"
 #include "tools/cli/capture_file.h"
 #include "tools/cli/report.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <poll.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #define RECORDS_IN_A_TURN 4096
 #define SOCKET_BYTES (4 << 20)
@@ -161,17 +153,13 @@ int command_capture(const struct options *options)
 	const char *path = options->arguments[0];
 	struct attachment attachment;
 	struct capture capture;
-	sigset_t endings;
+	sigset_t endings = os_ending_signals();
 
 	if (!path || options->arguments[1])
 		return fail(EXIT_USAGE, "capture needs one file to write, or - for stdout");
 	signal(SIGCHLD, SIG_DFL);
 	if (attach(&attachment, options, ATTACH_OR_START))
 		return EXIT_FAILURE;
-	sigemptyset(&endings);
-	sigaddset(&endings, SIGINT);
-	sigaddset(&endings, SIGTERM);
-	sigaddset(&endings, SIGHUP);
 	sigaddset(&endings, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &endings, NULL);
 	if (!capture_start(&capture, &attachment, path, true))

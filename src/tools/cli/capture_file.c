@@ -2,7 +2,6 @@
 
 #include "proto/pcapng.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 #define MAX_BLOCK_BYTES (CAPTURE_MAX_PAYLOAD + KIB)

@@ -9,7 +9,6 @@
 
 #include <netinet/tcp.h>
 #include <search.h>
-#include <stdlib.h>
 
 #define CHECKSUM_AT 16
 #define WINDOW_SCALE_OPTION 0x0103030e /* the largest, after a filler */

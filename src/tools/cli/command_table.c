@@ -1,6 +1,5 @@
 #include "tools/cli/command_table.h"
 
-#include "tools/cli/attach.h"
 #include "tools/cli/capture.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/fault.h"

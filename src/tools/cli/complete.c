@@ -3,10 +3,6 @@
 
 #include "tools/cli/command_table.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/fault_spec.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 /* Has the shell complete a program's name. */
 #define WANTS_PROGRAM 3

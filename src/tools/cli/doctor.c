@@ -12,14 +12,10 @@
 #include "util/os.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #define TREE_BYTES MIB
 
@@ -114,11 +110,8 @@ static bool can_change_code(void)
 static bool has_proc_mem(void)
 {
 	static uint64_t word;
-	int fd = os_open(AT_FDCWD, "/proc/self/mem", O_RDWR);
-	bool works = pwrite(fd, &word, sizeof(word), (off_t)(uintptr_t)&word) == sizeof(word);
-
-	os_close(&fd);
-	return works;
+	SCOPED(os_close) int fd = os_open(AT_FDCWD, "/proc/self/mem", O_RDWR);
+	return pwrite(fd, &word, sizeof(word), (off_t)(uintptr_t)&word) == sizeof(word);
 }
 
 static bool has_socket_buffers(void)

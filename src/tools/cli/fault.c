@@ -1,17 +1,12 @@
 #include "tools/cli/fault.h"
 
-#include "ipc/control.h"
 #include "tools/cli/report.h"
 #include "tools/cli/subnet.h"
 #include "tools/cli/text_file.h"
 #include "util/os.h"
 #include "util/text_number.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 
 #define DEVICE_PREFIX "softhca"

@@ -4,10 +4,6 @@
 #include "util/os.h"
 #include "util/text_number.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <string.h>
-
 #define PLAN_VERSION 1
 #define SEPARATORS " \t,;"
 

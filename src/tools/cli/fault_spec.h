@@ -4,8 +4,6 @@
 #include "tools/cli/fault_value.h"
 #include "util/text_error.h"
 
-#include <stddef.h>
-
 #define FAULT_PLAN_KIB 64
 
 #define FAULT_FORMS                                                                                \

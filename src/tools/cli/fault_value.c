@@ -5,9 +5,6 @@
 #include "abi/verb.h"
 #include "util/text_number.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #define LONGEST_TIME_S 1e6
 #define ERRNO_END 134
 

@@ -6,8 +6,6 @@
 #include "tools/cli/inspect_process.h"
 
 #include <arpa/inet.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define TRIES 4
 

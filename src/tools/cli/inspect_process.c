@@ -1,9 +1,6 @@
 #include "tools/cli/inspect_process.h"
 
-#include "abi/names.h"
 #include "util/printable.h"
-
-#include <inttypes.h>
 
 json_t *inspect_text(const char *from, size_t length)
 {

@@ -3,7 +3,6 @@
 
 #include "ipc/debug_settings.h"
 #include "ipc/lease.h"
-#include "tools/cli/attach.h"
 #include "tools/cli/capture.h"
 #include "tools/cli/fault.h"
 #include "tools/cli/program.h"
@@ -11,14 +10,8 @@
 #include "tools/cli/supervisor.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 /*
  * The fabric lasts while this process does, whatever it closes, and while any descendant keeps the

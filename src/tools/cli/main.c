@@ -1,14 +1,8 @@
-#include "tools/cli/attach.h"
 
 #include "tools/cli/command_table.h"
-#include "tools/cli/commands.h"
 #include "tools/cli/fault_spec.h"
 #include "tools/cli/report.h"
 #include "tools/cli/subnet.h"
-
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define HELP_COLUMNS 80
 

@@ -6,10 +6,7 @@
 #include "util/text_number.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <net/if.h>
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 #define TEXT(number) TEXT_OF(number)
@@ -151,24 +148,22 @@ static const struct option_info {
 			  "a number up to 0xffffffff", UINT32_MAX },
 };
 
-static bool parse_name(const struct option_info *info, void *field, const char *value)
+static bool parse_name(UNUSED const struct option_info *info, void *field, const char *value)
 {
 	static const char allowed[] =
 		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 	size_t length = strlen(value);
 
-	(void)info;
 	if (!length || length > FABRIC_NAME_MAX || strspn(value, allowed) != length)
 		return false;
 	memcpy(field, value, length + 1);
 	return true;
 }
 
-static bool parse_interface(const struct option_info *info, void *field, const char *value)
+static bool parse_interface(UNUSED const struct option_info *info, void *field, const char *value)
 {
 	size_t length = strlen(value);
 
-	(void)info;
 	if (!length || length >= IF_NAMESIZE || strpbrk(value, "/: \t\r\n"))
 		return false;
 	memcpy(field, value, length + 1);
@@ -195,9 +190,8 @@ static bool parse_choice(const struct option_info *info, void *field, const char
 	return false;
 }
 
-static bool parse_path(const struct option_info *info, void *field, const char *value)
+static bool parse_path(UNUSED const struct option_info *info, void *field, const char *value)
 {
-	(void)info;
 	*(const char **)field = value;
 	return *value;
 }
@@ -212,20 +206,18 @@ static bool parse_key(const struct option_info *info, void *field, const char *v
 	return info != &table[OPTION_PKEY] || number % PKEY_FULL_MEMBER;
 }
 
-static bool parse_fault(const struct option_info *info, void *field, const char *value)
+static bool parse_fault(UNUSED const struct option_info *info, void *field, const char *value)
 {
 	const char **faults = field;
 	size_t count = 0;
 
-	(void)info;
 	while (faults[count])
 		count++;
 	return count < MAX_FAULT_OPTIONS && *(faults[count] = value);
 }
 
-static bool parse_seed(const struct option_info *info, void *field, const char *value)
+static bool parse_seed(UNUSED const struct option_info *info, void *field, const char *value)
 {
-	(void)info;
 	return text_number(value, field) && *(uint64_t *)field <= INT64_MAX;
 }
 

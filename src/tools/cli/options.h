@@ -3,8 +3,6 @@
 
 #include "manager/settings.h"
 
-#include <stdio.h>
-
 enum option_id {
 	OPTION_FABRIC,
 	OPTION_LINK,

@@ -5,9 +5,6 @@
 #include "tools/cli/report.h"
 #include "tools/cli/text_file.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 bool options_read_limits(struct options *options)
 {
 	const char *path = options->settings_file;

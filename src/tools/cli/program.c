@@ -7,16 +7,9 @@
 #include "util/os.h"
 
 #include <elf.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
-#include <unistd.h>
 
 #define LIBRARY_NAME "libsofthca.so"
 #define ASAN_OPTION "verify_asan_link_order=0"
@@ -102,11 +95,8 @@ const char *program_obstacle(const char *path)
 	    (getuid() && getxattr(path, "security.capability", NULL, 0) > 0))
 		return "gains privileges when it starts";
 
-	int fd = os_open(AT_FDCWD, path, O_RDONLY);
-	const char *obstacle = fd < 0 ? NULL : elf_obstacle(fd);
-
-	os_close(&fd);
-	return obstacle;
+	SCOPED(os_close) int fd = os_open(AT_FDCWD, path, O_RDONLY);
+	return fd < 0 ? NULL : elf_obstacle(fd);
 }
 
 bool program_has_own_verbs(const char *path)

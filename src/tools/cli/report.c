@@ -1,8 +1,6 @@
 #include "tools/cli/report.h"
 
 #include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 void report(const char *format, ...)
 {

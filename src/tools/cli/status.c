@@ -4,9 +4,6 @@
 #include "tools/cli/inspect.h"
 #include "tools/cli/report.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 /* A longer list is for --json. */
 #define MAX_ROWS 32
 

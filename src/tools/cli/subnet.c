@@ -4,9 +4,6 @@
 #include "tools/cli/report.h"
 #include "tools/cli/text_file.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 struct files {
 	struct topology topology;
 	char *names[TOPOLOGY_MAX_FILES];

@@ -3,13 +3,10 @@
 #include "tools/cli/report.h"
 #include "util/os.h"
 
-#include <errno.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 /* The terminal's signals have reached the child by themselves. */
 static int await(pid_t child, const sigset_t *signals)

@@ -2,11 +2,7 @@
 
 #include "tools/cli/report.h"
 
-#include <errno.h>
 #include <iconv.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* Frees `bytes`. Returns NULL if they are not UTF-16. */
 static char *from_utf16(char *bytes, size_t *length)
@@ -67,6 +63,7 @@ char *text_file_read(const char *path, const char *what, size_t most_kib)
 			       : fail(NULL, "%s is too long: %s may have at most %zu KiB", path,
 				      what, most_kib);
 	}
+	/* PowerShell writes UTF-16. No call of the C library tells that from UTF-8 by its mark. */
 	if (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2))
 		text = from_utf16(text, &length);
 	if (!text || strlen(text) != length) {

@@ -7,11 +7,7 @@
 #include "util/os.h"
 
 #include <curses.h>
-#include <errno.h>
 #include <locale.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #define TICK_MS 1000
 #define FIRST_TICK_MS 200

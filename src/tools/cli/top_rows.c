@@ -2,9 +2,6 @@
 
 #include "tools/cli/inspect.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define for_each_in(item, object, key)                                                 \
 	for (size_t item##_at = 0, item##_more = 1; item##_more; item##_more = 0)      \
 		for (const json_t *item;                                               \

@@ -8,7 +8,6 @@
 #include <linux/if_ether.h>
 #include <poll.h>
 #include <sched.h>
-#include <unistd.h>
 
 /* Going to sleep and being woken costs more than looking for this long. */
 #define LINGER_NS (200 * NS_PER_US)

@@ -1,6 +1,7 @@
 #include "tools/nic/flows.h"
 
 #include "tools/nic/match.h"
+#include "util/lock.h"
 #include "util/os.h"
 
 #define FLOWS 256
@@ -66,7 +67,7 @@ void flows_follow(struct channel *channel, const struct frame_fields *sent)
 
 	memcpy(fields->src_ip, sent->dst_ip, sizeof(fields->src_ip));
 	memcpy(fields->dst_ip, sent->src_ip, sizeof(fields->dst_ip));
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 
 	uint32_t hash = hash_of(&key);
 	struct followed_flow *flow = &flows[(hash >> RSS_TABLE_LOG) % FLOWS];
@@ -82,17 +83,15 @@ void flows_follow(struct channel *channel, const struct frame_fields *sent)
 		if (hash % (1 << RSS_TABLE_LOG) % nic.record->channel_count != channel->number)
 			steer(flow);
 	}
-	pthread_mutex_unlock(&mutex);
 }
 
 void flows_expire(void)
 {
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 
 	uint64_t now_ns = os_now_ns();
 
 	for (struct followed_flow *flow = flows; flow < flows + FLOWS; flow++)
 		if (flow->channel && now_ns - flow->used_ns > IDLE_NS)
 			forget(flow);
-	pthread_mutex_unlock(&mutex);
 }

@@ -7,7 +7,6 @@
 
 #include <poll.h>
 #include <softhca/dv.h>
-#include <stdlib.h>
 
 static void await_end(const struct place *place)
 {

@@ -4,8 +4,6 @@
 #include "tools/nic/ipoib.h"
 #include "util/os.h"
 
-#include <stdlib.h>
-
 #define BUCKETS 1024
 #define MAX_HOP_COUNT 8192
 #define MAX_WAITING 64

@@ -10,8 +10,6 @@
 
 #include <linux/if_ether.h>
 #include <netinet/icmp6.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #define MLD_V2_REPORT 143
 

@@ -3,8 +3,6 @@
 #include "tools/cli/report.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
 #include <netlink/route/addr.h>

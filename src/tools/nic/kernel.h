@@ -4,8 +4,6 @@
 #include "abi/interface.h"
 #include "proto/frame.h"
 
-#include <stdio.h>
-
 struct kernel_route {
 	struct interface_address destination;
 	union ibv_gid gateway; /* all zeros for one that is on the link */

@@ -3,16 +3,9 @@
 #include "tools/cli/report.h"
 #include "util/os.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 static int end_fd = -1, parent_fd = -1;
 
@@ -43,12 +36,8 @@ static bool become_daemon(void)
 
 bool life_begin(bool is_daemon)
 {
-	sigset_t endings;
+	sigset_t endings = os_ending_signals();
 
-	sigemptyset(&endings);
-	sigaddset(&endings, SIGTERM);
-	sigaddset(&endings, SIGINT);
-	sigaddset(&endings, SIGHUP);
 	signal(SIGPIPE, SIG_IGN);
 	if ((is_daemon && !become_daemon()) || sigprocmask(SIG_BLOCK, &endings, NULL) ||
 	    (end_fd = signalfd(-1, &endings, SFD_CLOEXEC)) < 0)

@@ -5,7 +5,6 @@
 #include "tools/nic/session.h"
 
 #include <sched.h>
-#include <stdlib.h>
 
 #define USUAL_MAX_CHANNELS 4
 

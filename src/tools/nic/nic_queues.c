@@ -4,7 +4,6 @@
 #include "tools/nic/session.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 #define RECEIVES 256
 /* A completion ring's size goes by its CQ's, and should hold several long packets. */

@@ -4,8 +4,6 @@
 #include "tools/nic/session.h"
 #include "util/text_number.h"
 
-#include <stdio.h>
-
 static int open_device(struct place *place, const char *name, int length)
 {
 	int count = 0, index = 0;

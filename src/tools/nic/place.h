@@ -1,7 +1,6 @@
 /* A port that the command line names, opened. */
 #pragma once
 
-#include "abi/fabric.h"
 #include "tools/cli/options.h"
 
 struct place {

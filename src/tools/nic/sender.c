@@ -3,8 +3,6 @@
 #include "abi/interface.h"
 #include "proto/checksum.h"
 
-#include <stdlib.h>
-
 #define MAX_HEADER_BYTES 256
 
 bool sender_start_qp(struct ibv_qp *qp, uint8_t port_number, int init_mask, int rts_mask)

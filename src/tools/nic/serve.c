@@ -9,8 +9,6 @@
 #include "util/os.h"
 
 #include <poll.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #define TICK_MS 500
 /* Scripts go on when it says that it is ready, so it first gives the carrier some time. */

@@ -1,13 +1,9 @@
 /* `softhca tap`: the kernel gets what no program's rule takes, as with a real adapter. */
-#include "tools/cli/report.h"
 
 #include "tools/nic/commands.h"
 #include "tools/nic/match.h"
-#include "tools/nic/nic.h"
 #include "tools/nic/serve.h"
 #include "tools/nic/session.h"
-
-#include <stdlib.h>
 
 static void send_frame(struct sender *sender, struct nic_packet *packet)
 {

@@ -1,10 +1,7 @@
 #include "transport/iwarp/framer.h"
 
-#include "proto/bytes.h"
 #include "proto/crc.h"
 #include "proto/mpa.h"
-
-#include <stdlib.h>
 
 #define END_BYTES (MPA_LENGTH_BYTES + RDMAP_MAX_HEADER_BYTES + 3 + MPA_CRC_BYTES)
 

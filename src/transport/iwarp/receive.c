@@ -8,8 +8,6 @@
 #include "proto/mpa.h"
 #include "transport/iwarp/segments.h"
 
-#include <stdlib.h>
-
 /* What the peer is told, and what this side's program sees. */
 struct verdict {
 	enum terminate_cause cause;

@@ -9,14 +9,10 @@
 #include "transport/net_progress.h"
 #include "transport/shm/connection.h"
 #include "transport/shm/local.h"
-#include "util/os.h"
 
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* Small enough to be still in the cache when it is placed. */
 #define INBOX_BYTES (256 * KIB)
@@ -74,9 +70,8 @@ static void run(struct qp *qp)
 	transmit(end_of(qp), os_now_ns());
 }
 
-static void expire(struct wire_end *wire, uint64_t now_ns, bool by_poller)
+static void expire(struct wire_end *wire, uint64_t now_ns, UNUSED bool by_poller)
 {
-	(void)by_poller;
 	transmit(container_of(wire, struct tcp_end, wire), now_ns);
 }
 
@@ -106,18 +101,16 @@ static unsigned read_stream(struct tcp_end *end)
 	return NET_PROGRESS_BUSY | (iwarp->one_sided != one_sided ? NET_PROGRESS_ONE_SIDED : 0U);
 }
 
-static unsigned take_in(struct hca *hca, uint32_t index, bool by_poller)
+static unsigned take_in(struct hca *hca, uint32_t index, UNUSED bool by_poller)
 {
 	struct qp *qp = qp_by_index(hca, index);
 	unsigned activity = 0;
 
-	(void)by_poller;
 	if (!qp)
 		return 0;
-	lock_acquire(&qp->lock, LOCK_QP);
+	scoped_lock(&qp->lock, LOCK_QP);
 	if (qp->wire && end_of(qp)->events)
 		activity = read_stream(end_of(qp));
-	lock_release(&qp->lock, LOCK_QP);
 	return activity;
 }
 
@@ -130,18 +123,16 @@ static bool has_unread(const struct qp *qp)
 
 void iwarp_tcp_drain(struct hca *hca, uint32_t qpn)
 {
-	lock_acquire(&hca->intake_lock, LOCK_INTAKE);
+	scoped_lock(&hca->intake_lock, LOCK_INTAKE);
 
 	struct qp *qp = qpn_find_own(hca, qpn);
 
 	if (qp) {
-		lock_acquire(&qp->lock, LOCK_QP);
+		scoped_lock(&qp->lock, LOCK_QP);
 		own_distrust();
 		while (has_unread(qp))
 			read_stream(end_of(qp));
-		lock_release(&qp->lock, LOCK_QP);
 	}
-	lock_release(&hca->intake_lock, LOCK_INTAKE);
 }
 
 /* Shutting the reading side tells the manager, which ends the stream. What was written still goes.
@@ -215,9 +206,8 @@ int iwarp_tcp_attach(struct hca *hca, int fd, const struct stream_terms *terms)
 	if (!ret && !hca->net->inbox && !(hca->net->inbox = malloc(INBOX_BYTES)))
 		ret = refuse_memory("a stream");
 	if (!ret) {
-		lock_acquire(&qp->lock, LOCK_QP);
+		scoped_lock(&qp->lock, LOCK_QP);
 		ret = attach(qp, fd, terms);
-		lock_release(&qp->lock, LOCK_QP);
 	}
 	if (ret) {
 		shutdown(fd, SHUT_RDWR);

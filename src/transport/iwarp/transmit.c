@@ -8,8 +8,6 @@
 #include "transport/iwarp/segments.h"
 #include "util/os.h"
 
-#include <stdlib.h>
-
 #define BURST_BYTES (256 * KIB)
 #define BURSTS_IN_A_TURN 32
 

@@ -2,10 +2,6 @@
 
 #include "transport/roce/xrc_responder.h"
 
-#include "hca/inbound.h"
-
-#include <stdlib.h>
-
 /* Above any max_dest_rd_atomic, and so that half of the queue is always left for new requests. */
 #define HISTORY 128
 #define QUEUE (2 * HISTORY)

@@ -1,8 +1,6 @@
 #include "transport/roce/requester.h"
 
 #include "hca/requester.h"
-#include "ipc/debug_settings.h"
-#include "util/os.h"
 
 /* A long read is asked for in parts, so that the window holds back its responses too. */
 #define READ_PART_BYTES (64 * KIB)

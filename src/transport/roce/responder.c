@@ -1,11 +1,7 @@
 #include "transport/roce/responder.h"
 
 #include "hca/qp_state.h"
-#include "hca/responder.h"
 #include "transport/roce/xrc_responder.h"
-#include "util/os.h"
-
-#include <stdlib.h>
 
 #define HOLD_ACK_NS (50 * NS_PER_US)
 #define CREDIT_AGAIN_NS (4 * NS_PER_MS) /* and four times as long each time */

@@ -1,7 +1,5 @@
 #include "transport/roce/roce.h"
 
-#include "util/os.h"
-
 void roce_init(struct roce *roce, struct qp *qp, struct window *window)
 {
 	*roce = (struct roce){ 0 };

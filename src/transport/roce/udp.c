@@ -1,15 +1,12 @@
 #include "transport/roce/udp.h"
 
 #include "hca/qpn.h"
-#include "ipc/debug_settings.h"
 #include "proto/crc.h"
 #include "transport/net_progress.h"
 #include "transport/roce/roce.h"
 #include "transport/roce/udp_debug.h"
 #include "transport/shm/local.h"
-#include "util/os.h"
 
-#include <stdlib.h>
 #include <sys/epoll.h>
 
 struct udp_end {
@@ -115,11 +112,10 @@ static void expire(struct wire_end *end, uint64_t now_ns, bool by_poller)
 		transmit(end->qp, now_ns, by_poller ? ROCE_POLLED : ROCE_OTHER);
 }
 
-static int execute_unreliable(struct qp *qp, struct request *request, bool will_sleep)
+static int execute_unreliable(struct qp *qp, struct request *request, UNUSED bool will_sleep)
 {
 	struct outbox outbox;
 
-	(void)will_sleep;
 	open_connection(&outbox, qp, 0);
 
 	enum ibv_wc_status status =
@@ -303,11 +299,10 @@ static void take(struct udp_reader *reader, const struct udp_arrival *arrival)
 		deliver(intake, qpn_find_own(hca, qpn), arrival);
 }
 
-static unsigned take_in(struct hca *hca, uint32_t id, bool by_poller)
+static unsigned take_in(struct hca *hca, UNUSED uint32_t id, bool by_poller)
 {
 	struct intake intake;
 
-	(void)id;
 	intake.hca = hca;
 	intake.reader.take = take;
 	intake.by_poller = by_poller;
@@ -410,7 +405,7 @@ int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 	struct window *window = ret ? NULL : window_for(qp->object.hca, attr, address, path);
 
 	if (!window) {
-		ret = ret ? ret : -ENOMEM;
+		ret = ret ?: -ENOMEM;
 		free(end);
 		return refuse(ret, "QP %#x cannot get a UDP socket: %s", qp->qpn, strerror(-ret));
 	}

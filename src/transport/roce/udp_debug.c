@@ -5,8 +5,6 @@
 #include "ipc/capture_feed.h"
 #include "transport/net_progress.h"
 
-#include <stdlib.h>
-
 #define HOLD_NS NS_PER_MS
 
 struct held_packet {

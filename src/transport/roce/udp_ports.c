@@ -1,9 +1,8 @@
 #include "transport/roce/udp_ports.h"
 
+#include "util/lock.h"
 #include "util/os.h"
 #include "util/owned.h"
-
-#include <errno.h>
 
 void udp_ports_init(struct udp_ports *ports, struct session *session)
 {
@@ -63,7 +62,7 @@ static COLD uint32_t open_sender(struct udp_ports *ports, const struct address *
 {
 	struct message_fds fds;
 
-	pthread_mutex_lock(&ports->mutex);
+	scoped_mutex(&ports->mutex);
 
 	uint32_t place = place_for(ports, address, dest_qpn);
 
@@ -75,7 +74,6 @@ static COLD uint32_t open_sender(struct udp_ports *ports, const struct address *
 				     &ports->senders[place]);
 		ports->keys[place] = key_for(address);
 	}
-	pthread_mutex_unlock(&ports->mutex);
 	return place;
 }
 

@@ -1,7 +1,5 @@
 #include "transport/roce/udp_windows.h"
 
-#include <stdlib.h>
-
 struct destination {
 	struct window window;
 	struct list node;
@@ -36,13 +34,12 @@ static struct destination *find_or_add(struct udp_windows *windows, const union 
 struct window *udp_windows_get(struct udp_windows *windows, const union ibv_gid *dgid,
 			       uint32_t member_id, uint32_t mtu)
 {
-	pthread_mutex_lock(&windows->mutex);
+	scoped_mutex(&windows->mutex);
 
 	struct destination *destination = find_or_add(windows, dgid, member_id, mtu);
 
 	if (destination)
 		destination->users++;
-	pthread_mutex_unlock(&windows->mutex);
 	return destination ? &destination->window : NULL;
 }
 
@@ -50,10 +47,9 @@ void udp_windows_put(struct udp_windows *windows, struct window *window)
 {
 	struct destination *destination = container_of(window, struct destination, window);
 
-	pthread_mutex_lock(&windows->mutex);
+	scoped_mutex(&windows->mutex);
 	if (!--destination->users) {
 		list_remove(&destination->node);
 		free(destination);
 	}
-	pthread_mutex_unlock(&windows->mutex);
 }

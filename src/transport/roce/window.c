@@ -1,7 +1,5 @@
 #include "transport/roce/window.h"
 
-#include "util/os.h"
-
 #define MIN_PACKETS 16
 #define FIRST_PACKETS 64
 #define MAX_PACKETS 1024
@@ -73,17 +71,16 @@ static void settle(struct share *share, uint32_t in_flight, bool is_starved)
 
 void share_begin(struct share *share, uint32_t in_flight)
 {
-	pthread_mutex_lock(&share->window->mutex);
+	scoped_mutex(&share->window->mutex);
 	charge(share, in_flight, share->granted);
 	grant_turns(share->window, share);
-	pthread_mutex_unlock(&share->window->mutex);
 }
 
 bool share_take(struct share *share, uint32_t count, bool *is_alone)
 {
 	struct window *window = share->window;
 
-	pthread_mutex_lock(&window->mutex);
+	scoped_mutex(&window->mutex);
 
 	uint32_t granted = (uint32_t)min_u64(share->granted, count);
 	bool is_first = list_empty(&window->waiting);
@@ -97,23 +94,20 @@ bool share_take(struct share *share, uint32_t count, bool *is_alone)
 		if (list_empty(&share->node))
 			list_append(&window->waiting, &share->node);
 	}
-	pthread_mutex_unlock(&window->mutex);
 	return may_go;
 }
 
 void share_end(struct share *share, uint32_t in_flight, bool is_starved)
 {
-	pthread_mutex_lock(&share->window->mutex);
+	scoped_mutex(&share->window->mutex);
 	settle(share, in_flight, is_starved);
-	pthread_mutex_unlock(&share->window->mutex);
 }
 
 void share_leave(struct share *share)
 {
-	pthread_mutex_lock(&share->window->mutex);
+	scoped_mutex(&share->window->mutex);
 	list_remove(&share->node);
 	settle(share, 0, false);
-	pthread_mutex_unlock(&share->window->mutex);
 }
 
 /* ---- The size ---- */
@@ -147,7 +141,7 @@ bool share_must_yield(struct share *share, uint64_t now_ns)
 {
 	struct window *window = share->window;
 
-	pthread_mutex_lock(&window->mutex);
+	scoped_mutex(&window->mutex);
 
 	bool others_wait = window->waiting.next != window->waiting.prev ||
 			   (!list_empty(&window->waiting) && list_empty(&share->node));
@@ -156,7 +150,6 @@ bool share_must_yield(struct share *share, uint64_t now_ns)
 
 	if (yields && is_quiet)
 		halve(window, now_ns);
-	pthread_mutex_unlock(&window->mutex);
 	return yields;
 }
 
@@ -198,9 +191,8 @@ void share_advance(struct share *share, uint32_t count, uint32_t end_psn, uint64
 
 void window_note_congestion(struct window *window, uint64_t now_ns)
 {
-	pthread_mutex_lock(&window->mutex);
+	scoped_mutex(&window->mutex);
 	halve(window, now_ns);
-	pthread_mutex_unlock(&window->mutex);
 }
 
 void share_note_loss(struct share *share, uint32_t lost_psn, uint32_t end_psn, uint64_t now_ns)

@@ -2,8 +2,6 @@
 
 #include "transport/shm/xrc_route.h"
 
-#include <stdlib.h>
-
 #define READ_TRIES 1000
 
 /* The request resumes at `done`, so its buffer is made to start that far before `bytes`. */

@@ -1,7 +1,5 @@
 #include "transport/shm/cached_key.h"
 
-#include "ipc/session.h"
-
 static bool renew(struct cached_key *cached_key, const struct member *owner, struct arena *arena,
 		  struct key_use use, struct ibv_sge range, struct span *span)
 {

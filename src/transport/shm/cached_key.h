@@ -7,7 +7,7 @@
 
 #include "hca/key.h"
 
-/* All zeros permits nothing. */
+/* All zeros holds for no range. */
 struct cached_key {
 	uint64_t start, length; /* as requests name the memory */
 	uint64_t delta;		/* from there to where it is mapped here */

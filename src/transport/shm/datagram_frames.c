@@ -1,5 +1,4 @@
 /* Datagrams as IPoIB's frames: their offloads, and the rules of their targets. */
-#include "ipc/debug_settings.h"
 #include "transport/shm/datagram.h"
 
 static int load(struct qp *qp, struct request *request, bool may_leave_tail)

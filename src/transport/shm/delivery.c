@@ -4,8 +4,6 @@
 #include "hca/responder.h"
 #include "ipc/doorbell.h"
 
-#include <errno.h>
-
 static COLD int fail(struct delivery *d, enum qp_error error)
 {
 	d->error = error;
@@ -178,7 +176,7 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 	uint32_t cells = cells_for(flags & CELL_TAGGED ? sizeof(route->note) : 0);
 	int result = 0;
 
-	lock_acquire(&producer->lock, LOCK_RING);
+	scoped_lock(&producer->lock, LOCK_RING);
 	if (unlikely(!producer_has_room(producer, cells))) {
 		producer_wait(producer, route->cq, d->will_sleep);
 		result = WAIT_ROOM;
@@ -203,7 +201,6 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 			result = VISIT_AGAIN;
 		}
 	}
-	lock_release(&producer->lock, LOCK_RING);
 	return result;
 }
 
@@ -272,7 +269,7 @@ static COLD int deliver_invalidating(struct delivery *d, uint32_t number)
 		enum qp_error error = scatter(d, number, &remote);
 
 		if (error || !find_to_invalidate(d))
-			return fail(d, error ? error : QP_ERROR_ACCESS);
+			return fail(d, error ?: QP_ERROR_ACCESS);
 		result = transfer(d, remote.spans, true);
 	}
 	if (result || d->goes_on || (result = invalidate_remote(d)))

@@ -6,10 +6,8 @@
 
 #include "proto/checksum.h"
 #include "proto/offload.h"
-#include "util/os.h"
 
 #include <linux/if_ether.h>
-#include <stdlib.h>
 
 /* The route's `taken` counts this sender's frames that are still in the completion ring too. */
 struct feed {
@@ -235,9 +233,8 @@ static ALWAYS_INLINE int visit_queue(struct dispatch *dispatch, const struct qp 
 		return HAIRPIN;
 	if (unlikely(!route->producer) && (result = route_open_producer(route, visit)))
 		return result;
-	lock_acquire(&route->producer->lock, LOCK_RING);
+	scoped_lock(&route->producer->lock, LOCK_RING);
 	result = post(dispatch, qp, pick, feed, traits, visit, will_sleep);
-	lock_release(&route->producer->lock, LOCK_RING);
 	return result;
 }
 

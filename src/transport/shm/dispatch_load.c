@@ -99,7 +99,6 @@ int dispatch_load(struct dispatch *dispatch, const struct qp *qp, struct request
 	int status;
 
 	dispatch->tail.length = 0;
-	dispatch->trailer.is_in_chain = false;
 	if (request->opcode == IBV_WR_TSO) {
 		status = load_segment(dispatch, qp, request, limit, may_leave_tail);
 	} else if (request->length > limit) {
@@ -139,7 +138,6 @@ bool dispatch_load_plain(struct dispatch *dispatch, const struct qp *qp, struct 
 		return false;
 	dispatch->pipeline.length = sge.length;
 	dispatch->tail.length = 0;
-	dispatch->trailer.is_in_chain = head.has_next;
 	parse(dispatch);
 	check(dispatch, qp, head.flags & IBV_SEND_IP_CSUM);
 	return true;

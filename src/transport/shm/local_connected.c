@@ -2,11 +2,8 @@
 
 #include "hca/responder.h"
 #include "ipc/doorbell.h"
-#include "transport/shm/delivery.h"
 #include "transport/shm/path_check.h"
 #include "transport/shm/xrc_route.h"
-
-#include <stdlib.h>
 
 static COLD int silence(struct qp *qp, const char *why)
 {

@@ -9,10 +9,8 @@
 #include "proto/offload.h"
 #include "transport/shm/datagram.h"
 #include "transport/shm/path_check.h"
-#include "util/os.h"
 
 #include <linux/if_ether.h>
-#include <stdlib.h>
 
 /* A result of a visit, beside VISIT_AGAIN: the target takes the datagram, and has rules for it. */
 #define HAS_RULES (-101)
@@ -203,9 +201,8 @@ static int deliver(struct qp *qp, struct request *request, struct datagram_route
 	}
 	if (!route->producer && (result = route_open_producer(route, visit)))
 		return result;
-	lock_acquire(&route->producer->lock, LOCK_RING);
+	scoped_lock(&route->producer->lock, LOCK_RING);
 	result = post_cell(qp, request, route, visit, will_sleep);
-	lock_release(&route->producer->lock, LOCK_RING);
 	return result;
 }
 

@@ -1,6 +1,5 @@
 /* Raw packet queue pairs, whose frames go through the switch. */
 #include "ipc/capture_feed.h"
-#include "ipc/debug_settings.h"
 #include "transport/shm/dispatch.h"
 #include "transport/shm/local.h"
 

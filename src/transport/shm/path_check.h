@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "ipc/route_counter.h"
 #include "transport/shm/route.h"
 
 /* A result beside NULL and a reason: the visit must start again. */

@@ -1,14 +1,7 @@
 #include "transport/shm/producer.h"
 
 #include "ipc/doorbell.h"
-#include "ipc/session.h"
 #include "util/mapping.h"
-#include "util/os.h"
-
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 
 #define MIN_CELLS 256
 #define MAX_CELLS 8192
@@ -116,7 +109,7 @@ COLD int producer_get(struct producers *all, struct visit *visit, struct peer *p
 	struct producer *found = NULL;
 	int ret = 0;
 
-	pthread_mutex_lock(&all->mutex);
+	scoped_mutex(&all->mutex);
 	if (all->count >= all->sweep_at)
 		sweep_locked(all);
 	list_for_each(struct producer, producer, bucket_of(all, peer->id, serial), node)
@@ -128,23 +121,21 @@ COLD int producer_get(struct producers *all, struct visit *visit, struct peer *p
 		found->references++;
 		*result = found;
 	}
-	pthread_mutex_unlock(&all->mutex);
 	return ret;
 }
 
 void producer_put(struct producers *all, struct producer *producer)
 {
-	pthread_mutex_lock(&all->mutex);
+	assert(producer->references > 1);
+	scoped_mutex(&all->mutex);
 	producer->references--;
 	drop_if_unused(all, producer);
-	pthread_mutex_unlock(&all->mutex);
 }
 
 void producers_sweep(struct producers *all)
 {
-	pthread_mutex_lock(&all->mutex);
+	scoped_mutex(&all->mutex);
 	sweep_locked(all);
-	pthread_mutex_unlock(&all->mutex);
 }
 
 NOINLINE uint64_t producer_wait(struct producer *producer, const struct cq_record *cq,

@@ -95,6 +95,7 @@ static ALWAYS_INLINE bool producer_commit(struct producer *producer, const struc
 					  const struct cq_record *cq, uint32_t cells,
 					  bool solicited)
 {
+	assert(lock_counts[LOCK_RING] && producer_fits(producer, cells));
 	if (unlikely(cq->wants_times))
 		ring_times(producer->record,
 			   producer->cell_count)[producer->tail & (producer->cell_count - 1)] =

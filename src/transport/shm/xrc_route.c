@@ -2,9 +2,6 @@
 
 #include "hca/responder.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 #define SRQ_ROUTES 64
 
 struct xrc_routes {

@@ -1,7 +1,7 @@
 /*
- * A lane. The producer mirrors outlet_has_room(), outlet_wait(), outlet_commit() and
- * outlet_abandon(). The consumer mirrors cq_poll(), poll_lane(), lanes_drain(), advance(),
- * lanes_drop_departed() and serve() in cq.c. Only the order of stores matters here, and their
+ * A completion ring. The producer mirrors producer_has_room(), producer_wait(), producer_commit() and
+ * producer_abandon(). The consumer mirrors cq_poll(), poll_ring(), rings_drain(), advance(),
+ * rings_drop_departed() and serve() in cq_setup.c. Only the order of stores matters here, and their
  * releases keep it, so there are no store buffers.
  *
  * Payload tries to pass for a stamp, a visit may be cancelled, the producer may be killed at any
@@ -15,7 +15,7 @@
  *   KEEP_PAYLOAD    advance() leaves payload where a stamp goes.
  *   NO_ABANDON      So does a commit that fails.
  *   NO_WANTED       The producer does not say that it found no room.
- *   NO_LAST_DRAIN   A dead producer's lane is dropped with what it holds.
+ *   NO_LAST_DRAIN   A dead producer's ring is dropped with what it holds.
  */
 #define CELLS 3
 #define CAPACITY 2

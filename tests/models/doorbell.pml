@@ -1,6 +1,6 @@
 /*
- * Asking a progress thread for attention. Each asker mirrors attention_ask(), and the thread
- * mirrors run() in progress.c and attention_serve(). All steps are locked instructions or system
+ * Ringing a progress thread's doorbell. Each asker mirrors doorbell_ring(), and the thread
+ * mirrors run() in progress_thread.c and doorbell_serve(). All steps are locked instructions or system
  * calls, so there are no store buffers. The first two askers share a bit, and the third has another
  * word.
  *
