@@ -6,8 +6,10 @@
 
 #define CONTROL_DATA_BYTES 1024
 
-/* Each names the fields of struct control_message that it has, and after "Gives" those of its
- * reply. */
+/*
+ * Each names the fields of struct control_message that it has, and after "Gives" those of its
+ * reply.
+ */
 enum control_op {
 	CONTROL_HELLO,	   /* `data` is control_version(). Gives `pid`, and the fabric's segment. */
 	CONTROL_DOWN,	   /* Ends the fabric. Gives the `count` of findings that no run has had. */
@@ -25,9 +27,9 @@ enum control_op {
 	CONTROL_GROUP_ATTACH, /* `qpn`, `gid`. */
 	CONTROL_GROUP_DETACH, /* The same. */
 	CONTROL_COUNTERS,     /* `node`. Brings the counter files up to date. */
-	CONTROL_CM_OPEN,  /* `namespace`, and its addresses as GIDs in `data`. Gives `opened`, and a
-			     descriptor. */
-	CONTROL_CM_CLOSE, /* `cm.channel`. */
+	/* `namespace`, and its addresses as GIDs in `data`. Gives `opened`, and a descriptor. */
+	CONTROL_CM_OPEN,
+	CONTROL_CM_CLOSE,     /* `cm.channel`. */
 	CONTROL_CM_COMMAND,   /* `cm` with `hints`, and a command of rdma_user_cm.h in `data`. */
 	CONTROL_CM_LISTENER,  /* The `place` to go on from. Gives the next, and `listener`. */
 	CONTROL_CM_STREAM,    /* `cm` with `id`. Gives its stream once, and `stream`. */
@@ -40,20 +42,23 @@ enum control_op {
 	CONTROL_RUN,	      /* Gives `run`, which lasts as the connection and its holds do. */
 	CONTROL_INJECT, /* `injection`, for the run if any. Gives the `count` of one-shot faults. */
 	CONTROL_TRIGGER, /* The `place` of an act, and the `party` whose request has struck it. */
-	CONTROL_CAPTURE, /* Takes a capture's socket, for as long as the connection. Gives its
-			    `place`. */
+	/* Takes a capture's socket, for as long as the connection. Gives its `place`. */
+	CONTROL_CAPTURE,
 	CONTROL_CAPTURE_GET, /* That `place`. Gives the socket. */
 	CONTROL_MAD_OPEN,    /* `mad_open`. Gives `mad.file`, and a descriptor. */
 	CONTROL_MAD_ADD, /* `mad.file`, and an ib_user_mad_reg_req2 in `data`. Gives `mad.agent`. */
 	CONTROL_MAD_REMOVE, /* `mad`. */
-	CONTROL_INTERFACE,  /* Gives the `place` of an interface's record, which lasts as the
-			       connection does. */
-	CONTROL_PARTITION,  /* `partition`, which the built-in subnet manager gives the port. */
-	CONTROL_CONNECT,    /* Takes a socket, which becomes a connection. It has no reply. */
-	CONTROL_TREE,	    /* `node`. Gives the directory of its sysfs tree. */
-	CONTROL_OUTSIDERS,  /* Gives the `count` of holders from other PID namespaces. */
-	CONTROL_RETIRE, /* `descriptor_limit`; `data` is control_version(). A manager that makes way
-			   gives its pidfd, and `settings`. */
+	/* Gives the `place` of an interface's record, which lasts as the connection does. */
+	CONTROL_INTERFACE,
+	CONTROL_PARTITION, /* `partition`, which the built-in subnet manager gives the port. */
+	CONTROL_CONNECT,   /* Takes a socket, which becomes a connection. It has no reply. */
+	CONTROL_TREE,	   /* `node`. Gives the directory of its sysfs tree. */
+	CONTROL_OUTSIDERS, /* Gives the `count` of holders from other PID namespaces. */
+	/*
+	 * `descriptor_limit`; `data` is control_version(). A manager that makes way gives its
+	 * pidfd, and `settings`.
+	 */
+	CONTROL_RETIRE,
 	CONTROL_OPS
 };
 

@@ -73,7 +73,8 @@ struct gid_entry {
 	uint32_t ifindex;
 };
 
-/* Each raises an asynchronous event. The count of CHANGE_STATE is odd while the port is not active.
+/*
+ * Each raises an asynchronous event. The count of CHANGE_STATE is odd while the port is not active.
  */
 enum port_change {
 	CHANGE_STATE,

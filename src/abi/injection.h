@@ -25,8 +25,10 @@ enum injection_kind {
 	INJECT_VERB,
 	INJECT_CM_REJECT,
 	INJECT_CM_TIMEOUT,
-	/* These are acts, at a time or at a request. The first five reach members as one-shot
-	   faults. */
+	/*
+	 * These are acts, at a time or at a request. The first five reach members as one-shot
+	 * faults.
+	 */
 	INJECT_QP_ERROR,
 	INJECT_CQ_ERROR,
 	INJECT_EVENT,
@@ -105,7 +107,7 @@ struct fault_context {
 	uint32_t end_count;
 	uint32_t operation; /* or OPERATIONS */
 	uint32_t verb;
-	uint64_t draw; /* names this fault context among all, in the same way on every run */
+	uint64_t draw; /* tells it from all others, in the same way on every run */
 };
 
 static inline bool injection_is_act(uint32_t kind)

@@ -26,7 +26,8 @@ struct interface_address {
 	uint8_t prefix_bits; /* of the GID, so 96 more than an IPv4 prefix has */
 };
 
-/* The manager sets `pid`, and clears all when that process has gone. The process writes the rest.
+/*
+ * The manager sets `pid`, and clears all when that process has gone. The process writes the rest.
  */
 struct interface {
 	_Atomic int32_t pid;

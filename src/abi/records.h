@@ -17,7 +17,8 @@
 /* IDs stay below this, and so apart from keys. */
 #define EXTENT_ID_END (1U << 30)
 
-/* No extent's ID. It marks memory that may be unmapped or protected, which the kernel must judge.
+/*
+ * No extent's ID. It marks memory that may be unmapped or protected, which the kernel must judge.
  */
 #define EXTENT_UNPINNED 1U
 
@@ -337,7 +338,8 @@ static inline bool word_receives(uint64_t state_word)
 /* How a peer's memory is reached where it is not mapped. The last is for moved pages only. */
 enum copy_way { COPY_BY_OWNER, COPY_PROCESS_VM, COPY_PROC_MEM, COPY_ARENA };
 
-/* The type of the hidden queue pair through which an XRC SRQ is reached, and whose number it has.
+/*
+ * The type of the hidden queue pair through which an XRC SRQ is reached, and whose number it has.
  */
 #define QPT_XRC_SRQ IBV_QPT_DRIVER
 
@@ -461,8 +463,10 @@ struct arena_header {
 	_Atomic uint32_t error_count, ended_key_count;
 	char errors[RECENT_ERRORS][LINE_BYTES];
 
-	/* The latest regions to be deregistered, and by whom. A process that shares them may write
-	 * it. */
+	/*
+	 * The latest regions to be deregistered, and by whom. A process that shares them may write
+	 * it.
+	 */
 	struct ended_key {
 		uint32_t key;
 		struct process by;

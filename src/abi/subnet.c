@@ -1,7 +1,6 @@
 #include "abi/subnet.h"
 
 #include "util/mapping.h"
-#include "util/os.h"
 
 #include <sys/stat.h>
 

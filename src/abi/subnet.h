@@ -90,8 +90,8 @@ struct subnet {
 	uint32_t node_count, port_end, end_end, switch_count;
 	_Atomic uint32_t violation_count, route_counter_block_end;
 	struct violation violations[VIOLATION_SLOTS];
-	_Atomic uint32_t route_counter_owners[ROUTE_COUNTER_BLOCKS]; /* member IDs, claimed by
-									compare-and-swap */
+	/* Member IDs, claimed by compare-and-swap. */
+	_Atomic uint32_t route_counter_owners[ROUTE_COUNTER_BLOCKS];
 	struct subnet_node nodes[];
 };
 

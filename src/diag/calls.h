@@ -4,7 +4,8 @@
 #include "abi/verb.h"
 #include "hca/context.h"
 
-/* While debugging(): returns 0, or the negative errno that a check or a fault ends the call with.
+/*
+ * While debugging(): returns 0, or the negative errno that a check or a fault ends the call with.
  */
 int calls_enter(enum verb verb, const struct object *object);
 

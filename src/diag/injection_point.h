@@ -11,6 +11,7 @@ void injection_point_reset(struct qp *qp);
 /* Takes the queue pair's lock, and runs the requests that --check is holding back. */
 void injection_point_release(struct qp *qp);
 
-/* The same for all. The caller may be a program's allocator, under a lock, so the wait is bounded.
+/*
+ * The same for all. The caller may be a program's allocator, under a lock, so the wait is bounded.
  */
 void injection_point_release_all(struct hca *hca);

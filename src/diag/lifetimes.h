@@ -15,7 +15,8 @@ int lifetimes_check_alive(const struct object *object);
  */
 bool lifetimes_may_await_events(const struct object *object);
 
-/* Needs the adapter lock. Reports what the program leaves in a context. `when` ends the sentence.
+/*
+ * Needs the adapter lock. Reports what the program leaves in a context. `when` ends the sentence.
  */
 void lifetimes_check_leaks(struct context *context, const char *when);
 

@@ -142,15 +142,11 @@ static void add_buffer(struct entry *entry, uint32_t pd, struct ibv_sge sge, uin
 	}
 }
 
-/* Takes the mutex, unless it returns NULL. */
+/* With the mutex. */
 static struct entry *add_entry(struct tracker **tracker, const struct object *object,
 			       const struct entry *facts, uint32_t pd, const struct ibv_sge *sges,
 			       uint32_t count)
 {
-	const struct stack *posted_at = stack_here();
-	struct entry *entry = malloc(sizeof(*entry) + count * sizeof(*entry->buffers));
-
-	pthread_mutex_lock(&mutex);
 	if (!*tracker && (*tracker = malloc(sizeof(**tracker)))) {
 		(*tracker)->object = object;
 		(*tracker)->qp = object->kind == RESOURCE_QP
@@ -160,15 +156,15 @@ static struct entry *add_entry(struct tracker **tracker, const struct object *ob
 		list_init(&(*tracker)->receives);
 		list_append(&trackers, &(*tracker)->node);
 	}
-	if (!entry || !*tracker) {
-		pthread_mutex_unlock(&mutex);
-		free(entry);
+
+	struct entry *entry =
+		*tracker ? malloc(sizeof(*entry) + count * sizeof(*entry->buffers)) : NULL;
+
+	if (!entry)
 		return NULL;
-	}
 	*entry = *facts;
 	entry->tracker = *tracker;
 	entry->session = &object->hca->session;
-	entry->posted_at = posted_at;
 	list_append(entry->is_receive ? &(*tracker)->receives : &(*tracker)->sends, &entry->node);
 	for (uint32_t i = 0, offset = 0; i < count; offset += sges[i++].length)
 		if (sges[i].length)
@@ -176,12 +172,12 @@ static struct entry *add_entry(struct tracker **tracker, const struct object *ob
 	if (entry->cq && ++entry->cq->owed > entry->cq->capacity && !entry->cq->ignores_overrun &&
 	    !entry->cq->is_too_small) {
 		entry->cq->is_too_small = true;
-		finding_report(
-			&object->hca->session,
-			(struct finding){ CHECK_CQ, posted_at, "made", entry->cq->object.made_at },
-			"CQ %u holds %u completions, and with %s it is owed %u",
-			entry->cq->record->id, entry->cq->capacity, describe(entry).text,
-			entry->cq->owed);
+		finding_report(&object->hca->session,
+			       (struct finding){ CHECK_CQ, entry->posted_at, "made",
+						 entry->cq->object.made_at },
+			       "CQ %u holds %u completions, and with %s it is owed %u",
+			       entry->cq->record->id, entry->cq->capacity, describe(entry).text,
+			       entry->cq->owed);
 	}
 	return entry;
 }
@@ -229,10 +225,13 @@ static void retire_sends(struct tracker *tracker)
 
 struct entry *tracker_post_send(struct qp *qp, const struct request *request, uint32_t count)
 {
+	const struct stack *posted_at = stack_here();
+	scoped_mutex(&mutex);
 	struct entry *entry = add_entry(
 		&qp->debug_state->tracker, &qp->object,
 		&(struct entry){ .name = opcodes[request->opcode].name,
 				 .wr_id = request->wr_id,
+				 .posted_at = posted_at,
 				 .cq = request->flags & IBV_SEND_SIGNALED || qp->sq.signal_all
 					       ? qp->send_cq
 					       : NULL,
@@ -246,13 +245,12 @@ struct entry *tracker_post_send(struct qp *qp, const struct request *request, ui
 	if (entry->is_read && debug_has_check(CHECK_CHANGED))
 		entry->crc = crc_of(entry);
 	retire_sends(qp->debug_state->tracker);
-	pthread_mutex_unlock(&mutex);
 	return entry;
 }
 
 enum ibv_wc_status tracker_begin_send(struct entry *entry)
 {
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 	for (uint32_t i = 0; i < entry->buffer_count && !entry->has_lost_memory; i++)
 		if ((entry->has_lost_memory =
 			     !is_mapped(entry->buffers[i].address, entry->buffers[i].length)))
@@ -263,11 +261,8 @@ enum ibv_wc_status tracker_begin_send(struct entry *entry)
 	check_unchanged(entry, "before the adapter had read it");
 	entry->has_begun = true;
 	entry->receives_polled = receives_polled;
-
-	bool is_lost = entry->has_lost_memory;
-
-	pthread_mutex_unlock(&mutex);
-	return is_lost ? refuse(IBV_WC_LOC_PROT_ERR, "its memory is not mapped") : IBV_WC_SUCCESS;
+	return entry->has_lost_memory ? refuse(IBV_WC_LOC_PROT_ERR, "its memory is not mapped")
+				      : IBV_WC_SUCCESS;
 }
 
 struct entry *tracker_post_receive(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr)
@@ -279,17 +274,17 @@ struct entry *tracker_post_receive(struct qp *qp, struct srq *srq, const struct 
 	    rq->posted - rq->completed >= rq->max_wr)
 		return NULL;
 
-	struct entry *entry = add_entry(qp ? &qp->debug_state->tracker : &srq->tracker,
-					qp ? &qp->object : &srq->object,
-					&(struct entry){ .name = "receive",
-							 .wr_id = wr->wr_id,
-							 .cq = qp ? qp->recv_cq : NULL,
-							 .is_receive = true },
-					rq->pd, wr->sg_list, (uint32_t)wr->num_sge);
+	const struct stack *posted_at = stack_here();
 
-	if (entry)
-		pthread_mutex_unlock(&mutex);
-	return entry;
+	scoped_mutex(&mutex);
+	return add_entry(qp ? &qp->debug_state->tracker : &srq->tracker,
+			 qp ? &qp->object : &srq->object,
+			 &(struct entry){ .name = "receive",
+					  .wr_id = wr->wr_id,
+					  .posted_at = posted_at,
+					  .cq = qp ? qp->recv_cq : NULL,
+					  .is_receive = true },
+			 rq->pd, wr->sg_list, (uint32_t)wr->num_sge);
 }
 
 void tracker_withdraw(struct entry *entry)
@@ -335,14 +330,13 @@ void tracker_close(struct tracker **place)
 
 	if (!tracker)
 		return;
-	pthread_mutex_lock(&mutex);
+	scoped_mutex(&mutex);
 	list_for_each(struct entry, entry, &tracker->sends, node)
 		remove_entry(entry, 0);
 	list_for_each(struct entry, entry, &tracker->receives, node)
 		remove_entry(entry, 0);
 	list_remove(&tracker->node);
 	*place = NULL;
-	pthread_mutex_unlock(&mutex);
 	free(tracker);
 }
 

@@ -1,5 +1,7 @@
-/* An open device, and what all objects on it share. Callers hold the adapter lock, unless told
- * otherwise. */
+/*
+ * An open device, and what all objects on it share. Callers hold the adapter lock, unless told
+ * otherwise.
+ */
 #pragma once
 
 #include "hca/hca.h"
@@ -51,7 +53,8 @@ static inline struct device *context_device(const struct context *context)
 	return &context->session->fabric->devices[context->device];
 }
 
-/* In the child of a fork, it also makes an inherited context the child's own, without its objects.
+/*
+ * In the child of a fork, it also makes an inherited context the child's own, without its objects.
  */
 void context_init(struct context *context, struct hca *hca, uint32_t device);
 /* It has no objects left. */

@@ -45,7 +45,8 @@ static ALWAYS_INLINE int poll_entries(struct cq *cq, int max, struct ibv_wc *wc)
 		if (entry->is_send)
 			store_release(&entry->user->retired, entry->sends_retired);
 	}
-	/* Starting over keeps the private queue's used part in the cache, and the rest untouched.
+	/*
+	 * Starting over keeps the private queue's used part in the cache, and the rest untouched.
 	 */
 	cq->head = taken == count ? 0 : cq->head + taken;
 	store_relaxed(&cq->count, count - taken);

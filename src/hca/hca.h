@@ -24,8 +24,10 @@ struct scatter_list;
 struct segment;
 struct stack;
 
-/* Where events go. A front end gives requests to sq_post.h and rq.h, and takes completions by
- * cq_poll.h. */
+/*
+ * Where events go. A front end gives requests to sq_post.h and rq.h, and takes completions by
+ * cq_poll.h.
+ */
 struct front_end {
 	/* With the adapter lock, before a context is used. Returns 0 or a negative errno. */
 	int (*enter)(struct context *context);
@@ -36,7 +38,8 @@ struct front_end {
 	void (*notify)(struct cq *cq);
 	/* With the adapter lock: the context's device has gone, and no event will follow. */
 	void (*end)(struct context *context);
-	/* For --check: how many of the events that the program has taken it has not acknowledged.
+	/*
+	 * For --check: how many of the events that the program has taken it has not acknowledged.
 	 */
 	int32_t (*unacknowledged)(const struct object *object);
 
@@ -60,7 +63,8 @@ struct network_ops {
 	void (*take_in)(struct hca *hca);
 };
 
-/* Checks, faults and captures. Each is called only while debugging(), with the queue pair's lock.
+/*
+ * Checks, faults and captures. Each is called only while debugging(), with the queue pair's lock.
  */
 struct debug_ops {
 	/* `count` is the request's in its queue. */
@@ -106,7 +110,8 @@ struct hca {
 		uint64_t used;
 	} device_memory;
 
-	/* Held by the thread that takes packets in. What it finds in `qps` stays until it lets go.
+	/*
+	 * Held by the thread that takes packets in. What it finds in `qps` stays until it lets go.
 	 */
 	struct lock intake_lock;
 	pthread_mutex_t key_mutex, watch_mutex;
@@ -117,8 +122,10 @@ struct hca {
 	struct peer own_view;
 };
 
-/* Takes zeroed memory. Its session must then join a fabric and show its presence, before
- * hca_start(). */
+/*
+ * Takes zeroed memory. Its session must then join a fabric and show its presence, before
+ * hca_start().
+ */
 void hca_init(struct hca *hca, const struct front_end *front, const struct address_space *memory,
 	      uint32_t epoch);
 void hca_start(struct hca *hca);

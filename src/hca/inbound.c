@@ -4,8 +4,7 @@
 #include "hca/indirect.h"
 #include "mem/own.h"
 
-/* As from a completion ring, a short send goes straight into the buffer that the program posted for
- * it. */
+/* As from a ring, a short send goes straight into the buffer that the program posted for it. */
 #define TRUSTED_BYTES MAX_DATAGRAM_BYTES
 
 static enum qp_error no_visit(void)

@@ -1,5 +1,7 @@
-/* Queue pairs that the adapter makes for its own ends, and that have no queues. Needs the adapter
- * lock. */
+/*
+ * Queue pairs that the adapter makes for its own ends, and that have no queues. Needs the adapter
+ * lock.
+ */
 #pragma once
 
 #include "hca/qp_setup.h"

@@ -10,7 +10,8 @@
 
 #define WRITING_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
-/* Not an ibv_access_flags bit: regions have it, windows do not, and every use as an lkey needs it.
+/*
+ * Not an ibv_access_flags bit: regions have it, windows do not, and every use as an lkey needs it.
  */
 #define ACCESS_AS_LKEY (1U << 31)
 

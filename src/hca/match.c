@@ -41,7 +41,8 @@ enum match_result match_claim(const struct guard *guard, struct rq_record *rq,
 
 		if (claimed == GUARD_CANCELLED)
 			return MATCH_CANCELLED;
-		/* Whoever sees the WQE claimed moves the queue on, so nobody waits for the winner.
+		/*
+		 * Whoever sees the WQE claimed moves the queue on, so nobody waits for the winner.
 		 */
 		expected = position;
 		guard_cas64(guard, &rq->taken, &expected, position + 1);

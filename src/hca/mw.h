@@ -22,8 +22,10 @@ struct mw_bind {
 int mw_init(struct mw *mw, struct pd *pd, enum ibv_mw_type type);
 void mw_fini(struct mw *mw);
 
-/* Completes a request of which the range, the rights and the region's key are set. Only the tag of
- * `key` counts. */
+/*
+ * Completes a request of which the range, the rights and the region's key are set. Only the tag of
+ * `key` counts.
+ */
 void mw_describe_bind(const struct mw *mw, uint32_t key, struct mw_bind *bind);
 
 /* Work requests of the queue pair `qp`. Not to be called on a visit. */

@@ -28,7 +28,7 @@ struct transport {
 	/* Returns an enum ibv_wc_status, or an enum sq_wait to be called again. */
 	int (*execute)(struct qp *qp, struct request *request, bool will_sleep);
 	/*
-	 * May be NULL. Carries out a send, write or read of one buffer with no struct request
+	 * May be NULL. Carries out a send, write or read of one buffer with no struct request.
 	 * If anything is out of the ordinary it returns false, and `execute` gets it.
 	 */
 	bool (*express)(struct qp *qp, struct request_head head, const struct ibv_sge *buffer,

@@ -1,6 +1,5 @@
 #include "hca/qp_modify.h"
 
-#include "abi/identity.h"
 #include "hca/migration.h"
 #include "hca/qp_state.h"
 #include "hca/sq_run.h"

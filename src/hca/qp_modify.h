@@ -9,6 +9,8 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 int qp_start(struct qp *qp, uint8_t port_number, enum ibv_qp_state state);
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr);
 
-/* For iWARP, where a connection takes a queue pair to RTS. Needs its lock. `attr` has the peer and
- * the depths. */
+/*
+ * For iWARP, where a connection takes a queue pair to RTS. Needs its lock. `attr` has the peer and
+ * the depths.
+ */
 void qp_establish(struct qp *qp, const struct ibv_qp_attr *attr, const union ibv_gid *dgid);

@@ -24,8 +24,8 @@ struct admission {
 	/* For immediate data, or NULL. What it returns, if not 0, ends the admission. */
 	int (*take_receive)(void *owner);
 	void *owner;
-	bool is_key_first; /* on a wire, the key comes in an earlier packet than the immediate data
-			    */
+	/* On a wire, the key comes in an earlier packet than the immediate data. */
+	bool is_key_first;
 
 	struct span span; /* the result */
 };
@@ -55,7 +55,8 @@ enum qp_error responder_check_depth(const struct qp_record *qp, uint32_t replies
 				    uint32_t max_replies);
 enum qp_error responder_check_rights(const struct qp_record *qp, uint32_t access);
 
-/* For a message that finds no receive. Returns one of the two results above, or an enum qp_error.
+/*
+ * For a message that finds no receive. Returns one of the two results above, or an enum qp_error.
  */
 int responder_lacks_receive(struct session *session, const struct qp_record *qp);
 

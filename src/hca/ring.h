@@ -8,11 +8,11 @@ static ALWAYS_INLINE bool rings_exist(const struct cq *cq)
 	return cq->ring_count || unlikely(load_relaxed(&cq->record->new_rings));
 }
 
-/* Polls straight from the completion rings, which is right only while the private queue is empty.
- */
+/* Polls straight from the rings, which is right only while the private queue is empty. */
 int rings_poll(struct cq *cq, int max, struct ibv_wc *wc);
 
-/* Moves all that has arrived into the private queue, and tells the producers how much room is left.
+/*
+ * Moves all that has arrived into the private queue, and tells the producers how much room is left.
  */
 void rings_drain(struct cq *cq);
 

@@ -1,5 +1,7 @@
-/* The adapter's work that no verb asks for, which its front end has a thread do. Callers hold the
- * adapter lock. */
+/*
+ * The adapter's work that no verb asks for, which its front end has a thread do. Callers hold the
+ * adapter lock.
+ */
 #pragma once
 
 #include "hca/hca.h"

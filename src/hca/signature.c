@@ -114,8 +114,10 @@ static bool have_same_ref_tag(const struct dif_domain *a, const struct dif_domai
 	return a->type == b->type && a->ref_tag == b->ref_tag;
 }
 
-/* Checks what a block comes with, and makes what it goes on with. A field that both sides define
- * alike is copied. */
+/*
+ * Checks what a block comes with, and makes what it goes on with. A field that both sides define
+ * alike is copied.
+ */
 static void convert(const struct job *job, uint64_t block, const uint8_t *data, const uint8_t *in,
 		    uint8_t *out)
 {

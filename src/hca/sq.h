@@ -26,8 +26,10 @@ struct sq {
 	struct cq_user user;
 	uint32_t psn;
 
-	/* The transport's guess at where a write will store, from its remote address. It needs no
-	 * lock. */
+	/*
+	 * The transport's guess at where a write will store, from its remote address. It needs no
+	 * lock.
+	 */
 	_Atomic uint64_t write_delta;
 
 	struct pd_buffer slots;

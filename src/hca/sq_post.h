@@ -93,8 +93,10 @@ static ALWAYS_INLINE void sq_submit(struct qp *qp, struct request *request)
 	sq_enqueue(qp, request);
 }
 
-/* Tries a request of one buffer by the transport's `express`. If it returns false, nothing has
- * happened. */
+/*
+ * Tries a request of one buffer by the transport's `express`. If it returns false, nothing has
+ * happened.
+ */
 static ALWAYS_INLINE bool sq_try_express(struct qp *qp, uint64_t wr_id, struct request_head head,
 					 const struct ibv_sge *buffer, struct remote_address remote)
 {
@@ -114,8 +116,10 @@ static ALWAYS_INLINE bool sq_try_express(struct qp *qp, uint64_t wr_id, struct r
 	return true;
 }
 
-/* Posts the requests that have been built in the next slots. Fails if the queue pair was reset
- * meanwhile. */
+/*
+ * Posts the requests that have been built in the next slots. Fails if the queue pair was reset
+ * meanwhile.
+ */
 int sq_commit(struct qp *qp, uint32_t count);
 
 static ALWAYS_INLINE void sq_end_posting(struct qp *qp)

@@ -1,5 +1,7 @@
-/* Running a send queue: order, completion, waiting and the retry timers. Callers hold the queue
- * pair's lock. */
+/*
+ * Running a send queue: order, completion, waiting and the retry timers. Callers hold the queue
+ * pair's lock.
+ */
 #pragma once
 
 #include "hca/qp.h"

@@ -27,8 +27,10 @@ int xrc_handle_open(struct xrc_handle *handle, struct context *context, struct x
 /* The target goes with its last handle. */
 void xrc_handle_fini(struct xrc_handle *handle);
 
-/* With a `mask` of 0 it only queries. It lets go of the adapter lock while it waits for another
- * process. */
+/*
+ * With a `mask` of 0 it only queries. It lets go of the adapter lock while it waits for another
+ * process.
+ */
 int xrc_handle_modify_and_query(struct xrc_handle *handle, struct ibv_qp_attr *attr, int mask);
 
 void xrc_serve_doorbells(struct hca *hca);

@@ -27,8 +27,10 @@ struct xrc_share {
 /* The number for DOORBELL_XRC that is for the handles. A target's is its index plus one. */
 #define XRC_FOR_HANDLES 0
 
-/* These two take the record of a target of the session's own. The first gives NULL for any other
- * queue pair. */
+/*
+ * These two take the record of a target of the session's own. The first gives NULL for any other
+ * queue pair.
+ */
 struct xrc_share *xrc_share_of(struct session *session, const struct qp_record *target);
 void xrc_share_raise(struct session *session, const struct qp_record *target,
 		     enum ibv_event_type type);

@@ -3,7 +3,7 @@
  *
  *   header; first keys, queue pairs and heap    mapped whole, as a short first chunk
  *   further keys, queue pairs and heap          mapped in chunks, on first use
- *   completion rings                                       mapped one by one, and never reused
+ *   completion rings                            mapped one by one, and never reused
  *   buffers for copies that the owner makes     not mapped
  *   the program's moved pages                   mapped by extent
  *   maps of the holes in regions                not mapped

@@ -30,7 +30,8 @@ static inline bool capture_is_on(const struct fabric *fabric)
 	return unlikely(load_relaxed(&fabric->debug_flags) & DEBUG_CAPTURE);
 }
 
-/* Waits up to a second for a writer that is behind, and then loses packets until it has caught up.
+/*
+ * Waits up to a second for a writer that is behind, and then loses packets until it has caught up.
  */
 void capture_send(struct fabric *fabric, struct capture_record *record, const struct iovec *payload,
 		  uint32_t pieces);

@@ -35,8 +35,10 @@ struct peer {
 
 /* Takes a reference. Returns 0, -ESRCH if the member has left, or another negative errno. */
 int peer_get(struct session *session, uint32_t member_id, struct peer **result);
-/* Makes the handle from the member's descriptors, in the order of enum member_fd. peer_get() asks
- * the manager for them. */
+/*
+ * Makes the handle from the member's descriptors, in the order of enum member_fd. peer_get() asks
+ * the manager for them.
+ */
 int peer_adopt(struct session *session, uint32_t member_id, struct message_fds *fds);
 /* Makes the handle now if it can, so that traffic to the member needs no word with the manager. */
 void peer_prepare(struct session *session, uint32_t member_id);

@@ -12,7 +12,8 @@ static uint64_t take_up_to(_Atomic uint64_t *settled, uint64_t count)
 	return seen < count ? count - seen : 0;
 }
 
-/* The sender settles before it changes a trail, so counts that are read first belong to this one.
+/*
+ * The sender settles before it changes a trail, so counts that are read first belong to this one.
  */
 static void settle_way(struct subnet *subnet, const struct trail *trail,
 		       const _Atomic uint64_t *now, _Atomic uint64_t *settled)

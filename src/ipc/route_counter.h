@@ -23,8 +23,10 @@ static inline struct route_counter *subnet_route_counters(const struct subnet *s
 	       (size_t)block * ROUTE_COUNTERS_IN_BLOCK;
 }
 
-/* Makes a route counter if `*counter` is NULL and there is room, and sets its ways. `back` may be
- * NULL. */
+/*
+ * Makes a route counter if `*counter` is NULL and there is room, and sets its ways. `back` may be
+ * NULL.
+ */
 void route_counter_follow(struct session *session, struct route_counter **counter,
 			  const struct trail *out, const struct trail *back);
 void route_counter_end(struct session *session, struct route_counter **counter);

@@ -60,8 +60,10 @@ uint32_t session_node(void);
 int session_connect(struct session *session);
 int session_join(struct session *session);
 
-/* The parts of joining that need no manager: making the arena and the doorbell, and then taking the
- * ID. */
+/*
+ * The parts of joining that need no manager: making the arena and the doorbell, and then taking the
+ * ID.
+ */
 int session_prepare(struct session *session);
 void session_take_id(struct session *session, uint32_t id);
 

@@ -208,7 +208,8 @@ void visit_await(const struct visit *visit, uint64_t token)
 bool visit_may_join(struct session *session, uint32_t member_id, const struct visitor *other,
 		    uint64_t word)
 {
-	/* A quiesce that is under way may have passed our word already, and may cancel the other.
+	/*
+	 * A quiesce that is under way may have passed our word already, and may cancel the other.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	return !load_acquire(&session->fabric->members[member_slot(member_id)].quiescing) &&

@@ -40,8 +40,10 @@ void demux_close(struct demux *demux);
 /* Returns 0 if the member has none. */
 uint32_t demux_place_of(const struct demux *demux, uint32_t member_id);
 
-/* Steers the block of a QP number to the member. Returns its socket, which stays the
- * demultiplexer's. */
+/*
+ * Steers the block of a QP number to the member. Returns its socket, which stays the
+ * demultiplexer's.
+ */
 int demux_steer(struct demux *demux, uint32_t member_id, uint32_t qpn);
 
 /* Has the member's socket take a group's packets, or no longer, as its queue pairs now need. */

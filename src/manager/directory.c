@@ -58,7 +58,8 @@ static int open_own(const char *path)
 	if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid())
 		return -ENOENT;
 
-	/* A user namespace may show strangers under our ID, but O_NOATIME is for the owner alone.
+	/*
+	 * A user namespace may show strangers under our ID, but O_NOATIME is for the owner alone.
 	 */
 	int fd = os_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_NOATIME);
 

@@ -1,4 +1,5 @@
-/* The manager's side of injected faults: their times, their links, and the runs that they are for.
+/*
+ * The manager's side of injected faults: their times, their links, and the runs that they are for.
  */
 #pragma once
 

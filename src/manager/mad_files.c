@@ -120,7 +120,8 @@ static int take_message(struct mad_file *file)
 	struct message_fds fds;
 	ssize_t length = message_receive(file->watcher.fd, &start, sizeof(start), &fds);
 
-	/* A program that leaves with something unread resets the socket, which may still hold more.
+	/*
+	 * A program that leaves with something unread resets the socket, which may still hold more.
 	 */
 	if (length == -ECONNRESET || length == -EMSGSIZE)
 		return 0;

@@ -23,7 +23,8 @@
 /* Linux's own hard limit on descriptors. */
 #define ROOMY_LIMIT 4096
 
-/* A message that has just been read may count for a byte a little longer. One unread is hundreds.
+/*
+ * A message that has just been read may count for a byte a little longer. One unread is hundreds.
  */
 #define UNREAD_SLACK 16
 
@@ -427,7 +428,8 @@ void manager_raise_limits(void)
 
 static void prepare_process(void)
 {
-	/* Connections that stay silent get a quarter of the descriptors, and the oldest give way.
+	/*
+	 * Connections that stay silent get a quarter of the descriptors, and the oldest give way.
 	 */
 	manager.max_strangers = (uint32_t)min_u64((uint64_t)sysconf(_SC_OPEN_MAX) / 4, UINT32_MAX);
 	list_init(&manager.sources);

@@ -1,4 +1,5 @@
-/* The requests by which a process joins, reaches its peers, and gets what the manager shares out.
+/*
+ * The requests by which a process joins, reaches its peers, and gets what the manager shares out.
  */
 #include "manager/requests.h"
 

@@ -110,7 +110,8 @@ static void discard(struct members *members, struct member_entry *entry, bool di
 	store_relaxed(&member->visited, 0);
 	store_relaxed(&member->quiescing, 0);
 
-	/* Peers may keep the arena open for long. A process that only closed our socket needs it.
+	/*
+	 * Peers may keep the arena open for long. A process that only closed our socket needs it.
 	 */
 	if (died)
 		os_punch(entry->arena.fd, ARENA_RINGS, ARENA_SIZE - ARENA_RINGS);

@@ -34,12 +34,10 @@ union ibv_gid netdev_link_local(const uint8_t mac[6])
 static bool gid_of(const struct ifaddrs *entry, union ibv_gid *gid)
 {
 	const struct sockaddr *address = entry->ifa_addr;
-	union ip_address copy;
 
 	if (!address || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
 		return false;
-	memcpy(&copy, address, address->sa_family == AF_INET ? sizeof(copy.in) : sizeof(copy.in6));
-	*gid = gid_from_ip(&copy);
+	*gid = gid_from_ip((const union ip_address *)(const void *)address);
 	return true;
 }
 

@@ -1,5 +1,7 @@
-/* Answers to the requests of iproute2's `rdma`, as Linux's nldev gives them. Nothing can be
- * changed. */
+/*
+ * Answers to the requests of iproute2's `rdma`, as Linux's nldev gives them. Nothing can be
+ * changed.
+ */
 #pragma once
 
 #include "manager/cm/cm.h"

@@ -33,16 +33,16 @@ int topology_of_adapters(const struct fabric *fabric)
 		snprintf(node->description, sizeof(node->description), "%s %.16s", host, name);
 		for (uint32_t number = 1; i < count && number <= node->port_count; number++) {
 			struct topology_link *link = &links[topology.link_count];
-			uint32_t producer = (topology.link_count += 2) / 2;
+			uint32_t switch_port = (topology.link_count += 2) / 2;
 
 			link[0] = (struct topology_link){ .node = i,
 							  number,
-							  producer,
+							  switch_port,
 							  node->guid + number - 1,
 							  .rate.speed = LINK_SPEEDS,
 							  .remote = "switch0" };
 			link[1] = (struct topology_link){
-				.node = count, producer, number, .rate.speed = LINK_SPEEDS
+				.node = count, switch_port, number, .rate.speed = LINK_SPEEDS
 			};
 			memcpy(link[1].remote, node->name, sizeof(node->name));
 		}

@@ -1,4 +1,5 @@
-/* The manager's descriptors that face the network or the subnet. They share one epoll descriptor.
+/*
+ * The manager's descriptors that face the network or the subnet. They share one epoll descriptor.
  */
 #pragma once
 

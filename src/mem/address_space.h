@@ -11,8 +11,10 @@ struct address_space {
 	int (*pin)(const struct key_record *wanted, struct claim **result);
 	void (*unpin)(struct claim *claim);
 
-	/* Makes a key valid whose other fields are set. Its record then says how the pages are
-	 * reached. */
+	/*
+	 * Makes a key valid whose other fields are set. Its record then says how the pages are
+	 * reached.
+	 */
 	void (*open_key)(struct claim *claim, struct claim_key *link, struct key_record *record,
 			 uint32_t key);
 	/* Takes one that has not been opened, too. */

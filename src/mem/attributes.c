@@ -89,18 +89,18 @@ static bool read_flags(uint64_t address, uint32_t *flags)
 bool attributes_read(uint64_t page, bool shared, struct attributes *attributes)
 {
 	uint64_t size = os_page_size();
-	long debug_state = sys_call(SYS_mmap, PROBE_ADDRESS, size, PROT_NONE,
-				    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	long probe = sys_call(SYS_mmap, PROBE_ADDRESS, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+			      -1, 0);
 	/* With a length of 0, mremap makes a second mapping. */
-	bool is_there = debug_state == PROBE_ADDRESS &&
-			sys_call(SYS_mremap, page, shared ? 0 : size, size,
-				 MREMAP_MAYMOVE | MREMAP_FIXED, debug_state) == debug_state;
+	bool is_there =
+		probe == PROBE_ADDRESS && sys_call(SYS_mremap, page, shared ? 0 : size, size,
+						   MREMAP_MAYMOVE | MREMAP_FIXED, probe) == probe;
 	bool is_known = read_flags(is_there ? PROBE_ADDRESS : page, &attributes->flags);
 
 	if (is_there && !shared)
 		mapping_move(PROBE_ADDRESS, page, size);
-	else if (debug_state > 0)
-		sys_call(SYS_munmap, debug_state, size);
+	else if (probe > 0)
+		sys_call(SYS_munmap, probe, size);
 	attributes->policy = MPOL_DEFAULT;
 	sys_call(SYS_get_mempolicy, &attributes->policy, attributes->nodes, NODE_BITS, page,
 		 MPOL_F_ADDR);

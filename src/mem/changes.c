@@ -40,8 +40,10 @@ void changes_discard(struct range range)
 {
 	scoped_claims_lock();
 	mover_find_unmapped(range, false);
-	/* It fails on locked pages, as the program's call does; before Linux 6.7 on protected ones
-	 * too. */
+	/*
+	 * It fails on locked pages, as the program's call does; before Linux 6.7 on protected ones
+	 * too.
+	 */
 	range_set_for_each(run, &moved_pages, range) if (os_advise(run.start, range_length(run),
 								   MADV_REMOVE) == -EACCES)
 		move_zero(run);

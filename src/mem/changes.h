@@ -25,7 +25,8 @@ void changes_after_private_use(struct range range);
 /* After mremap has failed across the edge of a mapping: returns whether to try again. */
 bool changes_rejoin(struct range range);
 
-/* After mlockall has locked every mapping on fault: unlocks ours, and with `fills`, fills the rest.
+/*
+ * After mlockall has locked every mapping on fault: unlocks ours, and with `fills`, fills the rest.
  */
 void changes_after_lock_all(bool fills);
 

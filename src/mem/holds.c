@@ -101,7 +101,8 @@ static uint64_t host_aio_events(void)
 
 bool holds_may_exist(uint64_t moved_bytes)
 {
-	/* A look at every mapping holds until the size of those that are not private data changes.
+	/*
+	 * A look at every mapping holds until the size of those that are not private data changes.
 	 */
 	static struct {
 		uint64_t other_kib, aio_events;

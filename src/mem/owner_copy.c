@@ -65,8 +65,10 @@ static int await_answer(const struct visit *visit, const struct peer *peer, uint
 			return is_taken ? -EFAULT : -EBUSY;
 		if (waited_ns < SPIN_NS)
 			continue;
-		/* The peer may be waiting for us as well, and our progress thread for a lock of
-		 * ours. */
+		/*
+		 * The peer may be waiting for us as well, and our progress thread for a lock of
+		 * ours.
+		 */
 		if (visit == &thread_visit)
 			owner_copy_serve(peer->session);
 		os_sleep_ns(min_u64(waited_ns / 4, NS_PER_MS));

@@ -1,4 +1,5 @@
-/* The pages of a region: checks them as pinning would, and lets peers map them where that is safe.
+/*
+ * The pages of a region: checks them as pinning would, and lets peers map them where that is safe.
  */
 #pragma once
 

@@ -4,7 +4,6 @@
 #include "mem/own.h"
 #include "mem/owner_copy.h"
 #include "mem/shared_copy.h"
-#include "util/os.h"
 
 /* x86 keeps the two parts of one system call in order. Elsewhere they are two calls. */
 #if defined(__x86_64__)

@@ -304,8 +304,10 @@ uint64_t restart_call_of(pid_t tid)
 	thread.arguments[1] = registers->rsi;
 	thread.arguments[2] = registers->rdx;
 	thread.arguments[3] = registers->r10;
-	/* The syscall instruction leaves its end in rcx. A call that is about to restart is before
-	 * it. */
+	/*
+	 * The syscall instruction leaves its end in rcx. A call that is about to restart is before
+	 * it.
+	 */
 	for (size_t i = 0; registers->rcx == registers->rip && i < ARRAY_SIZE(calls); i++) {
 		thread.call = &calls[i];
 		if (calls[i].number == registers->orig_rax)

@@ -3,10 +3,8 @@
  * restarts it at the syscall instruction, unless a signal handler runs first and it gives EINTR.
  */
 #include "mem/restart_frame.h"
+#include "util/assembly.inc"
 
-#include <cet.h>
-
-	.text
 	.globl restart_return
 	.hidden restart_return
 	.type restart_call, @function
@@ -34,7 +32,4 @@ restart_return:
 	.cfi_def_cfa %rsp, 0
 	.cfi_register %rip, %rcx
 	jmp *%rcx
-	.cfi_endproc
-	.size restart_call, . - restart_call
-
-	.section .note.GNU-stack, "", @progbits
+end_function restart_call

@@ -14,8 +14,7 @@ struct span {
 	uint32_t extent;
 };
 
-/* Such a span is no memory: `extent` is its key, and `address` is the key's. See hca/indirect.h.
- */
+/* Such a span is no memory: `extent` is its key, and `address` is the key's. See hca/indirect.h. */
 static ALWAYS_INLINE bool span_is_indirect(struct span span)
 {
 	return unlikely(span.extent >= EXTENT_ID_END);

@@ -158,7 +158,8 @@ static int seize_all(void)
 		if (sys_call(SYS_ptrace, PTRACE_SEIZE, thread.tid, 0, 0)) {
 			if (state_of(&thread) != 'Z')
 				return -EPERM;
-			/* A first thread that has ended stays in the list. Any other is leaving it.
+			/*
+			 * A first thread that has ended stays in the list. Any other is leaving it.
 			 */
 			if (stop.count)
 				continue;

@@ -8,7 +8,8 @@
 #include <netinet/udp.h>
 #include <poll.h>
 
-/* Older kernels take no more segments. A datagram that nears 64 KiB with its headers is cut early.
+/*
+ * Older kernels take no more segments. A datagram that nears 64 KiB with its headers is cut early.
  */
 #define MAX_SEGMENTS 64
 #define MAX_DATAGRAM_BYTES 65000

@@ -2,7 +2,6 @@
 #include "net/udp.h"
 
 #include "net/sockets.h"
-#include "util/os.h"
 
 #include <netinet/udp.h>
 
@@ -71,8 +70,10 @@ struct udp_socket udp_adopt(int fd)
 
 int udp_open(const struct network *network, enum udp_role role, struct udp_socket *result)
 {
-	/* A sender names the interface in each packet, or it would miss this host's own ICMP
-	 * errors. */
+	/*
+	 * A sender names the interface in each packet, or it would miss this host's own ICMP
+	 * errors.
+	 */
 	uint32_t ifindex = role == UDP_SENDER ? 0 : network->ifindex;
 	int fd = network->ifindex ? sockets_open(AF_INET6, SOCK_DGRAM, ifindex) : -EAFNOSUPPORT;
 	union ip_address name = { .in6.sin6_family = AF_INET6 };

@@ -5,7 +5,8 @@
 
 typedef uint64_t pair __attribute__((vector_size(16)));
 
-/* The sum of whole words may wrap, but that of their upper halves tells what the lower ones gave.
+/*
+ * The sum of whole words may wrap, but that of their upper halves tells what the lower ones gave.
  */
 static ALWAYS_INLINE uint64_t add_lines(const uint8_t *at, size_t count, uint8_t *copy, bool copies)
 {

@@ -35,7 +35,8 @@ static const struct layout {
 			    AT(93, 0, 8, hop_limit), AT(94, 0, 4, sl), AT(94, 4, 1, is_in_subnet),
 			    AT(95, 0, 5, ack_timeout)) },
 	[CM_MRA] = { 10, FIELDS(IDS, AT(8, 0, 2, subject), AT(9, 0, 5, response_timeout)) },
-	/* The information of a REJ is a GUID for a timeout, and starts with an MTU for a bad one.
+	/*
+	 * The information of a REJ is a GUID for a timeout, and starts with an MTU for a bad one.
 	 */
 	[CM_REJ] = { 84, FIELDS(IDS, AT(8, 0, 2, subject), AT(9, 0, 7, info_bytes),
 				AT(10, 0, 16, reason), AT(12, 0, 64, guid), AT(12, 0, 4, mtu)) },

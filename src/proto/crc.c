@@ -1,6 +1,5 @@
 #include "proto/crc.h"
 
-#include "proto/bytes.h"
 #include "proto/crc_private.h"
 
 #include <dlfcn.h>

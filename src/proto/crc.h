@@ -1,5 +1,7 @@
-/* CRC-32 for RoCE, CRC32c for iWARP, and T10-DIF's guard. Pass 0, or the CRC of the bytes that
- * come before. */
+/*
+ * CRC-32 for RoCE, CRC32c for iWARP, and T10-DIF's guard. Pass 0, or the CRC of the bytes that come
+ * before.
+ */
 #pragma once
 
 #include "util/util.h"

@@ -145,7 +145,8 @@ static ALWAYS_INLINE const char *parse_layer(struct reader *reader, enum frame_l
 	return why;
 }
 
-/* Any UDP traffic may use the port, so what follows need not be a tunnel, and is never malformed.
+/*
+ * Any UDP traffic may use the port, so what follows need not be a tunnel, and is never malformed.
  */
 static NOINLINE void parse_tunnel(struct reader reader, union frame_key *key)
 {

@@ -6,7 +6,8 @@
 
 #define NEXT_HEADER_INFINIBAND 0x1b
 
-/* Each is for `length` bytes of a protocol, and returns its end. The first has an ID of 0, and DF.
+/*
+ * Each is for `length` bytes of a protocol, and returns its end. The first has an ID of 0, and DF.
  */
 uint8_t *ip_put_version_4(uint8_t *at, const struct address *address, uint8_t protocol,
 			  size_t length);

@@ -29,11 +29,6 @@ static void put_address(uint8_t **at, const struct link_address *address)
 	put_bytes(at, &address->gid, sizeof(address->gid));
 }
 
-void ipoib_put_address(const struct link_address *address, uint8_t to[IPOIB_ADDRESS_BYTES])
-{
-	put_address(&to, address);
-}
-
 /* The first byte has flags, for the connected mode that we do not offer. */
 static struct link_address take_address(const uint8_t **at)
 {
@@ -47,9 +42,9 @@ static struct link_address take_address(const uint8_t **at)
 struct link_address_text ipoib_address_text(const struct link_address *address)
 {
 	struct link_address_text text;
-	uint8_t bytes[IPOIB_ADDRESS_BYTES];
+	uint8_t bytes[IPOIB_ADDRESS_BYTES], *at = bytes;
 
-	ipoib_put_address(address, bytes);
+	put_address(&at, address);
 	for (size_t i = 0, used = 0; i < sizeof(bytes); i++)
 		used += (size_t)snprintf(text.text + used, sizeof(text.text) - used,
 					 i ? ":%02x" : "%02x", bytes[i]);

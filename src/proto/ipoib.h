@@ -14,8 +14,6 @@ struct link_address {
 	union ibv_gid gid;
 };
 
-void ipoib_put_address(const struct link_address *address, uint8_t to[IPOIB_ADDRESS_BYTES]);
-
 struct link_address_text {
 	char text[3 * IPOIB_ADDRESS_BYTES];
 };
@@ -25,7 +23,8 @@ struct link_address_text ipoib_address_text(const struct link_address *address);
 /* The MGID of an IP multicast address, or of 255.255.255.255. */
 union ibv_gid ipoib_group(union ibv_gid ip, uint16_t pkey);
 
-/* The IP address to which a question about `ip` goes: the broadcast, or its solicited-node group.
+/*
+ * The IP address to which a question about `ip` goes: the broadcast, or its solicited-node group.
  */
 union ibv_gid ipoib_asked_at(const union ibv_gid *ip);
 

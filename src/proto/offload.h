@@ -23,8 +23,10 @@ bool offload_verify(const struct frame *frame, const uint8_t *bytes, uint32_t le
 bool offload_fill(const struct frame *frame, uint8_t *bytes, uint32_t length);
 void offload_fill_ip(const struct frame *frame, uint8_t *bytes);
 
-/* The same in two steps, for TCP or UDP whose payload is elsewhere. The caller adds that to the
- * sum. */
+/*
+ * The same in two steps, for TCP or UDP whose payload is elsewhere. The caller adds that to the
+ * sum.
+ */
 uint64_t offload_begin_fill(const struct frame *frame, uint8_t *bytes, uint32_t end);
 void offload_end_fill(const struct frame *frame, uint8_t *payload, uint64_t sum);
 

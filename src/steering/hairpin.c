@@ -100,7 +100,7 @@ int hairpin_fini(struct hairpin *hairpin)
 		rss_qp_fini(hairpin->qp);
 		rss_table_fini(&hairpin->table);
 	}
-	for (uint32_t i = 0; i < hairpin->channel_count; i++) {
+	for (uint32_t i = 0; hairpin->channels && i < hairpin->channel_count; i++) {
 		qp_fini(&hairpin->channels[i].wq.qp);
 		if (hairpin->channels[i].sender)
 			qp_destroy_hidden(hairpin->channels[i].sender);

@@ -166,8 +166,11 @@ int rss_qp_init(struct qp *qp, struct context *context, struct qp_spec spec,
 	spec.send_cq = spec.recv_cq = internal_cq(context->object.hca, context->device);
 
 	struct rss *rss = spec.send_cq ? calloc(1, sizeof(*rss)) : NULL;
-	int index = rss ? steering_claim(steering_of(&context->object), POOL_RSS, session->id)
-			: -ENOMEM;
+
+	if (!rss)
+		return refuse_memory("an RSS queue pair");
+
+	int index = steering_claim(steering_of(&context->object), POOL_RSS, session->id);
 	int ret = index < 0 ? refuse(index, "the fabric has no room for another RSS queue pair")
 			    : qp_init(qp, context, &spec);
 

@@ -1,4 +1,5 @@
-/* The learning switch that joins a fabric's Ethernet ports. A set of ports has port_bit() of each.
+/*
+ * The learning switch that joins a fabric's Ethernet ports. A set of ports has port_bit() of each.
  */
 #pragma once
 

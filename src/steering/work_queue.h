@@ -1,5 +1,7 @@
-/* Receive work queues. Each is a queue pair that sends nothing, and counts as one. Needs the
- * adapter lock. */
+/*
+ * Receive work queues. Each is a queue pair that sends nothing, and counts as one. Needs the
+ * adapter lock.
+ */
 #pragma once
 
 #include "hca/qp.h"

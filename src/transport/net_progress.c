@@ -6,7 +6,8 @@
 #include <sched.h>
 #include <sys/epoll.h>
 
-/* How soon the progress thread notices that the polling has stopped, and how late a timer may be.
+/*
+ * How soon the progress thread notices that the polling has stopped, and how late a timer may be.
  */
 #define TICK_NS NS_PER_MS
 #define POLLS_IN_A_TICK 8
@@ -340,7 +341,8 @@ uint64_t net_progress_serve(struct hca *hca, int *network_fd)
 		keep_vigil(hca, now_ns);
 	*network_fd = net->epoll;
 
-	/* One more tick after traffic saves ringing for each timer that the program's answer sets.
+	/*
+	 * One more tick after traffic saves ringing for each timer that the program's answer sets.
 	 */
 	uint64_t wake_ns = activity			? os_now_ns() + TICK_NS
 			   : now_ns < net->vigil_end_ns ? net->vigil_end_ns

@@ -70,8 +70,10 @@ void net_progress_poll(struct hca *hca, bool is_armed);
 void net_progress_stop_polling(struct hca *hca);
 void net_progress_take_in_all(struct hca *hca);
 
-/* For the progress thread. Returns when it is to call again, and gives a descriptor to wait for, or
- * -1. */
+/*
+ * For the progress thread. Returns when it is to call again, and gives a descriptor to wait for, or
+ * -1.
+ */
 uint64_t net_progress_serve(struct hca *hca, int *network_fd);
 
 /* As the process exits: sends the acknowledgements that were waiting for a request to join. */

@@ -1,4 +1,5 @@
-/* An iovec array for one system call, of short pieces that are copied and long ones that are not.
+/*
+ * An iovec array for one system call, of short pieces that are copied and long ones that are not.
  */
 #pragma once
 

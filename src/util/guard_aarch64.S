@@ -1,22 +1,8 @@
 /* The critical sections of guard.h for AArch64. The guard is in x0; x9 to x11 are scratch. */
+#include "util/assembly.inc"
 
 #define WORD 0
 #define DESCRIPTOR_SLOT 16
-
-.macro function name
-	.text
-	.globl \name
-	.hidden \name
-	.type \name, %function
-	.p2align 4
-\name:
-	.cfi_startproc
-.endm
-
-.macro end_function name
-	.cfi_endproc
-	.size \name, . - \name
-.endm
 
 /* An interrupted section starts again here, with its registers as they were. */
 .macro begin name
@@ -54,7 +40,6 @@ function \name
 end_function \name
 .endm
 
-	.text
 .Lcancelled:
 	mov w0, 0
 	ret
@@ -102,5 +87,3 @@ function guard_copy
 	b.lo 3b
 	commit copy
 end_function guard_copy
-
-	.section .note.GNU-stack, "", %progbits

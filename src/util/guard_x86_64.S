@@ -1,5 +1,5 @@
 /* The critical sections of guard.h for x86-64. The guard is in %r8; %rax and %r11 are scratch. */
-#include <cet.h>
+#include "util/assembly.inc"
 
 #define WORD 0
 #define EXPECTED 8
@@ -7,23 +7,6 @@
 
 /* Below this, a vector loop beats the start-up cost of a string move. */
 #define STRING_MOVE_MIN 1024
-
-.macro function name
-	.text
-	.globl \name
-	.hidden \name
-	.type \name, @function
-	.p2align 5
-\name:
-	.cfi_startproc
-	_CET_ENDBR
-	mov %rdi, %r8
-.endm
-
-.macro end_function name
-	.cfi_endproc
-	.size \name, . - \name
-.endm
 
 /* An interrupted section starts again here, with its registers as they were. */
 .macro begin name
@@ -58,13 +41,13 @@
 
 .macro guarded_store name, register
 function \name
+	mov %rdi, %r8
 	begin \name
 	mov \register, (%rsi)
 	commit \name
 end_function \name
 .endm
 
-	.text
 .Lcancelled:
 	xor %eax, %eax
 	ret
@@ -74,6 +57,7 @@ guarded_store guard_store32, %edx
 guarded_store guard_store64, %rdx
 
 function guard_cas64
+	mov %rdi, %r8
 	begin cas
 	mov (%rdx), %rax
 	lock cmpxchg %rcx, (%rsi)
@@ -87,6 +71,7 @@ end_function guard_cas64
 
 /* %rsi: to, %rdx: from, %rcx: length. A loop's only state is its offset, %r9. */
 function guard_copy
+	mov %rdi, %r8
 	xor %r9d, %r9d
 	cmp $STRING_MOVE_MIN, %rcx
 	jae .Lstring
@@ -122,5 +107,3 @@ function guard_copy
 	rep movsb
 	commit string
 end_function guard_copy
-
-	.section .note.GNU-stack, "", @progbits

@@ -1,4 +1,5 @@
-/* Makes and moves mappings by bare system calls, so that it may be used while threads are stopped.
+/*
+ * Makes and moves mappings by bare system calls, so that it may be used while threads are stopped.
  */
 #pragma once
 

@@ -36,7 +36,8 @@ const char *procfs_line(struct procfs_file *file)
 			if (got <= 0)
 				return NULL;
 		}
-		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): read fills it
+		/*
+		 * NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): read fills it
 		 */
 		if (file->text[at] == '\n') {
 			const char *line = file->text + file->used;

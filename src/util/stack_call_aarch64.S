@@ -1,15 +1,7 @@
 /* See stack_call.h. */
-#include <sys/syscall.h>
+#include "util/assembly.inc"
 
-.macro function name
-	.text
-	.globl \name
-	.hidden \name
-	.type \name, %function
-	.p2align 2
-\name:
-	.cfi_startproc
-.endm
+#include <sys/syscall.h>
 
 function stack_call
 	stp x29, x30, [sp, -16]!
@@ -27,8 +19,7 @@ function stack_call
 	.cfi_restore x29
 	.cfi_restore x30
 	ret
-	.cfi_endproc
-	.size stack_call, . - stack_call
+end_function stack_call
 
 /* Without the flags that ask for them, clone ignores its last three arguments. */
 function stack_call_in_clone
@@ -45,7 +36,4 @@ function stack_call_in_clone
 	blr x9
 	mov x8, SYS_exit
 	svc 0
-	.cfi_endproc
-	.size stack_call_in_clone, . - stack_call_in_clone
-
-	.section .note.GNU-stack, "", %progbits
+end_function stack_call_in_clone

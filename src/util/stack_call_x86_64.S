@@ -1,16 +1,7 @@
 /* See stack_call.h. */
-#include <cet.h>
-#include <sys/syscall.h>
+#include "util/assembly.inc"
 
-.macro function name
-	.text
-	.globl \name
-	.hidden \name
-	.type \name, @function
-\name:
-	.cfi_startproc
-	_CET_ENDBR
-.endm
+#include <sys/syscall.h>
 
 function stack_call
 	push %rbp
@@ -24,8 +15,7 @@ function stack_call
 	leave
 	.cfi_def_cfa %rsp, 8
 	ret
-	.cfi_endproc
-	.size stack_call, . - stack_call
+end_function stack_call
 
 /* Without the flags that ask for them, clone ignores its last three arguments. */
 function stack_call_in_clone
@@ -44,7 +34,4 @@ function stack_call_in_clone
 	mov %rax, %rdi
 	mov $SYS_exit, %eax
 	syscall
-	.cfi_endproc
-	.size stack_call_in_clone, . - stack_call_in_clone
-
-	.section .note.GNU-stack, "", @progbits
+end_function stack_call_in_clone

@@ -1,5 +1,7 @@
-/* What every file has: the C library's basics, compiler hints, arithmetic and short names for
- * atomics. */
+/*
+ * What every file has: the C library's basics, compiler hints, arithmetic and short names for
+ * atomics.
+ */
 #pragma once
 
 #include <assert.h>
@@ -34,7 +36,8 @@ static inline void errno_restore(const int *saved)
 /* The library is loaded at start-up, so its thread-local data needs no call to find. */
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
-/* Our own invariants are asserted in the tests. What a program or a peer gives never reaches one.
+/*
+ * Our own invariants are asserted in the tests. What a program or a peer gives never reaches one.
  */
 #ifdef NDEBUG
 #define ASSERTS false

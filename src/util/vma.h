@@ -1,4 +1,5 @@
-/* This process's memory mappings. Like procfs.h, it allocates nothing and makes no call into libc.
+/*
+ * This process's memory mappings. Like procfs.h, it allocates nothing and makes no call into libc.
  */
 #pragma once
 

@@ -28,7 +28,7 @@
 #endif
 
 byte claim[SLOTS], ring[SLOTS], posted, taken, holding[SENDERS];
-chan ring[SENDERS] = [MESSAGES] of { byte };
+chan cells[SENDERS] = [MESSAGES] of { byte };
 
 /* The owner's own. */
 byte free_numbers[SLOTS] = { 1, 0 };
@@ -74,7 +74,7 @@ active [SENDERS] proctype sender() provided (_pid || !killed)
 			taken = (taken == position -> position + 1 : taken);
 			atomic {
 				if
-				:: won -> ring[_pid]!number; sent[_pid]++
+				:: won -> cells[_pid]!number; sent[_pid]++
 				:: else
 				fi;
 				won = false;
@@ -95,7 +95,7 @@ inline release(which)
 inline complete(from)
 {
 	atomic {
-		ring[from]?number;
+		cells[from]?number;
 		assert(is_posted[number] && claim[number] == claim_by(from));
 		release(number);
 		number = 0
@@ -125,7 +125,7 @@ active proctype owner()
 #ifndef FLUSH_BEFORE_DRAIN
 		do
 		:: complete(0)
-		:: empty(ring[0]) -> break
+		:: empty(cells[0]) -> break
 		od;
 #endif
 		atomic {

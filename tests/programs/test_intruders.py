@@ -16,7 +16,7 @@ from hardship import HardshipTest, call, connect, greet, request
 from support import BUILD, LOOPBACK, PATIENCE_S, ROOT, SOFTHCA, THOROUGH, is_running, run, softhca, status
 
 OPS = {name: code for code, name in enumerate(re.findall(
-    r"^\tCONTROL_(\w+)", (ROOT / "src/ipc/control.h").read_text(), flags=re.M))}
+    r"^\tCONTROL_(\w+)", (ROOT / "src/abi/control_message.h").read_text(), flags=re.M))}
 SOAK = BUILD / "tests/soak"
 ARENA_BYTES = 1 << 62
 
@@ -247,7 +247,7 @@ class Garbage(HardshipTest):
             self.assertEqual(greet(client), 0)
             for op, given in (("JOIN", [loose, doorbell]), ("JOIN", [sealed, broken_pipe]),
                               ("JOIN", [sealed, doorbell, directory]), ("HOLD", [doorbell]),
-                              ("TAP", [client.fileno()])):
+                              ("CAPTURE", [client.fileno()])):
                 self.assertLess(call(client, request(OPS[op]), given)[0], 0, op)
 
     def test_no_shared_file_can_be_cut_short(self):

@@ -1,4 +1,4 @@
-"""Unmodified middleware, held to its verbs transport. docs/middleware.md has the same commands."""
+"""Unmodified middleware, held to its verbs transport. docs/guides/middleware.md has the commands."""
 
 import os
 import re
@@ -64,9 +64,11 @@ class OverUcxAndLibfabric:
                 self.assert_carried(40 * size)
 
     def test_libfabric_rxm(self):
+        """The interval keeps rxm from taking a disconnect before the last message: see the guide."""
         for size in (64, MIB):
             with self.subTest(size=size):
-                command = f"{self.prefix} fi_pingpong -p verbs;ofi_rxm -e rdm -c -I 20 -S {size}"
+                command = (f"{self.prefix} env FI_OFI_RXM_CM_PROGRESS_INTERVAL=1000000 "
+                           f"fi_pingpong -p verbs;ofi_rxm -e rdm -c -I 20 -S {size}")
                 self.on_port(f"{command} -B PORT", f"{command} -P PORT 127.0.0.1")
                 self.assert_carried(40 * size)
 

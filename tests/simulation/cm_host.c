@@ -24,7 +24,8 @@ void cm_host_init(struct cm_host *host, uint32_t number, uint64_t seed,
 		settings_build_fabric(&(struct fabric_settings){ "simulation", 1, 1 },
 				      &host->fabric);
 	host->gid = gid_from_ipv4(htobe32(0xc0000200 | number));
-	/* In place of the real host's addresses, one of which might be the other simulated host's.
+	/*
+	 * In place of the real host's addresses, one of which might be the other simulated host's.
 	 */
 	for (unsigned i = 2; i < GID_TABLE_SIZE; i++)
 		fabric_port(&host->fabric, NETWORK_PORT)->gids[i].gid = host->gid;

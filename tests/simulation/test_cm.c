@@ -150,8 +150,10 @@ TEST(a_rejection_and_a_lookup_get_through_too)
 		spoil_network();
 		cm_host_connect(&hosts[0], &hosts[1].gid, is_datagram);
 		await(1, CM_EVENT_CONNECT_REQUEST);
-		/* A request that comes again after time-wait is a new one, and gets the same
-		 * answer. */
+		/*
+		 * A request that comes again after time-wait is a new one, and gets the same
+		 * answer.
+		 */
 		while (!histories[0]) {
 			if (ids[1]->state == CM_REQ_RECEIVED && is_datagram)
 				accept_on(1);

@@ -1,10 +1,11 @@
 #include "front/interpose/cm_device.h"
 
+#include "front/export.h"
 #include "front/interpose/cm_host.h"
 #include "front/interpose/cm_orphans.h"
 #include "front/interpose/cm_words.h"
 #include "front/interpose/symbols.h"
-#include "front/verbs/verbs.h"
+#include "front/process.h"
 #include "hca/qpn.h"
 #include "transport/iwarp/tcp.h"
 #include "util/descriptors.h"

@@ -1,6 +1,5 @@
 #include "front/interpose/cm_host.h"
 
-#include "ipc/explain.h"
 #include "util/os.h"
 
 #include <ifaddrs.h>

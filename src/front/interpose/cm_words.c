@@ -1,7 +1,6 @@
 #include "front/interpose/cm_words.h"
 
 #include "front/process.h"
-#include "ipc/session.h"
 #include "proto/cm_mad.h"
 
 enum verb cm_words_verb(uint32_t command)

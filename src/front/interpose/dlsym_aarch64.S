@@ -1,12 +1,8 @@
 /* See dlsym.h. */
+#include "util/assembly.inc"
 
 .macro entry name
-	.text
-	.globl \name
-	.type \name, %function
-	.p2align 2
-\name:
-	.cfi_startproc
+exported_function \name
 	stp x0, x1, [sp, -32]!
 	.cfi_adjust_cfa_offset 32
 	stp x2, x30, [sp, 16]
@@ -18,12 +14,9 @@
 	ldp x0, x1, [sp], 32
 	.cfi_adjust_cfa_offset -32
 	br x16
-	.cfi_endproc
-	.size \name, . - \name
+end_function \name
 .endm
 
 entry dlopen
 entry dlsym
 entry dlvsym
-
-	.section .note.GNU-stack, "", %progbits

@@ -1,13 +1,8 @@
 /* See dlsym.h. */
-#include <cet.h>
+#include "util/assembly.inc"
 
 .macro entry name
-	.text
-	.globl \name
-	.type \name, @function
-\name:
-	.cfi_startproc
-	_CET_ENDBR
+exported_function \name
 	push %rdi
 	push %rsi
 	push %rdx
@@ -18,12 +13,9 @@
 	pop %rdi
 	.cfi_adjust_cfa_offset -24
 	jmp *%rax
-	.cfi_endproc
-	.size \name, . - \name
+end_function \name
 .endm
 
 entry dlopen
 entry dlsym
 entry dlvsym
-
-	.section .note.GNU-stack, "", @progbits

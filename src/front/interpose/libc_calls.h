@@ -15,8 +15,8 @@
 #define SYS_LIBC_CLOSEFROM (-3)
 
 struct libc_call {
-	void *function; /* that makes it, and takes the system call's arguments; NULL for syscall()
-			 */
+	/* What makes the call. It takes the system call's arguments; NULL for syscall(). */
+	void *function;
 	long number, arguments[CALL_ARGUMENTS];
 	bool is_libcs_own;
 };

@@ -5,7 +5,6 @@
 #include "front/interpose/libc_calls.h"
 
 #include "front/process.h"
-#include "ipc/session.h"
 #include "ipc/visit.h"
 #include "mem/claims.h"
 #include "util/os.h"

@@ -2,9 +2,10 @@
  * RDMA netlink. iproute2's `rdma`, which uses libmnl, and UCX get the manager's answers. The stock
  * libraries are refused, and then read sysfs, where they find our adapters and not the host's.
  */
+#include "front/export.h"
 #include "front/interpose/symbols.h"
 
-#include "front/verbs/verbs.h"
+#include "front/process.h"
 #include "util/owned.h"
 
 #include <linux/netlink.h>

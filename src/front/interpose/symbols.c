@@ -46,7 +46,8 @@ EARLY static void *find_in(const struct link_map *object, const char *name)
 	for (const char *c = name; *c; c++)
 		hash = hash * 33 + (uint8_t)*c;
 
-	/* Bucket count, first hashed symbol, Bloom filter size and shift; the filter; the buckets.
+	/*
+	 * Bucket count, first hashed symbol, Bloom filter size and shift; the filter; the buckets.
 	 */
 	const uint32_t *buckets = hashes + 4 + hashes[2] * (sizeof(ElfW(Addr)) / sizeof(*hashes));
 	const uint32_t *chain = buckets + hashes[0];

@@ -5,8 +5,10 @@
 
 extern const struct front_end verbs_front_end;
 
-/* These two need the adapter lock. The first takes over the `cmd_fd` of a context that is imported,
- * which is otherwise -1. */
+/*
+ * These two need the adapter lock. The first takes over the `cmd_fd` of a context that is imported,
+ * which is otherwise -1.
+ */
 int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd,
 		 struct context_handle **result);
 

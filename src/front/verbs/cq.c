@@ -97,27 +97,25 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	return ret;
 }
 
-#define READER(type, field)                            \
-	static type read_##field(struct ibv_cq_ex *ex) \
-	{                                              \
-		return from_ex(ex)->current.field;     \
+#define READER(type, name, value)                     \
+	static type read_##name(struct ibv_cq_ex *ex) \
+	{                                             \
+		return from_ex(ex)->value;            \
 	}
 
-READER(enum ibv_wc_opcode, opcode)
-READER(uint32_t, vendor_err)
-READER(uint32_t, byte_len)
-READER(__be32, imm_data)
-READER(uint32_t, qp_num)
-READER(uint32_t, src_qp)
-READER(unsigned int, wc_flags)
-READER(uint32_t, slid)
-READER(uint8_t, sl)
-READER(uint8_t, dlid_path_bits)
-
-static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
-{
-	return from_ex(ex)->current_extras.time_ns;
-}
+READER(enum ibv_wc_opcode, opcode, current.opcode)
+READER(uint32_t, vendor_err, current.vendor_err)
+READER(uint32_t, byte_len, current.byte_len)
+READER(__be32, imm_data, current.imm_data)
+READER(uint32_t, qp_num, current.qp_num)
+READER(uint32_t, src_qp, current.src_qp)
+READER(unsigned int, wc_flags, current.wc_flags)
+READER(uint32_t, slid, current.slid)
+READER(uint8_t, sl, current.sl)
+READER(uint8_t, dlid_path_bits, current.dlid_path_bits)
+READER(uint64_t, completion_ts, current_extras.time_ns)
+READER(uint16_t, cvlan, current_extras.cvlan)
+READER(uint32_t, flow_tag, current_extras.flow_tag)
 
 static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 {
@@ -127,16 +125,6 @@ static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
 {
 	*info = from_ex(ex)->current_extras.tm;
-}
-
-static uint16_t read_cvlan(struct ibv_cq_ex *ex)
-{
-	return from_ex(ex)->current_extras.cvlan;
-}
-
-static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
-{
-	return from_ex(ex)->current_extras.flow_tag;
 }
 
 static int init_cq(struct cq_handle *handle, struct ibv_context *context,

@@ -18,11 +18,15 @@ void verbs_free(struct object *object, bool may_wait);
 		as_errno(ended);                                             \
 	})
 
-/* Frees the handle of a PD, a region or device memory. The object stays, unless an importer has
- * destroyed it. */
+/*
+ * Frees the handle of a PD, a region or device memory. The object stays, unless an importer has
+ * destroyed it.
+ */
 void verbs_unimport(struct object *object);
 
-/* With the adapter lock, for a context that is being closed. Other processes can import only those
- * of the second. */
+/*
+ * With the adapter lock, for a context that is being closed. Other processes can import only those
+ * of the second.
+ */
 void verbs_destroy_private_objects(struct context *context);
 void verbs_destroy_shared_objects(struct context *context);

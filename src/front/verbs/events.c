@@ -163,7 +163,7 @@ static struct acknowledgements acknowledgements_of(const struct object *object)
 int32_t events_unacknowledged(const struct object *object)
 {
 	const uint32_t *acknowledged = acknowledgements_of(object).count;
-	const struct cq_handle *cq = object->handle;
+	const struct cq_handle *cq = container_of(object, struct cq_handle, cq.object);
 	uint32_t count = acknowledged ? object->handed_events -
 						__atomic_load_n(acknowledged, __ATOMIC_ACQUIRE)
 				      : 0;

@@ -16,8 +16,10 @@
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | \
 	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_MAX_TSO_HEADER)
 
-/* A program that was built with older headers has a shorter structure, so a field counts only with
- * its bit. */
+/*
+ * A program that was built with older headers has a shorter structure, so a field counts only with
+ * its bit.
+ */
 #define GIVEN(attr, bit, field) ((attr)->comp_mask & IBV_QP_INIT_ATTR_##bit ? (attr)->field : 0)
 
 static const struct transport *transport_for(enum ibv_qp_type type)
@@ -139,7 +141,8 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 		tracker_check_capacities(&handle->qp);
 	if (!ret && handle->qp.record && !handle->qp.rss)
 		attr->cap = handle->qp.attr.cap;
-	/* An XRC receive queue pair has no PD, but librdmacm looks there for the one that it gave.
+	/*
+	 * An XRC receive queue pair has no PD, but librdmacm looks there for the one that it gave.
 	 */
 	return verbs_as_qp(ret, handle, context, attr->qp_context, GIVEN(attr, PD, pd));
 }

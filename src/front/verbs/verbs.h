@@ -1,7 +1,6 @@
 /* What the files that export libibverbs' functions share. */
 #pragma once
 
-#include "diag/calls.h"
 #include "front/export.h"
 #include "front/process.h"
 #include "front/verbs/handles.h"
@@ -11,20 +10,6 @@
 #undef ibv_query_port
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
-
-/*
- * Runs an expression, which gives 0 or a negative errno, under the adapter lock. It keeps errno,
- * since librdmacm tidies up with verbs after a call of its own has failed.
- */
-#define LOCKED(expression)                 \
-	({                                 \
-		int earlier_errno = errno; \
-		hca_lock(&process_hca);    \
-		int result = (expression); \
-		hca_unlock(&process_hca);  \
-		errno = earlier_errno;     \
-		result;                    \
-	})
 
 /*
  * A verb on one of our objects, whose work gives a negative errno if it is refused. Checks and
@@ -49,23 +34,12 @@
 /* The same under the adapter lock. */
 #define CONTROL(verb, ours, work) CALL(verb, ours, (explain_forget(), LOCKED(work)))
 
-/* For a verb that has no object. `device` may be ANY_DEVICE. */
-#define CALL_FOR_DEVICE(verb, device, work)                                                  \
-	({                                                                                   \
-		int outcome = debugging(process_session)                                     \
-				      ? calls_enter_device(process_session, verb, device, 0) \
-				      : 0;                                                   \
-		if (!outcome)                                                                \
-			outcome = (work);                                                    \
-		if (outcome < 0)                                                             \
-			calls_refuse(process_session, verb, NULL, outcome);                  \
-		outcome;                                                                     \
-	})
-
 #define refuse_comp_mask(mask) refuse(-EINVAL, "comp_mask is %#x, and must be 0", mask)
 
-/* Gives 0 or a negative errno, and allocates `handle`, whose object `made` is for `work` to
- * initialise. */
+/*
+ * Gives 0 or a negative errno, and allocates `handle`, whose object `made` is for `work` to
+ * initialise.
+ */
 #define CREATE(verb, ours, handle, made, work)                                       \
 	({                                                                           \
 		(handle) = calloc(1, sizeof(*(handle)));                             \
@@ -73,15 +47,16 @@
 			!(handle) ? refuse_memory("the handle") : (work) ?: verbs_adopt(&(handle)->made, handle)); \
 		if (created)                                                         \
 			free(handle);                                                \
+		(handle) = created ? NULL : (handle);                                \
 		created;                                                             \
 	})
 
-/* Ends a verb that creates: gives what the program sees, with these fields, or NULL after an error.
+/*
+ * Ends a verb that creates: gives what the program sees, with these fields, or NULL after an error.
  */
-#define SHOW(ret, handle, ...) \
-	(as_errno(ret)         \
-		 ? NULL        \
-		 : ((handle)->ibv = (__typeof__((handle)->ibv)){ __VA_ARGS__ }, &(handle)->ibv))
+#define SHOW(ret, handle, ...)        \
+	((ret) ? as_object(ret, NULL) \
+	       : ((handle)->ibv = (__typeof__((handle)->ibv)){ __VA_ARGS__ }, &(handle)->ibv))
 
 static inline int verbs_adopt(struct object *object, void *handle)
 {

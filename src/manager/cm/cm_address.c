@@ -283,8 +283,8 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 		   locate(cm, id, &target, is_local || is_a_members(cm, &target), &port, &index)) {
 		id->dgid = fabric_port(cm->fabric, port)->gids[index].gid;
 		mtu = fabric_port(cm->fabric, port)->mtu;
-		local = target; /* as routing would have it, a local destination is its own source
-				 */
+		/* As routing would have it, a local destination is its own source. */
+		local = target;
 	} else {
 		union ip_address outward;
 		int ret = route_outward(cm, id, &target, &outward);

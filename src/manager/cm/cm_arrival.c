@@ -1,4 +1,5 @@
-/* What a datagram that arrives does to the IDs, and the answers that need no word of the program.
+/*
+ * What a datagram that arrives does to the IDs, and the answers that need no word of the program.
  */
 #include "manager/cm/cm_connection.h"
 

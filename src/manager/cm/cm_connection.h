@@ -32,7 +32,8 @@ void cm_transmit(struct cm *cm, const struct origin *to, const struct cm_message
 /* Sends the ID's last message. */
 void cm_repeat(struct cm *cm, const struct cm_id *id);
 
-/* Enters a last state. Time-wait keeps a late copy of the request from making a second connection.
+/*
+ * Enters a last state. Time-wait keeps a late copy of the request from making a second connection.
  */
 void cm_finish(struct cm *cm, struct cm_id *id, enum cm_state state);
 void cm_end_connection(struct cm *cm, struct cm_id *id, int status);

@@ -3,8 +3,10 @@
 
 struct cm_event *cm_event_queue(struct cm_id *id, enum cm_event_type type, int status)
 {
-	/* Until it accepts, the library has no name for a passive ID, and the kernel tells it
-	 * nothing. */
+	/*
+	 * Until it accepts, the library has no name for a passive ID, and the kernel tells it
+	 * nothing.
+	 */
 	struct cm_event *event = id->uid ? calloc(1, sizeof(*event)) : NULL;
 
 	if (!event)

@@ -213,7 +213,8 @@ uint16_t cm_subnet_locate(const struct cm *cm, struct cm_id *id, const union ip_
 			  bool is_local);
 void cm_subnet_note_listener(struct cm *cm, const struct cm_id *id);
 
-/* Sets the ID's `dgid`, and gives the source for one that has none. Returns 0 or a negative errno.
+/*
+ * Sets the ID's `dgid`, and gives the source for one that has none. Returns 0 or a negative errno.
  */
 int cm_subnet_resolve(struct cm *cm, struct cm_id *id, const union ip_address *target,
 		      bool is_local, union ip_address *source);

@@ -1,4 +1,5 @@
-/* What every protocol's IDs share on the way to a connection: states, timers and new passive IDs.
+/*
+ * What every protocol's IDs share on the way to a connection: states, timers and new passive IDs.
  */
 #include "manager/cm/cm_private.h"
 #include "proto/bth.h"

@@ -1,4 +1,5 @@
-/* Multicast groups. A group's tree is its members' routes to one switch, which all have in common.
+/*
+ * Multicast groups. A group's tree is its members' routes to one switch, which all have in common.
  */
 #include "manager/ib/builtin.h"
 

@@ -63,7 +63,8 @@ static uint32_t list_lids(const struct subnet *subnet, const struct subnet_node 
 	return count;
 }
 
-/* Searches by breadth from the target, so each switch knows all of its nearer neighbours in time.
+/*
+ * Searches by breadth from the target, so each switch knows all of its nearer neighbours in time.
  */
 static void route_to(struct graph *graph, uint32_t target, const struct destination *list,
 		     uint32_t count)

@@ -2,7 +2,7 @@
 
 #include "manager/ib/traps.h"
 
-void link_set_state(struct management *management, uint32_t port, enum ibv_port_state state)
+static void set_state(struct management *management, uint32_t port, enum ibv_port_state state)
 {
 	field_put(subnet_port(management->subnet, port)->info, PORT_STATE, state);
 	management_publish(management, port, 0);
@@ -26,7 +26,7 @@ static void change(struct management *management, uint32_t port, enum ibv_port_s
 			field_put(end->info, PORT_PHYSICAL_STATE,
 				  state == IBV_PORT_DOWN ? PHYSICAL_POLLING : PHYSICAL_UP);
 		end->counters[PORT_LINK_DOWNS] += state == IBV_PORT_DOWN;
-		link_set_state(management, ends[i], state);
+		set_state(management, ends[i], state);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
 		struct subnet_node *node = subnet_node_of(subnet, ends[i]);

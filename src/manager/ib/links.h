@@ -11,5 +11,3 @@ void link_restart(struct management *management, uint32_t port);
 
 /* Pulls out the port's cable; or puts it back, and enables both of its ends. */
 void link_cut(struct management *management, uint32_t port, bool is_cut);
-
-void link_set_state(struct management *management, uint32_t port, enum ibv_port_state state);

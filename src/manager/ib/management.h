@@ -48,7 +48,8 @@ struct management {
 	struct subnet *subnet;
 	uint64_t now_ns;
 
-	/* After a port of an adapter in use has changed. `changes` has a bit for each port_change.
+	/*
+	 * After a port of an adapter in use has changed. `changes` has a bit for each port_change.
 	 */
 	void (*port_changed)(struct management *management, uint32_t port, uint32_t changes);
 

@@ -27,6 +27,6 @@ void tree_put_bytes(struct builder *builder, const char *name, const void *bytes
 PRINTF_LIKE(3, 4)
 void tree_point(struct builder *builder, const char *name, const char *format, ...);
 
-/* In sysfs_pci.c. */
+/* In pci.c. */
 void pci_build_function(struct builder *builder, uint32_t position, const struct device *device);
 void pci_list_hosts_devices(struct builder *builder);

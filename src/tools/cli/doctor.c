@@ -23,7 +23,7 @@ static bool has_library(void)
 {
 	char path[PATH_MAX];
 
-	return program_find_library(path);
+	return program_find_own(LIBRARY_NAME, path);
 }
 
 static bool has_libibverbs(void)

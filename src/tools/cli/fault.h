@@ -4,7 +4,8 @@
 #include "tools/cli/attach.h"
 #include "tools/cli/fault_spec.h"
 
-/* Gives `command` those of --fault and --fault-plan, unless one is wrong. Returns an exit status.
+/*
+ * Gives `command` those of --fault and --fault-plan, unless one is wrong. Returns an exit status.
  */
 int faults_with(const struct options *options,
 		int (*command)(struct faults *faults, const struct options *options));

@@ -59,7 +59,7 @@ static const struct form {
 
 struct parser {
 	struct faults *faults;
-	struct fault *fault; /* that is being narrowed, or NULL */
+	struct fault *fault; /* that takes the next filter, or NULL */
 	struct text_error *error;
 };
 
@@ -141,7 +141,7 @@ static bool begin_fault(struct parser *parser, const struct form *form, const ch
 	       take_value(parser, form, word, &parser->fault->terms.value);
 }
 
-static bool narrow(struct parser *parser, const struct form *form, const char *word)
+static bool add_filter(struct parser *parser, const struct form *form, const char *word)
 {
 	struct injection *terms = &parser->fault->terms;
 	enum key key = (enum key)(form - keys);
@@ -176,17 +176,17 @@ static bool take_word(struct parser *parser, const char *word)
 	if (kind)
 		is_good = begin_fault(parser, kind, word);
 	else if (key && parser->fault)
-		is_good = narrow(parser, key, word);
+		is_good = add_filter(parser, key, word);
 	else if (key)
 		is_good = text_mistake(parser->error,
-				       "'%.60s' must follow the fault that it narrows", word);
+				       "'%.60s' is a filter, and must follow its fault", word);
 	else if (wants_target(parser) && (!strchr(word, '=') || strchr(word, ':')))
 		is_good = fault_value_parse(VALUE_TARGET, (char *)word, parser->fault, NULL) ||
 			  text_mistake(parser->error, "'%.60s' is too long a name", word);
 	else
 		is_good = text_mistake(
 			parser->error,
-			"'%.60s' is no fault. The forms are %s, each narrowed by device=, "
+			"'%.60s' is no fault. The kinds are %s, and the filters device=, "
 			"process=, qp=, opcode=, nth=, chance=, after= or for=",
 			word, FAULT_FORMS);
 	if (is_good && parser->fault) {

@@ -1,4 +1,4 @@
-/* Faults as users write them: a kind, with its value or target, and then what narrows it. */
+/* Faults as users write them: a kind, with its value or target, and then its filters. */
 #pragma once
 
 #include "tools/cli/fault_value.h"

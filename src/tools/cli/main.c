@@ -40,8 +40,7 @@ static int print_command_help(const struct command *command)
 	       command->options ? "\nOptions:\n" : "");
 	options_print_help(stdout, command->options);
 	if (command->options & OPTION_BIT(OPTION_FAULT_PLAN))
-		print_paragraph("The faults are " FAULT_FORMS
-				". softhca(1) tells how to narrow them.");
+		print_paragraph("The faults are " FAULT_FORMS ". softhca(1) lists their filters.");
 	return EXIT_SUCCESS;
 }
 

@@ -12,140 +12,14 @@
 #define TEXT(number) TEXT_OF(number)
 #define TEXT_OF(number) #number
 
-struct option_info;
-
-static bool parse_name(const struct option_info *info, void *field, const char *value);
-static bool parse_interface(const struct option_info *info, void *field, const char *value);
-static bool parse_count(const struct option_info *info, void *field, const char *value);
-static bool parse_choice(const struct option_info *info, void *field, const char *value);
-
-static bool parse_path(const struct option_info *info, void *field, const char *value);
-static bool parse_key(const struct option_info *info, void *field, const char *value);
-static bool parse_fault(const struct option_info *info, void *field, const char *value);
-static bool parse_seed(const struct option_info *info, void *field, const char *value);
-static bool parse_checks(const struct option_info *info, void *field, const char *value);
-
-#define FIELD(name) offsetof(struct options, settings.name)
-#define CHOICE(field, first, second)                                          \
-	first "|" second, parse_choice, FIELD(field), first " or " second, 0, \
-	{                                                                     \
-		first, second                                                 \
-	}
-#define COUNT(field, max) "N", parse_count, FIELD(field), "a number from 1 to " TEXT(max), max
-
-static const struct option_info {
+struct option_info {
 	const char *name, *variable, *help, *value_name;
-	bool (*parse)(const struct option_info *info, void *field,
-		      const char *value); /* or a flag */
+	/* NULL for a flag. */
+	bool (*parse)(const struct option_info *info, void *field, const char *value);
 	size_t offset;
 	const char *valid;
 	uint32_t max;
 	const char *choices[3]; /* the default first */
-} table[OPTION_IDS] = {
-	[OPTION_FABRIC] = { "fabric", "SOFTHCA_FABRIC",
-			    "which fabric; those of different names never meet (default: the link)",
-			    "NAME", parse_name, FIELD(name),
-			    "1 to " TEXT(FABRIC_NAME_MAX) " letters, digits, '.', '_' or '-'" },
-	[OPTION_LINK] = { "link",
-			  "SOFTHCA_LINK",
-			  "the kind of adapter: roce (the default), iwarp or ib",
-			  "KIND",
-			  parse_choice,
-			  FIELD(link),
-			  "roce, iwarp or ib",
-			  0,
-			  { "roce", "iwarp", "ib" } },
-	[OPTION_NETDEV] = { "netdev", "SOFTHCA_NETDEV", "reach other hosts through this interface",
-			    "IF", parse_interface, FIELD(netdev),
-			    "the name of a network interface" },
-	[OPTION_DEVICES] = { "devices", "SOFTHCA_DEVICES",
-			     "how many adapters, up to " TEXT(MAX_DEVICES) " (default 1)",
-			     COUNT(device_count, MAX_DEVICES) },
-	[OPTION_PORTS] = { "ports", "SOFTHCA_PORTS",
-			   "ports on each adapter, up to " TEXT(MAX_PORTS) " (default 1)",
-			   COUNT(port_count, MAX_PORTS) },
-	[OPTION_PATH] = { "path", "SOFTHCA_PATH",
-			  "wire sends packets even on this host (default auto)",
-			  CHOICE(path, "auto", "wire") },
-	[OPTION_MEMORY] = { "memory", "SOFTHCA_MEMORY",
-			    "copy never remaps a program's pages (default auto)",
-			    CHOICE(memory_mode, "auto", "copy") },
-	[OPTION_GSO] = { "gso", "SOFTHCA_GSO",
-			 "off gives the kernel each RoCE packet alone (default on)",
-			 CHOICE(gso, "on", "off") },
-	[OPTION_MPA] = { "mpa", "SOFTHCA_MPA", "the MPA revision that iWARP asks for (default 2)",
-			 CHOICE(mpa, "2", "1") },
-	[OPTION_MPA_CRC] = { "mpa-crc", "SOFTHCA_MPA_CRC",
-			     "whether iWARP asks for CRC32c (default on)",
-			     CHOICE(mpa_crc, "on", "off") },
-	[OPTION_PROFILE] = { "profile",
-			     "SOFTHCA_PROFILE",
-			     "the adapter's limits: default, small or tiny",
-			     "NAME",
-			     parse_choice,
-			     FIELD(profile),
-			     "default, small or tiny",
-			     0,
-			     { "default", "small", "tiny" } },
-	[OPTION_SETTINGS] = { "settings", "SOFTHCA_SETTINGS", "a file that changes single limits",
-			      "FILE", parse_path, offsetof(struct options, settings_file),
-			      "the name of a file" },
-	[OPTION_SM] = { "sm",
-			"SOFTHCA_SM",
-			"external leaves an InfiniBand subnet to opensm (default builtin)",
-			"WHO",
-			parse_choice,
-			FIELD(sm),
-			"builtin or external",
-			0,
-			{ "builtin", "external" } },
-	[OPTION_TOPOLOGY] = { "topology", "SOFTHCA_TOPOLOGY",
-			      "an InfiniBand subnet, as ibsim or ibnetdiscover writes it", "FILE",
-			      parse_path, offsetof(struct options, topology_file),
-			      "the name of a file" },
-	[OPTION_NODE] = { "node", "SOFTHCA_NODE",
-			  "the subnet's adapter that the program gets (default: the first)", "NAME",
-			  parse_path, offsetof(struct options, node), "the name of a node" },
-	[OPTION_FAULT] = { "fault", "SOFTHCA_FAULT",
-			   "inject a fault, such as drop=1%; may be repeated", "FAULT", parse_fault,
-			   offsetof(struct options, faults),
-			   "a fault, up to " TEXT(MAX_FAULT_OPTIONS) " times" },
-	[OPTION_FAULT_PLAN] = { "fault-plan", "SOFTHCA_FAULT_PLAN", "inject the faults of a file",
-				"FILE", parse_path, offsetof(struct options, fault_plan),
-				"the name of a file" },
-	[OPTION_SEED] = { "seed", SEED_VARIABLE,
-			  "repeat the choices of faults and checks (default: random)", "N",
-			  parse_seed, offsetof(struct options, seed), "a number of up to 63 bits" },
-	[OPTION_EXPLAIN] = { "explain", EXPLAIN_VARIABLE,
-			     "say on stderr why each verb or request fails", "" },
-	[OPTION_MEMLOCK] = { "memlock", MEMLOCK_VARIABLE,
-			     "count regions against 'ulimit -l', as Linux does", "" },
-	[OPTION_CHECK] = { "check", CHECK_VARIABLE,
-			   "report mistakes that hardware would punish only at times", "" },
-	[OPTION_CHECK_SKIP] = { "check-skip", CHECK_SKIP_VARIABLE,
-				"leave out these parts of --check, such as leaks,cq", "LIST",
-				parse_checks, offsetof(struct options, skipped_checks),
-				"one or more of " CHECK_NAMES ", between commas" },
-	[OPTION_CAPTURE] = { "capture", "SOFTHCA_CAPTURE",
-			     "write the fabric's packets as pcapng; - is stdout", "FILE",
-			     parse_path, offsetof(struct options, capture_file),
-			     "the name of a file" },
-	[OPTION_JSON] = { "json", NULL, "print JSON", "" },
-	[OPTION_CHANNELS] = { "channels", NULL,
-			      "how many queues each way, up to " TEXT(
-				      MAX_CHANNELS) " (default: the CPUs, up to 4)",
-			      "N", parse_count, offsetof(struct options, channels),
-			      "a number from 1 to " TEXT(MAX_CHANNELS), MAX_CHANNELS },
-	[OPTION_DAEMON] = { "daemon", NULL, "go on in the background once it is ready", "" },
-	[OPTION_NAME] = { "name", NULL, "the interface's name", "IF", parse_interface,
-			  offsetof(struct options, interface), "the name of a network interface" },
-	[OPTION_PKEY] = { "pkey", NULL, "make a child interface in this partition", "KEY",
-			  parse_key, offsetof(struct options, pkey),
-			  "a P_Key from 0x8001 to 0xffff", UINT16_MAX },
-	[OPTION_QKEY] = { "qkey", NULL,
-			  "the broadcast group's Q_Key (default: its own, or 0xb1b if it is new)",
-			  "KEY", parse_key, offsetof(struct options, qkey),
-			  "a number up to 0xffffffff", UINT32_MAX },
 };
 
 static bool parse_name(UNUSED const struct option_info *info, void *field, const char *value)
@@ -196,6 +70,7 @@ static bool parse_path(UNUSED const struct option_info *info, void *field, const
 	return *value;
 }
 
+/* A P_Key, of 16 bits, must name a partition. */
 static bool parse_key(const struct option_info *info, void *field, const char *value)
 {
 	uint64_t number;
@@ -203,7 +78,7 @@ static bool parse_key(const struct option_info *info, void *field, const char *v
 	if (!text_number(value, &number) || number > info->max)
 		return false;
 	*(uint32_t *)field = (uint32_t)number;
-	return info != &table[OPTION_PKEY] || number % PKEY_FULL_MEMBER;
+	return info->max != UINT16_MAX || number % PKEY_FULL_MEMBER;
 }
 
 static bool parse_fault(UNUSED const struct option_info *info, void *field, const char *value)
@@ -227,6 +102,96 @@ static bool parse_checks(const struct option_info *info, void *field, const char
 
 	return parse_path(info, field, value) && debug_settings_parse_checks(value, &kinds);
 }
+
+#define FIELD(name) offsetof(struct options, name)
+#define SETTING(name) FIELD(settings.name)
+#define PATH(field) "FILE", parse_path, FIELD(field), "the name of a file"
+#define INTERFACE(offset) "IF", parse_interface, offset, "the name of a network interface"
+#define COUNT(offset, max) "N", parse_count, offset, "a number from 1 to " TEXT(max), max
+#define ONE_OF(value_name, field, valid, ...) \
+	value_name, parse_choice, SETTING(field), valid, .choices = { __VA_ARGS__ }
+#define CHOICE(field, first, second) \
+	ONE_OF(first "|" second, field, first " or " second, first, second)
+
+static const struct option_info table[OPTION_IDS] = {
+	[OPTION_FABRIC] = { "fabric", "SOFTHCA_FABRIC",
+			    "which fabric; those of different names never meet (default: the link)",
+			    "NAME", parse_name, SETTING(name),
+			    "1 to " TEXT(FABRIC_NAME_MAX) " letters, digits, '.', '_' or '-'" },
+	[OPTION_LINK] = { "link", "SOFTHCA_LINK",
+			  "the kind of adapter: roce (the default), iwarp or ib",
+			  ONE_OF("KIND", link, "roce, iwarp or ib", "roce", "iwarp", "ib") },
+	[OPTION_NETDEV] = { "netdev", "SOFTHCA_NETDEV", "reach other hosts through this interface",
+			    INTERFACE(SETTING(netdev)) },
+	[OPTION_DEVICES] = { "devices", "SOFTHCA_DEVICES",
+			     "how many adapters, up to " TEXT(MAX_DEVICES) " (default 1)",
+			     COUNT(SETTING(device_count), MAX_DEVICES) },
+	[OPTION_PORTS] = { "ports", "SOFTHCA_PORTS",
+			   "ports on each adapter, up to " TEXT(MAX_PORTS) " (default 1)",
+			   COUNT(SETTING(port_count), MAX_PORTS) },
+	[OPTION_PATH] = { "path", "SOFTHCA_PATH",
+			  "wire sends packets even on this host (default auto)",
+			  CHOICE(path, "auto", "wire") },
+	[OPTION_MEMORY] = { "memory", "SOFTHCA_MEMORY",
+			    "copy never remaps a program's pages (default auto)",
+			    CHOICE(memory_mode, "auto", "copy") },
+	[OPTION_GSO] = { "gso", "SOFTHCA_GSO",
+			 "off gives the kernel each RoCE packet alone (default on)",
+			 CHOICE(gso, "on", "off") },
+	[OPTION_MPA] = { "mpa", "SOFTHCA_MPA", "the MPA revision that iWARP asks for (default 2)",
+			 CHOICE(mpa, "2", "1") },
+	[OPTION_MPA_CRC] = { "mpa-crc", "SOFTHCA_MPA_CRC",
+			     "whether iWARP asks for CRC32c (default on)",
+			     CHOICE(mpa_crc, "on", "off") },
+	[OPTION_PROFILE] = { "profile", "SOFTHCA_PROFILE",
+			     "the adapter's limits: default, small or tiny",
+			     ONE_OF("NAME", profile, "default, small or tiny", "default", "small",
+				    "tiny") },
+	[OPTION_SETTINGS] = { "settings", "SOFTHCA_SETTINGS", "a file that changes single limits",
+			      PATH(settings_file) },
+	[OPTION_SM] = { "sm", "SOFTHCA_SM",
+			"external leaves an InfiniBand subnet to opensm (default builtin)",
+			ONE_OF("WHO", sm, "builtin or external", "builtin", "external") },
+	[OPTION_TOPOLOGY] = { "topology", "SOFTHCA_TOPOLOGY",
+			      "an InfiniBand subnet, as ibsim or ibnetdiscover writes it",
+			      PATH(topology_file) },
+	[OPTION_NODE] = { "node", "SOFTHCA_NODE",
+			  "the subnet's adapter that the program gets (default: the first)", "NAME",
+			  parse_path, FIELD(node), "the name of a node" },
+	[OPTION_FAULT] = { "fault", "SOFTHCA_FAULT",
+			   "inject a fault, such as drop=1%; may be repeated", "FAULT", parse_fault,
+			   FIELD(faults), "a fault, up to " TEXT(MAX_FAULT_OPTIONS) " times" },
+	[OPTION_FAULT_PLAN] = { "fault-plan", "SOFTHCA_FAULT_PLAN", "inject the faults of a file",
+				PATH(fault_plan) },
+	[OPTION_SEED] = { "seed", SEED_VARIABLE,
+			  "repeat the choices of faults and checks (default: random)", "N",
+			  parse_seed, FIELD(seed), "a number of up to 63 bits" },
+	[OPTION_EXPLAIN] = { "explain", EXPLAIN_VARIABLE,
+			     "say on stderr why each verb or request fails", "" },
+	[OPTION_MEMLOCK] = { "memlock", MEMLOCK_VARIABLE,
+			     "count regions against 'ulimit -l', as Linux does", "" },
+	[OPTION_CHECK] = { "check", CHECK_VARIABLE,
+			   "report mistakes that hardware would punish only at times", "" },
+	[OPTION_CHECK_SKIP] = { "check-skip", CHECK_SKIP_VARIABLE,
+				"leave out these parts of --check, such as leaks,cq", "LIST",
+				parse_checks, FIELD(skipped_checks),
+				"one or more of " CHECK_NAMES ", between commas" },
+	[OPTION_CAPTURE] = { "capture", "SOFTHCA_CAPTURE",
+			     "write the fabric's packets as pcapng; - is stdout",
+			     PATH(capture_file) },
+	[OPTION_JSON] = { "json", NULL, "print JSON", "" },
+	[OPTION_CHANNELS] = { "channels", NULL,
+			      "how many queues each way, up to " TEXT(
+				      MAX_CHANNELS) " (default: the CPUs, up to 4)",
+			      COUNT(FIELD(channels), MAX_CHANNELS) },
+	[OPTION_DAEMON] = { "daemon", NULL, "go on in the background once it is ready", "" },
+	[OPTION_NAME] = { "name", NULL, "the interface's name", INTERFACE(FIELD(interface)) },
+	[OPTION_PKEY] = { "pkey", NULL, "make a child interface in this partition", "KEY",
+			  parse_key, FIELD(pkey), "a P_Key from 0x8001 to 0xffff", UINT16_MAX },
+	[OPTION_QKEY] = { "qkey", NULL,
+			  "the broadcast group's Q_Key (default: its own, or 0xb1b if it is new)",
+			  "KEY", parse_key, FIELD(qkey), "a number up to 0xffffffff", UINT32_MAX },
+};
 
 const char *options_name(enum option_id id)
 {

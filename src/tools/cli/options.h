@@ -89,7 +89,8 @@ const char *options_name(enum option_id id);
 const char *options_variable(enum option_id id); /* or NULL */
 bool options_takes_value(enum option_id id);
 
-/* Steps through the values that an option can have, if they are few. Returns NULL after the last.
+/*
+ * Steps through the values that an option can have, if they are few. Returns NULL after the last.
  */
 const char *options_choice(enum option_id id, size_t index);
 

@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-#define LIBRARY_NAME "libsofthca.so"
 #define ASAN_OPTION "verify_asan_link_order=0"
 
 bool program_find_own(const char *name, char path[PATH_MAX])
@@ -23,11 +22,6 @@ bool program_find_own(const char *name, char path[PATH_MAX])
 	*strrchr(own, '/') = '\0';
 	snprintf(guess, sizeof(guess), "%s/" SOFTHCA_LIBRARY_FROM_BIN "/%s", own, name);
 	return realpath(guess, path);
-}
-
-bool program_find_library(char path[PATH_MAX])
-{
-	return program_find_own(LIBRARY_NAME, path);
 }
 
 static int check_runnable(const char *path)
@@ -165,7 +159,7 @@ bool program_environment(const struct options *options, const char *directory,
 	char library[PATH_MAX], link[PATH_MAX];
 	const char *preload = library;
 
-	if (!program_find_library(library))
+	if (!program_find_own(LIBRARY_NAME, library))
 		return fail(false, "cannot find " LIBRARY_NAME " in " SOFTHCA_LIBRARY_FROM_BIN
 				   " from the command's directory");
 	/* LD_PRELOAD has no way to quote its separators. */

@@ -5,9 +5,10 @@
 
 #include <limits.h>
 
+#define LIBRARY_NAME "libsofthca.so"
+
 /* Finds a file of ours beside the command, as both the build tree and an install have it. */
 bool program_find_own(const char *name, char path[PATH_MAX]);
-bool program_find_library(char path[PATH_MAX]);
 
 /* Looks `name` up as execvp does. Returns 0 or a negative errno. */
 int program_find(const char *name, char path[PATH_MAX]);

@@ -34,6 +34,7 @@ struct top_rows {
 	size_t count;
 };
 
-/* Reads them from `softhca status --json`, `seconds` after those of `before`. Busy ones come first.
+/*
+ * Reads them from `softhca status --json`, `seconds` after those of `before`. Busy ones come first.
  */
 struct top_rows top_rows_read(const json_t *status, struct top_rows *before, double seconds);

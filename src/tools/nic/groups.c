@@ -15,7 +15,7 @@ static union ibv_gid broadcast_mgid(void)
 	return ipoib_group(gid_from_ipv4(INADDR_BROADCAST), nic.record->pkey);
 }
 
-bool group_is_broadcast(const struct hop *hop)
+static bool group_is_broadcast(const struct hop *hop)
 {
 	union ibv_gid mgid = broadcast_mgid();
 

@@ -84,7 +84,6 @@ void neighbours_announce(const union ibv_gid *ip);
 
 /* The group of an IP address, which this starts to join. NULL if there is no room. */
 struct hop *group_get(union ibv_gid ip);
-bool group_is_broadcast(const struct hop *hop);
 /* `record` is NULL for a refusal. */
 void group_take_answer(struct hop *hop, const uint8_t *record);
 void group_tick(struct hop *hop, uint64_t now_ns);

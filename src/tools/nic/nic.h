@@ -29,7 +29,8 @@ struct channel {
 struct link_ops {
 	/* Posts the packet, or keeps a copy for later. */
 	void (*send)(struct sender *sender, struct nic_packet *packet);
-	/* Returns whether the packet is for the link itself, and not for the kernel. May be NULL.
+	/*
+	 * Returns whether the packet is for the link itself, and not for the kernel. May be NULL.
 	 */
 	bool (*consume)(const struct nic_packet *packet, const struct ibv_wc *wc,
 			_Atomic uint64_t *counters);

@@ -46,7 +46,8 @@ bool sender_open(struct sender *sender, struct ibv_qp *underlay, struct ibv_comp
 	return sender->qp && sender_start_qp(sender->qp, 0, 0, 0);
 }
 
-/* For one that the adapter would not find, as inside a tunnel. The field has the rest of the sum.
+/*
+ * For one that the adapter would not find, as inside a tunnel. The field has the rest of the sum.
  */
 static void complete_checksum(struct nic_packet *packet)
 {

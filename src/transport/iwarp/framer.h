@@ -1,4 +1,5 @@
-/* Wraps DDP segments in FPDUs and writes them to a stream, keeping what the stream will not take.
+/*
+ * Wraps DDP segments in FPDUs and writes them to a stream, keeping what the stream will not take.
  */
 #pragma once
 

@@ -135,7 +135,8 @@ void iwarp_tcp_drain(struct hca *hca, uint32_t qpn)
 	}
 }
 
-/* Shutting the reading side tells the manager, which ends the stream. What was written still goes.
+/*
+ * Shutting the reading side tells the manager, which ends the stream. What was written still goes.
  */
 static void disconnect(struct qp *qp)
 {

@@ -8,7 +8,8 @@
 #define MAX_BURST 64
 
 struct packet_sink {
-	/* The payload is NULL or has `packet->length` bytes, which stay in place until `release`.
+	/*
+	 * The payload is NULL or has `packet->length` bytes, which stay in place until `release`.
 	 */
 	void (*emit)(struct packet_sink *sink, const struct packet *packet,
 		     const struct scatter_list *payload);

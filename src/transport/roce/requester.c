@@ -216,7 +216,8 @@ static void take_rnr_nak(struct requester *r, const struct turn *turn, uint8_t t
 	bool is_limited = qp->attr.rnr_retry != RNR_RETRY_FOREVER;
 
 	qp_count(qp, COUNT_RNR_NAK);
-	/* A try that came before its time, on the responder's word or as a probe, is not counted.
+	/*
+	 * A try that came before its time, on the responder's word or as a probe, is not counted.
 	 */
 	if (turn->now_ns >= r->rnr_until_ns) {
 		if (is_limited && r->rnr_retries == qp->attr.rnr_retry) {

@@ -79,7 +79,8 @@ static bool send_replies(struct responder *r, const struct turn *turn)
 
 	if (!error)
 		return true;
-	/* The requester may have had its answer, and the program have taken the memory back since.
+	/*
+	 * The requester may have had its answer, and the program have taken the memory back since.
 	 */
 	if (failed.is_repeat)
 		send_answer(r, turn, nak_for(error), failed.psn);

@@ -19,7 +19,8 @@ struct responder {
 	bool sent_nak; /* for the packet that is expected */
 	uint32_t last_stray_psn;
 
-	/* While the program answers each message at once, its answer carries the acknowledgement.
+	/*
+	 * While the program answers each message at once, its answer carries the acknowledgement.
 	 */
 	bool converses;
 	uint32_t unanswered_messages;

@@ -1,7 +1,6 @@
 #include "transport/roce/udp_ports.h"
 
 #include "util/lock.h"
-#include "util/os.h"
 #include "util/owned.h"
 
 void udp_ports_init(struct udp_ports *ports, struct session *session)

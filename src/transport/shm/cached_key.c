@@ -8,7 +8,8 @@ static bool renew(struct cached_key *cached_key, const struct member *owner, str
 
 	if (key_check_record(record, use, range, span))
 		return false;
-	/* A window can be invalidated at any time, so its cached key is out of date from the start.
+	/*
+	 * A window can be invalidated at any time, so its cached key is out of date from the start.
 	 */
 	*cached_key = (struct cached_key){ record->iova, record->length, span->address - range.addr,
 					   quiesces - (record->kind != KEY_REGION), range.lkey };

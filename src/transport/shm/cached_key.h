@@ -27,8 +27,10 @@ static ALWAYS_INLINE bool cached_key_holds(const struct cached_key *cached_key,
 	       likely(range.length <= cached_key->length - offset);
 }
 
-/* On a visit. These return whether the range passes its check, and can be reached without the
- * kernel. */
+/*
+ * On a visit. These return whether the range passes its check, and can be reached without the
+ * kernel.
+ */
 bool cached_key_renew_own(struct session *session, struct cached_key *cached_key,
 			  struct key_use use, struct ibv_sge range);
 bool cached_key_renew(struct cached_key *cached_key, const struct visit *visit, struct peer *peer,

@@ -238,7 +238,8 @@ static ALWAYS_INLINE int visit_queue(struct dispatch *dispatch, const struct qp 
 	return result;
 }
 
-/* Records stay mapped while a route is open, and a late count harms nothing, so this is no visit.
+/*
+ * Records stay mapped while a route is open, and a late count harms nothing, so this is no visit.
  */
 static NOINLINE int turn(struct dispatch *dispatch, const struct qp *qp, struct qp_record *in)
 {

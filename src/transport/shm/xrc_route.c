@@ -16,7 +16,8 @@ int xrc_route_create(struct qp *qp)
 	return qp->routes ? 0 : refuse_memory("a queue pair");
 }
 
-/* The SRQ's owner does not know the connection, so a receive that it still holds is flushed here.
+/*
+ * The SRQ's owner does not know the connection, so a receive that it still holds is flushed here.
  */
 static void close_srq_route(struct qp *qp, struct route *srq_route)
 {

@@ -1,5 +1,7 @@
-/* The second half of an XRC request: from its receive queue pair to the XRC SRQ's queue pair of the
- * SRQ that it names. */
+/*
+ * The second half of an XRC request: from its receive queue pair to the XRC SRQ's queue pair of the
+ * SRQ that it names.
+ */
 #pragma once
 
 #include "transport/shm/delivery.h"
