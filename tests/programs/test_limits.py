@@ -68,5 +68,5 @@ class Limits(FabricTest):
         self.assert_fails(softhca("run", "--settings", other, "true"), 125, "max_qp of 300, not 301")
         self.output_of("down")
         self.assertEqual(limits["max_qp"], 300)
-        manual = (ROOT / "docs/softhca.1").read_text()
+        manual = (ROOT / "docs/reference/softhca.1").read_text()
         self.assertEqual([name for name in limits if f"\n{name}\t" not in manual], [])
