@@ -210,25 +210,30 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_m
 		CONTROL(ibv_modify_qp, to_qp(qp), modify(qp_handle(to_qp(qp)), *attr, attr_mask)));
 }
 
-EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
+static int query(struct qp_handle *handle, struct ibv_qp_attr *attr)
+{
+	int ret = handle->qp.type == IBV_QPT_XRC_RECV
+			  ? xrc_handle_modify_and_query(&handle->xrc, attr, 0)
+			  : qp_query(&handle->qp, attr);
+
+	if (!ret)
+		handle->ibv.state = attr->qp_state;
+	return ret;
+}
+
+/* The mask is a hint: every attribute may be returned. */
+EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, UNUSED int attr_mask,
 			struct ibv_qp_init_attr *init_attr)
 {
 	struct qp *ours = to_qp(qp);
-	int ret = CONTROL(ibv_query_qp, ours,
-			  ours->type == IBV_QPT_XRC_RECV
-				  ? xrc_handle_modify_and_query(&qp_handle(ours)->xrc, attr, 0)
-				  : qp_query(ours, attr));
+	int ret = CONTROL(ibv_query_qp, ours, query(qp_handle(ours), attr));
 
-	(void)attr_mask; /* a hint: every attribute may be returned */
-	if (ret)
-		return as_errno(ret);
-	qp->state = attr->qp_state;
-	if (init_attr)
+	if (!ret && init_attr)
 		*init_attr = (struct ibv_qp_init_attr){ qp->qp_context,	    qp->send_cq,
 							qp->recv_cq,	    qp->srq,
 							ours->attr.cap,	    qp->qp_type,
 							ours->sq.signal_all };
-	return 0;
+	return as_errno(ret);
 }
 
 /* Only a write's last bytes are ordered after the rest, and this asks about all of them. */
