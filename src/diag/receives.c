@@ -1,7 +1,7 @@
 #include "diag/receives.h"
 
 #include "abi/injection_match.h"
-#include "diag/debug_state.h"
+#include "diag/injection_point.h"
 #include "diag/tracker.h"
 #include "hca/qp_state.h"
 #include "hca/qpn.h"
@@ -78,8 +78,12 @@ void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
 	for (; count--; wc++) {
 		struct qp *qp = qpn_find_own(hca, wc->qp_num);
 
-		if (qp && debug_settings.checks)
+		if (qp && debug_settings.checks) {
+			/* Protocols on datagrams take one that crosses theirs for its answer. */
+			if (qp->type == IBV_QPT_UD && wc->opcode & IBV_WC_RECV)
+				injection_point_release(qp);
 			tracker_poll(qp, wc);
+		}
 		if (qp && has_faults && !wc->status && wc->opcode & IBV_WC_RECV)
 			meet_faults(qp, wc);
 	}

@@ -187,6 +187,45 @@ static void send_and_receive_in_one_buffer(void)
 	}
 }
 
+static void post_datagram(const struct self *end, struct ibv_ah *ah, size_t offset)
+{
+	ibv_wr_start(end->qpx);
+	ibv_wr_send(end->qpx);
+	ibv_wr_set_ud_addr(end->qpx, ah, end->qp->qp_num, QKEY);
+	ibv_wr_set_sge(end->qpx, end->mr->lkey, (uintptr_t)end->memory + offset, 8);
+	must(!ibv_wr_complete(end->qpx), "ibv_wr_complete");
+}
+
+/* The first datagram stands for the peer's, which has come and is not yet polled. */
+static void reuse_after_a_crossing_datagram(void)
+{
+	struct self end = self_open(IBV_QPT_UD, 4096);
+	struct ibv_qp_attr attr = self_attributes(end.qp);
+	struct ibv_ah *ah = ibv_create_ah(end.pd, &attr.ah_attr);
+	struct ibv_recv_wr *bad;
+
+	for (size_t i = 1; i <= 2; i++) {
+		struct ibv_sge room = self_slice(&end, 1024 * i, 64);
+
+		must(!ibv_post_recv(end.qp, &(struct ibv_recv_wr){ i, NULL, &room, 1 }, &bad),
+		     "receive");
+	}
+	memcpy(end.memory, "crosses\0request", 16);
+	post_datagram(&end, ah, 0);
+	usleep(5000);
+	post_datagram(&end, ah, 8);
+	for (int polled = 0; polled < 4;) {
+		struct ibv_wc wc = { 0 };
+
+		polled += ibv_poll_cq(end.cq, 1, &wc);
+		if (wc.opcode == IBV_WC_RECV)
+			snprintf(end.memory + 8, 8, "reply");
+	}
+	printf("%s\n", end.memory + 2048 + sizeof(struct ibv_grh));
+	ibv_destroy_ah(ah);
+	self_close(&end);
+}
+
 /* A digit for each write: how many polls found nothing. A thread that was held up gives a dot. */
 static void count_polls(void)
 {
@@ -229,6 +268,7 @@ int main(int argc, char **argv)
 		      CASE(leak_in_a_child),
 		      CASE(read_receive_early),
 		      CASE(send_and_receive_in_one_buffer),
+		      CASE(reuse_after_a_crossing_datagram),
 		      CASE(count_polls) };
 
 	for (size_t i = 0; argc > 1 && i < sizeof(cases) / sizeof(*cases); i++) {

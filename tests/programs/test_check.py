@@ -82,6 +82,9 @@ class Findings(FabricTest):
                          "-----------\nhello--------------\n")
         self.assertEqual(self.output_of("run", "--check", MISUSE, "send_and_receive_in_one_buffer"), "hello\nhello\n")
 
+    def test_a_datagram_leaves_before_one_that_crosses_it_is_polled(self):
+        self.assertEqual(self.output_of("run", "--check", MISUSE, "reuse_after_a_crossing_datagram"), "request\n")
+
     def test_the_seed_decides_how_late_requests_are(self):
         first, again, other = (self.output_of("run", "--check", "--seed", seed, MISUSE, "count_polls") for seed in "112")
         self.assertLessEqual(set("012"), set(first))
