@@ -25,17 +25,12 @@ int sharing_make_descriptor(struct session *session, uint32_t device)
 	return refuse_memory("a context");
 }
 
-static void add_sharer(struct arena_header *header, uint32_t slot)
-{
-	atomic_fetch_or(&header->sharers[slot / 64], 1ULL << slot % 64);
-}
-
 static bool befriend(struct session *session, uint32_t member_id, struct peer **peer)
 {
 	if (member_id == session->id || peer_get(session, member_id, peer))
 		return false;
-	add_sharer((*peer)->arena->header, member_slot(session->id));
-	add_sharer(session->arena.header, member_slot(member_id));
+	bit_set((*peer)->arena->header->sharers, member_slot(session->id));
+	bit_set(session->arena.header->sharers, member_slot(member_id));
 	return true;
 }
 
@@ -54,7 +49,7 @@ int sharing_join(struct session *session, int cmd_fd, uint32_t *device)
 	descriptor.is_imported = true;
 	sys_call(SYS_pwrite64, cmd_fd, &descriptor, sizeof(descriptor), 0);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (owner->arena->header->sharers[slot / 64] >> slot % 64 & 1 &&
+		if (bit_is_set(owner->arena->header->sharers, slot) &&
 		    befriend(session, (uint32_t)(session->fabric->members[slot].presence >> 32),
 			     &other))
 			peer_put(other);
@@ -65,7 +60,7 @@ int sharing_join(struct session *session, int cmd_fd, uint32_t *device)
 bool sharing_has_sharers(struct session *session)
 {
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
-		if (session->arena.header->sharers[slot / 64] >> slot % 64 & 1 &&
+		if (bit_is_set(session->arena.header->sharers, slot) &&
 		    member_is_alive(&session->fabric->members[slot]))
 			return true;
 	return false;

@@ -13,20 +13,28 @@ static int no_such_target(uint32_t qpn)
 	return refuse(-EINVAL, "the XRC domain has no receive queue pair %#x", qpn);
 }
 
+/* Returns NULL unless the record is the target that the handle wants. */
+static struct xrc_share *share_at(const struct xrc_handle *handle, struct arena *arena,
+				  uint32_t index)
+{
+	const struct qp_record *record =
+		index < load_acquire(&arena->header->qp_end) ? arena_qp(arena, index) : NULL;
+
+	if (!record || load_acquire(&record->qpn) != handle->qp.qpn ||
+	    record->type != IBV_QPT_XRC_RECV || record->xrc_domain != handle->xrcd->id)
+		return NULL;
+	return arena_at(arena, record->xrc_share);
+}
+
 /* Returns 0, -EINTR, or why there is no place. */
 static int take_place(struct xrc_handle *handle, const struct visit *visit, uint32_t qpn)
 {
 	struct arena *arena = handle->owner->arena;
-	struct qp_record *record = handle->index < load_acquire(&arena->header->qp_end)
-					   ? arena_qp(arena, handle->index)
-					   : NULL;
 
-	if (!record || load_acquire(&record->qpn) != qpn || record->type != IBV_QPT_XRC_RECV ||
-	    record->xrc_domain != handle->xrcd->id ||
-	    !(handle->share = arena_at(arena, record->xrc_share)) || handle->share->is_closing)
+	if (!(handle->share = share_at(handle, arena, handle->index)) || handle->share->is_closing)
 		return no_such_target(qpn);
 	handle->events_seen = handle->share->event_count;
-	handle->state = word_state(record->state_word);
+	handle->state = word_state(arena_qp(arena, handle->index)->state_word);
 	for (handle->place = 0; handle->place < XRC_MAX_HANDLES; handle->place++) {
 		uint64_t nobody = 0;
 		enum guard_result result =
@@ -122,11 +130,7 @@ static bool follow(struct xrc_handle *handle)
 	    owner_id == handle->owner->id || peer_get(handle->qp.session, owner_id, &owner))
 		return false;
 
-	const struct qp_record *record = arena_qp(owner->arena, index);
-	struct xrc_share *share = record && load_acquire(&record->qpn) == qpn &&
-						  record->xrc_domain == handle->xrcd->id
-					  ? arena_at(owner->arena, record->xrc_share)
-					  : NULL;
+	struct xrc_share *share = share_at(handle, owner->arena, index);
 
 	peer_put(share ? handle->owner : owner);
 	if (!share)

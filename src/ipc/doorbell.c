@@ -55,7 +55,7 @@ void doorbell_sleep_on(struct peer *peer)
 {
 	uint32_t slot = member_slot(peer->session->id);
 
-	atomic_fetch_or(&peer->arena->header->sleepers[slot / 64], 1ULL << slot % 64);
+	bit_set(peer->arena->header->sleepers, slot);
 }
 
 COLD void doorbell_wake_sleepers(struct session *session)

@@ -15,13 +15,9 @@ static _Atomic int latest = -1; /* that this process has made */
 /* A lease is known by its abstract address, which begins like this. Returns the length. */
 static size_t name_for(const char *directory, struct sockaddr_un *name)
 {
-	uint64_t hash = 0;
-
-	for (const char *at = directory; *at; at++)
-		hash = (hash ^ (uint8_t)*at) * 0x9e3779b97f4a7c15ULL;
 	*name = (struct sockaddr_un){ AF_UNIX };
 	return 1 + (size_t)snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
-				    "softhca-%" PRIx64 "-", hash);
+				    "softhca-%" PRIx64 "-", hash_text(HASH_START, directory));
 }
 
 int lease_create(int socket, const char *directory, int flags)

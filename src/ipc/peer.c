@@ -67,7 +67,7 @@ static void note_borrowing(struct peer *peer)
 {
 	uint32_t slot = member_slot(peer->session->id);
 
-	atomic_fetch_or(&peer->arena->header->borrowers[slot / 64], 1ULL << slot % 64);
+	bit_set(peer->arena->header->borrowers, slot);
 }
 
 /* A copy of the doorbell takes its place, on which a copy fails. */

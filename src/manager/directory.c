@@ -166,11 +166,6 @@ int directory_remove_rivals(const char *home, const char *path)
 bool directory_link(const char *file, char *link)
 {
 	char home[PATH_MAX / 2];
-	uint64_t hash = 0;
-
-	for (const char *at = file; *at; at++)
-		hash = (hash ^ (uint8_t)*at) * 0x9e3779b97f4a7c15ULL;
-
 	int fd = directory_home(LINKS_NAME, 0, home, sizeof(home))
 			 ? directory_open(home, true, link)
 			 : -1;
@@ -178,8 +173,8 @@ bool directory_link(const char *file, char *link)
 	if (fd < 0)
 		return false;
 	os_close(&fd);
-	snprintf(link + strlen(link), PATH_MAX - strlen(link), "/%" PRIx64 "-%s", hash,
-		 strrchr(file, '/') + 1);
+	snprintf(link + strlen(link), PATH_MAX - strlen(link), "/%" PRIx64 "-%s",
+		 hash_text(HASH_START, file), strrchr(file, '/') + 1);
 	return !symlink(file, link) || errno == EEXIST;
 }
 

@@ -320,7 +320,7 @@ void members_recall(const struct members *members, struct member_entry *entry, u
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
 		struct member_entry *borrower = members->entries[slot];
 
-		if (borrower && entry->arena.header->borrowers[slot / 64] >> slot % 64 & 1 &&
+		if (borrower && bit_is_set(entry->arena.header->borrowers, slot) &&
 		    !atomic_exchange(&borrower->arena.header->recalled, 1))
 			os_signal(borrower->fds.fd[MEMBER_FD_DOORBELL]);
 	}

@@ -10,18 +10,11 @@
 /* Without a network interface of its own, a port stands on this one. */
 #define LOOPBACK_NAME "lo"
 
-static uint64_t hash_text(uint64_t hash, const char *text)
-{
-	for (; *text; text++)
-		hash = (hash ^ (uint8_t)*text) * 0x100000001b3ULL; /* FNV-1a */
-	return hash;
-}
-
 /* The same on every start, and different for another host, user or fabric. */
 static uint32_t identity(const char *fabric_name)
 {
 	char host[256] = "", machine[64];
-	uint64_t hash = 0xcbf29ce484222325ULL + geteuid();
+	uint64_t hash = HASH_START + geteuid();
 
 	gethostname(host, sizeof(host) - 1);
 	os_read_text(AT_FDCWD, "/etc/machine-id", machine, sizeof(machine));

@@ -4,9 +4,7 @@
 
 static bool counts_as_sharer(const struct member_entry *entry, const struct member_entry *other)
 {
-	uint32_t slot = member_slot(other->id);
-
-	return entry->arena.header->sharers[slot / 64] >> slot % 64 & 1;
+	return bit_is_set(entry->arena.header->sharers, member_slot(other->id));
 }
 
 bool zombie_is_wanted(const struct members *members, const struct member_entry *entry)

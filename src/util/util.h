@@ -105,6 +105,19 @@ static inline uint64_t pow2_ceil(uint64_t value)
 	return 1ULL << log2_ceil(value);
 }
 
+/* Of an array of 64-bit words, which may be atomic. */
+#define bit_is_set(words, bit) ((words)[(bit) / 64] >> (bit) % 64 & 1)
+#define bit_set(words, bit) ((words)[(bit) / 64] |= 1ULL << (bit) % 64)
+
+/* FNV-1a, going on from `hash`. */
+#define HASH_START 0xcbf29ce484222325ULL
+static inline uint64_t hash_text(uint64_t hash, const char *text)
+{
+	for (; *text; text++)
+		hash = (hash ^ (uint8_t)*text) * 0x100000001b3ULL;
+	return hash;
+}
+
 /* Verbs carry addresses as integers. */
 static inline void *to_pointer(uint64_t address)
 {

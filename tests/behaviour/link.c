@@ -336,6 +336,16 @@ enum ibv_wc_status send_slice(const struct link *link, size_t offset, size_t len
 	return perform(link, IBV_WR_SEND, slice(link, offset, length), link->peer.memory);
 }
 
+void check_write_to_self(struct link *link)
+{
+	link_connect_to(link, &link->own);
+	fill(link->buffer, 100, 1);
+	assert_int_equal(perform(link, IBV_WR_RDMA_WRITE, slice(link, 0, 100),
+				 offset_by(link->own.memory, 100)),
+			 IBV_WC_SUCCESS);
+	check_filled(link->buffer + 100, 100, 1);
+}
+
 void await_delivery(const struct link *link)
 {
 	if (by_stream())

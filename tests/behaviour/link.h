@@ -95,6 +95,9 @@ enum ibv_wc_status perform(const struct link *link, enum ibv_wr_opcode opcode, s
 			   struct target target);
 enum ibv_wc_status send_slice(const struct link *link, size_t offset, size_t length);
 
+/* Connects a new link to itself, and checks that a write arrives. */
+void check_write_to_self(struct link *link);
+
 /* After a send or a write that was posted by hand has completed: waits until it has arrived. */
 void await_delivery(const struct link *link);
 

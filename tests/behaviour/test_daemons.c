@@ -55,12 +55,7 @@ static void use_adapter_after_closing(void *way)
 
 	struct link link = link_create((struct shape){ 0 });
 
-	link_connect_to(&link, &link.own);
-	fill(link.buffer, 100, 1);
-	assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 100),
-				 offset_by(link.own.memory, 100)),
-			 IBV_WC_SUCCESS);
-	check_filled(link.buffer + 100, 100, 1);
+	check_write_to_self(&link);
 }
 
 SOLO_TEST(daemon_closes_all_descriptors_and_goes_on)

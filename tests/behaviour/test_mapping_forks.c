@@ -36,12 +36,7 @@ static void use_verbs_in_child(void *argument)
 	struct link *inherited = argument, own = link_create((struct shape){ 0 });
 	struct ibv_send_wr wr = request(inherited, IBV_WR_SEND, NULL, inherited->peer.memory), *bad;
 
-	link_connect_to(&own, &own.own);
-	fill(own.buffer, 100, 1);
-	assert_int_equal(perform(&own, IBV_WR_RDMA_WRITE, slice(&own, 0, 100),
-				 offset_by(own.own.memory, 100)),
-			 IBV_WC_SUCCESS);
-	check_filled(own.buffer + 100, 100, 1);
+	check_write_to_self(&own);
 	assert_int_equal(ibv_post_send(inherited->qp, &wr, &bad), EIO);
 	deregister(register_all(inherited, own.buffer, PAGE));
 	link_destroy(inherited);

@@ -178,12 +178,12 @@ static void patch_relocations(const struct patch_job *job, int64_t table_tag, in
 
 static bool is_wanted(const struct patch_job *job, const struct dl_phdr_info *object)
 {
-	const struct link_map *new = job->first_new;
+	const struct link_map *added = job->first_new;
 
-	while (new &&new->l_ld != job->dynamic)
-		new = new->l_next;
+	while (added && added->l_ld != job->dynamic)
+		added = added->l_next;
 	if (job->first_new)
-		return new;
+		return added;
 	if (!job->mark)
 		return !*object->dlpi_name;
 	return find_in(&(struct link_map){ .l_addr = job->base, .l_ld = (void *)job->dynamic },
@@ -253,8 +253,8 @@ static void *exported(const struct patch_job *job, const ElfW(Sym) * symbol, con
 {
 	void *own = symbol->st_shndx == SHN_UNDEF ? symbols_own(name) : NULL;
 
-	for (const struct link_map *new = job->first_new; own &&new; new = new->l_next)
-		if (find_in(new, name) && !find_in(new, "ibv_get_sysfs_path"))
+	for (const struct link_map *added = job->first_new; own && added; added = added->l_next)
+		if (find_in(added, name) && !find_in(added, "ibv_get_sysfs_path"))
 			return NULL;
 	return own;
 }

@@ -83,7 +83,7 @@ static struct mad_agent *find_agent(struct management *management, uint32_t port
 	}
 	table_for_each(struct mad_agent, agent, &management->agents)
 		if ((agent->port == port || (!agent->port && !found)) &&
-		    agent->methods[method / 64] >> method % 64 & 1 &&
+		    bit_is_set(agent->methods, method) &&
 		    is_of_class(agent, field_get(mad, MAD_CLASS), field_get(mad, MAD_CLASS_VERSION),
 				field_get(mad, VENDOR_OUI)))
 			found = agent;

@@ -194,7 +194,7 @@ int faults_inject(struct faults *faults, const struct attachment *attachment,
 void faults_report_unmatched(const struct faults *faults, const struct run *run)
 {
 	for (size_t i = 0; i < faults->count; i++)
-		if (!(run->matched[i / 64] >> i % 64 & 1))
+		if (!bit_is_set(run->matched, i))
 			report("the fault '%s' has matched nothing", faults->each[i].terms.text);
 }
 

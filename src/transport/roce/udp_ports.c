@@ -14,7 +14,7 @@ int udp_ports_claim(struct udp_ports *ports, uint32_t qpn)
 	uint32_t block = qpn / QPN_BLOCK;
 	struct message_fds fds;
 
-	if (ports->claimed[block / 64] & 1ULL << block % 64)
+	if (bit_is_set(ports->claimed, block))
 		return 0;
 
 	int ret = session_call(ports->session, CONTROL_REQUEST(CONTROL_UDP_RECEIVER, .qpn = qpn),
@@ -25,7 +25,7 @@ int udp_ports_claim(struct udp_ports *ports, uint32_t qpn)
 	if (!ports->receiver.port)
 		ports->receiver = udp_adopt(owned_hide(message_take_fd(&fds, 0)));
 	message_close_fds(&fds);
-	ports->claimed[block / 64] |= 1ULL << block % 64;
+	bit_set(ports->claimed, block);
 	return 0;
 }
 
