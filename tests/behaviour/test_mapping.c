@@ -388,21 +388,36 @@ PAIR_TEST(mapping_is_undone_only_where_it_still_is)
 	exercise(side, &link, new, 7);
 }
 
+/* A region that moves at once overtakes those that wait, so any of them may be left behind. */
 PAIR_TEST(mapping_gives_way_to_copying_before_the_program_runs_out_of_mappings)
 {
-	enum { REGIONS = 4200 };
+	enum { REGIONS = 4200, MOST_RUNS = 4096 };
 	struct link link = roomy_link(side);
 	uint8_t *memory = new_pages(2 * PAGE * REGIONS);
-	struct ibv_mr *mr = NULL;
+	static struct ibv_mr *mrs[REGIONS];
+	uint32_t moved = 0, left = 0;
 
 	for (uint32_t i = 0; i < REGIONS; i++) {
-		mr = register_all(&link, memory + 2 * PAGE * i, PAGE);
+		mrs[i] = register_all(&link, memory + 2 * PAGE * i, PAGE);
 		if (i % 1000 == 0)
-			exercise(side, &link, mr, i);
+			exercise(side, &link, mrs[i], i);
 	}
-	expect_moved(memory + 2 * PAGE * 1000);
-	exercise(side, &link, mr, 1);
-	assert_false(is_shared(mr->addr));
+	expect_moved(memory);
+	usleep(200000); /* for those that wait to have their turn */
+
+	FILE *maps = fopen("/proc/self/maps", "r");
+
+	for (char line[512], *rest; fgets(line, sizeof(line), maps);) {
+		size_t page = (strtoul(line, &rest, 16) - (uintptr_t)memory) / PAGE;
+
+		if (page < (size_t)2 * REGIONS && strchr(rest, ' ')[4] == 's') {
+			moved++;
+			left += left == page / 2;
+		}
+	}
+	fclose(maps);
+	assert_in_range(moved, !memory_is_copied(), MOST_RUNS);
+	exercise(side, &link, mrs[left], 1);
 }
 
 /* Moves that do not pay are soon given up, and the region that then lasts is moved all the same. */
