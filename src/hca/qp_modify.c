@@ -180,6 +180,7 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
 	uint32_t rd_atomic = session_limits(qp->session)->rd_atomic;
 	const struct port *port = NULL;
 
+#pragma GCC unroll 32
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
 		uint8_t value = *((const uint8_t *)attr + attributes[i].offset);
 
@@ -281,6 +282,7 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 
 	if (to == IBV_QPS_SQD)
 		attr.en_sqd_async_notify = 0;
+#pragma GCC unroll 32 /* which makes each copy a single move */
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
 		if (mask & attributes[i].bit)
 			memcpy((char *)&attr + attributes[i].offset,
@@ -322,8 +324,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (load_relaxed(&qp->recv_cq->wire_users))
 		qp->object.hca->network->take_in(qp->object.hca);
 	scoped_lock(&qp->lock, LOCK_QP);
-	ret = modify_locked(qp, attr, mask & ~ignored_attributes(qp));
-	return ret;
+	return modify_locked(qp, attr, mask & ~ignored_attributes(qp));
 }
 
 int qp_start(struct qp *qp, uint8_t port_number, enum ibv_qp_state state)

@@ -29,9 +29,10 @@ enum qp_error responder_check_rights(const struct qp_record *qp, uint32_t access
 		      qp->qpn, access_text(qp->access).text, access_text(access).text);
 }
 
-static int check_rights(const struct admission *a)
+static ALWAYS_INLINE int check_rights(const struct admission *a)
 {
-	if (unlikely(!a->range.length) && fabric_link(a->arena->session->fabric)->has_ready_message)
+	if (likely(responder_allows(a->qp, a->access)) ||
+	    (!a->range.length && fabric_link(a->arena->session->fabric)->has_ready_message))
 		return 0;
 	return (int)responder_check_rights(a->qp, a->access);
 }
@@ -46,7 +47,7 @@ static int check_alignment(const struct admission *a, uint64_t address)
 }
 
 /* IBTA C9-88: the key and address of an empty request are not checked. */
-static int check_key(struct admission *a)
+static ALWAYS_INLINE int check_key(struct admission *a)
 {
 	struct key_use use = responder_key_use(a->qp, a->access);
 
@@ -64,7 +65,7 @@ static int check_key(struct admission *a)
 }
 
 /* A bad key that comes with immediate data is told by the receive that the message has taken. */
-static int check_key_and_receive(struct admission *a)
+static ALWAYS_INLINE int check_key_and_receive(struct admission *a)
 {
 	if (likely(!a->take_receive))
 		return check_key(a);
@@ -73,7 +74,8 @@ static int check_key_and_receive(struct admission *a)
 	return a->take_receive(a->owner) ?: check_key(a) ? refuse_as(QP_ERROR_RECEIVE_ACCESS) : 0;
 }
 
-int responder_admit(struct admission *a)
+/* Inlined, so that each caller drops the checks that cannot apply to it. */
+ALWAYS_INLINE int responder_admit(struct admission *a)
 {
 	return check_length(a)
 		?: (int)responder_check_depth(a->qp, a->replies_due, a->max_replies)

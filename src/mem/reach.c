@@ -104,8 +104,8 @@ static int atomic_by_kernel(struct visit *visit, struct peer *peer, struct span 
 	return value == *original ? 0 : kernel_copy(visit, peer, span, (char *)&value, true, 0);
 }
 
-int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
-		 const struct atomic_request *request, uint64_t *original)
+ALWAYS_INLINE int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
+			       const struct atomic_request *request, uint64_t *original)
 {
 	char *mapped = reach_mapped(visit, peer, span);
 	bool is_own = peer->arena == &peer->session->arena;

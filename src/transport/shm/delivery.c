@@ -92,16 +92,18 @@ static int deliver_atomic(struct delivery *d)
 	admission.is_atomic = true;
 
 	int error = responder_admit(&admission);
-	struct span span = admission.span;
 
 	if (error)
 		return fail(d, (enum qp_error)error);
 	if (request->opcode == IBV_WR_ATOMIC_WRITE)
-		return transfer(d, &span, true);
+		return transfer(d, &admission.span, true);
 
+	struct peer *peer = d->route->peer;
 	int ret =
-		indirect_pass((struct passage){ d->visit, d->route->peer, true, .atomic = &atomic },
-			      span, &original);
+		unlikely(span_is_indirect(admission.span))
+			? indirect_pass((struct passage){ d->visit, peer, true, .atomic = &atomic },
+					admission.span, &original)
+			: reach_atomic(d->visit, peer, admission.span, &atomic, &original);
 
 	if (ret)
 		return fail_reach(d, ret);

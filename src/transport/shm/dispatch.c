@@ -234,8 +234,7 @@ static ALWAYS_INLINE int visit_queue(struct dispatch *dispatch, const struct qp 
 	if (unlikely(!route->producer) && (result = route_open_producer(route, visit)))
 		return result;
 	scoped_lock(&route->producer->lock, LOCK_RING);
-	result = post(dispatch, qp, pick, feed, traits, visit, will_sleep);
-	return result;
+	return post(dispatch, qp, pick, feed, traits, visit, will_sleep);
 }
 
 /*

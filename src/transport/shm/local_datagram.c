@@ -202,8 +202,7 @@ static int deliver(struct qp *qp, struct request *request, struct datagram_route
 	if (!route->producer && (result = route_open_producer(route, visit)))
 		return result;
 	scoped_lock(&route->producer->lock, LOCK_RING);
-	result = post_cell(qp, request, route, visit, will_sleep);
-	return result;
+	return post_cell(qp, request, route, visit, will_sleep);
 }
 
 static int visit_target(struct qp *qp, struct request *request, struct datagram_route *entry,
