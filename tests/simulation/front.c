@@ -5,6 +5,7 @@
 #include "hca/sq_post.h"
 #include "manager/settings.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -89,6 +90,16 @@ static void introduce(struct session *own, const struct session *other)
 
 	require(!peer_adopt(own, other->id, &fds));
 	message_close_fds(&fds);
+	if (own == other)
+		return;
+
+	/* With its memory, since qemu-user has no process_vm_writev. */
+	struct peer *peer = own->peers.by_slot[member_slot(other->id)];
+
+	peer->memory_fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+	require(peer->memory_fd >= 0);
+	peer->copy_way = COPY_PROC_MEM;
+	peer->way_grant = other->arena.header->grant;
 }
 
 struct adapter *front_add_adapter(void)
