@@ -97,7 +97,9 @@ const char *qp_type_name(unsigned type)
 					     [IBV_QPT_UD] = "UD",
 					     [IBV_QPT_RAW_PACKET] = "RAW_PACKET",
 					     [IBV_QPT_XRC_SEND] = "XRC_SEND",
-					     [IBV_QPT_XRC_RECV] = "XRC_RECV" };
+					     [IBV_QPT_XRC_RECV] = "XRC_RECV",
+					     [QPT_DCT] = "DCT",
+					     [QPT_DCI] = "DCI" };
 
 	return type < ARRAY_SIZE(names) && names[type] ? names[type] : "unknown";
 }

@@ -39,6 +39,10 @@ struct link_traits {
 	uint32_t header_bytes;	    /* that a packet's payload leaves of an interface's MTU */
 };
 
+/* The two ends of the dynamically connected transport: the initiator, and the target. */
+#define QPT_DCI ((enum ibv_qp_type)(IBV_QPT_DRIVER - 1))
+#define QPT_DCT ((enum ibv_qp_type)(IBV_QPT_DRIVER - 2))
+
 /* QPT_XRC_SRQ is too large for a bit of its own, and takes that of no type that we have. */
 #define QP_TYPE_BIT(type) (1U << (type) % 32)
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "abi/fabric.h"
+#include "proto/mlx5_queues.h"
 
 #define MAX_SGE 30
 
@@ -108,22 +109,32 @@ struct layout_entry {
 	uint64_t end; /* the bytes up to and with this range */
 	uint64_t address;
 	uint32_t key;
+	uint32_t stride; /* by which `address` goes on in each period of the layout */
 };
+
+enum guard_kind { GUARD_T10_CRC, GUARD_IP_CHECKSUM, GUARD_CRC32, GUARD_CRC32C };
+
+/* Which tags, when they are all ones, exempt a block from its checks. */
+enum dif_escape { ESCAPE_NEVER, ESCAPE_BY_APP_TAG, ESCAPE_BY_BOTH_TAGS };
 
 /* The blocks of data on one side of a signature key. */
 struct dif_domain {
-	uint8_t type; /* 1 to 3, or 0 if the blocks have no protection information */
-	bool guard_is_checksum;
-	uint16_t guard_seed, app_tag, app_tag_mask;
-	uint32_t ref_tag;
+	uint8_t bytes; /* after each block: DIF_BYTES, CRC_BYTES for a guard alone, or 0 */
+	uint8_t guard, escape;
+	bool counts_blocks, checks_ref_tag;
+	uint16_t app_tag, app_tag_mask;
+	uint32_t guard_seed, ref_tag;
 };
 
+#define CRC_BYTES 4
 #define DIF_BYTES 8
 
 struct key_layout {
 	uint32_t count, max_entries;
-	uint32_t block_bytes; /* 0 without a signature */
-	uint32_t checks;      /* enum softhcadv_dif_field */
+	uint32_t block_bytes;	 /* 0 without a signature */
+	uint32_t checks, copies; /* enum softhcadv_dif_field */
+	uint64_t period;	 /* the bytes after which the ranges start over, or 0 */
+	uint64_t error_cq;	 /* the offset of a cq_record that gets a CQE for an error, or 0 */
 	struct dif_domain memory, wire;
 	struct layout_entry protection; /* if it is apart from the data; else `end` is 0 */
 
@@ -149,16 +160,36 @@ static inline uint64_t claim_by(uint32_t qpn)
 	return 1ULL << 63 | qpn;
 }
 
+/* Memory that holds a queue, by a key of the adapter's own. */
+struct dma_place {
+	uint64_t address;
+	uint32_t key;
+};
+
+/* A receive queue in its program's memory; see hca/wqe_ring.h. */
+struct wqe_ring {
+	struct dma_place wqes, doorbell_record;
+	uint32_t number;
+	uint8_t log_stride;
+	uint8_t first_segment;		     /* of a WQE's data segments */
+	bool is_list;			     /* each WQE names the next */
+	_Atomic uint64_t lock CACHE_ALIGNED; /* see visit_lock() */
+};
+
+/* As a `claim`: its completion has been written. */
+#define CLAIM_COMPLETED UINT64_MAX
+
 struct rq_record {
 	/* 2^log_slots WQEs; in a shared queue, a ring of as many WQE numbers follows them. */
 	_Atomic uint64_t block; /* 0 while the owner moves it */
 	uint32_t log_slots, stride, max_sge, pd;
 	uint32_t shared, srq_id;
 	uint64_t tags;		 /* the offset of a tag_list, or 0 */
+	uint64_t wqe_ring;	 /* its offset, or 0 */
 	_Atomic uint64_t wanted; /* set by a visitor that sleeps until a receive is posted */
 	_Atomic uint64_t limit;	 /* a visitor clears it as the limit is reached */
 	_Atomic uint64_t posted CACHE_ALIGNED;
-	_Atomic uint64_t taken CACHE_ALIGNED; /* by visitors of a shared queue; by a UD owner */
+	_Atomic uint64_t taken CACHE_ALIGNED; /* see match.h and wqe_ring.h */
 };
 
 #define MAX_TAG_SGE 4
@@ -186,7 +217,38 @@ struct cq_record {
 	_Atomic uint32_t capacity;
 	uint32_t id, serial;
 	bool has_channel, wants_times;
+	uint64_t cqe_ring; /* its offset, or 0 */
 } CACHE_ALIGNED;
+
+/* A CQE, and the word that changes with it. */
+struct cqe_update {
+	struct cqe cqe;
+	uint64_t word, value;	/* the first is an offset in the arena, or 0 */
+	struct dma_place place; /* of the CQE */
+};
+
+struct cqe_buffer {
+	struct dma_place cqes;
+	_Atomic uint32_t room_end; /* as a count of CQEs */
+	uint8_t log_size, log_stride;
+};
+
+/* A CQ in its program's memory; see hca/cqe_ring.h. Whoever has the lock writes all of it. */
+struct cqe_ring {
+	_Atomic uint64_t lock; /* see visit_lock() */
+	_Atomic uint64_t
+		progress;	  /* the CQEs written, above a bit that says that `update` is due */
+	_Atomic uint64_t resizes; /* its low bit chooses among `buffers` */
+	_Atomic uint32_t solicited_end; /* as a count of CQEs */
+	_Atomic uint32_t arming_rung;	/* the CQ's `arming` when a peer last rang for it */
+	_Atomic uint8_t failure;	/* enum cqe_ring_failure */
+	bool ignores_overrun;
+	_Atomic bool is_moderated;
+	uint32_t number;
+	struct cqe_buffer buffers[2];
+	struct dma_place doorbell_record;
+	struct cqe_update update;
+};
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED, CQ_ARMING_MASK = 3 };
 
@@ -207,10 +269,11 @@ enum cell_flags {
 
 /* This follows a raw frame, or a datagram on InfiniBand, and counts in the cell's length. */
 struct datagram_trailer {
-	uint32_t flow_tag;
+	uint32_t flow_tag, hash;
 	uint16_t cvlan, slid;
 	uint8_t sl, path_bits;
-	bool lacks_grh, checksum_ok;
+	bool lacks_grh, checksum_ok, has_cvlan;
+	uint8_t parts; /* enum frame_part */
 };
 
 /* The arrival of one message. */
@@ -342,6 +405,13 @@ enum copy_way { COPY_BY_OWNER, COPY_PROCESS_VM, COPY_PROC_MEM, COPY_ARENA };
  * The type of the hidden queue pair through which an XRC SRQ is reached, and whose number it has.
  */
 #define QPT_XRC_SRQ IBV_QPT_DRIVER
+/* Between hosts, a DC target is reached as the only SRQ of an XRC domain. */
+#define DC_DOMAIN (1U << 31)
+
+static inline uint32_t dc_domain(uint32_t dct_number)
+{
+	return DC_DOMAIN | dct_number;
+}
 
 /* What a peer needs to know of a queue pair's path. */
 struct qp_way {
@@ -374,6 +444,9 @@ struct qp_record {
 	_Atomic uint32_t holding;		 /* the shared queue's WQE that it last claimed */
 
 	_Atomic uint64_t left_held; /* the session, above a closed route's `held` */
+	/* These are the owner's. */
+	uint32_t user_index; /* for its CQEs */
+	uint64_t dc_key;     /* a DCT's, or that which a DCI's oldest request has */
 
 	/* For `softhca status` and the port counters. */
 	struct traffic traffic CACHE_ALIGNED;

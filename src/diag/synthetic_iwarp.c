@@ -4,7 +4,7 @@
 #include "transport/iwarp/segments.h"
 #include "transport/iwarp/tcp.h"
 
-#define SEGMENT_BYTES (32 * KIB)
+#define TCP_SEGMENT_BYTES (32 * KIB)
 
 void synthesize_segment(const struct qp *qp, const struct segment *segment,
 			const struct scatter_list *payload, bool is_inbound)
@@ -27,8 +27,8 @@ static void show_data(struct qp *qp, struct request *request, struct segment seg
 
 	while (!segment.is_last &&
 	       !request_open(qp->session, request, qp->record->pd, &list, &visit)) {
-		segment.length =
-			(uint32_t)min_u64(request->length - segment.message_offset, SEGMENT_BYTES);
+		segment.length = (uint32_t)min_u64(request->length - segment.message_offset,
+						   TCP_SEGMENT_BYTES);
 		segment.is_last = segment.message_offset + segment.length == request->length;
 		match_slice(&list, segment.message_offset, segment.length, &part);
 		synthesize_segment(qp, &segment, &part, is_inbound);

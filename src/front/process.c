@@ -2,6 +2,7 @@
 
 #include "diag/diag.h"
 #include "front/progress_thread.h"
+#include "hca/cqe.h"
 #include "hca/serve.h"
 #include "mem/owner_copy.h"
 #include "mem/pages.h"
@@ -33,6 +34,7 @@ static void assemble(const struct front_end *front, uint32_t epoch)
 	hca_init(hca, front, &process_memory, epoch);
 	hca->network = &network;
 	hca->debug = &diag_ops;
+	hca->report_signature = cqe_report_signature;
 	classifiers_init(&layers.classifiers);
 	hca->classifiers = &layers.classifiers;
 	producers_init(&layers.producers);

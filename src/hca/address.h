@@ -13,6 +13,12 @@ struct ah {
 int address_resolve(const struct context *context, const struct ibv_ah_attr *attr,
 		    struct address *address);
 
+static inline bool address_leads_alike(const struct address *a, const struct address *b)
+{
+	return gid_equal(&a->dgid, &b->dgid) && a->dlid == b->dlid && a->sl == b->sl &&
+	       a->lacks_grh == b->lacks_grh;
+}
+
 /* The 40 bytes that a datagram's receiver gets. For IPv4 the header is the last 20 of them. */
 void address_write_grh(struct session *session, const struct address *address,
 		       uint32_t payload_bytes, bool has_immediate, uint8_t grh[GRH_BYTES]);

@@ -14,6 +14,18 @@ bool cq_try_disarm(struct cq *cq)
 	return atomic_fetch_and(&cq->record->arming, ~(uint32_t)CQ_ARMING_MASK) & CQ_ARMING_MASK;
 }
 
+/* A producer rings once for each serial number. */
+void cq_rearm(struct cq *cq, enum cq_arming at_least)
+{
+	uint32_t old = load_relaxed(&cq->record->arming), new;
+
+	do
+		new = (old | CQ_ARMING_MASK) + 1 +
+		      (uint32_t)max_u64(old & CQ_ARMING_MASK, at_least);
+	while (!atomic_compare_exchange_weak(&cq->record->arming, &old, new));
+	atomic_thread_fence(memory_order_seq_cst); /* pairs with producer_notify_if_armed() */
+}
+
 void cq_give_event(struct cq *cq)
 {
 	cq->moderation.held = 0;

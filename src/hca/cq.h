@@ -50,6 +50,8 @@ struct cq {
 	struct ring *rings;
 	uint32_t ring_count, next_ring;
 	bool ignores_overrun, overrun;
+	struct cqe_ring *ring; /* if its program reads it in memory; see cqe_ring.h */
+	uint32_t notified;     /* the CQEs there that have had their chance to give an event */
 	struct completion_extras *extras;     /* one for each entry of the private queue, or NULL */
 	struct completion_extras next_extras; /* for the entry that is about to be appended */
 	struct {
@@ -80,6 +82,8 @@ bool cq_try_disarm(struct cq *cq);
 /* Removes a queue pair's completions, as adapters do when it is reset or destroyed. */
 void cq_purge(struct cq *cq, const struct cq_user *user);
 
+/* Arms it, if it is not armed for more already. Peers then ring for it once more. */
+void cq_rearm(struct cq *cq, enum cq_arming at_least);
 /* Gives the event that moderation has held back. */
 void cq_give_event(struct cq *cq);
 void cq_fire(struct cq *cq, bool solicited);

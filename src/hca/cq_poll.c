@@ -1,5 +1,6 @@
 #include "hca/cq_poll.h"
 
+#include "hca/cqe_ring.h"
 #include "hca/idle.h"
 #include "hca/ring.h"
 #include "hca/sq_run.h"
@@ -92,6 +93,24 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 	lock_release(&cq->lock, LOCK_CQ);
 	idle_note_poll(cq->session, got);
 	return got;
+}
+
+bool cq_poll_in_vain(struct cq *cq)
+{
+	uint32_t written;
+
+	if (object_is_inherited(&cq->object))
+		return false;
+	/* Otherwise only peers write to it, and the line of its count is theirs. */
+	if (likely(!load_relaxed(&cq->stalled_count) && !load_relaxed(&cq->wire_users))) {
+		idle_note_poll(cq->session, 0);
+		return false;
+	}
+	written = cqe_ring_written(cq->ring);
+	drive(cq);
+	written = cqe_ring_written(cq->ring) - written;
+	idle_note_poll(cq->session, (int)written);
+	return written;
 }
 
 int cq_poll_with_extras(struct cq *cq, struct ibv_wc *wc, struct completion_extras *extras)

@@ -1,5 +1,6 @@
 #include "hca/cq_setup.h"
 
+#include "hca/cqe_ring.h"
 #include "hca/qp_state.h"
 #include "hca/ring.h"
 #include "ipc/doorbell.h"
@@ -127,6 +128,8 @@ int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr)
 	scoped_lock(&cq->lock, LOCK_CQ);
 	cq->moderation.count = attr->moderate.cq_period ? attr->moderate.cq_count : 0;
 	cq->moderation.period_us = attr->moderate.cq_period;
+	if (cq->ring)
+		store_relaxed(&cq->ring->is_moderated, cq->moderation.count > 1);
 	return 0;
 }
 
@@ -140,6 +143,8 @@ void cq_fini(struct cq *cq)
 		object_count_users(&cq->parent->object, -1);
 	if (cq->key)
 		key_unlist(cq->object.hca, cq->key);
+	if (cq->ring)
+		heap_free(&cq->session->heap, cq->record->cqe_ring, sizeof(*cq->ring));
 	heap_free(&cq->session->heap, cq->record_offset, sizeof(*cq->record));
 	object_fini(&cq->object);
 }
@@ -147,21 +152,11 @@ void cq_fini(struct cq *cq)
 void cq_drop_departed_rings(struct hca *hca)
 {
 	table_for_each(struct cq, cq, &hca->cqs) {
+		if (cq->ring)
+			cqe_ring_write_own(cq, NULL);
 		scoped_lock(&cq->lock, LOCK_CQ);
 		rings_drop_departed(cq);
 	}
-}
-
-/* A producer rings once for each serial number. */
-static void rearm(struct cq *cq, enum cq_arming at_least)
-{
-	uint32_t old = load_relaxed(&cq->record->arming), new;
-
-	do
-		new = (old | CQ_ARMING_MASK) + 1 +
-		      (uint32_t)max_u64(old & CQ_ARMING_MASK, at_least);
-	while (!atomic_compare_exchange_weak(&cq->record->arming, &old, new));
-	atomic_thread_fence(memory_order_seq_cst); /* pairs with producer_notify_if_armed() */
 }
 
 static void serve(void *owner, uint32_t id)
@@ -172,8 +167,14 @@ static void serve(void *owner, uint32_t id)
 	if (!cq)
 		return;
 	lock_acquire(&cq->lock, LOCK_CQ);
-	rearm(cq, CQ_UNARMED);
+	cq_rearm(cq, CQ_UNARMED);
 	rings_drain(cq);
+	if (cq->ring) {
+		lock_release(&cq->lock, LOCK_CQ);
+		cqe_ring_write_own(cq, NULL);
+		cqe_ring_notify(cq);
+		lock_acquire(&cq->lock, LOCK_CQ);
+	}
 
 	bool overrun = cq->overrun;
 
@@ -209,7 +210,7 @@ void cq_arm(struct cq *cq, bool solicited_only)
 {
 	lock_acquire(&cq->lock, LOCK_CQ);
 	rings_drain(cq); /* what came before the call gives no event */
-	rearm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
+	cq_rearm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
 	rings_drain(cq); /* what came meanwhile may not have seen the CQ armed */
 	lock_release(&cq->lock, LOCK_CQ);
 	if (load_relaxed(&cq->wire_users))

@@ -22,7 +22,9 @@ struct qp;
 struct request;
 struct scatter_list;
 struct segment;
+struct signature_error;
 struct stack;
+struct visit;
 
 /*
  * Where events go. A front end gives requests to sq_post.h and rq.h, and takes completions by
@@ -89,6 +91,11 @@ struct hca {
 	const struct network_ops *network; /* these two may be NULL */
 	const struct debug_ops *debug;
 
+	/* Writes a CQE, which may itself be on its way through a signature key. `cq` is an offset.
+	 */
+	void (*report_signature)(struct visit *visit, struct peer *peer, uint64_t cq,
+				 const struct signature_error *error);
+
 	/* What the layers above keep for this adapter. */
 	struct classifiers *classifiers;
 	struct producers *producers;
@@ -115,8 +122,9 @@ struct hca {
 	 */
 	struct lock intake_lock;
 	pthread_mutex_t key_mutex, watch_mutex;
-	struct list watched; /* see watch.h */
-	struct table keys;   /* their owners, under `key_mutex` */
+	struct list watched;			/* see watch.h */
+	_Atomic uint64_t ring_flush_backoff_ns; /* 0 unless a ring of receives may need flushing */
+	struct table keys;			/* their owners, under `key_mutex` */
 	struct table qps, cqs, srqs;
 	uint16_t qpn_blocks[ARENA_MAX_QPS / QPN_BLOCK];
 	struct peer own_view;

@@ -1,8 +1,11 @@
 #include "hca/inbound.h"
 
 #include "hca/arrival.h"
+#include "hca/cqe.h"
 #include "hca/indirect.h"
+#include "hca/wqe_ring.h"
 #include "mem/own.h"
+#include "mem/reach.h"
 
 /* As from a ring, a short send goes straight into the buffer that the program posted for it. */
 #define TRUSTED_BYTES MAX_DATAGRAM_BYTES
@@ -18,14 +21,6 @@ static enum qp_error unreachable(enum qp_error error)
 		      "a peer's request met memory that was unmapped after its registration");
 }
 
-static bool receive_is_posted(const struct qp *qp)
-{
-	const struct rq *rq = qp->rq;
-
-	return load_acquire(&rq->record->posted) !=
-	       load_relaxed(rq->shared ? &rq->record->taken : &rq->completed);
-}
-
 bool inbound_take_receive(struct qp *qp, struct inbound *inbound)
 {
 	struct rq *rq = qp->rq;
@@ -34,12 +29,14 @@ bool inbound_take_receive(struct qp *qp, struct inbound *inbound)
 	inbound->note.outcome = TAG_UNDECIDED;
 	if (inbound->has_receive)
 		return true;
+	rq_refresh(rq);
 	if (rq->shared) {
 		scoped_lock(&rq->lock, LOCK_RQ);
-		inbound->has_receive = arrival_claim_shared(qp, rq->posted, &inbound->number);
+		inbound->has_receive = arrival_claim_shared(qp, load_acquire(&rq->record->posted),
+							    &inbound->number);
 	} else {
-		inbound->has_receive = receive_is_posted(qp);
-		inbound->number = (uint32_t)load_relaxed(&rq->completed);
+		inbound->has_receive = load_acquire(&rq->record->posted) != rq_taken(rq);
+		inbound->number = (uint32_t)rq_taken(rq);
 	}
 	return inbound->has_receive;
 }
@@ -132,6 +129,10 @@ static void deliver(struct qp *qp, struct cell *cell, uint32_t flags, uint32_t s
 {
 	cell->qp_index = qp->index;
 	cell->source = flags << CELL_FLAGS_SHIFT | source_qpn;
+	if (qp->rq->ring) {
+		cqe_deliver_own(qp, cell);
+		return;
+	}
 	scoped_lock(&qp->recv_cq->lock, LOCK_CQ);
 	arrival_queue(qp->recv_cq, cell);
 }
@@ -297,49 +298,12 @@ void inbound_close_read(struct inbound_read *read)
 	free(read->copy);
 }
 
-static uint64_t masked_result(const struct inbound_atomic *atomic, uint64_t original)
+static struct atomic_request request_for(const struct inbound_atomic *atomic)
 {
-	uint64_t mask = atomic->value_mask;
-
-	if (atomic->kind == INBOUND_ADD)
-		return ((original & ~mask) + (atomic->value & ~mask)) ^
-		       ((original ^ atomic->value) & mask);
-	if ((original ^ atomic->compare) & atomic->compare_mask)
-		return original;
-	return (original & ~mask) | (atomic->value & mask);
-}
-
-/* Returns false if the visit was cancelled before the word changed. */
-static bool update(struct visit *visit, struct span span, char *word,
-		   const struct inbound_atomic *atomic, uint64_t *original)
-{
-	enum guard_result result;
-
-	if (!visit_lock_word(visit, span.address))
-		return false;
-	*original = 0;
-	do
-		result = guard_cas64(&visit->guard, word, original,
-				     masked_result(atomic, *original));
-	while (result == GUARD_MISMATCH);
-	return result == GUARD_DONE;
-}
-
-/* Only whole words can be changed through an indirect key. */
-static enum qp_error update_indirectly(struct session *session, struct span span,
-				       const struct inbound_atomic *atomic, uint64_t *original)
-{
-	bool is_add = atomic->kind == INBOUND_ADD, is_store = atomic->kind == INBOUND_STORE;
-	struct atomic_request request = { is_add, is_add ? atomic->value : atomic->compare,
-					  atomic->value };
-
-	if (is_add ? atomic->value_mask : !is_store && ~(atomic->value_mask & atomic->compare_mask))
-		return refuse(QP_ERROR_INVALID_REQUEST,
-			      "a masked atomic cannot use an indirect key");
-	*original = atomic->value;
-	return indirect_pass_own(session, span, original, true, is_store ? NULL : &request)
-		       ? unreachable(QP_ERROR_ACCESS)
-		       : QP_ERROR_NONE;
+	return atomic->kind == INBOUND_ADD
+		       ? (struct atomic_request){ true, atomic->value, 0, atomic->value_mask }
+		       : (struct atomic_request){ false, atomic->compare, atomic->value,
+						  ~atomic->compare_mask, ~atomic->value_mask };
 }
 
 /* This is a visit like a peer's, since peers on this host may wait for its lock. */
@@ -351,10 +315,13 @@ enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *a
 	const struct admission admission = { &qp->session->arena,
 					     qp->record,
 					     access,
-					     { atomic->address, ATOMIC_BYTES, atomic->rkey },
+					     { atomic->address,
+					       atomic->is_half ? ATOMIC_BYTES / 2 : ATOMIC_BYTES,
+					       atomic->rkey },
 					     true,
 					     replies.length,
 					     replies.limit };
+	const struct atomic_request request = request_for(atomic);
 
 	for (;;) {
 		struct visit *visit = visit_begin(qp->session, qp->session->id);
@@ -367,11 +334,14 @@ enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *a
 
 		if (!error && span_is_indirect(span)) {
 			visit_end(visit);
-			return update_indirectly(qp->session, span, atomic, original);
+			return indirect_pass_own(qp->session, span, original, true, &request)
+				       ? unreachable(QP_ERROR_ACCESS)
+				       : QP_ERROR_NONE;
 		}
 
 		char *word = error ? NULL : own_locate(visit, span, 0, true);
-		bool done = !word || update(visit, span, word, atomic, original);
+		bool done = !word || (visit_lock_word(visit, span.address) &&
+				      !reach_atomic_mapped(visit, word, span, &request, original));
 
 		visit_end(visit);
 		if (done)

@@ -73,6 +73,7 @@ struct inbound_atomic {
 	enum inbound_atomic_kind kind;
 	uint32_t rkey;
 	uint64_t address, value, value_mask, compare, compare_mask;
+	bool is_half; /* of 4 bytes */
 };
 
 enum qp_error inbound_atomic(const struct qp *qp, const struct inbound_atomic *atomic,

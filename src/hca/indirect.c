@@ -6,12 +6,6 @@
 /* NOLINTBEGIN(misc-no-recursion): keys nest, to this depth */
 #define MAX_DEPTH 4
 
-static COLD int out_of_reach(void)
-{
-	return refuse(-EFAULT,
-		      "the memory behind a key is unmapped, or the key no longer covers it");
-}
-
 static uint32_t find_range(const struct layout_entry *ranges, uint32_t count, uint64_t offset)
 {
 	uint32_t low = 0;
@@ -40,7 +34,7 @@ static int pass_range(struct passage passage, struct ibv_sge range, void *buffer
 	if (!range.lkey && (key_has_lost(arena, passage.layout_key, span) ||
 			    (passage.peer->is_self &&
 			     !own_populate(range.addr, range.addr + range.length, passage.write))))
-		return out_of_reach();
+		return passage_out_of_reach();
 
 	enum key_verdict verdict = range.lkey ? key_resolve(arena, use, range, &span) : KEY_OK;
 
@@ -49,26 +43,31 @@ static int pass_range(struct passage passage, struct ibv_sge range, void *buffer
 		return refuse_as(-EFAULT);
 	}
 	if (span_is_indirect(span) && !key_find(arena, span.extent))
-		return out_of_reach();
+		return passage_out_of_reach();
 	return indirect_pass(passage, span, buffer);
 }
 
 static int pass_ranges(struct passage passage, const struct layout_entry *ranges, uint32_t count,
 		       uint64_t offset, uint32_t length, void *buffer)
 {
-	for (uint32_t i = find_range(ranges, count, offset); length; i++) {
-		if (i >= count || ranges[i].end <= offset)
-			return out_of_reach();
+	uint64_t lap = passage.period ? offset / passage.period : 0;
 
+	offset -= lap * passage.period;
+	for (uint32_t i = find_range(ranges, count, offset); length; i++) {
+		if (i && offset == passage.period) {
+			offset = 0;
+			i = 0;
+			lap++;
+		}
+		if (i >= count || ranges[i].end <= offset)
+			return passage_out_of_reach();
 		uint64_t start = i ? ranges[i - 1].end : 0;
 		uint32_t part = (uint32_t)min_u64(length, ranges[i].end - offset);
-		int ret =
-			passage.atomic && part < length
-				? out_of_reach()
-				: pass_range(passage,
-					     (struct ibv_sge){ ranges[i].address + (offset - start),
-							       part, ranges[i].key },
-					     buffer);
+		struct ibv_sge range = { ranges[i].address + lap * ranges[i].stride +
+						 (offset - start),
+					 part, ranges[i].key };
+		int ret = passage.atomic && part < length ? passage_out_of_reach()
+							  : pass_range(passage, range, buffer);
 
 		if (ret)
 			return ret;
@@ -88,11 +87,12 @@ static int pass_layout(struct passage passage, const struct key_record *record, 
 
 	/* A visitor that has been cancelled can see any mixture of old and new. */
 	if (!layout || !arena_has(place, sizeof(*layout) + count * sizeof(*layout->entries)))
-		return out_of_reach();
+		return passage_out_of_reach();
 	if (passage.depth++ == MAX_DEPTH)
 		return refuse(-EFAULT, "indirect keys are nested more than %d deep", MAX_DEPTH);
 	passage.pd = record->pd;
 	passage.layout_key = record;
+	passage.period = layout->period;
 	passage.pass_ranges = pass_ranges;
 	return layout->block_bytes
 		       ? signature_pass(passage, layout, count, offset, span.length, buffer)
@@ -105,7 +105,7 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 	struct ibv_sge range = { span.address, span.length, span.extent };
 
 	if (key_check_use(record, (struct key_use){ record->pd, record->qpn }, range, &span))
-		return out_of_reach();
+		return passage_out_of_reach();
 	if (record->kind == KEY_INDIRECT)
 		return pass_layout(passage, record, (struct span){ range.addr, range.length },
 				   buffer);
@@ -114,13 +114,8 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 			memset(buffer, 0, span.length);
 		return 0;
 	}
-	if (key_has_lost(passage.peer->arena, record, span) ||
-	    (span.extent == EXTENT_UNPINNED && passage.peer->is_self &&
-	     !own_populate(span.address, span.address + span.length, passage.write)))
-		return out_of_reach();
-	if (passage.peer->is_self && record->marks & KEY_IS_PROTECTED)
-		passage.peer = passage.peer->session->own_view;
-	return indirect_pass(passage, span, buffer);
+	return passage_to_region(passage, record,
+				 (struct span){ range.addr, range.length, range.lkey }, buffer);
 }
 
 static int try_sharer(struct passage passage, struct span span, void *buffer)
@@ -129,16 +124,16 @@ static int try_sharer(struct passage passage, struct span span, void *buffer)
 
 	passage.peer = key_find_in_sharers(passage.peer->arena, span.extent);
 	if (!passage.peer)
-		return out_of_reach();
+		return passage_out_of_reach();
 	passage.visit = visit_begin_aside(passage.peer->session, passage.peer->id);
 	if (passage.visit) {
 		const struct key_record *record = key_find(passage.peer->arena, span.extent);
 
-		ret = record ? pass_key(passage, record, span, buffer) : out_of_reach();
+		ret = record ? pass_key(passage, record, span, buffer) : passage_out_of_reach();
 		visit_end(passage.visit);
 	}
 	peer_put(passage.peer);
-	return passage.visit ? ret : out_of_reach();
+	return passage.visit ? ret : passage_out_of_reach();
 }
 
 /* The key's owner may die meanwhile, and leave it to its zombie. */
@@ -148,7 +143,7 @@ static int pass_to_sharer(struct passage passage, struct span span, void *buffer
 
 	if (ret == -ESRCH && !passage.atomic)
 		ret = try_sharer(passage, span, buffer);
-	return ret == -ESRCH ? out_of_reach() : ret;
+	return ret == -ESRCH ? passage_out_of_reach() : ret;
 }
 
 int indirect_pass(struct passage passage, struct span span, void *buffer)
@@ -159,12 +154,7 @@ int indirect_pass(struct passage passage, struct span span, void *buffer)
 		return record ? pass_key(passage, record, span, buffer)
 			      : pass_to_sharer(passage, span, buffer);
 	}
-	if (passage.atomic)
-		return span.address % ATOMIC_BYTES ? out_of_reach()
-						   : reach_atomic(passage.visit, passage.peer, span,
-								  passage.atomic, buffer);
-	return passage.write ? reach_write(passage.visit, passage.peer, span, buffer)
-			     : reach_read(passage.visit, passage.peer, span, buffer);
+	return passage_to_memory(passage, span, buffer);
 }
 
 /* NOLINTEND(misc-no-recursion) */
@@ -184,7 +174,7 @@ int indirect_pass_own(struct session *session, struct span span, void *buffer, b
 		/* Peers may wait for an atomic's lock, and must be able to cancel its holder. */
 		if (!passage.peer ||
 		    !(passage.visit = visit_begin_aside(session, atomic ? session->id : 0)))
-			return out_of_reach();
+			return passage_out_of_reach();
 
 		int ret = indirect_pass(passage, piece, buffer);
 
@@ -192,7 +182,7 @@ int indirect_pass_own(struct session *session, struct span span, void *buffer, b
 		if (ret == -EBUSY && (waited_ns += NS_PER_MS) < PATIENCE_NS) {
 			os_sleep_ns(NS_PER_MS);
 		} else if (ret && ret != -EINTR) {
-			return out_of_reach();
+			return passage_out_of_reach();
 		} else if (!ret) {
 			buffer = (char *)buffer + piece.length;
 			span.address += piece.length;

@@ -25,6 +25,11 @@ struct cq *internal_cq(struct hca *hca, uint32_t device)
 	return internal->cq;
 }
 
+struct pd *internal_pd(struct hca *hca, uint32_t device)
+{
+	return internal_cq(hca, device) ? hca->internal[device % MAX_DEVICES].pd : NULL;
+}
+
 int internal_qp_create(struct hca *hca, uint32_t device, struct qp_spec spec, struct qp **result)
 {
 	struct internal_objects *internal = &hca->internal[device % MAX_DEVICES];

@@ -64,6 +64,9 @@ NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use u
 	if (sharer)
 		record = key_locate(sharer->arena, range.lkey);
 
+	/* The adapter's own null key serves every PD. */
+	if (record && record->kind == KEY_NULL && !record->pd)
+		use.pd = 0;
 	enum key_verdict verdict = record ? key_check_use(record, use, range, span) : KEY_UNKNOWN;
 	bool is_memory =
 		!verdict && !sharer && record->kind != KEY_NULL && record->kind != KEY_INDIRECT;

@@ -3,8 +3,6 @@
 #include "hca/signature.h"
 #include "mem/pages.h"
 
-#define ALL_FIELDS (SOFTHCADV_DIF_GUARD | SOFTHCADV_DIF_APP_TAG | SOFTHCADV_DIF_REF_TAG)
-
 struct registration_request {
 	uint64_t iova, length;
 	uint32_t key, access;
@@ -53,11 +51,19 @@ int mkey_fini(struct mkey *mkey)
 
 static bool describe_domain(const struct softhcadv_dif *given, struct dif_domain *domain)
 {
-	*domain = (struct dif_domain){
-		(uint8_t)given->type, given->guard == SOFTHCADV_GUARD_IP_CHECKSUM,
-		given->guard_seed,    given->app_tag,
-		given->app_tag_mask,  given->ref_tag
-	};
+	bool is_type_3 = given->type == SOFTHCADV_DIF_TYPE_3;
+
+	*domain =
+		(struct dif_domain){ given->type ? DIF_BYTES : 0,
+				     given->guard == SOFTHCADV_GUARD_IP_CHECKSUM ? GUARD_IP_CHECKSUM
+										 : GUARD_T10_CRC,
+				     is_type_3 ? ESCAPE_BY_BOTH_TAGS : ESCAPE_BY_APP_TAG,
+				     !is_type_3,
+				     !is_type_3,
+				     given->app_tag,
+				     given->app_tag_mask,
+				     given->guard_seed,
+				     given->ref_tag };
 	return (unsigned)given->type <= SOFTHCADV_DIF_TYPE_3 &&
 	       (unsigned)given->guard <= SOFTHCADV_GUARD_IP_CHECKSUM;
 }
@@ -71,13 +77,14 @@ static int describe_signature(const struct softhcadv_signature *given, struct ke
 	layout->block_bytes = given->block_size;
 	layout->checks = given->check;
 	layout->protection = (struct layout_entry){ apart->length, apart->addr, apart->lkey };
-	if (given->block_size != 512 && given->block_size != SIGNATURE_MAX_BLOCK_BYTES)
+	if (given->block_size != 512 && given->block_size != 4096)
 		return refuse(-EINVAL, "a signature's block_size is %u, not 512 or 4096",
 			      given->block_size);
 	if (!describe_domain(&given->memory, &layout->memory) ||
-	    !describe_domain(&given->wire, &layout->wire) || given->check & ~(uint32_t)ALL_FIELDS)
+	    !describe_domain(&given->wire, &layout->wire) || given->check & ~SIGNATURE_ALL_FIELDS)
 		return refuse(-EINVAL, "a signature has an unknown type, guard or field to check");
 
+	layout->copies = signature_common_fields(layout);
 	uint32_t stride = signature_memory_stride(layout);
 	uint64_t blocks = *length / stride;
 
@@ -85,7 +92,7 @@ static int describe_signature(const struct softhcadv_signature *given, struct ke
 		return refuse(-EINVAL, "a signature's %" PRIu64 " bytes are not whole blocks of %u",
 			      *length, stride);
 	if (apart->length &&
-	    (!layout->memory.type || !apart->lkey || apart->length < blocks * DIF_BYTES))
+	    (!layout->memory.bytes || !apart->lkey || apart->length < blocks * DIF_BYTES))
 		return refuse(-EINVAL,
 			      "a signature's protection SGE needs a type for memory, a key, and 8 "
 			      "bytes for each of %" PRIu64 " blocks",
@@ -189,6 +196,45 @@ enum ibv_wc_status mkey_register(struct hca *hca, const struct qp_record *qp,
 	return register_locked(hca, qp, request);
 }
 
+int mkey_change(struct mkey *mkey, const struct mkey_change *change)
+{
+	struct key_record *record = mkey->mr.record;
+	struct key_layout *layout = mkey->layout;
+	uint32_t key = (uint32_t)load_relaxed(&record->state);
+
+	if (change->entries && change->count > layout->max_entries)
+		return refuse(-EINVAL, "mkey %#x has room for %u entries, not %u", key,
+			      layout->max_entries, change->count);
+	mkey_invalidate(mkey, change->key);
+	if (change->entries) {
+		memcpy(layout->entries, change->entries, change->count * sizeof(*change->entries));
+		layout->count = change->count;
+		layout->period = change->period;
+	}
+	if (change->signature) {
+		layout->block_bytes = change->signature->block_bytes;
+		layout->checks = change->signature->checks;
+		layout->copies = change->signature->copies;
+		layout->memory = change->signature->memory;
+		layout->wire = change->signature->wire;
+	}
+	layout->error_cq = change->error_cq;
+	store_relaxed(&layout->first_error, 0);
+	record->iova = change->iova;
+	record->length = change->length;
+	if (layout->block_bytes)
+		record->length = change->length / signature_memory_stride(layout) *
+				 signature_wire_stride(layout);
+	record->address = mkey->layout_offset;
+	record->access = change->access | ACCESS_AS_LKEY;
+	if (!change->is_free) {
+		mkey->needs_quiescence = true;
+		claims_drop_key(&mkey->mr.claim_key);
+		claims_open_key(&mkey->pages, &mkey->mr.claim_key, record, change->key);
+	}
+	return 0;
+}
+
 void mkey_invalidate(struct mkey *mkey, uint32_t key)
 {
 	store_release(&mkey->mr.record->state, key_state(key, KEY_FREE));
@@ -210,7 +256,7 @@ int mkey_take_error(struct mkey *mkey, struct softhcadv_signature_error *error)
 	*error = (struct softhcadv_signature_error){ 0 };
 	if (!first)
 		return 0;
-	*error = (struct softhcadv_signature_error){ first & ALL_FIELDS, layout->expected,
+	*error = (struct softhcadv_signature_error){ first & SIGNATURE_ALL_FIELDS, layout->expected,
 						     layout->actual,
 						     (first >> SIGNATURE_FIELD_BITS) *
 							     layout->block_bytes };

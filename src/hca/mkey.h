@@ -1,4 +1,4 @@
-/* The keys of <softhca/dv.h>, which work requests fill. They count as regions. */
+/* Indirect keys, which work requests fill. They count as regions. */
 #pragma once
 
 #include "hca/mr.h"
@@ -34,7 +34,21 @@ int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_k
 enum ibv_wc_status mkey_register(struct hca *hca, const struct qp_record *qp,
 				 const struct registration_request *request);
 
-/* Needs key_lock() too. */
+/* A change to a key, which may be valid. Each of its entries names a key. */
+struct mkey_change {
+	uint32_t key, access;
+	uint64_t iova, length; /* in memory, so with any signatures that are there */
+	bool is_free;	       /* afterwards */
+	uint64_t error_cq;
+	/* What is NULL stays as it is. */
+	const struct layout_entry *entries;
+	uint32_t count;
+	uint64_t period;
+	const struct key_layout *signature;
+};
+
+/* These two need key_lock(), and are not to be called on a visit. */
+int mkey_change(struct mkey *mkey, const struct mkey_change *change);
 void mkey_invalidate(struct mkey *mkey, uint32_t key);
 
 int mkey_take_error(struct mkey *mkey, struct softhcadv_signature_error *error);

@@ -29,8 +29,12 @@ void qp_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
 		     enum ibv_wc_status status)
 {
 	qp->record->errors++;
-	tell(qp->session, "QP %#x: the %s with wr_id %" PRIu64 " ends with %s", qp->qpn, what,
-	     wr_id, status_name(status));
+	if (qp->recv_cq->ring || qp->send_cq->ring)
+		tell(qp->session, "QP %#x: the %s in WQE %u ends with %s", qp->qpn, what,
+		     (uint16_t)wr_id, status_name(status));
+	else
+		tell(qp->session, "QP %#x: the %s with wr_id %" PRIu64 " ends with %s", qp->qpn,
+		     what, wr_id, status_name(status));
 }
 
 void qp_tell_flush(const struct qp *qp, const char *what, uint32_t count)

@@ -44,6 +44,20 @@ struct transport {
 /* For a queue pair whose send queue has no room. */
 extern const struct transport qp_sends_nothing;
 
+/*
+ * What a front end gives a queue pair whose program writes its requests into a ring. Each is called
+ * with the queue pair's lock.
+ */
+struct send_ring {
+	/* The send queue has run empty, or the state has changed. It may submit more. */
+	void (*resume)(struct qp *qp);
+	void (*reset)(struct qp *qp);
+	/* Carries out a request with the opcode WR_OF_RING. */
+	enum ibv_wc_status (*perform)(const struct qp *qp, const struct request *request);
+	/* Whether the error of the oldest request leaves the queue pair as it is. */
+	bool (*survives)(struct qp *qp);
+};
+
 struct debug_state;
 struct rss;
 struct wire_end;
@@ -83,9 +97,10 @@ struct qp {
 
 	/* The one that it sends as, and that lends it a port and keys: itself, or its underlay. */
 	struct qp *source;
-	uint32_t rule_count; /* of the rules for what is sent to it */
-	bool is_wq;	     /* the body of a work queue */
-	struct rss *rss;     /* or NULL */
+	uint32_t rule_count;	      /* of the rules for what is sent to it */
+	bool is_wq;		      /* the body of a work queue */
+	struct rss *rss;	      /* or NULL */
+	const struct send_ring *ring; /* or NULL */
 };
 
 static inline bool qp_is_reliable(const struct qp *qp)

@@ -1,6 +1,7 @@
 #include "hca/qp_flush.h"
 
 #include "hca/arrival.h"
+#include "hca/cqe.h"
 #include "hca/responder.h"
 #include "hca/ring.h"
 #include "hca/tags.h"
@@ -48,11 +49,36 @@ static void complete_with(struct qp *qp, uint64_t wr_id, enum ibv_wc_status stat
 	cq_notify(qp->recv_cq, true);
 }
 
+/* Its program may go on posting, and tell nobody. */
+static void watch_failed_rings(struct hca *hca)
+{
+	hca->ring_flush_backoff_ns = NS_PER_MS;
+	os_signal(hca->session.doorbell);
+}
+
+static void flush_ring(struct qp *qp, enum ibv_wc_status status)
+{
+	uint32_t number, flushed = 0;
+
+	for (; cqe_fail_receive(qp, status, &number); status = IBV_WC_WR_FLUSH_ERR) {
+		flushed += status == IBV_WC_WR_FLUSH_ERR;
+		if (status == IBV_WC_WR_FLUSH_ERR)
+			continue;
+		qp_recall_cause(qp->session, qp->qpn);
+		qp_tell_failure(qp, "receive", number, status);
+	}
+	qp_tell_flush(qp, "receive", flushed);
+}
+
 void qp_flush_receives(struct qp *qp, enum ibv_wc_status first_status)
 {
 	struct rq *rq = qp->rq;
 	uint32_t holding = load_relaxed(&qp->record->holding), flushed = 0;
 
+	if (rq->ring) {
+		flush_ring(qp, first_status);
+		return;
+	}
 	lock_acquire(&qp->recv_cq->lock, LOCK_CQ);
 	rings_drain(qp->recv_cq);
 	lock_acquire(&rq->lock, LOCK_RQ);
@@ -75,6 +101,11 @@ void qp_discard_receives(struct qp *qp)
 	struct rq *rq = qp->rq;
 	uint32_t holding = load_relaxed(&qp->record->holding);
 
+	/* The program gets a shared WQE back only by its CQE. */
+	if (rq->ring && rq->shared)
+		cqe_fail_receive(qp, IBV_WC_WR_FLUSH_ERR, &holding);
+	else if (rq->ring)
+		cqe_ring_write_own(qp->recv_cq, NULL);
 	scoped_lock(&qp->recv_cq->lock, LOCK_CQ);
 	rings_discard(qp->recv_cq, qp->index);
 	qp->has_failed_receive = false;
@@ -96,6 +127,8 @@ void qp_flush(struct qp *qp)
 	const struct error_effects *effects = responder_effects(qp->error);
 
 	qp_flush_receives(qp, effects->receive);
+	if (qp->rq->ring && !qp->rq->shared)
+		watch_failed_rings(qp->object.hca);
 	qp->transport->disconnect(qp);
 	if (effects->has_event) {
 		qp->record->errors++;

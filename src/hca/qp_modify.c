@@ -16,30 +16,33 @@
 #define RUNNING                                                                                \
 	{                                                                                      \
 		RUNNING_UC | IBV_QP_MIN_RNR_TIMER, RUNNING_UC, IBV_QP_CUR_STATE | IBV_QP_QKEY, \
-			IBV_QP_CUR_STATE                                                       \
+			IBV_QP_CUR_STATE, IBV_QP_CUR_STATE | IBV_QP_MIN_RNR_TIMER              \
 	}
 #define AT_INIT                                                                                \
 	{                                                                                      \
 		PLACE | IBV_QP_ACCESS_FLAGS, PLACE | IBV_QP_ACCESS_FLAGS, PLACE | IBV_QP_QKEY, \
-			IBV_QP_PORT                                                            \
+			IBV_QP_PORT, PLACE, PLACE | IBV_QP_ACCESS_FLAGS                        \
 	}
 #define AT_RTR (IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX)
 #define AT_SQD (IBV_QP_AV | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | PATH)
 
-/* Masks for RC, UC, UD, and the queue pairs that need only a port. */
+/* Masks for RC, UC, UD, the queue pairs that need only a port, DCI and DCT. */
 struct transition {
 	enum ibv_qp_state from, to;
-	int required[4], optional[4];
+	int required[6], optional[6];
 };
 
 /* Beside these, any state may go to RESET, and any but RESET to ERR, with no attribute. */
 static const struct transition transitions[] = {
 	{ IBV_QPS_RESET, IBV_QPS_INIT, .required = AT_INIT },
 	{ IBV_QPS_INIT, IBV_QPS_INIT, .optional = AT_INIT },
-	{ IBV_QPS_INIT, IBV_QPS_RTR, .required = { PEER | RC_RESPONDER, PEER, 0 },
-	  .optional = { AT_RTR, AT_RTR, IBV_QP_PKEY_INDEX | IBV_QP_QKEY } },
+	{ IBV_QPS_INIT, IBV_QPS_RTR,
+	  .required = { PEER | RC_RESPONDER, PEER, 0, 0, IBV_QP_PATH_MTU,
+			IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER },
+	  .optional = { AT_RTR, AT_RTR, IBV_QP_PKEY_INDEX | IBV_QP_QKEY, 0, IBV_QP_PKEY_INDEX } },
 	{ IBV_QPS_RTR, IBV_QPS_RTS,
-	  .required = { IBV_QP_SQ_PSN | RC_SENDER, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN },
+	  .required = { IBV_QP_SQ_PSN | RC_SENDER, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN, 0,
+			IBV_QP_SQ_PSN | RC_SENDER },
 	  .optional = RUNNING },
 	{ IBV_QPS_RTS, IBV_QPS_RTS, .optional = RUNNING },
 	{ IBV_QPS_RTS, IBV_QPS_SQD,
@@ -137,6 +140,9 @@ static int ignored_attributes(const struct qp *qp)
 {
 	if (qp->source != qp)
 		return PLACE | IBV_QP_QKEY | IBV_QP_SQ_PSN;
+	/* Each of DC's requests has its own address. */
+	if (qp->type == QPT_DCI || qp->type == QPT_DCT)
+		return IBV_QP_AV;
 	return qp->type == IBV_QPT_XRC_SEND   ? RC_RESPONDER
 	       : qp->type == IBV_QPT_XRC_RECV ? RC_SENDER & ~IBV_QP_TIMEOUT
 					      : 0;
@@ -146,7 +152,11 @@ static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 {
 	enum ibv_qp_state from = qp->state;
 	bool needs_only_port = qp->type == IBV_QPT_RAW_PACKET || qp->source != qp || qp->is_wq;
-	unsigned type = needs_only_port ? 3 : qp_is_reliable(qp) ? 0 : qp->type - IBV_QPT_RC;
+	unsigned type = qp->type == QPT_DCT   ? 5
+			: qp->type == QPT_DCI ? 4
+			: needs_only_port     ? 3
+			: qp_is_reliable(qp)  ? 0
+					      : qp->type - IBV_QPT_RC;
 	bool known = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
 	int required = 0, optional = 0;
 
@@ -160,7 +170,7 @@ static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 
 	int missing = required & ~mask, extra = mask & ~(required | optional | IBV_QP_STATE);
 
-	if (!known)
+	if (!known || (qp->type == QPT_DCT && to == IBV_QPS_RTS))
 		return refuse(-EINVAL, "QP %#x cannot go from %s to %s", qp->qpn,
 			      qp_state_name(from), qp_state_name(to));
 	if (missing || extra)
@@ -228,7 +238,8 @@ static void publish_attributes(struct qp *qp, int mask)
 	store_relaxed(&record->access, attr->qp_access_flags);
 	store_relaxed(&record->qkey, attr->qkey);
 	store_relaxed(&record->min_rnr_timer, attr->min_rnr_timer);
-	store_relaxed(&record->max_dest_rd_atomic, attr->max_dest_rd_atomic);
+	store_relaxed(&record->max_dest_rd_atomic,
+		      qp->type == QPT_DCT ? 1 : attr->max_dest_rd_atomic);
 }
 
 static void enter(struct qp *qp, enum ibv_qp_state state)

@@ -69,6 +69,8 @@ static int check_objects(const struct context *context, const struct qp_spec *sp
 {
 	if (!spec->pd || !spec->send_cq || !spec->recv_cq)
 		return refuse(-EINVAL, "a PD and both CQs are needed");
+	if (spec->type == QPT_DCT && !spec->srq)
+		return refuse(-EINVAL, "a DC target needs an SRQ");
 	if (spec->srq && (spec->srq->srq_qp || (spec->srq->tags && spec->type != IBV_QPT_RC)))
 		return refuse(-EINVAL, "a queue pair of type %s cannot have this SRQ",
 			      qp_type_name(spec->type));
@@ -87,7 +89,7 @@ static bool has_tags(const struct qp_spec *spec)
 /* Gives a queue pair what its type leaves out, so that the rest need not ask. */
 static struct qp_spec complete_spec(struct qp_spec spec)
 {
-	if (spec.type == IBV_QPT_XRC_SEND) {
+	if (spec.type == IBV_QPT_XRC_SEND || spec.type == QPT_DCI) {
 		spec.recv_cq = spec.send_cq;
 		spec.srq = NULL;
 		spec.cap.max_recv_wr = spec.cap.max_recv_sge = 0;
@@ -134,7 +136,7 @@ static void describe(struct qp *qp, const struct qp_spec *spec)
 	qp->srq = spec->srq;
 	qp->rq = spec->srq ? &spec->srq->rq : &qp->own_rq;
 	qp->transport = qp->local_transport = spec->transport;
-	qp->takes_no_receive = spec->srq || spec->type == IBV_QPT_XRC_SEND;
+	qp->takes_no_receive = spec->srq || spec->type == IBV_QPT_XRC_SEND || spec->type == QPT_DCI;
 	qp->source = spec->create_flags & IBV_QP_CREATE_SOURCE_QPN
 			     ? qpn_find_own(qp->object.hca, spec->source_qpn)
 			     : qp;
@@ -184,7 +186,8 @@ static int publish(struct qp *qp, const uint32_t *reserved)
 	record->has_tags = qp->rq->record->tags != 0;
 	record->traits = 0;
 	record->retries = record->errors = 0;
-	record->xrc_domain = 0;
+	record->xrc_domain = qp->type == QPT_DCT ? dc_domain(qp->qpn) : 0;
+	record->user_index = 0;
 	record->xrc_share = 0;
 	record->max_send_wr = qp->attr.cap.max_send_wr;
 	record->max_recv_wr = qp->attr.cap.max_recv_wr;

@@ -35,6 +35,8 @@ void qp_enter_reset(struct qp *qp)
 	if (qp->debug_state)
 		qp->object.hca->debug->reset(qp);
 	sq_clear(qp);
+	if (qp->ring)
+		qp->ring->reset(qp);
 	qp->transport->disconnect(qp);
 
 	traffic_retire(qp->session->fabric, record);
@@ -98,6 +100,42 @@ void qp_fail_users_of(struct hca *hca, const struct cq *cq)
 	}
 }
 
+static void flush_if_failed(struct qp *qp)
+{
+	scoped_lock(&qp->lock, LOCK_QP);
+	if (qp->state == IBV_QPS_ERR)
+		qp_flush_receives(qp, IBV_WC_WR_FLUSH_ERR);
+}
+
+uint64_t qp_serve_failed_rings(struct hca *hca)
+{
+	uint64_t backoff_ns = atomic_exchange(&hca->ring_flush_backoff_ns, 0), none = 0;
+	bool has_any = false;
+
+	if (!backoff_ns)
+		return NEVER;
+	table_for_each(struct qp, qp, &hca->qps) {
+		if (qp->own_rq.ring && load_relaxed(&qp->state) == IBV_QPS_ERR) {
+			has_any = true;
+			flush_if_failed(qp);
+		}
+	}
+	if (!has_any)
+		return NEVER;
+	atomic_compare_exchange_strong(&hca->ring_flush_backoff_ns, &none,
+				       min_u64(2 * backoff_ns, NS_PER_S));
+	return os_now_ns() + backoff_ns;
+}
+
+void qp_note_receives(struct qp *qp)
+{
+	if (object_is_inherited(&qp->object) || !qp->own_rq.ring)
+		return;
+	rq_announce(&qp->own_rq);
+	if (unlikely(load_relaxed(&qp->state) == IBV_QPS_ERR))
+		flush_if_failed(qp);
+}
+
 int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct rq *rq = &qp->own_rq;
@@ -124,10 +162,7 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 	lock_release(&rq->lock, LOCK_RQ);
 	rq_announce(rq);
 
-	if (unlikely(state == IBV_QPS_ERR)) {
-		scoped_lock(&qp->lock, LOCK_QP);
-		if (qp->state == IBV_QPS_ERR)
-			qp_flush_receives(qp, IBV_WC_WR_FLUSH_ERR);
-	}
+	if (unlikely(state == IBV_QPS_ERR))
+		flush_if_failed(qp);
 	return ret;
 }

@@ -2,7 +2,7 @@
 
 #include "hca/indirect.h"
 
-#define RC (QP_TYPE_BIT(IBV_QPT_RC) | QP_TYPE_BIT(IBV_QPT_XRC_SEND))
+#define RC (QP_TYPE_BIT(IBV_QPT_RC) | QP_TYPE_BIT(IBV_QPT_XRC_SEND) | QP_TYPE_BIT(QPT_DCI))
 #define UC QP_TYPE_BIT(IBV_QPT_UC)
 #define UD QP_TYPE_BIT(IBV_QPT_UD)
 #define RAW QP_TYPE_BIT(IBV_QPT_RAW_PACKET)
@@ -40,6 +40,13 @@ const struct opcode_info opcodes[OPCODE_COUNT] = {
 	[WR_REGISTER] = { "registration", RC | UC | UD, 0, IBV_WC_DRIVER1, .is_local = true },
 	[IBV_WR_ATOMIC_WRITE] = { "atomic write", RC, IBV_QP_EX_WITH_ATOMIC_WRITE,
 				  IBV_WC_ATOMIC_WRITE, .remote_access = IBV_ACCESS_REMOTE_WRITE },
+	[WR_OF_RING] = { "request", RC | UC | UD | RAW, 0, IBV_WC_DRIVER1, .is_local = true },
+	[WR_MASKED_CMP_AND_SWP] = { "masked compare and swap", RC, 0, IBV_WC_COMP_SWAP,
+				    .remote_access = IBV_ACCESS_REMOTE_ATOMIC,
+				    .fills_buffers = true },
+	[WR_MASKED_FETCH_AND_ADD] = { "masked fetch and add", RC, 0, IBV_WC_FETCH_ADD,
+				      .remote_access = IBV_ACCESS_REMOTE_ATOMIC,
+				      .fills_buffers = true },
 };
 
 static enum ibv_wc_status resolve(struct session *session, const struct request *request,

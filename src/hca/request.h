@@ -26,7 +26,15 @@ struct opcode_info {
 	bool is_local;	    /* it sends nothing */
 };
 
-#define OPCODE_COUNT (IBV_WR_ATOMIC_WRITE + 1)
+/* Beside those of the verbs. */
+enum {
+	VERBS_OPCODE_COUNT = IBV_WR_ATOMIC_WRITE + 1,
+	WR_OF_RING = VERBS_OPCODE_COUNT, /* see struct send_ring */
+	/* These have 4 bytes or 8. A reply of 4 is big-endian, as on a ConnectX. */
+	WR_MASKED_CMP_AND_SWP,
+	WR_MASKED_FETCH_AND_ADD,
+	OPCODE_COUNT
+};
 
 extern const struct opcode_info opcodes[OPCODE_COUNT];
 
@@ -67,6 +75,7 @@ struct request {
 			uint64_t address;
 			uint32_t rkey, srqn;
 			uint64_t compare_add, swap; /* an atomic write's value is `swap` */
+			uint64_t compare_add_mask, swap_mask; /* see struct atomic_request */
 		} remote;
 		struct {
 			struct address address;
@@ -144,13 +153,38 @@ static inline bool request_awaits_reply(const struct request *request)
 	return opcodes[request->opcode].fills_buffers || request->opcode == IBV_WR_ATOMIC_WRITE;
 }
 
+static inline bool request_is_masked(const struct request *request)
+{
+	return request->opcode >= WR_MASKED_CMP_AND_SWP;
+}
+
+static ALWAYS_INLINE struct atomic_request request_atomic(const struct request *request)
+{
+	bool is_masked = request_is_masked(request);
+	bool is_add = request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
+		      request->opcode == WR_MASKED_FETCH_AND_ADD;
+
+	return (struct atomic_request){ is_add, request->remote.compare_add, request->remote.swap,
+					is_masked ? is_add ? request->remote.compare_add_mask
+							   : ~request->remote.compare_add_mask
+						  : 0,
+					is_masked ? ~request->remote.swap_mask : 0 };
+}
+
+/* What an atomic's buffers get, in the first `length` bytes of the result. */
+static inline uint64_t request_atomic_reply(uint32_t length, uint64_t original)
+{
+	return length == ATOMIC_BYTES ? original : htobe32((uint32_t)original);
+}
+
 /* Gives IBV_WC_LOC_LEN_ERR for a length that a connection cannot carry. */
 static ALWAYS_INLINE enum ibv_wc_status request_check_length(const struct request *request)
 {
 	if (unlikely(request->length > MAX_MESSAGE_BYTES))
 		return refuse(IBV_WC_LOC_LEN_ERR, "a message is longer than 2 GiB");
 	if (unlikely(request_awaits_reply(request)) && request->opcode != IBV_WR_RDMA_READ &&
-	    request->length != ATOMIC_BYTES)
+	    request->length != ATOMIC_BYTES &&
+	    (!request_is_masked(request) || request->length != ATOMIC_BYTES / 2))
 		return refuse(IBV_WC_LOC_LEN_ERR, "an atomic has %u bytes, not 8", request->length);
 	return IBV_WC_SUCCESS;
 }

@@ -40,10 +40,10 @@ static ALWAYS_INLINE int check_rights(const struct admission *a)
 /* Both the address that the request names, and the one that its key turns that into. */
 static int check_alignment(const struct admission *a, uint64_t address)
 {
-	if (likely(!a->is_atomic || address % ATOMIC_BYTES == 0))
+	if (likely(!a->is_atomic || (address & (a->range.length - 1)) == 0))
 		return 0;
-	return refuse(QP_ERROR_INVALID_REQUEST, "an atomic at %#" PRIx64 " is not 8-byte aligned",
-		      a->range.addr);
+	return refuse(QP_ERROR_INVALID_REQUEST, "an atomic at %#" PRIx64 " is not %u-byte aligned",
+		      a->range.addr, a->range.length);
 }
 
 /* IBTA C9-88: the key and address of an empty request are not checked. */

@@ -1,8 +1,8 @@
 /* The owner's side of a receive queue, whether a queue pair's own or a shared one. */
 #pragma once
 
-#include "hca/match.h"
 #include "hca/pd.h"
+#include "hca/wqe_ring.h"
 
 /* The owner's own notes on a WQE. */
 struct receive_note {
@@ -35,12 +35,22 @@ struct rq {
 	uint32_t *free_numbers;	    /* of a shared queue's WQEs, which complete in any order */
 	uint32_t free_count, used_numbers;
 	struct list waiters;
+	const struct wqe_ring *ring; /* or NULL; with one, `posted` and `completed` are not kept */
 };
 
-/* These three need the adapter lock. */
+/* These need the adapter lock. */
 int rq_init(struct rq *rq, const struct pd *pd, uint32_t max_wr, uint32_t max_sge, bool shared);
 void rq_fini(struct rq *rq);
 int rq_resize(struct rq *rq, uint32_t max_wr);
+/* For one that nobody has used yet. It then has 2^log_size WQEs. */
+int rq_attach_ring(struct rq *rq, const struct wqe_ring *ring, unsigned log_size);
+
+/* For the owner, before it looks at the record of a queue of any kind. */
+static ALWAYS_INLINE void rq_refresh(const struct rq *rq)
+{
+	if (unlikely(rq->ring))
+		wqe_ring_fetch_own(rq->session, rq->record);
+}
 
 static ALWAYS_INLINE void rq_write_wqe(struct rq *rq, const struct ibv_recv_wr *wr)
 {
@@ -82,6 +92,12 @@ static ALWAYS_INLINE int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct i
 	}
 	store_release(&rq->record->posted, rq->posted); /* pairs with the senders' loads */
 	return ret;
+}
+
+/* How many receives messages have taken, for the owner as a responder. */
+static inline uint64_t rq_taken(const struct rq *rq)
+{
+	return load_relaxed(rq->shared || rq->ring ? &rq->record->taken : &rq->completed);
 }
 
 /* Returns false if there is a receive. Otherwise the waiter's `wake` is called once there is. */

@@ -16,6 +16,7 @@ uint64_t hca_serve(struct hca *hca)
 	if (atomic_exchange(&hca->session.arena.header->recalled, 0))
 		peer_sweep(&hca->session);
 	context_report_port_changes(hca);
+	deadline_ns = min_u64(deadline_ns, qp_serve_failed_rings(hca));
 	return min_u64(deadline_ns, watch_serve(hca));
 }
 

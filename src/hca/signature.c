@@ -1,5 +1,6 @@
 #include "hca/signature.h"
 
+#include "hca/hca.h"
 #include "proto/checksum.h"
 #include "proto/crc.h"
 
@@ -12,8 +13,8 @@
 /* NOLINTBEGIN(misc-no-recursion): see indirect.c */
 
 struct tuple {
-	uint16_t guard, app_tag;
-	uint32_t ref_tag;
+	uint32_t guard, ref_tag;
+	uint16_t app_tag;
 };
 
 /* One access to a signature key. `rules` is a copy, which its owner cannot change under us. */
@@ -24,69 +25,93 @@ struct job {
 	const struct key_layout *rules;
 };
 
-static struct tuple decode(const uint8_t *at)
+static struct tuple decode(const struct dif_domain *domain, const uint8_t *at)
 {
+	if (domain->bytes == CRC_BYTES)
+		return (struct tuple){ bytes_take32(&at) };
 	uint64_t value = bytes_take(&at, DIF_BYTES);
 
-	return (struct tuple){ (uint16_t)(value >> 48), (uint16_t)(value >> 32), (uint32_t)value };
+	return (struct tuple){ (uint16_t)(value >> 48), (uint32_t)value, (uint16_t)(value >> 32) };
 }
 
-static void encode(struct tuple tuple, uint8_t *at)
+static void encode(const struct dif_domain *domain, struct tuple tuple, uint8_t *at)
 {
-	bytes_put(&at, DIF_BYTES,
-		  (uint64_t)tuple.guard << 48 | (uint64_t)tuple.app_tag << 32 | tuple.ref_tag);
+	if (domain->bytes == CRC_BYTES)
+		bytes_put(&at, CRC_BYTES, tuple.guard);
+	else
+		bytes_put(&at, DIF_BYTES,
+			  (uint64_t)tuple.guard << 48 | (uint64_t)tuple.app_tag << 32 |
+				  tuple.ref_tag);
 }
 
 /* Of `count` blocks, as they lie on the wire. */
 static void find_guards(const struct job *job, const struct dif_domain *domain, const uint8_t *data,
-			uint32_t count, uint16_t *guards)
+			uint32_t count, uint32_t *guards)
 {
 	struct crc_blocks blocks = { data, job->rules->block_bytes,
 				     signature_wire_stride(job->rules), count };
+	uint16_t crcs[MAX_RUN_BLOCKS];
 
-	if (!domain->guard_is_checksum)
-		crc16_t10_each(domain->guard_seed, &blocks, guards);
-	for (size_t i = 0; domain->guard_is_checksum && i < count; i++)
-		guards[i] = be16toh(checksum_of(htobe16(domain->guard_seed),
-						data + i * blocks.stride, blocks.length));
+	if (domain->guard == GUARD_T10_CRC)
+		crc16_t10_each((uint16_t)domain->guard_seed, &blocks, crcs);
+	for (size_t i = 0; i < count; i++, data += blocks.stride) {
+		if (domain->guard == GUARD_T10_CRC)
+			guards[i] = crcs[i];
+		else if (domain->guard == GUARD_IP_CHECKSUM)
+			guards[i] = be16toh(checksum_of(htobe16((uint16_t)domain->guard_seed), data,
+							blocks.length));
+		else
+			guards[i] = (domain->guard == GUARD_CRC32 ? crc32_ieee : crc32_castagnoli)(
+				~domain->guard_seed, data, blocks.length);
+	}
 }
 
 static uint32_t ref_tag_of(const struct dif_domain *domain, uint64_t block)
 {
-	return domain->ref_tag + (domain->type == SOFTHCADV_DIF_TYPE_3 ? 0 : (uint32_t)block);
+	return domain->ref_tag + (domain->counts_blocks ? (uint32_t)block : 0);
 }
 
 static bool is_escaped(const struct dif_domain *domain, struct tuple tuple)
 {
-	return tuple.app_tag == UINT16_MAX &&
-	       (domain->type != SOFTHCADV_DIF_TYPE_3 || tuple.ref_tag == UINT32_MAX);
+	return domain->escape && tuple.app_tag == UINT16_MAX &&
+	       (domain->escape == ESCAPE_BY_APP_TAG || tuple.ref_tag == UINT32_MAX);
 }
 
-static COLD void note_error(const struct job *job, uint64_t block, uint32_t field,
-			    uint32_t expected, uint32_t actual)
+static COLD void note_error(const struct job *job, const struct dif_domain *domain, uint64_t block,
+			    uint32_t field, uint32_t expected, uint32_t actual)
 {
 	const struct guard *guard = &job->passage.visit->guard;
 	struct key_layout *layout = job->layout;
+	uint64_t cq = layout->error_cq;
 
 	if (!load_relaxed(&layout->first_error) &&
 	    guard_store32(guard, &layout->expected, expected) &&
-	    guard_store32(guard, &layout->actual, actual))
-		guard_store64(guard, &layout->first_error, block << SIGNATURE_FIELD_BITS | field);
+	    guard_store32(guard, &layout->actual, actual) &&
+	    guard_store64(guard, &layout->first_error, block << SIGNATURE_FIELD_BITS | field) && cq)
+		container_of(job->passage.visit->session, struct hca, session)
+			->report_signature(
+				job->passage.visit, job->passage.peer, cq,
+				&(struct signature_error){
+					(uint32_t)load_relaxed(&job->passage.layout_key->state),
+					field, expected, actual, block * job->rules->block_bytes,
+					domain == &job->rules->memory,
+					domain->bytes == CRC_BYTES });
 }
 
 static ALWAYS_INLINE void check_tuple(const struct job *job, const struct dif_domain *domain,
-				      uint64_t block, const uint16_t *guard, struct tuple found)
+				      uint64_t block, const uint32_t *guard, struct tuple found)
 {
 	uint32_t checks = is_escaped(domain, found) ? 0 : job->rules->checks;
 
 	if (checks & SOFTHCADV_DIF_GUARD && *guard != found.guard)
-		note_error(job, block, SOFTHCADV_DIF_GUARD, *guard, found.guard);
+		note_error(job, domain, block, SOFTHCADV_DIF_GUARD, *guard, found.guard);
 	else if (checks & SOFTHCADV_DIF_APP_TAG &&
 		 (found.app_tag ^ domain->app_tag) & domain->app_tag_mask)
-		note_error(job, block, SOFTHCADV_DIF_APP_TAG, domain->app_tag, found.app_tag);
-	else if (checks & SOFTHCADV_DIF_REF_TAG && domain->type != SOFTHCADV_DIF_TYPE_3 &&
+		note_error(job, domain, block, SOFTHCADV_DIF_APP_TAG, domain->app_tag,
+			   found.app_tag);
+	else if (checks & SOFTHCADV_DIF_REF_TAG && domain->checks_ref_tag &&
 		 found.ref_tag != ref_tag_of(domain, block))
-		note_error(job, block, SOFTHCADV_DIF_REF_TAG, ref_tag_of(domain, block),
+		note_error(job, domain, block, SOFTHCADV_DIF_REF_TAG, ref_tag_of(domain, block),
 			   found.ref_tag);
 }
 
@@ -95,48 +120,48 @@ static void verify(const struct job *job, const struct dif_domain *domain, uint6
 		   uint32_t count, const uint8_t *data, const uint8_t *tuples)
 {
 	size_t stride = signature_wire_stride(job->rules);
-	uint16_t guards[MAX_RUN_BLOCKS];
+	uint32_t guards[MAX_RUN_BLOCKS];
 
 	if (job->rules->checks & SOFTHCADV_DIF_GUARD)
 		find_guards(job, domain, data, count, guards);
 	for (size_t i = 0; i < count; i++)
-		check_tuple(job, domain, block + i, &guards[i], decode(tuples + i * stride));
+		check_tuple(job, domain, block + i, &guards[i],
+			    decode(domain, tuples + i * stride));
 }
 
-static bool have_same_guard(const struct dif_domain *a, const struct dif_domain *b)
+uint32_t signature_common_fields(const struct key_layout *layout)
 {
-	return a->type && a->guard_is_checksum == b->guard_is_checksum &&
-	       a->guard_seed == b->guard_seed;
+	const struct dif_domain *a = &layout->memory, *b = &layout->wire;
+
+	if (!a->bytes || a->bytes != b->bytes)
+		return 0;
+	return (a->guard == b->guard && a->guard_seed == b->guard_seed ? SOFTHCADV_DIF_GUARD : 0U) |
+	       (a->app_tag == b->app_tag ? SOFTHCADV_DIF_APP_TAG : 0U) |
+	       (a->counts_blocks == b->counts_blocks && a->ref_tag == b->ref_tag
+			? SOFTHCADV_DIF_REF_TAG
+			: 0U);
 }
 
-static bool have_same_ref_tag(const struct dif_domain *a, const struct dif_domain *b)
-{
-	return a->type == b->type && a->ref_tag == b->ref_tag;
-}
-
-/*
- * Checks what a block comes with, and makes what it goes on with. A field that both sides define
- * alike is copied.
- */
+/* Checks what a block comes with, and makes what it goes on with. */
 static void convert(const struct job *job, uint64_t block, const uint8_t *data, const uint8_t *in,
 		    uint8_t *out)
 {
 	const struct dif_domain *from =
 		job->passage.write ? &job->rules->wire : &job->rules->memory;
 	const struct dif_domain *to = job->passage.write ? &job->rules->memory : &job->rules->wire;
-	struct tuple tuple = from->type ? decode(in) : (struct tuple){ 0 };
+	struct tuple tuple = from->bytes ? decode(from, in) : (struct tuple){ 0 };
 
-	if (from->type)
+	if (from->bytes)
 		verify(job, from, block, 1, data, in);
-	if (!to->type)
+	if (!to->bytes)
 		return;
-	if (!have_same_guard(from, to))
+	if (!(job->rules->copies & SOFTHCADV_DIF_GUARD))
 		find_guards(job, to, data, 1, &tuple.guard);
-	if (!from->type || from->app_tag != to->app_tag)
+	if (!(job->rules->copies & SOFTHCADV_DIF_APP_TAG))
 		tuple.app_tag = to->app_tag;
-	if (!have_same_ref_tag(from, to))
+	if (!(job->rules->copies & SOFTHCADV_DIF_REF_TAG))
 		tuple.ref_tag = ref_tag_of(to, block);
-	encode(tuple, out);
+	encode(to, tuple, out);
 }
 
 static int pass_memory(const struct job *job, bool write, uint64_t block, uint32_t at,
@@ -153,12 +178,12 @@ static int pass_tuple(const struct job *job, uint64_t block, uint8_t *tuple)
 {
 	const struct key_layout *rules = job->rules;
 
-	if (!rules->memory.type)
+	if (!rules->memory.bytes)
 		return 0;
 	return rules->protection.end ? job->passage.pass_ranges(job->passage, &rules->protection, 1,
 								block * DIF_BYTES, DIF_BYTES, tuple)
 				     : pass_memory(job, job->passage.write, block,
-						   rules->block_bytes, DIF_BYTES, tuple);
+						   rules->block_bytes, rules->memory.bytes, tuple);
 }
 
 /* `bytes` has the wire's form of a block from `at` up to `end`. */
@@ -168,7 +193,7 @@ static int read_part(const struct job *job, uint64_t block, uint32_t at, uint32_
 	uint8_t whole[SIGNATURE_MAX_BLOCK_BYTES + DIF_BYTES], tuple[DIF_BYTES];
 	uint32_t size = job->rules->block_bytes;
 
-	if (end < size || (end == size && job->rules->wire.type))
+	if (end < size || (end == size && job->rules->wire.bytes))
 		return pass_memory(job, false, block, at, end - at, bytes);
 
 	uint8_t *data = !at && end == signature_wire_stride(job->rules) ? bytes : whole;
@@ -190,7 +215,7 @@ static int write_part(const struct job *job, uint64_t block, uint32_t at, uint32
 	uint32_t size = job->rules->block_bytes, stride = signature_wire_stride(job->rules);
 	uint32_t data_end = (uint32_t)max_u64(min_u64(end, size), at);
 	int ret = pass_memory(job, true, block, at, data_end - at, bytes);
-	bool tuple_is_split = end > size && end - data_end < DIF_BYTES;
+	bool tuple_is_split = end > size && end - data_end < job->rules->wire.bytes;
 
 	if (!ret && tuple_is_split &&
 	    !guard_copy(&job->passage.visit->guard, job->layout->tuple + (data_end - size),
@@ -206,9 +231,8 @@ static int write_part(const struct job *job, uint64_t block, uint32_t at, uint32
 /* Whether blocks are the same in memory as on the wire, and so need only be checked. */
 static bool passes_unchanged(const struct key_layout *rules)
 {
-	return !rules->protection.end && have_same_guard(&rules->memory, &rules->wire) &&
-	       have_same_ref_tag(&rules->memory, &rules->wire) &&
-	       rules->memory.app_tag == rules->wire.app_tag;
+	return !rules->protection.end && rules->copies == SIGNATURE_ALL_FIELDS &&
+	       rules->memory.bytes == rules->wire.bytes;
 }
 
 static int pass_run(const struct job *job, uint64_t block, uint32_t length, uint8_t *bytes)
@@ -227,13 +251,15 @@ int signature_pass(struct passage passage, struct key_layout *layout, uint32_t c
 {
 	const struct key_layout rules = { .block_bytes = layout->block_bytes,
 					  .checks = layout->checks,
+					  .copies = layout->copies,
 					  .memory = layout->memory,
 					  .wire = layout->wire,
 					  .protection = layout->protection };
 	const struct job job = { passage, layout, count, &rules };
 	uint32_t stride = signature_wire_stride(&rules);
 
-	if (passage.atomic || !rules.block_bytes || rules.block_bytes > SIGNATURE_MAX_BLOCK_BYTES)
+	if (passage.atomic || !rules.block_bytes || rules.block_bytes > SIGNATURE_MAX_BLOCK_BYTES ||
+	    rules.memory.bytes > DIF_BYTES || rules.wire.bytes > DIF_BYTES)
 		return refuse(-EFAULT, "a signature key takes no atomic");
 	crc_accelerate();
 

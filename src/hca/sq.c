@@ -28,6 +28,15 @@ void sq_fini(struct sq *sq)
 	pd_buffer_free(sq->slots);
 }
 
+int sq_reshape(struct sq *sq, uint32_t count, uint32_t max_tso_header)
+{
+	sq_fini(sq);
+	return sq_init(
+		sq, NULL,
+		&(struct ibv_qp_cap){ count, 0, MAX_WQE_BYTES / SEGMENT_BYTES, 0, MAX_WQE_BYTES },
+		max_tso_header, false);
+}
+
 struct request *sq_slot(struct sq *sq, uint32_t extra)
 {
 	/*

@@ -55,6 +55,9 @@ struct sq {
 int sq_init(struct sq *sq, struct pd *pd, const struct ibv_qp_cap *cap, uint32_t max_tso_header,
 	    bool signal_all);
 void sq_fini(struct sq *sq);
+/* For one that nobody has used yet: makes room for that many requests of any size that a ring has.
+ */
+int sq_reshape(struct sq *sq, uint32_t count, uint32_t max_tso_header);
 
 /* The queued request of that count, which is from `executed` up to `posted`. */
 static inline struct request *sq_request(const struct sq *sq, uint32_t count)

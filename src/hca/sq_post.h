@@ -31,7 +31,7 @@ static ALWAYS_INLINE int sq_check_room(const struct qp *qp, uint32_t extra)
 
 static ALWAYS_INLINE int sq_check_opcode(const struct qp *qp, uint32_t opcode)
 {
-	if (unlikely(opcode >= OPCODE_COUNT || !opcodes[opcode].qp_types))
+	if (unlikely(opcode >= VERBS_OPCODE_COUNT || !opcodes[opcode].qp_types))
 		return refuse(-EINVAL, "opcode %u is not one that the device has", opcode);
 	if (unlikely(!request_is_offered(qp->session, opcode, qp->type)))
 		return refuse(-EINVAL, "QP %#x is of a type that has no %s", qp->qpn,

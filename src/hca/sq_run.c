@@ -104,6 +104,10 @@ COLD void sq_fail_request(struct qp *qp, struct request *request, enum ibv_wc_st
 	bool whole = qp_is_reliable(qp);
 
 	qp_tell_failure(qp, opcodes[request->opcode].name, request->wr_id, status);
+	if (qp->ring && qp->ring->survives(qp)) {
+		sq_complete(qp, request, status);
+		return;
+	}
 	qp->sq.has_failed = true;
 	qp_close(qp, whole ? IBV_QPS_ERR : IBV_QPS_SQE);
 	sq_complete(qp, request, status);
@@ -142,6 +146,8 @@ void sq_end_oldest(struct qp *qp, enum ibv_wc_status status)
 
 enum ibv_wc_status sq_perform_local(const struct qp *qp, const struct request *request)
 {
+	if (request->opcode == WR_OF_RING)
+		return qp->ring->perform(qp, request);
 	if (request->opcode == WR_REGISTER)
 		return mkey_register(qp->object.hca, qp->record, request->extra);
 	return request->opcode == IBV_WR_BIND_MW
@@ -170,6 +176,8 @@ void sq_run(struct qp *qp, bool will_sleep)
 
 	if (qp->transport->run && (qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD)) {
 		qp->transport->run(qp);
+		if (unlikely(qp->ring))
+			qp->ring->resume(qp);
 		return;
 	}
 	while (sq->executed != sq->posted && may_run(qp))
@@ -180,6 +188,8 @@ void sq_run(struct qp *qp, bool will_sleep)
 	set_stalled(qp, false);
 	if (unlikely(qp->attr.sq_draining))
 		qp_report_drained(qp);
+	if (unlikely(qp->ring))
+		qp->ring->resume(qp);
 }
 
 void sq_retry_from_poll(struct qp *qp)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "hca/cqe.h"
 #include "hca/qp.h"
 
 #define SQ_FIRST_BACKOFF_NS (100 * NS_PER_US)
@@ -53,6 +54,10 @@ static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opco
 	if (!status && !(flags & IBV_SEND_SIGNALED) && !qp->sq.signal_all)
 		return;
 
+	if (unlikely(cq->ring)) {
+		cqe_complete_send(qp, wr_id, length, status);
+		return;
+	}
 	scoped_lock(&cq->lock, LOCK_CQ);
 
 	struct completion *entry = cq_append(cq);

@@ -239,6 +239,17 @@ bool visit_lock_word(struct visit *visit, uint64_t address)
 	return false;
 }
 
+bool visit_lock(const struct visit *visit, _Atomic uint64_t *lock)
+{
+	uint64_t holder = 0;
+	enum guard_result result;
+
+	while ((result = guard_cas64(&visit->guard, lock, &holder, visit_token(visit))) ==
+	       GUARD_MISMATCH)
+		visit_await(visit, holder);
+	return result == GUARD_DONE;
+}
+
 void visit_unlock_word(const struct visit *visit, uint64_t address)
 {
 	atomic_compare_exchange_strong(lock_of(visit->session, address),

@@ -114,6 +114,17 @@ bool visit_may_join(struct session *session, uint32_t member_id, const struct vi
 bool visit_lock_word(struct visit *visit, uint64_t address);
 void visit_unlock_word(const struct visit *visit, uint64_t address);
 
+/*
+ * The same for a lock in the arena of the visit's host. Its holder may be stopped or killed, and
+ * then loses it, so it must leave what the lock guards whole after each store.
+ */
+bool visit_lock(const struct visit *visit, _Atomic uint64_t *lock);
+
+static ALWAYS_INLINE void visit_unlock(const struct visit *visit, _Atomic uint64_t *lock)
+{
+	guard_store64(&visit->guard, lock, 0);
+}
+
 /* Cancels, without waiting, the visits to a member that has left. For the manager. */
 void visit_cancel_all(struct fabric *fabric, uint32_t host_id);
 

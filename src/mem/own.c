@@ -101,6 +101,7 @@ bool own_copy(struct span span, char *buffer, bool write)
 
 bool own_atomic(struct span span, const struct atomic_request *request, uint64_t *original)
 {
+	*original = 0;
 	if (!own_copy(span, (char *)original, false))
 		return false;
 

@@ -94,6 +94,7 @@ int reach_read(struct visit *visit, struct peer *peer, struct span span, void *t
 static int atomic_by_kernel(struct visit *visit, struct peer *peer, struct span span,
 			    const struct atomic_request *request, uint64_t *original)
 {
+	*original = 0;
 	int ret = kernel_copy(visit, peer, span, (char *)original, false, 0);
 
 	if (ret)
@@ -102,6 +103,23 @@ static int atomic_by_kernel(struct visit *visit, struct peer *peer, struct span 
 	uint64_t value = atomic_result(request, *original);
 
 	return value == *original ? 0 : kernel_copy(visit, peer, span, (char *)&value, true, 0);
+}
+
+/* Half a word changes by a swap of all of it. */
+NOINLINE int reach_atomic_mapped(const struct visit *visit, char *mapped, struct span span,
+				 const struct atomic_request *request, uint64_t *original)
+{
+	unsigned shift = (unsigned)(span.address % sizeof(uint64_t)) * 8;
+	uint64_t bits = UINT64_MAX >> (64 - span.length * 8), word = 0;
+	enum guard_result result;
+
+	do {
+		*original = word >> shift & bits;
+		result = guard_cas64(&visit->guard, mapped - shift / 8, &word,
+				     (word & ~(bits << shift)) |
+					     (atomic_result(request, *original) & bits) << shift);
+	} while (result == GUARD_MISMATCH);
+	return result == GUARD_CANCELLED ? -EINTR : 0;
 }
 
 ALWAYS_INLINE int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
@@ -114,6 +132,9 @@ ALWAYS_INLINE int reach_atomic(struct visit *visit, struct peer *peer, struct sp
 		return owner_copy_atomic(visit, peer, span, request, original);
 	if (!visit_lock_word(visit, span.address))
 		return -EINTR;
+	if (mapped &&
+	    unlikely(request->unused_bits || request->kept_bits || span.length != sizeof(uint64_t)))
+		return reach_atomic_mapped(visit, mapped, span, request, original);
 	if (mapped) {
 		enum guard_result result;
 

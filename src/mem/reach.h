@@ -15,3 +15,6 @@ int reach_read(struct visit *visit, struct peer *peer, struct span span, void *t
 /* A failed atomic has changed nothing. */
 int reach_atomic(struct visit *visit, struct peer *peer, struct span span,
 		 const struct atomic_request *request, uint64_t *original);
+/* The same for a span that is mapped there. The caller has the lock of its word. */
+int reach_atomic_mapped(const struct visit *visit, char *mapped, struct span span,
+			const struct atomic_request *request, uint64_t *original);

@@ -100,14 +100,23 @@ static ALWAYS_INLINE int reach_read_mapped(const struct visit *visit, const stru
 	return peer_is_present(peer) ? 0 : -ESRCH;
 }
 
+/* An atomic works on its span, which has 8 bytes or 4. Without masks, the last two are 0. */
 struct atomic_request {
 	bool is_add;
 	uint64_t compare_add, swap;
+	uint64_t
+		unused_bits; /* that are not compared, or that an addition carries nothing out of */
+	uint64_t kept_bits;  /* that a swap leaves as they are */
 };
 
 static inline uint64_t atomic_result(const struct atomic_request *request, uint64_t original)
 {
+	uint64_t unused = request->unused_bits, operand = request->compare_add;
+
 	if (request->is_add)
-		return original + request->compare_add;
-	return original == request->compare_add ? request->swap : original;
+		return ((original & ~unused) + (operand & ~unused)) ^
+		       ((original ^ operand) & unused);
+	if ((original ^ operand) & ~unused)
+		return original;
+	return (original & request->kept_bits) | (request->swap & ~request->kept_bits);
 }

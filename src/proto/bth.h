@@ -54,6 +54,9 @@ enum bth_operation {
 	BTH_SEND_LAST_INVALIDATE = 0x16,
 	BTH_SEND_ONLY_INVALIDATE,
 	BTH_ATOMIC_WRITE = 0x1d,
+	/* Our own. The payload has the masks of the two operands, each of the atomic's size. */
+	BTH_MASKED_COMPARE_SWAP,
+	BTH_MASKED_FETCH_ADD,
 	BTH_OPERATIONS = 0x20
 };
 

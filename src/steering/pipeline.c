@@ -38,19 +38,18 @@ static bool is_in_force(const struct pipeline *pipeline, const struct choice *ch
 	return load_relaxed(&steering(pipeline)->rules[choice->index].serial) == choice->serial;
 }
 
-static uint32_t spread(const struct pipeline *pipeline, const struct choice *choice)
+static struct pick spread(const struct pipeline *pipeline, const struct choice *choice)
 {
 	const struct rss_record *rss =
 		&steering(pipeline)->rss[(choice->rss - 1U) % MAX_RSS_RECORDS];
 	const struct rss_table_record *table =
 		&steering(pipeline)->tables[load_acquire(&rss->table) % MAX_RSS_TABLES];
 	uint32_t last = (1U << min_u64(load_acquire(&table->log_size), MAX_RSS_TABLE_LOG)) - 1;
-	uint32_t hash = last ? toeplitz_hash(&rss->toeplitz, &pipeline->frame.key,
-					     load_relaxed(&rss->fields))
-			     : 0;
+	uint32_t hash =
+		toeplitz_hash(&rss->toeplitz, &pipeline->frame.key, load_relaxed(&rss->fields));
 	uint32_t qpn = load_relaxed(&table->qpns[hash & last]);
 
-	return is_in_force(pipeline, choice) ? qpn : 0;
+	return (struct pick){ is_in_force(pipeline, choice) ? qpn : 0, choice->tag, hash };
 }
 
 static void apply_rules(struct pipeline *pipeline, uint32_t scope, bool only_sniffers)
@@ -72,10 +71,12 @@ static void apply_rules(struct pipeline *pipeline, uint32_t scope, bool only_sni
 			steering(pipeline)->rules[choice->index].packets++;
 			steering(pipeline)->rules[choice->index].bytes += pipeline->length;
 		}
-		if (qpn && choice->rss)
-			qpn = spread(pipeline, choice);
-		if (qpn)
-			add_pick(pipeline, first, (struct pick){ qpn, choice->tag });
+
+		struct pick pick = qpn && choice->rss ? spread(pipeline, choice)
+						      : (struct pick){ qpn, choice->tag };
+
+		if (pick.qpn)
+			add_pick(pipeline, first, pick);
 	}
 }
 

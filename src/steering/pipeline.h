@@ -10,7 +10,7 @@
 
 /* A queue that is to get the frame. */
 struct pick {
-	uint32_t qpn, tag;
+	uint32_t qpn, tag, hash;
 };
 
 struct pipeline {

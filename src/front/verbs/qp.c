@@ -22,18 +22,6 @@
  */
 #define GIVEN(attr, bit, field) ((attr)->comp_mask & IBV_QP_INIT_ATTR_##bit ? (attr)->field : 0)
 
-static const struct transport *transport_for(enum ibv_qp_type type)
-{
-	static const struct transport *const transports[] = {
-		[IBV_QPT_RC] = &local_connected, [IBV_QPT_UC] = &local_connected,
-		[IBV_QPT_UD] = &local_datagram,	 [IBV_QPT_RAW_PACKET] = &local_raw,
-		[IBV_QPT_XRC_SEND] = &local_xrc, [IBV_QPT_XRC_RECV] = &local_xrc,
-	};
-
-	return link_has_qp_type(fabric_link(process_session->fabric), type) ? transports[type]
-									    : NULL;
-}
-
 static int check_mask(const struct ibv_qp_init_attr_ex *attr)
 {
 	uint32_t unknown = attr->comp_mask & ~(uint32_t)(KNOWN_ATTRS | RSS_ATTRS);
@@ -84,7 +72,9 @@ static int init_qp(struct qp_handle *handle, struct ibv_context *ibv_context,
 
 	if (ret)
 		return ret;
-	if (!(spec.transport = transport_for(type)))
+	/* Only a ring can complete DC's requests. */
+	if (!(spec.transport = local_transport_for(context->session->fabric, type)) ||
+	    (type > IBV_QPT_XRC_RECV && !(spec.send_cq && spec.send_cq->ring)))
 		return refuse(is_known ? -EOPNOTSUPP : -EINVAL, "%s has no queue pairs of type %u",
 			      fabric_link(context->session->fabric)->name, type);
 	if (debug_settings.checks && has_dead_part(&spec))

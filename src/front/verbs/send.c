@@ -86,7 +86,7 @@ static NOINLINE int post_one(struct qp *qp, const struct ibv_send_wr *wr)
 static ALWAYS_INLINE bool post_express(struct qp *qp, const struct ibv_send_wr *wr,
 				       const struct ibv_sge *buffer)
 {
-	return likely(wr->opcode < OPCODE_COUNT) &&
+	return likely((uint32_t)wr->opcode < VERBS_OPCODE_COUNT) &&
 	       sq_try_express(qp, wr->wr_id,
 			      (struct request_head){ (uint16_t)wr->opcode, (uint16_t)wr->send_flags,
 						     wr->imm_data },

@@ -1,5 +1,7 @@
 #include "transport/roce/packets.h"
 
+#include "proto/bytes.h"
+
 void packets_emit(const struct turn *turn, struct packet *packet,
 		  const struct scatter_list *payload)
 {
@@ -30,7 +32,7 @@ enum ibv_wc_status packets_send_data(const struct turn *turn, struct request *re
 				     const struct burst *burst)
 {
 	const struct qp *qp = turn->qp;
-	bool is_datagram = qp->type == IBV_QPT_UD;
+	bool is_datagram = roce_service(qp->type) == BTH_UD;
 	uint32_t mtu = is_datagram ? request->length : packets_mtu(qp);
 	struct packet packet = { .dest_qpn = burst->dest_qpn,
 				 .may_change = burst->is_repeat,
@@ -69,6 +71,38 @@ enum ibv_wc_status packets_send_data(const struct turn *turn, struct request *re
 	return IBV_WC_SUCCESS;
 }
 
+static void describe_masked(const struct request *request, struct packet *packet, uint8_t *masks)
+{
+	bool is_add = request->opcode == WR_MASKED_FETCH_AND_ADD;
+
+	packet->opcode = is_add ? BTH_MASKED_FETCH_ADD : BTH_MASKED_COMPARE_SWAP;
+	packet->swap_add = is_add ? request->remote.compare_add : request->remote.swap;
+	packet->compare = is_add ? 0 : request->remote.compare_add;
+	packet->length = 2 * request->length;
+	bytes_put(&masks, request->length,
+		  is_add ? request->remote.compare_add_mask : request->remote.swap_mask);
+	bytes_put(&masks, request->length, is_add ? 0 : request->remote.compare_add_mask);
+}
+
+bool packets_read_masked(const struct packet *packet, struct inbound_atomic *atomic)
+{
+	const uint8_t *at = packet->payload;
+
+	if (packet->length != ATOMIC_BYTES && packet->length != 2 * ATOMIC_BYTES)
+		return refuse(false, "a masked atomic has masks of neither 4 nor 8 bytes");
+	*atomic = (struct inbound_atomic){ bth_operation(packet) == BTH_MASKED_FETCH_ADD
+						   ? INBOUND_ADD
+						   : INBOUND_SWAP,
+					   packet->rkey,
+					   packet->address,
+					   packet->swap_add,
+					   .compare = packet->compare,
+					   .is_half = packet->length == ATOMIC_BYTES };
+	atomic->value_mask = bytes_take(&at, packet->length / 2);
+	atomic->compare_mask = bytes_take(&at, packet->length / 2);
+	return true;
+}
+
 enum ibv_wc_status packets_send_request(const struct turn *turn, struct request *request,
 					const struct burst *burst)
 {
@@ -84,6 +118,7 @@ enum ibv_wc_status packets_send_request(const struct turn *turn, struct request 
 		.dma_length =
 			(uint32_t)min_u64(request->length - offset, (uint64_t)burst->count * mtu),
 	};
+	uint8_t masks[2 * ATOMIC_BYTES];
 	struct scatter_list list;
 	struct visit *visit;
 	enum ibv_wc_status status = request_open_to_send(turn->qp->session, request,
@@ -101,6 +136,9 @@ enum ibv_wc_status packets_send_request(const struct turn *turn, struct request 
 	} else if (request->opcode == IBV_WR_ATOMIC_WRITE) {
 		packet.opcode = BTH_ATOMIC_WRITE;
 		packet.length = ATOMIC_BYTES;
+	} else if (request_is_masked(request)) {
+		describe_masked(request, &packet, masks);
+		list = (struct scatter_list){ 1, { { (uintptr_t)masks, packet.length } } };
 	}
 	packets_emit(turn, &packet, packet.length ? &list : NULL);
 	turn->sink->release(turn->sink);

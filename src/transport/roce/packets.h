@@ -1,6 +1,7 @@
 /* Cutting messages into packets, and where the packets go. */
 #pragma once
 
+#include "hca/inbound.h"
 #include "hca/qp.h"
 #include "proto/bth.h"
 
@@ -77,3 +78,6 @@ static inline enum bth_service roce_service(enum ibv_qp_type type)
 	       : type == IBV_QPT_UD ? BTH_UD
 				    : BTH_XRC;
 }
+
+/* Gives the reason if it returns false. */
+bool packets_read_masked(const struct packet *packet, struct inbound_atomic *atomic);

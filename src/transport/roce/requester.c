@@ -179,8 +179,10 @@ static enum ibv_wc_status fill(const struct qp *qp, struct cursor at, const stru
 			      qp->qpn, packet->opcode, packet->length,
 			      opcodes[request->opcode].name);
 	if (is_atomic)
-		return request_fill(qp->session, request, qp->record->pd, 0, &packet->original,
-				    ATOMIC_BYTES);
+		return request_fill(
+			qp->session, request, qp->record->pd, 0,
+			&(uint64_t){ request_atomic_reply(request->length, packet->original) },
+			request->length);
 	return request_fill(qp->session, request, qp->record->pd, offset, packet->payload,
 			    packet->length);
 }

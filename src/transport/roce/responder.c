@@ -199,6 +199,9 @@ static int perform_atomic(struct qp *qp, const struct packet *packet, struct rep
 		atomic.value = packet->swap_add;
 		atomic.compare = packet->compare;
 		atomic.value_mask = atomic.compare_mask = UINT64_MAX;
+	} else if (bth_traits(packet) & BTH_HAS_ATOMIC_ETH) {
+		if (!packets_read_masked(packet, &atomic))
+			return refuse_as(QP_ERROR_INVALID_REQUEST);
 	} else if (packet->length == ATOMIC_BYTES && packet->dma_length == ATOMIC_BYTES) {
 		atomic.kind = INBOUND_STORE;
 		atomic.value_mask = UINT64_MAX;
@@ -206,7 +209,7 @@ static int perform_atomic(struct qp *qp, const struct packet *packet, struct rep
 	} else {
 		return refuse(QP_ERROR_INVALID_REQUEST, "an atomic write has not 8 bytes");
 	}
-	return is_xrc(qp) ? xrc_take_atomic(qp, packet, original)
+	return is_xrc(qp) ? xrc_take_atomic(qp, packet->srqn, &atomic, original)
 			  : (int)inbound_atomic(qp, &atomic, replies, original);
 }
 

@@ -57,19 +57,26 @@ int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, str
 	return respond(qp, request, packet->payload, packet->length, !(traits & BTH_ENDS));
 }
 
-int xrc_take_atomic(struct qp *qp, const struct packet *packet, uint64_t *original)
+int xrc_take_atomic(struct qp *qp, uint32_t srqn, const struct inbound_atomic *atomic,
+		    uint64_t *original)
 {
-	bool is_add = bth_operation(packet) == BTH_FETCH_ADD,
-	     is_write = bth_operation(packet) == BTH_ATOMIC_WRITE;
-	struct request request = { .opcode = is_add	? IBV_WR_ATOMIC_FETCH_AND_ADD
-					     : is_write ? IBV_WR_ATOMIC_WRITE
-							: IBV_WR_ATOMIC_CMP_AND_SWP,
-				   .remote = { packet->address, packet->rkey, packet->srqn,
-					       is_add ? packet->swap_add : packet->compare,
-					       packet->swap_add } };
+	bool is_add = atomic->kind == INBOUND_ADD;
+	uint32_t bytes = atomic->is_half ? ATOMIC_BYTES / 2 : ATOMIC_BYTES;
+	struct request request = {
+		.opcode = atomic->kind == INBOUND_STORE ? IBV_WR_ATOMIC_WRITE
+			  : is_add			? WR_MASKED_FETCH_AND_ADD
+							: WR_MASKED_CMP_AND_SWP,
+		.remote = { atomic->address, atomic->rkey, srqn,
+			    is_add ? atomic->value : atomic->compare, atomic->value,
+			    is_add ? atomic->value_mask : atomic->compare_mask, atomic->value_mask }
+	};
 
-	return respond(qp, request, is_write ? (const void *)packet->payload : original,
-		       ATOMIC_BYTES, false);
+	*original = atomic->kind == INBOUND_STORE ? atomic->value : 0;
+	int result = respond(qp, request, original, bytes, false);
+
+	/* That has made a reply of it, which is the requester's to do. */
+	*original = request_atomic_reply(bytes, *original);
+	return result;
 }
 
 enum qp_error xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,

@@ -13,7 +13,8 @@ int xrc_check_range(struct qp *qp, const struct packet *packet);
 /* `done` bytes of the message came before. A write's packet goes to `target`. */
 int xrc_take_data(struct qp *qp, const struct packet *packet, uint32_t done, struct ibv_sge target);
 
-int xrc_take_atomic(struct qp *qp, const struct packet *packet, uint64_t *original);
+int xrc_take_atomic(struct qp *qp, uint32_t srqn, const struct inbound_atomic *atomic,
+		    uint64_t *original);
 
 /* As inbound_open_read(). */
 enum qp_error xrc_open_read(struct qp *qp, uint32_t srqn, struct ibv_sge range,

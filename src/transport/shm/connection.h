@@ -8,13 +8,15 @@ int connection_execute(struct qp *qp, struct request *request, bool will_sleep);
 bool connection_express(struct qp *qp, struct request_head head, const struct ibv_sge *buffer,
 			struct remote_address remote);
 
-/* For a target with a receive queue of its own. */
-static ALWAYS_INLINE bool connection_has_receive(struct route *route)
+/* For a target with a receive queue of its own. Returns 0, VISIT_AGAIN or a WAIT_. */
+static ALWAYS_INLINE int connection_find_receive(struct route *route, struct visit *visit)
 {
 	if (likely(route->taken != route->posted))
-		return true;
+		return 0;
+	int result = route_fetch(route, visit, route->taken);
+
 	route->posted = load_acquire(&route->rq->posted);
-	return route->taken != route->posted;
+	return result ?: route->taken != route->posted ? 0 : WAIT_RECEIVE;
 }
 
 /* On a visit: whether nothing has changed at the target, or on the way there. */

@@ -84,8 +84,7 @@ static struct admission admission_for(const struct delivery *d)
 static int deliver_atomic(struct delivery *d)
 {
 	struct request *request = d->request;
-	struct atomic_request atomic = { request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD,
-					 request->remote.compare_add, request->remote.swap };
+	struct atomic_request atomic = request_atomic(request);
 	struct admission admission = admission_for(d);
 	uint64_t original;
 
@@ -107,6 +106,7 @@ static int deliver_atomic(struct delivery *d)
 
 	if (ret)
 		return fail_reach(d, ret);
+	original = request_atomic_reply(request->length, original);
 	match_copy_in(&d->local, (const uint8_t *)&original);
 	return 0;
 }
@@ -129,6 +129,10 @@ int delivery_claim(struct route *route, struct visit *visit)
 	if (!match_layout(route->peer->arena, route->rq, &route->layout))
 		return WAIT_ROOM;
 	if (!route->held) {
+		int fetched = route_fetch(route, visit, load_relaxed(&route->rq->taken));
+
+		if (unlikely(fetched))
+			return fetched;
 		if ((int64_t)(route->posted - load_relaxed(&route->rq->taken)) <= 0)
 			route->posted = load_acquire(&route->rq->posted);
 
@@ -136,7 +140,7 @@ int delivery_claim(struct route *route, struct visit *visit)
 						       route->target, route->posted, &number);
 
 		if (result != MATCH_TAKEN)
-			return result == MATCH_EMPTY &&
+			return result == MATCH_EMPTY && !route_fetch(route, visit, route->posted) &&
 					       route->posted == load_acquire(&route->rq->posted)
 				       ? WAIT_RECEIVE
 				       : VISIT_AGAIN;
@@ -163,10 +167,10 @@ static int find_receive(struct delivery *d, uint32_t *number)
 
 	if (route->target->has_srq)
 		return take_shared_receive(d, number);
-	if (!connection_has_receive(route))
-		return no_receive(d);
+	int result = connection_find_receive(route, d->visit);
+
 	*number = (uint32_t)route->taken;
-	return 0;
+	return result == WAIT_RECEIVE ? no_receive(d) : result;
 }
 
 /* `flags` has the enum cell_flags that say what follows the cell. */
@@ -189,18 +193,18 @@ static ALWAYS_INLINE int post_cell(struct delivery *d, uint32_t number, uint32_t
 			memcpy(cell_payload(cell), &route->note, sizeof(route->note));
 		cell->length = request->length;
 		cell->receive = number;
+		if (unlikely(route->target->type == QPT_DCT))
+			cell->buffer = d->slid;
 		route_fill_cell(route, d->source_qpn, cell,
 				request_cell_flags(request->opcode, request->flags) | flags,
 				request->immediate);
-		if (likely(producer_commit(producer, d->visit, route->cq, cells,
-					   request->flags & IBV_SEND_SOLICITED))) {
+		if (likely(!(result = route_commit(route, d->visit, cells,
+						   request->flags & IBV_SEND_SOLICITED)))) {
 			route->taken++;
 			route->next_cell = (uintptr_t)producer_next_cell(producer);
 			route->held = flags & CELL_TAGGED && tag_has_matched(&route->note)
 					      ? route->held
 					      : 0;
-		} else {
-			result = VISIT_AGAIN;
 		}
 	}
 	return result;
@@ -391,4 +395,17 @@ COLD void delivery_fail_receive(struct delivery *d, enum ibv_wc_status status)
 	if (d->route->held)
 		post_cell(d, d->route->held - 1, CELL_FAILED);
 	d->request = NULL;
+}
+
+void delivery_close_shared(struct qp *qp, struct route *route, uint32_t source_qpn)
+{
+	struct delivery d = { qp, NULL, route, .source_qpn = source_qpn };
+
+	if (route->peer && route->held &&
+	    (d.visit = visit_begin_aside(qp->session, route->peer->id))) {
+		if (route_is_current(route))
+			delivery_fail_receive(&d, IBV_WC_WR_FLUSH_ERR);
+		visit_end(d.visit);
+	}
+	route_close(route);
 }

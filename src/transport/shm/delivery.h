@@ -14,6 +14,7 @@ struct delivery {
 	struct route *route;
 	struct visit *visit;
 	uint32_t source_qpn; /* for the cell */
+	uint16_t slid;	     /* for a DC target's */
 	bool will_sleep;
 	bool goes_on;	  /* the request is the start of a send, and a longer one will resume it */
 	bool drops_reply; /* as its buffers are bad; `local` is then empty */
@@ -28,6 +29,12 @@ int delivery_perform(struct delivery *d);
 
 /* Completes the shared receive that the route holds with an error, if there is room to say so. */
 void delivery_fail_receive(struct delivery *d, enum ibv_wc_status status);
+
+/*
+ * Closes a route to a target that many connections share. Its owner does not know this one, so a
+ * receive that the route still holds is flushed here.
+ */
+void delivery_close_shared(struct qp *qp, struct route *route, uint32_t source_qpn);
 
 /* Has the route hold a WQE of its target's shared queue. Returns 0, VISIT_AGAIN or a WAIT_. */
 int delivery_claim(struct route *route, struct visit *visit);

@@ -74,19 +74,21 @@ static int overflow(struct dispatch *dispatch, struct feed *feed, const char *wh
 }
 
 /* The queue is looked at only when what was last seen of it is used up. */
-static NOINLINE bool find_receives(struct route *route)
+static NOINLINE int find_receives(struct route *route, struct visit *visit)
 {
 	bool ring_is_empty =
 		load_acquire(&route->producer->record->credit) >> 32 == route->producer->tail;
 	uint64_t taken = load_acquire(&route->rq->taken);
 
 	route->taken = ring_is_empty ? taken : max_u64(taken, route->taken);
+	int result = route_fetch(route, visit, route->taken);
+
 	route->posted = load_acquire(&route->rq->posted);
-	return route->taken < route->posted;
+	return result ?: route->taken < route->posted ? 0 : WAIT_RECEIVE;
 }
 
 static NOINLINE int wait_for_receives(struct dispatch *dispatch, struct feed *feed,
-				      const struct visit *visit, bool will_sleep)
+				      struct visit *visit, bool will_sleep)
 {
 	uint64_t now_ns = feed->is_fed ? os_now_ns() : 0;
 
@@ -125,12 +127,15 @@ static ALWAYS_INLINE uint32_t write_frame(const struct dispatch *dispatch, const
 		to = mempcpy(to, dispatch->grh, GRH_BYTES);
 	} else if (unlikely(strips_vlan) &&
 		   (from[VLAN_TAG_AT] << 8 | from[VLAN_TAG_AT + 1]) == ETH_P_8021Q) {
+		trailer.has_cvlan = true;
 		trailer.cvlan = be16toh(dispatch->pipeline.frame.key.layers[OUTER].vlan);
 		to = mempcpy(to, from, VLAN_TAG_AT);
 		from += VLAN_TAG_AT + VLAN_TAG_BYTES;
 		length -= VLAN_TAG_AT + VLAN_TAG_BYTES;
 	}
 	trailer.flow_tag = pick.tag;
+	trailer.hash = pick.hash;
+	trailer.parts = dispatch->pipeline.frame.key.layers[OUTER].parts;
 	to = copy_frame(to, from, length);
 	if (unlikely(dispatch->tail.length) && !(to = write_tail(dispatch, qp, to)))
 		return 0;
@@ -145,8 +150,11 @@ static ALWAYS_INLINE int post(struct dispatch *dispatch, const struct qp *qp, st
 	struct route *route = &feed->route;
 	struct producer *producer = route->producer;
 
-	if (route->taken >= route->posted && !find_receives(route))
-		return wait_for_receives(dispatch, feed, visit, will_sleep);
+	int result = route->taken >= route->posted ? find_receives(route, visit) : 0;
+
+	if (unlikely(result))
+		return result == WAIT_RECEIVE ? wait_for_receives(dispatch, feed, visit, will_sleep)
+					      : result;
 	if (!producer_has_room(producer, cells_for(GRH_BYTES + dispatch->pipeline.length +
 						   (uint32_t)sizeof(dispatch->trailer))))
 		return producer_wait(producer, route->cq, will_sleep) < DROP_AFTER_NS
@@ -166,9 +174,9 @@ static ALWAYS_INLINE int post(struct dispatch *dispatch, const struct qp *qp, st
 	cell->receive = ANY_RECEIVE;
 	route_fill_cell(route, dispatch->pipeline.source_qpn, cell, dispatch->cell_flags,
 			dispatch->immediate);
-	if (!producer_commit(producer, visit, route->cq, cells_for(length),
-			     dispatch->cell_flags & CELL_SOLICITED))
-		return VISIT_AGAIN;
+	if (unlikely(result = route_commit(route, visit, cells_for(length),
+					   dispatch->cell_flags & CELL_SOLICITED)))
+		return result;
 	producer_prefetch(producer, cells_for(length - dispatch->tail.length));
 	route->taken++;
 	feed->is_fed = true;

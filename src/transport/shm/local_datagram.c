@@ -4,6 +4,7 @@
  */
 #include "transport/shm/local.h"
 
+#include "hca/address.h"
 #include "hca/responder.h"
 #include "ipc/capture_feed.h"
 #include "proto/offload.h"
@@ -25,31 +26,17 @@ static COLD int drop(const struct qp *qp, uint32_t qpn, const char *why)
 static bool is_known_way(struct session *session, const struct datagram_route *entry,
 			 const struct address *address)
 {
-	const struct address *known = &entry->address;
 
 	return entry->generation == load_acquire(&session->fabric->generation) &&
-	       gid_equal(&known->dgid, &address->dgid) && known->dlid == address->dlid &&
-	       known->sl == address->sl && known->lacks_grh == address->lacks_grh;
+	       address_leads_alike(&entry->address, address);
 }
 
 static COLD const char *find_way(struct datagram_route *entry, const struct qp *qp,
 				 const struct address *address)
 {
 	uint64_t generation = load_acquire(&qp->session->fabric->generation);
-	struct route *route = &entry->route;
-	const char *why = NULL;
+	const char *why = path_check_reach(qp, &entry->route, address);
 
-	if (qp->session->subnet)
-		why = datagram_is_to_group(qp->session, address)
-			      ? path_check_admit(qp, route, address)
-			      : path_check_send(qp, route, address);
-	else if (!datagram_is_to_group(qp->session, address) &&
-		 port_find_gid(fabric_port(qp->session->fabric, route->target->port),
-			       &address->dgid) < 0)
-		why = explain_as_text("its port does not have the dgid, %s",
-				      gid_to_text(&address->dgid).text);
-	if (fabric_port(qp->session->fabric, route->target->port)->is_cut)
-		why = "a fault has cut the link of its port";
 	entry->address = *address;
 	entry->generation = why ? 0 : generation;
 	return why;
@@ -100,10 +87,7 @@ struct datagram_trailer datagram_trailer_for(const struct qp *qp, const struct a
 					     const struct route *route, bool checksum_ok)
 {
 	return (struct datagram_trailer){
-		.slid = (uint16_t)subnet_lid(
-			qp->session->subnet,
-			fabric_subnet_port(qp->session->fabric, qp->record->port),
-			address->path_bits),
+		.slid = path_check_slid(qp, address),
 		.sl = address->sl,
 		.path_bits = subnet_path_bits(
 			qp->session->subnet,
@@ -114,15 +98,14 @@ struct datagram_trailer datagram_trailer_for(const struct qp *qp, const struct a
 	};
 }
 
-static bool is_good_ip(const uint8_t *bytes, uint32_t length)
+static bool is_good_ip(struct frame *frame, const uint8_t *bytes, uint32_t length)
 {
-	struct frame frame;
 
 	/* Most datagrams are not IPoIB's, and their first byte shows it. */
 	return length > IPOIB_HEADER_BYTES &&
 	       (*bytes == ETH_P_IP >> 8 || *bytes == ETH_P_IPV6 >> 8) &&
-	       !frame_parse(&frame, FRAME_IPOIB, bytes, length) &&
-	       offload_verify(&frame, bytes, length);
+	       !frame_parse(frame, FRAME_IPOIB, bytes, length) &&
+	       offload_verify(frame, bytes, length);
 }
 
 /* Fills the cell's payload, and returns its length. */
@@ -137,9 +120,12 @@ static uint32_t write_datagram(const struct qp *qp, const struct request *reques
 	if (!qp->session->subnet)
 		return length;
 
+	struct frame frame;
 	struct datagram_trailer trailer =
 		datagram_trailer_for(qp, &request->datagram.address, route,
-				     is_good_ip(payload + GRH_BYTES, request->length));
+				     is_good_ip(&frame, payload + GRH_BYTES, request->length));
+
+	trailer.parts = trailer.checksum_ok ? frame.key.layers[OUTER].parts : 0;
 
 	memcpy(payload + length, &trailer, sizeof(trailer));
 	return length + (uint32_t)sizeof(trailer);
@@ -171,9 +157,7 @@ static int post_cell(struct qp *qp, struct request *request, struct route *route
 	route_fill_cell(route, qp->source->qpn, cell,
 			request_cell_flags(request->opcode, request->flags) | CELL_DATAGRAM,
 			request->immediate);
-	if (producer_commit(producer, visit, route->cq, cells, request->flags & IBV_SEND_SOLICITED))
-		return IBV_WC_SUCCESS;
-	return VISIT_AGAIN;
+	return route_commit(route, visit, cells, request->flags & IBV_SEND_SOLICITED);
 }
 
 static int deliver(struct qp *qp, struct request *request, struct datagram_route *entry,
@@ -192,8 +176,12 @@ static int deliver(struct qp *qp, struct request *request, struct datagram_route
 	}
 	if (unlikely(load_relaxed(&route->target->traits) & QP_HAS_RULES))
 		return HAS_RULES;
+	uint64_t taken = load_relaxed(&route->rq->taken);
+
+	if (unlikely(result = route_fetch(route, visit, taken)))
+		return result;
 	route->posted = load_acquire(&route->rq->posted);
-	if (route->posted == load_relaxed(&route->rq->taken)) {
+	if (route->posted == taken) {
 		if (!guard_holds(&visit->guard))
 			return VISIT_AGAIN;
 		fabric_port(qp->session->fabric, route->target->port)->receive_drops++;

@@ -59,7 +59,7 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, struct request_head head, 
 
 	if (unlikely(!producer) ||
 	    !(unlikely(route->target->has_srq) ? claim_shared_receive(route, visit)
-					       : connection_has_receive(route)))
+					       : !connection_find_receive(route, visit)))
 		return false;
 
 	uint32_t number = route->held ? route->held - 1 : (uint32_t)route->taken;
@@ -75,8 +75,7 @@ static ALWAYS_INLINE bool send_message(struct qp *qp, struct request_head head, 
 		cell->buffer = rq_wqe(&route->layout, number)->sges[0].addr;
 		route_fill_cell(route, qp->qpn, cell, request_cell_flags(head.opcode, head.flags),
 				head.immediate);
-		done = producer_commit(producer, visit, route->cq, 1,
-				       head.flags & IBV_SEND_SOLICITED);
+		done = !route_commit(route, visit, 1, head.flags & IBV_SEND_SOLICITED);
 		route->next_cell = (uintptr_t)producer_next_cell(producer);
 	}
 	lock_release(&producer->lock, LOCK_RING);

@@ -5,17 +5,17 @@
 
 const char path_check_again[] = "its state has just changed";
 
-static uint32_t slid_of(const struct qp *qp, const struct address *address)
+uint16_t path_check_slid(const struct qp *qp, const struct address *address)
 {
-	return subnet_lid(qp->session->subnet,
-			  fabric_subnet_port(qp->session->fabric, qp->record->port),
-			  address->path_bits);
+	return (uint16_t)subnet_lid(qp->session->subnet,
+				    fabric_subnet_port(qp->session->fabric, qp->record->port),
+				    address->path_bits);
 }
 
 static void report(const struct qp *qp, const struct route *route, const struct address *address,
 		   struct violation *violation)
 {
-	violation->slid = slid_of(qp, address);
+	violation->slid = path_check_slid(qp, address);
 	violation->sl = address->sl;
 	violation->source_qpn = qp->source->qpn;
 	violation->qpn = route->qpn;
@@ -75,7 +75,8 @@ static const char *arrive(const struct qp *qp, const struct route *route,
 	return check_partition(qp, route, address, way);
 }
 
-const char *path_check_send(const struct qp *qp, struct route *route, const struct address *address)
+static const char *cross_subnet(const struct qp *qp, struct route *route,
+				const struct address *address)
 {
 	struct trace trace;
 	const char *why = set_out(qp, address, &trace);
@@ -86,10 +87,20 @@ const char *path_check_send(const struct qp *qp, struct route *route, const stru
 	return NULL;
 }
 
-const char *path_check_admit(const struct qp *qp, const struct route *route,
+const char *path_check_reach(const struct qp *qp, struct route *route,
 			     const struct address *address)
 {
-	return check_partition(qp, route, address, route->target->ways[0]);
+	const struct port *port = fabric_port(qp->session->fabric, route->target->port);
+	const char *why = NULL;
+
+	if (qp->session->subnet)
+		why = lid_is_multicast(address->dlid)
+			      ? check_partition(qp, route, address, route->target->ways[0])
+			      : cross_subnet(qp, route, address);
+	else if (!gid_is_multicast(&address->dgid) && port_find_gid(port, &address->dgid) < 0)
+		why = explain_as_text("its port does not have the dgid, %s",
+				      gid_to_text(&address->dgid).text);
+	return port->is_cut ? "a fault has cut the link of its port" : why;
 }
 
 void path_check_refuse_qkey(const struct qp *qp, const struct route *route,

@@ -12,12 +12,11 @@ extern const char path_check_again[];
 
 /* On a visit, with a current route. Each returns NULL if the message arrives, else why not. */
 const char *path_check_connect(struct qp *qp, struct route *route, struct visit *visit);
-const char *path_check_send(const struct qp *qp, struct route *route,
-			    const struct address *address);
-
-/* The same for one member of a group, whose port the datagram has reached. */
-const char *path_check_admit(const struct qp *qp, const struct route *route,
+/* For a message that has its own address, on any link. A group's has reached the member's port. */
+const char *path_check_reach(const struct qp *qp, struct route *route,
 			     const struct address *address);
+
+uint16_t path_check_slid(const struct qp *qp, const struct address *address);
 
 /* Counts a datagram with the wrong Q_Key. */
 void path_check_refuse_qkey(const struct qp *qp, const struct route *route,

@@ -29,7 +29,9 @@ static void destroy(struct producer *producer)
 	size_t bytes = ring_bytes(producer->cell_count);
 
 	munmap(producer->record, bytes);
-	os_punch(producer->peer->arena->fd, producer->offset, align_up(bytes, os_page_size()));
+	if (!producer->writes_cqes)
+		os_punch(producer->peer->arena->fd, producer->offset,
+			 align_up(bytes, os_page_size()));
 	peer_put(producer->peer);
 	free(producer);
 }
@@ -71,15 +73,23 @@ static int create(struct producers *all, struct visit *visit, struct peer *peer,
 		  struct cq_record *cq, struct producer **result)
 {
 	uint32_t capacity = load_relaxed(&cq->capacity);
-	uint32_t cells = (uint32_t)min_u64(max_u64(2 * pow2_ceil(capacity), MIN_CELLS), MAX_CELLS);
+	uint32_t cells =
+		cq->cqe_ring
+			? MIN_CELLS
+			: (uint32_t)min_u64(max_u64(2 * pow2_ceil(capacity), MIN_CELLS), MAX_CELLS);
 	uint64_t bytes = align_up(ring_bytes(cells), os_page_size());
 	struct producer *producer = calloc(1, sizeof(*producer));
 
 	if (!producer)
 		return refuse_memory("a completion ring");
-	producer->offset = ARENA_RINGS + atomic_fetch_add(&peer->arena->header->ring_bytes, bytes);
-	producer->record =
-		mapping_create_shared(peer->arena->fd, producer->offset, ring_bytes(cells));
+	if ((producer->writes_cqes = cq->cqe_ring)) {
+		producer->record = mapping_create_scratch(ring_bytes(cells));
+	} else {
+		producer->offset =
+			ARENA_RINGS + atomic_fetch_add(&peer->arena->header->ring_bytes, bytes);
+		producer->record =
+			mapping_create_shared(peer->arena->fd, producer->offset, ring_bytes(cells));
+	}
 	if (!producer->record) {
 		free(producer);
 		return refuse_memory("a completion ring");
@@ -87,12 +97,14 @@ static int create(struct producers *all, struct visit *visit, struct peer *peer,
 	peer_hold(peer);
 	lock_init(&producer->lock);
 	producer->peer = peer;
-	producer->cell_count = producer->record->cell_count = cells;
+	producer->cell_count = cells;
+	/* One that no consumer knows of goes with its last route. */
+	producer->record->cell_count = producer->writes_cqes ? 0 : cells;
 	producer->cq_serial = cq->serial;
 	producer->references = 1;
 	producer->record->producer_id = peer->session->id;
 	store_relaxed(&producer->record->credit, capacity);
-	if (!announce(visit, producer, cq)) {
+	if (!producer->writes_cqes && !announce(visit, producer, cq)) {
 		destroy(producer);
 		return -EINTR;
 	}
@@ -160,7 +172,7 @@ NOINLINE uint64_t producer_wait(struct producer *producer, const struct cq_recor
 
 void producer_notify_if_armed(struct producer *producer, const struct cq_record *cq, bool solicited)
 {
-	atomic_thread_fence(memory_order_seq_cst); /* pairs with rearm() in cq.c */
+	atomic_thread_fence(memory_order_seq_cst); /* pairs with cq_rearm() */
 
 	uint32_t arming = load_relaxed(&cq->arming);
 	uint32_t least = solicited ? CQ_ARMED_SOLICITED : CQ_ARMED;

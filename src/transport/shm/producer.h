@@ -19,6 +19,8 @@ struct producer {
 	struct ring_record *record;
 	struct peer *peer;
 	uint32_t cell_count, cq_serial;
+	bool writes_cqes; /* its CQ has a ring of them, and `record` is only a place to build a cell
+			   */
 
 	struct lock lock;	/* for the next six */
 	uint32_t tail, sent;	/* in cells, and in messages */

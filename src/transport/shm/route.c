@@ -94,7 +94,7 @@ COLD int route_open_producer(struct route *route, struct visit *visit)
 	return ret ? VISIT_AGAIN : 0;
 }
 
-bool route_await_receive(struct route *route, const struct visit *visit)
+bool route_await_receive(struct route *route, struct visit *visit)
 {
 	uint64_t unwanted = 0;
 
@@ -107,5 +107,6 @@ bool route_await_receive(struct route *route, const struct visit *visit)
 	/* It pairs with rq_announce(). On a private queue, a mark that still stands has had it. */
 	if (result == GUARD_DONE || route->target->has_srq)
 		fence_heavy();
-	return load_acquire(&route->rq->posted) == route->posted;
+	return route_fetch(route, visit, route->posted) != VISIT_AGAIN &&
+	       load_acquire(&route->rq->posted) == route->posted;
 }

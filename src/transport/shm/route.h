@@ -1,8 +1,10 @@
 /* What a sender keeps about one queue pair that it sends to on this host. */
 #pragma once
 
+#include "hca/cqe.h"
 #include "hca/qp.h"
 #include "hca/tag_match.h"
+#include "hca/wqe_ring.h"
 #include "ipc/route_counter.h"
 #include "transport/shm/cached_key.h"
 #include "transport/shm/producer.h"
@@ -59,10 +61,39 @@ const char *route_refresh(struct route *route, enum ibv_qp_type type, bool *rest
 int route_open_producer(struct route *route, struct visit *visit);
 
 /* Asks for a wake-up when a receive is posted. Returns false if the visit is to start again. */
-bool route_await_receive(struct route *route, const struct visit *visit);
+bool route_await_receive(struct route *route, struct visit *visit);
 
 /* A receiver that makes no room in this time is stopped, and must not hold up the others. */
 #define DROP_AFTER_NS (100 * NS_PER_MS)
+
+static ALWAYS_INLINE int route_result(int error)
+{
+	return likely(!error) ? 0 : error == -EINTR ? VISIT_AGAIN : WAIT_ROOM;
+}
+
+/*
+ * On a visit, before a look at the target's `posted`: brings that up to date if its receives are in
+ * a ring. This and the next return 0, VISIT_AGAIN or WAIT_ROOM.
+ */
+static ALWAYS_INLINE int route_fetch(struct route *route, struct visit *visit, uint64_t taken)
+{
+	return wqe_ring_is_due(route->rq, taken)
+		       ? route_result(wqe_ring_fetch(visit, route->peer, route->rq))
+		       : 0;
+}
+
+/* With the producer's lock: delivers its next cell, which is filled in. */
+static ALWAYS_INLINE int route_commit(struct route *route, struct visit *visit, uint32_t cells,
+				      bool solicited)
+{
+	if (unlikely(route->producer->writes_cqes))
+		return route_result(
+			cqe_deliver(visit, route->peer,
+				    (struct cqe_target){ route->target, route->rq, route->cq },
+				    producer_next_cell(route->producer)));
+	return producer_commit(route->producer, visit, route->cq, cells, solicited) ? 0
+										    : VISIT_AGAIN;
+}
 
 /* The header of a cell. */
 static ALWAYS_INLINE void route_fill_cell(const struct route *route, uint32_t source_qpn,

@@ -16,23 +16,6 @@ int xrc_route_create(struct qp *qp)
 	return qp->routes ? 0 : refuse_memory("a queue pair");
 }
 
-/*
- * The SRQ's owner does not know the connection, so a receive that it still holds is flushed here.
- */
-static void close_srq_route(struct qp *qp, struct route *srq_route)
-{
-	struct xrc_routes *routes = qp->routes;
-	struct delivery d = { qp, NULL, srq_route, .source_qpn = routes->target_qpn };
-
-	if (srq_route->peer && srq_route->held &&
-	    (d.visit = visit_begin_aside(qp->session, srq_route->peer->id))) {
-		if (route_is_current(srq_route))
-			delivery_fail_receive(&d, IBV_WC_WR_FLUSH_ERR);
-		visit_end(d.visit);
-	}
-	route_close(srq_route);
-}
-
 void xrc_route_disconnect(struct qp *qp)
 {
 	struct xrc_routes *routes = qp->routes;
@@ -40,7 +23,7 @@ void xrc_route_disconnect(struct qp *qp)
 	route_close(&routes->connection);
 	for (unsigned i = 0; i < SRQ_ROUTES; i++) {
 		if (routes->srq_routes[i])
-			close_srq_route(qp, routes->srq_routes[i]);
+			delivery_close_shared(qp, routes->srq_routes[i], routes->target_qpn);
 		free(routes->srq_routes[i]);
 		routes->srq_routes[i] = NULL;
 	}
@@ -73,9 +56,12 @@ static int pass_through(struct delivery *d, const struct qp_record *target)
 {
 	struct route *srq_route = d->route;
 	bool restarted = false;
-	const char *why = route_is_current(srq_route)
-				  ? NULL
-				  : route_refresh(srq_route, QPT_XRC_SRQ, &restarted);
+	const char *why =
+		route_is_current(srq_route)
+			? NULL
+			: route_refresh(srq_route,
+					target->xrc_domain & DC_DOMAIN ? QPT_DCT : QPT_XRC_SRQ,
+					&restarted);
 
 	if (!why && restarted && !delivery_restart(srq_route))
 		why = route_shortage;
@@ -109,7 +95,7 @@ NOINLINE int xrc_route_deliver(struct delivery *d, const struct qp_record *targe
 	inner.route = *place;
 	inner.source_qpn = routes->target_qpn = load_relaxed(&target->qpn);
 	if (!inner.route->peer || inner.route->qpn != srqn) {
-		close_srq_route(d->qp, inner.route);
+		delivery_close_shared(d->qp, inner.route, routes->target_qpn);
 		if ((why = route_open(d->qp->object.hca, inner.route, srqn)))
 			return refuse_number(d, why);
 	}
