@@ -39,7 +39,7 @@ endif()
 # must add no call of its own to them, not even to memcpy.
 set_source_files_properties(
   util/interval_tree.c util/mapping.c util/procfs.c util/range_set.c util/vma.c
-  mem/attributes.c mem/claims.c mem/holds.c mem/job.c mem/move.c mem/restart.c
+  front/uar/jump.c mem/attributes.c mem/claims.c mem/holds.c mem/job.c mem/move.c mem/restart.c
   mem/snapshot.c mem/stop.c
   PROPERTIES COMPILE_OPTIONS "-ffreestanding;-fno-lto;-fno-sanitize=thread")
 
@@ -70,6 +70,7 @@ layer(transport/shm STATIC steering)
 layer(transport/roce STATIC transport transport_shm net)
 layer(transport/iwarp STATIC transport transport_shm net)
 layer(diag STATIC transport_roce transport_iwarp)
+layer(mlx5 STATIC transport_shm)
 layer(manager/ib STATIC ipc)
 layer(manager/cm STATIC manager_ib)
 layer(manager/sysfs STATIC ipc)
@@ -82,14 +83,26 @@ target_include_directories(tools_nic SYSTEM PRIVATE ${NETLINK_INCLUDE})
 layer(front STATIC diag)
 layer(front/interpose OBJECT front)
 layer(front/verbs OBJECT front)
-layer(front/library MODULE front_verbs front_interpose)
-set_target_properties(front_library PROPERTIES
-  OUTPUT_NAME softhca
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory}
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/front/library/exports.map)
-target_link_options(front_library PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front/library/exports.map
-  LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--hash-style=gnu)
+layer(front/library OBJECT front)
+layer(front/uar OBJECT front mlx5)
+layer(front/uverbs OBJECT front mlx5)
+
+# preload(MODEL NAME LAYERS...): the library that a program of that model is started with.
+function(preload model name)
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/front/library/${model}/exports.map)
+  add_library(library_${model} MODULE front/library/${model}/main.c)
+  target_link_libraries(library_${model} PRIVATE front_library front_verbs front_interpose ${ARGN})
+  set_target_properties(library_${model} PROPERTIES
+    OUTPUT_NAME ${name}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory}
+    LINK_DEPENDS ${exports})
+  target_link_options(library_${model} PRIVATE LINKER:--version-script=${exports}
+    LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--hash-style=gnu)
+  install(TARGETS library_${model} LIBRARY DESTINATION ${library_directory})
+endfunction()
+
+preload(softhca softhca)
+preload(mlx5 softhca-mlx5 front_uar front_uverbs)
 
 add_executable(softhca tools/cli/main.c)
 target_link_libraries(softhca PRIVATE tools_cli ${CURSES_LIBRARY})
@@ -104,4 +117,4 @@ install(TARGETS softhca RUNTIME DESTINATION bin)
 install(FILES tools/cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME softhca)
 install(TARGETS softhca-nic RUNTIME DESTINATION ${library_directory})
-install(TARGETS front_library LIBRARY DESTINATION ${library_directory})
+

@@ -52,7 +52,7 @@ enum control_op {
 	CONTROL_INTERFACE,
 	CONTROL_PARTITION, /* `partition`, which the built-in subnet manager gives the port. */
 	CONTROL_CONNECT,   /* Takes a socket, which becomes a connection. It has no reply. */
-	CONTROL_TREE,	   /* `node`. Gives the directory of its sysfs tree. */
+	CONTROL_TREE,	   /* `tree`. Gives the directory of that sysfs tree. */
 	CONTROL_OUTSIDERS, /* Gives the `count` of holders from other PID namespaces. */
 	/*
 	 * `descriptor_limit`; `data` is control_version(). A manager that makes way gives its
@@ -106,6 +106,9 @@ struct control_message {
 		uint32_t pid, count, place, run, member_id, visitor, is_parked, extent_id, qpn;
 		uint32_t is_ipv4, namespace, domain, descriptor_limit;
 		uint32_t node; /* its number plus one, or 0 for the whole fabric */
+		struct {
+			uint32_t node, model;
+		} tree;
 		struct {
 			uint32_t pid, run; /* the PID is 0 unless process_vm_writev works */
 		} join;

@@ -185,7 +185,7 @@ enum mpa_mode { MPA_REVISION_2, MPA_REVISION_1 };
 struct fabric_settings {
 	char name[FABRIC_NAME_MAX + 1];
 	uint32_t device_count, port_count;
-	uint32_t memory_mode, link, path, gso, mpa, mpa_crc, profile, sm;
+	uint32_t memory_mode, link, model, path, gso, mpa, mpa_crc, profile, sm;
 	uint64_t topology; /* its fingerprint, or 0 if there is none */
 	struct limits limits;
 	char netdev[16]; /* empty if nothing listens on the network */

@@ -13,7 +13,7 @@
 #define PART_ID 1
 #define HARDWARE_VERSION 1
 #define FIRMWARE_VERSION SOFTHCA_VERSION
-#define HCA_TYPE "softhca"
+
 #define ACK_DELAY 15 /* as a timeout code */
 
 /*

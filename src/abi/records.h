@@ -8,7 +8,9 @@
 #include "abi/fabric.h"
 #include "proto/mlx5_queues.h"
 
-#define MAX_SGE 30
+/* A receive WQE of a ConnectX has room for two more than the device offers. */
+#define MAX_SGE 32
+#define OFFERED_SGE 30
 
 /* ---- Memory ---- */
 
@@ -89,6 +91,8 @@ struct key_record {
 	union {
 		_Atomic uint64_t holes; /* see mem/holes.h */
 		uint32_t users;		/* of a PD or a CQ, for listing */
+		uint64_t file_offset; /* of device memory, whose `pd` is the descriptor of its file
+				       */
 	};
 } CACHE_ALIGNED;
 

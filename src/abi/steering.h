@@ -27,7 +27,7 @@ struct rule_terms {
 	uint32_t scope;
 	uint32_t rank;	     /* the lowest comes first */
 	uint32_t qpn;	     /* 0 if it drops */
-	uint32_t source_qpn; /* whose frames its queue pair does not get */
+	uint32_t loop_group; /* whose frames its queue pair does not get */
 	uint32_t tag;
 	uint16_t rss; /* its rss_record plus one, or 0 */
 	bool traps, counts;

@@ -26,7 +26,12 @@
 	X(softhcadv_check_mkey) X(softhcadv_destroy_mkey) X(softhcadv_block_multicast_loopback) \
 	X(softhcadv_create_hairpin) X(softhcadv_destroy_hairpin) X(softhcadv_query_wq) \
 	X(softhcadv_modify_ind_table) X(softhcadv_query_ind_table) \
-	X(softhcadv_modify_rss) X(softhcadv_query_rss) X(rdma_create_event_channel) \
+	X(softhcadv_modify_rss) X(softhcadv_query_rss) X(mlx5dv_devx_general_cmd) X(mlx5dv_devx_obj_create) \
+	X(mlx5dv_devx_obj_modify) X(mlx5dv_devx_obj_query) X(mlx5dv_devx_obj_destroy) \
+	X(mlx5dv_devx_umem_reg) X(mlx5dv_devx_alloc_uar) X(mlx5dv_devx_query_eqn) \
+	X(mlx5dv_devx_create_event_channel) X(mlx5dv_devx_subscribe_devx_event) \
+	X(mlx5dv_create_flow_matcher) X(mlx5dv_create_flow) X(mlx5dv_query_port) \
+	 X(rdma_create_event_channel) \
 	X(rdma_create_id) X(rdma_destroy_id) X(rdma_bind_addr) X(rdma_resolve_addr) \
 	X(rdma_resolve_route) X(rdma_connect) X(rdma_listen) X(rdma_accept) X(rdma_reject) \
 	X(rdma_disconnect) X(rdma_init_qp_attr) X(rdma_get_cm_event) X(rdma_set_option) \

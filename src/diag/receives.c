@@ -6,9 +6,14 @@
 #include "hca/qp_state.h"
 #include "hca/qpn.h"
 
-static int post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+static int post_to_qp(void *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	return qp ? qp_post_recv(qp, wr, bad) : srq_post(srq, wr, bad);
+	return qp_post_recv(qp, wr, bad);
+}
+
+static int post_to_srq(void *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	return srq_post(srq, wr, bad);
 }
 
 static bool has_tracker(struct qp *qp, const struct srq *srq)
@@ -23,12 +28,19 @@ static bool has_tracker(struct qp *qp, const struct srq *srq)
 
 int receives_post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
+	return receives_post_by(qp, srq, wr, bad, qp ? post_to_qp : post_to_srq,
+				qp ? (void *)qp : srq);
+}
+
+int receives_post_by(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr,
+		     struct ibv_recv_wr **bad, receives_poster *post, void *queue)
+{
 	if (!has_tracker(qp, srq))
-		return post(qp, srq, wr, bad);
+		return post(queue, wr, bad);
 	for (; wr; wr = wr->next) {
 		struct ibv_recv_wr alone = { wr->wr_id, NULL, wr->sg_list, wr->num_sge };
 		struct entry *entry = tracker_post_receive(qp, srq, wr);
-		int ret = post(qp, srq, &alone, bad);
+		int ret = post(queue, &alone, bad);
 
 		if (ret) {
 			tracker_withdraw(entry);

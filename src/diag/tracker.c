@@ -232,7 +232,9 @@ struct entry *tracker_post_send(struct qp *qp, const struct request *request, ui
 		&(struct entry){ .name = opcodes[request->opcode].name,
 				 .wr_id = request->wr_id,
 				 .posted_at = posted_at,
-				 .cq = request->flags & IBV_SEND_SIGNALED || qp->sq.signal_all
+				 /* Nothing shows when a program has read a ring's CQE. */
+				 .cq = (request->flags & IBV_SEND_SIGNALED || qp->sq.signal_all) &&
+						       !qp->ring
 					       ? qp->send_cq
 					       : NULL,
 				 .count = count,
@@ -271,7 +273,7 @@ struct entry *tracker_post_receive(struct qp *qp, struct srq *srq, const struct 
 
 	/* The completions of these kinds of SRQ do not say whose they are. */
 	if ((uint32_t)wr->num_sge > rq->max_sge || (srq && srq->cq) ||
-	    rq->posted - rq->completed >= rq->max_wr)
+	    (!rq->ring && rq->posted - rq->completed >= rq->max_wr))
 		return NULL;
 
 	const struct stack *posted_at = stack_here();

@@ -68,6 +68,8 @@ static uint64_t serve(struct session *session, bool manager_gone, int *network_f
 		events.member_left();
 		peer_sweep(session);
 	}
+	if (events.serve)
+		deadline_ns = min_u64(deadline_ns, events.serve());
 	deadline_ns = min_u64(deadline_ns, pages_serve());
 	deadline_ns = min_u64(deadline_ns, diag_serve(hca));
 	deadline_ns = min_u64(deadline_ns, net_progress_serve(hca, network_fd));

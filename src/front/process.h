@@ -1,9 +1,13 @@
 /* The one adapter of a process that has loaded the library, and the layers that stand on it. */
 #pragma once
 
+#include "abi/model.h"
 #include "diag/calls.h"
 
 extern struct hca process_hca;
+/* That of the library. Each has its own definition. */
+extern const enum model process_model;
+
 #define process_session (&process_hca.session)
 
 /*
@@ -37,6 +41,8 @@ extern struct hca process_hca;
 struct process_events {
 	void (*member_left)(void);
 	void (*fabric_lost)(void);
+	/* May be NULL. At each wake-up; it returns when it is due again. */
+	uint64_t (*serve)(void);
 };
 
 /* Before any verb is called. */

@@ -4,6 +4,7 @@
 #include "hca/sharing.h"
 #include "util/mapping.h"
 #include "util/owned.h"
+#include <stdio.h>
 
 /* As on mlx5, which allocates in lines and copies in words. */
 #define UNIT_BYTES 64
@@ -48,10 +49,14 @@ static int allocate(struct dm *dm)
 	dm->handle =
 		key_list(hca, dm,
 			 &(struct key_record){ .kind = KEY_DEVICE_MEMORY,
+					       .pd = (uint32_t)*fd,
 					       .address = (uintptr_t)dm->memory,
 					       .length = dm->length,
 					       .device = (uint16_t)dm->object.context->device });
-	return dm->handle ? 0 : refuse(-ENOMEM, "the process has no key left");
+	if (!dm->handle)
+		return refuse(-ENOMEM, "the process has no key left");
+	key_locate(&hca->session.arena, dm->handle)->file_offset = dm->offset;
+	return 0;
 }
 
 int dm_init(struct dm *dm, struct context *context, const struct ibv_alloc_dm_attr *attr)
@@ -137,4 +142,34 @@ int dm_copy(struct dm *dm, uint64_t offset, void *buffer, size_t length, bool wr
 					 buffer, write, NULL);
 	memcpy(write ? dm->memory + offset : buffer, write ? buffer : dm->memory + offset, length);
 	return 0;
+}
+
+/* Another process's file is opened through /proc, which its record has the numbers for. */
+static int open_file_of(const struct dm *dm, uint64_t *offset)
+{
+	struct session *session = &dm->object.hca->session;
+	struct peer *owner = sharing_find_owner(session, dm->handle);
+	const struct key_record *record = owner ? key_find(owner->arena, dm->handle) : NULL;
+	char path[64] = "";
+
+	if (record) {
+		snprintf(path, sizeof(path), "/proc/%d/fd/%u", owner->member->process.pid,
+			 record->pd);
+		*offset = record->file_offset;
+	}
+	if (owner)
+		peer_put(owner);
+	return os_open(AT_FDCWD, path, O_RDWR);
+}
+
+long dm_map(const struct dm *dm, size_t length)
+{
+	uint64_t offset = dm->offset;
+	SCOPED(os_close) int opened = dm->memory ? -1 : open_file_of(dm, &offset);
+
+	if (!dm->memory && opened < 0)
+		return refuse_system(opened, "open its owner's file");
+	return (long)mapping_create_shared(dm->memory ? dm->object.hca->device_memory.fd : opened,
+					   offset, length)
+		       ?: refuse_memory("a mapping");
 }

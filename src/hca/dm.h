@@ -18,4 +18,7 @@ int dm_register(struct mr *mr, struct pd *pd, struct dm *dm, uint64_t offset, si
 /* It leaves imported memory to its owner; sharing_revoke() destroys that. */
 void dm_fini(struct dm *dm);
 
+/* With the adapter lock: maps its start once more. Returns the address or a negative errno. */
+long dm_map(const struct dm *dm, size_t length);
+
 int dm_copy(struct dm *dm, uint64_t offset, void *buffer, size_t length, bool write);

@@ -15,6 +15,7 @@
 struct context;
 struct cq;
 struct hca;
+struct mr;
 struct object;
 struct pd;
 struct pd_buffer;
@@ -111,6 +112,7 @@ struct hca {
 		struct context *context; /* that no limit counts */
 		struct pd *pd;		 /* these two are internal.h's */
 		struct cq *cq;
+		struct mr *null; /* or NULL */
 	} internal[MAX_DEVICES];
 	struct {
 		int fd; /* 0 until it is made */

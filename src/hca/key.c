@@ -52,7 +52,8 @@ struct peer *key_find_in_sharers(struct arena *arena, uint32_t key)
 bool key_has_lost(const struct arena *arena, const struct key_record *record, struct span span)
 {
 	return span.length && (load_acquire(&record->marks) & KEY_IS_LOST ||
-			       holes_meet(arena, load_acquire(&record->holes), span_range(span)));
+			       (record->kind != KEY_DEVICE_MEMORY &&
+				holes_meet(arena, load_acquire(&record->holes), span_range(span))));
 }
 
 NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use use,

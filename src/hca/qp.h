@@ -97,6 +97,7 @@ struct qp {
 
 	/* The one that it sends as, and that lends it a port and keys: itself, or its underlay. */
 	struct qp *source;
+	uint32_t transport_domain;    /* or 0; those of one hear none of each other's frames */
 	uint32_t rule_count;	      /* of the rules for what is sent to it */
 	bool is_wq;		      /* the body of a work queue */
 	struct rss *rss;	      /* or NULL */
@@ -119,6 +120,12 @@ static inline void qp_set_trait(const struct qp *qp, enum qp_trait trait, bool i
 static inline bool qp_multicasts_to(const struct qp *qp, uint32_t qpn)
 {
 	return qpn && (qpn != qp->source->qpn || !load_relaxed(&qp->blocks_loopback));
+}
+
+/* A rule gets no frame from a queue pair for which this is the same as for its own. */
+static inline uint32_t qp_loop_group(const struct qp *qp)
+{
+	return qp->transport_domain ?: qp->source->qpn;
 }
 
 static inline struct port *qp_port(const struct qp *qp)

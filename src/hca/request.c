@@ -60,6 +60,10 @@ static enum ibv_wc_status resolve(struct session *session, const struct request 
 	     sge++) {
 		if (!sge->length)
 			continue;
+		if (request->has_inline_parts && !sge->lkey) {
+			list->spans[list->count++] = (struct span){ sge->addr, sge->length };
+			continue;
+		}
 
 		enum key_verdict verdict =
 			key_resolve(&session->arena, use, *sge, &list->spans[list->count]);

@@ -67,7 +67,8 @@ struct request {
 	uint32_t length;
 	uint32_t done; /* how far the transport has come, should it have to stop */
 	uint8_t opcode, flags, num_sge;
-	uint32_t immediate; /* or the key to invalidate */
+	bool has_inline_parts; /* among buffers with keys: those whose lkey is 0 */
+	uint32_t immediate;    /* or the key to invalidate */
 	/* Its own, if flagged: a registration, or the message itself where an lkey is indirect. */
 	void *extra;
 	union {

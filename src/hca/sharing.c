@@ -74,7 +74,7 @@ bool sharing_is_imported(struct session *session, int cmd_fd)
 	       descriptor.is_imported && sharing_has_sharers(session);
 }
 
-static struct peer *find_owner(struct session *session, uint32_t handle)
+struct peer *sharing_find_owner(struct session *session, uint32_t handle)
 {
 	struct peer *owner = NULL;
 
@@ -88,7 +88,7 @@ int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
 		 struct key_record *found)
 {
 	int ret = context_enter(context);
-	struct peer *owner = ret ? NULL : find_owner(context->session, handle);
+	struct peer *owner = ret ? NULL : sharing_find_owner(context->session, handle);
 
 	if (owner) {
 		memcpy(found, key_locate(owner->arena, handle), sizeof(*found));
@@ -102,7 +102,7 @@ int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
 
 void sharing_revoke(struct session *session, uint32_t handle)
 {
-	struct peer *owner = find_owner(session, handle);
+	struct peer *owner = sharing_find_owner(session, handle);
 
 	if (!owner)
 		return;

@@ -13,6 +13,9 @@ int sharing_make_descriptor(struct session *session, uint32_t device);
 /* Joins the process that `cmd_fd` is of, and gives its device. */
 int sharing_join(struct session *session, int cmd_fd, uint32_t *device);
 
+/* This process or one of its sharers, which the caller puts; or NULL. */
+struct peer *sharing_find_owner(struct session *session, uint32_t handle);
+
 /* Gives a copy of the record of an object of this process or its sharers. */
 int sharing_find(struct context *context, uint32_t handle, enum key_kind kind,
 		 struct key_record *found);

@@ -31,10 +31,10 @@ void sq_fini(struct sq *sq)
 int sq_reshape(struct sq *sq, uint32_t count, uint32_t max_tso_header)
 {
 	sq_fini(sq);
-	return sq_init(
-		sq, NULL,
-		&(struct ibv_qp_cap){ count, 0, MAX_WQE_BYTES / SEGMENT_BYTES, 0, MAX_WQE_BYTES },
-		max_tso_header, false);
+	return sq_init(sq, NULL,
+		       &(struct ibv_qp_cap){ count, 0, MAX_SGE, 0,
+					     MAX_WQE_BYTES + MAX_SGE * sizeof(struct ibv_sge) },
+		       max_tso_header, false);
 }
 
 struct request *sq_slot(struct sq *sq, uint32_t extra)
@@ -64,8 +64,15 @@ void sq_keep_buffers(struct request *request)
 		*own = (struct ibv_sge){ .addr = (uintptr_t)(own + 1), .length = request->length };
 		request->num_sge = 1;
 	} else {
-		for (uint32_t i = 0; i < request->num_sge; i++)
+		data = (char *)(own + request->num_sge);
+		for (uint32_t i = 0; i < request->num_sge; i++) {
 			own[i] = request->sges[i];
+			if (unlikely(request->has_inline_parts) && !own[i].lkey) {
+				own[i].addr = (uintptr_t)memcpy(data, to_pointer(own[i].addr),
+								own[i].length);
+				data += own[i].length;
+			}
+		}
 	}
 	request->sges = own;
 }

@@ -7,7 +7,6 @@
 /* Names the fabric's directory to the library. `softhca run` and `softhca env` set it. */
 #define FABRIC_DIRECTORY_VARIABLE "SOFTHCA_DIR"
 #define CONTROL_SOCKET_NAME "control"
-#define FABRIC_TREE_NAME "tree"
 
 /* A node has a directory like the fabric's within it, named by this and its number plus one. */
 #define NODE_DIRECTORY_PREFIX "node-"

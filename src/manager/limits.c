@@ -20,7 +20,7 @@ static const struct limit {
 } table[] = {
 	{ "max_qp", OBJECTS(QP), 1, 1 << 20, { 1 << 17, 4096, 8 } },
 	{ "max_qp_wr", AT(qp_wr), 1, 32768, { 32768, 16384, 64 } },
-	{ "max_sge", AT(sge), 1, MAX_SGE, { MAX_SGE, 16, 2 } },
+	{ "max_sge", AT(sge), 1, OFFERED_SGE, { OFFERED_SGE, 16, 2 } },
 	{ "max_inline_data", AT(inline_bytes), 0, 4096, { 1024, 512, 64 } },
 	{ "max_qp_rd_atom", AT(rd_atomic), 1, 128, { 128, 16, 2 } },
 	{ "max_cq", OBJECTS(CQ), 1, 1 << 21, { 1 << 18, 8192, 8 } },

@@ -1,5 +1,6 @@
 #include "manager/settings.h"
 
+#include "abi/model.h"
 #include "manager/limits.h"
 #include "manager/netdev.h"
 #include "util/fence.h"
@@ -74,7 +75,8 @@ void settings_build_fabric(const struct fabric_settings *settings, struct fabric
 	for (uint32_t i = 0; i < settings->device_count && i < MAX_DEVICES; i++) {
 		struct device *device = &fabric->devices[i];
 
-		snprintf(device->name, sizeof(device->name), "softhca%u", i);
+		snprintf(device->name, sizeof(device->name), "%s%u",
+			 models[settings->model % MODELS].name_prefix, i);
 		device->port_count = settings->port_count;
 		for (uint32_t number = 1; number <= device->port_count; number++)
 			build_port(&device->ports[number - 1], seed, i, number);

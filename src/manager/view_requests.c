@@ -30,11 +30,15 @@ static int counters(struct call *call)
 
 static int tree(struct call *call)
 {
-	const struct view *view = views_find(&call->service->views, call->request.node);
+	struct view *view = views_find(&call->service->views, call->request.tree.node);
+	enum model model = call->request.tree.model;
 
-	return view ? call_give_fd_away(call, os_open(view->sysfs.directory_fd, FABRIC_TREE_NAME,
-						      O_PATH | O_DIRECTORY))
-		    : -ENODEV;
+	if (!view || model >= MODELS)
+		return -ENODEV;
+	return views_build(&call->service->views, view, model)
+		       ?: call_give_fd_away(call,
+					    os_open(view->sysfs.directory_fd, models[model].tree,
+						    O_PATH | O_DIRECTORY));
 }
 
 static int choose_view(struct call *call)

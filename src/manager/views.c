@@ -25,8 +25,11 @@ static void place(struct fabric *fabric, struct subnet *subnet, uint32_t index,
 {
 	struct device *device = &fabric->devices[index];
 
-	if (fabric->settings.topology)
-		*device = (struct device){ "softhca0" };
+	if (fabric->settings.topology) {
+		*device = (struct device){ 0 };
+		memcpy(device->name, model_device_name(fabric->settings.model % MODELS, "0").text,
+		       sizeof(device->name));
+	}
 	device->guid = htobe64(field_get64(node->info, NODE_GUID));
 	device->port_count = node_port_count(node);
 	for (uint32_t number = 1; number <= device->port_count; number++) {
@@ -81,14 +84,15 @@ void views_update_presence(struct views *views, uint32_t device)
 		sysfs_update_presence(&view->sysfs, device);
 }
 
-static void take_description(struct views *views, struct view *view, uint32_t device)
+static void take_description(struct views *views, struct view *view, uint32_t device,
+			     enum model model)
 {
 	struct subnet_node *node = subnet_node_of(
 		view->sysfs.subnet, fabric_subnet_port(view->sysfs.fabric, port_id(device, 1)));
 	char text[NODE_DESCRIPTION_BYTES + 1];
 
 	if (os_read_text(view->sysfs.directory_fd,
-			 sysfs_description_path(&view->sysfs, device).text, text,
+			 sysfs_description_path(&view->sysfs, model, device).text, text,
 			 sizeof(text)) <= 0)
 		return;
 	*strchrnul(text, '\n') = 0;
@@ -106,21 +110,25 @@ static void on_description(struct watcher *watcher)
 	while (read(watcher->fd, &event, sizeof(event)) == sizeof(event))
 		for (uint32_t device = 0; device < MAX_ADAPTERS; device++)
 			for (struct view *view = NULL; (view = next_view(views, device, view));)
-				if (view->watches[device % MAX_DEVICES] == event.wd)
-					take_description(views, view, device);
+				for (enum model model = 0; model < MODELS; model++)
+					if (view->watches[model][device % MAX_DEVICES] == event.wd)
+						take_description(views, view, device, model);
 }
 
-static int build(struct views *views, struct view *view)
+int views_build(struct views *views, struct view *view, enum model model)
 {
-	const struct sysfs *sysfs = &view->sysfs;
+	struct sysfs *sysfs = &view->sysfs;
 	char path[sizeof(struct sysfs_path) + 32];
-	int ret = sysfs_build(sysfs);
+
+	if (sysfs->has_tree[model])
+		return 0;
+	int ret = sysfs_build(sysfs, model);
 
 	for (uint32_t device = sysfs->devices.first;
 	     !ret && sysfs->subnet && device_range_has(sysfs->devices, device); device++) {
 		snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", sysfs->directory_fd,
-			 sysfs_description_path(sysfs, device).text);
-		view->watches[device % MAX_DEVICES] =
+			 sysfs_description_path(sysfs, model, device).text);
+		view->watches[model][device % MAX_DEVICES] =
 			inotify_add_watch(views->descriptions.fd, path, IN_CLOSE_WRITE);
 	}
 	return ret;
@@ -134,7 +142,7 @@ int views_open(struct views *views, struct management *management, int epoll)
 		views->descriptions.ready = on_description;
 		watcher_set(epoll, &views->descriptions, EPOLLIN);
 	}
-	return build(views, &views->whole);
+	return views_build(views, &views->whole, MODEL_SOFTHCA);
 }
 
 /* Returns the device that a node has, or -1. */
@@ -221,7 +229,7 @@ int views_hold(struct views *views, uint32_t node, struct view **result)
 	views->of_device[device] = *result = view;
 	if (symlinkat("../" CONTROL_SOCKET_NAME, view->sysfs.directory_fd, CONTROL_SOCKET_NAME))
 		ret = -errno;
-	if (ret || (ret = build(views, view)))
+	if (ret || (ret = views_build(views, view, MODEL_SOFTHCA)))
 		views_release(views, view);
 	return ret;
 }

@@ -11,7 +11,7 @@
 struct view {
 	struct sysfs sysfs;
 	uint32_t node, holders;
-	int watches[MAX_DEVICES]; /* on each node_desc */
+	int watches[MODELS][MAX_DEVICES]; /* on each node_desc */
 };
 
 struct views {
@@ -27,6 +27,9 @@ void views_place(struct fabric *fabric, struct subnet *subnet);
 
 /* Builds the whole view's tree. Without a subnet `management` is NULL. */
 int views_open(struct views *views, struct management *management, int epoll);
+
+/* Another model's tree is built only once a program asks for it. */
+int views_build(struct views *views, struct view *view, enum model model);
 
 /* `node` is as CONTROL_VIEW has it. The first returns NULL if nothing holds the view. */
 struct view *views_find(struct views *views, uint32_t node);

@@ -12,7 +12,7 @@
 struct choice {
 	uint32_t order;		/* of precedence, from 1 */
 	uint32_t index, serial; /* of its record */
-	uint32_t qpn, source_qpn, tag;
+	uint32_t qpn, loop_group, tag;
 	uint16_t rss;
 	bool traps, counts;
 };

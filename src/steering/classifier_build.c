@@ -116,7 +116,7 @@ static void add_run(struct classifier *classifier, struct mask_table *table,
 
 		classifier->choices[run->first + run->count++] =
 			(struct choice){ entry->order, entry->index,	  entry->serial,
-					 terms->qpn,   terms->source_qpn, terms->tag,
+					 terms->qpn,   terms->loop_group, terms->tag,
 					 terms->rss,   terms->traps,	  terms->counts };
 		has_trapped |= terms->traps;
 		run->stop = has_trapped ? entry->order : UINT32_MAX;

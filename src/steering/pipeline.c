@@ -63,7 +63,7 @@ static void apply_rules(struct pipeline *pipeline, uint32_t scope, bool only_sni
 		uint32_t qpn = choice->qpn;
 
 		/* Only a hairpin can bring a frame back to its sender. */
-		if (choice->source_qpn == pipeline->source_qpn && !pipeline->turned_ports)
+		if (choice->loop_group == pipeline->loop_group && !pipeline->turned_ports)
 			continue;
 		pipeline->is_trapped |= choice->traps;
 		if (choice->counts && is_in_force(pipeline, choice)) {

@@ -17,7 +17,7 @@ struct pipeline {
 	struct session *session;
 	struct frame frame;
 	uint32_t length;
-	uint32_t source_qpn;
+	uint32_t source_qpn, loop_group;
 
 	struct pick *picks;
 	uint32_t pick_count, pick_room;

@@ -33,7 +33,7 @@ static struct rule_terms complete_terms(const struct qp *qp, const struct rule_s
 					  : port_id(qp->object.context->device, spec->port_number);
 	terms.qpn = spec->drops ? 0 : qp->qpn;
 	/* A datagram that a queue pair addresses to itself is meant. */
-	terms.source_qpn = qp->session->subnet ? 0 : qp->source->qpn;
+	terms.loop_group = qp->session->subnet ? 0 : qp_loop_group(qp);
 	terms.rss = (uint16_t)(qp->rss ? qp->rss->index + 1 : 0);
 	terms.counts = spec->counters;
 	return terms;

@@ -1,6 +1,7 @@
 #include "front/interpose/deep_bind.h"
 
 #include "front/export.h"
+#include "front/interpose/kernel_device.h"
 #include "front/interpose/symbols.h"
 
 #include <dlfcn.h>
@@ -26,4 +27,6 @@ EARLY void on_object_start(void)
 	loaded_before = 0;
 	if (before)
 		symbols_interpose_on_latest(symbols_count_loads() - before);
+	if (kernel_device)
+		kernel_device->note_load();
 }

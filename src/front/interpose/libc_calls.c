@@ -2,6 +2,7 @@
 
 #include "front/export.h"
 #include "front/interpose/call_sites.h"
+#include "front/interpose/kernel_device.h"
 #include "front/interpose/symbols.h"
 #include "mem/changes.h"
 #include "mem/pages.h"
@@ -16,6 +17,8 @@
 #include <sys/uio.h>
 
 typedef long (*any_function)(long, long, long, long, long, long);
+
+const struct kernel_device *kernel_device;
 
 EARLY long libc_call_make(const struct libc_call *call)
 {
@@ -60,6 +63,11 @@ static long wait_for_events(const struct libc_call *call)
 
 EARLY static long dispatch(const struct libc_call *call)
 {
+	long result;
+
+	if (kernel_device && (call->number == SYS_mmap || call->number == SYS_munmap) &&
+	    kernel_device->map(call->number, call->arguments, &result))
+		return result;
 	if (call->number == SYS_prctl && (int)call->arguments[0] == PR_SET_PTRACER)
 		return set_tracer(call);
 	switch (call->number) {

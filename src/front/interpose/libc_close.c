@@ -3,6 +3,7 @@
 
 #include "front/export.h"
 #include "front/interpose/cm_device.h"
+#include "front/interpose/kernel_device.h"
 #include "util/os.h"
 #include "util/owned.h"
 
@@ -13,6 +14,8 @@ static bool may_close(int fd)
 	if (!owned_is_ours(fd))
 		return true;
 	cm_device_note_close(fd);
+	if (kernel_device)
+		kernel_device->note_close(fd);
 	errno = saved;
 	return owned_give_up(fd);
 }

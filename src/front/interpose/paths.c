@@ -3,8 +3,10 @@
 #include "abi/identity.h"
 #include "front/export.h"
 #include "front/interpose/cm_device.h"
+#include "front/interpose/kernel_device.h"
 #include "front/interpose/mad_device.h"
 #include "front/interpose/symbols.h"
+#include "front/process.h"
 #include "ipc/lease.h"
 #include "ipc/session.h"
 #include "util/os.h"
@@ -36,15 +38,26 @@ EARLY static bool lists_pci_devices(const char *path)
 	return rest && (!*rest || *rest == '*' || skip_prefix(rest, PCI_DOMAIN ":"));
 }
 
+EARLY static bool names_our_driver(const char *path)
+{
+	const char *rest = skip_prefix(path, "/sys/bus/pci/drivers/");
+
+	return rest && skip_prefix(rest, models[process_model].driver);
+}
+
 EARLY bool paths_is_ours(const char *path)
 {
 	return path &&
 	       (skip_prefix(path, "/sys/class/infiniband") ||
 		skip_prefix(path, "/sys/class/misc/rdma_cm") ||
-		skip_prefix(path, "/sys/devices/pci" PCI_DOMAIN ":") ||
-		skip_prefix(path, "/sys/bus/pci/drivers/softhca") || lists_pci_devices(path) ||
-		skip_prefix(path, "/dev/infiniband")) &&
+		skip_prefix(path, "/sys/devices/pci" PCI_DOMAIN ":") || names_our_driver(path) ||
+		lists_pci_devices(path) || skip_prefix(path, "/dev/infiniband")) &&
 	       session_directory();
+}
+
+static bool is_number(const char *text)
+{
+	return text && *text && !text[strspn(text, "0123456789")];
 }
 
 bool paths_open_device(const char *path, int flags, int *result)
@@ -53,9 +66,14 @@ bool paths_open_device(const char *path, int flags, int *result)
 	const char *issm = skip_prefix(path, "/dev/infiniband/issm");
 	const char *number = issm ? issm : skip_prefix(path, "/dev/infiniband/umad");
 
-	if (cm && !*cm)
+	const char *uverbs = kernel_device ? skip_prefix(path, "/dev/infiniband/uverbs") : NULL;
+
+	if (is_number(uverbs) && !(flags & O_PATH))
+		*result = kernel_device->open(
+			(uint32_t)min_u64(strtoul(uverbs, NULL, 10), UINT32_MAX), flags);
+	else if (cm && !*cm)
 		*result = cm_device_open(flags);
-	else if (number && *number && !number[strspn(number, "0123456789")] && !(flags & O_PATH))
+	else if (is_number(number) && !(flags & O_PATH))
 		*result = mad_device_open((uint32_t)min_u64(strtoul(number, NULL, 10), UINT32_MAX),
 					  issm, flags);
 	else
@@ -66,7 +84,7 @@ bool paths_open_device(const char *path, int flags, int *result)
 /* On a connection of its own: the caller may hold any lock, or never use a verb. */
 static int ask(enum control_op op, struct message_fds *fds)
 {
-	struct control_message message = { (int32_t)op, .node = session_node() };
+	struct control_message message = { (int32_t)op, .tree = { session_node(), process_model } };
 	int saved = errno, fd = lease_connect(session_directory());
 	int ret = fd < 0 ? fd : control_call(fd, &message, NULL, fds);
 
@@ -91,6 +109,18 @@ static int borrowed_tree(void)
 	return tree;
 }
 
+/* The default model's is always there. */
+static void ask_for_tree(void)
+{
+	static _Atomic bool is_built;
+	struct message_fds fds;
+
+	if (process_model == MODEL_SOFTHCA || is_built || ask(CONTROL_TREE, &fds))
+		return;
+	message_close_fds(&fds);
+	is_built = true;
+}
+
 const char *paths_redirect(const char *path, char *buffer)
 {
 	bool is_own = control_owns_directory(session_directory());
@@ -99,11 +129,12 @@ const char *paths_redirect(const char *path, char *buffer)
 	/* Once the fabric has ended, anyone may put a tree of their own in its place. */
 	if (!is_own && tree < 0)
 		return lists_pci_devices(path) ? path : "";
+	ask_for_tree();
 	if (strstr(path, "counters"))
 		ask(CONTROL_COUNTERS, NULL);
 
-	int length = is_own ? snprintf(buffer, PATH_MAX, "%s/" FABRIC_TREE_NAME "%s",
-				       session_directory(), path)
+	int length = is_own ? snprintf(buffer, PATH_MAX, "%s/%s%s", session_directory(),
+				       models[process_model].tree, path)
 			    : snprintf(buffer, PATH_MAX, BY_DESCRIPTOR "%d%s", tree, path);
 
 	return length < PATH_MAX ? buffer : path;
@@ -115,10 +146,13 @@ void paths_restore(char *path)
 
 	if (rest)
 		rest = strchr(rest, '/');
-	for (const char *at = path; !rest && (at = strstr(at, "/" FABRIC_TREE_NAME "/")); at++)
-		if (skip_prefix(at, "/" FABRIC_TREE_NAME "/sys") ||
-		    skip_prefix(at, "/" FABRIC_TREE_NAME "/dev/infiniband"))
-			rest = at + strlen("/" FABRIC_TREE_NAME);
+	for (const char *at = path; !rest && (at = strchr(at, '/')); at++) {
+		const char *inside = skip_prefix(at + 1, models[process_model].tree);
+
+		if (inside &&
+		    (skip_prefix(inside, "/sys") || skip_prefix(inside, "/dev/infiniband")))
+			rest = inside;
+	}
 	if (rest)
 		memmove(path, rest, strlen(rest) + 1);
 }

@@ -1,4 +1,5 @@
-/* The library's start and end in a process. */
+#include "front/library/life.h"
+
 #include "diag/injection_point.h"
 #include "diag/lifetimes.h"
 #include "front/interpose/checked_memory.h"
@@ -14,13 +15,12 @@ EARLY const char *asan_default_options(void)
 	return "verify_asan_link_order=0";
 }
 
-__attribute__((constructor)) static void start(void)
+void life_start(const struct front_end *front, uint64_t (*serve)(void))
 {
 	session_directory(); /* before the program can change its environment */
 	debug_settings_read();
 	progress_thread_count = symbols_next("__nptl_nthreads"); /* glibc shows it to debuggers */
-	process_init(&verbs_front_end,
-		     (struct process_events){ contexts_sweep, cm_device_wake_all });
+	process_init(front, (struct process_events){ contexts_sweep, cm_device_wake_all, serve });
 	if (debug_settings.checks)
 		checked_memory_start();
 	pthread_atfork(process_before_fork, process_after_fork, process_in_child);

@@ -39,13 +39,13 @@ static void describe(struct listed_device *listed, uint32_t index)
 	listed->index = index;
 	ibv->node_type = fabric_link(process_session->fabric)->node_type;
 	ibv->transport_type = fabric_link(process_session->fabric)->transport_type;
-	snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
+	snprintf(ibv->name, sizeof(ibv->name), "%s",
+		 model_device_name(process_model, device->name).text);
 	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u",
 		 index - process_session->devices.first);
 	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
 		 index - process_session->devices.first);
-	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
-		 device->name);
+	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", ibv->name);
 }
 
 static int list_devices(struct ibv_device **list, int *count)
@@ -157,7 +157,8 @@ static struct ibv_context *open_context(uint32_t index, int imported_fd)
 
 	if (ret)
 		return as_object(ret, NULL);
-	context->verbs.priv = borrow_private_ops(device);
+	if (process_model == MODEL_SOFTHCA)
+		context->verbs.priv = borrow_private_ops(device);
 	verbs_add_query_ops(&context->verbs);
 	verbs_add_memory_ops(&context->verbs);
 	verbs_add_cq_ops(&context->verbs);

@@ -38,6 +38,7 @@ static ALWAYS_INLINE int translate(const struct qp *qp, const struct ibv_send_wr
 
 	request->wr_id = wr->wr_id;
 	request->done = 0;
+	request->has_inline_parts = false;
 	request->opcode = (uint8_t)wr->opcode;
 	request->flags = (uint8_t)(wr->send_flags & (PLAIN_SEND_FLAGS | IBV_SEND_INLINE));
 	request->immediate = wr->imm_data;

@@ -7,7 +7,7 @@
 #include <linux/pci_regs.h>
 
 #define DEVICES "sys/bus/pci/devices"
-#define DRIVER "bus/pci/drivers/softhca"
+#define DRIVER "bus/pci/drivers/%s"
 #define CLASS_ETHERNET 0x0200
 #define CLASS_INFINIBAND 0x0207
 
@@ -19,28 +19,31 @@ static void put_word(uint8_t *config, unsigned offset, uint16_t value)
 
 static void put_identity(struct builder *builder, uint32_t position, uint16_t class)
 {
+	const struct model_traits *model = &models[builder->model];
 	uint8_t config[PCI_CFG_SPACE_SIZE] = { [PCI_COMMAND] = PCI_COMMAND_MASTER };
 	char alias[64];
 
-	put_word(config, PCI_VENDOR_ID, PCI_VENDOR);
-	put_word(config, PCI_DEVICE_ID, PART_ID);
+	put_word(config, PCI_VENDOR_ID, model->pci_vendor);
+	put_word(config, PCI_DEVICE_ID, model->part_id);
 	put_word(config, PCI_CLASS_DEVICE, class);
-	put_word(config, PCI_SUBSYSTEM_VENDOR_ID, PCI_VENDOR);
-	put_word(config, PCI_SUBSYSTEM_ID, PART_ID);
+	put_word(config, PCI_SUBSYSTEM_VENDOR_ID, model->pci_vendor);
+	put_word(config, PCI_SUBSYSTEM_ID, model->part_id);
 	tree_put_bytes(builder, "config", config, sizeof(config));
-	tree_put(builder, "vendor", "0x%04x", PCI_VENDOR);
-	tree_put(builder, "device", "0x%04x", PART_ID);
-	tree_put(builder, "subsystem_vendor", "0x%04x", PCI_VENDOR);
-	tree_put(builder, "subsystem_device", "0x%04x", PART_ID);
+	tree_put(builder, "vendor", "0x%04x", model->pci_vendor);
+	tree_put(builder, "device", "0x%04x", model->part_id);
+	tree_put(builder, "subsystem_vendor", "0x%04x", model->pci_vendor);
+	tree_put(builder, "subsystem_device", "0x%04x", model->part_id);
 	tree_put(builder, "class", "0x%04x00", class);
 	tree_put(builder, "revision", "0x00");
-	snprintf(alias, sizeof(alias), "pci:v%08Xd%08Xsv%08Xsd%08Xbc%02Xsc%02Xi00", PCI_VENDOR,
-		 PART_ID, PCI_VENDOR, PART_ID, class >> 8, class & 0xff);
+	snprintf(alias, sizeof(alias), "pci:v%08Xd%08Xsv%08Xsd%08Xbc%02Xsc%02Xi00",
+		 model->pci_vendor, model->part_id, model->pci_vendor, model->part_id, class >> 8,
+		 class & 0xff);
 	tree_put(builder, "modalias", "%s", alias);
 	tree_put(builder, "uevent",
-		 "DRIVER=softhca\nPCI_CLASS=%X00\nPCI_ID=%04X:%04X\nPCI_SUBSYS_ID=%04X:%04X\n"
+		 "DRIVER=%s\nPCI_CLASS=%X00\nPCI_ID=%04X:%04X\nPCI_SUBSYS_ID=%04X:%04X\n"
 		 "PCI_SLOT_NAME=" PCI_ADDRESS "\nMODALIAS=%s",
-		 class, PCI_VENDOR, PART_ID, PCI_VENDOR, PART_ID, position, alias);
+		 model->driver, class, model->pci_vendor, model->part_id, model->pci_vendor,
+		 model->part_id, position, alias);
 }
 
 /* It has no BAR, and no ROM. */
@@ -82,7 +85,7 @@ void pci_build_function(struct builder *builder, uint32_t position, const struct
 	snprintf(address, sizeof(address), PCI_ADDRESS, position);
 	tree_enter(builder, DEVICES);
 	tree_point(builder, address, "../../../" PCI_FUNCTION, position);
-	tree_enter(builder, "sys/" DRIVER);
+	tree_enter(builder, "sys/" DRIVER, models[builder->model].driver);
 	tree_point(builder, address, "../../../../" PCI_FUNCTION, position);
 
 	tree_enter(builder, "sys/" PCI_FUNCTION, position);
@@ -90,7 +93,7 @@ void pci_build_function(struct builder *builder, uint32_t position, const struct
 	put_resources(builder);
 	put_place(builder);
 	tree_point(builder, "subsystem", "../../../bus/pci");
-	tree_point(builder, "driver", "../../../" DRIVER);
+	tree_point(builder, "driver", "../../../" DRIVER, models[builder->model].driver);
 
 	tree_enter(builder, "sys/" PCI_FUNCTION "/net/%s", position, device->ports[0].netdev);
 	tree_put(builder, "address", "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2],

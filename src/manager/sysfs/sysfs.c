@@ -8,6 +8,11 @@
 
 #define ADAPTER PCI_FUNCTION "/infiniband/%s"
 
+static struct device_name name_of(const struct builder *builder, const struct device *device)
+{
+	return model_device_name(builder->model, device->name);
+}
+
 /* As groups of four hex digits. */
 static void put_hex(struct builder *builder, const char *name, const void *value, size_t length)
 {
@@ -49,13 +54,14 @@ static uint32_t position_of(const struct sysfs *sysfs, uint32_t device)
 	return device - sysfs->devices.first;
 }
 
-static struct sysfs_path port_base(const struct sysfs *sysfs, uint16_t id)
+static struct sysfs_path port_base(const struct builder *builder, uint16_t id)
 {
+	const struct sysfs *sysfs = builder->sysfs;
 	uint32_t device = port_id_device(id);
 	struct sysfs_path base;
 
 	snprintf(base.text, sizeof(base.text), "sys/" ADAPTER "/ports/%u",
-		 position_of(sysfs, device), sysfs->fabric->devices[device].name,
+		 position_of(sysfs, device), name_of(builder, &sysfs->fabric->devices[device]).text,
 		 port_id_number(id));
 	return base;
 }
@@ -69,7 +75,7 @@ static void build_port(struct builder *builder, uint16_t id)
 	const struct port *port = fabric_port(sysfs->fabric, id);
 	struct port_facts facts = identity_port(sysfs->fabric, sysfs->subnet, port);
 	struct link_rate rate = link_rate_of(facts.info);
-	struct sysfs_path base = port_base(sysfs, id);
+	struct sysfs_path base = port_base(builder, id);
 	uint32_t state = field_get(facts.info, PORT_STATE);
 	uint32_t physical_state = field_get(facts.info, PORT_PHYSICAL_STATE);
 	char name[16];
@@ -94,11 +100,13 @@ static void build_port(struct builder *builder, uint16_t id)
 	tree_put(builder, "state", "%u: %s", state, port_state_name(state));
 }
 
-/* That of /dev/null, for which each node stands. */
-static void put_node_number(struct builder *builder, const char *name)
+/* Each node stands for /dev/null, and has its number unless a library must tell it from others. */
+static void put_node_number(struct builder *builder, const char *name, uint32_t major,
+			    uint32_t minor)
 {
-	tree_put(builder, "dev", "1:3");
-	tree_put(builder, "uevent", "MAJOR=1\nMINOR=3\nDEVNAME=infiniband/%s", name);
+	tree_put(builder, "dev", "%u:%u", major, minor);
+	tree_put(builder, "uevent", "MAJOR=%u\nMINOR=%u\nDEVNAME=infiniband/%s", major, minor,
+		 name);
 }
 
 /* Linux lists a node in two classes, which the libraries go through. */
@@ -116,8 +124,11 @@ static void build_node(struct builder *builder, uint32_t position, const char *c
 	tree_enter(builder, "sys/" PCI_FUNCTION "/%s/%s", position, class, name);
 	tree_point(builder, "device", "../../../" PCI_ADDRESS, position);
 	tree_point(builder, "subsystem", "../../../../../class/%s", class);
-	tree_put(builder, "ibdev", "%s", device->name);
-	put_node_number(builder, name);
+	tree_put(builder, "ibdev", "%s", name_of(builder, device).text);
+	if (models[builder->model].has_device_numbers && !strcmp(kind, "uverbs"))
+		put_node_number(builder, name, UVERBS_MAJOR, UVERBS_FIRST_MINOR + number);
+	else
+		put_node_number(builder, name, 1, 3);
 }
 
 static void put_description(struct builder *builder, uint32_t index)
@@ -127,12 +138,14 @@ static void put_description(struct builder *builder, uint32_t index)
 	char host[48] = "";
 
 	gethostname(host, sizeof(host) - 1);
-	tree_enter(builder, "sys/" ADAPTER, position_of(sysfs, index), device->name);
+	tree_enter(builder, "sys/" ADAPTER, position_of(sysfs, index),
+		   name_of(builder, device).text);
 	if (sysfs->subnet)
 		tree_put(builder, "node_desc", "%s",
 			 subnet_node_of(sysfs->subnet, device->ports[0].subnet_port)->description);
 	else
-		tree_put(builder, "node_desc", "%s %s", host, device->name);
+		tree_put(builder, "node_desc", "%s %s%s", host, name_of(builder, device).text,
+			 builder->model ? " (softhca)" : "");
 }
 
 static void list_device(struct builder *builder, uint32_t index)
@@ -141,10 +154,10 @@ static void list_device(struct builder *builder, uint32_t index)
 
 	tree_enter(builder, "sys/class/infiniband");
 	if (device->is_removed)
-		unlinkat(builder->root, tree_path(builder, device->name).text, 0);
+		unlinkat(builder->root, tree_path(builder, name_of(builder, device).text).text, 0);
 	else
-		tree_point(builder, device->name, "../../" ADAPTER,
-			   position_of(builder->sysfs, index), device->name);
+		tree_point(builder, name_of(builder, device).text, "../../" ADAPTER,
+			   position_of(builder->sysfs, index), name_of(builder, device).text);
 }
 
 static void build_device(struct builder *builder, uint32_t index)
@@ -158,7 +171,7 @@ static void build_device(struct builder *builder, uint32_t index)
 	put_description(builder, index);
 	tree_point(builder, "device", "../../../" PCI_ADDRESS, position);
 	tree_point(builder, "subsystem", "../../../../../class/infiniband");
-	tree_put(builder, "uevent", "NAME=%s", device->name);
+	tree_put(builder, "uevent", "NAME=%s", name_of(builder, device).text);
 	tree_put(builder, "node_type", "%d: %s", fabric_link(fabric)->node_type,
 		 fabric_link(fabric)->node_type_name);
 	put_hex(builder, "node_guid", &device->guid, sizeof(device->guid));
@@ -166,9 +179,9 @@ static void build_device(struct builder *builder, uint32_t index)
 		&(__be64){ htobe64(
 			field_get64(identity_node(sysfs->subnet, device).info, NODE_SYSTEM_GUID)) },
 		sizeof(__be64));
-	tree_put(builder, "fw_ver", FIRMWARE_VERSION);
+	tree_put(builder, "fw_ver", "%s", models[builder->model].firmware);
 	tree_put(builder, "hw_rev", "0x%x", HARDWARE_VERSION);
-	tree_put(builder, "hca_type", HCA_TYPE);
+	tree_put(builder, "hca_type", "%s", models[builder->model].hca_type);
 	tree_put(builder, "board_id", "%s", fabric_link(fabric)->board);
 	for (uint32_t number = 1; number <= device->port_count; number++) {
 		build_port(builder, port_id(index, number));
@@ -183,9 +196,9 @@ static void build_device(struct builder *builder, uint32_t index)
 	list_device(builder, index);
 }
 
-int sysfs_build(const struct sysfs *sysfs)
+int sysfs_build(struct sysfs *sysfs, enum model model)
 {
-	struct builder builder = { .root = sysfs->directory_fd, .sysfs = sysfs };
+	struct builder builder = { sysfs->directory_fd, 0, sysfs, model };
 
 	for (uint32_t i = 0; i < sysfs->devices.count && !builder.error; i++)
 		build_device(&builder, sysfs->devices.first + i);
@@ -195,20 +208,25 @@ int sysfs_build(const struct sysfs *sysfs)
 	tree_put(&builder, "abi_version", "6");
 	tree_enter(&builder, "sys/class/misc/rdma_cm");
 	tree_put(&builder, "abi_version", "4");
-	put_node_number(&builder, "rdma_cm");
+	put_node_number(&builder, "rdma_cm", 1, 3);
 	pci_list_hosts_devices(&builder);
 	if (sysfs->subnet) {
 		tree_enter(&builder, "sys/class/infiniband_mad");
 		tree_put(&builder, "abi_version", "5");
 	}
+	sysfs->has_tree[model] = !builder.error;
 	return builder.error ? builder.error : sysfs_update_counters(sysfs, NULL);
 }
+
+#define for_each_tree(builder)                                                 \
+	for ((builder).model = 0; (builder).model < MODELS; (builder).model++) \
+		if ((builder).sysfs->has_tree[(builder).model])
 
 int sysfs_update_port(const struct sysfs *sysfs, uint16_t id)
 {
 	struct builder builder = { .root = sysfs->directory_fd, .sysfs = sysfs };
 
-	build_port(&builder, id);
+	for_each_tree(builder) build_port(&builder, id);
 	return builder.error;
 }
 
@@ -216,7 +234,7 @@ int sysfs_update_description(const struct sysfs *sysfs, uint32_t device)
 {
 	struct builder builder = { .root = sysfs->directory_fd, .sysfs = sysfs };
 
-	put_description(&builder, device);
+	for_each_tree(builder) put_description(&builder, device);
 	return builder.error;
 }
 
@@ -224,16 +242,18 @@ int sysfs_update_presence(const struct sysfs *sysfs, uint32_t device)
 {
 	struct builder builder = { .root = sysfs->directory_fd, .sysfs = sysfs };
 
-	list_device(&builder, device);
+	for_each_tree(builder) list_device(&builder, device);
 	return builder.error;
 }
 
-struct sysfs_path sysfs_description_path(const struct sysfs *sysfs, uint32_t device)
+struct sysfs_path sysfs_description_path(const struct sysfs *sysfs, enum model model,
+					 uint32_t device)
 {
 	struct sysfs_path path;
 
-	snprintf(path.text, sizeof(path.text), FABRIC_TREE_NAME "/sys/" ADAPTER "/node_desc",
-		 position_of(sysfs, device), sysfs->fabric->devices[device].name);
+	snprintf(path.text, sizeof(path.text), "%s/sys/" ADAPTER "/node_desc", models[model].tree,
+		 position_of(sysfs, device),
+		 model_device_name(model, sysfs->fabric->devices[device].name).text);
 	return path;
 }
 
@@ -270,7 +290,7 @@ static void put_counters(struct builder *builder, uint16_t id, const struct traf
 		traffic->in_packets, [PORT_LINK_DOWNS] = (port->changes[CHANGE_STATE] + 1) / 2
 	};
 
-	tree_enter(builder, "%s/counters", port_base(sysfs, id).text);
+	tree_enter(builder, "%s/counters", port_base(builder, id).text);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		if (sysfs->subnet && i < PORT_COUNTERS)
 			counts[i] = subnet_port(sysfs->subnet, port->subnet_port)->counters[i];
@@ -279,7 +299,7 @@ static void put_counters(struct builder *builder, uint16_t id, const struct traf
 			tree_put(builder, names[i], "%" PRIu64,
 				 counts[i] / (i <= PORT_BYTES_IN ? 4 : 1));
 	}
-	tree_enter(builder, "%s/hw_counters", port_base(sysfs, id).text);
+	tree_enter(builder, "%s/hw_counters", port_base(builder, id).text);
 	tree_put(builder, "lifespan", "0");
 	tree_put(builder, "out_of_buffer", "%" PRIu64, load_relaxed(&port->receive_drops));
 	for (enum counter counter = 0; counter < COUNTERS; counter++)
@@ -296,7 +316,8 @@ int sysfs_update_counters(const struct sysfs *sysfs, const struct port_traffic *
 	     device++)
 		for (uint32_t number = 1; number <= sysfs->fabric->devices[device].port_count;
 		     number++)
-			put_counters(&builder, port_id(device, number),
-				     sum ? &sum->of[port_id(device, number)] : &none);
+			for_each_tree(builder)
+				put_counters(&builder, port_id(device, number),
+					     sum ? &sum->of[port_id(device, number)] : &none);
 	return builder.error;
 }

@@ -1,6 +1,7 @@
 /* The real directory tree that the library shows in place of /sys and /dev for the adapters. */
 #pragma once
 
+#include "abi/model.h"
 #include "abi/subnet.h"
 #include "ipc/traffic.h"
 
@@ -10,10 +11,11 @@ struct sysfs {
 	struct fabric *fabric;
 	struct subnet *subnet; /* or NULL */
 	struct device_range devices;
+	bool has_tree[MODELS];
 };
 
 /* Each returns 0 or a negative errno. */
-int sysfs_build(const struct sysfs *sysfs);
+int sysfs_build(struct sysfs *sysfs, enum model model);
 int sysfs_update_port(const struct sysfs *sysfs, uint16_t port_id);
 int sysfs_update_description(const struct sysfs *sysfs, uint32_t device);
 int sysfs_update_presence(const struct sysfs *sysfs, uint32_t device);
@@ -26,4 +28,5 @@ struct sysfs_path {
 };
 
 /* The device's node_desc, from the directory. Writing to it changes the description. */
-struct sysfs_path sysfs_description_path(const struct sysfs *sysfs, uint32_t device);
+struct sysfs_path sysfs_description_path(const struct sysfs *sysfs, enum model model,
+					 uint32_t device);

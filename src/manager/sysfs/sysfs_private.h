@@ -14,6 +14,7 @@
 struct builder {
 	int root, error;
 	const struct sysfs *sysfs;
+	enum model model;
 	char directory[PATH_BYTES];
 };
 

@@ -15,7 +15,7 @@ static void note(struct builder *builder, bool failed)
 void tree_enter(struct builder *builder, const char *format, ...)
 {
 	char *path = builder->directory;
-	size_t start = (size_t)snprintf(path, PATH_BYTES, FABRIC_TREE_NAME "/");
+	size_t start = (size_t)snprintf(path, PATH_BYTES, "%s/", models[builder->model].tree);
 	va_list arguments;
 
 	va_start(arguments, format);

@@ -23,7 +23,7 @@ static bool has_library(void)
 {
 	char path[PATH_MAX];
 
-	return program_find_own(LIBRARY_NAME, path);
+	return program_find_own(models[MODEL_SOFTHCA].library, path);
 }
 
 static bool has_libibverbs(void)
@@ -189,7 +189,8 @@ static _Noreturn void become_trial(void)
 	if (options_parse(&options, ENV_OPTIONS, (char *[]){ "doctor", name, "--explain", NULL }) &&
 	    options_read_limits(&options) && program_find_own(SOFTHCA_NIC_PROGRAM, path) &&
 	    !attach(&attachment, &options, ATTACH_OR_START) &&
-	    program_environment(&options, attachment.directory, program_set_variable) &&
+	    program_environment(&options, MODEL_SOFTHCA, attachment.directory,
+				program_set_variable) &&
 	    dup(attachment.socket) >= 0)
 		execv(path, (char *[]){ path, "doctor", NULL });
 	_exit(EXIT_FAILURE);

@@ -50,7 +50,7 @@ static bool aim_at_device(struct injection *terms, const struct fabric *fabric, 
 			  uint64_t number)
 {
 	for (uint32_t i = 0; i < fabric->device_count; i++) {
-		if (strcasecmp(fabric->devices[i].name, name) != 0)
+		if (!model_names_device(name, strlen(name), fabric->devices[i].name))
 			continue;
 		if (number > fabric->devices[i].port_count)
 			return fail(false, "'%s' has ports 1 to %u, and no port %" PRIu64, name,

@@ -128,6 +128,13 @@ static const struct run *begin_run(const struct attachment *attachment)
 	return &attachment->fabric->runs[message.run % MAX_RUNS];
 }
 
+static enum model model_of(const struct options *options, const struct attachment *attachment)
+{
+	return options->given & OPTION_BIT(OPTION_MODEL)
+		       ? options->settings.model
+		       : attachment->fabric->settings.model % MODELS;
+}
+
 static int run_with(struct faults *faults, const struct options *options)
 {
 	char *shell = getenv("SHELL"), path[PATH_MAX];
@@ -141,7 +148,8 @@ static int run_with(struct faults *faults, const struct options *options)
 	if (ret)
 		return cannot_run(arguments[0], -ret);
 	if (attach(&attachment, options, ATTACH_OR_START) ||
-	    !program_environment(options, attachment.directory, program_set_variable) ||
+	    !program_environment(options, model_of(options, &attachment), attachment.directory,
+				 program_set_variable) ||
 	    ((checks || faults->count) && !(run = begin_run(&attachment))))
 		return EXIT_OURS;
 	if ((ret = faults_inject(faults, &attachment, options, true)))
@@ -175,7 +183,8 @@ int command_nic(const struct options *options)
 			    "cannot find " SOFTHCA_NIC_PROGRAM " in " SOFTHCA_LIBRARY_FROM_BIN
 			    " from the command's directory");
 	if (attach(&attachment, options, ATTACH_OR_START) ||
-	    !program_environment(options, attachment.directory, program_set_variable))
+	    !program_environment(options, MODEL_SOFTHCA, attachment.directory,
+				 program_set_variable))
 		return EXIT_FAILURE;
 	hold_fabric(&attachment);
 	execv(path, options->words - 1);
@@ -223,7 +232,8 @@ static int env_with(struct faults *faults, const struct options *options)
 	struct attachment attachment;
 	int status = keep_fabric(&attachment, faults, options);
 
-	return status || program_environment(options, attachment.directory, print_export)
+	return status || program_environment(options, model_of(options, &attachment),
+					     attachment.directory, print_export)
 		       ? status
 		       : EXIT_FAILURE;
 }

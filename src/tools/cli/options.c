@@ -121,6 +121,9 @@ static const struct option_info table[OPTION_IDS] = {
 	[OPTION_LINK] = { "link", "SOFTHCA_LINK",
 			  "the kind of adapter: roce (the default), iwarp or ib",
 			  ONE_OF("KIND", link, "roce, iwarp or ib", "roce", "iwarp", "ib") },
+	[OPTION_MODEL] = { "model", "SOFTHCA_MODEL",
+			   "mlx5 shows a ConnectX-5 to the stock libmlx5 (default softhca)",
+			   ONE_OF("NAME", model, "softhca or mlx5", "softhca", "mlx5") },
 	[OPTION_NETDEV] = { "netdev", "SOFTHCA_NETDEV", "reach other hosts through this interface",
 			    INTERFACE(SETTING(netdev)) },
 	[OPTION_DEVICES] = { "devices", "SOFTHCA_DEVICES",
@@ -297,6 +300,8 @@ static bool check_together(struct options *options, bool is_ipoib)
 		settings->link = LINK_INFINIBAND;
 		options->given |= OPTION_BIT(OPTION_LINK);
 	}
+	if (settings->link == LINK_IWARP && settings->model == MODEL_MLX5)
+		return fail(false, NO_IWARP_ON_MLX5);
 	if (settings->link != LINK_INFINIBAND && is_ipoib)
 		return fail(false, "ipoib needs --link ib");
 	if (settings->link != LINK_INFINIBAND)

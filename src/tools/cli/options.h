@@ -1,11 +1,13 @@
 /* Options, from the command line and from the environment. One table describes them all. */
 #pragma once
 
+#include "abi/model.h"
 #include "manager/settings.h"
 
 enum option_id {
 	OPTION_FABRIC,
 	OPTION_LINK,
+	OPTION_MODEL,
 	OPTION_NETDEV,
 	OPTION_DEVICES,
 	OPTION_PORTS,
@@ -47,6 +49,8 @@ enum option_id {
 #define IPOIB_OPTIONS (TAP_OPTIONS | OPTION_BIT(OPTION_PKEY) | OPTION_BIT(OPTION_QKEY))
 /* Beside a command's options: what follows its first argument is another program's. */
 #define OPTIONS_COME_FIRST OPTION_BIT(OPTION_IDS)
+
+#define NO_IWARP_ON_MLX5 "a ConnectX has no iWARP, so --model mlx5 needs --link roce or ib"
 
 #define MAX_FAULT_OPTIONS 64
 

@@ -41,8 +41,11 @@ static bool limits_agree(const struct options *options, const struct fabric *fab
 
 bool options_agree(const struct options *options, const struct fabric *fabric)
 {
+	if (fabric->settings.link == LINK_IWARP && options->settings.model == MODEL_MLX5)
+		return fail(false, NO_IWARP_ON_MLX5);
 	for (enum option_id id = 0; id < OPTION_SETTINGS; id++) {
-		if (!(options->given & FABRIC_OPTIONS & OPTION_BIT(id)))
+		/* The fabric's model is only that of the programs which name none. */
+		if (id == OPTION_MODEL || !(options->given & FABRIC_OPTIONS & OPTION_BIT(id)))
 			continue;
 
 		struct option_text asked = options_value(&options->settings, id);

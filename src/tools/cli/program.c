@@ -153,15 +153,55 @@ static void set_debug_settings(const struct options *options,
 		set(CHECK_SKIP_VARIABLE, options->skipped_checks);
 }
 
-bool program_environment(const struct options *options, const char *directory,
+/* The other model's library may be there from an outer `softhca run`. */
+static bool set_preload(const char *library, void (*set)(const char *, const char *))
+{
+	char *old = strdup(getenv("LD_PRELOAD") ?: ""), *rest = old, *joined = NULL;
+	size_t length = 0;
+	FILE *list = old ? open_memstream(&joined, &length) : NULL;
+
+	for (const char *item; list && (item = strsep(&rest, ": "));) {
+		bool is_kept = *item;
+
+		for (enum model model = 0; model < MODELS; model++)
+			is_kept &= !strstr(item, models[model].library);
+		if (is_kept)
+			fprintf(list, "%s:", item);
+	}
+	bool is_done = list && fputs(library, list) >= 0 && !fclose(list);
+
+	if (is_done)
+		set("LD_PRELOAD", joined);
+	free(old);
+	free(joined);
+	return is_done || fail(false, "out of memory");
+}
+
+/* docs/guides/connectx.md gives the reason for each. */
+static void set_mlx5_defaults(void (*set)(const char *, const char *))
+{
+	static const char *const defaults[][2] = {
+		{ "UCX_IB_MMIO_MODE", "db" },
+		{ "OMPI_MCA_pml", "^cm" },
+		{ "OMPI_MCA_osc", "^pt2pt" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(defaults); i++)
+		if (!getenv(defaults[i][0]))
+			set(defaults[i][0], defaults[i][1]);
+}
+
+bool program_environment(const struct options *options, enum model model, const char *directory,
 			 void (*set)(const char *name, const char *value))
 {
 	char library[PATH_MAX], link[PATH_MAX];
 	const char *preload = library;
 
-	if (!program_find_own(LIBRARY_NAME, library))
-		return fail(false, "cannot find " LIBRARY_NAME " in " SOFTHCA_LIBRARY_FROM_BIN
-				   " from the command's directory");
+	if (!program_find_own(models[model].library, library))
+		return fail(false,
+			    "cannot find %s in " SOFTHCA_LIBRARY_FROM_BIN
+			    " from the command's directory",
+			    models[model].library);
 	/* LD_PRELOAD has no way to quote its separators. */
 	if (strpbrk(library, " :")) {
 		if (!directory_link(library, link) || strpbrk(link, " :"))
@@ -174,7 +214,11 @@ bool program_environment(const struct options *options, const char *directory,
 		set("SOFTHCA_NODE", options->node);
 	set(FABRIC_DIRECTORY_VARIABLE, directory);
 	set_debug_settings(options, set);
+	if (options->given & OPTION_BIT(OPTION_MODEL))
+		set(options_variable(OPTION_MODEL),
+		    options_value(&options->settings, OPTION_MODEL).text);
+	if (model == MODEL_MLX5)
+		set_mlx5_defaults(set);
 	/* The library's default for ASan is lost on a program that has defaults of its own. */
-	return set_with_item("LD_PRELOAD", preload, set) &&
-	       set_with_item("ASAN_OPTIONS", ASAN_OPTION, set);
+	return set_preload(preload, set) && set_with_item("ASAN_OPTIONS", ASAN_OPTION, set);
 }

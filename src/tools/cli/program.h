@@ -5,8 +5,6 @@
 
 #include <limits.h>
 
-#define LIBRARY_NAME "libsofthca.so"
-
 /* Finds a file of ours beside the command, as both the build tree and an install have it. */
 bool program_find_own(const char *name, char path[PATH_MAX]);
 
@@ -20,7 +18,7 @@ const char *program_obstacle(const char *path);
 bool program_has_own_verbs(const char *path);
 
 /* Calls `set` for each variable that a program needs. Returns false after reporting a failure. */
-bool program_environment(const struct options *options, const char *directory,
+bool program_environment(const struct options *options, enum model model, const char *directory,
 			 void (*set)(const char *name, const char *value));
 
 /* A `set` for this process's own environment. */

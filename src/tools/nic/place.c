@@ -1,5 +1,6 @@
 #include "tools/nic/place.h"
 
+#include "abi/model.h"
 #include "tools/cli/report.h"
 #include "tools/nic/session.h"
 #include "util/text_number.h"
@@ -10,8 +11,7 @@ static int open_device(struct place *place, const char *name, int length)
 	struct ibv_device **devices = ibv_get_device_list(&count);
 
 	while (name && index < count &&
-	       (strncmp(devices[index]->name, name, (size_t)length) != 0 ||
-		devices[index]->name[length]))
+	       !model_names_device(name, (size_t)length, devices[index]->name))
 		index++;
 	if (index < count && (place->context = ibv_open_device(devices[index])))
 		place->pd = ibv_alloc_pd(place->context);

@@ -87,6 +87,7 @@ static ALWAYS_INLINE void check(struct dispatch *dispatch, const struct qp *qp, 
 	struct pipeline *pipeline = &dispatch->pipeline;
 
 	pipeline->source_qpn = qp->source->qpn;
+	pipeline->loop_group = qp_loop_group(qp);
 	dispatch->trailer.checksum_ok =
 		!dispatch->malformed &&
 		(fills ? offload_fill(&pipeline->frame, dispatch->bytes, pipeline->length)

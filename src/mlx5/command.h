@@ -1,0 +1,102 @@
+/* What the files that carry out the firmware's commands share. */
+#pragma once
+
+#include "mlx5/firmware.h"
+#include "proto/fields.h"
+
+/* Shorter input reads as zeros up to here, and output has this much room. */
+#define COMMAND_LEAST_INPUT 0x200
+#define COMMAND_OUTPUT_BYTES 0x1010
+
+enum {
+	IN_OPCODE = FIELD(0x0, 16),
+	IN_OP_MOD = FIELD(0x30, 16),
+	IN_NUMBER = FIELD(0x48, 24),
+	OUT_NUMBER = IN_NUMBER
+};
+/* Where most output has its context. */
+#define OUT_CONTEXT_AT 0x10
+
+struct command {
+	struct firmware *firmware;
+	struct context *context;
+	const uint8_t *in;
+	size_t in_length;
+	uint8_t *out;
+	struct fw_object *object; /* that it is for, or that it makes */
+};
+
+/*
+ * Returns 0 or a negative errno, which becomes the status. For a command that makes an object,
+ * `object` is a new one of the entry's size, which is destroyed again after an error.
+ */
+typedef int command_handler(struct command *command);
+
+struct command_entry {
+	uint16_t opcode;
+	const char *name;
+	command_handler *handler;
+	uint32_t least_input;
+	enum command_class { COMMAND_GENERAL, COMMAND_CREATE, COMMAND_MODIFY, COMMAND_QUERY } class;
+	enum fw_kind kind; /* but for a general one */
+	size_t size;
+};
+
+/* An entry without a name ends each. */
+extern const struct command_entry device_commands[], queue_commands[], qp_commands[],
+	key_commands[], ethernet_commands[];
+
+/*
+ * Gives `error`, with a reason that begins with the field and its value. A field's name here is the
+ * manual's, in capitals, after that of its structure.
+ */
+#define refuse_field(error, data, field, ...) \
+	(explain(__VA_ARGS__), command_explain_field(#field, field_get64(data, field)), (error))
+#define bad_field(data, field, ...) refuse_field(-EINVAL, data, field, __VA_ARGS__)
+void command_explain_field(const char *name, uint64_t value);
+
+/* Gives 0, or -EINVAL for a field that asks for what the device lacks. */
+#define check_zero(data, field) \
+	(field_get64(data, field) ? bad_field(data, field, "which the device does not offer") : 0)
+
+/* The object of this context that a field names, or NULL with the reason. */
+#define FIND(command, kind, data, field) command_find(command, kind, #field, field_get(data, field))
+void *command_find(const struct command *command, enum fw_kind kind, const char *name,
+		   uint32_t number);
+
+/* The address of some bytes in a umem, which the new object then uses; or 0, with the reason. */
+#define FIND_MEMORY(command, data, id_field, offset, length)                                    \
+	command_find_memory(command, FIND(command, FW_UMEM, data, id_field), #id_field, offset, \
+			    length)
+uint64_t command_find_memory(const struct command *command, struct fw_umem *umem, const char *name,
+			     uint64_t offset, uint64_t length);
+
+static inline struct pd *fw_pd(const struct fw_object *object)
+{
+	return container_of(object->core, struct pd, object);
+}
+
+/* A work queue's context, within that of an RMP, an RQ or an SQ. */
+#define WQ_AT 0x30
+enum {
+	WQ_WQ_TYPE = FIELD(0x0, 4),
+	WQ_WQ_SIGNATURE = FIELD(0x4, 1),
+	WQ_PD = FIELD(0x48, 24),
+	WQ_UAR_PAGE = FIELD(0x68, 24),
+	WQ_DBR_ADDR = FIELD(0x80, 64),
+	WQ_LWM = FIELD(0x30, 16),
+	WQ_LOG_WQ_STRIDE = FIELD(0x10c, 4),
+	WQ_LOG_WQ_SZ = FIELD(0x11b, 5),
+	WQ_DBR_UMEM_ID = FIELD(0x140, 32),
+	WQ_WQ_UMEM_ID = FIELD(0x160, 32),
+	WQ_WQ_UMEM_OFFSET = FIELD(0x180, 64),
+};
+enum { WQ_IS_LIST, WQ_IS_CYCLIC };
+
+struct wq_memory {
+	struct pd *pd;
+	uint64_t wqes, doorbell_record;
+	uint32_t log_size, log_stride;
+};
+
+int command_read_wq(const struct command *command, const uint8_t *wq, struct wq_memory *memory);

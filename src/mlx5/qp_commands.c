@@ -1,0 +1,227 @@
+/* The commands for queue pairs and DC targets. */
+#include "hca/internal.h"
+#include "hca/qp_modify.h"
+#include "mlx5/qpc.h"
+#include "mlx5/queues.h"
+#include "transport/shm/local.h"
+
+enum { IN_WQ_UMEM_OFFSET = FIELD(0x800, 64), IN_WQ_UMEM_ID = FIELD(0x840, 32) };
+enum { RQ_IS_OWN, RQ_IS_SHARED, RQ_IS_NONE = 3 };
+
+struct own_qp {
+	struct fw_qp fw;
+	struct qp qp;
+};
+
+static int end_qp(struct fw_object *object)
+{
+	qp_fini(container_of(object, struct fw_qp, object)->qp);
+	return 0;
+}
+
+static int make_qp(struct command *command, struct qp_spec *spec, const struct fw_qp_spec *rings)
+{
+	struct own_qp *own = container_of(command->object, struct own_qp, fw.object);
+
+	spec->transport = local_transport_for(command->context->session->fabric, spec->type);
+
+	int ret = qp_init(&own->qp, command->context, spec);
+
+	if (ret)
+		return ret;
+	own->fw.object.end = end_qp;
+	return fw_qp_attach(&own->fw, &own->qp, rings);
+}
+
+static struct srq *srq_of(const struct fw_object *object)
+{
+	return object ? container_of(object->core, struct srq, object) : NULL;
+}
+
+static int find_parts(const struct command *command, const uint8_t *qpc, struct qp_spec *spec)
+{
+	uint32_t rq_type = field_get(qpc, QPC_RQ_TYPE);
+	struct fw_object *pd = FIND(command, FW_PD, qpc, QPC_PD);
+	struct fw_cq *send_cq = pd ? FIND(command, FW_CQ, qpc, QPC_CQN_SND) : NULL;
+	struct fw_cq *recv_cq =
+		send_cq && rq_type != RQ_IS_NONE ? FIND(command, FW_CQ, qpc, QPC_CQN_RCV) : send_cq;
+
+	if (!recv_cq ||
+	    (rq_type == RQ_IS_SHARED &&
+	     !(spec->srq = srq_of(FIND(command, FW_SRQ, qpc, QPC_SRQN_RMPN_XRQN)))) ||
+	    (!field_get(qpc, QPC_NO_SQ) && !FIND(command, FW_UAR, qpc, QPC_UAR_PAGE)))
+		return refuse_as(-ENOENT);
+	spec->pd = fw_pd(pd);
+	spec->send_cq = send_cq->cq;
+	spec->recv_cq = recv_cq->cq;
+	return 0;
+}
+
+/* Its buffer has the receive queue first. */
+static int create_qp(struct command *command)
+{
+	const uint8_t *in = command->in, *qpc = in + QPC_AT;
+	uint32_t rq_type = field_get(qpc, QPC_RQ_TYPE);
+	struct qp_spec spec = { qpc_type(field_get(qpc, QPC_ST)) };
+	struct fw_receive_ring receives = { 0, field_get(qpc, QPC_LOG_RQ_SIZE),
+					    field_get(qpc, QPC_LOG_RQ_STRIDE) +
+						    log2_ceil(SEGMENT_BYTES),
+					    field_get(qpc, QPC_WQ_SIGNATURE) };
+	struct fw_qp_spec rings = { .send_blocks = field_get(qpc, QPC_NO_SQ)
+							   ? 0
+							   : 1U << field_get(qpc, QPC_LOG_SQ_SIZE),
+				    rq_type == RQ_IS_OWN && spec.type != QPT_DCI ? &receives : NULL,
+				    field_get(qpc, QPC_USER_INDEX),
+				    field_get(qpc, QPC_LOG_NUM_DCI_STREAM_CHANNELS),
+				    field_get(qpc, QPC_LOG_NUM_DCI_ERRORED_STREAMS) };
+	uint64_t receive_bytes =
+		rings.receives ? max_u64(1ULL << (receives.log_size + receives.log_stride),
+					 BASIC_BLOCK_BYTES)
+			       : 0;
+
+	if (!spec.type)
+		return bad_field(qpc, QPC_ST,
+				 "and commands can make RC, UC, UD and DCI: 0, 1, 2 and 5");
+	if (rq_type > RQ_IS_SHARED && rq_type != RQ_IS_NONE)
+		return bad_field(qpc, QPC_RQ_TYPE, "which is none of 0, 1 and 3");
+
+	int ret = check_zero(qpc, QPC_SEND_DBR_MODE) ?: find_parts(command, qpc, &spec);
+
+	if (ret)
+		return ret;
+	if ((rings.send_blocks || rings.receives) &&
+	    (!(receives.wqes = FIND_MEMORY(
+		       command, in, IN_WQ_UMEM_ID, field_get64(in, IN_WQ_UMEM_OFFSET),
+		       receive_bytes + (uint64_t)rings.send_blocks * BASIC_BLOCK_BYTES)) ||
+	     !(rings.doorbell_record =
+		       FIND_MEMORY(command, qpc, QPC_DBR_UMEM_ID, field_get64(qpc, QPC_DBR_ADDR),
+				   DOORBELL_RECORD_BYTES))))
+		return refuse_as(-ENOENT);
+	rings.send_wqes = receives.wqes + receive_bytes;
+	spec.cap = (struct ibv_qp_cap){ rings.send_blocks,
+					rings.receives ? 1U << receives.log_size : 0 };
+	if (spec.type == IBV_QPT_UD && field_get(qpc, QPC_BLOCK_LB_MC))
+		spec.create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+	return make_qp(command, &spec, &rings);
+}
+
+#define DCTC_AT 0x10
+enum {
+	DCTC_STATE = FIELD(0x4, 4),
+	DCTC_OFFLOAD_TYPE = FIELD(0x18, 4),
+	DCTC_USER_INDEX = FIELD(0x28, 24),
+	DCTC_CQN = FIELD(0x48, 24),
+	DCTC_RRE = FIELD(0x6c, 1),
+	DCTC_RWE = FIELD(0x6d, 1),
+	DCTC_RAE = FIELD(0x6e, 1),
+	DCTC_MIN_RNR_NAK = FIELD(0x93, 5),
+	DCTC_SRQN_XRQN = FIELD(0xa8, 24),
+	DCTC_PD = FIELD(0xc8, 24),
+	DCTC_DC_ACCESS_KEY = FIELD(0x100, 64),
+	DCTC_MTU = FIELD(0x145, 3),
+	DCTC_PORT = FIELD(0x148, 8),
+	DCTC_PKEY_INDEX = FIELD(0x150, 16),
+};
+
+static int create_dct(struct command *command)
+{
+	const uint8_t *dctc = command->in + DCTC_AT;
+	struct fw_object *pd = FIND(command, FW_PD, dctc, DCTC_PD);
+	struct fw_cq *cq = pd ? FIND(command, FW_CQ, dctc, DCTC_CQN) : NULL;
+	struct srq *srq = cq ? srq_of(FIND(command, FW_SRQ, dctc, DCTC_SRQN_XRQN)) : NULL;
+	struct qp *qp = &container_of(command->object, struct own_qp, fw.object)->qp;
+	struct ibv_qp_attr attr = { IBV_QPS_INIT,
+				    .path_mtu = field_get(dctc, DCTC_MTU),
+				    .qp_access_flags =
+					    field_get(dctc, DCTC_RRE) * IBV_ACCESS_REMOTE_READ |
+					    field_get(dctc, DCTC_RWE) * IBV_ACCESS_REMOTE_WRITE |
+					    field_get(dctc, DCTC_RAE) * IBV_ACCESS_REMOTE_ATOMIC,
+				    .pkey_index = (uint16_t)field_get(dctc, DCTC_PKEY_INDEX),
+				    .min_rnr_timer = (uint8_t)field_get(dctc, DCTC_MIN_RNR_NAK),
+				    .port_num = (uint8_t)(field_get(dctc, DCTC_PORT) ?: 1) };
+
+	if (!srq)
+		return refuse_as(-ENOENT);
+
+	int ret = check_zero(dctc, DCTC_OFFLOAD_TYPE)
+		?: make_qp(command, &(struct qp_spec){ QPT_DCT, NULL, fw_pd(pd), cq->cq, cq->cq, srq },
+			   &(struct fw_qp_spec){ .user_index = field_get(dctc, DCTC_USER_INDEX), .dc_key = field_get64(dctc, DCTC_DC_ACCESS_KEY) })
+		?: qp_modify(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+
+	attr.qp_state = IBV_QPS_RTR;
+	return ret ?: qp_modify(qp, &attr, IBV_QP_STATE | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER);
+}
+
+static int query_dct(struct command *command)
+{
+	enum { ACTIVE, DRAINED = 2 };
+	struct qp *qp = container_of(command->object, struct fw_qp, object)->qp;
+	uint8_t *dctc = command->out + DCTC_AT;
+
+	field_put(dctc, DCTC_STATE, qp->state == IBV_QPS_RTR ? ACTIVE : DRAINED);
+	field_put(dctc, DCTC_USER_INDEX, qp->record->user_index);
+	field_put(dctc, DCTC_CQN, qp->recv_cq->ring->number);
+	field_put(dctc, DCTC_MIN_RNR_NAK, qp->attr.min_rnr_timer);
+	field_put(dctc, DCTC_DC_ACCESS_KEY, qp->record->dc_key);
+	field_put(dctc, DCTC_MTU, qp->attr.path_mtu);
+	field_put(dctc, DCTC_PORT, qp->attr.port_num);
+	field_put(dctc, DCTC_PKEY_INDEX, qp->attr.pkey_index);
+	return 0;
+}
+
+static int end_reservation(struct fw_object *object)
+{
+	qp_destroy_hidden(container_of(object->core, struct qp, object));
+	return 0;
+}
+
+/* The only one is a number that no queue pair will have, which DC gives to librdmacm. */
+static int create_general_object(struct command *command)
+{
+	enum {
+		IN_OBJ_TYPE = FIELD(0x30, 16),
+		IN_LOG_OBJ_RANGE = FIELD(0x63, 5),
+		RESERVED_QPN = 0x2c
+	};
+	struct qp *qp;
+
+	if (field_get(command->in, IN_OBJ_TYPE) != RESERVED_QPN)
+		return refuse_field(-EOPNOTSUPP, command->in, IN_OBJ_TYPE,
+				    "which the device does not have");
+
+	int ret = check_zero(command->in, IN_LOG_OBJ_RANGE)
+			  ?: internal_qp_create(command->firmware->hca, command->context->device,
+						(struct qp_spec){ IBV_QPT_RC, &qp_sends_nothing },
+						&qp);
+
+	if (ret)
+		return ret;
+	command->object->core = &qp->object;
+	command->object->number = qp->qpn;
+	command->object->end = end_reservation;
+	return 0;
+}
+
+#define TRANSITION(opcode, name, least_input)                                \
+	{                                                                    \
+		opcode, name, qpc_modify, least_input, COMMAND_MODIFY, FW_QP \
+	}
+
+const struct command_entry qp_commands[] = {
+	{ 0x500, "CREATE_QP", create_qp, 0x110, COMMAND_CREATE, FW_QP, sizeof(struct own_qp) },
+	TRANSITION(0x502, "RST2INIT_QP", 0x100),
+	TRANSITION(0x503, "INIT2RTR_QP", 0x100),
+	TRANSITION(0x504, "RTR2RTS_QP", 0x100),
+	TRANSITION(0x505, "RTS2RTS_QP", 0x100),
+	TRANSITION(0x506, "SQERR2RTS_QP", 0x100),
+	TRANSITION(0x507, "2ERR_QP", 0),
+	TRANSITION(0x50a, "2RST_QP", 0),
+	TRANSITION(0x50c, "SQD_RTS_QP", 0x100),
+	TRANSITION(0x50e, "INIT2INIT_QP", 0x100),
+	{ 0x50b, "QUERY_QP", qpc_query, 0, COMMAND_QUERY, FW_QP },
+	{ 0x710, "CREATE_DCT", create_dct, 0x80, COMMAND_CREATE, FW_DCT, sizeof(struct own_qp) },
+	{ 0x713, "QUERY_DCT", query_dct, 0, COMMAND_QUERY, FW_DCT },
+	{ 0xa00, "CREATE_GENERAL_OBJECT", create_general_object, 0, COMMAND_CREATE, FW_RESERVED_QPN,
+	  sizeof(struct fw_object) },
+	{ 0 },
+};
