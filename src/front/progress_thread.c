@@ -37,6 +37,9 @@ static void *run(void *argument)
 				{ .fd = -1, .events = POLLIN } };
 	uint64_t deadline_ns = NEVER;
 
+	/* The mlx5 model keeps SIGSEGV out of any mask that is set through libc. */
+	sys_call(SYS_rt_sigprocmask, SIG_BLOCK, &(uint64_t){ 1ULL << (SIGSEGV - 1) }, NULL,
+		 sizeof(uint64_t));
 	pthread_setname_np(pthread_self(), "softhca");
 	session_show_presence(session);
 	sem_post(&start->is_done);

@@ -205,6 +205,13 @@ static NOINLINE int deliver_datagram(const struct cqe_writer *writer, struct cqe
 		 number;
 	struct cqe_update update;
 	struct rq_layout layout;
+	int ret = wqe_ring_is_due(target.rq, load_relaxed(&target.rq->taken))
+			  ? wqe_ring_fetch(writer->visit, writer->peer, target.rq)
+			  : 0;
+
+	if (ret)
+		return ret;
+
 	enum match_result result = match_layout(writer->peer->arena, target.rq, &layout) &&
 						   !word_error(load_relaxed(&qp->state_word))
 					   ? take_receive(writer, target, &layout, &number)
@@ -225,14 +232,15 @@ static NOINLINE int deliver_datagram(const struct cqe_writer *writer, struct cqe
 	begin_receive(&update, target, number);
 	describe(&update.cqe, qp, cell);
 	describe_datagram(&update.cqe, session, qp, cell, length);
-	if (error)
+	if (error) {
 		set_error(&update.cqe, CQE_RESPONDER_ERROR,
 			  responder_effects((enum qp_error)error)->receive);
-	int ret = cqe_ring_write(writer, &update);
-
-	if (!ret && error) {
+		/* First, so that whoever sees the CQE finds the queue pair in error. */
 		fail_queue_pair(writer, qp, cell->qp_index);
-	} else if (!ret) {
+	}
+
+	ret = cqe_ring_write(writer, &update);
+	if (!ret && !error) {
 		counter_add(&qp->traffic.in_bytes,
 			    length - (qp->type == IBV_QPT_RAW_PACKET ? 0 : GRH_BYTES));
 		counter_add(&qp->traffic.in_packets, 1);
@@ -258,12 +266,9 @@ NOINLINE int cqe_deliver(struct visit *visit, struct peer *peer, struct cqe_targ
 			 const struct cell *cell)
 {
 	struct cqe_writer writer = { visit, peer, target.cq };
-	int ret = cell_flags(cell) & CELL_DATAGRAM &&
-				  wqe_ring_is_due(target.rq, load_relaxed(&target.rq->taken))
-			  ? wqe_ring_fetch(visit, peer, target.rq)
-			  : 0;
+	int ret = cqe_ring_open(&writer);
 
-	if (unlikely(ret) || unlikely(ret = cqe_ring_open(&writer)))
+	if (unlikely(ret))
 		return ret;
 	ret = deliver_locked(&writer, target, cell);
 	cqe_ring_close(&writer);

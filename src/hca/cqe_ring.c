@@ -7,7 +7,9 @@
 
 int cqe_ring_attach(struct cq *cq, const struct cqe_ring *ring)
 {
-	uint64_t offset = heap_alloc(&cq->session->heap, sizeof(*ring));
+	/* The owner writes CQEs as a visitor, and must then need nothing of the manager. */
+	uint64_t offset =
+		peer_self(cq->session) ? heap_alloc(&cq->session->heap, sizeof(*ring)) : 0;
 
 	if (!offset)
 		return refuse_memory("a CQ");

@@ -39,6 +39,9 @@ struct transport {
 	void (*wake)(struct qp *qp);
 	/* May be NULL. Lets go of the recent destinations whose processes have left. */
 	void (*prune)(struct qp *qp);
+	/* May be NULL. An idle DCI has a new target, and so perhaps a new transport. Returns 0 or a
+	 * negative errno. */
+	int (*retarget)(struct qp *qp);
 };
 
 /* For a queue pair whose send queue has no room. */

@@ -127,7 +127,7 @@ static void describe_general(uint8_t *page, const struct context *context)
 
 static int query_capabilities(struct command *command)
 {
-	enum { ALL_ATOMICS = 0xf, OF_4_AND_8_BYTES = 4 | 8, ALL_ON_DEMAND = 0xf8, SENDS_ON_DEMAND = 0xc0 };
+	enum { ALL_ATOMICS = 0xf, OF_4_AND_8_BYTES = 4 | 8, ALL_ON_DEMAND = 0xfc, SENDS_ON_DEMAND = 0xc4 };
 	enum capability_page kind = field_get(command->in, IN_OP_MOD) >> 1;
 	bool is_ethernet = !command->context->session->subnet;
 	uint8_t *page = command->out + OUT_CONTEXT_AT;

@@ -77,10 +77,6 @@ static enum ibv_wc_status enter_stream(struct fw_qp *qp, const struct control_se
 	uint32_t stream = (uint32_t)control->stream[0] << 8 | control->stream[1];
 
 	qp->stream = stream % qp->stream_count;
-	if (qp->stream_count > 1 && stream >= qp->stream_count)
-		return refuse(IBV_WC_LOC_QP_OP_ERR,
-			      "ctrl.dci_stream_channel_id is %u, and the DCI has %u streams",
-			      stream, qp->stream_count);
 	return bit_is_set(qp->failed_streams, qp->stream)
 		       ? refuse(IBV_WC_WR_FLUSH_ERR, "stream %u is in error", qp->stream)
 		       : IBV_WC_SUCCESS;
@@ -97,10 +93,14 @@ static bool survives(struct qp *core)
 	return qp->failed_stream_count < qp->max_failed_streams;
 }
 
-void fw_revive_stream(struct fw_qp *qp, uint32_t stream)
+bool fw_revive_stream(struct fw_qp *qp, uint32_t stream)
 {
-	qp->failed_stream_count -= (uint32_t)bit_is_set(qp->failed_streams, stream);
+	stream %= qp->stream_count ?: 1;
+	if (!bit_is_set(qp->failed_streams, stream))
+		return false;
+	qp->failed_stream_count--;
 	qp->failed_streams[stream / 64] &= ~(1ULL << stream % 64);
+	return true;
 }
 
 /* ---- Running ---- */

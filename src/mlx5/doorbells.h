@@ -19,7 +19,7 @@ bool fw_poll_doorbells(struct firmware *firmware);
 /* For a new CQ there. Its first arming would otherwise leave its record as it is. */
 void fw_mark_unarmed(struct fw_cq *cq);
 
-/* With the queue pair's lock. */
-void fw_revive_stream(struct fw_qp *qp, uint32_t stream);
+/* With the queue pair's lock. Returns false if the stream was not in error. */
+bool fw_revive_stream(struct fw_qp *qp, uint32_t stream);
 
 extern const struct send_ring fw_send_ring;

@@ -367,19 +367,23 @@ static int create_tir(struct command *command)
 {
 	struct fw_tir *tir = container_of(command->object, struct fw_tir, object);
 	const uint8_t *tirc = command->in + CONTEXT_AT;
-	struct fw_object *domain = FIND(command, FW_TRANSPORT_DOMAIN, tirc, TIRC_TRANSPORT_DOMAIN);
+	bool has_domain = field_get(tirc, TIRC_TRANSPORT_DOMAIN);
+	struct fw_object *domain =
+		has_domain ? FIND(command, FW_TRANSPORT_DOMAIN, tirc, TIRC_TRANSPORT_DOMAIN) : NULL;
 	struct ibv_rx_hash_conf hash;
 	struct rss_table *table = NULL;
 
 	tir->object.end = end_tir;
 
-	int ret = !domain ? refuse_as(-ENOENT) : read_hash(tirc, &hash) ?: find_table(command, tir, &table)
+	int ret = has_domain && !domain ? refuse_as(-ENOENT) : read_hash(tirc, &hash) ?: find_table(command, tir, &table)
 		?: rss_qp_init(&tir->qp, command->context, (struct qp_spec){ IBV_QPT_RAW_PACKET, .pd = table->queues[0]->qp.pd }, table, &hash);
 
 	if (ret)
 		return ret;
-	fw_use(&tir->object, domain);
 	tir->object.core = &tir->qp.object;
+	if (!domain)
+		return 0;
+	fw_use(&tir->object, domain);
 	tir->qp.transport_domain = field_get(tirc, TIRC_SELF_LB_BLOCK) ? 0 : fw_loop_group(domain);
 	return 0;
 }

@@ -175,27 +175,26 @@ static int check_options(const struct fw_qp *qp, const uint8_t *in)
 	if (more & ~(uint64_t)(REVIVES_STREAM | SETS_UDP_SPORT | ALLOWS_COPIES))
 		return bad_field(in, IN_OPT_PARAM_MASK_95_32, "and the device knows bits %#x",
 				 REVIVES_STREAM | SETS_UDP_SPORT | ALLOWS_COPIES);
-	if (more & REVIVES_STREAM && field_get(in, EXT_DCI_STREAM_CHANNEL_ID) >= qp->stream_count)
-		return bad_field(in, EXT_DCI_STREAM_CHANNEL_ID, "and the queue pair has %u streams",
-				 qp->stream_count);
 	if (more & SETS_UDP_SPORT && qp->qp->session->subnet)
 		return bad_field(in, IN_OPT_PARAM_MASK_95_32, "which sets udp_sport on InfiniBand");
 	return check_zero(in + QPC_AT + ADS_AT, ADS_FL);
 }
 
 /* What the verbs have no attribute for. */
-static void apply_extensions(struct fw_qp *qp, const uint8_t *in, bool is_first)
+static int apply_extensions(struct fw_qp *qp, const uint8_t *in, bool is_first)
 {
 	uint64_t more = field_get64(in, IN_OPT_PARAM_MASK_95_32);
 
 	scoped_lock(&qp->qp->lock, LOCK_QP);
 	if (is_first || field_get(in, IN_OPT_PARAM_MASK) & SETS_DRAINING)
 		qp->drains_at_signature_error = field_get(in + QPC_AT, QPC_DRAIN_SIGERR);
-	if (more & REVIVES_STREAM)
-		fw_revive_stream(qp, field_get(in, EXT_DCI_STREAM_CHANNEL_ID));
+	if (more & REVIVES_STREAM &&
+	    !fw_revive_stream(qp, field_get(in, EXT_DCI_STREAM_CHANNEL_ID)))
+		return bad_field(in, EXT_DCI_STREAM_CHANNEL_ID, "a stream that is not in error");
 	if (more & SETS_UDP_SPORT)
 		qp->qp->address.flow_label = qp->qp->attr.ah_attr.grh.flow_label =
 			read_path(qp->qp, in + QPC_AT + ADS_AT).grh.flow_label;
+	return 0;
 }
 
 int qpc_modify(struct command *command)
@@ -231,8 +230,7 @@ int qpc_modify(struct command *command)
 				     ((transition->attributes | optional_attributes(options)) &
 				      service->attributes))))
 		return ret;
-	apply_extensions(qp, in, is_first);
-	return 0;
+	return apply_extensions(qp, in, is_first);
 }
 
 static void write_path(uint8_t *ads, const struct qp *qp, const struct ibv_qp_attr *attr)

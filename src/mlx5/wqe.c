@@ -171,7 +171,7 @@ static NOINLINE bool take_destination(struct qp *qp, struct segments *segments,
 	if (qp->type == QPT_DCI) {
 		request->remote.srqn = qp->attr.dest_qp_num = field_get(at, AV_QPN);
 		qp->record->dc_key = field_get64(at, AV_KEY);
-		return true;
+		return !qp->transport->retarget || !qp->transport->retarget(qp);
 	}
 	request->datagram.qpn = field_get(at, AV_QPN);
 	request->datagram.qkey = field_get(at, AV_Q_KEY);

@@ -54,11 +54,18 @@ static bool has_xrceth(const struct packet *packet)
 	       !(bth_traits(packet) & BTH_IS_RESPONSE);
 }
 
+static bool has_dc_header(const struct packet *packet)
+{
+	return (packet->opcode & BTH_SERVICE_MASK) == BTH_DC &&
+	       !(bth_traits(packet) & BTH_IS_RESPONSE);
+}
+
 static bool is_known(const struct packet *packet)
 {
 	switch (packet->opcode & BTH_SERVICE_MASK) {
 	case BTH_RC:
 	case BTH_XRC:
+	case BTH_DC:
 		return true;
 	case BTH_UC:
 		return bth_traits(packet) & (BTH_IS_SEND | BTH_IS_WRITE);
@@ -75,8 +82,9 @@ static size_t header_bytes(const struct packet *packet)
 	unsigned traits = bth_traits(packet);
 
 	return BTH_BYTES + (has_deth(packet) ? 8U : 0) + (has_xrceth(packet) ? 4U : 0) +
-	       (traits & BTH_HAS_RETH ? 16U : 0) + (traits & BTH_HAS_ATOMIC_ETH ? 28U : 0) +
-	       (traits & BTH_HAS_AETH ? 4U : 0) + (traits & BTH_HAS_ORIGINAL ? 8U : 0) +
+	       (has_dc_header(packet) ? 20U : 0) + (traits & BTH_HAS_RETH ? 16U : 0) +
+	       (traits & BTH_HAS_ATOMIC_ETH ? 28U : 0) + (traits & BTH_HAS_AETH ? 4U : 0) +
+	       (traits & BTH_HAS_ORIGINAL ? 8U : 0) +
 	       (traits & (BTH_HAS_IMMEDIATE | BTH_HAS_IETH) ? 4U : 0);
 }
 
@@ -94,6 +102,13 @@ size_t bth_encode(const struct packet *packet, uint8_t header[BTH_MAX_HEADER_BYT
 	bytes_put(&at, 4, (packet->wants_ack ? ACK_REQUEST : 0) | (packet->psn & LOW_24));
 	if (has_xrceth(packet))
 		bytes_put(&at, 4, packet->srqn & LOW_24);
+	if (has_dc_header(packet)) {
+		bytes_put(&at, 8, packet->dc.key);
+		bytes_put(&at, 1, packet->dc.mtu);
+		bytes_put(&at, 3, packet->source_qpn);
+		bytes_put(&at, DC_SERIAL_BITS / 8, packet->dc.serial);
+		bytes_put(&at, 3, packet->dc.first_psn);
+	}
 	if (has_deth(packet)) {
 		bytes_put(&at, 4, packet->qkey);
 		bytes_put(&at, 4, packet->source_qpn & LOW_24);
@@ -126,6 +141,14 @@ static const uint8_t *decode_extensions(const uint8_t *at, struct packet *packet
 
 	if (has_xrceth(packet))
 		packet->srqn = bytes_take32(&at) & LOW_24;
+	if (has_dc_header(packet)) {
+		packet->srqn = packet->dest_qpn;
+		packet->dc.key = bytes_take(&at, 8);
+		packet->dc.mtu = (uint8_t)bytes_take(&at, 1);
+		packet->source_qpn = (uint32_t)bytes_take(&at, 3);
+		packet->dc.serial = bytes_take(&at, DC_SERIAL_BITS / 8);
+		packet->dc.first_psn = (uint32_t)bytes_take(&at, 3);
+	}
 	if (has_deth(packet)) {
 		packet->qkey = bytes_take32(&at);
 		packet->source_qpn = bytes_take32(&at) & LOW_24;

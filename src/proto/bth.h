@@ -6,7 +6,7 @@
 #define ROCE_UDP_PORT 4791
 #define BTH_BYTES 12
 #define BTH_QPN_OFFSET 4 /* of the word whose low 24 bits are the destination QP */
-#define BTH_MAX_HEADER_BYTES (BTH_BYTES + 32)
+#define BTH_MAX_HEADER_BYTES (BTH_BYTES + 48)
 #define ICRC_BYTES 4
 #define LRH_BYTES 8
 
@@ -22,6 +22,7 @@ enum bth_service {
 	BTH_UC = 0x20,
 	BTH_UD = 0x60,
 	BTH_XRC = 0xa0,
+	BTH_DC = 0xe0, /* our own, in the range that is left to manufacturers */
 	BTH_SERVICE_MASK = 0xe0
 };
 
@@ -90,6 +91,16 @@ enum aeth_syndrome {
 	AETH_NAK_OPERATION,
 };
 
+/* In each request of DC, where every request is a connection of its own. */
+#define DC_SERIAL_BITS 40
+
+struct dc_header {
+	uint64_t key;
+	uint64_t serial; /* rises with each of its initiator's connections */
+	uint32_t first_psn;
+	uint8_t mtu; /* enum ibv_mtu */
+};
+
 /* The fields of headers that the opcode does not have are ignored, or left as they were. */
 struct packet {
 	uint8_t opcode;
@@ -105,6 +116,7 @@ struct packet {
 	uint32_t immediate; /* in network order; or, in host order, the key to invalidate */
 	uint32_t length;    /* of the payload, without padding */
 	uint64_t address, swap_add, compare, original;
+	struct dc_header dc; /* with `source_qpn` */
 	const uint8_t *payload;
 };
 

@@ -111,6 +111,10 @@ struct ibv_qp *ether_new_qp(const struct ether *ether, struct ibv_qp_init_attr_e
 	attr.pd = ether->pd;
 	attr.max_tso_header = 128;
 	attr.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_TSO;
+	/* libmlx5 has the wr calls only for some types, and TSO only for raw packets. */
+	if (on_mlx5() && (on_subnet() || attr.create_flags & IBV_QP_CREATE_SOURCE_QPN))
+		attr.comp_mask &= ~(uint32_t)(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS |
+					      IBV_QP_INIT_ATTR_MAX_TSO_HEADER);
 
 	struct ibv_qp *qp = ibv_create_qp_ex(ether->context, &attr);
 
@@ -284,7 +288,6 @@ unsigned long long port_counter(int device, const char *name)
 {
 	char path[128];
 
-	snprintf(path, sizeof(path), "/sys/class/infiniband/softhca%d/ports/1/hw_counters/%s",
-		 device, name);
-	return read_number(path);
+	snprintf(path, sizeof(path), "ports/1/hw_counters/%s", name);
+	return read_number(device_file(device, path));
 }

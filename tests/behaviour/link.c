@@ -51,6 +51,12 @@ struct ibv_qp *link_new_qp(const struct link *link)
 		.send_ops_flags = shape->type == IBV_QPT_RC ? ALL_RC_OPS : IBV_QP_EX_WITH_SEND,
 	};
 
+	/* A ConnectX's send queue has 32768 blocks of 64 bytes. */
+	if (on_mlx5() && shape->depth > 4096) {
+		attr.cap = (struct ibv_qp_cap){ shape->depth, shape->depth, 1, 1, 16 };
+		attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+		attr.send_ops_flags = IBV_QP_EX_WITH_SEND;
+	}
 	if (is_iwarp())
 		attr.send_ops_flags &= ~(uint64_t)IBV_QP_EX_WITH_SEND_WITH_IMM;
 

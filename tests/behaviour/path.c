@@ -19,6 +19,11 @@ bool on_subnet(void)
 	return is_set("SOFTHCA_LINK", "ib");
 }
 
+bool on_mlx5(void)
+{
+	return is_set("SOFTHCA_MODEL", "mlx5");
+}
+
 bool by_packets(void)
 {
 	return is_set("SOFTHCA_PATH", "wire");
@@ -43,6 +48,11 @@ void needs_ethernet(const char *feature)
 	skip_if(on_subnet(), "InfiniBand", feature);
 }
 
+void needs_default_model(const char *feature)
+{
+	skip_if(on_mlx5(), "libmlx5", feature);
+}
+
 void needs_shared_memory(void)
 {
 	if (by_packets())
@@ -60,6 +70,22 @@ enum ibv_wc_status status_without_peer(void)
 	return is_iwarp() ? IBV_WC_WR_FLUSH_ERR : IBV_WC_RETRY_EXC_ERR;
 }
 
+const char *device_name(int device)
+{
+	static char name[32];
+
+	snprintf(name, sizeof(name), "%s%d", on_mlx5() ? "mlx5_" : "softhca", device);
+	return name;
+}
+
+const char *device_file(int device, const char *file)
+{
+	static char path[256];
+
+	snprintf(path, sizeof(path), "/sys/class/infiniband/%s/%s", device_name(device), file);
+	return path;
+}
+
 unsigned long long read_number(const char *path)
 {
 	char text[64] = "";
@@ -73,7 +99,7 @@ unsigned long long read_number(const char *path)
 
 unsigned long long receive_drops(void)
 {
-	return read_number("/sys/class/infiniband/softhca0/ports/1/hw_counters/out_of_buffer");
+	return read_number(device_file(0, "ports/1/hw_counters/out_of_buffer"));
 }
 
 void await_receive_drops(unsigned long long count)

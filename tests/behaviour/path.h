@@ -7,6 +7,9 @@ bool is_iwarp(void);
 /* InfiniBand, where a port is addressed by its LID. */
 bool on_subnet(void);
 
+/* Through libmlx5, on the model of a ConnectX. */
+bool on_mlx5(void);
+
 /* RoCE packets or an iWARP stream, and so not shared memory. */
 bool by_packets(void);
 
@@ -19,6 +22,7 @@ static inline bool by_stream(void)
 void needs_infiniband(const char *feature);
 void needs_ethernet(const char *feature);
 void needs_shared_memory(void);
+void needs_default_model(const char *feature);
 
 /* iWARP has no RNR retry, so there the sides meet once the receives have been posted. */
 void pace(struct side *side);
@@ -26,9 +30,13 @@ void pace(struct side *side);
 /* What a request gets once the peer has gone. */
 enum ibv_wc_status status_without_peer(void);
 
+/* These two give text that lasts until their next call. */
+const char *device_name(int device);
+const char *device_file(int device, const char *file);
+
 unsigned long long read_number(const char *path);
 
-/* Messages that softhca0's first port has dropped for want of a receive. */
+/* Messages that the first port has dropped for want of a receive. */
 unsigned long long receive_drops(void);
 
 /* Where packets take their time, waits until the port has dropped so many. */

@@ -157,23 +157,26 @@ static void swap_messages(struct side *side, struct rdma_cm_id *id)
 
 PAIR_TEST(cm_connects_carries_data_and_disconnects)
 {
-	static const char *const routes[][3] = {
-		{ "0.0.0.0", "127.0.0.1", "softhca0" },
-		{ "::", "::1", "softhca0" },
-		{ "::", "127.9.9.9", "softhca0" },
-		{ "127.0.1.2", "127.0.1.2", "softhca1" },
+	static const struct {
+		const char *listener, *peer;
+		int device;
+	} routes[] = {
+		{ "0.0.0.0", "127.0.0.1" },
+		{ "::", "::1" },
+		{ "::", "127.9.9.9" },
+		{ "127.0.1.2", "127.0.1.2", 1 },
 	};
 	bool has_ipv6 = !access("/proc/net/if_inet6", F_OK) &&
 			!rdma_bind_addr(new_id(RDMA_PS_TCP), ADDRESS("::1", 0));
 
 	for (size_t i = 0; i < COUNT(routes); i++) {
-		if (strchr(routes[i][1], ':') && !has_ipv6)
+		if (strchr(routes[i].peer, ':') && !has_ipv6)
 			continue;
 
-		struct rdma_cm_id *id =
-			establish(side, prepare(side, RDMA_PS_TCP, routes[i][0], routes[i][1]));
+		struct rdma_cm_id *id = establish(
+			side, prepare(side, RDMA_PS_TCP, routes[i].listener, routes[i].peer));
 
-		assert_string_equal(id->verbs->device->name, routes[i][2]);
+		assert_string_equal(id->verbs->device->name, device_name(routes[i].device));
 		assert_int_equal(exchange_number(side, rdma_get_src_port(id)),
 				 rdma_get_dst_port(id));
 		swap_messages(side, id);

@@ -1,5 +1,6 @@
 /* Completion queues, channels and events. */
 #include "link.h"
+#include "path.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -42,6 +43,9 @@ PAIR_TEST(cq_gives_one_event_for_each_arming)
 	struct link link = link_up(side, (struct shape){ .channel = true });
 
 	deliver_one(side, &link, 0);
+	/* A ConnectX gives an event at once for what has not been polled. */
+	if (on_mlx5() && side->is_a)
+		expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
 	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 0), 0);
 	assert_false(becomes_readable(link.channel->fd, 20));
 	deliver_one(side, &link, 0);
@@ -171,8 +175,9 @@ PAIR_TEST(cq_overrun_is_an_error_of_the_cq_and_its_queue_pairs)
 	struct ibv_sge sge = slice(&link, 0, 8);
 	struct ibv_send_wr wr = request(&link, IBV_WR_SEND, &sge, link.peer.memory);
 	struct ibv_wc wc[16];
+	int capacity = link.recv_cq->cqe + on_mlx5();
 
-	for (int i = 0; i < link.recv_cq->cqe; i++)
+	for (int i = 0; i < capacity; i++)
 		deliver_one(side, &link, 0);
 	assert_false(becomes_readable(link.context->async_fd, 10));
 	post_receive(&link, 1, sge);
@@ -184,8 +189,8 @@ PAIR_TEST(cq_overrun_is_an_error_of_the_cq_and_its_queue_pairs)
 	assert_ptr_equal(expect_event(&link, IBV_EVENT_CQ_ERR).element.cq, link.recv_cq);
 	expect_event(&link, IBV_EVENT_QP_FATAL);
 	assert_int_equal(state_of(link.qp), IBV_QPS_ERR);
-	assert_int_equal(ibv_poll_cq(link.recv_cq, 16, wc), link.recv_cq->cqe);
-	assert_true(ibv_poll_cq(link.recv_cq, 16, wc) < 0);
+	assert_int_equal(ibv_poll_cq(link.recv_cq, 16, wc), capacity);
+	assert_true(ibv_poll_cq(link.recv_cq, 16, wc) < on_mlx5());
 }
 
 PAIR_TEST(cq_resize_keeps_its_completions)
@@ -194,7 +199,7 @@ PAIR_TEST(cq_resize_keeps_its_completions)
 
 	for (int i = 0; i < 5; i++)
 		deliver_one(side, &link, 0);
-	assert_int_equal(ibv_resize_cq(link.recv_cq, 4), side->is_a ? EINVAL : 0);
+	assert_int_equal(ibv_resize_cq(link.recv_cq, 3), side->is_a ? EINVAL : 0);
 	assert_int_equal(ibv_resize_cq(link.recv_cq, 40), 0);
 	assert_true(link.recv_cq->cqe >= 40);
 	for (int i = 0; i < 35; i++)
@@ -296,7 +301,8 @@ PAIR_TEST(cq_timestamps_say_when_a_message_came_and_not_when_it_was_polled)
 	assert_in_range(ibv_wc_read_completion_ts(cq), before, after);
 	assert_in_range(ibv_wc_read_completion_wallclock_ns(cq) / 1000000000, wall_before,
 			time(NULL) + 1);
-	assert_true(!ibv_wc_read_cvlan(cq) && !ibv_wc_read_flow_tag(cq));
+	/* A ConnectX has the QP number where a frame has its tag. */
+	assert_true(!ibv_wc_read_cvlan(cq) && (on_mlx5() || !ibv_wc_read_flow_tag(cq)));
 	ibv_end_poll(cq);
 }
 

@@ -1,5 +1,6 @@
 /* What daemons do to their descriptors, and objects that outlive the process that made them. */
 #include "link.h"
+#include "path.h"
 
 #include <fcntl.h>
 #include <rdma/rdma_cma.h>
@@ -46,11 +47,20 @@ static void use_adapter_after_closing(void *way)
 	assert_int_equal(files[0], STDERR_FILENO + 1);
 	in_child(expect_untouched, files);
 
-	/* Its flush has an event, for a descriptor that is now a file. */
-	post_receive(&old, 0, slice(&old, 0, 8));
-	assert_int_equal(move_to(old.qp, IBV_QPS_ERR), 0);
-	expect_completion(old.recv_cq, 0, IBV_WC_WR_FLUSH_ERR);
-	assert_int_equal(ibv_close_device(old.context), 0);
+	if (on_mlx5()) {
+		/* As on hardware, the context lasts while it is mapped, and takes no more commands.
+		 */
+		post_receive(&old, 0, slice(&old, 0, 8));
+		assert_int_equal(send_slice(&old, 8, 8), IBV_WC_SUCCESS);
+		expect_completion(old.recv_cq, 0, IBV_WC_SUCCESS);
+		assert_int_not_equal(move_to(old.qp, IBV_QPS_ERR), 0);
+	} else {
+		/* Its flush has an event, for a descriptor that is now a file. */
+		post_receive(&old, 0, slice(&old, 0, 8));
+		assert_int_equal(move_to(old.qp, IBV_QPS_ERR), 0);
+		expect_completion(old.recv_cq, 0, IBV_WC_WR_FLUSH_ERR);
+		assert_int_equal(ibv_close_device(old.context), 0);
+	}
 	expect_untouched(files);
 
 	struct link link = link_create((struct shape){ 0 });

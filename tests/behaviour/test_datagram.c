@@ -1,5 +1,6 @@
 /* Unreliable datagrams and multicast. */
 #include "cm_link.h"
+#include "path.h"
 
 #include <netinet/ip.h>
 
@@ -230,5 +231,6 @@ SOLO_TEST(datagram_goes_by_a_handle_of_the_pd_beneath_its_parent_domain)
 	struct ibv_send_wr wr = request(&link, IBV_WR_SEND, &sge, link.peer.memory), *bad;
 
 	wr.wr.ud.ah = ibv_create_ah(other, &address);
-	assert_int_equal(ibv_post_send(link.qp, &wr, &bad), EINVAL);
+	/* A WQE has the address, and not the handle. */
+	assert_int_equal(ibv_post_send(link.qp, &wr, &bad), on_mlx5() ? 0 : EINVAL);
 }

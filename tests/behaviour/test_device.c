@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <glob.h>
+
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -18,11 +19,14 @@ SOLO_TEST(device_guid_gid_and_mac_agree)
 	uint16_t vlan;
 
 	assert_int_equal(ibv_query_gid(context, 1, 0, &attr.grh.dgid), 0);
-	assert_int_equal(ibv_resolve_eth_l2_from_gid(context, &attr, mac, &vlan), 0);
-	assert_memory_equal(gid,
-			    ((uint8_t[]){ 0xfe, 0x80, 0, 0, 0, 0, 0, 0, mac[0] ^ 2, mac[1], mac[2],
-					  0xff, 0xfe, mac[3], mac[4], mac[5] }),
-			    16);
+	/* The stock one asks the host's own neighbour table. */
+	if (!on_mlx5()) {
+		assert_int_equal(ibv_resolve_eth_l2_from_gid(context, &attr, mac, &vlan), 0);
+		assert_memory_equal(gid,
+				    ((uint8_t[]){ 0xfe, 0x80, 0, 0, 0, 0, 0, 0, mac[0] ^ 2, mac[1],
+						  mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5] }),
+				    16);
+	}
 	assert_int_equal(ibv_get_device_guid(context->device), attr.grh.dgid.global.interface_id);
 	assert_int_equal(ibv_query_gid_ex(context, 1, 1, &entry, 0), 0);
 	assert_memory_equal(entry.gid.raw, ((uint8_t[]){ [10] = 0xff, 0xff, 127, 0, 0, 1 }), 16);
@@ -59,7 +63,7 @@ SOLO_TEST(device_on_iwarp_is_an_rnic_with_its_rules)
 
 SOLO_TEST(device_is_in_sysfs_like_a_pci_card)
 {
-	char *path = realpath("/sys/class/infiniband/softhca1/device", NULL);
+	char *path = realpath(device_file(1, "device"), NULL);
 	struct stat node;
 	glob_t found;
 
@@ -70,20 +74,19 @@ SOLO_TEST(device_is_in_sysfs_like_a_pci_card)
 	assert_true(S_ISCHR(node.st_mode));
 	assert_int_equal(glob("/sys/class/infiniband/*/ports/*/state", 0, NULL, &found), 0);
 	assert_int_equal(found.gl_pathc, 4);
-	assert_string_equal(found.gl_pathv[3], "/sys/class/infiniband/softhca1/ports/2/state");
+	assert_string_equal(found.gl_pathv[3], device_file(1, "ports/2/state"));
 	assert_int_equal(read_number(found.gl_pathv[3]), IBV_PORT_ACTIVE);
 	globfree(&found);
 }
 
 PAIR_TEST(device_counters_follow_traffic_between_two_adapters)
 {
-	static const char received[] =
-		"/sys/class/infiniband/softhca1/ports/1/counters/port_rcv_data";
-	static const char resent[] =
-		"/sys/class/infiniband/softhca0/ports/1/hw_counters/retransmitted_packets";
+	static const char received[] = "ports/1/counters/port_rcv_data";
+	static const char resent[] = "ports/1/hw_counters/retransmitted_packets";
 	const uint64_t packet_words = 1024 / 4;
 	struct link link = link_create((struct shape){ .device = !side->is_a });
-	uint64_t before = read_number(received), packets = 4 - read_number(resent);
+	uint64_t before = read_number(device_file(1, received)),
+		 packets = 4 - read_number(device_file(0, resent));
 
 	link_reconnect(side, &link);
 	if (side->is_a) {
@@ -92,7 +95,7 @@ PAIR_TEST(device_counters_follow_traffic_between_two_adapters)
 			perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 4096), link.peer.memory),
 			IBV_WC_SUCCESS);
 		/* A slow peer gets packets again. They have all come once a later one has. */
-		packets += read_number(resent);
+		packets += read_number(device_file(0, resent));
 		assert_int_equal(
 			perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, 0), link.peer.memory),
 			IBV_WC_SUCCESS);
@@ -102,9 +105,9 @@ PAIR_TEST(device_counters_follow_traffic_between_two_adapters)
 	uint64_t after = before + (side->is_a ? packets : told) * packet_words;
 
 	check_filled(link.buffer, 4096, 1);
-	assert_int_equal(read_number(received), after);
+	assert_int_equal(read_number(device_file(1, received)), after);
 	link_reconnect(side, &link);
-	assert_int_equal(read_number(received), after);
+	assert_int_equal(read_number(device_file(1, received)), after);
 }
 
 static size_t descriptor_count(void)
@@ -156,12 +159,14 @@ SOLO_TEST(device_takes_each_size_that_it_reports_and_no_more)
 	assert_int_equal(ibv_query_device(link.context, &device), 0);
 
 	uint32_t wr = (uint32_t)device.max_qp_wr, sge = (uint32_t)device.max_sge;
+	/* A ConnectX counts its send queue in blocks, and libmlx5 rounds a WQE up. */
+	uint32_t send_wr = on_mlx5() ? 1 : wr;
 
-	for (uint32_t over = 0; over <= 4; over++) {
+	for (uint32_t over = 0; over <= (on_mlx5() ? 0 : 4); over++) {
 		struct ibv_qp_init_attr qp = { .send_cq = link.send_cq,
 					       .recv_cq = link.send_cq,
 					       .qp_type = IBV_QPT_RC,
-					       .cap = { wr + (over == 1), wr + (over == 2),
+					       .cap = { send_wr + (over == 1), wr + (over == 2),
 							sge + (over == 3), sge + (over == 4) } };
 		struct ibv_srq_init_attr srq = { .attr = { (uint32_t)device.max_srq_wr + over % 2,
 							   (uint32_t)device.max_srq_sge +
@@ -186,8 +191,11 @@ SOLO_TEST(device_refuses_what_it_lacks)
 					.qp_type =
 						on_subnet() ? IBV_QPT_RAW_PACKET : IBV_QPT_DRIVER };
 
-	assert_int_equal(ibv_create_qp(link.pd, &raw) ? 0 : errno, EOPNOTSUPP);
-	assert_int_equal(ibv_query_ece(link.qp, &(struct ibv_ece){ 0 }), EOPNOTSUPP);
+	/* libmlx5 answers these itself. */
+	if (!on_mlx5()) {
+		assert_int_equal(ibv_create_qp(link.pd, &raw) ? 0 : errno, EOPNOTSUPP);
+		assert_int_equal(ibv_query_ece(link.qp, &(struct ibv_ece){ 0 }), EOPNOTSUPP);
+	}
 	assert_int_equal(ibv_reg_dmabuf_mr(link.pd, 0, 1, 0, -1, 0) ? 0 : errno, EOPNOTSUPP);
 }
 

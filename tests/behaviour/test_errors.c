@@ -1,5 +1,6 @@
 /* Bad keys, addresses, lengths and requests: the status, the event, and no stray write. */
 #include "link.h"
+#include "path.h"
 
 #include <sys/mman.h>
 
@@ -275,6 +276,7 @@ static void expect_post_refused(const struct link *link, struct ibv_send_wr wr)
 
 SOLO_TEST(error_at_once_for_a_malformed_request)
 {
+	needs_default_model("check of a request as it is posted");
 	struct link link = link_create((struct shape){ 0 });
 	struct ibv_sge sges[5] = { slice(&link, 0, 257) };
 	struct ibv_send_wr wr = request(&link, IBV_WR_RDMA_WRITE, sges, link.own.memory);
@@ -310,6 +312,7 @@ SOLO_TEST(error_at_once_for_a_malformed_request)
 
 SOLO_TEST(error_at_once_for_a_malformed_datagram)
 {
+	needs_default_model("check of a request as it is posted");
 	struct link ud = link_create((struct shape){ .type = IBV_QPT_UD });
 
 	link_connect_to(&ud, &ud.own);

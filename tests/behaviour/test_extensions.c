@@ -1,5 +1,6 @@
 /* <softhca/dv.h>. Each side can use its key as an lkey, and the other's as an rkey. */
 #include "cm_link.h"
+#include "path.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -12,6 +13,8 @@
 
 static struct link extended_up(struct side *side, struct softhcadv_mkey **mkey)
 {
+	needs_default_model("<softhca/dv.h>");
+
 	struct link link = link_up(side, (struct shape){ .bytes = 256 * KIB, .extended = true });
 
 	assert_true(softhcadv_is_supported(link.context));
@@ -333,6 +336,7 @@ PAIR_TEST(extension_signatures_name_the_first_error)
 
 PAIR_TEST(extension_blocks_a_multicast_from_coming_back)
 {
+	needs_default_model("<softhca/dv.h>");
 	static const union ibv_gid group = { .raw = { 0xff, 0x0e, [12] = 239, 1, 1, 4 } };
 	struct link link = link_up(side, (struct shape){ IBV_QPT_UD });
 	struct ibv_ah_attr address = cm_join_group(group);

@@ -216,6 +216,7 @@ static uint32_t give_up_a_waiting_send(struct side *side, struct link *link)
 
 PAIR_TEST(failure_of_a_waiting_send_loses_no_shared_receive)
 {
+	needs_default_model("send that waits for its receiver to poll");
 	needs_shared_memory();
 	needs_infiniband("connection by ibv_modify_qp");
 
@@ -231,6 +232,7 @@ PAIR_TEST(failure_of_a_waiting_send_loses_no_shared_receive)
 
 PAIR_TEST(failure_of_a_waiting_send_overruns_no_cq_later)
 {
+	needs_default_model("send that waits for its receiver to poll");
 	needs_shared_memory();
 	needs_infiniband("connection by ibv_modify_qp");
 

@@ -73,6 +73,12 @@ static struct recipe of_kind(int kind, size_t payload)
 				.payload = payload };
 }
 
+/* libmlx5 sets it for IPv4 alone. */
+static unsigned checksum_flag(struct recipe recipe)
+{
+	return on_mlx5() && recipe.source && strchr(recipe.source, ':') ? 0 : IBV_WC_IP_CSUM_OK;
+}
+
 SOLO_TEST(frames_get_their_checksums_filled_and_checked)
 {
 	ether_open_two(&sender, &receiver, (struct ether_shape){ 0 });
@@ -81,10 +87,12 @@ SOLO_TEST(frames_get_their_checksums_filled_and_checked)
 
 		bare.lacks_checksums = true;
 
+		unsigned ok = checksum_flag(recipe);
 		struct built built = build(bare);
 
 		ether_send_bytes(&sender, built.bytes, built.length, IBV_SEND_IP_CSUM);
-		assert_true(ether_expect(&receiver, recipe).wc.wc_flags & IBV_WC_IP_CSUM_OK);
+		assert_int_equal(ether_expect(&receiver, recipe).wc.wc_flags & IBV_WC_IP_CSUM_OK,
+				 ok);
 		assert_memory_equal(sender.outgoing, built.bytes, built.length);
 		ether_send(&sender, bare);
 		assert_false(ether_expect(&receiver, bare).wc.wc_flags & IBV_WC_IP_CSUM_OK);
@@ -96,7 +104,7 @@ SOLO_TEST(frames_get_their_checksums_filled_and_checked)
 		built = build(recipe);
 		built.bytes[built.length] = 0xaa;
 		ether_send_bytes(&sender, built.bytes, built.length + 1, 0);
-		assert_true(ether_next(&receiver).wc.wc_flags & IBV_WC_IP_CSUM_OK);
+		assert_int_equal(ether_next(&receiver).wc.wc_flags & IBV_WC_IP_CSUM_OK, ok);
 	}
 }
 
@@ -133,7 +141,7 @@ static void expect_segments(struct recipe whole, size_t total, size_t mss)
 
 		struct got got = ether_expect(&receiver, segment);
 
-		assert_true(got.wc.wc_flags & IBV_WC_IP_CSUM_OK);
+		assert_int_equal(got.wc.wc_flags & IBV_WC_IP_CSUM_OK, checksum_flag(segment));
 		record(got);
 		ether_post_receive(&receiver, got.wc.wr_id);
 	}
@@ -234,13 +242,16 @@ SOLO_TEST(frames_that_cannot_be_sent_fail_their_request)
 	assert_int_equal(ether_drain(&receiver), 1);
 	expect_failure(ether_request(&sender, &sge, longest() + 1), IBV_WC_LOC_LEN_ERR);
 	expect_failure(tso_request(&header, &sge, 20000, (uint16_t)longest()), IBV_WC_LOC_LEN_ERR);
-	expect_failure(tso_request(&header, &sge, 256 * KIB + 1, 1000), IBV_WC_LOC_LEN_ERR);
+	if (!on_mlx5()) /* which refuses to post it */
+		expect_failure(tso_request(&header, &sge, 256 * KIB + 1, 1000), IBV_WC_LOC_LEN_ERR);
 	wr = ether_request(&sender, &sge, 64);
 	sge.lkey++;
 	expect_failure(wr, IBV_WC_LOC_PROT_ERR);
 	wr = tso_request(&header, &sge, 2000, 1000);
 	wr.tso.hdr_sz -= 4;
 	expect_failure(wr, IBV_WC_LOC_QP_OP_ERR);
+	if (on_mlx5()) /* which leaves the rest to its WQE */
+		return;
 	wr.tso.hdr_sz = 129;
 	assert_int_equal(ibv_post_send(sender.qp, &wr, &bad), EINVAL);
 	wr = tso_request(&header, &sge, 2000, 0);
@@ -343,7 +354,7 @@ SOLO_TEST(frames_take_from_a_shared_queue_down_to_its_limit)
 		assert_false(becomes_readable(receiver.context->async_fd, 0));
 		ether_send(&sender, (struct recipe){ .payload = i });
 		assert_int_equal(ether_expect(&receiver, (struct recipe){ .payload = i }).wc.qp_num,
-				 qp->qp_num);
+				 on_mlx5() && !on_subnet() ? 0 : qp->qp_num);
 	}
 	expect_event(&(struct link){ .context = receiver.context }, IBV_EVENT_SRQ_LIMIT_REACHED);
 	assert_int_equal(ibv_destroy_srq(srq), EBUSY);

@@ -35,6 +35,7 @@ static void open_ends(struct ether *sender, struct ether *receiver)
 
 PAIR_TEST(hairpin_forwards_unchanged_and_in_order_while_its_owner_is_stopped)
 {
+	needs_default_model("<softhca/dv.h>");
 	struct ether sender, receiver;
 	struct ibv_flow *flow;
 
@@ -71,6 +72,7 @@ PAIR_TEST(hairpin_forwards_unchanged_and_in_order_while_its_owner_is_stopped)
 
 SOLO_TEST(hairpin_ends_only_whole_and_without_rules)
 {
+	needs_default_model("<softhca/dv.h>");
 	struct ether sender, receiver;
 	struct ibv_flow *flow;
 
@@ -95,6 +97,7 @@ SOLO_TEST(hairpin_ends_only_whole_and_without_rules)
 
 SOLO_TEST(hairpin_loops_end)
 {
+	needs_default_model("<softhca/dv.h>");
 	struct ether sender, receiver;
 	struct ibv_flow *flow;
 

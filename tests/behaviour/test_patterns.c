@@ -1,5 +1,6 @@
 /* How NCCL, Valkey and SPDK use verbs. No package of theirs can run here with RDMA. */
 #include "link.h"
+#include "path.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -135,7 +136,9 @@ PAIR_TEST(pattern_of_valkey)
 		assert_int_equal(ibv_get_cq_event(link.channel, &cq, &context), 0);
 		assert_int_equal(ibv_req_notify_cq(cq, 0), 0);
 		assert_int_equal(expect_completion(cq, 1, 0).imm_data, htobe32(1000));
-		ibv_ack_cq_events(cq, 2);
+		/* It acknowledges too many, after which the stock libibverbs never destroys the CQ.
+		 */
+		ibv_ack_cq_events(cq, on_mlx5() ? 1 : 2);
 		check_filled(stream + at, 1000, round);
 		post_receive(&link, 1, slice(&link, 2000, 32));
 		if (side->is_a && round == ROUNDS / 2)

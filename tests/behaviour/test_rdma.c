@@ -1,5 +1,6 @@
 /* One-sided operations. The target side only ever waits on a socket. */
 #include "link.h"
+#include "path.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -224,7 +225,8 @@ PAIR_TEST(atomics_return_the_old_value)
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, word, UINT64_MAX, 0), 5);
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_CMP_AND_SWP, word, 3, 100), 4);
 	assert_int_equal(atomic(&link, IBV_WR_ATOMIC_CMP_AND_SWP, word, 4, 1ULL << 40), 4);
-	assert_int_equal(perform(&link, is_iwarp() ? IBV_WR_RDMA_WRITE : IBV_WR_ATOMIC_WRITE,
+	assert_int_equal(perform(&link,
+				 is_iwarp() || on_mlx5() ? IBV_WR_RDMA_WRITE : IBV_WR_ATOMIC_WRITE,
 				 slice(&link, 512, 8), offset_by(word, 8)),
 			 IBV_WC_SUCCESS);
 	meet(side);

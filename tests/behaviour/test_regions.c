@@ -1,5 +1,6 @@
 /* Regions that change, that are paged on demand, that are not memory, or that others made. */
 #include "link.h"
+#include "path.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -135,12 +136,13 @@ PAIR_TEST(region_that_is_null_gives_zeros_and_keeps_nothing)
 	assert_int_equal(ibv_dereg_mr(null), 0);
 }
 
+#define DEVICE_MEMORY_RIGHTS ((ALL_RIGHTS & ~IBV_ACCESS_MW_BIND) | IBV_ACCESS_ZERO_BASED)
+
 PAIR_TEST(region_of_device_memory_is_reached_from_zero)
 {
 	struct link link = link_up(side, (struct shape){ 0 });
 	struct ibv_dm *dm = ibv_alloc_dm(link.context, &(struct ibv_alloc_dm_attr){ 10000 });
-	struct ibv_mr *mr =
-		ibv_reg_dm_mr(link.pd, dm, 1000, 9000, ALL_RIGHTS | IBV_ACCESS_ZERO_BASED);
+	struct ibv_mr *mr = ibv_reg_dm_mr(link.pd, dm, 1000, 9000, DEVICE_MEMORY_RIGHTS);
 	struct ibv_device_attr_ex device;
 
 	assert_int_equal(ibv_query_device_ex(link.context, NULL, &device), 0);
@@ -200,8 +202,7 @@ static void use_as_importer(void *unused)
 	assert_int_equal(send_slice(&other, 0, 9000), 0);
 
 	struct ibv_dm *dm = ibv_import_dm(link.context, original.dm_handle);
-	struct ibv_mr *of_dm =
-		ibv_reg_dm_mr(link.pd, dm, 8, 56, ALL_RIGHTS | IBV_ACCESS_ZERO_BASED);
+	struct ibv_mr *of_dm = ibv_reg_dm_mr(link.pd, dm, 8, 56, DEVICE_MEMORY_RIGHTS);
 
 	assert_true(!ibv_memcpy_from_dm(&word, dm, 4, 4) && word == 77);
 	assert_int_equal(perform(&other, IBV_WR_RDMA_WRITE, slice(&other, 0, 56),
@@ -273,7 +274,7 @@ PAIR_TEST(region_serves_the_queues_of_a_parent_domain)
 		&(struct ibv_cq_init_attr_ex){ 8, .comp_mask = IBV_CQ_INIT_ATTR_MASK_PD,
 					       .parent_domain = link.pd }));
 	link_renew_qp(&link);
-	assert_int_equal(allocations, 2);
+	assert_int_equal(allocations, on_mlx5() ? 4 : 2); /* with doorbell records */
 	post_receive(&link, 1, slice(&link, 0, 100));
 	link_connect_sides(side, &link);
 	assert_int_equal(send_slice(&link, 100, 100), 0);

@@ -96,9 +96,23 @@ static uint32_t queue_of(struct recipe recipe)
 
 	struct ibv_wc wc = ether_expect(&receiver, recipe).wc;
 
-	assert_int_equal(wc.qp_num, queues[wc.wr_id]->wq_num);
+	assert_int_equal(wc.qp_num, on_mlx5() ? 0 : queues[wc.wr_id]->wq_num);
 	assert_int_equal(post_to(queues[wc.wr_id], wc.wr_id), 0);
 	return (uint32_t)wc.wr_id;
+}
+
+static void set_hash(struct ibv_rx_hash_conf hash)
+{
+	struct ibv_qp_init_attr_ex attr = spreader_attr(0);
+
+	if (!on_mlx5()) {
+		assert_int_equal(softhcadv_modify_rss(spreader, NULL, &hash), 0);
+		return;
+	}
+	attr.rx_hash_conf = hash;
+	assert_true(!ibv_destroy_flow(flow) && !ibv_destroy_qp(spreader));
+	assert_non_null(spreader = ibv_create_qp_ex(receiver.context, &attr));
+	flow = rule_apply(spreader, rule_of(IBV_FLOW_ATTR_NORMAL, 0));
 }
 
 /* A queue shows five bits of the hash. A key that is moved along moves the next five there. */
@@ -112,11 +126,8 @@ static uint32_t hash_of(struct recipe recipe, uint64_t fields)
 		for (unsigned bit = shift; bit < 8 * sizeof(key); bit++)
 			if (key[(bit - shift) / 8] & 0x80 >> (bit - shift) % 8)
 				moved[bit / 8] |= (uint8_t)(0x80 >> bit % 8);
-		assert_int_equal(softhcadv_modify_rss(
-					 spreader, NULL,
-					 &(struct ibv_rx_hash_conf){ IBV_RX_HASH_FUNC_TOEPLITZ,
-								     sizeof(key), moved, fields }),
-				 0);
+		set_hash((struct ibv_rx_hash_conf){ IBV_RX_HASH_FUNC_TOEPLITZ, sizeof(key), moved,
+						    fields });
 		hash |= queue_of(recipe) << shift;
 	}
 	return hash;
@@ -150,6 +161,7 @@ SOLO_TEST(rss_gives_microsofts_hashes)
 
 SOLO_TEST(rss_tables_change_while_in_use)
 {
+	needs_default_model("<softhca/dv.h>");
 	struct recipe recipe = { .source = vectors[0].source,
 				 .destination = vectors[0].destination };
 	struct ibv_rwq_ind_table_init_attr contents;
@@ -206,6 +218,7 @@ static int error_of(struct ibv_qp_init_attr_ex *attr)
 
 SOLO_TEST(rss_keeps_to_what_the_device_advertises)
 {
+	static struct ibv_wq *too_many[1 << 12];
 	struct ibv_device_attr_ex device;
 	struct ibv_recv_wr *bad;
 
@@ -225,17 +238,22 @@ SOLO_TEST(rss_keeps_to_what_the_device_advertises)
 	assert_int_equal(error_of(&attr), EINVAL);
 	attr.qp_type = IBV_QPT_RC;
 	assert_int_equal(error_of(&attr), EOPNOTSUPP);
-	assert_null(ibv_create_rwq_ind_table(receiver.context,
-					     &(struct ibv_rwq_ind_table_init_attr){ 12, queues }));
+	for (size_t i = 0; i < COUNT(too_many); i++)
+		too_many[i] = queues[0];
+	assert_null(ibv_create_rwq_ind_table(
+		receiver.context, &(struct ibv_rwq_ind_table_init_attr){ 12, too_many }));
 	assert_null(ibv_create_rwq_ind_table(sender.context,
 					     &(struct ibv_rwq_ind_table_init_attr){ 0, queues }));
-	assert_int_equal(ibv_post_recv(spreader, &(struct ibv_recv_wr){ 0 }, &bad), EINVAL);
+	if (!on_mlx5()) /* which takes it for a queue pair that has a ring */
+		assert_int_equal(ibv_post_recv(spreader, &(struct ibv_recv_wr){ 0 }, &bad), EINVAL);
 }
 
 static enum ibv_wq_state state_of_wq(struct ibv_wq *wq)
 {
 	struct ibv_wq_attr attr;
 
+	if (on_mlx5())
+		return wq->state;
 	assert_int_equal(softhcadv_query_wq(wq, &attr), 0);
 	assert_int_equal(wq->state, attr.wq_state);
 	return attr.wq_state;
@@ -259,7 +277,8 @@ SOLO_TEST(rss_work_queues_go_through_their_states)
 	assert_int_equal(move_wq(wq, IBV_WQS_RESET), 0);
 	assert_int_equal(state_of_wq(wq), IBV_WQS_RESET);
 	assert_int_equal(move_wq(wq, IBV_WQS_ERR), EINVAL);
-	assert_int_equal(post_to(wq, 0), EINVAL);
+	if (!on_mlx5())
+		assert_int_equal(post_to(wq, 0), EINVAL);
 	ether_send(&sender, (struct recipe){ 0 });
 	assert_int_equal(move_wq(wq, IBV_WQS_RDY) | post_to(wq, 0), 0);
 	expect_empty(cq);
@@ -278,11 +297,13 @@ SOLO_TEST(rss_work_queues_go_through_their_states)
 	assert_int_equal(ibv_post_wq_recv(wq, &(struct ibv_recv_wr){ 7, NULL, &tiny, 1 }, &bad), 0);
 	ether_send(&sender, (struct recipe){ 0 });
 	expect_completion(cq, 7, IBV_WC_LOC_LEN_ERR);
-	assert_int_equal(state_of_wq(wq), IBV_WQS_ERR);
+	if (!on_mlx5()) /* which has no query */
+		assert_int_equal(state_of_wq(wq), IBV_WQS_ERR);
 }
 
 SOLO_TEST(rss_work_queue_hears_of_its_cq_overrunning)
 {
+	needs_default_model("<softhca/dv.h>");
 	open_rss(0);
 
 	struct link link = { .context = receiver.context };

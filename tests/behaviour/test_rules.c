@@ -220,7 +220,9 @@ SOLO_TEST(rules_count_what_they_match)
 	RULE_ADD(&taking, counter_action, IBV_FLOW_SPEC_ACTION_COUNT, counters);
 	RULE_ADD(&dropping, action_drop, IBV_FLOW_SPEC_ACTION_DROP);
 	RULE_ADD(&dropping, counter_action, IBV_FLOW_SPEC_ACTION_COUNT, counters);
-	assert_null(ibv_create_flow(receiver.qp, &taking.attr));
+	/* libmlx5 keeps a lock after that error. */
+	if (!on_mlx5())
+		assert_null(ibv_create_flow(receiver.qp, &taking.attr));
 	for (size_t i = 0; i < COUNT(points); i++)
 		assert_int_equal(ibv_attach_counters_point_flow(counters, &points[i], NULL), 0);
 
@@ -265,8 +267,11 @@ SOLO_TEST(rules_that_make_no_sense_are_refused)
 	assert_int_equal(error_of(receiver.qp, &rule), EOPNOTSUPP);
 	RULE_ADD(&rule, gre, IBV_FLOW_SPEC_GRE);
 	assert_int_equal(error_of(receiver.qp, &rule), EOPNOTSUPP);
-	RULE_ADD(&rule, ipv6, IBV_FLOW_SPEC_IPV4);
-	assert_int_equal(error_of(receiver.qp, &rule), EINVAL);
+	/* The stock libibverbs goes by the type, and ignores the size. */
+	if (!on_mlx5()) {
+		RULE_ADD(&rule, ipv6, IBV_FLOW_SPEC_IPV4);
+		assert_int_equal(error_of(receiver.qp, &rule), EINVAL);
+	}
 	RULE_ADD(&rule, ipv4, IBV_FLOW_SPEC_IPV4);
 	RULE_ADD(&rule, ipv6, IBV_FLOW_SPEC_IPV6);
 	assert_int_equal(error_of(receiver.qp, &rule), EINVAL);
@@ -295,6 +300,8 @@ PAIR_TEST(rules_end_with_their_process)
 
 SOLO_TEST(rules_steer_what_is_sent_to_an_underlay)
 {
+	if (!on_subnet())
+		needs_default_model("underlay for raw packets");
 	ether_open_two(&sender, &receiver, (struct ether_shape){ 0 });
 
 	struct ibv_qp_init_attr_ex attr = { .create_flags = IBV_QP_CREATE_SOURCE_QPN,
@@ -312,7 +319,9 @@ SOLO_TEST(rules_steer_what_is_sent_to_an_underlay)
 
 		struct got got = ether_expect(&receiver, (struct recipe){ .port = port });
 
-		assert_int_equal(got.wc.qp_num, (port == 7 ? taker : receiver).qp->qp_num);
+		assert_int_equal(got.wc.wr_id == 63, port == 7);
+		if (!on_mlx5()) /* whose CQE has the flow tag in that place */
+			assert_int_equal(got.wc.qp_num, (port == 7 ? taker : receiver).qp->qp_num);
 		assert_int_equal(got.wc.src_qp, underlay->qp_num);
 	}
 	assert_int_equal(ibv_destroy_qp(underlay), EBUSY);

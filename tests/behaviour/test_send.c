@@ -1,5 +1,6 @@
 /* Sends and receives on connected queue pairs. */
 #include "link.h"
+#include "path.h"
 
 #include <pthread.h>
 
@@ -377,8 +378,8 @@ PAIR_TEST(send_batch_by_the_wr_calls)
 	ibv_wr_start(qp);
 	ibv_wr_send(qp);
 	ibv_wr_send(qp);
-	ibv_wr_set_inline_data(qp, link.buffer, 257);
-	assert_int_equal(ibv_wr_complete(qp), EINVAL);
+	ibv_wr_set_inline_data(qp, link.buffer, on_mlx5() ? 1024 : 257);
+	assert_int_equal(ibv_wr_complete(qp), on_mlx5() ? ENOMEM : EINVAL);
 
 	ibv_wr_start(qp);
 	qp->wr_flags = 0;

@@ -1,5 +1,6 @@
 /* Shared receive queues. */
 #include "link.h"
+#include "path.h"
 
 static void send_some(struct side *side, const struct link *link, int count)
 {
@@ -12,7 +13,7 @@ static void send_some(struct side *side, const struct link *link, int count)
 PAIR_TEST(srq_limit_event_comes_once_below_the_limit)
 {
 	struct link link = link_up(side, (struct shape){ .srq = true });
-	struct ibv_srq_attr attr = { .srq_limit = 65 };
+	struct ibv_srq_attr attr = { .srq_limit = on_mlx5() ? 1024 : 65 };
 
 	for (uint64_t i = 0; i < 8; i++)
 		post_receive(&link, i, slice(&link, 0, 8));
@@ -35,7 +36,7 @@ PAIR_TEST(srq_outlives_a_queue_pair_in_error)
 	struct link link = link_up(side, (struct shape){ .srq = true });
 	struct ibv_recv_wr wr = { 0 }, *bad;
 
-	assert_int_equal(ibv_post_recv(link.qp, &wr, &bad), EINVAL);
+	assert_int_equal(ibv_post_recv(link.qp, &wr, &bad), on_mlx5() ? ENOMEM : EINVAL);
 	assert_int_equal(ibv_destroy_srq(link.srq), EBUSY);
 	post_receive(&link, 1, slice(&link, 0, 8));
 	meet(side);
@@ -49,6 +50,7 @@ PAIR_TEST(srq_outlives_a_queue_pair_in_error)
 
 PAIR_TEST(srq_grows_under_traffic_and_loses_no_receive)
 {
+	needs_default_model("way to resize an SRQ");
 	needs_infiniband("RNR retry");
 
 	enum { MESSAGES = 4000 };

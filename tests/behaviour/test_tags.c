@@ -91,6 +91,7 @@ static void expect(const struct link *link, struct expected expected)
 
 PAIR_TEST(tags_match_oldest_first_under_their_masks)
 {
+	needs_default_model("tag matching on this model");
 	struct link link = tags_up(side);
 
 	if (side->is_a) {
@@ -125,6 +126,7 @@ PAIR_TEST(tags_match_oldest_first_under_their_masks)
 
 PAIR_TEST(tags_that_are_added_out_of_step_wait_for_a_sync)
 {
+	needs_default_model("tag matching on this model");
 	struct link link = tags_up(side);
 
 	for (uint64_t step = 0; step < 4; step++) {
@@ -159,6 +161,7 @@ PAIR_TEST(tags_that_are_added_out_of_step_wait_for_a_sync)
 
 PAIR_TEST(tags_finish_each_rendezvous_without_the_program)
 {
+	needs_default_model("tag matching on this model");
 	enum {
 		BYTES = 20000,
 		REQUEST = HEADER + sizeof(struct ibv_rvh),
@@ -202,6 +205,7 @@ PAIR_TEST(tags_finish_each_rendezvous_without_the_program)
 
 PAIR_TEST(tags_with_too_short_a_buffer_fail_the_connection)
 {
+	needs_default_model("tag matching on this model");
 	struct link link = tags_up(side);
 	struct ibv_ops_wr *bad, one_more = { .opcode = IBV_WR_TAG_ADD };
 

@@ -197,6 +197,7 @@ PAIR_TEST(xrc_read_beyond_the_region_fails_both_ends)
 
 PAIR_TEST(xrc_atomic_write_needs_no_right_to_read)
 {
+	needs_default_model("atomic write");
 	struct xrc xrc = xrc_up(side);
 	struct link *link = &xrc.link;
 
@@ -239,6 +240,12 @@ PAIR_TEST(xrc_receive_that_is_too_short_fails_the_connection_and_not_the_srq)
 	}
 }
 
+/* libmlx5 crashes there, as it frees a doorbell record that ibv_open_qp has not made. */
+static bool can_close_handles(void)
+{
+	return !on_mlx5();
+}
+
 PAIR_TEST(xrc_receive_queue_pair_lasts_until_its_last_handle_goes)
 {
 	struct xrc xrc = xrc_create(shared_file), sender = side->is_a ? xrc_create(-1) : xrc;
@@ -268,6 +275,8 @@ PAIR_TEST(xrc_receive_queue_pair_lasts_until_its_last_handle_goes)
 	post_two(link);
 	check_every_operation(&sender.link, xrc.own_srqn, link->own.memory);
 	expect_both_messages(link, attr.qp_num);
+	if (!can_close_handles())
+		return;
 	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS; link->qp;
 	     link->qp = ibv_open_qp(link->context, &attr)) {
 		assert_true(!ibv_destroy_qp(link->qp) && now_ms() < deadline_ms);
@@ -300,6 +309,8 @@ PAIR_TEST(xrc_receive_queue_pair_outlives_its_process)
 	}
 	assert_int_equal(move_to(handles[0], IBV_QPS_ERR), 0);
 	assert_int_equal(state_of(handles[1]), IBV_QPS_ERR);
+	if (!can_close_handles())
+		return;
 	assert_true(!ibv_destroy_qp(handles[0]) && !ibv_destroy_qp(handles[1]));
 	assert_null(ibv_open_qp(link->context, &attr));
 }

@@ -102,12 +102,14 @@ static void close_device(struct ufile *file)
 
 void uobject_note_close(struct uobject *object)
 {
-	if (object->kind == U_DEVICE) {
+	if (object->kind == U_DEVICE && !object->file->is_mapped) {
 		close_device(object->file);
 		return;
 	}
 	owned_give_up(object->fd);
 	uobject_drop_fd(object);
+	if (object->kind == U_DEVICE)
+		return;
 	if (object->kind != U_CHANNEL || !((struct ibv_comp_channel *)object->ibv)->refcnt)
 		uobject_destroy(object, NULL);
 }

@@ -206,7 +206,14 @@ static int register_dm(struct ucall *call)
 	return ret;
 }
 
+static int register_dma_buf(UNUSED struct ucall *call)
+{
+	return refuse(-EOPNOTSUPP, "the device cannot reach a dma-buf");
+}
+
 const struct method memory_methods[] = {
+	{ UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, register_dma_buf, VERB_ibv_reg_mr,
+	  MAKES_NOTHING, 9 },
 	{ WRITTEN, IB_USER_VERBS_CMD_ALLOC_PD, allocate_pd, VERB_ibv_alloc_pd, U_PD },
 	{ UVERBS_OBJECT_PD, MLX5_IB_METHOD_PD_QUERY, query_pd, VERB_ibv_import_pd, MAKES_NOTHING, 0,
 	  2 },

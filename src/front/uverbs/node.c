@@ -10,6 +10,7 @@
 #include "hca/sharing.h"
 #include "util/owned.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -139,19 +140,43 @@ static int hook_fxstat(UNUSED int version, int fd, struct stat *status)
 	return hook_fstat(fd, status);
 }
 
+/* Programs take the first device of the list, which follows the order of a directory. */
+static struct dirent *hook_readdir(DIR *directory)
+{
+	static THREAD_LOCAL struct dirent *last;
+	struct dirent next = { 0 };
+
+	if (!last && !(last = calloc(1, sizeof(*last))))
+		return readdir(directory);
+	if (!telldir(directory))
+		last->d_name[0] = '\0';
+	rewinddir(directory);
+	for (const struct dirent *entry; (entry = readdir(directory));)
+		if (strverscmp(entry->d_name, last->d_name) > 0 &&
+		    (!next.d_name[0] || strverscmp(entry->d_name, next.d_name) < 0))
+			memcpy(&next, entry, min_u64(entry->d_reclen, sizeof(next)));
+	if (next.d_name[0])
+		return memcpy(last, &next, sizeof(next));
+	free(last);
+	return last = NULL;
+}
+
 static void patch_libraries(void)
 {
 	static const struct symbol_patch patches[] = {
 		{ "verbs_set_ops", (void *)provider_set_ops },
+		{ "verbs_uninit_context", (void *)provider_end_context },
 		{ "ioctl", (void *)hook_ioctl },
 		{ "read", (void *)hook_read },
 		{ "__read_chk", (void *)hook_read },
+		{ "readdir", (void *)hook_readdir },
+		{ "readdir64", (void *)hook_readdir },
 		{ "fstat", (void *)hook_fstat },
 		{ "fstat64", (void *)hook_fstat },
 		{ "__fxstat", (void *)hook_fxstat },
 		{ "__fxstat64", (void *)hook_fxstat },
 	};
-	enum { OF_LIBMLX5 = 4 };
+	enum { ONLY_OF_LIBMLX5 = 2, OF_LIBMLX5 = 5 };
 	static uint64_t loads_seen;
 	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 	uint64_t loads = symbols_count_loads();
@@ -161,7 +186,8 @@ static void patch_libraries(void)
 		return;
 	loads_seen = loads;
 	symbols_patch("mlx5dv_query_device", patches, OF_LIBMLX5);
-	symbols_patch("ibv_get_sysfs_path", patches + 1, ARRAY_SIZE(patches) - 1);
+	symbols_patch("ibv_get_sysfs_path", patches + ONLY_OF_LIBMLX5,
+		      ARRAY_SIZE(patches) - ONLY_OF_LIBMLX5);
 }
 
 /* ---- Those of any code ---- */

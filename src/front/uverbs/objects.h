@@ -57,6 +57,7 @@ struct ufile {
 	struct list objects;
 	void *by_key;			    /* a tree of <search.h> */
 	struct fw_object *transport_domain; /* or NULL, until it has a queue pair for frames */
+	_Atomic bool is_mapped;		    /* by libmlx5, which keeps it open, as in Linux */
 	uint16_t last_page;		    /* of device memory */
 };
 

@@ -184,6 +184,20 @@ static int read_clock(struct ibv_context *context, struct ibv_values_ex *values)
 		calls->name = name;               \
 	} while (0)
 
+static void note_mapping(const struct verbs_context *context, bool is_mapped)
+{
+	const struct uobject *device = uobject_of_fd(context->context.cmd_fd);
+
+	if (device && device->kind == U_DEVICE)
+		device->file->is_mapped = is_mapped;
+}
+
+void provider_end_context(struct verbs_context *context)
+{
+	note_mapping(context, false);
+	NEXT(__typeof__(&provider_end_context), "verbs_uninit_context")(context);
+}
+
 void provider_set_ops(struct verbs_context *context, const void *ops)
 {
 	struct ibv_context_ops *calls = &context->context.ops;
@@ -194,4 +208,5 @@ void provider_set_ops(struct verbs_context *context, const void *ops)
 	GO_ROUND(post_recv);
 	GO_ROUND(post_srq_recv);
 	context->query_rt_values = read_clock;
+	note_mapping(context, true);
 }

@@ -10,6 +10,9 @@
 /* For libmlx5's import of that name, by which it gives a context its calls. */
 void provider_set_ops(struct verbs_context *context, const void *ops);
 
+/* The same, for the one by which it ends a context that it has unmapped. */
+void provider_end_context(struct verbs_context *context);
+
 /* For a CQ that is being made. */
 void provider_follow_cq(struct uobject *object);
 /* For a queue pair whose doorbell has been rung by a call that we have not gone round. */

@@ -141,7 +141,7 @@ static int create_srq(struct ucall *call)
 	int ret = 0;
 	struct ibv_srq_init_attr_ex attr = {
 		call->made,
-		{ (uint32_t)min_u64(max_wr, limits->srq_wr),
+		{ (uint32_t)min_u64(max_wr ?: 1, limits->srq_wr),
 		  max_sge -
 			  (max_sge == pow2_ceil(limits->sge + 1) - 1 ? max_sge - limits->sge : 0) },
 		IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |

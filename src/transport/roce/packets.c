@@ -9,6 +9,13 @@ void packets_emit(const struct turn *turn, struct packet *packet,
 
 	packet->opcode = (uint8_t)((unsigned)roce_service(turn->qp->type) | bth_operation(packet));
 	packet->pkey = DEFAULT_PKEY;
+	if (unlikely(turn->qp->type == QPT_DCI)) {
+		packet->source_qpn = turn->qp->qpn;
+		packet->dc =
+			turn->dc ? *turn->dc
+				 : (struct dc_header){ turn->qp->record->dc_key,
+						       .mtu = (uint8_t)turn->qp->attr.path_mtu };
+	}
 	if (likely(!turn->is_synthetic))
 		traffic_count_out(traffic, packet->length);
 	turn->sink->emit(turn->sink, packet, payload);

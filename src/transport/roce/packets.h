@@ -22,6 +22,7 @@ struct turn {
 	struct qp *qp;
 	struct packet_sink *sink;
 	uint64_t now_ns;
+	const struct dc_header *dc; /* a DCI's, or NULL */
 	bool is_synthetic; /* of traffic that goes by shared memory, and has been counted there */
 };
 
@@ -73,10 +74,25 @@ uint32_t packets_cell_flags(const struct packet *packet);
 
 static inline enum bth_service roce_service(enum ibv_qp_type type)
 {
-	return type == IBV_QPT_RC   ? BTH_RC
-	       : type == IBV_QPT_UC ? BTH_UC
-	       : type == IBV_QPT_UD ? BTH_UD
-				    : BTH_XRC;
+	switch ((unsigned)type) {
+	case IBV_QPT_RC:
+		return BTH_RC;
+	case IBV_QPT_UC:
+		return BTH_UC;
+	case IBV_QPT_UD:
+		return BTH_UD;
+	case QPT_DCI:
+	case QPT_DCT:
+		return BTH_DC;
+	default:
+		return BTH_XRC;
+	}
+}
+
+/* Whether its requests name an SRQ, and so take the way of xrc_responder.h. */
+static inline bool roce_is_shared_target(const struct qp *qp)
+{
+	return qp->type == IBV_QPT_XRC_RECV || qp->type == QPT_DCT;
 }
 
 /* Gives the reason if it returns false. */

@@ -89,7 +89,7 @@ static enum qp_error send_burst(struct reply *reply, const struct turn *turn)
 	}
 	range.length = (uint32_t)min_u64(range.length, (uint64_t)MAX_BURST * mtu);
 
-	enum qp_error error = turn->qp->type == IBV_QPT_XRC_RECV
+	enum qp_error error = roce_is_shared_target(turn->qp)
 				      ? xrc_open_read(turn->qp, reply->srqn, range, &read)
 				      : inbound_open_read(turn->qp, range, &read);
 	struct span span = read.span;

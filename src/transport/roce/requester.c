@@ -19,9 +19,11 @@
 #define MAX_RNR_DOUBLINGS 7
 #define MAX_RNR_WAIT_NS (4 * NS_PER_S)
 
+/* A DCI's connection ends with its request. */
 static bool is_running(const struct qp *qp)
 {
-	return qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD;
+	return (qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD) &&
+	       (qp->type != QPT_DCI || qp->sq.executed != qp->sq.posted);
 }
 
 static struct request *request_at(const struct qp *qp, struct cursor cursor)

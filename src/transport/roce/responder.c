@@ -26,11 +26,6 @@ void responder_fini(struct responder *r)
 	free(r->replies);
 }
 
-static bool is_xrc(const struct qp *qp)
-{
-	return qp->type == IBV_QPT_XRC_RECV;
-}
-
 static uint32_t expected_psn(const struct responder *r, const struct qp *qp)
 {
 	return qp->attr.rq_psn + r->taken;
@@ -67,7 +62,11 @@ static COLD void fail(struct responder *r, const struct turn *turn, enum qp_erro
 	r->answer_due = false;
 	explain_leave(turn->qp->session, turn->qp->qpn);
 	send_answer(r, turn, nak_for(error), psn);
-	qp_fail(turn->qp, error);
+	/* A DC target outlives the errors of its initiators. */
+	if (turn->qp->type == QPT_DCT)
+		r->last_nak = nak_for(error);
+	else
+		qp_fail(turn->qp, error);
 }
 
 /* Returns false if that ended the connection. */
@@ -130,7 +129,7 @@ static int complete(struct responder *r, const struct turn *turn, const struct p
 
 static int take_send(struct responder *r, const struct turn *turn, const struct packet *packet)
 {
-	if (is_xrc(turn->qp)) {
+	if (roce_is_shared_target(turn->qp)) {
 		uint32_t done = bth_traits(packet) & BTH_STARTS ? 0 : r->inbound.length;
 		int result = xrc_take_data(turn->qp, packet, done, (struct ibv_sge){ 0 });
 
@@ -160,7 +159,7 @@ static int take_write(struct responder *r, const struct turn *turn, const struct
 		return refuse(QP_ERROR_INVALID_REQUEST,
 			      "QP %#x got a write whose packets do not add up to its %u bytes",
 			      qp->qpn, r->write_length);
-	if (is_xrc(qp)) {
+	if (roce_is_shared_target(qp)) {
 		int result = xrc_take_data(qp, packet, r->write_length - r->write.length, r->write);
 
 		r->write.addr += result ? 0 : packet->length;
@@ -209,8 +208,8 @@ static int perform_atomic(struct qp *qp, const struct packet *packet, struct rep
 	} else {
 		return refuse(QP_ERROR_INVALID_REQUEST, "an atomic write has not 8 bytes");
 	}
-	return is_xrc(qp) ? xrc_take_atomic(qp, packet->srqn, &atomic, original)
-			  : (int)inbound_atomic(qp, &atomic, replies, original);
+	return roce_is_shared_target(qp) ? xrc_take_atomic(qp, packet->srqn, &atomic, original)
+					 : (int)inbound_atomic(qp, &atomic, replies, original);
 }
 
 /* An atomic write is answered as an empty read is. */
@@ -230,15 +229,16 @@ static int take_read_or_atomic(struct responder *r, struct qp *qp, const struct 
 	struct reply_queue replies = { replies_first_time(r->replies),
 				       (uint32_t)max_u64(qp->attr.max_dest_rd_atomic, 1) };
 
-	if (is_xrc(qp) && responder_check_depth(qp->record, replies.length, replies.limit))
+	if (roce_is_shared_target(qp) &&
+	    responder_check_depth(qp->record, replies.length, replies.limit))
 		return refuse_as(QP_ERROR_INVALID_REQUEST);
 	if (!r->replies && !(r->replies = replies_create()))
 		return refuse(QP_ERROR_FATAL, "QP %#x has no memory for a read", qp->qpn);
 
 	int result = bth_operation(packet) != BTH_READ_REQUEST
 			     ? perform_atomic(qp, packet, replies, &reply.original)
-		     : is_xrc(qp) ? xrc_check_range(qp, packet)
-				  : (int)inbound_admit_read(qp, reply.rest, replies);
+		     : roce_is_shared_target(qp) ? xrc_check_range(qp, packet)
+						 : (int)inbound_admit_read(qp, reply.rest, replies);
 
 	if (result)
 		return result < 0 ? RESPONDER_NOT_READY : result;
@@ -307,7 +307,7 @@ static void starve(struct responder *r, const struct turn *turn, uint32_t psn)
 	owe(r, AETH_RNR_NAK | turn->qp->attr.min_rnr_timer);
 	r->sent_nak = true;
 	r->last_stray_psn = psn;
-	r->is_starved = true;
+	r->is_starved = turn->qp->type != QPT_DCT; /* which has no timers */
 	r->credits_sent = 0;
 }
 
@@ -378,9 +378,11 @@ static void receive_unreliable(struct responder *r, const struct turn *turn,
 
 void responder_receive(struct responder *r, const struct turn *turn, const struct packet *packet)
 {
-	if (unlikely(turn->qp->state == IBV_QPS_RTR))
+	if (unlikely(turn->qp->state == IBV_QPS_RTR) && turn->qp->type != QPT_DCT)
 		qp_note_contact(turn->qp);
-	if (qp_is_reliable(turn->qp))
+	if (unlikely(r->last_nak))
+		send_answer(r, turn, r->last_nak, expected_psn(r, turn->qp));
+	else if (qp_is_reliable(turn->qp))
 		receive_reliable(r, turn, packet);
 	else
 		receive_unreliable(r, turn, packet);

@@ -16,7 +16,8 @@ struct responder {
 
 	bool answer_due;
 	uint8_t syndrome;
-	bool sent_nak; /* for the packet that is expected */
+	uint8_t last_nak; /* not 0 once it has ended a DC connection */
+	bool sent_nak;	  /* for the packet that is expected */
 	uint32_t last_stray_psn;
 
 	/*

@@ -2,26 +2,11 @@
 
 #include "hca/qpn.h"
 #include "proto/crc.h"
-#include "transport/net_progress.h"
-#include "transport/roce/roce.h"
-#include "transport/roce/udp_debug.h"
+#include "transport/roce/udp_dc.h"
+#include "transport/roce/udp_end.h"
 #include "transport/shm/local.h"
 
 #include <sys/epoll.h>
-
-struct udp_end {
-	struct wire_end wire;
-	bool is_for_this_host;
-	struct roce roce;
-	struct udp_debug debug_state;
-};
-
-/* A run of the engine, and the packets that it has given. */
-struct outbox {
-	struct turn turn;
-	struct packet_sink sink;
-	struct udp_batch batch;
-};
 
 void roce_udp_init(struct roce_udp *udp, struct hca *hca)
 {
@@ -35,64 +20,14 @@ static struct udp_ports *ports_of(const struct qp *qp)
 	return &qp->object.hca->udp->ports;
 }
 
-static struct udp_end *end_of(const struct qp *qp)
-{
-	return container_of(qp->wire, struct udp_end, wire);
-}
-
 /* ---- Sending ---- */
-
-static void emit(struct packet_sink *sink, const struct packet *packet,
-		 const struct scatter_list *payload)
-{
-	struct outbox *outbox = container_of(sink, struct outbox, sink);
-	struct iovec pieces[MAX_SGE];
-	uint32_t count = match_iovecs(payload, pieces);
-
-	if (debugging(outbox->turn.qp->session))
-		udp_debug_add(&end_of(outbox->turn.qp)->debug_state, outbox->turn.qp,
-			      &outbox->batch, packet, pieces, count);
-	else
-		udp_batch_add(&outbox->batch, packet, pieces, count);
-}
-
-static void release(struct packet_sink *sink)
-{
-	udp_batch_release(&container_of(sink, struct outbox, sink)->batch);
-}
-
-static void open_outbox(struct outbox *outbox, struct qp *qp, const struct address *address,
-			uint32_t dest_qpn, bool is_for_this_host)
-{
-	outbox->turn = (struct turn){ qp, &outbox->sink };
-	outbox->sink = (struct packet_sink){ emit, release };
-	udp_batch_init(&outbox->batch, qp->session->fabric,
-		       is_for_this_host ? &ports_of(qp)->receiver
-					: udp_ports_sender(ports_of(qp), address, dest_qpn),
-		       address, is_for_this_host);
-}
-
-static void open_connection(struct outbox *outbox, struct qp *qp, uint64_t now_ns)
-{
-	open_outbox(outbox, qp, &qp->address, qp->attr.dest_qp_num, end_of(qp)->is_for_this_host);
-	outbox->turn.now_ns = now_ns;
-}
-
-static void close_connection(struct outbox *outbox, enum roce_occasion occasion)
-{
-	struct udp_end *end = end_of(outbox->turn.qp);
-	uint64_t deadline_ns = roce_transmit(&end->roce, &outbox->turn, occasion);
-
-	udp_batch_flush(&outbox->batch);
-	net_progress_set_deadline(&end->wire, deadline_ns);
-}
 
 static void transmit(struct qp *qp, uint64_t now_ns, enum roce_occasion occasion)
 {
 	struct outbox outbox;
 
-	open_connection(&outbox, qp, now_ns);
-	close_connection(&outbox, occasion);
+	outbox_open_connection(&outbox, qp, now_ns);
+	outbox_close_connection(&outbox, occasion);
 }
 
 static void run(struct qp *qp)
@@ -100,23 +35,33 @@ static void run(struct qp *qp)
 	transmit(qp, os_now_ns(), ROCE_POSTED);
 }
 
-static void wake(struct qp *qp)
+/* Completions make room for what waits in a ring. */
+static void resume(struct qp *qp)
 {
-	net_progress_set_deadline(qp->wire, os_now_ns());
+	if (unlikely(qp->ring))
+		qp->ring->resume(qp);
+}
+
+static bool has_one_peer(const struct qp *qp)
+{
+	return qp->type != IBV_QPT_UD && roce_service(qp->type) != BTH_DC;
 }
 
 static void expire(struct wire_end *end, uint64_t now_ns, bool by_poller)
 {
-	udp_debug_expire(&end_of(end->qp)->debug_state, end->qp, now_ns);
-	if (qp_is_reliable(end->qp))
+	udp_debug_expire(&udp_end_of(end->qp)->debug_state, end->qp, now_ns);
+	if (end->qp->type == QPT_DCI)
+		udp_dc_transmit(end->qp);
+	else if (qp_is_reliable(end->qp) && has_one_peer(end->qp))
 		transmit(end->qp, now_ns, by_poller ? ROCE_POLLED : ROCE_OTHER);
+	resume(end->qp);
 }
 
 static int execute_unreliable(struct qp *qp, struct request *request, UNUSED bool will_sleep)
 {
 	struct outbox outbox;
 
-	open_connection(&outbox, qp, 0);
+	outbox_open_connection(&outbox, qp, 0);
 
 	enum ibv_wc_status status =
 		roce_send_unreliable(&outbox.turn, request, qp->attr.dest_qp_num);
@@ -136,7 +81,7 @@ static int send_datagram(struct qp *qp, struct request *request, uint32_t qpn,
 		qp_tell_drop(qp, "a datagram");
 		return IBV_WC_SUCCESS;
 	}
-	open_outbox(&outbox, qp, address, qpn, is_for_this_host);
+	outbox_open(&outbox, qp, address, qpn, is_for_this_host);
 
 	enum ibv_wc_status status = roce_send_unreliable(&outbox.turn, request, qpn);
 
@@ -159,17 +104,12 @@ static int send_to_local_group(struct qp *qp, struct request *request)
 	return status;
 }
 
-static bool faces_network(const struct qp *qp)
-{
-	return qp->session->fabric->network.ifindex && qp->record->port == NETWORK_PORT;
-}
-
 static int execute_datagram(struct qp *qp, struct request *request, bool will_sleep)
 {
 	const union ibv_gid *dgid = &request->datagram.address.dgid;
 	uint32_t qpn = request->datagram.qpn;
 	bool is_group = gid_is_multicast(dgid) && qpn == QPN_MULTICAST;
-	bool leaves = faces_network(qp) && !fabric_find_port(qp->session->fabric, dgid);
+	bool leaves = udp_faces_network(qp) && !fabric_find_port(qp->session->fabric, dgid);
 	bool by_packet = qp->session->fabric->settings.path == PATH_WIRE;
 	int result = local_datagram_check(qp, request);
 
@@ -198,8 +138,10 @@ static void let_go(struct intake *intake)
 
 	if (!qp)
 		return;
-	if (qp->type != IBV_QPT_UD)
-		close_connection(&intake->outbox, intake->by_poller ? ROCE_POLLED : ROCE_OTHER);
+	if (has_one_peer(qp))
+		outbox_close_connection(&intake->outbox,
+					intake->by_poller ? ROCE_POLLED : ROCE_OTHER);
+	resume(qp);
 	lock_release(&qp->lock, LOCK_QP);
 	intake->qp = NULL;
 }
@@ -214,8 +156,8 @@ static bool take_hold(struct intake *intake, struct qp *qp)
 		lock_release(&qp->lock, LOCK_QP);
 		return false;
 	}
-	if (qp->type != IBV_QPT_UD)
-		open_connection(&intake->outbox, qp, os_now_ns());
+	if (has_one_peer(qp))
+		outbox_open_connection(&intake->outbox, qp, os_now_ns());
 	intake->qp = qp;
 	return true;
 }
@@ -224,11 +166,14 @@ static bool is_addressed_to(const struct qp *qp, const struct udp_arrival *arriv
 {
 	const struct address *address = &arrival->tuple.address;
 
-	if (qp->type != IBV_QPT_UD)
+	if (qp->type == QPT_DCI)
+		return true; /* which has moved on, if it is a late answer */
+	if (has_one_peer(qp))
 		return gid_equal(&address->sgid, &qp->address.dgid) &&
 		       gid_equal(&address->dgid, &qp->address.sgid);
 	if (gid_is_multicast(&address->dgid))
-		return !arrival->from_network || arrival->packet.dest_qpn == QPN_MULTICAST;
+		return qp->type == IBV_QPT_UD &&
+		       (!arrival->from_network || arrival->packet.dest_qpn == QPN_MULTICAST);
 	return port_find_gid(qp_port(qp), &address->dgid) >= 0;
 }
 
@@ -241,7 +186,7 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 	    !word_receives(load_relaxed(&qp->record->state_word)) ||
 	    (packet->opcode != BTH_CNP &&
 	     (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->type)) ||
-	    (arrival->from_network && !faces_network(qp))) {
+	    (arrival->from_network && !udp_faces_network(qp))) {
 		fabric_port(intake->hca->session.fabric, NETWORK_PORT)->counters[COUNT_NO_QP]++;
 		explain("that queue pair is missing, not in RTR or later, or of another type");
 		tell_in_passing("a packet for QP %#x is dropped", packet->dest_qpn);
@@ -253,14 +198,17 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 		qp_tell_drop(qp, "a packet");
 	} else if (packet->opcode == BTH_CNP) {
 		qp_count(qp, COUNT_CNP);
-		window_note_congestion(end_of(qp)->roce.requester.share.window, os_now_ns());
+		window_note_congestion(udp_end_of(qp)->roce.requester.share.window, os_now_ns());
 	} else if (debugging(qp->session) &&
-		   !udp_debug_admits(&end_of(qp)->debug_state, qp, arrival)) {
+		   !udp_debug_admits(&udp_end_of(qp)->debug_state, qp, arrival)) {
 		return;
 	} else if (qp->type == IBV_QPT_UD) {
 		roce_receive_datagram(qp, packet, &arrival->tuple.address);
 	} else {
-		roce_receive(&end_of(qp)->roce, &intake->outbox.turn, packet);
+		if (likely(has_one_peer(qp)))
+			roce_receive(&udp_end_of(qp)->roce, &intake->outbox.turn, packet);
+		else
+			udp_dc_receive(qp, arrival);
 		if (traits & BTH_ENDS &&
 		    !(traits & (BTH_IS_SEND | BTH_IS_RESPONSE | BTH_HAS_IMMEDIATE)))
 			intake->activity |= NET_PROGRESS_ONE_SIDED;
@@ -323,25 +271,17 @@ static unsigned take_in(struct hca *hca, UNUSED uint32_t id, bool by_poller)
 
 static void disconnect(struct qp *qp)
 {
-	struct udp_end *end = end_of(qp);
-
 	qp->local_transport->disconnect(qp);
 	/* An acknowledgement that was being held back goes now. */
 	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_RESET)
 		transmit(qp, os_now_ns(), ROCE_OTHER);
-	if (qp->state != IBV_QPS_RESET)
-		return;
-	udp_debug_expire(&end->debug_state, qp, NEVER);
-	roce_fini(&end->roce); /* after which nobody wakes it */
-	udp_windows_put(&qp->object.hca->udp->windows, end->roce.requester.share.window);
-	net_progress_detach(&end->wire);
-	free(end);
-	qp->transport = qp->local_transport;
+	if (qp->state == IBV_QPS_RESET)
+		udp_end_destroy(qp);
 }
 
 /* A queue pair is reset before it is destroyed, which gives it back to the local transport. */
 static const struct transport transports[] = {
-	[IBV_QPT_RC] = { .disconnect = disconnect, .run = run, .wake = wake },
+	[IBV_QPT_RC] = { .disconnect = disconnect, .run = run, .wake = udp_end_wake },
 	[IBV_QPT_UC] = { .disconnect = disconnect, .execute = execute_unreliable },
 	[IBV_QPT_UD] = { .disconnect = disconnect, .execute = execute_datagram },
 };
@@ -353,12 +293,12 @@ static enum qp_path path_for(const struct qp *qp, const struct ibv_qp_attr *attr
 
 	if (fabric_link(fabric)->has_subnet)
 		return QP_PATH_SHARED;
-	if (qp->type == IBV_QPT_UD)
+	if (!has_one_peer(qp))
 		return fabric->settings.path == PATH_WIRE ? QP_PATH_ASKED
-		       : faces_network(qp)		  ? QP_PATH_REMOTE
+		       : udp_faces_network(qp)		  ? QP_PATH_REMOTE
 							  : QP_PATH_SHARED;
 	if (!fabric_find_port(fabric, &address->dgid))
-		return faces_network(qp) ? QP_PATH_REMOTE : QP_PATH_SHARED;
+		return udp_faces_network(qp) ? QP_PATH_REMOTE : QP_PATH_SHARED;
 	return fabric_path_between(fabric, qp->session->id,
 				   fabric_qpn_owner(qp->session->fabric, attr->dest_qp_num));
 }
@@ -378,23 +318,13 @@ static int start(struct hca *hca, uint32_t qpn)
 	return ret;
 }
 
-static struct window *window_for(struct hca *hca, const struct ibv_qp_attr *attr,
-				 const struct address *address, enum qp_path path)
-{
-	return udp_windows_get(&hca->udp->windows, &address->dgid,
-			       path == QP_PATH_REMOTE
-				       ? 0
-				       : fabric_qpn_owner(hca->session.fabric, attr->dest_qp_num),
-			       1U << mtu_shift(attr->path_mtu));
-}
-
 int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct address *address)
 {
 	enum qp_path path = path_for(qp, attr, address);
 
 	if (path == QP_PATH_SHARED)
 		return 0;
-	if (path == QP_PATH_REMOTE && qp->type != IBV_QPT_UD &&
+	if (path == QP_PATH_REMOTE && has_one_peer(qp) &&
 	    gid_is_ipv4(&address->sgid) != gid_is_ipv4(&address->dgid))
 		return refuse(-EINVAL,
 			      "the source GID is %s and the destination %s, of another family",
@@ -402,7 +332,8 @@ int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 
 	struct udp_end *end = calloc(1, sizeof(*end));
 	int ret = end ? start(qp->object.hca, qp->qpn) : -ENOMEM;
-	struct window *window = ret ? NULL : window_for(qp->object.hca, attr, address, path);
+	struct window *window =
+		ret ? NULL : udp_end_get_window(qp, attr, address, path != QP_PATH_REMOTE);
 
 	if (!window) {
 		ret = ret ?: -ENOMEM;
@@ -411,7 +342,7 @@ int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 	}
 	if (qp->type == IBV_QPT_UD)
 		udp_report_whole_header(&ports_of(qp)->receiver);
-	else if (path == QP_PATH_REMOTE)
+	else if (path == QP_PATH_REMOTE && has_one_peer(qp))
 		udp_ports_sender(ports_of(qp), address,
 				 attr->dest_qp_num); /* so that sending needs no manager */
 	roce_init(&end->roce, qp, window);
@@ -420,12 +351,16 @@ int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 	end->wire.expire = expire;
 	end->is_for_this_host = path != QP_PATH_REMOTE;
 	net_progress_attach(&end->wire, qp, path, true);
-	qp->transport = &transports[qp_is_reliable(qp) ? IBV_QPT_RC : qp->type];
+	qp->transport = roce_service(qp->type) == BTH_DC
+				? &udp_dc
+				: &transports[qp_is_reliable(qp) ? IBV_QPT_RC : qp->type];
 	return 0;
 }
 
 bool roce_udp_carries(const struct qp *qp, const struct address *address)
 {
+	if (qp->type == QPT_DCI)
+		return qp->transport->run;
 	return qp->wire && !fabric_link(qp->session->fabric)->has_streams &&
 	       (qp->type != IBV_QPT_UD || qp->session->fabric->settings.path == PATH_WIRE ||
 		(!gid_is_multicast(&address->dgid) &&

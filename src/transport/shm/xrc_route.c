@@ -93,7 +93,8 @@ NOINLINE int xrc_route_deliver(struct delivery *d, const struct qp_record *targe
 	if (!*place && !(*place = calloc(1, sizeof(**place))))
 		return WAIT_ROOM;
 	inner.route = *place;
-	inner.source_qpn = routes->target_qpn = load_relaxed(&target->qpn);
+	inner.source_qpn = routes->target_qpn =
+		target->type == QPT_DCT ? d->qp->attr.dest_qp_num : load_relaxed(&target->qpn);
 	if (!inner.route->peer || inner.route->qpn != srqn) {
 		delivery_close_shared(d->qp, inner.route, routes->target_qpn);
 		if ((why = route_open(d->qp->object.hca, inner.route, srqn)))
