@@ -94,11 +94,18 @@ struct built build(struct recipe recipe)
 	return build_layer(recipe, on_subnet());
 }
 
+void needs_offloads(void)
+{
+	if (on_subnet())
+		needs_default_model("offloads for UD");
+}
+
 struct ibv_qp *ether_new_qp(const struct ether *ether, struct ibv_qp_init_attr_ex attr)
 {
 	bool has_keys = on_subnet() && !(attr.create_flags & IBV_QP_CREATE_SOURCE_QPN);
 	const int masks[] = { [IBV_QPS_INIT] =
-				      IBV_QP_PORT | has_keys * (IBV_QP_PKEY_INDEX | IBV_QP_QKEY),
+				      (has_keys || !on_subnet() || !on_mlx5()) * IBV_QP_PORT |
+				      has_keys * (IBV_QP_PKEY_INDEX | IBV_QP_QKEY),
 			      [IBV_QPS_RTS] = has_keys * IBV_QP_SQ_PSN };
 	struct ibv_qp_attr state = { IBV_QPS_INIT, .qkey = QKEY, .port_num = 1 };
 

@@ -26,7 +26,8 @@ SOLO_TEST(frames_arrive_whole_at_every_length)
 
 		assert_int_equal(got.wc.opcode, IBV_WC_RECV);
 		assert_int_equal(got.wc.wc_flags,
-				 IBV_WC_IP_CSUM_OK | (on_subnet() ? IBV_WC_GRH : 0));
+				 (on_subnet() && on_mlx5() ? 0 : IBV_WC_IP_CSUM_OK) |
+					 (on_subnet() ? IBV_WC_GRH : 0));
 		ether_post_receive(&receiver, got.wc.wr_id);
 	}
 }
@@ -81,6 +82,7 @@ static unsigned checksum_flag(struct recipe recipe)
 
 SOLO_TEST(frames_get_their_checksums_filled_and_checked)
 {
+	needs_offloads();
 	ether_open_two(&sender, &receiver, (struct ether_shape){ 0 });
 	for (int kind = 0; kind < 8; kind++) {
 		struct recipe recipe = of_kind(kind, 333), bare = recipe;
@@ -162,6 +164,7 @@ static struct ibv_send_wr tso_request(struct built *header, struct ibv_sge *sge,
 
 SOLO_TEST(frames_are_cut_from_a_long_message)
 {
+	needs_offloads();
 	enum { TOTAL = 64001, MSS = 1399 };
 
 	ether_open_two(&sender, &receiver, (struct ether_shape){ 0 });
@@ -193,6 +196,7 @@ SOLO_TEST(frames_are_cut_from_a_long_message)
 
 SOLO_TEST(frames_that_wait_keep_their_tso_header)
 {
+	needs_offloads();
 	struct recipe whole = of_kind(2, 0);
 	struct built header = build(whole);
 	struct ibv_send_wr *bad;
@@ -233,6 +237,7 @@ static void expect_failure(struct ibv_send_wr wr, enum ibv_wc_status status)
 
 SOLO_TEST(frames_that_cannot_be_sent_fail_their_request)
 {
+	needs_offloads();
 	struct built header = build(of_kind(2, 0));
 	struct ibv_send_wr wr, *bad;
 	struct ibv_sge sge;

@@ -1,5 +1,6 @@
 /* Peers can reach all of a process's memory only while a region needs that. */
 #include "memory.h"
+#include "path.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -72,6 +73,7 @@ static struct ibv_mr *use_descriptors(struct side *side, struct link *link, uint
 
 PAIR_TEST(grant_of_a_descriptor_ends_with_the_last_region_that_needs_it)
 {
+	needs_default_model("queues that are outside the program's memory");
 	uint8_t on_stack[64 * KIB];
 	struct link link;
 

@@ -96,7 +96,8 @@ static uint32_t queue_of(struct recipe recipe)
 
 	struct ibv_wc wc = ether_expect(&receiver, recipe).wc;
 
-	assert_int_equal(wc.qp_num, on_mlx5() ? 0 : queues[wc.wr_id]->wq_num);
+	if (!on_mlx5()) /* whose CQE has the flow tag in that place */
+		assert_int_equal(wc.qp_num, queues[wc.wr_id]->wq_num);
 	assert_int_equal(post_to(queues[wc.wr_id], wc.wr_id), 0);
 	return (uint32_t)wc.wr_id;
 }
@@ -228,16 +229,19 @@ SOLO_TEST(rss_keeps_to_what_the_device_advertises)
 
 	assert_int_equal(ibv_query_device_ex(receiver.context, NULL, &device), 0);
 	assert_int_equal(device.rss_caps.supported_qpts, 1 << spreader->qp_type);
-	assert_int_equal(device.tso_caps.supported_qpts, 1 << spreader->qp_type);
+	assert_int_equal(device.tso_caps.supported_qpts,
+			 on_mlx5() && on_subnet() ? 0 : 1 << spreader->qp_type);
 	assert_int_equal(error_of(&attr), EOPNOTSUPP);
 	attr.rx_hash_conf.rx_hash_fields_mask = device.rss_caps.rx_hash_fields_mask;
 	assert_int_equal(error_of(&attr), 0);
 	attr.rx_hash_conf.rx_hash_key_len--;
 	assert_int_equal(error_of(&attr), EINVAL);
-	attr.cap.max_send_wr = 1;
-	assert_int_equal(error_of(&attr), EINVAL);
-	attr.qp_type = IBV_QPT_RC;
-	assert_int_equal(error_of(&attr), EOPNOTSUPP);
+	if (!on_mlx5()) { /* where libibverbs then looks for its CQs */
+		attr.cap.max_send_wr = 1;
+		assert_int_equal(error_of(&attr), EINVAL);
+		attr.qp_type = IBV_QPT_RC;
+		assert_int_equal(error_of(&attr), EOPNOTSUPP);
+	}
 	for (size_t i = 0; i < COUNT(too_many); i++)
 		too_many[i] = queues[0];
 	assert_null(ibv_create_rwq_ind_table(

@@ -74,6 +74,7 @@ SOLO_TEST(rules_match_the_link_header_under_masks)
 
 SOLO_TEST(rules_match_addresses_ports_and_tunnels)
 {
+	needs_offloads();
 	struct recipe six = { .source = "fd00::1", .destination = "fd00::2", .tos = 0x28 },
 		      inner = { .is_tcp = true, .port = 80 };
 	struct rule rule = normal(0);
@@ -114,6 +115,7 @@ SOLO_TEST(rules_match_addresses_ports_and_tunnels)
 
 SOLO_TEST(rules_of_a_thousand_each_take_their_own)
 {
+	needs_offloads();
 	ether_open_two(&sender, &receiver, (struct ether_shape){ 0 });
 	for (uint16_t i = 1; i <= 1000; i++) {
 		struct rule rule = for_port(i, i % 7);

@@ -203,7 +203,9 @@ void provider_set_ops(struct verbs_context *context, const void *ops)
 	struct ibv_context_ops *calls = &context->context.ops;
 
 	NEXT(__typeof__(&provider_set_ops), "verbs_set_ops")(context, ops);
-	GO_ROUND(poll_cq);
+	/* A context is first given a poll for older CQEs, which those in use must not get. */
+	if (calls->post_send == post_send)
+		GO_ROUND(poll_cq);
 	GO_ROUND(post_send);
 	GO_ROUND(post_recv);
 	GO_ROUND(post_srq_recv);
