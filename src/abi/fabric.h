@@ -127,7 +127,7 @@ struct member {
 	 * thread, so the kernel changes it the moment that the process exits or execs.
 	 */
 	_Atomic uint64_t presence;
-	_Atomic uint64_t quiesces;  /* how many have begun; see transport/shm/cached_key.h */
+	_Atomic uint64_t quiesces;  /* how many have begun; see hca/cached_key.h */
 	_Atomic uint32_t visited;   /* set by any member that maps this one's arena */
 	_Atomic bool has_taught;    /* the switch has learned an address from it */
 	_Atomic uint32_t quiescing; /* threads that are in visit_quiesce_member() for it */

@@ -36,16 +36,22 @@ static void set_error(struct cqe *cqe, enum cqe_opcode opcode, enum ibv_wc_statu
 	cqe->opcode_and_owner = (uint8_t)(opcode << CQE_OPCODE_SHIFT);
 }
 
+static ALWAYS_INLINE __be64 time_for(const struct cq_record *cq)
+{
+	return cq->wants_times ? htobe64(os_now_ns()) : 0;
+}
+
 void cqe_complete_send(struct qp *qp, uint64_t wr_id, uint32_t length, enum ibv_wc_status status)
 {
-	struct cqe_update update = {
-		.cqe = { .user_index = htobe32(qp->record->user_index),
-			 .length = htobe32(length),
-			 .time = htobe64(os_now_ns()),
-			 .qpn = htobe32((uint32_t)(wr_id >> WR_ID_OPCODE_SHIFT) << 24 | qp->qpn),
-			 .wqe_counter = htobe16((uint16_t)wr_id) }
-	};
+	struct cqe_update update; /* All of it is too large to clear for each request. */
 
+	update.word = update.value = 0;
+	update.cqe = (struct cqe){ .user_index = htobe32(qp->record->user_index),
+				   .length = htobe32(length),
+				   .time = time_for(qp->send_cq->record),
+				   .qpn = htobe32((uint32_t)(wr_id >> WR_ID_OPCODE_SHIFT) << 24 |
+						  qp->qpn),
+				   .wqe_counter = htobe16((uint16_t)wr_id) };
 	if (unlikely(status))
 		set_error(&update.cqe, CQE_REQUESTER_ERROR, status);
 	cqe_ring_write_own(qp->send_cq, &update);
@@ -57,10 +63,10 @@ static ALWAYS_INLINE void begin_receive(struct cqe_update *update, struct cqe_ta
 {
 	const struct rq_record *rq = target.rq;
 
-	*update = (struct cqe_update){ .cqe = { .user_index = htobe32(target.qp->user_index),
-						.time = htobe64(os_now_ns()),
-						.qpn = htobe32(load_relaxed(&target.qp->qpn)),
-						.wqe_counter = htobe16((uint16_t)number) } };
+	update->cqe = (struct cqe){ .user_index = htobe32(target.qp->user_index),
+				    .time = time_for(target.cq),
+				    .qpn = htobe32(load_relaxed(&target.qp->qpn)),
+				    .wqe_counter = htobe16((uint16_t)number) };
 	if (rq->shared) {
 		update->word = load_relaxed(&rq->block) +
 			       (uint64_t)(number & ((1U << rq->log_slots % 32) - 1)) * rq->stride;
@@ -265,7 +271,7 @@ static ALWAYS_INLINE int deliver_locked(const struct cqe_writer *writer, struct 
 NOINLINE int cqe_deliver(struct visit *visit, struct peer *peer, struct cqe_target target,
 			 const struct cell *cell)
 {
-	struct cqe_writer writer = { visit, peer, target.cq };
+	struct cqe_writer writer = { visit, peer, target.cq, target.cqes };
 	int ret = cqe_ring_open(&writer);
 
 	if (unlikely(ret))

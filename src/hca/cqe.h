@@ -8,11 +8,14 @@
 /* The wr_id of a send in such a CQ is its WQE's counter, below the WQE's opcode. */
 #define WR_ID_OPCODE_SHIFT 16
 
+struct cached_key;
+
 /* The records of a queue pair that a message has come to. */
 struct cqe_target {
 	const struct qp_record *qp;
 	struct rq_record *rq;
 	const struct cq_record *cq;
+	struct cached_key *cqes; /* the writer's own, or NULL */
 };
 
 /*

@@ -1,5 +1,6 @@
 #include "hca/cqe_ring.h"
 
+#include "hca/cached_key.h"
 #include "hca/dma.h"
 #include "ipc/doorbell.h"
 
@@ -32,6 +33,24 @@ static bool is_passing(int error)
 	return error == -EINTR || error == -EBUSY;
 }
 
+static ALWAYS_INLINE int store_cqe(const struct cqe_writer *writer, struct cqe_update *update)
+{
+	struct ibv_sge range = dma_range(update->place, 0, sizeof(struct cqe));
+	struct cached_key *cached = writer->cqes;
+
+	if (!cached || unlikely(!writer->visit->may_map) ||
+	    (!cached_key_holds(cached, writer->peer->member, range) &&
+	     !cached_key_renew(cached, writer->visit, writer->peer, (struct key_use){ 0 }, range)))
+		return dma_pass(writer->visit, writer->peer, range, &update->cqe, true);
+
+	char *mapped = to_pointer(range.addr + cached->delta);
+
+	/* Its reader looks no further than the next. */
+	prefetch_for_write((uintptr_t)mapped + 3 * sizeof(struct cqe));
+	return reach_write_mapped(writer->visit, mapped, (const char *)&update->cqe,
+				  (struct span){ 0, sizeof(struct cqe) });
+}
+
 /* Each store is one that may be made twice. */
 static ALWAYS_INLINE int finish(const struct cqe_writer *writer, struct cqe_update *update,
 				uint64_t progress)
@@ -39,8 +58,7 @@ static ALWAYS_INLINE int finish(const struct cqe_writer *writer, struct cqe_upda
 	const struct guard *guard = &writer->visit->guard;
 	struct cqe_ring *ring = writer->ring;
 	uint32_t count = (uint32_t)(progress >> 1);
-	int ret = dma_pass(writer->visit, writer->peer,
-			   dma_range(update->place, 0, sizeof(struct cqe)), &update->cqe, true);
+	int ret = store_cqe(writer, update);
 	void *word = update->word ? arena_at(writer->peer->arena, update->word) : NULL;
 
 	if (unlikely(ret) && (is_passing(ret) || (ret = fail(writer, RING_IS_UNMAPPED))))

@@ -10,6 +10,7 @@
 
 #include "hca/cq.h"
 
+struct cached_key;
 struct peer;
 struct visit;
 
@@ -25,6 +26,7 @@ struct cqe_writer {
 	struct visit *visit;
 	struct peer *peer;
 	const struct cq_record *cq;
+	struct cached_key *cqes; /* or NULL */
 	struct cqe_ring *ring;
 };
 

@@ -16,7 +16,7 @@ NOINLINE int dma_pass_rare(struct passage passage, struct ibv_sge range, void *b
 	return record ? passage_to_region(passage, record, span, buffer) : passage_out_of_reach();
 }
 
-NOINLINE bool dma_read_own_rare(struct session *session, struct ibv_sge range, void *buffer)
+NOINLINE bool dma_read_own(struct session *session, struct ibv_sge range, void *buffer)
 {
 	struct passage passage = { .peer = peer_self(session) };
 	int ret = -EINTR;

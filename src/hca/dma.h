@@ -28,18 +28,8 @@ static ALWAYS_INLINE int dma_pass(struct visit *visit, struct peer *peer, struct
 		     : reach_read_mapped(visit, peer, buffer, mapped, span.length);
 }
 
-bool dma_read_own_rare(struct session *session, struct ibv_sge range, void *buffer);
-
-/* On a visit at home. Returns false if the program has unmapped the memory. */
-static ALWAYS_INLINE bool dma_read_own(struct session *session, struct ibv_sge range, void *buffer)
-{
-	struct span span;
-
-	if (unlikely(key_check(&session->arena, (struct key_use){ 0 }, range, &span)))
-		return dma_read_own_rare(session, range, buffer);
-	memcpy(buffer, to_pointer(span.address), range.length);
-	return true;
-}
+/* For this process's own memory. Returns false if the program has unmapped it. */
+bool dma_read_own(struct session *session, struct ibv_sge range, void *buffer);
 
 /*
  * Does the work on a visit to this process's own arena, again and again until it is neither

@@ -14,17 +14,42 @@
 
 /* ---- Fetching ---- */
 
-static ALWAYS_INLINE bool read_blocks(const struct fw_qp *qp, uint32_t counter, uint8_t *to)
+static NOINLINE bool check_mapped(struct fw_qp *qp, uint64_t quiesces)
 {
-	return dma_read_own(qp->qp->session,
-			    dma_range(qp->wqes,
-				      (uint64_t)(counter & (qp->blocks - 1)) * BASIC_BLOCK_BYTES,
-				      BASIC_BLOCK_BYTES),
-			    to);
+	struct arena *arena = &qp->qp->session->arena;
+	struct span span;
+
+	if (key_check(arena, (struct key_use){ 0 },
+		      dma_range(qp->wqes, 0, qp->blocks * BASIC_BLOCK_BYTES), &span) ||
+	    key_check(arena, (struct key_use){ 0 },
+		      dma_range(qp->doorbell_record, 0, DOORBELL_RECORD_BYTES), &span))
+		return false;
+	qp->mapped_at = quiesces + 1;
+	return true;
+}
+
+/* On a visit at home, from the send ring or the doorbell record. */
+static ALWAYS_INLINE bool read_own(struct fw_qp *qp, struct ibv_sge range, void *to)
+{
+	uint64_t quiesces = load_acquire(&qp->qp->session->member->quiesces);
+
+	if (unlikely(qp->mapped_at != quiesces + 1) && !check_mapped(qp, quiesces))
+		return dma_read_own(qp->qp->session, range, to);
+	memcpy(to, to_pointer(range.addr), range.length);
+	return true;
+}
+
+static ALWAYS_INLINE bool read_blocks(struct fw_qp *qp, uint32_t counter, uint8_t *to)
+{
+	return read_own(qp,
+			dma_range(qp->wqes,
+				  (uint64_t)(counter & (qp->blocks - 1)) * BASIC_BLOCK_BYTES,
+				  BASIC_BLOCK_BYTES),
+			to);
 }
 
 /* Returns how many basic blocks the WQE takes, or 0 if the ring does not have it whole. */
-static ALWAYS_INLINE uint32_t fetch(const struct fw_qp *qp, struct wqe *wqe)
+static ALWAYS_INLINE uint32_t fetch(struct fw_qp *qp, struct wqe *wqe)
 {
 	uint32_t waiting = (uint16_t)(qp->announced - qp->fetched), blocks = 1;
 	struct visit *visit = visit_begin_at_home(qp->qp->session);
@@ -120,39 +145,35 @@ static COLD bool stops_at_fence(struct fw_qp *qp)
 	return true;
 }
 
-static ALWAYS_INLINE bool submit_express(struct qp *qp, const struct request *request)
+static NOINLINE void submit(struct fw_qp *qp, const struct wqe *wqe, uint32_t blocks)
 {
-	return request->num_sge == 1 && request->opcode < VERBS_OPCODE_COUNT &&
-	       !request->has_inline_parts &&
-	       sq_try_express(
-		       qp, request->wr_id,
-		       (struct request_head){ request->opcode, request->flags, request->immediate },
-		       request->sges,
-		       (struct remote_address){ request->remote.address, request->remote.rkey });
+	enum ibv_wc_status status = blocks ? IBV_WC_SUCCESS : refuse_as(IBV_WC_LOC_QP_OP_ERR);
+	struct ibv_sge sges[MAX_SGE];
+	struct request request;
+
+	request.wr_id =
+		(uint64_t)(blocks ? wqe->control.opcode : 0) << WR_ID_OPCODE_SHIFT | qp->fetched;
+	if (unlikely(qp->qp->type == QPT_DCI) && !status)
+		status = enter_stream(qp, &wqe->control);
+	if (unlikely(status || (status = wqe_decode(qp, wqe, &request, sges))))
+		turn_into_error(&request, status);
+	qp->fetched = blocks ? (uint16_t)(qp->fetched + blocks) : qp->announced;
+	sq_submit(qp->qp, &request);
 }
 
 /* Returns false if the WQE must stay in the ring for now. */
 static ALWAYS_INLINE bool submit_next(struct fw_qp *qp)
 {
-	struct qp *core = qp->qp;
-	struct ibv_sge sges[MAX_SGE];
-	struct request request;
 	struct wqe wqe;
 	uint32_t blocks = fetch(qp, &wqe);
-	enum ibv_wc_status status = blocks ? IBV_WC_SUCCESS : refuse_as(IBV_WC_LOC_QP_OP_ERR);
 
 	if (unlikely(qp->drains_at_signature_error) && blocks && wqe.control.flags & WQE_FENCE &&
 	    stops_at_fence(qp))
 		return false;
-	request.wr_id =
-		(uint64_t)(blocks ? wqe.control.opcode : 0) << WR_ID_OPCODE_SHIFT | qp->fetched;
-	if (unlikely(core->type == QPT_DCI) && !status)
-		status = enter_stream(qp, &wqe.control);
-	if (unlikely(status || (status = wqe_decode(qp, &wqe, &request, sges))))
-		turn_into_error(&request, status);
-	qp->fetched = blocks ? (uint16_t)(qp->fetched + blocks) : qp->announced;
-	if (!submit_express(core, &request))
-		sq_submit(core, &request);
+	if (likely(blocks) && wqe_try_express(qp, &wqe))
+		qp->fetched = (uint16_t)(qp->fetched + blocks);
+	else
+		submit(qp, &wqe, blocks);
 	return true;
 }
 
@@ -198,30 +219,30 @@ static void reset(struct qp *core)
 
 const struct send_ring fw_send_ring = { resume, reset, perform, survives };
 
-static ALWAYS_INLINE bool read_record(struct session *session, struct dma_place record,
-				      unsigned word, __be32 *value)
+static ALWAYS_INLINE bool read_counter(struct fw_qp *qp, __be32 *counter)
 {
-	struct visit *visit = visit_begin_at_home(session);
+	struct visit *visit = visit_begin_at_home(qp->qp->session);
 
 	if (unlikely(!visit))
 		return false;
 
-	bool is_read = dma_read_own(
-		session, dma_range(record, word * sizeof(*value), sizeof(*value)), value);
+	bool is_read = read_own(
+		qp,
+		dma_range(qp->doorbell_record, RECORD_SENDS * sizeof(*counter), sizeof(*counter)),
+		counter);
 
 	visit_end(visit);
 	atomic_thread_fence(memory_order_acquire);
 	return is_read;
 }
 
-/* Returns whether the record has more than before. */
-static ALWAYS_INLINE bool ring_send(struct fw_qp *qp)
+bool fw_ring_send(struct fw_qp *qp)
 {
 	__be32 counter;
 
 	scoped_lock(&qp->qp->lock, LOCK_QP);
-	if (unlikely(qp->qp->state == IBV_QPS_RESET ||
-		     !read_record(qp->qp->session, qp->doorbell_record, RECORD_SENDS, &counter)) ||
+	if (unlikely(!qp->blocks || qp->qp->state == IBV_QPS_RESET ||
+		     !read_counter(qp, &counter)) ||
 	    qp->announced == (uint16_t)be32toh(counter))
 		return false;
 	qp->announced = (uint16_t)be32toh(counter);
@@ -270,7 +291,7 @@ const struct fw_object *fw_ring_doorbell(struct firmware *firmware, uint64_t off
 		tell_stray(firmware, "send queue in QP", qpn);
 		return NULL;
 	}
-	ring_send(qp);
+	fw_ring_send(qp);
 	return &qp->object;
 }
 
@@ -281,13 +302,15 @@ bool fw_poll_doorbells(struct firmware *firmware)
 	__be32 arming;
 
 	table_for_each(struct qp, qp, &hca->qps)
-		has_news |= qp->ring && fw_qp_of(qp)->blocks && ring_send(fw_qp_of(qp));
+		has_news |= qp->ring && fw_ring_send(fw_qp_of(qp));
 	table_for_each(struct cq, core, &hca->cqs) {
 		struct fw_cq *cq = core->ring ? fw_at(firmware, FW_CQ, core->ring->number) : NULL;
 
 		if (cq &&
-		    read_record(&hca->session, core->ring->doorbell_record, RECORD_ARMED,
-				&arming) &&
+		    dma_read_own(&hca->session,
+				 dma_range(core->ring->doorbell_record,
+					   RECORD_ARMED * sizeof(arming), sizeof(arming)),
+				 &arming) &&
 		    arming != cq->last_arming) {
 			arm(cq, be32toh(arming));
 			has_news = true;

@@ -11,6 +11,9 @@
 /* Needs no lock. `value` is as it was stored. Returns the queue pair that it was for, or NULL. */
 const struct fw_object *fw_ring_doorbell(struct firmware *firmware, uint64_t offset, __be64 value);
 
+/* The same, for a queue pair that is known. Returns whether its record has more than before. */
+bool fw_ring_send(struct fw_qp *qp);
+
 /*
  * With the adapter lock, where stores cannot be seen: acts on what is new in the doorbell records.
  * Returns whether anything was.

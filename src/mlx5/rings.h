@@ -20,7 +20,9 @@ struct fw_qp {
 	struct send_ring ops; /* by which the adapter's queue pair leads here */
 
 	struct dma_place wqes, doorbell_record;
-	uint32_t blocks;	     /* in its send ring, or 0 */
+	uint64_t mapped_at; /* one more than the member's `quiesces`, when those two were last found
+			       whole */
+	uint32_t blocks;    /* in its send ring, or 0 */
 	uint16_t fetched, announced; /* as counts of basic blocks */
 	bool is_running;
 

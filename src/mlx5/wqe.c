@@ -1,7 +1,9 @@
 #include "mlx5/wqe.h"
 
 #include "hca/address.h"
+#include "hca/cqe.h"
 #include "hca/indirect.h"
+#include "hca/sq_post.h"
 #include "mlx5/umr.h"
 #include "proto/fields.h"
 
@@ -77,14 +79,18 @@ static COLD enum ibv_wc_status explain_control(const struct fw_qp *qp, const str
 			 operations[control->opcode].name, qp_type_name(qp->qp->type));
 }
 
+static ALWAYS_INLINE bool is_in_place(const struct fw_qp *qp, const struct control_segment *control)
+{
+	return field_get(control->index, FIELD(0, 16)) == qp->fetched &&
+	       field_get(control->qpn, FIELD(0, 24)) == qp->qp->qpn;
+}
+
 static ALWAYS_INLINE bool control_is_good(const struct fw_qp *qp, const struct wqe *wqe)
 {
 	const struct control_segment *control = &wqe->control;
 
 	return wqe->length && control->opcode < ARRAY_SIZE(operations) &&
-	       operations[control->opcode].name &&
-	       field_get(control->index, FIELD(0, 16)) == qp->fetched &&
-	       field_get(control->qpn, FIELD(0, 24)) == qp->qp->qpn &&
+	       operations[control->opcode].name && is_in_place(qp, control) &&
 	       request_is_offered(qp->qp->session, operations[control->opcode].opcode,
 				  qp->qp->type);
 }
@@ -260,24 +266,59 @@ static NOINLINE enum ibv_wc_status keep_for_later(const struct wqe *wqe, struct 
 	return IBV_WC_SUCCESS;
 }
 
-ALWAYS_INLINE enum ibv_wc_status wqe_decode(struct fw_qp *qp, const struct wqe *wqe,
-					    struct request *request, struct ibv_sge sges[MAX_SGE])
+static ALWAYS_INLINE uint8_t send_flags(const struct control_segment *control)
+{
+	return (uint8_t)((control->flags & WQE_SIGNALLED ? IBV_SEND_SIGNALED : 0) |
+			 (control->flags & WQE_SOLICITED ? IBV_SEND_SOLICITED : 0) |
+			 (control->flags & WQE_FENCE ? IBV_SEND_FENCE : 0));
+}
+
+ALWAYS_INLINE bool wqe_try_express(struct fw_qp *qp, const struct wqe *wqe)
+{
+	const struct control_segment *control = &wqe->control;
+	bool is_send = control->opcode == WQE_SEND || control->opcode == WQE_SEND_IMMEDIATE,
+	     is_read = control->opcode == WQE_RDMA_READ;
+	const uint8_t *remote = wqe->bytes + SEGMENT_BYTES,
+		      *data = is_send ? remote : remote + SEGMENT_BYTES;
+
+	if ((!is_send && !is_read && control->opcode != WQE_RDMA_WRITE) ||
+	    qp->qp->type > IBV_QPT_UC || !is_in_place(qp, control))
+		return false;
+
+	struct request_head head = { operations[control->opcode].opcode, send_flags(control),
+				     control->immediate };
+	struct ibv_sge buffer = segment_buffer(data);
+	uint64_t data_bytes = SEGMENT_BYTES;
+
+	if (data[0] & SEGMENT_IS_INLINE >> 24) {
+		buffer = (struct ibv_sge){ (uintptr_t)data + sizeof(__be32),
+					   buffer.length & ~SEGMENT_IS_INLINE };
+		data_bytes = is_read ? MAX_WQE_BYTES
+				     : align_up(sizeof(__be32) + buffer.length, SEGMENT_BYTES);
+		head.flags |= IBV_SEND_INLINE;
+	}
+	return (uint64_t)(data - wqe->bytes) + data_bytes == wqe->length &&
+	       sq_try_express(qp->qp, (uint64_t)control->opcode << WR_ID_OPCODE_SHIFT | qp->fetched,
+			      head, &buffer,
+			      (struct remote_address){ field_get64(remote, FIELD(0, 64)),
+						       field_get(remote, FIELD(64, 32)) });
+}
+
+enum ibv_wc_status wqe_decode(struct fw_qp *qp, const struct wqe *wqe, struct request *request,
+			      struct ibv_sge sges[MAX_SGE])
 {
 	struct segments segments = { wqe, sizeof(wqe->control) };
-	uint8_t flags = wqe->control.flags;
+
 	uint32_t atomic_bytes = 0;
 
 	if (unlikely(!control_is_good(qp, wqe)))
 		return explain_control(qp, wqe);
-	*request = (struct request){
-		request->wr_id, sges, .opcode = operations[wqe->control.opcode].opcode,
-		.flags = (uint8_t)((flags & WQE_SIGNALLED ? IBV_SEND_SIGNALED : 0) |
-				   (flags & WQE_SOLICITED ? IBV_SEND_SOLICITED : 0) |
-				   (flags & WQE_FENCE ? IBV_SEND_FENCE : 0)),
-		.immediate = wqe->control.opcode == WQE_SEND_INVALIDATE
-				     ? be32toh(wqe->control.immediate)
-				     : wqe->control.immediate
-	};
+	*request = (struct request){ request->wr_id, sges,
+				     .opcode = operations[wqe->control.opcode].opcode,
+				     .flags = send_flags(&wqe->control),
+				     .immediate = wqe->control.opcode == WQE_SEND_INVALIDATE
+							  ? be32toh(wqe->control.immediate)
+							  : wqe->control.immediate };
 	if (unlikely(request->opcode == WR_OF_RING))
 		return keep_for_later(wqe, request);
 	if (qp->qp->type > IBV_QPT_UC && !take_destination(qp->qp, &segments, request, sges))

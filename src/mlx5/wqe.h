@@ -11,5 +11,8 @@
 enum ibv_wc_status wqe_decode(struct fw_qp *qp, const struct wqe *wqe, struct request *request,
 			      struct ibv_sge sges[MAX_SGE]);
 
+/* Carries out a plain send, write or read of one buffer, if the transport can do that at once. */
+bool wqe_try_express(struct fw_qp *qp, const struct wqe *wqe);
+
 /* For one that sends nothing, and has become WR_OF_RING with a copy of itself as its `extra`. */
 enum ibv_wc_status wqe_perform(struct fw_qp *qp, const struct wqe *wqe);

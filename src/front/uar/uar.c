@@ -55,10 +55,10 @@ void uar_release_doorbell(const struct qp *qp)
 	uint64_t value = uar_held_doorbell;
 
 	uar_held_doorbell = 0;
-	if (likely(value > DOORBELL_IS_AWAITED))
+	if (unlikely(value > DOORBELL_IS_AWAITED && (uint32_t)be64toh(value) >> 8 != qp->qpn))
 		fw_ring_doorbell(firmware, UAR_SEND, value);
-	else if (load_relaxed(&polls) && qp->ring)
-		fw_ring_doorbell(firmware, UAR_SEND, htobe64(qp->qpn << 8));
+	else if (likely(qp->ring && (value > DOORBELL_IS_AWAITED || load_relaxed(&polls))))
+		fw_ring_send(fw_qp_of(qp));
 }
 
 struct trap {

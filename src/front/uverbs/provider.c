@@ -36,9 +36,20 @@ static ALWAYS_INLINE int poll_stock(struct cq *core, struct ibv_cq *cq, int max,
 				: refuse(-EIO, "libmlx5 has found a CQE that it cannot place");
 }
 
+/* Every CQE has its time, but libmlx5 shows that only where it was asked for, and a clock is slow.
+ */
+static ALWAYS_INLINE struct cq *polled_cq(struct uobject *object)
+{
+	struct cq *core = to_cq(object->ibv);
+
+	if (unlikely(object->may_lack_times) && !object_is_inherited(&core->object))
+		core->record->wants_times = object->may_lack_times = false;
+	return core;
+}
+
 static int poll_cq(struct ibv_cq *cq, int max, struct ibv_wc *wc)
 {
-	struct cq *core = to_cq(uobject_at(cq->handle)->ibv);
+	struct cq *core = polled_cq(uobject_at(cq->handle));
 	int got = CALL(ibv_poll_cq, core, poll_stock(core, cq, max, wc));
 
 	if (debugging(process_session))
@@ -48,11 +59,11 @@ static int poll_cq(struct ibv_cq *cq, int max, struct ibv_wc *wc)
 
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
-	const struct uobject *object = uobject_at(cq->handle);
+	struct uobject *object = uobject_at(cq->handle);
 	__typeof__(&start_poll) start = (__typeof__(start))object->stock_call;
 	int ret = start(cq, attr);
 
-	if (ret == ENOENT && cq_poll_in_vain(to_cq(object->ibv)))
+	if (ret == ENOENT && cq_poll_in_vain(polled_cq(object)))
 		ret = start(cq, attr);
 	if (!ret)
 		idle_polls = 0;

@@ -59,8 +59,8 @@ static int create_cq(struct ucall *call)
 		return ret;
 	/* DEVX can name any CQ, and subscribe to its events. */
 	to_cq(call->made->ibv)->record->has_channel = true;
-	to_cq(call->made->ibv)->record->wants_times =
-		flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
+	to_cq(call->made->ibv)->record->wants_times = true;
+	call->made->may_lack_times = !(flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION);
 	provider_follow_cq(call->made);
 	ucall_give_handle(call, UVERBS_ATTR_CREATE_CQ_HANDLE, call->made->handle);
 	GIVE(call, UVERBS_ATTR_CREATE_CQ_RESP_CQE, attr.cqe);

@@ -1,6 +1,7 @@
 /* The producer's side of a completion ring: this process's way into one CQ of a peer. */
 #pragma once
 
+#include "hca/cached_key.h"
 #include "ipc/visit.h"
 #include "util/list.h"
 #include "util/lock.h"
@@ -19,6 +20,7 @@ struct producer {
 	struct ring_record *record;
 	struct peer *peer;
 	uint32_t cell_count, cq_serial;
+	struct cached_key cqes; /* only if it `writes_cqes` */
 	bool writes_cqes; /* its CQ has a ring of them, and `record` is only a place to build a cell
 			   */
 

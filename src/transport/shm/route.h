@@ -1,12 +1,12 @@
 /* What a sender keeps about one queue pair that it sends to on this host. */
 #pragma once
 
+#include "hca/cached_key.h"
 #include "hca/cqe.h"
 #include "hca/qp.h"
 #include "hca/tag_match.h"
 #include "hca/wqe_ring.h"
 #include "ipc/route_counter.h"
-#include "transport/shm/cached_key.h"
 #include "transport/shm/producer.h"
 
 /* A transport's own result, beside those of its `execute`: the visit must start again. */
@@ -89,7 +89,8 @@ static ALWAYS_INLINE int route_commit(struct route *route, struct visit *visit, 
 	if (unlikely(route->producer->writes_cqes))
 		return route_result(
 			cqe_deliver(visit, route->peer,
-				    (struct cqe_target){ route->target, route->rq, route->cq },
+				    (struct cqe_target){ route->target, route->rq, route->cq,
+							 &route->producer->cqes },
 				    producer_next_cell(route->producer)));
 	return producer_commit(route->producer, visit, route->cq, cells, solicited) ? 0
 										    : VISIT_AGAIN;

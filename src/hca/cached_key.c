@@ -1,4 +1,4 @@
-#include "transport/shm/cached_key.h"
+#include "hca/cached_key.h"
 
 static bool renew(struct cached_key *cached_key, const struct member *owner, struct arena *arena,
 		  struct key_use use, struct ibv_sge range, struct span *span)
