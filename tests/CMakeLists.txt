@@ -59,6 +59,22 @@ add_test(NAME refused_read_that_comes_twice
          COMMAND softhca run --fabric test-${tree}-twice --path wire --fault duplicate=100% --
                  $<TARGET_FILE:behaviour_tests> xrc_read_*)
 
+# What only a ConnectX has. The colon keeps CMake from taking libmlx5 for our layer.
+file(GLOB sources CONFIGURE_DEPENDS mlx5/*.c)
+add_executable(mlx5_tests ${sources})
+target_link_libraries(mlx5_tests PRIVATE harness :libmlx5.so)
+function(connectx name environment filter)
+  add_test(NAME mlx5_${name} COMMAND softhca run --fabric test-${tree}-dv-${name} --devices 2 --model mlx5
+                                     --explain ${ARGN} -- $<TARGET_FILE:mlx5_tests> ${filter})
+  set_tests_properties(mlx5_${name} PROPERTIES FAIL_REGULAR_EXPRESSION "no reason was given"
+                       ENVIRONMENT "${environment}" LABELS native TIMEOUT 300 RUN_SERIAL ON)
+endfunction()
+connectx(auto "" *)
+connectx(ib_copy "SOFTHCA_LINK=ib;SOFTHCA_MEMORY=copy" *)
+connectx(wire SOFTHCA_PATH=wire *)
+connectx(lossy SOFTHCA_PATH=wire dc_* --fault drop=3% --fault duplicate=5% --fault reorder=5%)
+connectx(polled SOFTHCA_DOORBELLS=poll *)
+
 # Some seconds of what scripts/stress does for an hour.
 file(GLOB sources CONFIGURE_DEPENDS stress/*.c)
 add_executable(stress ${sources})
@@ -137,7 +153,7 @@ target_link_libraries(flow_spec PUBLIC steering)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE flow_spec tools_nic simulation)
+  target_link_libraries(${name} PRIVATE flow_spec tools_nic mlx5 simulation)
   if(SOFTHCA_FUZZ)
     target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   else()
@@ -187,6 +203,8 @@ foreach(name orphan partner starve)
   target_link_libraries(${name} PRIVATE ibverbs rdmacm ibumad pthread)
 endforeach()
 set_target_properties(starve PROPERTIES ENABLE_EXPORTS ON)
+add_executable(echoes programs/echoes.c)
+target_link_libraries(echoes PRIVATE harness)
 add_executable(cm_route programs/cm_route.c)
 target_link_libraries(cm_route PRIVATE rdmacm)
 if(MPI_C_FOUND)

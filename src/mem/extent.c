@@ -100,10 +100,11 @@ uint32_t extent_of_file(const struct vma *vma, int fd)
 
 void extent_put(uint32_t id)
 {
-	struct extent_record *record = record_at(id % MAX_EXTENTS);
-
 	if (!id || --slots[id % MAX_EXTENTS].references)
 		return;
+
+	struct extent_record *record = record_at(id % MAX_EXTENTS);
+
 	store_release(&record->id, 0);
 	count--;
 	if (!record->in_arena || record->end - record->start >= RECALLED_FROM_BYTES)

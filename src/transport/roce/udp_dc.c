@@ -172,6 +172,8 @@ static void drive(struct qp *qp, const struct packet *packet)
 		roce_receive(&end->roce, &outbox.turn, packet);
 	outbox_close_connection(&outbox, ROCE_OTHER);
 	qp->sq.max_wr = room;
+	if (qp->sq.executed == qp->sq.posted)
+		qp->transport = &udp_dc;
 }
 
 void udp_dc_transmit(struct qp *qp)
