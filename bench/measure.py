@@ -67,13 +67,13 @@ class Machine:
                              lambda: tcp_listens(port))
         return float(output.split()[-1]) * (1 if is_latency else 1e6)
 
-    def ucx(self, test: str, size: int) -> float:
+    def ucx(self, test: str, size: int, transports: str = "posix,cma", launch: Sequence[str] = (), count: int = 0) -> float:
         is_latency = test.endswith("_lat")
-        count = iterations(size, is_latency)
+        count = count or iterations(size, is_latency)
         if test == "tag_bw" and size > 4096:
             count = max(20, count // 5)
         port = free_port()
-        command = ["env", "UCX_TLS=posix,cma", "ucx_perftest", "-p", str(port)]
+        command = [*launch, "env", f"UCX_TLS={transports}", "ucx_perftest", "-p", str(port)]
         _, output = run_pair(
             [*command, "-c", str(self.server_cpu)],
             [*command, "127.0.0.1", "-c", str(self.client_cpu), "-t", test, "-s", str(size),

@@ -4,7 +4,7 @@
 int main(void)
 {
 	static const char *const buffers[] = { "first buffer", "second buffer" };
-	struct self self = self_open(IBV_QPT_RC, 64);
+	struct self self = with_extensions(self_open(IBV_QPT_RC, 64));
 	struct softhcadv_mkey *mkey = softhcadv_create_mkey(self.pd, 1);
 
 	must(mkey, "softhcadv_create_mkey");

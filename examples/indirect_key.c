@@ -3,7 +3,7 @@
 
 int main(void)
 {
-	struct self self = self_open(IBV_QPT_RC, 4096);
+	struct self self = with_extensions(self_open(IBV_QPT_RC, 4096));
 	struct softhcadv_mkey *mkey = softhcadv_create_mkey(self.pd, 2);
 	struct ibv_sge parts[] = { self_slice(&self, 2000, 6), self_slice(&self, 1000, 7) };
 

@@ -6,7 +6,7 @@
 
 int main(void)
 {
-	struct self self = self_open(IBV_QPT_UD, 4096);
+	struct self self = with_extensions(self_open(IBV_QPT_UD, 4096));
 	struct ibv_ah_attr group = { .grh.dgid.raw = { 0xff, 0x0e, [15] = 1 },
 				     .is_global = 1,
 				     .port_num = 1 };

@@ -69,7 +69,7 @@ static inline struct self self_create(enum ibv_qp_type type, size_t bytes)
 	struct ibv_context *context = devices && *devices ? ibv_open_device(*devices) : NULL;
 	struct self self;
 
-	if (!context || !softhcadv_is_supported(context))
+	if (!context)
 		errx(EXIT_FAILURE, "start this with 'softhca run'");
 	ibv_free_device_list(devices);
 	must((self.pd = ibv_alloc_pd(context)), "ibv_alloc_pd");
@@ -93,6 +93,14 @@ static inline struct self self_create(enum ibv_qp_type type, size_t bytes)
 
 	must((self.qp = ibv_create_qp_ex(context, &attr)), "ibv_create_qp_ex");
 	self.qpx = ibv_qp_to_qp_ex(self.qp);
+	return self;
+}
+
+/* Gives it back, unless its device is of another model, or of another make. */
+static inline struct self with_extensions(struct self self)
+{
+	if (!softhcadv_is_supported(self.pd->context))
+		errx(EXIT_FAILURE, "start this with 'softhca run', on the default model");
 	return self;
 }
 

@@ -8,7 +8,7 @@
 
 int main(void)
 {
-	struct self self = self_open(IBV_QPT_RC, 8192);
+	struct self self = with_extensions(self_open(IBV_QPT_RC, 8192));
 	struct softhcadv_mkey *mkey = softhcadv_create_mkey(self.pd, 1);
 	struct ibv_sge data = self_slice(&self, 0, BLOCKS * 512);
 	struct ibv_sge disk = self_slice(&self, DISK, BLOCKS * 520);

@@ -109,8 +109,8 @@ static void count_at_far_end(struct session *session, const struct fault_context
 static int lose_message(const struct qp *qp, const struct request *request)
 {
 	qp->debug_state->candidate.is_lost = true;
-	tell(qp->session, "QP %#x loses the %s with wr_id %" PRIu64, qp->qpn,
-	     opcodes[request->opcode].name, request->wr_id);
+	tell(qp->session, "QP %#x loses the %s %s", qp->qpn, opcodes[request->opcode].name,
+	     qp_request_text(request->wr_id, qp->ring).text);
 	return 0;
 }
 

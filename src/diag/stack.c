@@ -55,11 +55,22 @@ const struct stack *stack_here(void)
 	return keep(frames + first, (uint32_t)(depth - first));
 }
 
-bool stack_is_from(const struct stack *stack, const char *library)
+static bool is_in(const void *frame, const char *library)
 {
 	Dl_info found;
 
-	return stack->depth && dladdr(stack->frames[0], &found) && strstr(found.dli_fname, library);
+	return dladdr(frame, &found) && strstr(found.dli_fname, library);
+}
+
+/* In the mlx5 model, a verb comes through the stock libraries. */
+bool stack_is_from(const struct stack *stack, const char *library)
+{
+	uint32_t caller = 0;
+
+	while (caller < stack->depth && (is_in(stack->frames[caller], "/libibverbs") ||
+					 is_in(stack->frames[caller], "/libmlx5")))
+		caller++;
+	return caller < stack->depth && is_in(stack->frames[caller], library);
 }
 
 void stack_forget(void)

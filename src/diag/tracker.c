@@ -47,8 +47,9 @@ static struct entry_text describe(const struct entry *entry)
 {
 	struct entry_text name;
 
-	snprintf(name.text, sizeof(name.text), "the %s with wr_id %" PRIu64 " on %s", entry->name,
-		 entry->wr_id, object_text(entry->tracker->object).text);
+	snprintf(name.text, sizeof(name.text), "the %s %s on %s", entry->name,
+		 qp_request_text(entry->wr_id, !entry->is_receive && entry->tracker->qp->ring).text,
+		 object_text(entry->tracker->object).text);
 	return name;
 }
 

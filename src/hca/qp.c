@@ -20,6 +20,15 @@ void qp_recall_cause(struct session *session, uint32_t qpn)
 		explain("a request broke a rule; its sender's process tells which");
 }
 
+struct request_text qp_request_text(uint64_t wr_id, bool is_from_ring)
+{
+	struct request_text request;
+
+	snprintf(request.text, sizeof(request.text), "%s %" PRIu64,
+		 is_from_ring ? "in WQE" : "with wr_id", is_from_ring ? (uint16_t)wr_id : wr_id);
+	return request;
+}
+
 void qp_tell_drop(const struct qp *qp, const char *what)
 {
 	tell(qp->session, "QP %#x drops %s", qp->qpn, what);
@@ -29,12 +38,8 @@ void qp_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
 		     enum ibv_wc_status status)
 {
 	qp->record->errors++;
-	if (qp->recv_cq->ring || qp->send_cq->ring)
-		tell(qp->session, "QP %#x: the %s in WQE %u ends with %s", qp->qpn, what,
-		     (uint16_t)wr_id, status_name(status));
-	else
-		tell(qp->session, "QP %#x: the %s with wr_id %" PRIu64 " ends with %s", qp->qpn,
-		     what, wr_id, status_name(status));
+	tell(qp->session, "QP %#x: the %s %s ends with %s", qp->qpn, what,
+	     qp_request_text(wr_id, qp->recv_cq->ring).text, status_name(status));
 }
 
 void qp_tell_flush(const struct qp *qp, const char *what, uint32_t count)

@@ -152,6 +152,13 @@ static inline void qp_count_resent(const struct qp *qp, uint32_t packets)
 /* Makes the reason for a queue pair's error the thread's. */
 void qp_recall_cause(struct session *session, uint32_t qpn);
 
+/* "with wr_id 7", or for a request from a ring, whose wr_id only its program knows, "in WQE 7". */
+struct request_text {
+	char text[40];
+};
+
+struct request_text qp_request_text(uint64_t wr_id, bool is_from_ring);
+
 /* Tells of something that has come to the queue pair, and was dropped. */
 COLD void qp_tell_drop(const struct qp *qp, const char *what);
 

@@ -14,6 +14,9 @@ enum {
 	IN_NUMBER = FIELD(0x48, 24),
 	OUT_NUMBER = IN_NUMBER
 };
+/* The types of general object. */
+enum { OBJECT_RESERVED_QPN = 0x2c, OBJECT_AV_QP_MAPPING = 0x3a };
+
 /* Where most output has its context. */
 #define OUT_CONTEXT_AT 0x10
 

@@ -31,7 +31,6 @@ struct capability {
 	}
 #define PUT(page, ...) put_all(page, (const struct capability[]){ __VA_ARGS__, { NULL } })
 
-#define OBJECT_RESERVED_QPN 0x2c
 #define LOG_UNLIMITED 20
 
 static void put_all(uint8_t *page, const struct capability *capabilities)
@@ -51,6 +50,7 @@ static void describe_limits(uint8_t *page, const struct limits *limits)
 	unsigned log_reads = log2_floor(limits->rd_atomic), log_qps = log2_floor(limits->objects[RESOURCE_QP]);
 
 	PUT(page,
+	    IS(log_dma_mmo_max_size, 0x6b, 5, MAX_LOG_COPY),
 	    IS(log_max_srq_sz, 0x80, 8, min_u64(log2_floor(limits->srq_wr), MAX_LOG_RING)),
 	    IS(log_max_qp_sz, 0x88, 8, log2_floor(limits->qp_wr)),
 	    IS(log_max_qp, 0x9b, 5, log_qps),
@@ -116,7 +116,7 @@ static void describe_general(uint8_t *page, const struct context *context)
 	    HAS(atomic, 0x21e), HAS(cq_oi, 0x220), HAS(cq_resize, 0x221), HAS(cq_moderation, 0x222),
 	    HAS(pg, 0x227), HAS(block_lb_mc, 0x228), HAS(ud, 0x23d), HAS(uc, 0x23e), HAS(rc, 0x23f),
 	    HAS(basic_cyclic_rcv_wqe, 0x380),
-	    IS(general_obj_types, 0x400, 64, 1ULL << OBJECT_RESERVED_QPN),
+	    IS(general_obj_types, 0x400, 64, 1ULL << OBJECT_RESERVED_QPN | 1ULL << OBJECT_AV_QP_MAPPING),
 	    HAS(sigerr_domain_and_sig_type, 0x480),
 	    IS(device_frequency_mhz, 0x4c0, 32, NS_PER_US),
 	    IS(device_frequency_khz, 0x4e0, 32, NS_PER_MS),
@@ -178,10 +178,10 @@ static int query_infiniband_port(struct command *command)
 	    IS(port_guid, 0x180, 64, be64toh(port->gids->gid.global.interface_id)),
 	    IS(node_guid, 0x1c0, 64, be64toh(context_device(command->context)->guid)),
 	    IS(cap_mask1, 0x200, 32, field_get(facts.info, PORT_CAPABILITIES)),
-	    IS(lid, 0x2e0, 16, field_get(facts.info, PORT_LID)),
-	    IS(lmc, 0x2f8, 3, field_get(facts.info, PORT_LMC)),
-	    IS(sm_lid, 0x300, 16, field_get(facts.info, PORT_SM_LID)),
-	    IS(sm_sl, 0x310, 4, field_get(facts.info, PORT_SM_SL)));
+	    IS(lid, 0x300, 16, field_get(facts.info, PORT_LID)),
+	    IS(lmc, 0x318, 3, field_get(facts.info, PORT_LMC)),
+	    IS(sm_lid, 0x320, 16, field_get(facts.info, PORT_SM_LID)),
+	    IS(sm_sl, 0x330, 4, field_get(facts.info, PORT_SM_SL)));
 	return 0;
 }
 

@@ -84,7 +84,7 @@ const char *fw_kind_name(enum fw_kind kind)
 						     "DCT",
 						     "mkey",
 						     "PSV",
-						     "reserved QP number",
+						     "general object",
 						     "transport domain",
 						     "TIS",
 						     "RQ",

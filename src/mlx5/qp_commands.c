@@ -1,6 +1,7 @@
 /* The commands for queue pairs and DC targets. */
 #include "hca/internal.h"
 #include "hca/qp_modify.h"
+#include "hca/qpn.h"
 #include "mlx5/qpc.h"
 #include "mlx5/queues.h"
 #include "transport/shm/local.h"
@@ -175,20 +176,11 @@ static int end_reservation(struct fw_object *object)
 	return 0;
 }
 
-/* The only one is a number that no queue pair will have, which DC gives to librdmacm. */
-static int create_general_object(struct command *command)
+/* A number that no queue pair will have, which DC gives to librdmacm. */
+static int reserve_number(struct command *command)
 {
-	enum {
-		IN_OBJ_TYPE = FIELD(0x30, 16),
-		IN_LOG_OBJ_RANGE = FIELD(0x63, 5),
-		RESERVED_QPN = 0x2c
-	};
+	enum { IN_LOG_OBJ_RANGE = FIELD(0x63, 5) };
 	struct qp *qp;
-
-	if (field_get(command->in, IN_OBJ_TYPE) != RESERVED_QPN)
-		return refuse_field(-EOPNOTSUPP, command->in, IN_OBJ_TYPE,
-				    "which the device does not have");
-
 	int ret = check_zero(command->in, IN_LOG_OBJ_RANGE)
 			  ?: internal_qp_create(command->firmware->hca, command->context->device,
 						(struct qp_spec){ IBV_QPT_RC, &qp_sends_nothing },
@@ -200,6 +192,32 @@ static int create_general_object(struct command *command)
 	command->object->number = qp->qpn;
 	command->object->end = end_reservation;
 	return 0;
+}
+
+/* It gives an address the congestion control of a queue pair, and all of ours have the same. */
+static int map_address(const struct command *command)
+{
+	enum { MAPPING_QPN = FIELD(0x80 + 0x60, 32) };
+
+	return qpn_find_own(command->firmware->hca, field_get(command->in, MAPPING_QPN))
+		       ? 0
+		       : refuse_field(-ENOENT, command->in, MAPPING_QPN,
+				      "which is no QP of this process");
+}
+
+static int create_general_object(struct command *command)
+{
+	enum { IN_OBJ_TYPE = FIELD(0x30, 16) };
+
+	switch (field_get(command->in, IN_OBJ_TYPE)) {
+	case OBJECT_RESERVED_QPN:
+		return reserve_number(command);
+	case OBJECT_AV_QP_MAPPING:
+		return map_address(command);
+	default:
+		return refuse_field(-EOPNOTSUPP, command->in, IN_OBJ_TYPE,
+				    "which the device does not have");
+	}
 }
 
 #define TRANSITION(opcode, name, least_input)                                \
@@ -221,7 +239,7 @@ const struct command_entry qp_commands[] = {
 	{ 0x50b, "QUERY_QP", qpc_query, 0, COMMAND_QUERY, FW_QP },
 	{ 0x710, "CREATE_DCT", create_dct, 0x80, COMMAND_CREATE, FW_DCT, sizeof(struct own_qp) },
 	{ 0x713, "QUERY_DCT", query_dct, 0, COMMAND_QUERY, FW_DCT },
-	{ 0xa00, "CREATE_GENERAL_OBJECT", create_general_object, 0, COMMAND_CREATE, FW_RESERVED_QPN,
-	  sizeof(struct fw_object) },
+	{ 0xa00, "CREATE_GENERAL_OBJECT", create_general_object, 0, COMMAND_CREATE,
+	  FW_GENERAL_OBJECT, sizeof(struct fw_object) },
 	{ 0 },
 };

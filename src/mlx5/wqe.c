@@ -396,10 +396,11 @@ static enum ibv_wc_status copy_memory(const struct qp *qp, struct segments *segm
 	struct ibv_sge source = segment_buffer(at + SEGMENT_BYTES),
 		       destination = segment_buffer(at + (size_t)2 * SEGMENT_BYTES);
 
-	if (source.length != destination.length)
+	if (source.length != destination.length || source.length > 1U << MAX_LOG_COPY)
 		return refuse(IBV_WC_LOC_LEN_ERR,
-			      "a copy's source has a byte_count of %u, and its destination of %u",
-			      source.length, destination.length);
+			      "a copy's source has a byte_count of %u, and its destination of %u; "
+			      "they must be equal, and up to 2^%u",
+			      source.length, destination.length, MAX_LOG_COPY);
 
 	struct visit *visit = visit_begin_at_home(qp->session);
 

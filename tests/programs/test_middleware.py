@@ -12,6 +12,16 @@ MIB = 1 << 20
 MPI_CHECK = BUILD / "tests/mpi_check"
 
 
+def make_rsh_agent(directory, host):
+    """It stands in for ssh. Each host needs a name of its own."""
+    agent = directory / "agent"
+    agent.write_text(f"""#!/bin/sh
+        shift
+        exec nsenter -t {host.holder.pid} -n -m unshare -u sh -c "hostname second; $*"\n""")
+    agent.chmod(0o755)
+    return agent
+
+
 class Counted(FabricTest):
     """The fabric stays up, so that its counters show whose the traffic was."""
 
@@ -146,12 +156,7 @@ class BetweenHosts(HostsTest):
         first, second = self.make_hosts()
         for host in self.hosts:
             self.assertEqual(run(*host.user, SOFTHCA, "up", "--netdev", "eth0").returncode, 0)
-        # This stands in for ssh. Each host needs a name of its own.
-        agent = self.scratch / "agent"
-        agent.write_text(f"""#!/bin/sh
-            shift
-            exec nsenter -t {second.holder.pid} -n -m unshare -u sh -c "hostname second; $*"\n""")
-        agent.chmod(0o755)
+        agent = make_rsh_agent(self.scratch, second)
         done = run(*first.root, *pair.mpirun("rc_verbs,ud_verbs", "eth0"), "--mca", "plm_rsh_agent", agent,
                    "--host", f"{first.ipv4}:2,{second.ipv4}:2", "-n", "4",
                    SOFTHCA, "run", "--netdev", "eth0", "--", MPI_CHECK)

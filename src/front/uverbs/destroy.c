@@ -1,6 +1,8 @@
 #include "front/uverbs/destroy.h"
 
+#include "diag/lifetimes.h"
 #include "front/uverbs/devx_events.h"
+#include "front/uverbs/events.h"
 #include "hca/sharing.h"
 #include "util/owned.h"
 
@@ -46,6 +48,15 @@ static int destroy_ibv(const struct uobject *object)
 int uobject_destroy(struct uobject *object, struct ib_uverbs_destroy_cq_resp *reported)
 {
 	int ret = object->fw ? fw_check_unused(object->fw) : 0;
+
+	/* --check has said that libibverbs would wait for ever, and lets it go on. */
+	if (!ret && reported && object->fw && object->ibv && object->fw->core &&
+	    !lifetimes_may_await_events(object->fw->core)) {
+		struct ib_uverbs_destroy_cq_resp done = uverbs_acknowledged(object);
+
+		object->completion_events = done.comp_events_reported;
+		object->async_events = done.async_events_reported;
+	}
 
 	if (ret || (object->ibv && (ret = -destroy_ibv(object))) ||
 	    (object->fw && (ret = LOCKED(fw_destroy(object->fw)))))

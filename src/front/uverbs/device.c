@@ -142,7 +142,8 @@ static int query_device(struct ucall *call)
 		     .rss_caps = { attr.rss_caps.rx_hash_fields_mask,
 				   attr.rss_caps.rx_hash_function },
 		     .cqe_comp_caps = { MAX_COMPRESSED_CQES,
-					MLX5_IB_CQE_RES_FORMAT_HASH | MLX5_IB_CQE_RES_FORMAT_CSUM },
+					MLX5_IB_CQE_RES_FORMAT_HASH | MLX5_IB_CQE_RES_FORMAT_CSUM |
+						MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX },
 		     .flags = MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_COMP |
 			      MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD,
 		     .dci_streams_caps = { MAX_LOG_STREAMS, MAX_LOG_STREAMS } });

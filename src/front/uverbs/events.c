@@ -29,10 +29,44 @@ static void notify(struct cq *cq)
 	}
 }
 
-/* libibverbs keeps the counts, and waits for the acknowledgements itself. */
-static int32_t count_none(UNUSED const struct object *object)
+/* libibverbs keeps the counts of what has been acknowledged, in the program's handles. */
+struct ib_uverbs_destroy_cq_resp uverbs_acknowledged(const struct uobject *object)
 {
-	return 0;
+	const void *handle = to_pointer(object->user_handle);
+
+	switch (object->kind) {
+	case U_CQ:
+		return (struct ib_uverbs_destroy_cq_resp){
+			((const struct ibv_cq *)handle)->comp_events_completed,
+			((const struct ibv_cq *)handle)->async_events_completed
+		};
+	case U_SRQ:
+		return (struct ib_uverbs_destroy_cq_resp){
+			0, ((const struct ibv_srq *)handle)->events_completed
+		};
+	case U_QP:
+		return (struct ib_uverbs_destroy_cq_resp){
+			0, ((const struct ibv_qp *)handle)->events_completed
+		};
+	default:
+		return (struct ib_uverbs_destroy_cq_resp){
+			0, ((const struct ibv_wq *)handle)->events_completed
+		};
+	}
+}
+
+static int32_t count_unacknowledged(const struct object *core)
+{
+	const struct fw_object *source = eqe_source(&process_firmware, core);
+	const struct uobject *object = source ? source->handle : NULL;
+
+	if (!object || !(object->completion_events | object->async_events))
+		return 0;
+
+	struct ib_uverbs_destroy_cq_resp done = uverbs_acknowledged(object);
+
+	return (int32_t)(object->completion_events - done.comp_events_reported +
+			 object->async_events - done.async_events_reported);
 }
 
 const struct front_end *uverbs_front_end(void)
@@ -42,7 +76,7 @@ const struct front_end *uverbs_front_end(void)
 	front = verbs_front_end;
 	front.raise = raise_event;
 	front.notify = notify;
-	front.unacknowledged = count_none;
+	front.unacknowledged = count_unacknowledged;
 	return &front;
 }
 

@@ -45,6 +45,9 @@ static int create_cq(struct ucall *call)
 		ignores_overrun ? IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN : 0
 	};
 
+	if (request.cqe_comp_en && __builtin_popcount(request.cqe_comp_res_format) != 1)
+		return refuse(-EINVAL, "cqe_comp_res_format is %#x, and must name one format",
+			      request.cqe_comp_res_format);
 	if (ucall_attr(call, UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL) && !attr.channel)
 		return refuse(-EBADF, "the completion channel's descriptor is none");
 	call->made->user_handle = NUMBER(call, UVERBS_ATTR_CREATE_CQ_USER_HANDLE);

@@ -236,9 +236,10 @@ static json_t *describe_fabric(const struct attachment *attachment, bool with_re
 	for (size_t i = 0; (name = limits_describe(&settings->limits, i, &value)); i++)
 		json_object_set_new(limits, name, json_integer(value));
 	return json_pack(
-		"{so ss ss so ss ss ss so si so so so so so sI}", "fabric",
+		"{so ss ss ss so ss ss ss so si so so so so so sI}", "fabric",
 		inspect_text(settings->name, sizeof(settings->name)), "version", SOFTHCA_VERSION,
-		"link", options_value(settings, OPTION_LINK).text, "netdev",
+		"model", options_value(settings, OPTION_MODEL).text, "link",
+		options_value(settings, OPTION_LINK).text, "netdev",
 		settings->netdev[0] ? inspect_text(settings->netdev, sizeof(settings->netdev))
 				    : json_null(),
 		"path", options_value(settings, OPTION_PATH).text, "memory",

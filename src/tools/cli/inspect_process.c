@@ -138,7 +138,8 @@ json_t *inspect_process(const struct fabric *fabric, const struct process *proce
 		const struct key_record *record = arena_key(arena, i);
 		uint64_t state = record ? record->state : 0;
 
-		if (key_is_open(state) && record->kind == KEY_REGION)
+		/* One of no PD is the adapter's own, for a ring. */
+		if (key_is_open(state) && record->kind == KEY_REGION && record->pd)
 			json_array_append_new(
 				regions, describe_region(fabric, header, record, (uint32_t)state));
 	}
