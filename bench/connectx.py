@@ -19,8 +19,10 @@ def comparisons(machine: Machine) -> list[Comparison]:
     def ucx(test: str, size: int, transport: str) -> float:
         if transport == "tcp":
             return machine.ucx(test, size, "tcp", count=20_000)
+        # Long enough that UCX's registration of its buffer pools, once, counts for little.
         model = "mlx5" if transport == "mlx5" else "softhca"
-        return machine.ucx(test, size, f"rc_{transport},ud_{transport}", machine.under_softhca("auto", "--model", model))
+        return machine.ucx(test, size, f"rc_{transport},ud_{transport}", machine.under_softhca("auto", "--model", model),
+                           500_000)
 
     return [
         *(by_perftest(machine, f"ib_{verb}_lat", 8, "8 B", 2.5) for verb in ("send", "write")),

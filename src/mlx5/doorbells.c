@@ -170,7 +170,7 @@ static ALWAYS_INLINE bool submit_next(struct fw_qp *qp)
 	if (unlikely(qp->drains_at_signature_error) && blocks && wqe.control.flags & WQE_FENCE &&
 	    stops_at_fence(qp))
 		return false;
-	if (likely(blocks) && wqe_try_express(qp, &wqe))
+	if (likely(blocks) && wqe_try_express(qp, wqe.bytes, wqe.length))
 		qp->fetched = (uint16_t)(qp->fetched + blocks);
 	else
 		submit(qp, &wqe, blocks);
@@ -236,11 +236,33 @@ static ALWAYS_INLINE bool read_counter(struct fw_qp *qp, __be32 *counter)
 	return is_read;
 }
 
-bool fw_ring_send(struct fw_qp *qp)
+/* Most doorbells are for one short WQE, on a queue that is idle. */
+static ALWAYS_INLINE bool try_in_place(struct fw_qp *qp)
+{
+	const __be32 *record = to_pointer(qp->doorbell_record.address);
+	struct sq *sq = &qp->qp->sq;
+	uint16_t next = qp->fetched + 1U;
+
+	if (unlikely(qp->mapped_at != load_acquire(&qp->qp->session->member->quiesces) + 1 ||
+		     qp->announced != qp->fetched || qp->drains_at_signature_error ||
+		     (uint16_t)be32toh(__atomic_load_n(&record[RECORD_SENDS], __ATOMIC_ACQUIRE)) !=
+			     next))
+		return false;
+	store_relaxed(&sq->user.retired, sq->executed);
+	if (unlikely(!wqe_try_express(
+		    qp,
+		    to_pointer(qp->wqes.address +
+			       (uint64_t)(qp->fetched & (qp->blocks - 1)) * BASIC_BLOCK_BYTES),
+		    BASIC_BLOCK_BYTES)))
+		return false;
+	qp->fetched = qp->announced = next;
+	return true;
+}
+
+static NOINLINE bool take_news(struct fw_qp *qp)
 {
 	__be32 counter;
 
-	scoped_lock(&qp->qp->lock, LOCK_QP);
 	if (unlikely(!qp->blocks || qp->qp->state == IBV_QPS_RESET ||
 		     !read_counter(qp, &counter)) ||
 	    qp->announced == (uint16_t)be32toh(counter))
@@ -248,6 +270,12 @@ bool fw_ring_send(struct fw_qp *qp)
 	qp->announced = (uint16_t)be32toh(counter);
 	run(qp);
 	return true;
+}
+
+bool fw_ring_send(struct fw_qp *qp)
+{
+	scoped_lock(&qp->qp->lock, LOCK_QP);
+	return try_in_place(qp) || take_news(qp);
 }
 
 static COLD void tell_stray(struct firmware *firmware, const char *kind, uint32_t number)

@@ -100,6 +100,9 @@ static int attach_sends(struct fw_qp *qp, const struct fw_qp_spec *spec)
 		return refuse(-EINVAL,
 			      "a send queue of %u basic blocks is no power of two up to 2^%u",
 			      blocks, MAX_LOG_RING);
+	if (spec->send_wqes % SEGMENT_BYTES)
+		return refuse(-EINVAL, "the send queue at %#" PRIx64 " is not aligned to %u bytes",
+			      spec->send_wqes, SEGMENT_BYTES);
 	if (spec->log_streams > MAX_LOG_STREAMS || spec->log_failed_streams > MAX_LOG_STREAMS)
 		return refuse(-EINVAL, "a DCI may have up to 2^%u streams", MAX_LOG_STREAMS);
 

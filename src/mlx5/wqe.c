@@ -79,18 +79,14 @@ static COLD enum ibv_wc_status explain_control(const struct fw_qp *qp, const str
 			 operations[control->opcode].name, qp_type_name(qp->qp->type));
 }
 
-static ALWAYS_INLINE bool is_in_place(const struct fw_qp *qp, const struct control_segment *control)
-{
-	return field_get(control->index, FIELD(0, 16)) == qp->fetched &&
-	       field_get(control->qpn, FIELD(0, 24)) == qp->qp->qpn;
-}
-
 static ALWAYS_INLINE bool control_is_good(const struct fw_qp *qp, const struct wqe *wqe)
 {
 	const struct control_segment *control = &wqe->control;
 
 	return wqe->length && control->opcode < ARRAY_SIZE(operations) &&
-	       operations[control->opcode].name && is_in_place(qp, control) &&
+	       operations[control->opcode].name &&
+	       field_get(control->index, FIELD(0, 16)) == qp->fetched &&
+	       field_get(control->qpn, FIELD(0, 24)) == qp->qp->qpn &&
 	       request_is_offered(qp->qp->session, operations[control->opcode].opcode,
 				  qp->qp->type);
 }
@@ -266,42 +262,54 @@ static NOINLINE enum ibv_wc_status keep_for_later(const struct wqe *wqe, struct 
 	return IBV_WC_SUCCESS;
 }
 
-static ALWAYS_INLINE uint8_t send_flags(const struct control_segment *control)
+static ALWAYS_INLINE uint8_t send_flags(uint8_t flags)
 {
-	return (uint8_t)((control->flags & WQE_SIGNALLED ? IBV_SEND_SIGNALED : 0) |
-			 (control->flags & WQE_SOLICITED ? IBV_SEND_SOLICITED : 0) |
-			 (control->flags & WQE_FENCE ? IBV_SEND_FENCE : 0));
+	return (uint8_t)((flags & WQE_SIGNALLED ? IBV_SEND_SIGNALED : 0) |
+			 (flags & WQE_SOLICITED ? IBV_SEND_SOLICITED : 0) |
+			 (flags & WQE_FENCE ? IBV_SEND_FENCE : 0));
 }
 
-ALWAYS_INLINE bool wqe_try_express(struct fw_qp *qp, const struct wqe *wqe)
+/* A load that is wider than the store before it would have to wait for that to retire. */
+#define LOAD(type, at) __atomic_load_n((const type *)(const void *)(at), __ATOMIC_RELAXED)
+
+ALWAYS_INLINE bool wqe_try_express(struct fw_qp *qp, const uint8_t *wqe, uint32_t limit)
 {
-	const struct control_segment *control = &wqe->control;
-	bool is_send = control->opcode == WQE_SEND || control->opcode == WQE_SEND_IMMEDIATE,
-	     is_read = control->opcode == WQE_RDMA_READ;
-	const uint8_t *remote = wqe->bytes + SEGMENT_BYTES,
+	uint32_t what = be32toh(LOAD(__be32, wqe)),
+		 where = be32toh(LOAD(__be32, wqe + offsetof(struct control_segment, qpn)));
+	uint32_t opcode = what & UINT8_MAX, length = (where & WQE_SEGMENTS_MASK) * SEGMENT_BYTES;
+	bool is_send = opcode == WQE_SEND || opcode == WQE_SEND_IMMEDIATE,
+	     is_read = opcode == WQE_RDMA_READ;
+	const uint8_t *remote = wqe + SEGMENT_BYTES,
 		      *data = is_send ? remote : remote + SEGMENT_BYTES;
 
-	if ((!is_send && !is_read && control->opcode != WQE_RDMA_WRITE) ||
-	    qp->qp->type > IBV_QPT_UC || !is_in_place(qp, control))
+	if ((!is_send && !is_read && opcode != WQE_RDMA_WRITE) || qp->qp->type > IBV_QPT_UC ||
+	    (uint16_t)(what >> 8) != qp->fetched || where >> 8 != qp->qp->qpn || length > limit)
 		return false;
 
-	struct request_head head = { operations[control->opcode].opcode, send_flags(control),
-				     control->immediate };
-	struct ibv_sge buffer = segment_buffer(data);
+	struct request_head head = {
+		operations[opcode].opcode,
+		send_flags(LOAD(uint8_t, wqe + offsetof(struct control_segment, flags))),
+		LOAD(__be32, wqe + offsetof(struct control_segment, immediate))
+	};
+	struct ibv_sge buffer = { (uintptr_t)data + sizeof(__be32), be32toh(LOAD(__be32, data)) };
 	uint64_t data_bytes = SEGMENT_BYTES;
 
-	if (data[0] & SEGMENT_IS_INLINE >> 24) {
-		buffer = (struct ibv_sge){ (uintptr_t)data + sizeof(__be32),
-					   buffer.length & ~SEGMENT_IS_INLINE };
+	if (buffer.length & SEGMENT_IS_INLINE) {
+		buffer.length &= ~SEGMENT_IS_INLINE;
 		data_bytes = is_read ? MAX_WQE_BYTES
 				     : align_up(sizeof(__be32) + buffer.length, SEGMENT_BYTES);
 		head.flags |= IBV_SEND_INLINE;
+	} else {
+		buffer.lkey = be32toh(LOAD(__be32, data + offsetof(struct data_segment, key)));
+		buffer.addr = be64toh(LOAD(__be64, data + offsetof(struct data_segment, address)));
 	}
-	return (uint64_t)(data - wqe->bytes) + data_bytes == wqe->length &&
-	       sq_try_express(qp->qp, (uint64_t)control->opcode << WR_ID_OPCODE_SHIFT | qp->fetched,
-			      head, &buffer,
-			      (struct remote_address){ field_get64(remote, FIELD(0, 64)),
-						       field_get(remote, FIELD(64, 32)) });
+	return (uint64_t)(data - wqe) + data_bytes == length &&
+	       sq_try_express(qp->qp, (uint64_t)opcode << WR_ID_OPCODE_SHIFT | qp->fetched, head,
+			      &buffer,
+			      is_send ? (struct remote_address){ 0 }
+				      : (struct remote_address){
+						be64toh(LOAD(__be64, remote)),
+						be32toh(LOAD(__be32, remote + sizeof(__be64))) });
 }
 
 enum ibv_wc_status wqe_decode(struct fw_qp *qp, const struct wqe *wqe, struct request *request,
@@ -315,7 +323,7 @@ enum ibv_wc_status wqe_decode(struct fw_qp *qp, const struct wqe *wqe, struct re
 		return explain_control(qp, wqe);
 	*request = (struct request){ request->wr_id, sges,
 				     .opcode = operations[wqe->control.opcode].opcode,
-				     .flags = send_flags(&wqe->control),
+				     .flags = send_flags(wqe->control.flags),
 				     .immediate = wqe->control.opcode == WQE_SEND_INVALIDATE
 							  ? be32toh(wqe->control.immediate)
 							  : wqe->control.immediate };

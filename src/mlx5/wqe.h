@@ -11,8 +11,11 @@
 enum ibv_wc_status wqe_decode(struct fw_qp *qp, const struct wqe *wqe, struct request *request,
 			      struct ibv_sge sges[MAX_SGE]);
 
-/* Carries out a plain send, write or read of one buffer, if the transport can do that at once. */
-bool wqe_try_express(struct fw_qp *qp, const struct wqe *wqe);
+/*
+ * Carries out a plain send, write or read of one buffer, if the transport can do that at once, and
+ * it has no more than `limit` bytes. It reads each field once, so it may be given the ring itself.
+ */
+bool wqe_try_express(struct fw_qp *qp, const uint8_t *wqe, uint32_t limit);
 
 /* For one that sends nothing, and has become WR_OF_RING with a copy of itself as its `extra`. */
 enum ibv_wc_status wqe_perform(struct fw_qp *qp, const struct wqe *wqe);

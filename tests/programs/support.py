@@ -24,9 +24,9 @@ PATIENCE_S = 40
 THOROUGH = os.environ.get("THOROUGH") == "1"
 
 
-def run(*command, **options):
+def run(*command, timeout=PATIENCE_S, **options):
     return subprocess.run([str(word) for word in command], capture_output=True, text=True,
-                          errors="replace", timeout=PATIENCE_S, check=False, **options)
+                          errors="replace", timeout=timeout, check=False, **options)
 
 
 def softhca(*words, **options):

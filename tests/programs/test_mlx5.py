@@ -70,6 +70,12 @@ class CondaForge(OverUcx, Counted):
         conda = Path(os.environ["SOFTHCA_TEST_CONDA_PREFIX"])
         self.prefix, self.ucx_perftest = f"env LD_LIBRARY_PATH={conda}/lib", conda / "bin/ucx_perftest"
 
+    def test_the_behaviour_tests(self):
+        for tests in (["behaviour_tests", "*", "rdma_message_of_2_gib"], ["mlx5_tests"]):
+            done = run(SOFTHCA, "run", "--fabric", "newer", "--devices", 2, "--ports", 2, "--explain", *self.prefix.split(),
+                       BUILD / "tests" / tests[0], *tests[1:], timeout=10 * PATIENCE_S)
+            self.assertEqual(done.returncode, 0, re.findall(r".*(?:ERROR|LINE|FAILED).*", done.stdout + done.stderr))
+
 
 class BetweenHosts(OnMlx5, HostsTest):
     def test_mpi_with_four_ranks(self):

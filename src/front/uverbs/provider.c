@@ -195,31 +195,44 @@ static int read_clock(struct ibv_context *context, struct ibv_values_ex *values)
 		calls->name = name;               \
 	} while (0)
 
-static void note_mapping(const struct verbs_context *context, bool is_mapped)
+/* Each release adds to the start of a struct verbs_context, which ends with its size and the
+ * context. */
+static struct ibv_context *context_in(void *extended)
 {
-	const struct uobject *device = uobject_of_fd(context->context.cmd_fd);
+	size_t *word = extended;
+
+	while (*word !=
+	       (size_t)((char *)(word + 1) - (char *)extended) + sizeof(struct ibv_context))
+		word++;
+	return (struct ibv_context *)(word + 1);
+}
+
+static void note_mapping(const struct ibv_context *context, bool is_mapped)
+{
+	const struct uobject *device = uobject_of_fd(context->cmd_fd);
 
 	if (device && device->kind == U_DEVICE)
 		device->file->is_mapped = is_mapped;
 }
 
-void provider_end_context(struct verbs_context *context)
+void provider_end_context(void *extended)
 {
-	note_mapping(context, false);
-	NEXT(__typeof__(&provider_end_context), "verbs_uninit_context")(context);
+	note_mapping(context_in(extended), false);
+	NEXT(__typeof__(&provider_end_context), "verbs_uninit_context")(extended);
 }
 
-void provider_set_ops(struct verbs_context *context, const void *ops)
+void provider_set_ops(void *extended, const void *ops)
 {
-	struct ibv_context_ops *calls = &context->context.ops;
+	struct ibv_context *context = context_in(extended);
+	struct ibv_context_ops *calls = &context->ops;
 
-	NEXT(__typeof__(&provider_set_ops), "verbs_set_ops")(context, ops);
+	NEXT(__typeof__(&provider_set_ops), "verbs_set_ops")(extended, ops);
 	/* A context is first given a poll for older CQEs, which those in use must not get. */
 	if (calls->post_send == post_send)
 		GO_ROUND(poll_cq);
 	GO_ROUND(post_send);
 	GO_ROUND(post_recv);
 	GO_ROUND(post_srq_recv);
-	context->query_rt_values = read_clock;
+	verbs_get_ctx(context)->query_rt_values = read_clock;
 	note_mapping(context, true);
 }

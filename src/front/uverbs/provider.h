@@ -8,10 +8,10 @@
 #include "front/uverbs/objects.h"
 
 /* For libmlx5's import of that name, by which it gives a context its calls. */
-void provider_set_ops(struct verbs_context *context, const void *ops);
+void provider_set_ops(void *extended, const void *ops);
 
 /* The same, for the one by which it ends a context that it has unmapped. */
-void provider_end_context(struct verbs_context *context);
+void provider_end_context(void *extended);
 
 /* For a CQ that is being made. */
 void provider_follow_cq(struct uobject *object);
