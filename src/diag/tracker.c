@@ -45,10 +45,11 @@ struct entry_text {
 
 static struct entry_text describe(const struct entry *entry)
 {
+	const struct qp *qp = entry->tracker->qp;
 	struct entry_text name;
 
 	snprintf(name.text, sizeof(name.text), "the %s %s on %s", entry->name,
-		 qp_request_text(entry->wr_id, !entry->is_receive && entry->tracker->qp->ring).text,
+		 qp_request_text(entry->wr_id, !entry->is_receive && qp && qp->ring).text,
 		 object_text(entry->tracker->object).text);
 	return name;
 }

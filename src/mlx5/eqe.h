@@ -20,7 +20,7 @@ enum eqe_type {
 };
 
 struct eqe {
-	uint8_t unused, type, unused_too, subtype, reserved[28];
+	uint8_t reserved_0, type, reserved_2, subtype, reserved_4[28];
 	uint8_t data[32];
 };
 

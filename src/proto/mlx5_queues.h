@@ -11,7 +11,7 @@
 /* A send WQE is a run of segments, in whole basic blocks. */
 #define SEGMENT_BYTES 16
 #define BASIC_BLOCK_BYTES 64
-#define MAX_WQE_BYTES (63 * SEGMENT_BYTES)
+#define MAX_WQE_BYTES 1008 /* 63 segments */
 
 enum wqe_opcode {
 	WQE_NOP = 0x00,
@@ -92,9 +92,9 @@ enum cqe_headers {
 struct cqe {
 	union {
 		struct {
-			uint8_t unused[12];
+			uint8_t reserved_0[12];
 			__be32 hash;
-			uint8_t hash_type, path_bits, unused_too[4];
+			uint8_t reserved_16, path_bits, reserved_18[4];
 			__be16 slid;
 			__be32 source;
 			uint8_t checks, headers;
@@ -103,12 +103,12 @@ struct cqe {
 			union {
 				__be64 time;
 				struct {
-					uint8_t before_syndromes[6], vendor_syndrome, syndrome;
+					uint8_t reserved_48[7], syndrome;
 				};
 			};
 		};
 		struct {
-			uint8_t unused[16];
+			uint8_t reserved_0[16];
 			__be32 expected_guard, actual_guard, expected_ref_tag, actual_ref_tag;
 			__be16 syndrome;
 			uint8_t type, is_in_memory;

@@ -70,8 +70,8 @@ static bool protect(struct range pages, int protection)
 static bool is_taken(uint64_t address)
 {
 	for (const struct site *site = sites; site < sites + site_count; site++)
-		if (site->trampoline &&
-		    (uintptr_t)site->trampoline - address + TRAMPOLINE_BYTES < 2 * TRAMPOLINE_BYTES)
+		if (site->trampoline && (uintptr_t)site->trampoline - address + TRAMPOLINE_BYTES <
+						2UL * TRAMPOLINE_BYTES)
 			return true;
 	return false;
 }

@@ -6,7 +6,7 @@
 
 #include <cpuid.h>
 
-enum { REX_B = 1, REX_X = 2, REX_R = 4, REX_W = 8 };
+enum { REX_B = 1, REX_R = 4, REX_W = 8 };
 enum { OPCODE_MOV = 0x89, ESCAPE = 0x0f, VEX_2 = 0xc5, VEX_3 = 0xc4 };
 
 static const uint8_t *code_of(const ucontext_t *context)

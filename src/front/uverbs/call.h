@@ -71,7 +71,8 @@ void *ucall_ibv(const struct ucall *call, enum uobject_kind kind, uint64_t handl
 /* The same for an attribute that may be missing. Sets `*error` for a bad one. */
 void *ucall_optional(const struct ucall *call, enum uobject_kind kind, uint16_t id, int *error);
 
-/* Keeps what a verb has made as the call's new object. A verb that fails has told why. */
+/* Keeps what a verb has made as the call's new object. */
+/* NO-REASON: a verb that fails has told why. */
 static inline int ucall_keep(const struct ucall *call, void *ibv)
 {
 	call->made->ibv = ibv;

@@ -167,7 +167,7 @@ static int revoke_imported(struct context *context, uint32_t handle)
 	return ret;
 }
 
-static int destroy_mr(struct ucall *call)
+static int destroy_region(struct ucall *call)
 {
 	uint32_t handle = (uint32_t)ucall_handle(call, UVERBS_ATTR_DESTROY_MR_HANDLE);
 
@@ -194,7 +194,7 @@ DESTROYER(UMEM, destroy_kind) DESTROYER(UAR, destroy_kind)
 
 const struct method destroy_methods[] = {
 	ENTRY(UVERBS_OBJECT_PD, UVERBS_METHOD_PD_DESTROY, PD, ibv_dealloc_pd),
-	ENTRY(UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, mr, ibv_dereg_mr),
+	{ UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, destroy_region, VERB_ibv_dereg_mr, MAKES_NOTHING, 2, 1 },
 	ENTRY(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, DM, ibv_free_dm),
 	ENTRY(UVERBS_OBJECT_MW, UVERBS_METHOD_MW_DESTROY, MW, ibv_dealloc_mw),
 	ENTRY(UVERBS_OBJECT_AH, UVERBS_METHOD_AH_DESTROY, AH, ibv_destroy_ah),

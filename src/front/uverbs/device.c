@@ -155,7 +155,7 @@ static int query_port(struct ucall *call)
 	/* Older headers end both structures before the extended speed. */
 	struct {
 		struct ib_uverbs_query_port_resp base;
-		uint16_t flags2, unused;
+		uint16_t flags2, reserved;
 		uint32_t speed;
 	} response;
 	union {

@@ -115,6 +115,7 @@ ssize_t devx_events_read(struct uobject *channel, void *buffer, size_t size)
 
 static void unsubscribe(struct subscription *subscription)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses list_remove()'s effect */
 	struct event_channel *channel = subscription->channel->data;
 
 	list_for_each(struct queued_eqe, event, &channel->events, node) {
@@ -136,6 +137,7 @@ void devx_events_forget(struct uobject *object)
 	while (!list_empty(&object->subscriptions)) {
 		struct list *node = object->subscriptions.next;
 
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses list_remove()'s effect */
 		unsubscribe(object->kind == U_DEVX_EVENTS
 				    ? container_of(node, struct subscription, channel_node)
 				    : container_of(node, struct subscription, source_node));

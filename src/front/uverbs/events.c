@@ -81,6 +81,7 @@ const struct front_end *uverbs_front_end(void)
 }
 
 /* An event is counted before it is acknowledged, since its object can go as soon as it has been. */
+/* NO-REASON: these are the answers of a read. */
 static ssize_t read_completion_event(const struct uobject *channel,
 				     struct ib_uverbs_comp_event_desc *event)
 {
@@ -116,6 +117,7 @@ static struct uobject *subject_of(const struct ibv_async_event *event)
 	}
 }
 
+/* NO-REASON: these are the answers of a read. */
 static ssize_t read_async_event(const struct uobject *queue,
 				struct ib_uverbs_async_event_desc *description)
 {

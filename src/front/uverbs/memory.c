@@ -95,6 +95,7 @@ static int register_mr(struct ucall *call)
 	return ret;
 }
 
+/* NO-REASON: the verb has told why. */
 static int change_mr(struct ucall *call)
 {
 	struct ib_uverbs_rereg_mr request = REQUEST(call, rereg_mr);

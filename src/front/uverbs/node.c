@@ -24,6 +24,7 @@ static struct ufile *file_of(int fd)
 }
 
 /* Takes over the context, which may be NULL after an error in errno. */
+/* NO-REASON: the verb has told why. */
 static int add_file(int fd, uint32_t number, struct ibv_context *ibv)
 {
 	int error = -errno;
@@ -78,6 +79,7 @@ static int device_to_import(int fd)
 	return ret ? -1 : (int)(device - process_session->devices.first);
 }
 
+/* NO-REASON: the verb has told why. */
 static int import_file(int fd)
 {
 	int number = device_to_import(fd), own = number < 0 ? refuse_as(-EINVAL) : duplicate(fd);

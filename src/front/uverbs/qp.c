@@ -165,17 +165,13 @@ static struct ib_uverbs_qp_dest write_path(const struct ibv_ah_attr *path)
 }
 
 /* The attributes that are one number, under the same name on both sides. */
-#define PLAIN_ATTRIBUTES(X)                                                                \
-	X(qkey)                                                                            \
-	X(rq_psn)                                                                          \
-	X(sq_psn)                                                                          \
-	X(dest_qp_num)                                                                     \
-	X(qp_access_flags)                                                                 \
-	X(pkey_index)                                                                      \
-	X(alt_pkey_index)                                                                  \
-	X(qp_state) X(cur_qp_state) X(path_mtu) X(path_mig_state) X(max_rd_atomic)         \
-		X(max_dest_rd_atomic) X(min_rnr_timer) X(port_num) X(timeout) X(retry_cnt) \
-			X(rnr_retry) X(alt_port_num) X(alt_timeout)
+/* clang-format off */
+#define PLAIN_ATTRIBUTES(X) \
+	X(qkey) X(rq_psn) X(sq_psn) X(dest_qp_num) X(qp_access_flags) X(pkey_index) \
+	X(alt_pkey_index) X(qp_state) X(cur_qp_state) X(path_mtu) X(path_mig_state) \
+	X(max_rd_atomic) X(max_dest_rd_atomic) X(min_rnr_timer) X(port_num) X(timeout) \
+	X(retry_cnt) X(rnr_retry) X(alt_port_num) X(alt_timeout)
+/* clang-format on */
 #define COPY(field) to.field = (__typeof__(to.field))from.field;
 
 static int modify_qp(struct ucall *call)

@@ -3,7 +3,7 @@
 #include "hca/qpn.h"
 #include "proto/crc.h"
 #include "transport/roce/udp_dc.h"
-#include "transport/roce/udp_end.h"
+
 #include "transport/shm/local.h"
 
 #include <sys/epoll.h>

@@ -2,15 +2,7 @@
 #pragma once
 
 #include "hca/qp.h"
-#include "transport/roce/udp_ports.h"
-#include "transport/roce/udp_windows.h"
-
-/* An adapter's. */
-struct roce_udp {
-	struct udp_ports ports;
-	struct udp_windows windows;
-	bool is_started;
-};
+#include "transport/roce/udp_end.h"
 
 /* Takes zeroed memory, and gives it to the adapter. */
 void roce_udp_init(struct roce_udp *udp, struct hca *hca);

@@ -3,8 +3,16 @@
 
 #include "transport/net_progress.h"
 #include "transport/roce/roce.h"
-#include "transport/roce/udp.h"
 #include "transport/roce/udp_debug.h"
+#include "transport/roce/udp_ports.h"
+#include "transport/roce/udp_windows.h"
+
+/* An adapter's. */
+struct roce_udp {
+	struct udp_ports ports;
+	struct udp_windows windows;
+	bool is_started;
+};
 
 struct udp_end {
 	struct wire_end wire;
