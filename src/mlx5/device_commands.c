@@ -65,7 +65,7 @@ static void describe_limits(uint8_t *page, const struct limits *limits)
 	    IS(log_max_ra_res_dc, 0x13a, 6, log_reads),
 	    IS(log_max_ra_req_qp, 0x14a, 6, log_reads),
 	    IS(log_max_ra_res_qp, 0x15a, 6, log_reads),
-	    IS(log_max_msg, 0x1c3, 5, 30),
+	    IS(log_max_msg, 0x1c3, 5, MAX_LOG_MESSAGE),
 	    IS(log_pg_sz, 0x258, 8, 12),
 	    IS(max_wqe_sz_sq, 0x290, 16, MAX_WQE_BYTES + SEGMENT_BYTES),
 	    IS(max_wqe_sz_rq, 0x2b0, 16, MAX_RECEIVE_WQE_BYTES),

@@ -280,7 +280,7 @@ int qpc_query(struct command *command)
 		{ QPC_PM_STATE, MIGRATED },
 		{ QPC_DRAIN_SIGERR, qp->drains_at_signature_error },
 		{ QPC_MTU, attr.path_mtu },
-		{ QPC_LOG_MSG_MAX, 30 },
+		{ QPC_LOG_MSG_MAX, MAX_LOG_MESSAGE },
 		{ QPC_NO_SQ, !qp->blocks },
 		{ QPC_LOG_SQ_SIZE, log2_ceil(qp->blocks) },
 		{ QPC_USER_INDEX, qp->qp->record->user_index },

@@ -5,6 +5,8 @@
 #include "mlx5/firmware.h"
 
 #define MAX_LOG_STREAMS 8
+/* The top bit of a data segment's length has another meaning. */
+#define MAX_LOG_MESSAGE 30
 /* A copy holds its queue pair, and a visit, for as long as it takes. */
 #define MAX_LOG_COPY 24
 

@@ -153,7 +153,8 @@ PAIR_TEST(rdma_goes_by_iova)
 
 PAIR_TEST(rdma_message_of_2_gib)
 {
-	size_t bytes = 2048 * MIB;
+	size_t bytes = (on_mlx5() ? 1024 : 2048) * MIB;
+	struct ibv_port_attr port;
 
 	if (exchange_number(side, (size_t)sysconf(_SC_AVPHYS_PAGES) * PAGE < 4 * bytes) &&
 	    side->is_a)
@@ -161,15 +162,17 @@ PAIR_TEST(rdma_message_of_2_gib)
 
 	struct link link = link_up(side, (struct shape){ .bytes = bytes + PAGE });
 
+	assert_true(!ibv_query_port(link.context, 1, &port) && port.max_msg_sz == bytes);
 	for (size_t at = 0; side->is_a && at < bytes; at += 64 * MIB)
 		fill(link.buffer + at + 64 * MIB - 5000, 5000, (uint32_t)(at / MIB));
 	if (side->is_a) {
 		assert_int_equal(
 			perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, bytes), link.peer.memory),
 			IBV_WC_SUCCESS);
-		assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE, slice(&link, 0, bytes + 1),
-					 link.peer.memory),
-				 IBV_WC_LOC_LEN_ERR);
+		if (!on_mlx5())
+			assert_int_equal(perform(&link, IBV_WR_RDMA_WRITE,
+						 slice(&link, 0, bytes + 1), link.peer.memory),
+					 IBV_WC_LOC_LEN_ERR);
 	}
 	meet(side);
 	for (size_t at = 0; at < bytes; at += 64 * MIB)

@@ -255,7 +255,7 @@ class Specs(FaultTest):
             for spec, named in (("dorp=1%", "drop=P%, duplicate=P%"), ("drop=1", "0% to 100%"), ("drop=101%", "'101%'"), ("delay=5", "10ms"),
                                 ("rate=1Mb/s", "100mbit"), ("rate=1,000pps", "'1,000pps'"), ("status=SUCCESS", "ibv_wc_status"), ("verb=ibv_nothing", "ibv_reg_mr"),
                                 ("drop errno=EIO", "does not take errno"), ("drop nth=0", "from 1"), ("link-down softhca0:2", "ports 1 to 1"),
-                                ("drop device=mlx5_0", "no device 'mlx5_0'"), ("\x1b[2J", r"\x1b[2J")):
+                                ("drop device=rxe0", "no device 'rxe0'"), ("\x1b[2J", r"\x1b[2J")):
                 with self.subTest(spec=spec):
                     self.assert_fails(softhca("fault", "rnr", spec), 2, named)
                     self.assert_fails(softhca("run", "--fault", spec, "true"), 2, named)

@@ -11,6 +11,8 @@ SUITE = Path("/usr/share/doc/rdma-core/tests")
 VENDOR_SPECIFIC = re.compile(r"mlx5|efa|cuda")
 OF_ETHERNET = re.compile(r"_roce|raw_qp(_ex)?_(no|with)_attr|query_raw_qp|flow_traffic|rss")
 NOT_IN_MLX5 = re.compile(r"_tm_|atomic_write")
+# One test writes a file of a fixed name, which another user may have left.
+HIDE_DUMP = 'touch own /tmp/dump.txt 2>/dev/null; mount --bind own /tmp/dump.txt && exec "$0" "$@"'
 OUTCOME = re.compile(r"^(test_\w+) \(tests\..*?(?:\.\.\. |^)(ok$|skipped|FAIL$|ERROR$)",
                      re.MULTILINE | re.DOTALL)
 
@@ -26,7 +28,7 @@ class Pyverbs(FabricTest):
     def outcomes(self, suite, modules, model, link, memory):
         """None has failed. The suite skips its raw packet tests unless it seems to be root."""
         self.need_user_namespaces()
-        done = run("unshare", "-Ur", SOFTHCA, "run", "--fabric", model + link + memory, "--model", model, "--link", link,
+        done = run("unshare", "-Urm", "sh", "-c", HIDE_DUMP, SOFTHCA, "run", "--fabric", model + link + memory, "--model", model, "--link", link,
                    "--memory", memory, "/usr/bin/python3", "run_tests.py", "--dev", "mlx5_0" if model == "mlx5" else "softhca0",
                    "--gid", int(link == "roce"), "-v", *modules, cwd=suite)
         self.assertEqual(done.returncode, 0, done.stderr[-5000:])

@@ -228,7 +228,7 @@ TEST(an_unknown_opcode_is_an_invalid_request)
 {
 	start(usual);
 	post(IBV_WR_RDMA_WRITE, 0);
-	container_of(network.parcels.next, struct parcel, node)->bytes[0] = 0x1f;
+	container_of(network.parcels.next, struct parcel, node)->bytes[0] = 0x1b;
 	await(IBV_WC_REM_INV_REQ_ERR);
 	assert_int_equal(ends[1].node.qp->state, IBV_QPS_ERR);
 	destroy_ends();

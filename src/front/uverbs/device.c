@@ -171,7 +171,7 @@ static int query_port(struct ucall *call)
 	if (ret)
 		return ret;
 	response = (__typeof__(response)){ { attr->port_cap_flags,
-					     attr->max_msg_sz,
+					     1U << MAX_LOG_MESSAGE,
 					     attr->bad_pkey_cntr,
 					     attr->qkey_viol_cntr,
 					     (uint32_t)attr->gid_tbl_len,
