@@ -47,13 +47,13 @@ behaviour(copy_pid_namespace SOFTHCA_MEMORY=copy SOFTHCA_TEST_PID_NAMESPACE=1)
 behaviour(roce_wire SOFTHCA_PATH=wire)
 behaviour(iwarp_wire SOFTHCA_LINK=iwarp SOFTHCA_PATH=wire SOFTHCA_MEMORY=copy)
 behaviour(ib SOFTHCA_LINK=ib)
+if(SOFTHCA_SANITIZE STREQUAL thread)
+  return() # before the mlx5 model, too: it cannot see libmlx5 read a CQE
+endif()
 behaviour(mlx5 SOFTHCA_MODEL=mlx5)
 if(NOT SOFTHCA_SANITIZE)
   behaviour(mlx5_wire SOFTHCA_MODEL=mlx5 SOFTHCA_PATH=wire)
   behaviour(mlx5_ib_copy SOFTHCA_MODEL=mlx5 SOFTHCA_LINK=ib SOFTHCA_MEMORY=copy)
-endif()
-if(SOFTHCA_SANITIZE STREQUAL thread)
-  return()
 endif()
 add_test(NAME refused_read_that_comes_twice
          COMMAND softhca run --fabric test-${tree}-twice --path wire --fault duplicate=100% --

@@ -38,7 +38,7 @@ static void set_error(struct cqe *cqe, enum cqe_opcode opcode, enum ibv_wc_statu
 
 static ALWAYS_INLINE __be64 time_for(const struct cq_record *cq)
 {
-	return cq->wants_times ? htobe64(os_now_ns()) : 0;
+	return __atomic_load_n(&cq->wants_times, __ATOMIC_RELAXED) ? htobe64(os_now_ns()) : 0;
 }
 
 void cqe_complete_send(struct qp *qp, uint64_t wr_id, uint32_t length, enum ibv_wc_status status)

@@ -287,7 +287,7 @@ static COLD void tell_stray(struct firmware *firmware, const char *kind, uint32_
 
 static void arm(struct fw_cq *cq, uint32_t command)
 {
-	cq->last_arming = htobe32(command);
+	store_relaxed(&cq->last_arming, htobe32(command));
 	cqe_ring_arm(cq->cq, command & CQ_INDEX_MASK, command & ARM_SOLICITED);
 }
 

@@ -13,8 +13,8 @@
 struct fw_cq {
 	struct fw_object object;
 	struct cq *cq;
-	enum fw_pin ring_pin; /* which changes with each resize */
-	__be32 last_arming;   /* in its doorbell record, for fw_poll_doorbells() */
+	enum fw_pin ring_pin;	    /* which changes with each resize */
+	_Atomic __be32 last_arming; /* in its doorbell record, for fw_poll_doorbells() */
 };
 
 /* Also a DCT, an RQ or an SQ. All but `object` is under the queue pair's lock. */

@@ -44,9 +44,10 @@ struct uobject {
 	void *data;	      /* its own, which free() destroys */
 	int fd;		      /* or -1 */
 	bool signals_all;     /* as a queue pair was made; libmlx5 sees to that */
-	bool may_lack_times;  /* a CQ that was made without them, until libmlx5 first polls it */
-	uint64_t user_handle; /* libibverbs' structure for it */
-	void *stock_call;     /* of libmlx5's, where provider.c has put its own in that structure */
+	_Atomic bool
+		may_lack_times; /* a CQ that was made without them, until libmlx5 first polls it */
+	uint64_t user_handle;	/* libibverbs' structure for it */
+	void *stock_call; /* of libmlx5's, where provider.c has put its own in that structure */
 	_Atomic uint32_t completion_events, async_events; /* that the program has read */
 	struct list subscriptions;			  /* see devx_events.c */
 };

@@ -42,8 +42,11 @@ static ALWAYS_INLINE struct cq *polled_cq(struct uobject *object)
 {
 	struct cq *core = to_cq(object->ibv);
 
-	if (unlikely(object->may_lack_times) && !object_is_inherited(&core->object))
-		core->record->wants_times = object->may_lack_times = false;
+	if (unlikely(load_relaxed(&object->may_lack_times)) &&
+	    !object_is_inherited(&core->object)) {
+		store_relaxed(&object->may_lack_times, false);
+		__atomic_store_n(&core->record->wants_times, false, __ATOMIC_RELAXED);
+	}
 	return core;
 }
 
