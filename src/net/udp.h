@@ -55,7 +55,8 @@ struct envelope {
 	struct udp_tuple tuple;
 };
 
-#define ENVELOPE_MARK 0xff
+/* No packet has it as its opcode. */
+#define ENVELOPE_MARK 0x9f
 
 /* ---- Sending ---- */
 

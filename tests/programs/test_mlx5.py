@@ -38,7 +38,8 @@ class OverUcx(OnMlx5):
         for number, (transports, prefix) in enumerate(self.ways()):
             for test, size in tests if THOROUGH else tests[number % 2::2]:
                 with self.subTest(transports=transports, prefix=prefix, test=test):
-                    command = f"{prefix} UCX_TLS={transports} {self.ucx_perftest} -p PORT"
+                    fence = self.fence_without_devx * (test == "ucp_put_bw" and "DEVX=n" in prefix)
+                    command = f"{prefix} {fence} UCX_TLS={transports} {self.ucx_perftest} -p PORT"
                     outputs = self.on_port(command, f"{command} 127.0.0.1 -t {test} -s {size} -n 100 -w 10")
                     self.assertNotRegex("".join(outputs), "UCX +(WARN|ERROR)")
                     self.assert_carried(100 * size)
@@ -52,7 +53,7 @@ class OverUcx(OnMlx5):
 
 
 class Debian(OverUcx, Counted):
-    prefix, ucx_perftest = "env", "ucx_perftest"
+    prefix, ucx_perftest, fence_without_devx = "env", "ucx_perftest", ""
 
     def test_perftest(self):
         for command in ("ib_send_bw -c DC", "ib_write_bw -c DC", "ib_read_lat -c DC", "ib_atomic_bw -c DC", "ib_send_lat -e",
@@ -63,6 +64,9 @@ class Debian(OverUcx, Counted):
 
 
 class CondaForge(OverUcx, Counted):
+    # UCX 1.22's ucp_worker_fence otherwise reads through a key that it has marked as invalid.
+    fence_without_devx = "UCX_FENCE_MODE=weak"
+
     def setUp(self):
         if not os.environ.get("SOFTHCA_TEST_CONDA_PREFIX"):
             self.skipTest("SOFTHCA_TEST_CONDA_PREFIX does not name conda-forge's UCX and rdma-core")
@@ -83,7 +87,7 @@ class BetweenHosts(OnMlx5, HostsTest):
         conda = os.environ.get("SOFTHCA_TEST_CONDA_PREFIX")
         ways = [(transports, libraries, devx) for libraries in ["", *[f"LD_LIBRARY_PATH={conda}/lib"] * bool(conda)]
                 for devx in ("", "UCX_IB_MLX5_DEVX=n") for transports in TRANSPORTS]
-        for transports, *settings in ways if THOROUGH else ways[::4]:
+        for transports, *settings in ways if THOROUGH else ways[1::5]:
             with self.subTest(transports=transports, settings=settings):
                 done = run(*first.root, *mpirun(transports), "--mca", "oob_tcp_if_include", NETDEV,
                            "--mca", "plm_rsh_agent", make_rsh_agent(self.scratch, second),
