@@ -50,8 +50,9 @@ struct cq {
 	struct ring *rings;
 	uint32_t ring_count, next_ring;
 	bool ignores_overrun, overrun;
-	struct cqe_ring *ring; /* if its program reads it in memory; see cqe_ring.h */
-	uint32_t notified;     /* the CQEs there that have had their chance to give an event */
+	struct cqe_ring *ring;	      /* if its program reads it in memory; see cqe_ring.h */
+	uint32_t looked_at, notified; /* in `ring`: the CQEs before the next to give an event, and
+					 up to the last that did */
 	struct completion_extras *extras;     /* one for each entry of the private queue, or NULL */
 	struct completion_extras next_extras; /* for the entry that is about to be appended */
 	struct {

@@ -225,14 +225,19 @@ void cqe_ring_notify(struct cq *cq)
 			explain("its buffer or its doorbell record has been unmapped");
 		cq_fail(cq);
 	}
-	uint32_t written = cqe_ring_written(ring), fresh = written - cq->notified;
-	bool is_solicited = load_relaxed(&ring->solicited_end) - cq->notified - 1 < fresh;
 
-	if ((int32_t)fresh <= 0)
-		return;
-	cq->notified = written;
-	for (; fresh && load_relaxed(&cq->record->arming) & CQ_ARMING_MASK; fresh--)
-		cq_fire(cq, is_solicited);
+	uint32_t solicited_end = load_acquire(&ring->solicited_end),
+		 written = cqe_ring_written(ring), arming;
+
+	while ((int32_t)(written - cq->looked_at) > 0 &&
+	       (arming = load_relaxed(&cq->record->arming) & CQ_ARMING_MASK)) {
+		if (arming == CQ_ARMED_SOLICITED &&
+		    solicited_end - cq->looked_at - 1 >= written - cq->looked_at)
+			return;
+		cq->notified = cq->looked_at =
+			arming == CQ_ARMED ? cq->looked_at + 1 : solicited_end;
+		cq_fire(cq, true);
+	}
 }
 
 void cqe_ring_arm(struct cq *cq, uint32_t consumed, bool solicited_only)
@@ -242,17 +247,36 @@ void cqe_ring_arm(struct cq *cq, uint32_t consumed, bool solicited_only)
 	uint32_t unseen = (written - consumed) & CQ_INDEX_MASK;
 
 	/* The program may have read a CQE that its writer has yet to count. */
-	cq->notified =
+	cq->looked_at =
 		unseen == CQ_INDEX_MASK
 			? written + 1
 			: written - (uint32_t)min_u64(unseen,
 						      1ULL << cqe_ring_buffer(cq->ring)->log_size);
+	/* perftest arms before it polls, and takes a second event for a completion that is yet to
+	 * come. */
+	bool skips = cq->notified - cq->looked_at - 1 < written - cq->looked_at &&
+		     unseen != CQ_INDEX_MASK && !cq->moderation.held;
+
+	if (skips)
+		cq->looked_at = cq->notified;
 	cq->moderation.held = 0;
 	cq_rearm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
 	lock_release(&cq->lock, LOCK_CQ);
 	cqe_ring_write_own(cq, NULL);
+	if (skips && cq->object.hca->front->note_unfinished)
+		cq->object.hca->front->note_unfinished(cq);
 	if (load_relaxed(&cq->wire_users))
 		cq->object.hca->network->stop_polling(cq->object.hca);
+}
+
+bool cqe_ring_has_unread(struct cq *cq)
+{
+	__be32 consumed;
+
+	return dma_read_own(cq->session, dma_range(cq->ring->doorbell_record, 0, sizeof(consumed)),
+			    &consumed) &&
+	       ((cqe_ring_written(cq->ring) - be32toh(consumed) - 1) & CQ_INDEX_MASK) <
+		       CQ_INDEX_MASK / 2;
 }
 
 static int end_old_ring(struct visit *visit, struct peer *self, const void *argument)

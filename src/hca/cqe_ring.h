@@ -41,9 +41,12 @@ void cqe_ring_close(const struct cqe_writer *writer);
 
 /* Writes a CQE. With NULL, it only finishes the last one. */
 void cqe_ring_write_own(struct cq *cq, struct cqe_update *update);
-/* `consumed` is the program's count of the CQEs that it has seen. Any after those gives an event.
+/* `consumed` is the program's count of the CQEs that it has seen. Any after those gives an event,
+ * unless it has already.
  */
 void cqe_ring_arm(struct cq *cq, uint32_t consumed, bool solicited_only);
+bool cqe_ring_has_unread(struct cq *cq);
+
 /* Gives the events that are due. */
 void cqe_ring_notify(struct cq *cq);
 

@@ -49,6 +49,9 @@ struct front_end {
 	/* Only for a PD that `has_allocator`. The first returns false to leave it to malloc. */
 	bool (*allocate)(struct pd_buffer *buffer, size_t size);
 	void (*release)(const struct pd_buffer *buffer);
+	/* May be NULL. With no lock: a CQ with a ring has been armed behind CQEs that have had
+	 * their events. */
+	void (*note_unfinished)(struct cq *cq);
 };
 
 /* The transports that send packets. An adapter without them reaches only its own host. */

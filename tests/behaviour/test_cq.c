@@ -51,6 +51,12 @@ PAIR_TEST(cq_gives_one_event_for_each_arming)
 	deliver_one(side, &link, 0);
 	if (side->is_a)
 		expect_cq_event(&link);
+	/* Nor does a completion that has had its event get another. */
+	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 0), 0);
+	assert_false(becomes_readable(link.channel->fd, 20));
+	deliver_one(side, &link, 0);
+	if (side->is_a)
+		expect_cq_event(&link);
 	deliver_one(side, &link, 0);
 	assert_false(becomes_readable(link.channel->fd, 20));
 }

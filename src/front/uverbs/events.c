@@ -1,6 +1,7 @@
 #include "front/uverbs/events.h"
 
 #include "front/uverbs/devx_events.h"
+#include "front/verbs/channel.h"
 #include "front/verbs/context.h"
 
 static void raise_event(struct context *context, struct object *object, enum ibv_event_type type,
@@ -27,6 +28,12 @@ static void notify(struct cq *cq)
 		eqe_describe_completion(&eqe, source);
 		devx_events_post(cq->object.context, source, &eqe);
 	}
+}
+
+static void note_unfinished(struct cq *cq)
+{
+	if (cq->object.handle && cq_handle(cq)->ibv.channel)
+		channel_note_unfinished(cq);
 }
 
 /* libibverbs keeps the counts of what has been acknowledged, in the program's handles. */
@@ -76,6 +83,7 @@ const struct front_end *uverbs_front_end(void)
 	front = verbs_front_end;
 	front.raise = raise_event;
 	front.notify = notify;
+	front.note_unfinished = note_unfinished;
 	front.unacknowledged = count_unacknowledged;
 	return &front;
 }

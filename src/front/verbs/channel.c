@@ -1,5 +1,6 @@
 #include "front/verbs/channel.h"
 
+#include "hca/cqe_ring.h"
 #include "util/owned.h"
 #include "util/tokens.h"
 
@@ -95,6 +96,14 @@ static struct cq_handle *take_ready(struct channel *channel)
 	return handle;
 }
 
+static bool is_unfinished(struct cq *cq)
+{
+	if (!cq->ring)
+		return cq_is_armed_with_completions(cq);
+	return (load_relaxed(&cq->record->arming) & CQ_ARMING_MASK) == CQ_ARMED &&
+	       cqe_ring_has_unread(cq);
+}
+
 /*
  * A ConnectX gives an event when a CQ is armed that has unpolled completions, and programs that
  * poll one batch for each event need that. We give it only to a thread that is about to sleep.
@@ -106,7 +115,7 @@ static struct cq_handle *take_unfinished(struct channel *channel)
 	scoped_mutex(&channel->mutex);
 	if (list_empty(&channel->ready)) {
 		list_for_each(struct cq_handle, handle, &channel->unfinished, unfinished_node) {
-			if (!cq_is_armed_with_completions(&handle->cq)) {
+			if (!is_unfinished(&handle->cq)) {
 				list_remove(&handle->unfinished_node);
 				continue;
 			}
