@@ -5,9 +5,6 @@
 #include <stdio.h>
 #include <strings.h>
 
-#define TEXT(number) TEXT_OF(number)
-#define TEXT_OF(number) #number
-
 const struct model_traits models[MODELS] = {
 	[MODEL_SOFTHCA] = { "libsofthca.so", "tree", "softhca", "softhca", "softhca",
 			    FIRMWARE_VERSION, VENDOR_ID, PCI_VENDOR, PART_ID },

@@ -159,11 +159,16 @@ static inline bool request_is_masked(const struct request *request)
 	return request->opcode >= WR_MASKED_CMP_AND_SWP;
 }
 
+static inline bool request_is_add(const struct request *request)
+{
+	return request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
+	       request->opcode == WR_MASKED_FETCH_AND_ADD;
+}
+
 static ALWAYS_INLINE struct atomic_request request_atomic(const struct request *request)
 {
 	bool is_masked = request_is_masked(request);
-	bool is_add = request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
-		      request->opcode == WR_MASKED_FETCH_AND_ADD;
+	bool is_add = request_is_add(request);
 
 	return (struct atomic_request){ is_add, request->remote.compare_add, request->remote.swap,
 					is_masked ? is_add ? request->remote.compare_add_mask

@@ -1,6 +1,7 @@
 /* What the files that carry out the firmware's commands share. */
 #pragma once
 
+#include "hca/srq.h"
 #include "mlx5/firmware.h"
 #include "proto/fields.h"
 
@@ -77,6 +78,11 @@ uint64_t command_find_memory(const struct command *command, struct fw_umem *umem
 static inline struct pd *fw_pd(const struct fw_object *object)
 {
 	return container_of(object->core, struct pd, object);
+}
+
+static inline struct srq *fw_srq(const struct fw_object *object)
+{
+	return object ? container_of(object->core, struct srq, object) : NULL;
 }
 
 /* A work queue's context, within that of an RMP, an RQ or an SQ. */

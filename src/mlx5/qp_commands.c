@@ -34,11 +34,6 @@ static int make_qp(struct command *command, struct qp_spec *spec, const struct f
 	return fw_qp_attach(&own->fw, &own->qp, rings);
 }
 
-static struct srq *srq_of(const struct fw_object *object)
-{
-	return object ? container_of(object->core, struct srq, object) : NULL;
-}
-
 static int find_parts(const struct command *command, const uint8_t *qpc, struct qp_spec *spec)
 {
 	uint32_t rq_type = field_get(qpc, QPC_RQ_TYPE);
@@ -49,7 +44,7 @@ static int find_parts(const struct command *command, const uint8_t *qpc, struct 
 
 	if (!recv_cq ||
 	    (rq_type == RQ_IS_SHARED &&
-	     !(spec->srq = srq_of(FIND(command, FW_SRQ, qpc, QPC_SRQN_RMPN_XRQN)))) ||
+	     !(spec->srq = fw_srq(FIND(command, FW_SRQ, qpc, QPC_SRQN_RMPN_XRQN)))) ||
 	    (!field_get(qpc, QPC_NO_SQ) && !FIND(command, FW_UAR, qpc, QPC_UAR_PAGE)))
 		return refuse_as(-ENOENT);
 	spec->pd = fw_pd(pd);
@@ -129,7 +124,7 @@ static int create_dct(struct command *command)
 	const uint8_t *dctc = command->in + DCTC_AT;
 	struct fw_object *pd = FIND(command, FW_PD, dctc, DCTC_PD);
 	struct fw_cq *cq = pd ? FIND(command, FW_CQ, dctc, DCTC_CQN) : NULL;
-	struct srq *srq = cq ? srq_of(FIND(command, FW_SRQ, dctc, DCTC_SRQN_XRQN)) : NULL;
+	struct srq *srq = cq ? fw_srq(FIND(command, FW_SRQ, dctc, DCTC_SRQN_XRQN)) : NULL;
 	struct qp *qp = &container_of(command->object, struct own_qp, fw.object)->qp;
 	struct ibv_qp_attr attr = { IBV_QPS_INIT,
 				    .path_mtu = field_get(dctc, DCTC_MTU),

@@ -2,6 +2,7 @@
 
 #include "hca/qp_modify.h"
 #include "mlx5/doorbells.h"
+#include "proto/bth.h"
 
 #define ADS_AT 0x18
 #define ADS_GID_AT 0x10
@@ -42,9 +43,6 @@ enum {
 			SETS_DRAINING | SETS_PORT,
 };
 enum { REVIVES_STREAM = 1 << 0, SETS_UDP_SPORT = 1 << 2, ALLOWS_COPIES = 1 << 3 };
-
-/* RoCEv2's source ports. The adapter takes the rest of one from the flow label. */
-#define SOURCE_PORTS 0xc000U
 
 #define PEER (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
 #define RESPONDER (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
@@ -112,7 +110,7 @@ static struct ibv_ah_attr read_path(const struct qp *qp, const uint8_t *ads)
 	if (!qp->session->subnet) {
 		path.is_global = true;
 		path.grh.traffic_class = (uint8_t)(field_get(ads, ADS_DSCP) << 2);
-		path.grh.flow_label = field_get(ads, ADS_UDP_SPORT) & ~SOURCE_PORTS;
+		path.grh.flow_label = field_get(ads, ADS_UDP_SPORT) & ~ROCE_SOURCE_PORTS;
 	}
 	return path;
 }
@@ -245,8 +243,7 @@ static void write_path(uint8_t *ads, const struct qp *qp, const struct ibv_qp_at
 	memcpy(ads + ADS_GID_AT, &path->grh.dgid, sizeof(path->grh.dgid));
 	if (!qp->session->subnet) {
 		field_put(ads, ADS_DSCP, path->grh.traffic_class >> 2);
-		field_put(ads, ADS_UDP_SPORT,
-			  SOURCE_PORTS | (path->grh.flow_label ^ path->grh.flow_label >> 14));
+		field_put(ads, ADS_UDP_SPORT, roce_source_port(path->grh.flow_label));
 		return;
 	}
 	field_put(ads, ADS_GRH, path->is_global);

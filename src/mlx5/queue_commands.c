@@ -153,14 +153,9 @@ struct own_srq {
 	struct srq srq;
 };
 
-static struct srq *srq_of(const struct fw_object *object)
-{
-	return container_of(object->core, struct srq, object);
-}
-
 static int end_srq(struct fw_object *object)
 {
-	srq_fini(srq_of(object));
+	srq_fini(fw_srq(object));
 	return 0;
 }
 
@@ -199,14 +194,14 @@ static int modify_rmp(struct command *command)
 		return bad_field(rmpc, RMPC_STATE, "and an RMP stays ready, %u", RMP_IS_READY);
 	if (field_get64(in, IN_BITMASK) != SETS_LIMIT)
 		return bad_field(in, IN_BITMASK, "and only lwm can change");
-	return srq_modify(srq_of(command->object),
+	return srq_modify(fw_srq(command->object),
 			  &(struct ibv_srq_attr){ .srq_limit = field_get(rmpc + WQ_AT, WQ_LWM) },
 			  IBV_SRQ_LIMIT);
 }
 
 static int query_rmp(struct command *command)
 {
-	const struct rq *rq = &srq_of(command->object)->rq;
+	const struct rq *rq = &fw_srq(command->object)->rq;
 	uint8_t *rmpc = command->out + RMPC_AT, *wq = rmpc + WQ_AT;
 
 	field_put(rmpc, RMPC_STATE, RMP_IS_READY);

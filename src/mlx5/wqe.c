@@ -188,8 +188,7 @@ static NOINLINE bool take_destination(struct qp *qp, struct segments *segments,
 static NOINLINE uint32_t take_atomic(struct segments *segments, struct request *request)
 {
 	bool is_masked = request_is_masked(request);
-	bool is_add = request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
-		      request->opcode == WR_MASKED_FETCH_AND_ADD;
+	bool is_add = request_is_add(request);
 	uint8_t modifier = segments->wqe->control.modifier;
 	uint32_t size = is_masked && modifier == MASKED_4_BYTES ? 4 : 8,
 		 count = is_masked && !is_add ? 4 : 2;

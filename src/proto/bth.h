@@ -8,6 +8,15 @@
 #define BTH_QPN_OFFSET 4 /* of the word whose low 24 bits are the destination QP */
 #define BTH_MAX_HEADER_BYTES (BTH_BYTES + 48)
 #define ICRC_BYTES 4
+
+/* RoCEv2's source ports. By Linux's rule, the two ends of a flow get the same. */
+#define ROCE_SOURCE_PORTS 0xc000U
+
+static inline uint16_t roce_source_port(uint32_t flow_label)
+{
+	return (uint16_t)(ROCE_SOURCE_PORTS | (flow_label ^ flow_label >> 14));
+}
+
 #define LRH_BYTES 8
 
 /* Retry counts have three bits. */

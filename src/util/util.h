@@ -51,6 +51,10 @@ static inline void errno_restore(const int *saved)
 #define KIB 1024ULL
 #define MIB (1024 * KIB)
 
+/* A macro's value, as a string. */
+#define TEXT(number) TEXT_OF(number)
+#define TEXT_OF(number) #number
+
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
 

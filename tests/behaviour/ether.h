@@ -53,10 +53,10 @@ struct ether_shape {
 
 struct ether ether_open(struct ether_shape shape);
 
-/* Another queue pair with the same PD and CQs, and no receives. */
 /* Skips a test of checksums, TSO or flow tags where a plain UD queue pair has none. */
 void needs_offloads(void);
 
+/* Another queue pair with the same PD and CQs, and no receives. */
 struct ibv_qp *ether_new_qp(const struct ether *ether, struct ibv_qp_init_attr_ex attr);
 
 /* A sender on the second device for a receiver on the first, which has a rule for all. */

@@ -3,7 +3,6 @@
 
 #include <dirent.h>
 #include <glob.h>
-
 #include <stdio.h>
 #include <sys/stat.h>
 

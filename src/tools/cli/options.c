@@ -9,9 +9,6 @@
 #include <net/if.h>
 #include <strings.h>
 
-#define TEXT(number) TEXT_OF(number)
-#define TEXT_OF(number) #number
-
 struct option_info {
 	const char *name, *variable, *help, *value_name;
 	/* NULL for a flag. */

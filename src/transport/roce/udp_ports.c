@@ -29,10 +29,10 @@ int udp_ports_claim(struct udp_ports *ports, uint32_t qpn)
 	return 0;
 }
 
-/* Linux's rule, by which the two ends of a flow get the same. 0 is any port. */
+/* 0 is any port. */
 static uint16_t port_for(uint32_t flow_label)
 {
-	return flow_label ? (uint16_t)(0xc000 | (flow_label ^ flow_label >> 14)) : 0;
+	return flow_label ? roce_source_port(flow_label) : 0;
 }
 
 static uint32_t key_for(const struct address *address)

@@ -40,16 +40,23 @@ static ALWAYS_INLINE void connection_count(struct traffic *traffic, uint32_t len
 }
 
 /* Counts as if the message had gone in packets, which is also how PSNs advance. */
-static ALWAYS_INLINE void connection_account(struct qp *qp, uint32_t length, bool comes_back,
-					     bool delivered)
+static ALWAYS_INLINE void connection_count_message(struct qp *qp, const struct route *route,
+						   uint32_t length, bool comes_back)
 {
-	struct route *route = qp->routes;
 	uint32_t packets = length ? ((length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
 
 	connection_count(&qp->record->traffic, length, packets, comes_back);
 	if (route->route_counter)
 		connection_count(&route->route_counter->traffic, length, packets, comes_back);
 	qp->sq.psn += packets;
+}
+
+static ALWAYS_INLINE void connection_account(struct qp *qp, uint32_t length, bool comes_back,
+					     bool delivered)
+{
+	struct route *route = qp->routes;
+
+	connection_count_message(qp, route, length, comes_back);
 	if (delivered) {
 		route->psn = qp->sq.psn;
 		store_relaxed(

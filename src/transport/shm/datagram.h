@@ -2,25 +2,20 @@
 #pragma once
 
 #include "transport/shm/dispatch.h"
+#include "transport/shm/path_check.h"
 
 #define ROUTES 64
 
-struct datagram_route {
-	struct route route;
-	struct address address; /* that was last found to lead there */
-	uint64_t generation;	/* the fabric's at that time, or 0 */
-};
-
 /* Recent destinations, by QP number. */
 struct route_cache {
-	struct datagram_route *routes[ROUTES];
+	struct addressed_route *routes[ROUTES];
 	bool is_waiting;	   /* the oldest datagram has been tried */
 	struct dispatch *dispatch; /* once it has used an offload, or met rules */
 	/* What is sent for a request with offloads: the frame that `dispatch` has loaded. */
 	bool has_part;
 	struct request part;
 	struct ibv_sge part_sge;
-	struct datagram_route *steered; /* by which the last part came to rules, or NULL */
+	struct addressed_route *steered; /* by which the last part came to rules, or NULL */
 };
 
 static inline bool datagram_is_to_group(struct session *session, const struct address *address)
@@ -33,7 +28,7 @@ static inline uint32_t datagram_mtu_bytes(const struct qp *qp)
 	return 1U << mtu_shift(qp_port(qp)->mtu);
 }
 
-static inline void datagram_count_on_way(const struct datagram_route *entry, uint32_t length)
+static inline void datagram_count_on_way(const struct addressed_route *entry, uint32_t length)
 {
 	if (entry->route.route_counter && entry->generation)
 		traffic_count_out(&entry->route.route_counter->traffic, length);

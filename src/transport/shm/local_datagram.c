@@ -23,27 +23,8 @@ static COLD int drop(const struct qp *qp, uint32_t qpn, const char *why)
 	return IBV_WC_SUCCESS;
 }
 
-static bool is_known_way(struct session *session, const struct datagram_route *entry,
-			 const struct address *address)
-{
-
-	return entry->generation == load_acquire(&session->fabric->generation) &&
-	       address_leads_alike(&entry->address, address);
-}
-
-static COLD const char *find_way(struct datagram_route *entry, const struct qp *qp,
-				 const struct address *address)
-{
-	uint64_t generation = load_acquire(&qp->session->fabric->generation);
-	const char *why = path_check_reach(qp, &entry->route, address);
-
-	entry->address = *address;
-	entry->generation = why ? 0 : generation;
-	return why;
-}
-
 /* Returns NULL if the target accepts the datagram, else why it does not. */
-static const char *screen(struct datagram_route *entry, const struct qp *qp,
+static const char *screen(struct addressed_route *entry, const struct qp *qp,
 			  struct request *request, const struct port_set *reached)
 {
 	const struct address *address = &request->datagram.address;
@@ -59,7 +40,8 @@ static const char *screen(struct datagram_route *entry, const struct qp *qp,
 	}
 	if (reached && !port_set_has(reached, route->target->port))
 		return "the switches do not forward the group to its port";
-	if (!is_known_way(qp->session, entry, address) && (why = find_way(entry, qp, address)))
+	if (!path_check_is_known(qp, entry, address) &&
+	    (why = path_check_reach(qp, entry, address)))
 		return why;
 
 	struct port *port = fabric_port(qp->session->fabric, route->target->port);
@@ -160,7 +142,7 @@ static int post_cell(struct qp *qp, struct request *request, struct route *route
 	return route_commit(route, visit, cells, request->flags & IBV_SEND_SOLICITED);
 }
 
-static int deliver(struct qp *qp, struct request *request, struct datagram_route *entry,
+static int deliver(struct qp *qp, struct request *request, struct addressed_route *entry,
 		   struct visit *visit, const struct port_set *reached, bool will_sleep)
 {
 	struct route *route = &entry->route;
@@ -193,7 +175,7 @@ static int deliver(struct qp *qp, struct request *request, struct datagram_route
 	return post_cell(qp, request, route, visit, will_sleep);
 }
 
-static int visit_target(struct qp *qp, struct request *request, struct datagram_route *entry,
+static int visit_target(struct qp *qp, struct request *request, struct addressed_route *entry,
 			const struct port_set *reached, bool will_sleep)
 {
 	struct route_cache *cache = qp->routes;
@@ -220,7 +202,7 @@ static int send_to(struct qp *qp, struct request *request, uint32_t qpn,
 		   const struct port_set *reached, bool will_sleep)
 {
 	struct route_cache *cache = qp->routes;
-	struct datagram_route **place = &cache->routes[qpn_place(qpn) % ROUTES];
+	struct addressed_route **place = &cache->routes[qpn_place(qpn) % ROUTES];
 
 	if (!*place && !(*place = calloc(1, sizeof(**place))))
 		return drop(qp, qpn, "there is no memory for the route");

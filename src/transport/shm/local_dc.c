@@ -8,15 +8,9 @@
 
 #define TARGETS 64
 
-struct target_route {
-	struct route route;
-	struct address address; /* that was last found to lead there */
-	uint64_t generation;	/* the fabric's at that time, or 0 */
-};
-
 /* Recent ones, by their number. */
 struct targets {
-	struct target_route *routes[TARGETS];
+	struct addressed_route *routes[TARGETS];
 };
 
 static COLD int silence(const struct qp *qp, const char *why)
@@ -28,29 +22,23 @@ static COLD int silence(const struct qp *qp, const char *why)
 }
 
 /* Returns NULL if the request comes to the target, else why not. */
-static const char *find_target(const struct qp *qp, struct target_route *entry)
+static const char *find_target(const struct qp *qp, struct addressed_route *entry)
 {
-	uint64_t generation = load_acquire(&qp->session->fabric->generation);
 	struct route *route = &entry->route;
 	bool restarted = false;
 	const char *why;
 
-	if (likely(route_is_current(route) && entry->generation == generation &&
-		   address_leads_alike(&entry->address, &qp->address)))
+	if (likely(route_is_current(route) && path_check_is_known(qp, entry, &qp->address)))
 		return NULL;
 	entry->generation = 0;
 	if ((why = route_refresh(route, QPT_DCT, &restarted)))
 		return why;
 	if (restarted && !delivery_restart(route))
 		return route_shortage;
-	if ((why = path_check_reach(qp, route, &qp->address)))
-		return why;
-	entry->address = qp->address;
-	entry->generation = generation;
-	return NULL;
+	return path_check_reach(qp, entry, &qp->address);
 }
 
-static int deliver(struct delivery *d, struct target_route *entry)
+static int deliver(struct delivery *d, struct addressed_route *entry)
 {
 	struct qp *qp = d->qp;
 	int result = (int)request_gather(qp->session, d->request, qp->record->pd, &d->local);
@@ -74,23 +62,16 @@ static int deliver(struct delivery *d, struct target_route *entry)
 
 static void account(struct qp *qp, const struct route *route, const struct request *request)
 {
-	uint32_t packets =
-		request->length ? ((request->length - 1) >> mtu_shift(qp->attr.path_mtu)) + 1 : 1;
-	bool comes_back = opcodes[request->opcode].fills_buffers;
-
 	store_relaxed(&qp->record->remote_port, route->target->port);
 	store_relaxed(&qp->record->peer_id, route->peer->id);
-	connection_count(&qp->record->traffic, request->length, packets, comes_back);
-	if (route->route_counter)
-		connection_count(&route->route_counter->traffic, request->length, packets,
-				 comes_back);
-	qp->sq.psn += packets;
+	connection_count_message(qp, route, request->length,
+				 opcodes[request->opcode].fills_buffers);
 }
 
 static int execute(struct qp *qp, struct request *request, bool will_sleep)
 {
 	uint32_t number = qp->attr.dest_qp_num;
-	struct target_route **place =
+	struct addressed_route **place =
 		&((struct targets *)qp->routes)->routes[qpn_place(number) % TARGETS];
 	int result = (int)request_check_length(request);
 

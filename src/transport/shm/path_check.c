@@ -87,9 +87,11 @@ static const char *cross_subnet(const struct qp *qp, struct route *route,
 	return NULL;
 }
 
-const char *path_check_reach(const struct qp *qp, struct route *route,
-			     const struct address *address)
+COLD const char *path_check_reach(const struct qp *qp, struct addressed_route *entry,
+				  const struct address *address)
 {
+	uint64_t generation = load_acquire(&qp->session->fabric->generation);
+	struct route *route = &entry->route;
 	const struct port *port = fabric_port(qp->session->fabric, route->target->port);
 	const char *why = NULL;
 
@@ -100,7 +102,11 @@ const char *path_check_reach(const struct qp *qp, struct route *route,
 	else if (!gid_is_multicast(&address->dgid) && port_find_gid(port, &address->dgid) < 0)
 		why = explain_as_text("its port does not have the dgid, %s",
 				      gid_to_text(&address->dgid).text);
-	return port->is_cut ? "a fault has cut the link of its port" : why;
+	if (port->is_cut)
+		why = "a fault has cut the link of its port";
+	entry->address = *address;
+	entry->generation = why ? 0 : generation;
+	return why;
 }
 
 void path_check_refuse_qkey(const struct qp *qp, const struct route *route,
