@@ -119,6 +119,24 @@ static void dismiss(struct source *source)
 	shutdown(source->fd, SHUT_RD);
 }
 
+/*
+ * A dead process's connection stays open while a child that it has just forked, or the helper that
+ * moves its pages, has the descriptor. What it held must be free for the process that replaces it.
+ */
+static void dismiss_the_dead(const struct source *caller)
+{
+	list_for_each(struct source, source, &manager.sources, node) {
+		struct client *client = &source->client;
+
+		if (source == caller || !client->member ||
+		    !members_has_died(&manager.service.members, client->member))
+			continue;
+		service_client_fini(&manager.service, client);
+		service_client_init(client, client->pid);
+		dismiss(source);
+	}
+}
+
 /* Another user is let in only on the word of one who is in. */
 static struct source *admit(int fd, bool is_vouched_for)
 {
@@ -253,6 +271,8 @@ static int handle(struct source *source, struct exchange *exchange)
 		exchange->message = (struct control_message){ .count = count_outsiders() };
 		return 0;
 	}
+	if (op == CONTROL_JOIN)
+		dismiss_the_dead(source);
 	service_handle(&manager.service, &source->client, exchange);
 	if (op != CONTROL_HOLD || exchange->message.code)
 		return 0;

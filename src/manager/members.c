@@ -123,11 +123,16 @@ static void discard(struct members *members, struct member_entry *entry, bool di
 	free(entry);
 }
 
+bool members_has_died(const struct members *members, const struct member_entry *entry)
+{
+	return members->fabric->members[member_slot(entry->id)].presence & FUTEX_OWNER_DIED;
+}
+
 void members_leave(struct members *members, struct member_entry *entry)
 {
 	struct fabric *fabric = members->fabric;
 	struct member *member = &fabric->members[member_slot(entry->id)];
-	bool died = member->presence & FUTEX_OWNER_DIED;
+	bool died = members_has_died(members, entry);
 	bool stays = died && zombie_is_wanted(members, entry);
 
 	if (!stays)

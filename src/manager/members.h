@@ -19,6 +19,8 @@ void members_ring_all(const struct members *members);
 struct member_entry *members_find(const struct members *members, uint32_t member_id);
 struct process members_describe(const struct member_entry *entry);
 
+bool members_has_died(const struct members *members, const struct member_entry *entry);
+
 /* By a signal or a debugger. */
 bool members_is_stopped(const struct member_entry *entry);
 

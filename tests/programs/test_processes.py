@@ -94,6 +94,26 @@ class Manager(FabricTest):
             self.assertEqual(len(status()["devices"]), 3)
             self.assertEqual(first.communicate("\n")[0], "16\nheld\n")
 
+    def test_a_dead_process_gives_way_though_its_child_has_its_descriptors(self):
+        script = """if True:
+            import os, stat, subprocess
+            from pyverbs.device import Context
+            from pyverbs.pd import PD
+            pd = PD(Context(name="softhca0"))
+            paths = {int(fd): f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")}
+            sockets = [fd for fd, path in paths.items() if os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode)]
+            subprocess.Popen("cat", pass_fds=sockets, env={})
+            os.kill(os.getpid(), 9)"""
+
+        def domains():
+            return status()["devices"][0]["resources"]["pd"]["used"]
+
+        with self.started([SOFTHCA, "run", "/usr/bin/python3", "-c", script]) as killed:
+            killed.wait()
+            self.assertEqual(domains(), 1)
+            self.assertEqual(self.output_of("run", LOOPBACK), "softhca0 works\n")
+            self.wait_until(lambda: domains() == 0)
+
     def test_a_command_that_is_stopped_as_it_starts_one_locks_nobody_out(self):
         for call in ("socketpair", "fork", "waitpid", "flock"):
             with self.subTest(call=call), self.started(
