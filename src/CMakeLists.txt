@@ -16,7 +16,7 @@ set(library_directory lib/softhca)
 
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
-set(layout_files ipc/arena.h proto/mlx5_queues.h abi/control_message.h abi/counters.h abi/fabric.h abi/records.h ipc/visit.h
+set(layout_files ipc/arena.h proto/mlx5_queues.h abi/control_message.h abi/counters.h abi/fabric.h abi/hosts.c abi/records.h ipc/visit.h
                  ipc/route_counter.h abi/subnet.h abi/trace.h abi/interface.h abi/steering.h util/gid.h
                  abi/injection.h ipc/capture_feed.h abi/verb.h proto/bth.h proto/rdmap.h
                  proto/frame.h proto/toeplitz.h
@@ -57,6 +57,7 @@ layer(util STATIC Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(util PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(util PUBLIC SOFTHCA_VERSION="${PROJECT_VERSION}"
                                        SOFTHCA_NIC_PROGRAM="softhca-nic"
+                                       SOFTHCA_CLUSTER_PROGRAM="softhca-cluster"
                                        SOFTHCA_LIBRARY_FROM_BIN="../${library_directory}")
 layer(proto STATIC util)
 layer(abi STATIC proto)
@@ -78,6 +79,8 @@ layer(manager STATIC manager_cm manager_sysfs net)
 layer(tools/cli STATIC manager ${JANSSON_LIBRARY})
 layer(tools/nic STATIC tools_cli ibverbs ${UMAD_LIBRARY} nl-route-3 nl-3)
 target_include_directories(tools_nic SYSTEM PRIVATE ${NETLINK_INCLUDE})
+layer(tools/cluster STATIC tools_cli nl-route-3 nl-3)
+target_include_directories(tools_cluster SYSTEM PRIVATE ${NETLINK_INCLUDE})
 
 # It is never linked with libibverbs: it must not change which one a program loads.
 layer(front STATIC diag)
@@ -108,13 +111,15 @@ add_executable(softhca tools/cli/main.c)
 target_link_libraries(softhca PRIVATE tools_cli ${CURSES_LIBRARY})
 set_target_properties(softhca PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-add_executable(softhca-nic tools/nic/main.c)
-target_link_libraries(softhca-nic PRIVATE tools_nic)
-set_target_properties(softhca-nic PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory})
+foreach(name nic cluster)
+  add_executable(softhca-${name} tools/${name}/main.c)
+  target_link_libraries(softhca-${name} PRIVATE tools_${name})
+  set_target_properties(softhca-${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory})
+endforeach()
 
 install(TARGETS softhca RUNTIME DESTINATION bin)
 install(FILES tools/cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME softhca)
-install(TARGETS softhca-nic RUNTIME DESTINATION ${library_directory})
+install(TARGETS softhca-nic softhca-cluster RUNTIME DESTINATION ${library_directory})
 

@@ -1,7 +1,7 @@
 /* The protocol between a fabric's manager and its clients: one reply for each request. */
 #pragma once
 
-#include "abi/fabric.h"
+#include "abi/hosts.h"
 #include "proto/icrc.h"
 
 #define CONTROL_DATA_BYTES 1024
@@ -53,6 +53,10 @@ enum control_op {
 	CONTROL_PARTITION, /* `partition`, which the built-in subnet manager gives the port. */
 	CONTROL_CONNECT,   /* Takes a socket, which becomes a connection. It has no reply. */
 	CONTROL_TREE,	   /* `tree`. Gives the directory of that sysfs tree. */
+	CONTROL_MOUNT,	   /* `tree`, whose counter files the manager then keeps up to date. */
+	/* A cluster's `node`. Takes enum host_fd, and brings the host up. */
+	CONTROL_HOST,
+	CONTROL_TOTALS,	   /* A cluster's `node`, or 0 for the run. Gives `totals`. */
 	CONTROL_OUTSIDERS, /* Gives the `count` of holders from other PID namespaces. */
 	/*
 	 * `descriptor_limit`; `data` is control_version(). A manager that makes way gives its
@@ -66,6 +70,9 @@ enum control_op {
 enum member_fd { MEMBER_FD_ARENA, MEMBER_FD_DOORBELL, MEMBER_FD_PROC };
 
 enum view_fd { VIEW_FD_SUBNET, VIEW_FD_DOORBELL };
+
+/* Its network namespace, and an eventfd that tells of each change of the faults. */
+enum host_fd { HOST_FD_NAMESPACE, HOST_FD_DOORBELL, HOST_FDS };
 
 /* What only the calling process can tell about a CM command. */
 enum cm_hint {
@@ -105,7 +112,8 @@ struct control_message {
 		uint32_t words[2];
 		uint32_t pid, count, place, run, member_id, visitor, is_parked, extent_id, qpn;
 		uint32_t is_ipv4, namespace, domain, descriptor_limit;
-		uint32_t node; /* its number plus one, or 0 for the whole fabric */
+		uint32_t node; /* its number, or a cluster's host's, plus one; 0 for the whole
+				  fabric */
 		struct {
 			uint32_t node, model;
 		} tree;
@@ -150,6 +158,7 @@ struct control_message {
 		struct fabric_settings settings;
 		struct stream_terms stream;
 		struct control_listener listener;
+		struct totals totals;
 	};
 };
 

@@ -10,15 +10,6 @@ int port_find_gid(const struct port *port, const union ibv_gid *gid)
 	return -1;
 }
 
-uint16_t fabric_find_port(const struct fabric *fabric, const union ibv_gid *gid)
-{
-	for (uint32_t device = 0; device < fabric->device_count; device++)
-		for (uint32_t n = 0; n < fabric->devices[device].port_count; n++)
-			if (port_find_gid(&fabric->devices[device].ports[n], gid) >= 0)
-				return port_id(device, n + 1);
-	return 0;
-}
-
 enum qp_path fabric_path_between(const struct fabric *fabric, uint32_t first_id, uint32_t second_id)
 {
 	const struct member *first = &fabric->members[member_slot(first_id)];

@@ -16,6 +16,7 @@
 #define MAX_DEVICES 16	  /* that one program sees */
 #define MAX_ADAPTERS 1024 /* that programs use at one time, on the nodes of a subnet */
 #define MAX_PORTS 4
+
 #define MEMBER_BITS 10
 #define MAX_MEMBERS (1U << MEMBER_BITS)
 #define MAX_VISITORS 16384
@@ -67,6 +68,11 @@ static inline void traffic_count_out(struct traffic *traffic, uint64_t bytes)
 	counter_add(&traffic->out_bytes, bytes);
 	counter_add(&traffic->out_packets, 1);
 }
+
+/* What --summary shows. */
+struct totals {
+	_Atomic uint64_t bytes_out, bytes_in, operations, errors;
+};
 
 struct gid_entry {
 	union ibv_gid gid; /* all zeros if the entry is empty */
@@ -186,7 +192,8 @@ struct fabric_settings {
 	char name[FABRIC_NAME_MAX + 1];
 	uint32_t device_count, port_count;
 	uint32_t memory_mode, link, model, path, gso, mpa, mpa_crc, profile, sm;
-	uint64_t topology; /* its fingerprint, or 0 if there is none */
+	uint32_t host_count; /* 0 unless it is a cluster, each of whose hosts has `device_count` */
+	uint64_t topology;   /* its fingerprint, or 0 if there is none */
 	struct limits limits;
 	char netdev[16]; /* empty if nothing listens on the network */
 };
@@ -194,15 +201,23 @@ struct fabric_settings {
 /* What carries a queue pair's messages, and why. A UD queue pair may use both ways. */
 enum qp_path { QP_PATH_SHARED, QP_PATH_REMOTE, QP_PATH_ASKED, QP_PATH_LAST_WAY, QP_PATHS };
 
-/* With --netdev, this port stands on the interface. The others reach only this host. */
-#define NETWORK_PORT 1
-
 struct network {
-	uint64_t namespace; /* the manager's */
+	uint64_t namespace;
 	uint32_t ifindex;   /* 0 without --netdev */
 	uint16_t udp_port;  /* that every member receives on; 0 until one needs it */
 	union ibv_gid self; /* where packets for this host go */
-	uint64_t secret;    /* shows that an envelope is from this fabric */
+};
+
+#define HOST_NAME_BYTES 64
+
+/* A fabric that is no cluster has one, with no name. See abi/hosts.h. */
+struct host {
+	char name[HOST_NAME_BYTES];
+	struct network network;
+	_Atomic uint32_t side; /* the first of the hosts from which no fault has separated it */
+	_Atomic uint32_t power_changes;		   /* odd while it is off */
+	struct totals totals;			   /* members add to them */
+	_Atomic uint64_t queue_drops, queue_marks; /* the switch writes these */
 };
 
 /* Why a queue pair is in error; see explain_leave(). Members write it. */
@@ -215,11 +230,12 @@ struct cause {
 #define MAX_RUNS 1024
 #define MAX_CAPTURES 4
 
-/* The programs of one `softhca run` that has faults or checks. */
+/* The programs of one `softhca run` that has faults, checks or a summary. */
 struct run {
 	_Atomic uint32_t id;	   /* its place is this modulo MAX_RUNS; 0 if free */
 	_Atomic uint32_t findings; /* members add to it */
 	_Atomic uint64_t matched[MAX_INJECTIONS / 64]; /* by ordinal; members set these */
+	struct totals totals;			       /* members add to them */
 };
 
 #define SPINNERS 256
@@ -231,13 +247,17 @@ struct spinner {
 
 struct fabric {
 	struct fabric_settings settings;
-	struct network network;
+	uint64_t secret; /* shows that an envelope is from this fabric */
 	uint32_t asymmetric_fences;
 	uint32_t device_count;	      /* of a program that chooses no node */
 	_Atomic uint64_t generation;  /* rises after any change to where packets go; never 0 */
 	_Atomic uint32_t debug_flags; /* the faults and captures that are on; see abi/injection.h */
 	_Atomic uint32_t device_end CACHE_ALIGNED, member_end, group_end, interface_end;
 	_Atomic uint32_t visitor_end, qpn_cursor, retirements; /* members raise these */
+	/* The first rises with each change. A cluster's first process sets the second to one more.
+	 */
+	_Atomic uint32_t fault_changes, fault_changes_served;
+	struct host hosts[MAX_HOSTS];
 	struct device devices[MAX_ADAPTERS];
 	struct member members[MAX_MEMBERS];
 	struct visitor visitors[MAX_VISITORS];
@@ -321,9 +341,6 @@ static inline uint32_t mtu_shift(uint32_t mtu)
 
 /* Returns the index of `gid` in the port's table, or -1. */
 int port_find_gid(const struct port *port, const union ibv_gid *gid);
-
-/* Returns the ID of the port that has `gid`, or 0. */
-uint16_t fabric_find_port(const struct fabric *fabric, const union ibv_gid *gid);
 
 /* The path between two members, which both find alike. The second ID may be 0, for nobody. */
 enum qp_path fabric_path_between(const struct fabric *fabric, uint32_t first_id,

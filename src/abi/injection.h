@@ -7,6 +7,7 @@
 #include "util/util.h"
 
 #define MAX_INJECTIONS 1024
+#define MAX_HOSTS 250 /* of a cluster */
 #define ONE_SHOTS 64
 #define INJECTION_TEXT_BYTES 160
 #define CHANCE_ALWAYS (1ULL << 32)
@@ -34,9 +35,14 @@ enum injection_kind {
 	INJECT_EVENT,
 	INJECT_FATAL,
 	INJECT_REMOVE,
+	INJECT_CUT,
+	INJECT_SPLIT,
+	INJECT_POWER_OFF,
 	INJECT_LINK_DOWN,
 	INJECT_LINK_FLAP,
-	INJECT_LINK_UP,
+	INJECT_LINK_UP, /* this and those after it end others */
+	INJECT_POWER_ON,
+	INJECT_HEAL,
 	INJECT_CLEAR,
 	INJECTION_KINDS
 };
@@ -79,10 +85,11 @@ struct injection {
 	uint64_t nth; /* 0 for each */
 	bool goes_on; /* after the nth */
 	bool counts_packets;
-	uint16_t ordinal;	   /* among the faults of its run */
-	int32_t error;		   /* of a verb */
-	uint32_t link;		   /* a subnet's port, or else a port ID */
-	uint64_t after_ns, for_ns; /* 0 for at once, and for good */
+	uint16_t ordinal;		       /* among the faults of its run */
+	int32_t error;			       /* of a verb */
+	uint32_t link;			       /* a subnet's port, or else a port ID */
+	uint64_t hosts[(MAX_HOSTS + 63) / 64]; /* a bit for each */
+	uint64_t after_ns, for_ns;	       /* 0 for at once, and for good */
 	char text[INJECTION_TEXT_BYTES];
 };
 
@@ -123,6 +130,11 @@ static inline bool injection_is_one_shot(uint32_t kind)
 static inline bool injection_has_link(uint32_t kind)
 {
 	return kind >= INJECT_LINK_DOWN && kind <= INJECT_LINK_UP;
+}
+
+static inline bool injection_has_hosts(uint32_t kind)
+{
+	return (kind >= INJECT_CUT && kind <= INJECT_POWER_OFF) || kind == INJECT_POWER_ON;
 }
 
 /* Whether an act waits for a request. */

@@ -451,18 +451,21 @@ struct qp_record {
 	/* These are the owner's. */
 	uint32_t user_index; /* for its CQEs */
 	uint64_t dc_key;     /* a DCT's, or that which a DCI's oldest request has */
+	uint32_t max_send_wr, max_recv_wr, first_send_psn;
+	uint64_t xrc_share; /* an offset; see hca/xrc_target.c */
 
 	/* For `softhca status` and the port counters. */
 	struct traffic traffic CACHE_ALIGNED;
 	_Atomic uint16_t remote_port; /* the other end of that traffic; 0 for datagrams */
 	_Atomic uint8_t copy_way, path;
 	_Atomic uint32_t peer_id;
-	uint32_t max_send_wr, max_recv_wr, first_send_psn;
-	uint64_t xrc_share; /* an offset; see hca/xrc_target.c */
+	_Atomic uint64_t requests; /* that have succeeded */
+	uint32_t run, remote_run;
 
 	struct qp_way ways[2] CACHE_ALIGNED; /* on InfiniBand: the primary, and the alternate */
 	_Atomic uint64_t retries, errors;
 	union ibv_gid sgid, dgid; /* of a connection by RoCE packets */
+
 } __attribute__((aligned(4 * CACHE_LINE)));
 
 /*

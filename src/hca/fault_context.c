@@ -42,5 +42,7 @@ bool fault_context_is_cut(struct session *session, const struct fault_context *f
 		    fabric_port(session->fabric, port_id((uint32_t)end->device, end->port_number))
 			    ->is_cut)
 			return true;
-	return false;
+	return fault_context_far_port(fault_context) &&
+	       ports_are_split(session->fabric, host_first_port(session->fabric, session->host),
+			       fault_context_far_port(fault_context));
 }

@@ -2,6 +2,7 @@
 
 #include "hca/xrc_share.h"
 #include "ipc/doorbell.h"
+#include "ipc/traffic.h"
 
 static int create_nothing(UNUSED struct qp *qp)
 {
@@ -37,7 +38,7 @@ void qp_tell_drop(const struct qp *qp, const char *what)
 void qp_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
 		     enum ibv_wc_status status)
 {
-	qp->record->errors++;
+	traffic_count_error(qp->session->fabric, qp->record);
 	tell(qp->session, "QP %#x: the %s %s ends with %s", qp->qpn, what,
 	     qp_request_text(wr_id, qp->recv_cq->ring).text, status_name(status));
 }

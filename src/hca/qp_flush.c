@@ -5,6 +5,7 @@
 #include "hca/responder.h"
 #include "hca/ring.h"
 #include "hca/tags.h"
+#include "ipc/traffic.h"
 
 void qp_close(struct qp *qp, enum ibv_qp_state state)
 {
@@ -131,7 +132,7 @@ void qp_flush(struct qp *qp)
 		watch_failed_rings(qp->object.hca);
 	qp->transport->disconnect(qp);
 	if (effects->has_event) {
-		qp->record->errors++;
+		traffic_count_error(qp->session->fabric, qp->record);
 		qp_raise(qp, effects->event);
 	}
 	if (qp->rq->shared)

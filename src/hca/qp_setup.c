@@ -185,7 +185,8 @@ static int publish(struct qp *qp, const uint32_t *reserved)
 	record->has_srq = qp->rq->shared;
 	record->has_tags = qp->rq->record->tags != 0;
 	record->traits = 0;
-	record->retries = record->errors = 0;
+	record->retries = record->errors = record->requests = 0;
+	record->run = debug_settings.run;
 	record->xrc_domain = qp->type == QPT_DCT ? dc_domain(qp->qpn) : 0;
 	record->user_index = 0;
 	record->xrc_share = 0;

@@ -9,7 +9,7 @@ struct descriptor {
 /* Tells fabrics apart without giving their secret away. */
 static uint64_t fabric_mark(struct session *session)
 {
-	return session->fabric->network.secret >> 32;
+	return session->fabric->secret >> 32;
 }
 
 int sharing_make_descriptor(struct session *session, uint32_t device)

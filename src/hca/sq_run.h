@@ -51,6 +51,7 @@ static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opco
 	__atomic_store_n(&qp->sq.executed, qp->sq.executed + 1,
 			 __ATOMIC_RELEASE); /* see sq_slot() */
 	qp->sq.wait = WAIT_NONE;
+	counter_add(&qp->record->requests, !status);
 	if (!status && !(flags & IBV_SEND_SIGNALED) && !qp->sq.signal_all)
 		return;
 

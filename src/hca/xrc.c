@@ -46,12 +46,6 @@ void xrcd_fini(struct xrcd *xrcd)
 	object_fini(&xrcd->object);
 }
 
-/* Polling the SRQ's CQ then takes in the packets of the domain's queue pairs. */
-static bool may_get_packets(struct session *session)
-{
-	return session->fabric->network.ifindex || session->fabric->settings.path == PATH_WIRE;
-}
-
 int xrc_create_srq_qp(struct srq *srq, struct xrcd *xrcd)
 {
 	struct qp_spec spec = { QPT_XRC_SRQ, &qp_sends_nothing, srq->pd, srq->cq, srq->cq, srq };
@@ -68,7 +62,7 @@ int xrc_create_srq_qp(struct srq *srq, struct xrcd *xrcd)
 	store_relaxed(&record->access, REMOTE_ACCESS);
 	store_relaxed(&record->max_dest_rd_atomic, 1);
 	qp_close(srq->srq_qp, IBV_QPS_RTS);
-	srq->cq->wire_users += may_get_packets(&srq->object.hca->session);
+	srq->cq->wire_users += session_expects_packets(&srq->object.hca->session);
 	object_count_users(&srq->object, -1); /* the queue pair is a part of it */
 	srq->xrcd = &xrcd->object;
 	object_count_users(srq->xrcd, 1);
@@ -77,7 +71,7 @@ int xrc_create_srq_qp(struct srq *srq, struct xrcd *xrcd)
 
 void xrc_destroy_srq_qp(struct srq *srq)
 {
-	srq->cq->wire_users -= may_get_packets(&srq->object.hca->session);
+	srq->cq->wire_users -= session_expects_packets(&srq->object.hca->session);
 	object_count_users(srq->xrcd, -1);
 	object_count_users(&srq->object, 1);
 	qp_destroy_hidden(srq->srq_qp);

@@ -11,6 +11,13 @@
 /* A node has a directory like the fabric's within it, named by this and its number plus one. */
 #define NODE_DIRECTORY_PREFIX "node-"
 
+/*
+ * Launchers such as MPICH's copy the environment to other hosts. So each host of a cluster has its
+ * node's directory mounted on this one, and there this link has the node's name.
+ */
+#define OWN_NODE_DIRECTORY "here"
+#define OWN_NODE_LINK "name"
+
 /* How long anyone waits to be let in, and the command for an answer. */
 #define CONTROL_PATIENCE_S 10
 

@@ -26,6 +26,15 @@ void session_init(struct session *session, uint32_t epoch)
 	pthread_mutex_init(&session->peers.mutex, NULL);
 }
 
+static void follow_own_node(void)
+{
+	char *name = strrchr(directory, '/') + 1, link[PATH_MAX + 32], own[32] = "";
+
+	snprintf(link, sizeof(link), "%s/../" OWN_NODE_DIRECTORY "/" OWN_NODE_LINK, directory);
+	if (session_node() && sys_call(SYS_readlinkat, AT_FDCWD, link, own, sizeof(own) - 1) > 0)
+		snprintf(name, sizeof(directory) - (size_t)(name - directory), "%s", own);
+}
+
 const char *session_directory(void)
 {
 	if (!directory[0]) {
@@ -34,6 +43,7 @@ const char *session_directory(void)
 		if (!value || value[0] != '/' || strlen(value) >= sizeof(directory))
 			return NULL;
 		memcpy(directory, value, strlen(value) + 1);
+		follow_own_node();
 	}
 	return directory;
 }
@@ -54,11 +64,16 @@ static int open_view(struct session *session, int fd)
 	struct message_fds fds;
 	int ret = control_call(fd, &message, NULL, &fds);
 
-	if (!ret && !(session->subnet = subnet_map(fds.fd[VIEW_FD_SUBNET])))
-		ret = -ENOMEM;
+	if (!ret && fabric_link(session->fabric)->has_subnet) {
+		if ((session->subnet = subnet_map(fds.fd[VIEW_FD_SUBNET])))
+			session->manager_doorbell =
+				owned_hide(message_take_fd(&fds, VIEW_FD_DOORBELL));
+		else
+			ret = -ENOMEM;
+	}
 	if (!ret) {
 		session->devices = message.devices;
-		session->manager_doorbell = owned_hide(message_take_fd(&fds, VIEW_FD_DOORBELL));
+		session->host = host_of_device(session->fabric, message.devices.first);
 	}
 	message_close_fds(&fds);
 	return ret;
@@ -82,7 +97,9 @@ int session_connect(struct session *session)
 
 	if (!ret)
 		session->devices = (struct device_range){ 0, session->fabric->device_count };
-	if (!ret && fabric_link(session->fabric)->has_subnet && (ret = open_view(session, fd))) {
+	if (!ret &&
+	    (fabric_link(session->fabric)->has_subnet || fabric_is_cluster(session->fabric)) &&
+	    (ret = open_view(session, fd))) {
 		munmap(session->fabric, sizeof(*session->fabric));
 		session->fabric = NULL;
 	}

@@ -22,6 +22,7 @@ struct session {
 	struct member *member;
 	int socket, doorbell;
 	struct device_range devices;
+	uint32_t host;
 	struct subnet *subnet; /* these two only on InfiniBand */
 	int manager_doorbell;
 	pthread_mutex_t call_mutex;
@@ -83,6 +84,15 @@ int session_call(struct session *session, struct control_message *message,
 static inline const struct limits *session_limits(const struct session *session)
 {
 	return &session->fabric->settings.limits;
+}
+
+/* Whether some of its peers are reached by packets, unless they turn out to be on this host. */
+static inline bool session_expects_packets(const struct session *session)
+{
+	const struct fabric *fabric = session->fabric;
+
+	return fabric->settings.path == PATH_WIRE ||
+	       (!fabric_is_cluster(fabric) && fabric->hosts[0].network.ifindex);
 }
 
 /* Whether a check, a fault or a capture is on. It is all that the fast paths pay for them. */

@@ -11,7 +11,18 @@ struct port_traffic {
 	struct traffic of[MAX_ADAPTERS * MAX_PORTS + 1];
 };
 
-/* Moves a queue pair's counts into its ports' totals. */
+void traffic_count_error(struct fabric *fabric, struct qp_record *record);
+
+/* A run, or if that is 0 a host. */
+struct totals_scope {
+	uint32_t run, host;
+};
+
+/* Adds what a member's queue pairs have not yet retired. */
+void traffic_add_totals(struct totals *sum, const struct fabric *fabric, struct arena *arena,
+			struct totals_scope scope);
+
+/* Moves a queue pair's counts into the totals of its ports, runs and hosts. */
 void traffic_retire(struct fabric *fabric, struct qp_record *record);
 void traffic_retire_all(struct fabric *fabric, struct arena *arena);
 

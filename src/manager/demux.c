@@ -1,5 +1,6 @@
 #include "manager/demux.h"
 
+#include "manager/namespaces.h"
 #include "net/sockets.h"
 #include "util/os.h"
 
@@ -9,10 +10,22 @@
 
 #define DETH_BYTES 8
 
+static struct udp_inbox *inbox; /* for all hosts */
+
+static struct network *network_of(const struct demux *demux)
+{
+	return &demux->fabric->hosts[demux->host].network;
+}
+
+static int open_socket(const struct demux *demux, enum udp_role role, struct udp_socket *result)
+{
+	return namespaces_enter(demux->host) ?: udp_open(demux->fabric, demux->host, role, result);
+}
+
 static void take(struct udp_reader *reader, const struct udp_arrival *arrival)
 {
 	struct demux *demux = container_of(reader, struct demux, reader);
-	struct port *port = fabric_port(demux->fabric, NETWORK_PORT);
+	struct port *port = fabric_port(demux->fabric, host_first_port(demux->fabric, demux->host));
 	const struct packet *packet = &arrival->packet;
 	bool has_socket = demux->steering[packet->dest_qpn / QPN_BLOCK];
 
@@ -31,7 +44,7 @@ static void receive(struct watcher *watcher)
 {
 	struct demux *demux = container_of(watcher, struct demux, receiver);
 
-	udp_receive(demux->inbox, demux->fabric, &demux->places[0].socket, &demux->reader);
+	udp_receive(inbox, demux->fabric, &demux->places[0].socket, &demux->reader);
 }
 
 /* ICMP quotes the datagram that did not arrive, which tells the CM at once. */
@@ -62,7 +75,7 @@ static void receive_error(struct watcher *watcher)
 
 static int open_cm_socket(struct demux *demux)
 {
-	int ret = udp_open(&demux->fabric->network, UDP_SENDER, &demux->cm_socket);
+	int ret = open_socket(demux, UDP_SENDER, &demux->cm_socket);
 
 	if (ret)
 		return ret;
@@ -121,8 +134,7 @@ static int load_program(struct demux *demux)
 
 static int add_place(struct demux *demux)
 {
-	int ret = udp_open(&demux->fabric->network, UDP_RECEIVER,
-			   &demux->places[demux->count].socket);
+	int ret = open_socket(demux, UDP_RECEIVER, &demux->places[demux->count].socket);
 
 	demux->count += !ret;
 	return ret;
@@ -130,21 +142,21 @@ static int add_place(struct demux *demux)
 
 int demux_open(struct demux *demux)
 {
-	struct network *network = &demux->fabric->network;
+	struct network *network = network_of(demux);
 	struct udp_socket *own = &demux->places[0].socket;
 
 	if (demux->count)
 		return 0;
-	if (!demux->inbox && !(demux->inbox = udp_inbox_create()))
+	if (!inbox && !(inbox = udp_inbox_create()))
 		return -ENOMEM;
 	network->udp_port = network->ifindex ? ROCE_UDP_PORT : 0;
 
-	int ret = udp_open(network, UDP_FIRST_RECEIVER, own);
+	int ret = open_socket(demux, UDP_FIRST_RECEIVER, own);
 
 	if (ret)
 		return ret;
 	network->udp_port = own->port;
-	udp_report_whole_header(own);
+	udp_report_hop_limit(own);
 	keep_groups_unsteered(own->fd);
 	demux->count = 1;
 	demux->reader.take = take;
@@ -169,7 +181,8 @@ void demux_close(struct demux *demux)
 		os_close(&demux->places[--demux->count].socket.fd);
 }
 
-uint32_t demux_place_of(const struct demux *demux, uint32_t member_id)
+/* Returns 0 if the member has none. */
+static uint32_t place_of(const struct demux *demux, uint32_t member_id)
 {
 	for (uint32_t place = 1; place < demux->count; place++)
 		if (demux->places[place].member_id == member_id)
@@ -181,11 +194,11 @@ uint32_t demux_place_of(const struct demux *demux, uint32_t member_id)
 static int take_place(struct demux *demux, uint32_t member_id)
 {
 	int ret = demux_open(demux);
-	uint32_t place = demux_place_of(demux, member_id);
+	uint32_t place = place_of(demux, member_id);
 
 	if (ret || place)
 		return ret ?: (int)place;
-	place = demux_place_of(demux, 0);
+	place = place_of(demux, 0);
 	if (!place) {
 		place = demux->count;
 		if ((ret = add_place(demux)))
@@ -222,13 +235,15 @@ static bool is_in_group(struct fabric *fabric, const struct multicast_group *gro
 int demux_follow_group(struct demux *demux, uint32_t member_id, const union ibv_gid *gid)
 {
 	struct fabric *fabric = demux->fabric;
-	int place = fabric->network.ifindex ? take_place(demux, member_id) : 0;
+	int place = network_of(demux)->ifindex && !fabric_link(fabric)->has_subnet
+			    ? take_place(demux, member_id)
+			    : 0;
 
 	if (place <= 0)
 		return place;
 
 	int ret =
-		udp_set_membership(&demux->places[place].socket, &fabric->network, gid,
+		udp_set_membership(&demux->places[place].socket, network_of(demux), gid,
 				   is_in_group(fabric, fabric_find_group(fabric, gid), member_id));
 
 	/* The others say that it is so already, or that the interface has no such family. */
@@ -238,7 +253,7 @@ int demux_follow_group(struct demux *demux, uint32_t member_id, const union ibv_
 void demux_release(struct demux *demux, uint32_t member_id)
 {
 	struct fabric *fabric = demux->fabric;
-	uint32_t place = demux_place_of(demux, member_id);
+	uint32_t place = place_of(demux, member_id);
 	const struct udp_socket *socket = &demux->places[place].socket;
 
 	if (!place)
@@ -249,7 +264,8 @@ void demux_release(struct demux *demux, uint32_t member_id)
 	load_program(demux);
 	for (uint32_t i = 0; i < fabric->group_end && i < MAX_GROUPS; i++)
 		if (is_in_group(fabric, &fabric->groups[i], member_id))
-			udp_set_membership(socket, &fabric->network, &fabric->groups[i].gid, false);
+			udp_set_membership(socket, network_of(demux), &fabric->groups[i].gid,
+					   false);
 	while (recv(socket->fd, NULL, 0, MSG_DONTWAIT) >= 0)
 		continue;
 	demux->places[place].member_id = 0;

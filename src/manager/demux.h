@@ -1,5 +1,5 @@
 /*
- * The fabric's UDP port. Each member that needs it has a socket of its own on that port, and a
+ * A host's UDP port. Each member that needs it has a socket of its own on that port, and a
  * classic BPF program steers each packet to one by its QP number. The manager's gets those for QP1.
  *
  * The program names a socket by its place, and one that closed would give its place to the last. So
@@ -14,6 +14,7 @@
 struct demux {
 	struct fabric *fabric;
 	struct cm *cm;
+	uint32_t host;
 	int epoll;
 
 	uint32_t count;
@@ -25,7 +26,7 @@ struct demux {
 
 	struct watcher receiver, sender;
 	struct udp_socket cm_socket;
-	struct udp_inbox *inbox;
+
 	struct udp_reader reader;
 	uint32_t psn;
 };
@@ -36,9 +37,6 @@ struct demux {
 int demux_open(struct demux *demux);
 
 void demux_close(struct demux *demux);
-
-/* Returns 0 if the member has none. */
-uint32_t demux_place_of(const struct demux *demux, uint32_t member_id);
 
 /*
  * Steers the block of a QP number to the member. Returns its socket, which stays the

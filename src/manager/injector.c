@@ -34,20 +34,31 @@ static void cut_port(struct service *service, uint16_t id, bool is_cut)
 	if (port->is_cut == is_cut)
 		return;
 	port->is_cut = is_cut;
-	if (id == NETWORK_PORT && fabric->network.ifindex) {
+	if (!fabric_is_cluster(fabric) && port_faces_network(fabric, id)) {
 		netdev_refresh(fabric);
 	} else {
 		port->state = is_cut ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
 		port->changes[CHANGE_STATE]++;
 	}
 	fabric->generation++;
-	sysfs_update_port(&service->views.whole.sysfs, id);
+	views_show_port(&service->views, id);
 	members_ring_users(&service->members, port_id_device(id));
+}
+
+static bool has_no_power(const struct service *service, uint16_t id)
+{
+	return id && host_is_off(&service->fabric->hosts[host_of_port(service->fabric, id)]);
 }
 
 static void settle_link(struct service *service, uint32_t port)
 {
-	bool is_cut = false;
+	const struct subnet *subnet = service->subnet;
+	bool is_cut =
+		subnet ? has_no_power(service, subnet_end(subnet, port)->adapter_port) ||
+				 has_no_power(service,
+					      subnet_end(subnet, subnet_port(subnet, port)->peer)
+						      ->adapter_port)
+		       : has_no_power(service, (uint16_t)port);
 
 	for_each_fault(record, service)
 		is_cut |= timing_of(service, record)->holds_link_down &&
@@ -78,6 +89,92 @@ static void settle_devices(struct service *service)
 	}
 }
 
+/* ---- Hosts ---- */
+
+static bool has_link(const struct service *service, uint32_t port)
+{
+	if (service->subnet)
+		return port < service->subnet->port_end && subnet_port(service->subnet, port)->peer;
+	return port - 1 < service->fabric->device_end * MAX_PORTS &&
+	       port_id_number((uint16_t)port) <=
+		       service->fabric->devices[port_id_device((uint16_t)port)].port_count;
+}
+
+static bool names_host(const struct injection *terms, uint32_t host)
+{
+	return terms->hosts[host / 64] >> host % 64 & 1;
+}
+
+/* A cut leaves each of its hosts alone, and a split leaves them together. */
+static bool are_separated(struct service *service, uint32_t first, uint32_t second)
+{
+	for_each_fault(record, service) {
+		const struct injection *terms = &record->terms;
+
+		if (record->phase == INJECTION_ACTED && injection_has_hosts(terms->kind) &&
+		    (terms->kind == INJECT_SPLIT
+			     ? names_host(terms, first) != names_host(terms, second)
+			     : names_host(terms, first) || names_host(terms, second)))
+			return true;
+	}
+	return false;
+}
+
+static void settle_power(struct service *service, uint32_t host)
+{
+	struct fabric *fabric = service->fabric;
+	struct device_range devices = host_devices(fabric, host);
+	bool is_off = false;
+
+	for_each_fault(record, service)
+		is_off |= record->phase == INJECTION_ACTED &&
+			  record->terms.kind == INJECT_POWER_OFF &&
+			  names_host(&record->terms, host);
+	if (is_off == host_is_off(&fabric->hosts[host]))
+		return;
+	fabric->hosts[host].power_changes++;
+	for (uint32_t device = devices.first; device_range_has(devices, device); device++) {
+		for (uint32_t number = 1; number <= fabric->devices[device].port_count; number++) {
+			uint16_t id = port_id(device, number);
+			uint32_t port = service->subnet ? fabric_subnet_port(fabric, id) : id;
+
+			if (has_link(service, port))
+				settle_link(service, port);
+		}
+	}
+}
+
+static void settle_hosts(struct service *service)
+{
+	struct fabric *fabric = service->fabric;
+
+	/* No request gets through between the change and this. */
+	fabric->debug_flags |= DEBUG_LINK_CUT;
+	for (uint32_t host = 0; host < fabric->settings.host_count; host++) {
+		uint32_t side = 0;
+
+		while (side < host && are_separated(service, side, host))
+			side++;
+		fabric->hosts[host].side = side;
+		settle_power(service, host);
+	}
+	fabric->generation++;
+}
+
+static void power_on(struct service *service, const struct injection *terms)
+{
+	for_each_fault(record, service) {
+		uint64_t left = 0;
+
+		if (record->phase != INJECTION_ACTED || record->terms.kind != INJECT_POWER_OFF)
+			continue;
+		for (size_t i = 0; i < ARRAY_SIZE(terms->hosts); i++)
+			left |= record->terms.hosts[i] &= ~terms->hosts[i];
+		if (!left)
+			record->phase = INJECTION_FREE;
+	}
+}
+
 /* Members look again at what waits. */
 static void publish(struct service *service)
 {
@@ -87,7 +184,8 @@ static void publish(struct service *service)
 	for_each_fault(record, service) {
 		if (record->phase == INJECTION_IN_FORCE)
 			debug_flags |= DEBUG_FLAG_OF(record->terms.kind);
-		if (timing_of(service, record)->holds_link_down && !service->subnet)
+		if ((timing_of(service, record)->holds_link_down && !service->subnet) ||
+		    (record->phase == INJECTION_ACTED && injection_has_hosts(record->terms.kind)))
 			debug_flags |= DEBUG_LINK_CUT;
 	}
 	fabric->debug_flags = debug_flags;
@@ -95,6 +193,9 @@ static void publish(struct service *service)
 	       !fabric->injections.records[fabric->injections.end - 1].phase)
 		fabric->injections.end--;
 	members_ring_all(&service->members);
+	fabric->fault_changes++;
+	if (service->cluster_doorbell >= 0)
+		os_signal(service->cluster_doorbell);
 }
 
 /* ---- A fault's life ---- */
@@ -108,6 +209,8 @@ static void finish(struct service *service, struct injection_record *record)
 		settle_link(service, record->terms.link);
 	if (record->terms.kind == INJECT_REMOVE)
 		settle_devices(service);
+	if (injection_has_hosts(record->terms.kind))
+		settle_hosts(service);
 }
 
 static void post_one_shot(struct injections *injections, const struct injection *terms)
@@ -135,16 +238,32 @@ static void flap(struct service *service, struct injection_record *record, uint6
 	settle_link(service, record->terms.link);
 }
 
+static bool ends(const struct service *service, const struct injection *ender,
+		 const struct injection_record *record)
+{
+	uint32_t kind = record->terms.kind;
+
+	if (ender->kind == INJECT_CLEAR || record->phase != INJECTION_ACTED)
+		return ender->kind == INJECT_CLEAR;
+	if (ender->kind == INJECT_LINK_UP)
+		return injection_has_link(kind) &&
+		       link_of(service, record->terms.link) == link_of(service, ender->link);
+	return kind == ender->kind ||
+	       (ender->kind == INJECT_HEAL && (kind == INJECT_CUT || kind == INJECT_SPLIT));
+}
+
+/* It ends itself too. */
 static void end_others(struct service *service, struct injection_record *ender)
 {
-	bool is_of_link = ender->terms.kind == INJECT_LINK_UP;
-
+	if (ender->terms.kind == INJECT_POWER_ON) {
+		ender->phase = INJECTION_FREE;
+		power_on(service, &ender->terms);
+		settle_hosts(service);
+	}
 	for_each_fault(record, service)
-		if (!is_of_link ||
-		    (injection_has_link(record->terms.kind) && record->phase == INJECTION_ACTED &&
-		     link_of(service, record->terms.link) == link_of(service, ender->terms.link)))
+		if (ends(service, &ender->terms, record))
 			finish(service, record);
-	if (is_of_link)
+	if (ender->terms.kind == INJECT_LINK_UP)
 		settle_link(service, ender->terms.link);
 }
 
@@ -170,8 +289,10 @@ static void act(struct service *service, struct injection_record *record,
 	start_duration(service, record, now_ns);
 	if (terms->kind == INJECT_REMOVE)
 		settle_devices(service);
-	else if (terms->kind == INJECT_LINK_UP || terms->kind == INJECT_CLEAR)
+	else if (terms->kind >= INJECT_LINK_UP)
 		end_others(service, record);
+	else if (injection_has_hosts(terms->kind))
+		settle_hosts(service);
 	else
 		flap(service, record, now_ns);
 }
@@ -212,15 +333,6 @@ uint64_t injector_advance(struct service *service, uint64_t now_ns)
 	if (has_changed)
 		publish(service);
 	return next_ns;
-}
-
-static bool has_link(const struct service *service, uint32_t port)
-{
-	if (service->subnet)
-		return port < service->subnet->port_end && subnet_port(service->subnet, port)->peer;
-	return port - 1 < service->fabric->device_count * MAX_PORTS &&
-	       port_id_number((uint16_t)port) <=
-		       service->fabric->devices[port_id_device((uint16_t)port)].port_count;
 }
 
 int injector_add(struct service *service, const struct injection *terms, uint64_t now_ns)

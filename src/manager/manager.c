@@ -215,7 +215,7 @@ static void withdraw(void)
 	if (!manager.directory)
 		return;
 	/* Before the directory goes, which lets the next manager start. */
-	demux_close(&manager.service.networking.demux);
+	networking_close(&manager.service.networking);
 	close(STDIN_FILENO); /* emptying takes a descriptor, and there may be no other left */
 	directory_remove(manager.directory_fd, manager.directory);
 	manager.directory = NULL;

@@ -4,6 +4,7 @@
 #include "manager/requests.h"
 
 #include "manager/groups.h"
+#include "manager/namespaces.h"
 #include "net/sockets.h"
 #include "util/os.h"
 
@@ -96,6 +97,11 @@ static bool owns_qpn(const struct call *call)
 		       call->client->member->id;
 }
 
+static struct demux *demux_of(const struct call *call)
+{
+	return &call->service->networking.demuxes[call_host(call)];
+}
+
 static int change_group(struct call *call)
 {
 	struct fabric *fabric = call->service->fabric;
@@ -109,8 +115,7 @@ static int change_group(struct call *call)
 	int ret = attaches ? groups_attach(fabric, &gid, qpn) : groups_detach(fabric, &gid, qpn);
 
 	if (!ret)
-		ret = demux_follow_group(&call->service->networking.demux, call->client->member->id,
-					 &gid);
+		ret = demux_follow_group(demux_of(call), call->client->member->id, &gid);
 	if (ret && attaches)
 		groups_detach(fabric, &gid, qpn);
 	return ret;
@@ -120,16 +125,25 @@ static int udp_receiver(struct call *call)
 {
 	if (!owns_qpn(call))
 		return -EINVAL;
-	proxy_ack_notice(&call->service->proxy_ack);
-	return call_give_fd(call, demux_steer(&call->service->networking.demux,
-					      call->client->member->id, call->request.qpn));
+
+	int fd = demux_steer(demux_of(call), call->client->member->id, call->request.qpn);
+
+	if (fd >= 0)
+		proxy_ack_follow(&call->service->proxy_ack, call->client->member->id,
+				 demux_of(call), fd);
+	return call_give_fd(call, fd);
 }
 
 static int udp_sender(struct call *call)
 {
-	return call_give_fd_away(call,
-				 sockets_open(call->request.is_ipv4 ? AF_INET : AF_INET6,
-					      SOCK_DGRAM, call->service->fabric->network.ifindex));
+	uint32_t host = call_host(call);
+
+	return namespaces_enter(host)
+		       ?: call_give_fd_away(
+				  call,
+				  sockets_open(call->request.is_ipv4 ? AF_INET : AF_INET6,
+					       SOCK_DGRAM,
+					       call->service->fabric->hosts[host].network.ifindex));
 }
 
 static int xrcd_open(struct call *call)

@@ -331,6 +331,18 @@ void members_recall(const struct members *members, struct member_entry *entry, u
 	}
 }
 
+struct totals members_sum_totals(const struct members *members, struct totals_scope scope)
+{
+	struct fabric *fabric = members->fabric;
+	struct totals sum = scope.run ? fabric->runs[scope.run % MAX_RUNS].totals
+				      : fabric->hosts[scope.host].totals;
+
+	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
+		if (members->entries[slot])
+			traffic_add_totals(&sum, fabric, &members->entries[slot]->arena, scope);
+	return sum;
+}
+
 void members_sum_traffic(const struct members *members, struct port_traffic *sum)
 {
 	traffic_sum_start(sum, members->fabric);

@@ -41,4 +41,5 @@ int members_open_memory(const struct member_entry *owner, const struct member_en
 /* Drops the file of `extent_id` unless that is 0, and has the member's borrowers look again. */
 void members_recall(const struct members *members, struct member_entry *entry, uint32_t extent_id);
 
+struct totals members_sum_totals(const struct members *members, struct totals_scope scope);
 void members_sum_traffic(const struct members *members, struct port_traffic *sum);

@@ -138,14 +138,15 @@ static void read_interface(struct port *port, struct network *network,
 
 bool netdev_refresh(struct fabric *fabric)
 {
-	struct port *port = fabric_port(fabric, NETWORK_PORT), fresh = *port;
+	struct port *port = fabric_port(fabric, host_first_port(fabric, 0)), fresh = *port;
+	struct network *network = &fabric->hosts[0].network;
 	char name[IF_NAMESIZE] = "";
 	struct ifaddrs *entries;
 
 	if (getifaddrs(&entries))
 		return false;
-	if_indextoname(fabric->network.ifindex, name);
-	read_interface(&fresh, &fabric->network, entries, name);
+	if_indextoname(network->ifindex, name);
+	read_interface(&fresh, network, entries, name);
 	freeifaddrs(entries);
 	read_mtu(&fresh, name, fabric_link(fabric)->header_bytes);
 
@@ -158,7 +159,7 @@ bool netdev_refresh(struct fabric *fabric)
 		port->gids[i] = fresh.gids[i];
 		gids_differ |= i < fabric_link(fabric)->gid_count;
 	}
-	port->gids[0].ifindex = fabric->network.ifindex;
+	port->gids[0].ifindex = network->ifindex;
 	memcpy(port->mac, fresh.mac, sizeof(port->mac));
 	port->mtu = fresh.mtu;
 	port->state = fresh.state;
@@ -166,6 +167,25 @@ bool netdev_refresh(struct fabric *fabric)
 	fabric->generation += state_differs;
 	port->changes[CHANGE_GID] += gids_differ;
 	return state_differs || mtu_differs || gids_differ;
+}
+
+int netdev_adopt(struct fabric *fabric, uint32_t host)
+{
+	struct network *network = &fabric->hosts[host].network;
+	struct device_range devices = host_devices(fabric, host);
+
+	network->namespace = os_namespace("net");
+	network->self = cluster_address(host, 0);
+	if (!(network->ifindex = if_nametoindex(fabric->settings.netdev)))
+		return -ENODEV;
+	for (uint32_t i = 0; !fabric_link(fabric)->has_subnet && i < devices.count * MAX_PORTS;
+	     i++) {
+		struct port *port =
+			&fabric->devices[devices.first + i / MAX_PORTS].ports[i % MAX_PORTS];
+
+		port->gids[0].ifindex = port->gids[IPV4_INDEX].ifindex = network->ifindex;
+	}
+	return 0;
 }
 
 int netdev_subscribe(void)

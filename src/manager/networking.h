@@ -1,4 +1,4 @@
-/* All of the manager that faces the network: the interface, the UDP port and iWARP's streams. */
+/* All of the manager that faces the network: the interface, the UDP ports and iWARP's streams. */
 #pragma once
 
 #include "manager/demux.h"
@@ -6,7 +6,9 @@
 
 struct networking {
 	int epoll; /* readable when watchers_serve() has work */
-	struct demux demux;
+	struct fabric *fabric;
+	struct cm *cm;
+	struct demux *demuxes; /* by host */
 	struct streams streams;
 	struct cm_network cm_network;
 	struct watcher interface;
@@ -15,6 +17,12 @@ struct networking {
 
 /* Returns 0 or a negative errno: -EADDRINUSE if RoCE's port is taken. */
 int networking_open(struct networking *networking, struct fabric *fabric, struct cm *cm);
+
+/* Takes over the descriptor of a cluster's host's network namespace. Returns as above. */
+int networking_add_host(struct networking *networking, uint32_t host, int namespace_fd);
+
+/* Gives the UDP ports up. */
+void networking_close(struct networking *networking);
 
 /* Acts on what has expired, and returns the next deadline or NEVER. */
 uint64_t networking_advance(struct networking *networking, uint64_t now_ns);

@@ -60,9 +60,11 @@ static uint32_t record_count(const struct member_entry *member)
 /* An answer would count as a packet for that peer, and be answered in turn. */
 static bool peer_is_absent(const struct proxy_ack *proxy_ack, const struct qp_record *record)
 {
-	uint16_t place = proxy_ack->demux->steering[record->dest_qpn / QPN_BLOCK % QPN_BLOCKS];
+	uint32_t peer_id = fabric_qpn_owner(proxy_ack->members->fabric, record->dest_qpn);
+	const struct absence *peer = &proxy_ack->absences[member_slot(peer_id)];
 
-	return record->path != QP_PATH_REMOTE && proxy_ack->absences[place].ticks;
+	return (record->path != QP_PATH_REMOTE || fabric_is_cluster(proxy_ack->members->fabric)) &&
+	       peer->member_id == peer_id && peer->ticks;
 }
 
 /* The socket may be full, and then does not show who is sending. So every peer is told. */
@@ -80,26 +82,26 @@ static void answer_some(struct proxy_ack *proxy_ack, struct member_entry *member
 		if (!takes_requests(record) || peer_is_absent(proxy_ack, record))
 			continue;
 		if (acknowledges)
-			answer(proxy_ack->demux, record, AETH_ACK_NO_CREDIT_COUNT);
-		answer(proxy_ack->demux, record, NOT_READY);
+			answer(absence->demux, record, AETH_ACK_NO_CREDIT_COUNT);
+		answer(absence->demux, record, NOT_READY);
 		sent++;
 	}
 }
 
 /* Returns false if the socket is idle. */
-static bool look_at(struct proxy_ack *proxy_ack, uint32_t place, struct member_entry *member)
+static bool look_at(struct proxy_ack *proxy_ack, struct absence *absence,
+		    struct member_entry *member)
 {
-	struct absence *absence = &proxy_ack->absences[place];
 	uint32_t reads = load_relaxed(&member->arena.header->packet_reads);
 	uint32_t memory[SK_MEMINFO_VARS] = { 0 };
 	socklen_t size = sizeof(memory);
 	bool has_read = reads != absence->reads;
 
 	if (!has_read)
-		getsockopt(proxy_ack->demux->places[place].socket.fd, SOL_SOCKET, SO_MEMINFO,
-			   memory, &size);
+		getsockopt(absence->socket, SOL_SOCKET, SO_MEMINFO, memory, &size);
 	if (!memory[SK_MEMINFO_RMEM_ALLOC]) {
-		*absence = (struct absence){ reads, .acknowledgements_due = record_count(member) };
+		*absence = (struct absence){ absence->demux, absence->socket, member->id, reads,
+					     .acknowledgements_due = record_count(member) };
 		return has_read;
 	}
 	if (!absence->ticks++ || (absence->ticks < PATIENT_TICKS && !members_is_stopped(member)))
@@ -114,18 +116,26 @@ static bool look_at(struct proxy_ack *proxy_ack, uint32_t place, struct member_e
 	return true;
 }
 
+#define for_each_absence(absence, proxy_ack)                                                     \
+	for (struct absence *absence = (proxy_ack)->absences;                                    \
+	     (absence) < (proxy_ack)->absences +                                                 \
+				 min_u64((proxy_ack)->members->fabric->member_end, MAX_MEMBERS); \
+	     (absence)++)                                                                        \
+		if ((absence)->demux)
+
+static void arm_socket(int fd, bool is_armed)
+{
+	fcntl(fd, F_SETOWN, getpid());
+	fcntl(fd, F_SETFL, (fcntl(fd, F_GETFL) & ~O_ASYNC) | (is_armed ? O_ASYNC : 0));
+}
+
 static void arm(struct proxy_ack *proxy_ack, bool is_armed)
 {
-	for (uint32_t place = 1; place < proxy_ack->demux->count; place++) {
-		int fd = proxy_ack->demux->places[place].socket.fd;
-
-		fcntl(fd, F_SETOWN, getpid());
-		fcntl(fd, F_SETFL, (fcntl(fd, F_GETFL) & ~O_ASYNC) | (is_armed ? O_ASYNC : 0));
-	}
+	for_each_absence(absence, proxy_ack) arm_socket(absence->socket, is_armed);
 	proxy_ack->is_armed = is_armed;
 }
 
-void proxy_ack_notice(struct proxy_ack *proxy_ack)
+static void notice(struct proxy_ack *proxy_ack)
 {
 	if (proxy_ack->is_armed)
 		arm(proxy_ack, false);
@@ -133,29 +143,38 @@ void proxy_ack_notice(struct proxy_ack *proxy_ack)
 		proxy_ack->tick_ns = 0;
 }
 
+void proxy_ack_follow(struct proxy_ack *proxy_ack, uint32_t member_id, const struct demux *demux,
+		      int socket)
+{
+	struct absence *absence = &proxy_ack->absences[member_slot(member_id)];
+
+	if (!absence->demux)
+		*absence = (struct absence){ demux, socket, member_id };
+	notice(proxy_ack);
+}
+
 static void on_arrival(struct watcher *watcher)
 {
 	struct signalfd_siginfo signal;
 
 	if (read(watcher->fd, &signal, sizeof(signal)) > 0)
-		proxy_ack_notice(container_of(watcher, struct proxy_ack, arrivals));
+		notice(container_of(watcher, struct proxy_ack, arrivals));
 }
 
-int proxy_ack_open(struct proxy_ack *proxy_ack, struct demux *demux, struct members *members)
+int proxy_ack_open(struct proxy_ack *proxy_ack, struct members *members, int epoll)
 {
 	sigset_t signals;
 
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGIO);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
-	proxy_ack->demux = demux;
+
 	proxy_ack->members = members;
 	proxy_ack->tick_ns = NEVER;
 	proxy_ack->arrivals = (struct watcher){ signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK),
 						.ready = on_arrival };
-	return proxy_ack->arrivals.fd < 0
-		       ? -errno
-		       : watcher_set(demux->epoll, &proxy_ack->arrivals, EPOLLIN);
+	return proxy_ack->arrivals.fd < 0 ? -errno
+					  : watcher_set(epoll, &proxy_ack->arrivals, EPOLLIN);
 }
 
 uint64_t proxy_ack_advance(struct proxy_ack *proxy_ack, uint64_t now_ns)
@@ -164,11 +183,11 @@ uint64_t proxy_ack_advance(struct proxy_ack *proxy_ack, uint64_t now_ns)
 
 	if (now_ns < proxy_ack->tick_ns)
 		return proxy_ack->tick_ns;
-	for (uint32_t place = 1; place < proxy_ack->demux->count; place++) {
-		struct member_entry *member =
-			members_find(proxy_ack->members, proxy_ack->demux->places[place].member_id);
+	for_each_absence(absence, proxy_ack)
+	{
+		struct member_entry *member = members_find(proxy_ack->members, absence->member_id);
 
-		is_busy |= member && look_at(proxy_ack, place, member);
+		is_busy |= member && look_at(proxy_ack, absence, member);
 	}
 
 	/* One more look follows the arming, for a packet that came just before it. */
@@ -180,13 +199,14 @@ uint64_t proxy_ack_advance(struct proxy_ack *proxy_ack, uint64_t now_ns)
 
 void proxy_ack_see_off(struct proxy_ack *proxy_ack, struct member_entry *member)
 {
-	uint32_t place = demux_place_of(proxy_ack->demux, member->id);
+	struct absence *absence = &proxy_ack->absences[member_slot(member->id)];
+	const struct demux *demux = absence->demux;
 
-	if (!place)
+	if (!demux)
 		return;
-	proxy_ack->absences[place] = (struct absence){ 0 };
+	arm_socket(absence->socket, false);
+	*absence = (struct absence){ 0 };
 	for (uint32_t i = 0, count = record_count(member); i < count; i++)
 		if (takes_requests(arena_qp(&member->arena, i)))
-			answer(proxy_ack->demux, arena_qp(&member->arena, i),
-			       AETH_ACK_NO_CREDIT_COUNT);
+			answer(demux, arena_qp(&member->arena, i), AETH_ACK_NO_CREDIT_COUNT);
 }

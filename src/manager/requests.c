@@ -5,6 +5,11 @@ struct view *call_view(const struct call *call)
 	return call->client->view ? call->client->view : &call->service->views.whole;
 }
 
+uint32_t call_host(const struct call *call)
+{
+	return host_of_device(call->service->fabric, call_view(call)->sysfs.devices.first);
+}
+
 int call_give_fd(struct call *call, int fd)
 {
 	if (fd < 0)

@@ -25,6 +25,7 @@ extern const struct handler life_requests[CONTROL_OPS], member_requests[CONTROL_
 	view_requests[CONTROL_OPS], debug_requests[CONTROL_OPS], cm_requests[CONTROL_OPS];
 
 struct view *call_view(const struct call *call);
+uint32_t call_host(const struct call *call);
 
 /* Both pass a negative errno on. The second is for a descriptor that the service does not keep. */
 int call_give_fd(struct call *call, int fd);

@@ -26,7 +26,10 @@ struct service {
 	struct table channels;
 	struct domains domains;
 	struct views views;
+	uint64_t mounts_due_ns; /* see mounts.h */
+	uint32_t mount_count;
 	struct injector injector;
+	int cluster_doorbell; /* for a cluster's first process, or -1 */
 
 	/* For InfiniBand. */
 	struct subnet *subnet;

@@ -5,6 +5,7 @@
 #include "manager/cm/cm_subnet.h"
 #include "manager/ib/dispatch.h"
 #include "manager/injector.h"
+#include "manager/mounts.h"
 #include "manager/requests.h"
 #include "manager/topology.h"
 #include "util/os.h"
@@ -16,14 +17,15 @@ static void port_changed(struct networking *networking)
 {
 	struct service *service = container_of(networking, struct service, networking);
 
-	sysfs_update_port(&service->views.whole.sysfs, NETWORK_PORT);
-	members_ring_users(&service->members, port_id_device(NETWORK_PORT));
+	views_show_port(&service->views, port_id(0, 1));
+	members_ring_users(&service->members, 0);
 }
 
 void service_init(struct service *service, struct fabric *fabric, int fabric_fd, int directory_fd)
 {
 	service->fabric = service->members.fabric = fabric;
 	service->fabric_fd = fabric_fd;
+	service->cluster_doorbell = -1;
 	service->views.whole.sysfs =
 		(struct sysfs){ directory_fd, fabric, NULL, { 0, fabric->device_count } };
 	list_init(&service->domains.holds);
@@ -79,8 +81,8 @@ int service_open(struct service *service, int subnet_fd)
 	int ret = networking_open(&service->networking, service->fabric, &service->cm);
 
 	if (ret ||
-	    (ret = proxy_ack_open(&service->proxy_ack, &service->networking.demux,
-				  &service->members)) ||
+	    (ret = proxy_ack_open(&service->proxy_ack, &service->members,
+				  service->networking.epoll)) ||
 	    (fabric_link(service->fabric)->has_subnet && (ret = open_subnet(service, subnet_fd))))
 		return ret;
 	return views_open(&service->views, service->subnet ? &service->management : NULL,
@@ -93,6 +95,7 @@ uint64_t service_advance(struct service *service, uint64_t now_ns)
 		 cm_ns = cm_advance(&service->cm, now_ns);
 
 	deadline_ns = min_u64(deadline_ns, proxy_ack_advance(&service->proxy_ack, now_ns));
+	deadline_ns = min_u64(deadline_ns, mounts_advance(service, now_ns));
 	if (!service->subnet)
 		return min_u64(min_u64(deadline_ns, cm_ns),
 			       networking_advance(&service->networking, now_ns));
@@ -122,10 +125,15 @@ void service_client_fini(struct service *service, struct client *client)
 	if (client->member) {
 		domains_close(&service->domains, client->member->id, 0);
 		proxy_ack_see_off(&service->proxy_ack, client->member);
-		demux_release(&service->networking.demux, client->member->id);
+		demux_release(&service->networking.demuxes[host_of_device(
+				      service->fabric,
+				      service->fabric->members[member_slot(client->member->id)]
+					      .devices.first)],
+			      client->member->id);
 		if (service->subnet)
 			route_counters_settle(service->subnet, client->member->id);
 		members_leave(&service->members, client->member);
+		service->mounts_due_ns = 0;
 	}
 	cm_requests_close_channels(service, client);
 	if (client->view)

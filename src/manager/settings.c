@@ -42,17 +42,29 @@ static void build_port(struct port *port, uint32_t seed, uint32_t device, uint32
 				    loopback };
 }
 
+static void build_cluster_port(struct fabric *fabric, uint16_t id)
+{
+	struct port *port = fabric_port(fabric, id);
+	uint32_t network = port_id_device(id) % fabric->device_count * fabric->settings.port_count +
+			   port_id_number(id) - 1;
+
+	cluster_mac(id, port->mac);
+	memcpy(port->netdev, fabric->settings.netdev, sizeof(port->netdev));
+	port->gids[0].gid = netdev_link_local(port->mac);
+	port->gids[1].gid = cluster_address(host_of_port(fabric, id), network);
+}
+
 static void build_network(struct fabric *fabric)
 {
-	struct port *port = fabric_port(fabric, NETWORK_PORT);
+	struct port *port = fabric_port(fabric, host_first_port(fabric, 0));
+	struct network *network = &fabric->hosts[0].network;
 
-	fabric->network = (struct network){
+	*network = (struct network){
 		.namespace = os_namespace("net"),
 		.ifindex = fabric->settings.netdev[0] ? if_nametoindex(fabric->settings.netdev) : 0,
 		.self = port->gids[1].gid,
-		.secret = os_random()
 	};
-	if (!fabric->network.ifindex) {
+	if (!network->ifindex) {
 		netdev_add_host_addresses(port);
 		return;
 	}
@@ -71,18 +83,25 @@ void settings_build_fabric(const struct fabric_settings *settings, struct fabric
 	if (!settings->limits.qp_wr)
 		limits_choose(&fabric->settings.limits, settings->profile);
 	fabric->generation = 1;
-	fabric->device_end = fabric->device_count = settings->device_count;
-	for (uint32_t i = 0; i < settings->device_count && i < MAX_DEVICES; i++) {
+	fabric->secret = os_random();
+	fabric->device_count = settings->device_count;
+	fabric->device_end = settings->device_count * (uint32_t)max_u64(settings->host_count, 1);
+	for (uint32_t host = 0; host < settings->host_count; host++)
+		snprintf(fabric->hosts[host].name, HOST_NAME_BYTES, "host%u", host);
+	for (uint32_t i = 0; i < fabric->device_end; i++) {
 		struct device *device = &fabric->devices[i];
 
 		snprintf(device->name, sizeof(device->name), "%s%u",
-			 models[settings->model % MODELS].name_prefix, i);
+			 models[settings->model % MODELS].name_prefix, i % settings->device_count);
 		device->port_count = settings->port_count;
-		for (uint32_t number = 1; number <= device->port_count; number++)
+		for (uint32_t number = 1; number <= device->port_count; number++) {
 			build_port(&device->ports[number - 1], seed, i, number);
+			if (fabric_is_cluster(fabric))
+				build_cluster_port(fabric, port_id(i, number));
+		}
 	}
-	if (!fabric_link(fabric)->has_subnet)
+	if (!fabric_link(fabric)->has_subnet && !fabric_is_cluster(fabric))
 		build_network(fabric);
-	for (uint32_t i = 0; i < fabric->device_count && i < MAX_DEVICES; i++)
+	for (uint32_t i = 0; i < fabric->device_end; i++)
 		fabric->devices[i].guid = netdev_eui64(fabric->devices[i].ports[0].mac);
 }

@@ -24,7 +24,7 @@ int stream_expect(struct stream *stream, uint32_t events, void (*ready)(struct w
 	return watcher_set(stream->streams->epoll, &stream->watcher, events);
 }
 
-struct stream *stream_create(struct streams *streams, int fd, enum qp_path path)
+struct stream *stream_create(struct streams *streams, uint32_t host, int fd, enum qp_path path)
 {
 	struct stream *stream = calloc(1, sizeof(*stream));
 
@@ -34,6 +34,7 @@ struct stream *stream_create(struct streams *streams, int fd, enum qp_path path)
 	}
 	stream->watcher.fd = fd;
 	stream->streams = streams;
+	stream->host = host;
 	stream->terms.path = (uint8_t)path;
 	stream->is_remote = path == QP_PATH_REMOTE;
 	list_init(&stream->stranger_node);
@@ -98,7 +99,7 @@ void stream_destroy(struct stream *stream)
 
 void stream_turn_away(struct stream *stream)
 {
-	fabric_port(stream->streams->cm->fabric, NETWORK_PORT)->counters[COUNT_CM_DROP]++;
+	cm_count_drop(stream->streams->cm, stream->host);
 	stream_destroy(stream);
 }
 
@@ -125,7 +126,8 @@ static void show_frame(struct stream *stream, const uint8_t *frame, size_t lengt
 	*ends = (struct udp_tuple){ { gid_from_ip(&stream->own), gid_from_ip(&stream->peer) },
 				    be16toh(stream->own.in.sin_port),
 				    be16toh(stream->peer.in.sin_port) };
-	if (capture_is_on(fabric) && (!is_inbound || stream->is_remote))
+	if (capture_is_on(fabric) &&
+	    (!is_inbound || (stream->is_remote && !fabric_is_cluster(fabric))))
 		capture_send(
 			fabric,
 			&(struct capture_record){ CAPTURE_MPA_START,

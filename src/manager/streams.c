@@ -1,6 +1,7 @@
 #include "manager/streams.h"
 
 #include "manager/cm/mpa_terms.h"
+#include "manager/namespaces.h"
 #include "manager/streams_private.h"
 #include "net/sockets.h"
 #include "net/tcp.h"
@@ -110,6 +111,34 @@ int streams_hand_over(struct cm *cm, const struct cm_channel *channel, uint32_t 
 
 /* ---- The passive side ---- */
 
+static struct cm_id *find_listener(struct cm *cm, uint32_t host, const union ip_address *wanted)
+{
+	return cm_find_listener_at(cm, RDMA_PS_TCP, false, wanted,
+				   &cm->fabric->hosts[host].network.self);
+}
+
+/* Between a cluster's hosts a stream is real TCP, and the data may yet go by shared memory. */
+static void meet_caller(struct cm *cm, struct stream *stream, uint32_t member_id)
+{
+	list_for_each(struct cm_id, id, cm_bucket(cm, stream->peer.in.sin_port), bound_node) {
+		struct stream *active = id->stream;
+		union ibv_gid source = gid_from_ip(&id->source);
+
+		if (id->state != CM_REQ_SENT || !active ||
+		    id->source.in.sin_port != stream->peer.in.sin_port ||
+		    !gid_equal(&source, &stream->terms.dgid) ||
+		    id->destination.in.sin_port != stream->own.in.sin_port)
+			continue;
+		stream->other = active;
+		active->other = stream;
+		stream->terms.peer_qpn = active->terms.qpn;
+		if (fabric_path_between(cm->fabric, member_id, id->channel->member_id) ==
+		    QP_PATH_SHARED)
+			stream->terms.path = active->terms.path = QP_PATH_SHARED;
+		return;
+	}
+}
+
 static void on_request(struct watcher *watcher)
 {
 	struct stream *stream = container_of(watcher, struct stream, watcher);
@@ -120,7 +149,7 @@ static void on_request(struct watcher *watcher)
 		return;
 
 	struct cm_id *listener = !ret && mpa_can_serve(&stream->start)
-					 ? cm_find_listener(cm, RDMA_PS_TCP, false, &stream->own, 0)
+					 ? find_listener(cm, stream->host, &stream->own)
 					 : NULL;
 	struct cm_event *event =
 		listener ? cm_announce(cm, listener, &stream->own, &stream->peer, stream->is_remote)
@@ -137,6 +166,8 @@ static void on_request(struct watcher *watcher)
 
 	stream_meet(stream);
 	stream_expect(stream, 0, NULL);
+	if (stream->is_remote && fabric_is_cluster(cm->fabric))
+		meet_caller(cm, stream, listener->channel->member_id);
 	id->dgid = stream->terms.dgid;
 	id->tos = listener->tos;
 	id->ack_timeout = listener->ack_timeout;
@@ -148,14 +179,16 @@ static void on_request(struct watcher *watcher)
 
 static void on_caller(struct watcher *watcher)
 {
-	struct streams *streams = container_of(watcher, struct stream, watcher)->streams;
+	const struct stream *listener = container_of(watcher, struct stream, watcher);
+	struct streams *streams = listener->streams;
 	union ip_address own, peer;
 	int fd = tcp_accept(watcher->fd, &own, &peer);
 
 	if (fd == -EMFILE || fd == -ENFILE)
 		sockets_refuse_caller(watcher->fd, &streams->spare_fd);
 
-	struct stream *stream = fd < 0 ? NULL : stream_create(streams, fd, QP_PATH_REMOTE);
+	struct stream *stream =
+		fd < 0 ? NULL : stream_create(streams, listener->host, fd, QP_PATH_REMOTE);
 
 	if (!stream)
 		return;
@@ -167,14 +200,16 @@ static void on_caller(struct watcher *watcher)
 
 static int listen_id(struct cm *cm, struct cm_id *id)
 {
-	const struct network *network = &cm->fabric->network;
+	uint32_t host = cm_host(cm, id), ifindex = cm->fabric->hosts[host].network.ifindex;
 	union ibv_gid gid = gid_from_ip(&id->source);
+	uint16_t port = host_find_port(cm->fabric, host, &gid);
 
-	if (!network->ifindex || (id->port && fabric_find_port(cm->fabric, &gid) != NETWORK_PORT))
+	if (!ifindex || (id->port && !(port && port_faces_network(cm->fabric, port))))
 		return 0;
 
-	int fd = tcp_listen(network->ifindex, &id->source, id->own_family_only);
-	struct stream *stream = fd < 0 ? NULL : stream_create(streams_of(cm), fd, QP_PATH_REMOTE);
+	int fd = namespaces_enter(host) ?: tcp_listen(ifindex, &id->source, id->own_family_only);
+	struct stream *stream =
+		fd < 0 ? NULL : stream_create(streams_of(cm), cm_host(cm, id), fd, QP_PATH_REMOTE);
 
 	if (!stream)
 		return fd < 0 ? fd : -ENOMEM;
@@ -252,8 +287,7 @@ static void on_connected(struct watcher *watcher)
 /* Gives the active end of a stream whose other end has come to the listener. */
 static int call_locally(struct cm *cm, struct cm_id *id, uint32_t qpn, struct stream **active)
 {
-	const struct cm_id *listener =
-		cm_find_listener(cm, RDMA_PS_TCP, false, &id->destination, 0);
+	const struct cm_id *listener = find_listener(cm, cm_host(cm, id), &id->destination);
 	int fds[2];
 
 	if (!listener)
@@ -268,9 +302,9 @@ static int call_locally(struct cm *cm, struct cm_id *id, uint32_t qpn, struct st
 	if (ret)
 		return ret;
 
-	struct stream *passive = stream_create(streams_of(cm), fds[1], path);
+	struct stream *passive = stream_create(streams_of(cm), cm_host(cm, id), fds[1], path);
 
-	*active = stream_create(streams_of(cm), fds[0], path);
+	*active = stream_create(streams_of(cm), cm_host(cm, id), fds[0], path);
 	if (!passive)
 		return 0;
 	passive->own = id->destination;
@@ -290,14 +324,17 @@ static int connect_id(struct cm *cm, struct cm_id *id, const struct rdma_ucm_con
 
 	id->offer = *param;
 
-	int ret = id->is_remote
-			  ? tcp_connect(cm->fabric->network.ifindex, &id->source, &id->destination)
-			  : call_locally(cm, id, param->qp_num, &stream);
+	uint32_t host = cm_host(cm, id);
+	int ret = namespaces_enter(host);
 
+	if (!ret)
+		ret = id->is_remote ? tcp_connect(cm->fabric->hosts[host].network.ifindex,
+						  &id->source, &id->destination)
+				    : call_locally(cm, id, param->qp_num, &stream);
 	if (ret == -ECONNREFUSED || ret == -ENETUNREACH || ret == -EHOSTUNREACH)
 		return give_up(cm, id, ret) ? 0 : -ENOMEM;
 	if (id->is_remote && ret >= 0)
-		stream = stream_create(streams_of(cm), ret, QP_PATH_REMOTE);
+		stream = stream_create(streams_of(cm), cm_host(cm, id), ret, QP_PATH_REMOTE);
 	if (!stream)
 		return ret < 0 ? ret : -ENOMEM;
 

@@ -12,6 +12,7 @@ struct stream {
 	struct cm_id *id;     /* NULL for a stranger */
 	struct stream *other; /* its other end, if that is of this fabric and still there */
 	struct stream_terms terms;
+	uint32_t host;
 	bool is_remote, awaits_owner;
 
 	union ip_address own, peer;
@@ -27,7 +28,7 @@ struct stream {
 };
 
 /* Takes over `fd`, even if it fails. */
-struct stream *stream_create(struct streams *streams, int fd, enum qp_path path);
+struct stream *stream_create(struct streams *streams, uint32_t host, int fd, enum qp_path path);
 
 /* One that is parting stays until its time. */
 void stream_destroy(struct stream *stream);

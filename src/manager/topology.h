@@ -60,6 +60,12 @@ void topology_fini(struct topology *topology);
 /* The fabric's adapters on one switch. Returns the subnet's file, or a negative errno. */
 int topology_of_adapters(const struct fabric *fabric);
 
+static inline bool topology_takes_programs(const struct subnet_node *node)
+{
+	return field_get(node->info, NODE_TYPE) == NODE_ADAPTER &&
+	       node_port_count(node) <= MAX_PORTS;
+}
+
 /* The nodes that a name means: by ID, or else description, GUID or host. Returns how many. */
 uint32_t topology_find(const struct subnet *subnet, const char *name, uint32_t *node);
 

@@ -1,23 +1,34 @@
 /* The subnet that needs no file, and finding a node by what a user calls it. */
 #include "manager/topology.h"
 
+#include "abi/hosts.h"
 #include "abi/identity.h"
 
 #include <unistd.h>
 
 #define LEAST_SWITCH_PORTS 36
 
+/* In a cluster, the hosts' adapters have the same names. */
+static void name_node(struct topology_node *node, const char *host, const char *name,
+		      bool is_shared_name)
+{
+	snprintf(node->description, sizeof(node->description), "%.47s %.16s", host, name);
+	snprintf(node->name, sizeof(node->name), "%s", is_shared_name ? node->description : name);
+}
+
 int topology_of_adapters(const struct fabric *fabric)
 {
-	struct topology_node nodes[MAX_DEVICES + 1];
-	struct topology_link links[2 * MAX_DEVICES * MAX_PORTS];
+	static struct topology_node nodes[MAX_NODE_PORTS + 1];
+	static struct topology_link links[2 * MAX_NODE_PORTS];
 	struct topology topology = { .nodes = nodes, .links = links };
 	const struct topology_node base = { .vendor_id = VENDOR_ID, .device_id = PART_ID };
-	uint32_t count = fabric->device_count;
+	uint32_t count = fabric->device_end;
 	char host[48] = "";
 	uint64_t fingerprint;
 	int fd;
 
+	if (count * fabric->settings.port_count > MAX_NODE_PORTS)
+		return -E2BIG;
 	gethostname(host, sizeof(host) - 1);
 	for (uint32_t i = 0; i <= count; i++) {
 		struct topology_node *node = &nodes[topology.node_count++];
@@ -29,8 +40,11 @@ int topology_of_adapters(const struct fabric *fabric)
 			i < count ? fabric->settings.port_count
 				  : (uint32_t)max_u64(topology.link_count / 2, LEAST_SWITCH_PORTS);
 		node->guid = be64toh(fabric->devices[i < count ? i : 0].guid) - (i == count);
-		snprintf(node->name, sizeof(node->name), "%s", name);
-		snprintf(node->description, sizeof(node->description), "%s %.16s", host, name);
+		name_node(node,
+			  fabric_is_cluster(fabric) && i < count
+				  ? fabric->hosts[host_of_device(fabric, i)].name
+				  : host,
+			  name, fabric_is_cluster(fabric) && i < count);
 		for (uint32_t number = 1; i < count && number <= node->port_count; number++) {
 			struct topology_link *link = &links[topology.link_count];
 			uint32_t switch_port = (topology.link_count += 2) / 2;

@@ -41,6 +41,48 @@ static int tree(struct call *call)
 						    O_PATH | O_DIRECTORY));
 }
 
+static int mount_tree(struct call *call)
+{
+	struct view *view = views_find(&call->service->views, call->request.tree.node);
+
+	if (!view || call->request.tree.model >= MODELS)
+		return -ENODEV;
+	view->is_mounted = true;
+	call->service->mount_count++;
+	call->service->mounts_due_ns = 0;
+	return views_build(&call->service->views, view, call->request.tree.model);
+}
+
+/* The host's view is held for good. */
+static int add_host(struct call *call)
+{
+	struct service *service = call->service;
+	uint32_t host = call->request.node - 1;
+	struct view *view;
+
+	if (host >= service->fabric->settings.host_count || call->received->count != HOST_FDS ||
+	    service->fabric->hosts[host].network.namespace)
+		return -EINVAL;
+	os_close(&service->cluster_doorbell);
+	service->cluster_doorbell = message_take_fd(call->received, HOST_FD_DOORBELL);
+	return networking_add_host(&service->networking, host,
+				   message_take_fd(call->received, HOST_FD_NAMESPACE))
+		       ?: views_hold(&service->views, call->request.node, &view);
+}
+
+static int totals(struct call *call)
+{
+	uint32_t node = call->request.node;
+
+	if (node ? node > call->service->fabric->settings.host_count : !call->client->run)
+		return -EINVAL;
+	control_put(call->reply, totals,
+		    members_sum_totals(
+			    &call->service->members,
+			    (struct totals_scope){ node ? 0 : call->client->run, node - 1 }));
+	return 0;
+}
+
 static int choose_view(struct call *call)
 {
 	struct service *service = call->service;
@@ -54,7 +96,9 @@ static int choose_view(struct call *call)
 		views_release(&service->views, call->client->view);
 	call->client->view = view;
 	control_put(call->reply, devices, view->sysfs.devices);
-	*call->to_send = (struct message_fds){ 2, { service->subnet_fd, service->doorbell.fd } };
+	if (service->subnet)
+		*call->to_send =
+			(struct message_fds){ 2, { service->subnet_fd, service->doorbell.fd } };
 	return 0;
 }
 
@@ -108,7 +152,10 @@ const struct handler view_requests[CONTROL_OPS] = {
 	[CONTROL_NETLINK] = { netlink, GREETED },
 	[CONTROL_COUNTERS] = { counters, ANYONE },
 	[CONTROL_TREE] = { tree, ANYONE },
-	[CONTROL_VIEW] = { choose_view, GREETED, true },
+	[CONTROL_MOUNT] = { mount_tree, GREETED },
+	[CONTROL_HOST] = { add_host, GREETED },
+	[CONTROL_TOTALS] = { totals, GREETED },
+	[CONTROL_VIEW] = { choose_view, GREETED },
 	[CONTROL_PARTITION] = { add_partition, GREETED, true },
 	[CONTROL_MAD_OPEN] = { mad_open, GREETED, true },
 	[CONTROL_MAD_ADD] = { mad_add, GREETED, true, sizeof(struct ib_user_mad_reg_req2) },

@@ -6,6 +6,7 @@
 #include "manager/topology.h"
 #include "util/os.h"
 
+#include <ctype.h>
 #include <sys/epoll.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
@@ -35,7 +36,13 @@ static void place(struct fabric *fabric, struct subnet *subnet, uint32_t index,
 	for (uint32_t number = 1; number <= device->port_count; number++) {
 		struct port *port = &device->ports[number - 1];
 
-		memcpy(port->netdev, "lo", sizeof("lo"));
+		strcpy(port->netdev,
+		       fabric_is_cluster(fabric) &&
+				       port_id(index, number) ==
+					       host_first_port(fabric,
+							       host_of_device(fabric, index))
+			       ? CLUSTER_IPOIB_NAME
+			       : "lo");
 		port->subnet_port = node_port(node, number);
 		subnet_end(subnet, port->subnet_port)->adapter_port = port_id(index, number);
 		copy_port(port, subnet);
@@ -43,18 +50,38 @@ static void place(struct fabric *fabric, struct subnet *subnet, uint32_t index,
 	mark_raise(&fabric->device_end, index + 1);
 }
 
-static bool takes_programs(const struct subnet_node *node)
+/* Linux describes an adapter as "host mlx5_0". What can be no host's name leaves the default. */
+static void name_host(struct fabric *fabric, uint32_t host, const struct subnet_node *node)
 {
-	return field_get(node->info, NODE_TYPE) == NODE_ADAPTER &&
-	       node_port_count(node) <= MAX_PORTS;
+	static const char allowed[] =
+		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_";
+	const char *text = node->description[0] ? node->description : node->name;
+	size_t length = strspn(text, allowed);
+	char name[HOST_NAME_BYTES];
+
+	snprintf(name, sizeof(name), "%.*s", (int)length, text);
+	if (!isalpha((unsigned char)*name) || !strchr(" .", text[length]) ||
+	    cluster_find_host(fabric, name) >= 0)
+		for (uint32_t number = host; snprintf(name, sizeof(name), "host%u", number) &&
+					     cluster_find_host(fabric, name) >= 0;)
+			number++;
+	memcpy(fabric->hosts[host].name, name, sizeof(name));
 }
 
 void views_place(struct fabric *fabric, struct subnet *subnet)
 {
-	for (uint32_t i = 0, device = 0; i < subnet->node_count && device < fabric->device_count;
-	     i++)
-		if (takes_programs(&subnet->nodes[i]))
-			place(fabric, subnet, device++, &subnet->nodes[i]);
+	bool names_hosts = fabric->settings.topology && fabric_is_cluster(fabric);
+
+	for (uint32_t host = 0; names_hosts && host < fabric->settings.host_count; host++)
+		fabric->hosts[host].name[0] = 0;
+	for (uint32_t i = 0, device = 0; i < subnet->node_count && device < fabric->device_end;
+	     i++) {
+		if (!topology_takes_programs(&subnet->nodes[i]))
+			continue;
+		if (names_hosts)
+			name_host(fabric, device, &subnet->nodes[i]);
+		place(fabric, subnet, device++, &subnet->nodes[i]);
+	}
 }
 
 /* Steps through the views that show a device: the whole one first. */
@@ -65,6 +92,12 @@ static struct view *next_view(struct views *views, uint32_t device, const struct
 	return last == views->of_device[device] ? NULL : views->of_device[device];
 }
 
+void views_show_port(struct views *views, uint16_t id)
+{
+	for (struct view *view = NULL; (view = next_view(views, port_id_device(id), view));)
+		sysfs_update_port(&view->sysfs, id);
+}
+
 void views_update_port(struct views *views, uint32_t index, uint32_t changes)
 {
 	const struct sysfs *whole = &views->whole.sysfs;
@@ -72,8 +105,7 @@ void views_update_port(struct views *views, uint32_t index, uint32_t changes)
 	struct port *port = fabric_port(whole->fabric, id);
 
 	copy_port(port, whole->subnet);
-	for (struct view *view = NULL; (view = next_view(views, port_id_device(id), view));)
-		sysfs_update_port(&view->sysfs, id);
+	views_show_port(views, id);
 	for (enum port_change change = CHANGE_GID; change < PORT_CHANGES; change++)
 		port->changes[change] += changes >> change & 1;
 }
@@ -145,9 +177,12 @@ int views_open(struct views *views, struct management *management, int epoll)
 	return views_build(views, &views->whole, MODEL_SOFTHCA);
 }
 
-/* Returns the device that a node has, or -1. */
+/* Returns the first device that a node or a host has, or -1. */
 static int device_of(const struct views *views, uint32_t node)
 {
+	if (fabric_is_cluster(views->whole.sysfs.fabric))
+		return (int)host_devices(views->whole.sysfs.fabric, node - 1).first;
+
 	const struct subnet *subnet = views->whole.sysfs.subnet;
 	uint16_t id = subnet_end(subnet, node_port(&subnet->nodes[node - 1], 1))->adapter_port;
 
@@ -158,7 +193,10 @@ static bool is_adapter(const struct views *views, uint32_t node)
 {
 	const struct subnet *subnet = views->whole.sysfs.subnet;
 
-	return subnet && node - 1 < subnet->node_count && takes_programs(&subnet->nodes[node - 1]);
+	if (fabric_is_cluster(views->whole.sysfs.fabric))
+		return node - 1 < views->whole.sysfs.fabric->settings.host_count;
+	return subnet && node - 1 < subnet->node_count &&
+	       topology_takes_programs(&subnet->nodes[node - 1]);
 }
 
 struct view *views_find(struct views *views, uint32_t node)
@@ -223,10 +261,13 @@ int views_hold(struct views *views, uint32_t node, struct view **result)
 					 O_RDONLY | O_DIRECTORY),
 				 whole->fabric,
 				 whole->subnet,
-				 { (uint32_t)device, 1 } },
+				 { (uint32_t)device,
+				   fabric_is_cluster(whole->fabric) ? whole->devices.count : 1 } },
 			       node,
 			       1 };
-	views->of_device[device] = *result = view;
+	for (uint32_t i = 0; i < view->sysfs.devices.count; i++)
+		views->of_device[(uint32_t)device + i] = view;
+	*result = view;
 	if (symlinkat("../" CONTROL_SOCKET_NAME, view->sysfs.directory_fd, CONTROL_SOCKET_NAME))
 		ret = -errno;
 	if (ret || (ret = views_build(views, view, MODEL_SOFTHCA)))
@@ -242,12 +283,14 @@ void views_release(struct views *views, struct view *view)
 	uint32_t index = view->sysfs.devices.first;
 	struct device *device = &view->sysfs.fabric->devices[index];
 
-	while (!device_range_has(views->whole.sysfs.devices, index) && device->port_count)
+	while (!fabric_is_cluster(view->sysfs.fabric) &&
+	       !device_range_has(views->whole.sysfs.devices, index) && device->port_count)
 		subnet_end(view->sysfs.subnet, device->ports[--device->port_count].subnet_port)
 			->adapter_port = 0;
 	directory_empty(view->sysfs.directory_fd);
 	os_close(&view->sysfs.directory_fd);
 	unlinkat(views->whole.sysfs.directory_fd, name_of(view->node).text, AT_REMOVEDIR);
-	views->of_device[index] = NULL;
+	while (device_range_has(view->sysfs.devices, index))
+		views->of_device[index++] = NULL;
 	free(view);
 }

@@ -1,6 +1,6 @@
 /*
- * What programs see of a fabric: its own adapters, or that of one node of the subnet. A node has a
- * device and a directory only while something holds its view.
+ * What programs see of a fabric: its own adapters, or that of one node of the subnet, or those of a
+ * cluster's host. A node has a device and a directory only while something holds its view.
  */
 #pragma once
 
@@ -11,6 +11,8 @@
 struct view {
 	struct sysfs sysfs;
 	uint32_t node, holders;
+	bool is_mounted;
+	uint64_t shown_sum;		  /* see mounts.c */
 	int watches[MODELS][MAX_DEVICES]; /* on each node_desc */
 };
 
@@ -38,6 +40,9 @@ void views_release(struct views *views, struct view *view);
 
 /* Brings an adapter's port, and its files, up to date with the subnet. */
 void views_update_port(struct views *views, uint32_t port, uint32_t changes);
+
+/* Brings only its files up to date. */
+void views_show_port(struct views *views, uint16_t id);
 
 /* After a device has been removed, or has come back. */
 void views_update_presence(struct views *views, uint32_t device);

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "abi/fabric.h"
+#include "abi/hosts.h"
 #include "proto/bth.h"
 #include "proto/icrc.h"
 #include "util/gather.h"
@@ -16,6 +16,7 @@
 struct udp_socket {
 	int fd;
 	uint16_t port;
+	uint32_t host;
 	bool has_ipv6;
 	/* If dedicated, what its packets have without saying so, which would cost time. */
 	union ibv_gid source;
@@ -25,23 +26,25 @@ struct udp_socket {
 enum udp_role { UDP_FIRST_RECEIVER, UDP_RECEIVER, UDP_SENDER };
 
 /*
- * Opens a socket on the fabric's interface, or on loopback if it has none. Receivers share
+ * Opens a socket on the host's interface, or on loopback if it has none. Receivers share
  * `udp_port`, which the first must find free. Returns 0 or a negative errno.
  */
-int udp_open(const struct network *network, enum udp_role role, struct udp_socket *result);
+int udp_open(const struct fabric *fabric, uint32_t host, enum udp_role role,
+	     struct udp_socket *result);
 
 /* Learns about a descriptor that udp_open() gave in another process. */
-struct udp_socket udp_adopt(int fd);
+struct udp_socket udp_adopt(int fd, uint32_t host);
 
 /*
  * Makes a sender of an unbound socket from sockets_open(). It is quickest for the source, hop limit
  * and traffic class of `address`, and can send any others of that family. It has `port` if
  * that can be had. Takes over `fd`.
  */
-int udp_dedicate(int fd, const struct address *address, uint16_t port, struct udp_socket *result);
+int udp_dedicate(int fd, uint32_t host, const struct address *address, uint16_t port,
+		 struct udp_socket *result);
 
-/* Makes a receiver report the hop limit and the traffic class, which only a GRH needs. */
-void udp_report_whole_header(const struct udp_socket *socket);
+/* Makes a receiver report the hop limit, which only a GRH needs. */
+void udp_report_hop_limit(const struct udp_socket *socket);
 
 /* Returns 0 or a negative errno. */
 int udp_set_membership(const struct udp_socket *socket, const struct network *network,
@@ -65,6 +68,7 @@ struct envelope {
 /* Packets for one destination, which go by one system call, in as few datagrams as can be. */
 struct udp_batch {
 	struct fabric *fabric;
+	const struct network *network;
 	const struct udp_socket *socket;
 	struct udp_tuple tuple;
 	bool is_wrapped;
@@ -101,6 +105,7 @@ static inline void udp_batch_release(struct udp_batch *batch)
 /* A packet that has passed the checks that need no queue pair. */
 struct udp_arrival {
 	struct udp_tuple tuple;
+	uint32_t host; /* that it has come to */
 	bool from_network, was_wrapped;
 	struct packet packet;
 	const uint8_t *bytes;
@@ -129,6 +134,11 @@ void udp_forward(struct fabric *fabric, const struct udp_socket *socket,
 		 const struct udp_arrival *arrival);
 
 /* For the parts of this module. */
+
+static inline void udp_count(struct fabric *fabric, uint32_t host, enum counter counter)
+{
+	fabric_port(fabric, host_first_port(fabric, host))->counters[counter]++;
+}
 
 /* Programs leave it 0, with which no packet could go. */
 static inline uint8_t udp_hop_limit(const struct address *address)

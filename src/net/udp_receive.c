@@ -48,9 +48,9 @@ struct udp_inbox *udp_inbox_create(void)
 	return inbox;
 }
 
-static bool drop(struct fabric *fabric, enum counter counter)
+static bool drop(struct fabric *fabric, const struct udp_arrival *arrival, enum counter counter)
 {
-	fabric_port(fabric, NETWORK_PORT)->counters[counter]++;
+	udp_count(fabric, arrival->host, counter);
 	explain("it counts in %s", counter_name(counter));
 	tell_in_passing("a packet is dropped");
 	return false;
@@ -61,10 +61,10 @@ static bool unwrap(struct fabric *fabric, struct udp_arrival *arrival)
 	struct envelope envelope;
 
 	if (arrival->length < sizeof(envelope))
-		return drop(fabric, COUNT_MALFORMED);
+		return drop(fabric, arrival, COUNT_MALFORMED);
 	memcpy(&envelope, arrival->bytes, sizeof(envelope));
-	if (envelope.secret != fabric->network.secret)
-		return drop(fabric, COUNT_MALFORMED);
+	if (envelope.secret != fabric->secret)
+		return drop(fabric, arrival, COUNT_MALFORMED);
 	arrival->tuple = envelope.tuple;
 	arrival->from_network = envelope.from_network;
 	arrival->was_wrapped = true;
@@ -78,18 +78,18 @@ static bool check(struct fabric *fabric, struct udp_arrival *arrival, uint16_t l
 	if (arrival->length && arrival->bytes[0] == ENVELOPE_MARK && !unwrap(fabric, arrival))
 		return false;
 	if (!bth_decode(arrival->bytes, arrival->length, &arrival->packet))
-		return drop(fabric, COUNT_MALFORMED);
+		return drop(fabric, arrival, COUNT_MALFORMED);
 	if (!icrc_check(&arrival->tuple, likely_ip_id, arrival->bytes, arrival->length))
-		return drop(fabric, COUNT_BAD_CRC);
+		return drop(fabric, arrival, COUNT_BAD_CRC);
 	if ((arrival->packet.pkey | PKEY_FULL_MEMBER) != DEFAULT_PKEY)
-		return drop(fabric, COUNT_BAD_PKEY);
+		return drop(fabric, arrival, COUNT_BAD_PKEY);
 	return true;
 }
 
 void udp_unpack(struct fabric *fabric, struct udp_arrival *arrival, size_t segment_bytes,
 		struct udp_reader *reader)
 {
-	const struct network *network = &fabric->network;
+	const struct network *network = &fabric->hosts[arrival->host].network;
 	const struct udp_tuple tuple = arrival->tuple;
 	const uint8_t *bytes = arrival->bytes;
 	size_t left = arrival->length;
@@ -98,7 +98,7 @@ void udp_unpack(struct fabric *fabric, struct udp_arrival *arrival, size_t segme
 	/* A private port serves only its own sockets, and so none of another user's. */
 	if (!network->ifindex && (tuple.source_port != network->udp_port ||
 				  !gid_equal(&tuple.address.sgid, &network->self))) {
-		drop(fabric, COUNT_BAD_SOURCE);
+		drop(fabric, arrival, COUNT_BAD_SOURCE);
 		return;
 	}
 	do {
@@ -171,6 +171,7 @@ unsigned udp_receive(struct udp_inbox *inbox, struct fabric *fabric,
 			.tuple = { .address.sgid = gid_from_ip(&inbox->names[i]),
 				   .source_port = be16toh(inbox->names[i].in.sin_port),
 				   .dest_port = socket->port },
+			.host = socket->host,
 			.bytes = inbox->buffers[i],
 			.length = inbox->messages[i].msg_len
 		};
@@ -188,17 +189,17 @@ unsigned udp_receive(struct udp_inbox *inbox, struct fabric *fabric,
 void udp_forward(struct fabric *fabric, const struct udp_socket *socket,
 		 const struct udp_arrival *arrival)
 {
-	const struct network *network = &fabric->network;
+	const struct network *network = &fabric->hosts[arrival->host].network;
 	uint32_t qpn = arrival->packet.dest_qpn;
 
 	/* What has been wrapped has been steered alone, and has no better place to go. */
 	if (arrival->was_wrapped || (qpn != GSI_QPN && !fabric_qpn_owner(fabric, qpn))) {
-		drop(fabric, COUNT_NO_QP);
+		drop(fabric, arrival, COUNT_NO_QP);
 		return;
 	}
 
 	struct envelope envelope = { ENVELOPE_MARK, arrival->from_network, .dest_qpn = htobe32(qpn),
-				     .secret = network->secret, .tuple = arrival->tuple };
+				     .secret = fabric->secret, .tuple = arrival->tuple };
 	struct iovec parts[] = { { &envelope, sizeof(envelope) },
 				 { (void *)arrival->bytes, arrival->length } };
 	union ip_address to;
@@ -209,5 +210,5 @@ void udp_forward(struct fabric *fabric, const struct udp_socket *socket,
 				  .msg_iovlen = ARRAY_SIZE(parts) };
 	bool sent = syscall(SYS_sendmsg, socket->fd, &message, MSG_DONTWAIT) >= 0;
 
-	fabric_port(fabric, NETWORK_PORT)->counters[sent ? COUNT_FORWARDED : COUNT_SEND_FAILURE]++;
+	udp_count(fabric, arrival->host, sent ? COUNT_FORWARDED : COUNT_SEND_FAILURE);
 }

@@ -25,11 +25,13 @@ static _Atomic bool cannot_segment;
 void udp_batch_init(struct udp_batch *batch, struct fabric *fabric, const struct udp_socket *socket,
 		    const struct address *address, bool is_for_this_host)
 {
-	const union ibv_gid *self = &fabric->network.self;
+	const struct network *network = &fabric->hosts[socket->host].network;
+	const union ibv_gid *self = &network->self;
 
 	batch->fabric = fabric;
+	batch->network = network;
 	batch->socket = socket;
-	batch->tuple = (struct udp_tuple){ *address, socket->port, fabric->network.udp_port };
+	batch->tuple = (struct udp_tuple){ *address, socket->port, network->udp_port };
 	batch->is_wrapped = is_for_this_host &&
 			    !(gid_equal(&address->sgid, self) && gid_equal(&address->dgid, self));
 	batch->count = 0;
@@ -72,7 +74,7 @@ static void add_ip_controls(struct msghdr *message, const struct udp_batch *batc
 	int traffic_class = address->traffic_class, hop_limit = udp_hop_limit(address);
 
 	if (!gid_equal(&address->sgid, &socket->source))
-		add_source(message, &address->sgid, batch->fabric->network.ifindex);
+		add_source(message, &address->sgid, batch->network->ifindex);
 	if (traffic_class != socket->traffic_class)
 		add_control(message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS, &traffic_class,
 			    sizeof(int));
@@ -95,7 +97,7 @@ static void end_message(struct udp_batch *batch)
 
 static void begin_message(struct udp_batch *batch, uint32_t length)
 {
-	const struct network *network = &batch->fabric->network;
+	const struct network *network = batch->network;
 	struct msghdr *message = &batch->messages[batch->count].msg_hdr;
 
 	if (batch->count)
@@ -143,7 +145,7 @@ void udp_batch_add(struct udp_batch *batch, const struct packet *packet,
 		begin_message(batch, outer);
 	if (batch->is_wrapped) {
 		struct envelope envelope = { ENVELOPE_MARK, .dest_qpn = htobe32(packet->dest_qpn),
-					     .secret = batch->fabric->network.secret,
+					     .secret = batch->fabric->secret,
 					     .tuple = batch->tuple };
 
 		memcpy(gather_reserve(gather, sizeof(envelope)), &envelope, sizeof(envelope));
@@ -195,7 +197,7 @@ void udp_batch_flush(struct udp_batch *batch)
 		if (sent < 0) {
 			if (errno == EIO)
 				cannot_segment = true;
-			fabric_port(batch->fabric, NETWORK_PORT)->counters[COUNT_SEND_FAILURE]++;
+			udp_count(batch->fabric, batch->socket->host, COUNT_SEND_FAILURE);
 			sent = 1;
 		}
 		done += (uint32_t)sent;

@@ -30,16 +30,16 @@ static const struct option for_sending[] = {
 };
 
 static const struct option for_receiving[] = {
-	{ SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES },
-	{ SOL_UDP, UDP_GRO, 1 },
+	{ SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES }, { SOL_UDP, UDP_GRO, 1 },
 	{ SOL_UDP, UDP_NO_CHECK6_RX, 1 }, /* adapters send no UDP checksum */
-	{ SOL_IPV6, IPV6_RECVPKTINFO, 1 },
+	{ SOL_IPV6, IPV6_RECVPKTINFO, 1 },	 { SOL_IP, IP_RECVTOS, 1 },
+	{ SOL_IPV6, IPV6_RECVTCLASS, 1 },
 };
 
-static const struct option for_whole_header[] = {
-	{ SOL_IP, IP_RECVTOS, 1 },
+static const struct option for_hop_limit[] = {
+
 	{ SOL_IP, IP_RECVTTL, 1 },
-	{ SOL_IPV6, IPV6_RECVTCLASS, 1 },
+
 	{ SOL_IPV6, IPV6_RECVHOPLIMIT, 1 },
 };
 
@@ -61,15 +61,18 @@ socklen_t udp_name(const struct udp_socket *socket, const union ibv_gid *gid, ui
 	return sizeof(*name);
 }
 
-struct udp_socket udp_adopt(int fd)
+struct udp_socket udp_adopt(int fd, uint32_t host)
 {
 	union ip_address name = sockets_own_name(fd);
 
-	return (struct udp_socket){ fd, be16toh(name.in.sin_port), name.any.sa_family == AF_INET6 };
+	return (struct udp_socket){ fd, be16toh(name.in.sin_port), host,
+				    name.any.sa_family == AF_INET6 };
 }
 
-int udp_open(const struct network *network, enum udp_role role, struct udp_socket *result)
+int udp_open(const struct fabric *fabric, uint32_t host, enum udp_role role,
+	     struct udp_socket *result)
 {
+	const struct network *network = &fabric->hosts[host].network;
 	/*
 	 * A sender names the interface in each packet, or it would miss this host's own ICMP
 	 * errors.
@@ -97,11 +100,12 @@ int udp_open(const struct network *network, enum udp_role role, struct udp_socke
 	if (bind(fd, &name.any, sizeof(name)))
 		return sockets_abandon(fd);
 	sockets_set(fd, SOL_SOCKET, SO_REUSEPORT, role != UDP_SENDER);
-	*result = udp_adopt(fd);
+	*result = udp_adopt(fd, host);
 	return 0;
 }
 
-int udp_dedicate(int fd, const struct address *address, uint16_t port, struct udp_socket *result)
+int udp_dedicate(int fd, uint32_t host, const struct address *address, uint16_t port,
+		 struct udp_socket *result)
 {
 	union ip_address wanted = gid_to_ip(&address->sgid, htobe16(port));
 	union ip_address any = gid_to_ip(&address->sgid, 0);
@@ -120,16 +124,16 @@ int udp_dedicate(int fd, const struct address *address, uint16_t port, struct ud
 	set_options(fd, for_address, ARRAY_SIZE(for_address));
 	if (bind(fd, &wanted.any, sizeof(wanted)) && bind(fd, &any.any, sizeof(any)))
 		return sockets_abandon(fd);
-	*result = udp_adopt(fd);
+	*result = udp_adopt(fd, host);
 	result->source = address->sgid;
 	result->hop_limit = (uint8_t)hop_limit;
 	result->traffic_class = address->traffic_class;
 	return 0;
 }
 
-void udp_report_whole_header(const struct udp_socket *socket)
+void udp_report_hop_limit(const struct udp_socket *socket)
 {
-	set_options(socket->fd, for_whole_header, ARRAY_SIZE(for_whole_header));
+	set_options(socket->fd, for_hop_limit, ARRAY_SIZE(for_hop_limit));
 }
 
 int udp_set_membership(const struct udp_socket *socket, const struct network *network,

@@ -6,6 +6,7 @@
 #define MIGRATED 0x40
 #define PAD_SHIFT 4
 #define VERSION_MASK 0x0f
+#define BACKWARD_ECN 0x40000000U
 #define ACK_REQUEST 0x80000000U
 #define LOW_24 0xffffffU
 
@@ -98,7 +99,8 @@ size_t bth_encode(const struct packet *packet, uint8_t header[BTH_MAX_HEADER_BYT
 		  (packet->solicited ? SOLICITED : 0U) | MIGRATED |
 			  bytes_padding(packet->length) << PAD_SHIFT);
 	bytes_put(&at, 2, packet->pkey);
-	bytes_put(&at, 4, packet->dest_qpn & LOW_24);
+	bytes_put(&at, 4,
+		  (packet->opcode == BTH_CNP ? BACKWARD_ECN : 0) | (packet->dest_qpn & LOW_24));
 	bytes_put(&at, 4, (packet->wants_ack ? ACK_REQUEST : 0) | (packet->psn & LOW_24));
 	if (has_xrceth(packet))
 		bytes_put(&at, 4, packet->srqn & LOW_24);

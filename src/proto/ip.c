@@ -34,3 +34,25 @@ uint8_t *ip_put_version_6(uint8_t *at, const struct address *address, uint8_t pr
 
 	return mempcpy(at, &header, sizeof(header));
 }
+
+bool ip_mark_congestion(uint8_t *frame, size_t length)
+{
+	struct frame parsed;
+
+	if (frame_parse(&parsed, FRAME_ETHERNET, frame, (uint32_t)length) ||
+	    !IPTOS_ECN(parsed.key.layers[OUTER].tos))
+		return false;
+
+	uint8_t *header = frame + parsed.at.ip;
+
+	if (parsed.key.layers[OUTER].parts & HAS_IPV6) {
+		header[1] |= IPTOS_ECN_CE << 4;
+		return true;
+	}
+	header[offsetof(struct iphdr, tos)] |= IPTOS_ECN_CE;
+	memset(header + offsetof(struct iphdr, check), 0, sizeof(uint16_t));
+	memcpy(header + offsetof(struct iphdr, check),
+	       &(uint16_t){ checksum_of(0, header, (size_t)(header[0] & 0xf) * 4) },
+	       sizeof(uint16_t));
+	return true;
+}

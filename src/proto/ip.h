@@ -13,3 +13,6 @@ uint8_t *ip_put_version_4(uint8_t *at, const struct address *address, uint8_t pr
 			  size_t length);
 uint8_t *ip_put_version_6(uint8_t *at, const struct address *address, uint8_t protocol,
 			  size_t length);
+
+/* Does as a congested switch does to an Ethernet frame. Returns false if it is not ECN-capable. */
+bool ip_mark_congestion(uint8_t *frame, size_t length);

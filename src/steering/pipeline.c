@@ -99,7 +99,8 @@ static ALWAYS_INLINE void forward(struct pipeline *pipeline, uint16_t from, uint
 	if (unlikely(classifier->sniffed_ports & port_bit(from) & ~ports))
 		apply_rules(pipeline, from, true);
 	for (ports &= classifier->ports; ports; ports &= ports - 1)
-		apply_rules(pipeline, (uint32_t)__builtin_ctzll(ports) + 1, false);
+		apply_rules(pipeline, (uint32_t)__builtin_ctzll(ports) + switch_first_port(from),
+			    false);
 }
 
 void pipeline_transmit(struct pipeline *pipeline, uint16_t port)

@@ -46,7 +46,9 @@ static uint16_t locate(struct session *session, const uint8_t *destination)
 {
 	uint64_t mac = mac_number(destination), entry = load_relaxed(find_entry(session, mac));
 	/* A port's own address ends in its ID, unless it is a network interface's. */
-	uint16_t ids[] = { destination[MAC_BYTES - 1] % 128, NETWORK_PORT };
+	uint16_t ids[] = { fabric_is_cluster(session->fabric) ? cluster_port_of_mac(destination)
+							      : destination[MAC_BYTES - 1] % 128,
+			   port_id(0, 1) };
 
 	if (!mac || mac_is_multicast(destination))
 		return 0;
@@ -58,9 +60,13 @@ static uint16_t locate(struct session *session, const uint8_t *destination)
 	return 0;
 }
 
-static uint64_t bit_if_active(struct session *session, uint16_t port)
+static uint64_t bit_if_reached(struct session *session, uint16_t from, uint16_t port)
 {
-	return fabric_port(session->fabric, port)->state == IBV_PORT_ACTIVE ? port_bit(port) : 0;
+	return fabric_port(session->fabric, port)->state == IBV_PORT_ACTIVE &&
+			       switch_first_port(port) == switch_first_port(from) &&
+			       !ports_are_split(session->fabric, from, port)
+		       ? port_bit(port)
+		       : 0;
 }
 
 /* A flood reaches the sender's own port too, as an adapter's loopback would have it. */
@@ -69,15 +75,17 @@ uint64_t switch_find_ports(struct session *session, uint16_t from, const union f
 {
 	uint16_t known = locate(session, key->layers[OUTER].dst_mac);
 	uint64_t ports = 0;
+	struct device_range devices = { port_id_device(switch_first_port(from)), MAX_DEVICES };
 
-	if (!bit_if_active(session, from))
+	if (!bit_if_reached(session, from, from))
 		return 0;
 	if (known && !(port_bit(known) & barred))
-		return bit_if_active(session, known);
-	for (uint32_t device = 0; device < session->devices.count; device++)
+		return bit_if_reached(session, from, known);
+	for (uint32_t device = devices.first;
+	     device_range_has(devices, device) && device < session->fabric->device_end; device++)
 		for (uint32_t number = 1; number <= session->fabric->devices[device].port_count;
 		     number++)
-			ports |= bit_if_active(session, port_id(device, number));
+			ports |= bit_if_reached(session, from, port_id(device, number));
 	return ports & ~barred;
 }
 

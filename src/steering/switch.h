@@ -1,5 +1,6 @@
 /*
  * The learning switch that joins a fabric's Ethernet ports. A set of ports has port_bit() of each.
+ * A cluster has a switch for each MAX_DEVICES of its adapters, and they are not joined.
  */
 #pragma once
 
@@ -10,6 +11,12 @@ _Static_assert(MAX_DEVICES *MAX_PORTS <= 64, "a word has a bit for each Ethernet
 static inline uint64_t port_bit(uint16_t port)
 {
 	return 1ULL << (port - 1U) % 64;
+}
+
+/* The port that has bit 0 on the same switch. */
+static inline uint16_t switch_first_port(uint16_t port)
+{
+	return (uint16_t)((port - 1U) / 64 * 64 + 1);
 }
 
 /* What one sender, which stays at one port, last asked and was told. All zeros is a start. */

@@ -101,13 +101,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	node_init(&node, type, REGION_BYTES, run);
 	check_decoding(data, size);
-	udp_unpack(
-		node.qp->session->fabric,
-		&(struct udp_arrival){ .tuple.address = { node.qp->session->fabric->network.self,
-							  node.qp->session->fabric->network.self },
-				       .bytes = data,
-				       .length = size },
-		take(&input), &(struct udp_reader){ take_checked });
+	udp_unpack(node.qp->session->fabric,
+		   &(struct udp_arrival){
+			   .tuple.address = { node.qp->session->fabric->hosts[0].network.self,
+					      node.qp->session->fabric->hosts[0].network.self },
+			   .bytes = data,
+			   .length = size },
+		   take(&input), &(struct udp_reader){ take_checked });
 
 	window_init(&window, 256);
 	roce_init(&roce, node.qp, &window);

@@ -20,9 +20,12 @@ static unsigned call_number(const char *name)
 		return SYS_process_vm_writev;
 	if (!strcmp(name, "ptrace"))
 		return SYS_ptrace;
+	if (!strcmp(name, "unshare"))
+		return SYS_unshare;
 	if (!strcmp(name, "eventfd"))
 		return SYS_eventfd2;
-	errx(2, "usage: forbid eventfd|rseq|membarrier|process_vm_writev|ptrace PROGRAM...");
+	errx(2,
+	     "usage: forbid eventfd|rseq|membarrier|process_vm_writev|ptrace|unshare PROGRAM...");
 }
 
 int main(int argc, char **argv)

@@ -38,7 +38,8 @@ static void check_one_sided(int count)
 	int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks, *exposed, old;
 	MPI_Win window;
 
-	MPI_Win_allocate((MPI_Aint)sizeof(int) * (count + 1), sizeof(int), MPI_INFO_NULL,
+	/* Between ranks of one host, MPICH 4.0 misplaces windows whose size it has to round up. */
+	MPI_Win_allocate((MPI_Aint)sizeof(int) * (count / 16 + 1) * 16, sizeof(int), MPI_INFO_NULL,
 			 MPI_COMM_WORLD, (void *)&exposed, &window);
 	exposed[count] = 0;
 	MPI_Win_fence(0, window);

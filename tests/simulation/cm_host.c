@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-static int route(struct cm_network *network, const union ip_address *destination,
-		 union ip_address *source)
+static int route(struct cm_network *network, UNUSED uint32_t number,
+		 const union ip_address *destination, union ip_address *source)
 {
 	(void)destination;
 	*source = gid_to_ip(&container_of(network, struct cm_host, network)->gid, 0);
@@ -28,7 +28,7 @@ void cm_host_init(struct cm_host *host, uint32_t number, uint64_t seed,
 	 * In place of the real host's addresses, one of which might be the other simulated host's.
 	 */
 	for (unsigned i = 2; i < GID_TABLE_SIZE; i++)
-		fabric_port(&host->fabric, NETWORK_PORT)->gids[i].gid = host->gid;
+		fabric_port(&host->fabric, port_id(0, 1))->gids[i].gid = host->gid;
 	host->network = (struct cm_network){ route, send };
 	cm_init(&host->cm, &host->fabric, seed);
 	host->cm.network = &host->network;

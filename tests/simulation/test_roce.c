@@ -283,12 +283,12 @@ TEST(the_window_bounds_what_is_in_flight_and_acknowledgements_are_few)
 	assert_int_equal(ends[0].sent[BTH_WRITE_MIDDLE], 8 * KIB - 2);
 	assert_in_range(ends[1].sent[BTH_ACKNOWLEDGE], 1, 8 * KIB / 32);
 
-	uint32_t open = ends[0].window.packets;
+	uint32_t open = window_packets(&ends[0].window);
 
 	network.loss = 2;
 	post(IBV_WR_RDMA_WRITE, 2 * MIB);
 	await(IBV_WC_SUCCESS);
-	assert_in_range(ends[0].window.packets, 16, open / 8);
+	assert_in_range(window_packets(&ends[0].window), 16, open / 8);
 	destroy_ends();
 }
 

@@ -57,7 +57,7 @@ static const char *reason_of(const struct rdma_ucm_event_resp *event)
 
 	if (event->event == CM_EVENT_DEVICE_REMOVAL)
 		return status ? "the fabric's manager has gone" : "a fault has removed its device";
-	if (event->event == CM_EVENT_ADDR_ERROR && !process_session->fabric->network.ifindex &&
+	if (event->event == CM_EVENT_ADDR_ERROR && !process_session->fabric->settings.netdev[0] &&
 	    !process_session->subnet)
 		return "the address is not this host's, and the fabric has no --netdev";
 	if (status < 0)

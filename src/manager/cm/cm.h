@@ -54,8 +54,8 @@ struct cm_channel {
 	uint32_t address_count; /* of its network namespace, when it was opened */
 	union ibv_gid addresses[CM_CHANNEL_ADDRESSES];
 	uint32_t member_id, namespace;
-	uint64_t draws;		     /* for faults */
-	struct device_range devices; /* on InfiniBand */
+	uint64_t draws; /* for faults */
+	struct device_range devices;
 	/* Told of each event that is queued (+1), or taken back before the program read it (-1). */
 	void (*count_event)(struct cm_channel *channel, int change);
 };
@@ -91,7 +91,7 @@ struct cm_protocol {
 /* The way to other hosts. */
 struct cm_network {
 	/* Finds our address on the way to `destination`. Returns 0 or a negative errno. */
-	int (*route)(struct cm_network *network, const union ip_address *destination,
+	int (*route)(struct cm_network *network, uint32_t host, const union ip_address *destination,
 		     union ip_address *source);
 	void (*send)(struct cm_network *network, const struct address *address, const uint8_t *mad);
 };

@@ -57,11 +57,11 @@ static bool locate(struct cm *cm, struct cm_id *id, const union ip_address *addr
 		return (*port = cm_subnet_locate(cm, id, address, is_local));
 
 	union ibv_gid gid = gid_from_ip(address);
-	uint16_t owner = fabric_find_port(cm->fabric, &gid);
+	uint16_t owner = host_find_port(cm->fabric, cm_host(cm, id), &gid);
 
 	if (!owner && !is_local)
 		return false;
-	*port = owner ? owner : port_id(0, 1);
+	*port = owner ? owner : host_first_port(cm->fabric, cm_host(cm, id));
 
 	const struct port *found = fabric_port(cm->fabric, *port);
 
@@ -70,7 +70,7 @@ static bool locate(struct cm *cm, struct cm_id *id, const union ip_address *addr
 	return true;
 }
 
-static struct list *bucket(struct cm *cm, in_port_t port)
+struct list *cm_bucket(struct cm *cm, in_port_t port)
 {
 	return &cm->bound[be16toh(port) % CM_BUCKETS];
 }
@@ -89,7 +89,7 @@ static bool covers(const struct cm_id *id, const union ip_address *address)
 	       (family(&id->source) == AF_INET6 && !id->own_family_only);
 }
 
-/* The nodes of a subnet each have their own port numbers. */
+/* The nodes of a subnet, and the hosts of a cluster, each have their own port numbers. */
 static bool share_a_host(const struct cm *cm, const struct cm_id *a, const struct cm_id *b)
 {
 	if (a->namespace != b->namespace && cm_ipoib_is_host(cm, a->namespace) &&
@@ -109,7 +109,7 @@ static int check_port(struct cm *cm, const struct cm_id *id, bool may_share)
 {
 	uint16_t number = be16toh(id->source.in.sin_port);
 
-	list_for_each(struct cm_id, other, bucket(cm, id->source.in.sin_port), bound_node) {
+	list_for_each(struct cm_id, other, cm_bucket(cm, id->source.in.sin_port), bound_node) {
 		if (other == id || !share_a_host(cm, id, other) ||
 		    !shares_port(other, id->port_space, &id->source) ||
 		    (may_share && other->reuses_address && other->state != CM_LISTENING) ||
@@ -130,7 +130,7 @@ static int check_port(struct cm *cm, const struct cm_id *id, bool may_share)
 
 static bool number_is_free(struct cm *cm, const struct cm_id *id)
 {
-	list_for_each(struct cm_id, other, bucket(cm, id->source.in.sin_port), bound_node)
+	list_for_each(struct cm_id, other, cm_bucket(cm, id->source.in.sin_port), bound_node)
 		if (shares_port(other, id->port_space, &id->source))
 			return false;
 	return true;
@@ -185,7 +185,7 @@ int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bo
 		id->port = 0;
 		return ret;
 	}
-	list_append(bucket(cm, id->source.in.sin_port), &id->bound_node);
+	list_append(cm_bucket(cm, id->source.in.sin_port), &id->bound_node);
 	id->state = CM_BOUND;
 	return 0;
 }
@@ -215,7 +215,7 @@ static int route_outward(struct cm *cm, const struct cm_id *id, const union ip_a
 {
 	int ret =
 		cm->network
-			? cm->network->route(cm->network, target, source)
+			? cm->network->route(cm->network, cm_host(cm, id), target, source)
 			: refuse(-EHOSTUNREACH,
 				 "the address is not this host's, and the fabric has no --netdev");
 
@@ -223,8 +223,9 @@ static int route_outward(struct cm *cm, const struct cm_id *id, const union ip_a
 		return ret;
 
 	union ibv_gid gid = gid_from_ip(is_wildcard(&id->source) ? source : &id->source);
+	uint16_t port = host_find_port(cm->fabric, cm_host(cm, id), &gid);
 
-	return fabric_find_port(cm->fabric, &gid) == NETWORK_PORT
+	return port && port_faces_network(cm->fabric, port)
 		       ? 0
 		       : refuse(-ENETUNREACH,
 				"the source address is not of the fabric's interface");
@@ -235,6 +236,8 @@ static bool is_a_members(const struct cm *cm, const union ip_address *address)
 {
 	union ibv_gid gid = gid_from_ip(address);
 
+	if (fabric_is_cluster(cm->fabric))
+		return false;
 	list_for_each(struct cm_channel, channel, &cm->channels, node)
 		for (uint32_t i = 0; i < channel->address_count; i++)
 			if (gid_equal(&channel->addresses[i], &gid))
@@ -309,13 +312,24 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 struct cm_id *cm_find_listener(struct cm *cm, uint16_t port_space, bool is_datagram,
 			       const union ip_address *wanted, uint16_t port)
 {
-	list_for_each(struct cm_id, id, bucket(cm, wanted->in.sin_port), bound_node)
+	list_for_each(struct cm_id, id, cm_bucket(cm, wanted->in.sin_port), bound_node)
 		if (id->state == CM_LISTENING && shares_port(id, port_space, wanted) &&
 		    id->is_datagram == is_datagram && covers(id, wanted) &&
 		    (!port || (device_range_has(id->devices, port_id_device(port)) &&
 			       cm_ipoib_admits(cm, id->namespace, port, wanted))))
 			return id;
 	return NULL;
+}
+
+struct cm_id *cm_find_listener_at(struct cm *cm, uint16_t port_space, bool is_datagram,
+				  const union ip_address *wanted, const union ibv_gid *gid)
+{
+	if (!fabric_is_cluster(cm->fabric))
+		return cm_find_listener(cm, port_space, is_datagram, wanted, 0);
+
+	uint16_t port = fabric_find_port(cm->fabric, gid);
+
+	return port ? cm_find_listener(cm, port_space, is_datagram, wanted, port) : NULL;
 }
 
 struct cm_channel *cm_next_listener(struct cm *cm, uint32_t *number,

@@ -80,6 +80,12 @@ static uint8_t passive_type(const struct cm_message *request)
 						    : 0;
 }
 
+/* A cluster's ports all have the same. */
+static uint32_t network_mtu(const struct cm *cm)
+{
+	return fabric_port(cm->fabric, host_first_port(cm->fabric, 0))->mtu;
+}
+
 /* Returns 0, or why the request is refused. */
 static enum cm_reason screen(struct cm *cm, const struct origin *origin,
 			     const struct cm_message *request, struct cm_id **listener)
@@ -87,11 +93,13 @@ static enum cm_reason screen(struct cm *cm, const struct origin *origin,
 	bool is_lookup = request->attribute == CM_SIDR_REQ;
 	union ibv_gid wanted = gid_from_ip(&request->destination);
 	uint16_t port = cm->management ? cm_subnet_adapter_port(cm, &origin->path) : 0;
+	uint16_t space = (uint16_t)(request->service_id >> 16);
 
-	*listener = request->destination.any.sa_family && !(request->service_id >> 32)
-			    ? cm_find_listener(cm, (uint16_t)(request->service_id >> 16), is_lookup,
-					       &request->destination, port)
-			    : NULL;
+	*listener = !request->destination.any.sa_family || request->service_id >> 32 ? NULL
+		    : cm->management
+			    ? cm_find_listener(cm, space, is_lookup, &request->destination, port)
+			    : cm_find_listener_at(cm, space, is_lookup, &request->destination,
+						  &origin->way_back.sgid);
 	if (!*listener ||
 	    (cm->management ? !port : (request->pkey | PKEY_FULL_MEMBER) != DEFAULT_PKEY))
 		return REJ_INVALID_SERVICE;
@@ -103,8 +111,7 @@ static enum cm_reason screen(struct cm *cm, const struct origin *origin,
 	if (!gid_equal(&wanted, &origin->way_back.sgid) ||
 	    (!is_lookup && !gid_equal(&request->sgid, &origin->way_back.dgid)))
 		return REJ_INVALID_GID;
-	if (!is_lookup && (request->mtu < IBV_MTU_256 ||
-			   request->mtu > fabric_port(cm->fabric, NETWORK_PORT)->mtu))
+	if (!is_lookup && (request->mtu < IBV_MTU_256 || request->mtu > network_mtu(cm)))
 		return REJ_INVALID_MTU;
 	return 0;
 }
@@ -119,7 +126,7 @@ static void refuse_request(struct cm *cm, const struct origin *origin,
 		message.reason = reason == REJ_INVALID_SERVICE ? SIDR_UNSUPPORTED : SIDR_REJECTED;
 	} else if (reason == REJ_INVALID_MTU) {
 		message.info_bytes = 1;
-		message.mtu = fabric_port(cm->fabric, NETWORK_PORT)->mtu;
+		message.mtu = network_mtu(cm);
 	}
 	answer(cm, origin, request, message);
 }
@@ -320,13 +327,14 @@ static bool take_mad(struct cm *cm, const struct address *address, const uint8_t
 
 void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad, size_t length)
 {
-	struct port *port = fabric_port(cm->fabric, NETWORK_PORT);
+	uint16_t port = fabric_find_port(cm->fabric, &address->dgid);
 
-	if (length == MAD_BYTES && capture_is_on(cm->fabric))
+	/* Within a cluster, it was captured as it was sent. */
+	if (length == MAD_BYTES && capture_is_on(cm->fabric) && !fabric_is_cluster(cm->fabric))
 		capture_send_mad(cm->fabric, address, 0, DEFAULT_PKEY, mad);
-	if (port_find_gid(port, &address->dgid) < 0 ||
+	if (!port || !port_faces_network(cm->fabric, port) ||
 	    !take_mad(cm, address, mad, length, (struct origin){ .is_remote = true }))
-		port->counters[COUNT_CM_DROP]++;
+		cm_count_drop(cm, port ? host_of_port(cm->fabric, port) : 0);
 }
 
 void cm_receive_by_path(struct cm *cm, const struct cm_path *path, const struct address *address,

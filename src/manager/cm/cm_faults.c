@@ -10,11 +10,13 @@ bool cm_meets_fault(struct cm *cm, struct cm_id *id)
 	if (!(fabric->debug_flags & ~DEBUG_CAPTURE))
 		return false;
 
-	uint16_t far_port =
-		id->is_remote && !cm->management ? 0 : fabric_find_port(fabric, &id->dgid);
+	uint16_t far_port = id->is_remote && !cm->management && !fabric_is_cluster(fabric)
+				    ? 0
+				    : fabric_find_port(fabric, &id->dgid);
 	const struct cm_id *listener =
 		far_port || cm->management
-			? cm_find_listener(cm, id->port_space, id->is_datagram, &id->destination, 0)
+			? cm_find_listener(cm, id->port_space, id->is_datagram, &id->destination,
+					   fabric_is_cluster(fabric) ? far_port : 0)
 			: NULL;
 	struct fault_context fault_context = {
 		{ injection_party(fabric, id->channel->member_id, id->port, 0),
@@ -25,7 +27,8 @@ bool cm_meets_fault(struct cm *cm, struct cm_id *id)
 		.draw = id->channel->draws
 	};
 	bool is_silent = fabric_port(fabric, id->port)->is_cut ||
-			 (far_port && fabric_port(fabric, far_port)->is_cut) ||
+			 (far_port && (fabric_port(fabric, far_port)->is_cut ||
+				       ports_are_split(fabric, id->port, far_port))) ||
 			 injection_strikes(fabric, INJECT_CM_TIMEOUT, &fault_context);
 	bool is_rejected =
 		!is_silent && injection_strikes(fabric, INJECT_CM_REJECT, &fault_context);

@@ -64,8 +64,9 @@ struct cm_id {
 	uint8_t tos, ack_timeout;
 	bool reuses_address, own_family_only;
 
-	/* For a subnet. */
 	struct device_range devices;
+
+	/* For a subnet. */
 	uint32_t namespace;
 	uint16_t pkey; /* of the IPoIB interface that has its address, or 0 */
 	struct cm_path path;
@@ -95,6 +96,16 @@ struct cm_join {
 	uint32_t question, questions_left; /* to a subnet's administrator */
 	bool is_member;
 };
+
+static inline uint32_t cm_host(const struct cm *cm, const struct cm_id *id)
+{
+	return host_of_device(cm->fabric, id->devices.first);
+}
+
+static inline void cm_count_drop(struct cm *cm, uint32_t host)
+{
+	fabric_port(cm->fabric, host_first_port(cm->fabric, host))->counters[COUNT_CM_DROP]++;
+}
 
 /* cm.c */
 struct cm_id *cm_id_create(struct cm *cm, struct cm_channel *channel, uint16_t port_space,
@@ -126,6 +137,9 @@ void cm_event_purge(struct cm *cm, struct cm_id *id, const struct cm_join *join)
 void cm_event_migrate(struct cm_id *id, struct cm_channel *to);
 
 /* cm_address.c */
+
+/* Has the IDs that are bound to a port number, among others. */
+struct list *cm_bucket(struct cm *cm, in_port_t port);
 int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bool is_local);
 int cm_listen(struct cm *cm, struct cm_id *id);
 int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *source,
@@ -134,6 +148,10 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 /* With a port ID, only a listener that can take a request there. */
 struct cm_id *cm_find_listener(struct cm *cm, uint16_t port_space, bool is_datagram,
 			       const union ip_address *wanted, uint16_t port);
+
+/* The same, on the host that has the GID to which a request has come. */
+struct cm_id *cm_find_listener_at(struct cm *cm, uint16_t port_space, bool is_datagram,
+				  const union ip_address *wanted, const union ibv_gid *gid);
 
 /* Gives a new passive ID its addresses, and the port that has its own. */
 void cm_set_addresses(struct cm *cm, struct cm_id *id, const union ip_address *own,

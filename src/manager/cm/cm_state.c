@@ -80,7 +80,7 @@ struct cm_event *cm_announce(struct cm *cm, struct cm_id *listener, const union 
 {
 	if (is_remote &&
 	    (listener->events_queued >= MAX_UNREAD || cm->half_open >= MAX_HALF_OPEN)) {
-		fabric_port(cm->fabric, NETWORK_PORT)->counters[COUNT_CM_DROP]++;
+		cm_count_drop(cm, cm_host(cm, listener));
 		return NULL;
 	}
 

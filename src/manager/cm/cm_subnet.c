@@ -18,7 +18,11 @@ static uint32_t owner_of(const struct cm *cm, const union ip_address *address)
 	const struct subnet *subnet = cm->management->subnet;
 	uint32_t host =
 		address->any.sa_family == AF_INET ? be32toh(address->in.sin_addr.s_addr) : 0;
+	union ibv_gid ip = gid_from_ip(address);
+	uint16_t named = cluster_port_of_address(cm->fabric, &ip);
 
+	if (named)
+		return fabric_subnet_port(cm->fabric, named);
 	if (host >> 24 != IN_LOOPBACKNET || host == INADDR_LOOPBACK)
 		return 0;
 	subnet_for_each_end(end, subnet)
@@ -82,6 +86,9 @@ static uint32_t find_destination(struct cm *cm, const struct cm_id *id,
 	const struct cm_id *listener =
 		cm_find_listener(cm, id->port_space, id->is_datagram, address, own);
 
+	if (fabric_is_cluster(cm->fabric))
+		return fabric_subnet_port(cm->fabric,
+					  listener && listener->port ? listener->port : own);
 	if (!listener)
 		listener = cm_find_listener(cm, id->port_space, id->is_datagram, address, 0);
 	if (listener)
@@ -107,10 +114,17 @@ int cm_subnet_resolve(struct cm *cm, struct cm_id *id, const union ip_address *t
 		return refuse(-EHOSTUNREACH, "no port of the subnet has the address");
 	id->dgid = subnet_gid(subnet, owner ? owner : find_destination(cm, id, target), 0);
 	*source = *target;
-	if (owner && !port_of_id(id, subnet_end(subnet, owner)->adapter_port))
-		source->in.sin_addr.s_addr = htobe32(subnet_address(
-			cm->fabric, subnet,
-			fabric_subnet_port(cm->fabric, first_port(cm, id->devices))));
+	if (!owner || port_of_id(id, subnet_end(subnet, owner)->adapter_port))
+		return 0;
+
+	union ibv_gid own =
+		fabric_is_cluster(cm->fabric)
+			? cluster_address(cm_host(cm, id), 0)
+			: gid_from_ipv4(htobe32(subnet_address(
+				  cm->fabric, subnet,
+				  fabric_subnet_port(cm->fabric, first_port(cm, id->devices)))));
+
+	*source = gid_to_ip(&own, target->in.sin_port);
 	return 0;
 }
 

@@ -81,6 +81,14 @@ static void show(struct management *management, const struct mad_address *addres
 			 mad);
 }
 
+static bool is_split(const struct management *management, uint32_t from, uint32_t to)
+{
+	uint16_t first = subnet_end(management->subnet, from)->adapter_port;
+	uint16_t second = subnet_end(management->subnet, to)->adapter_port;
+
+	return first && second && ports_are_split(management->fabric, first, second);
+}
+
 void mad_transmit(struct management *management, const struct mad_address *address,
 		  const uint8_t mad[MAD_BYTES])
 {
@@ -113,7 +121,8 @@ void mad_transmit(struct management *management, const struct mad_address *addre
 	arrival->address = (struct mad_address){ trace.end, trace.entry, .way = address->way };
 	arrival->address.way.dlid = (uint16_t)slid;
 	arrival->address.way.path_bits = subnet_path_bits(subnet, trace.end, dlid);
-	if (trace.end && (mad_is_smp(mad) || admit(management, address, &arrival->address)))
+	if (trace.end && !is_split(management, address->port, trace.end) &&
+	    (mad_is_smp(mad) || admit(management, address, &arrival->address)))
 		list_append(&management->arrivals, &arrival->node);
 	else
 		free(arrival);

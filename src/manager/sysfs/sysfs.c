@@ -41,7 +41,9 @@ static void build_gids(struct builder *builder, const char *base, const struct p
 		put_hex(builder, name, entry.gid.raw, sizeof(entry.gid.raw));
 		tree_enter(builder, "%s/gid_attrs/types", base);
 		tree_put(builder, name, "%s", empty ? "" : type);
-		if (!empty && entry.ifindex)
+		if (!empty && fabric_is_cluster(fabric) && !builder->sysfs->subnet)
+			memcpy(netdev, port->netdev, sizeof(netdev));
+		else if (!empty && entry.ifindex)
 			if_indextoname(entry.ifindex, netdev);
 		tree_enter(builder, "%s/gid_attrs/ndevs", base);
 		tree_put(builder, name, "%s", netdev);
@@ -137,7 +139,11 @@ static void put_description(struct builder *builder, uint32_t index)
 	const struct device *device = &sysfs->fabric->devices[index];
 	char host[48] = "";
 
-	gethostname(host, sizeof(host) - 1);
+	if (fabric_is_cluster(sysfs->fabric))
+		snprintf(host, sizeof(host), "%.47s",
+			 sysfs->fabric->hosts[host_of_device(sysfs->fabric, index)].name);
+	else
+		gethostname(host, sizeof(host) - 1);
 	tree_enter(builder, "sys/" ADAPTER, position_of(sysfs, index),
 		   name_of(builder, device).text);
 	if (sysfs->subnet)

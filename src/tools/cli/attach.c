@@ -7,6 +7,7 @@
 #include "tools/cli/subnet.h"
 #include "util/os.h"
 
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -51,7 +52,10 @@ static void exec_manager(const struct options *options, const char *directory, i
 	dup2(client, MANAGER_CLIENT_FD);
 	subnet_fd = dup2(subnet_fd, MANAGER_SUBNET_FD);
 	close_from(subnet_fd < 0 ? MANAGER_SUBNET_FD : MANAGER_FD_END);
-	for (enum option_id id = 0; id < OPTION_SETTINGS; id++) {
+	for (enum option_id id = 0; id <= OPTION_HOSTS; id++) {
+		if (id >= OPTION_SETTINGS && (id != OPTION_HOSTS || !settings->host_count))
+			continue;
+
 		struct option_text given = options_value(settings, id);
 
 		if (given.text[0] && (id != OPTION_SM || settings->sm) &&
@@ -356,7 +360,8 @@ int attach(struct attachment *attachment, const struct options *options, enum at
 	if (ret == -ENOENT)
 		ret = attach_at(attachment, options, mode, 0);
 	if (!ret && settings->netdev[0] && attachment->fabric &&
-	    attachment->fabric->network.namespace != namespace)
+	    !fabric_is_cluster(attachment->fabric) &&
+	    attachment->fabric->hosts[0].network.namespace != namespace)
 		ret = attach_at(attachment, options, mode, namespace);
 	if (!ret && attachment->predecessor.count)
 		control_call(attachment->socket, &(struct control_message){ .code = CONTROL_HOLD },
@@ -364,9 +369,7 @@ int attach(struct attachment *attachment, const struct options *options, enum at
 	message_close_fds(&attachment->predecessor);
 	if (ret || !attachment->fabric)
 		return ret;
-	return options_agree(options, attachment->fabric) &&
-			       (!fabric_link(attachment->fabric)->has_subnet ||
-				subnet_enter(attachment, options))
+	return options_agree(options, attachment->fabric) && view_enter(attachment, options)
 		       ? 0
 		       : -EINVAL;
 }
@@ -388,6 +391,22 @@ int attach_to_any(struct attachment *attachment, struct options *options, bool p
 		*options = other;
 	return ret == -ENOENT ? fail(ret, "fabric '%s' is not running", options->settings.name)
 			      : ret;
+}
+
+enum model attach_model(const struct attachment *attachment, const struct options *options)
+{
+	return options->given & OPTION_BIT(OPTION_MODEL)
+		       ? options->settings.model
+		       : attachment->fabric->settings.model % MODELS;
+}
+
+/* The socket closes when the manager has removed its files and exited. */
+bool attach_end_fabric(const struct attachment *attachment)
+{
+	struct pollfd closed = { .fd = attachment->socket, .events = POLLRDHUP };
+
+	control_send(attachment->socket, &(struct control_message){ .code = CONTROL_DOWN }, NULL);
+	return poll(&closed, 1, CONTROL_PATIENCE_S * 1000) == 1;
 }
 
 void detach(struct attachment *attachment)

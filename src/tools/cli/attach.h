@@ -25,6 +25,12 @@ int attach_to_any(struct attachment *attachment, struct options *options, bool p
 /* Reports a manager that does not answer, and returns -ETIMEDOUT. */
 int attach_fail_silent(const char *name);
 
+/* That of --model, or else the fabric's. */
+enum model attach_model(const struct attachment *attachment, const struct options *options);
+
+/* Returns false if the manager does not answer. */
+bool attach_end_fabric(const struct attachment *attachment);
+
 /* Unmaps the fabric, and no longer keeps it up. */
 void detach(struct attachment *attachment);
 

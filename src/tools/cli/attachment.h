@@ -11,6 +11,8 @@ struct attachment {
 	struct fabric *fabric;
 	struct subnet *subnet; /* on InfiniBand */
 	pid_t manager_pid;
+	uint32_t node; /* as CONTROL_VIEW takes it */
+	uint32_t host; /* of a cluster: that of --node, or else the caller's, or else the first */
 	char directory[PATH_MAX];
 	bool has_started; /* the manager */
 

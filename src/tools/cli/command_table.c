@@ -7,6 +7,11 @@
 const struct command commands[] = {
 	{ "run", command_run, RUN_OPTIONS | OPTIONS_COME_FIRST, "[--] [PROGRAM [ARGUMENT...]]",
 	  "Run a program, or a shell, with an RDMA adapter" },
+	{ "cluster", command_cluster, CLUSTER_OPTIONS | OPTIONS_COME_FIRST,
+	  "[--] [PROGRAM [ARGUMENT...]]",
+	  "Run a program, or a shell, on the first of several hosts" },
+	{ "on", command_cluster, OPTION_BIT(OPTION_FABRIC) | OPTIONS_COME_FIRST,
+	  "HOST [COMMAND...]", "Run a command, or a shell, on a host of the cluster" },
 	{ "up", command_up, UP_OPTIONS, NULL, "Keep a fabric alive without a program" },
 	{ "down", command_down, NAMING_OPTIONS, NULL, "End a fabric" },
 	{ "env", command_env, ENV_OPTIONS, NULL,
@@ -28,6 +33,6 @@ const struct command commands[] = {
 	{ "doctor", command_doctor, 0, "[PROGRAM...]",
 	  "Show what this host allows, what that costs, and the fix" },
 	{ "complete", command_complete, OPTIONS_COME_FIRST, "WORD...", NULL },
-	{ MANAGER_COMMAND, attach_become_manager, FABRIC_OPTIONS, "DIRECTORY", NULL },
+	{ MANAGER_COMMAND, attach_become_manager, MANAGER_OPTIONS, "DIRECTORY", NULL },
 	{ NULL },
 };

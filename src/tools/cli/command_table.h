@@ -6,7 +6,7 @@
 struct command {
 	const char *name; /* NULL after the last */
 	int (*run)(const struct options *options);
-	unsigned options;
+	uint64_t options;
 	const char *arguments; /* NULL if it takes none */
 	const char *summary;   /* NULL if it is not for users */
 };

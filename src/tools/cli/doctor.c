@@ -7,11 +7,13 @@
 #include "tools/cli/attach.h"
 #include "tools/cli/program.h"
 #include "tools/cli/report.h"
+#include "tools/cli/sandbox.h"
 #include "util/fence.h"
 #include "util/guard.h"
 #include "util/os.h"
 
 #include <dlfcn.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/statvfs.h>
@@ -122,6 +124,17 @@ static bool has_socket_buffers(void)
 	       strtoull(text, NULL, 10) >= 2 * MIB;
 }
 
+/* In a child, which stays in them. */
+static bool can_enter_namespaces(UNUSED pid_t parent)
+{
+	return !sandbox_try(CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWNS);
+}
+
+static bool has_user_namespaces(void)
+{
+	return works_on_parent(can_enter_namespaces);
+}
+
 static bool has_no_real_adapter(void)
 {
 	return access("/sys/class/infiniband_verbs/uverbs0", F_OK) || getenv("SOFTHCA_DIR");
@@ -171,6 +184,9 @@ static const struct check {
 	{ "UDP buffers", has_socket_buffers, false,
 	  "RoCE between hosts is slower, and long UC messages are lost",
 	  "set net.core.rmem_max to 2097152 or more" },
+	{ "user namespaces", has_user_namespaces, false,
+	  "there is no 'softhca cluster', and no --sysfs",
+	  "run 'softhca cluster true', which names the setting" },
 	{ "no real adapter", has_no_real_adapter, false, "programs under softhca do not see it",
 	  "run them without softhca to use it" },
 };

@@ -46,21 +46,65 @@ int faults_with(const struct options *options,
 
 /* ---- Targets ---- */
 
-static bool aim_at_device(struct injection *terms, const struct fabric *fabric, const char *name,
-			  uint64_t number)
+/* A cluster's host stands for its first device. Returns -1 if there is none. */
+static int find_device(const struct attachment *attachment, const char *name)
 {
-	for (uint32_t i = 0; i < fabric->device_count; i++) {
-		if (!model_names_device(name, strlen(name), fabric->devices[i].name))
-			continue;
-		if (number > fabric->devices[i].port_count)
-			return fail(false, "'%s' has ports 1 to %u, and no port %" PRIu64, name,
-				    fabric->devices[i].port_count, number);
-		terms->aim.device = (int32_t)i;
-		terms->link = port_id(i, (uint32_t)number);
-		return true;
+	const struct fabric *fabric = attachment->fabric;
+	struct device_range devices = host_devices(fabric, attachment->host);
+	int host = cluster_find_host(fabric, name);
+
+	for (uint32_t i = devices.first; device_range_has(devices, i); i++)
+		if (model_names_device(name, strlen(name), fabric->devices[i].name))
+			return (int)i;
+	return host < 0 ? -1 : (int)host_devices(fabric, (uint32_t)host).first;
+}
+
+static bool aim_at_device(struct injection *terms, const struct attachment *attachment,
+			  const char *name, uint64_t number)
+{
+	const struct fabric *fabric = attachment->fabric;
+	int device = find_device(attachment, name);
+
+	if (device < 0)
+		return fail(false, "the fabric has no device%s '%s'; its last is '%s'",
+			    fabric_is_cluster(fabric) ? " or host" : "", name,
+			    fabric_is_cluster(fabric)
+				    ? fabric->hosts[fabric->settings.host_count - 1].name
+				    : fabric->devices[fabric->device_count - 1].name);
+	if (number > fabric->devices[device].port_count)
+		return fail(false, "'%s' has ports 1 to %u, and no port %" PRIu64, name,
+			    fabric->devices[device].port_count, number);
+	terms->aim.device = device;
+	terms->link = port_id((uint32_t)device, (uint32_t)number);
+	return true;
+}
+
+/* A trigger counts the requests of the whole cluster. */
+static bool aim_at_hosts(struct fault *fault, const struct fabric *fabric)
+{
+	struct injection *terms = &fault->terms;
+	uint32_t count = 0;
+
+	if (!fabric_is_cluster(fabric))
+		return fail(false,
+			    "'%s' is for the hosts of 'softhca cluster', and fabric '%s' has none",
+			    terms->text, fabric->settings.name);
+	for (char *rest = fault->target, *name; (name = strsep(&rest, " "));) {
+		char *dots = strstr(name, "..");
+		uint32_t first, last;
+
+		if (dots)
+			*dots = 0;
+		if (!view_find_host(fabric, name, &first) ||
+		    !view_find_host(fabric, dots ? dots + 2 : name, &last))
+			return false;
+		for (uint64_t host = min_u64(first, last); host <= max_u64(first, last); host++) {
+			count += !(terms->hosts[host / 64] >> host % 64 & 1);
+			terms->hosts[host / 64] |= 1ULL << host % 64;
+		}
 	}
-	return fail(false, "the fabric has no device '%s'; its last is '%s'", name,
-		    fabric->devices[fabric->device_count - 1].name);
+	return terms->kind != INJECT_SPLIT || count < fabric->settings.host_count ||
+	       fail(false, "'%s' names every host; name only those of one side", terms->text);
 }
 
 /* A trigger counts the requests at a link's adapter, or all of them if it has none in use. */
@@ -96,6 +140,8 @@ static bool aim(struct fault *fault, const struct attachment *attachment, const 
 
 	if (!fault->target[0])
 		return true;
+	if (injection_has_hosts(fault->terms.kind))
+		return aim_at_hosts(fault, attachment->fabric);
 	if (colon && (!text_number(colon + 1, &number) || !number))
 		return fail(false, "expected NODE:PORT, with a port from 1, not '%s'",
 			    fault->target);
@@ -103,7 +149,18 @@ static bool aim(struct fault *fault, const struct attachment *attachment, const 
 		*colon = 0;
 	fault->terms.aim.port_number = (uint8_t)number;
 	if (!attachment->subnet)
-		return aim_at_device(&fault->terms, attachment->fabric, fault->target, number);
+		return aim_at_device(&fault->terms, attachment, fault->target, number);
+
+	int device =
+		fabric_is_cluster(attachment->fabric) ? find_device(attachment, fault->target) : -1;
+
+	if (device >= 0)
+		return aim_at_node(&fault->terms, attachment->subnet,
+				   subnet_node_of(attachment->subnet,
+						  fabric_subnet_port(attachment->fabric,
+								     port_id((uint32_t)device, 1)))
+					   ->name,
+				   number);
 
 	/* On every node of a topology, programs call their adapter the same. */
 	if (attachment->fabric->settings.topology && !strcasecmp(fault->target, DEVICE_PREFIX "0"))
@@ -147,6 +204,18 @@ static bool await_one_shot(const struct fabric *fabric, uint32_t one_shot_count,
 		    terms->text);
 }
 
+/* A cluster's first process changes the IP network, and ends the processes of a host that is off.
+ */
+static void await_cluster(const struct fabric *fabric)
+{
+	uint64_t deadline_ns = os_now_ns() + CONTROL_PATIENCE_S * NS_PER_S;
+	uint32_t changes = fabric->fault_changes;
+
+	while (fabric->fault_changes_served &&
+	       (int32_t)(fabric->fault_changes_served - changes) <= 0 && os_now_ns() < deadline_ns)
+		os_sleep_ns(NS_PER_MS / 4);
+}
+
 static bool inject(const struct injection *terms, const struct attachment *attachment)
 {
 	struct control_message message = { CONTROL_INJECT };
@@ -188,6 +257,8 @@ int faults_inject(struct faults *faults, const struct attachment *attachment,
 	for (size_t i = 0; i < faults->count; i++)
 		if (!inject(&faults->each[i].terms, attachment))
 			return EXIT_FAILURE;
+	if (faults->count)
+		await_cluster(attachment->fabric);
 	return EXIT_SUCCESS;
 }
 

@@ -22,7 +22,8 @@ enum key {
 };
 
 #define TAKES(key) (1U << KEY_##key)
-#define WHEN (TAKES(NTH) | TAKES(CHANCE) | TAKES(AFTER) | TAKES(FOR) | TAKES(DEVICE))
+#define AT_TIMES (TAKES(NTH) | TAKES(CHANCE) | TAKES(AFTER) | TAKES(FOR))
+#define WHEN (AT_TIMES | TAKES(DEVICE))
 #define OF_TRAFFIC (WHEN | TAKES(PROCESS) | TAKES(QP) | TAKES(OPCODE))
 
 static const struct form {
@@ -50,6 +51,11 @@ static const struct form {
 	[INJECT_LINK_DOWN] = { "link-down", VALUE_TARGET, WHEN },
 	[INJECT_LINK_FLAP] = { "link-flap", VALUE_TARGET, WHEN | TAKES(EVERY) },
 	[INJECT_LINK_UP] = { "link-up", VALUE_TARGET, TAKES(AFTER) | TAKES(DEVICE) },
+	[INJECT_CUT] = { "cut", VALUE_HOSTS, AT_TIMES },
+	[INJECT_SPLIT] = { "split", VALUE_HOSTS, AT_TIMES },
+	[INJECT_HEAL] = { "heal", NO_VALUE, TAKES(AFTER) },
+	[INJECT_POWER_OFF] = { "power-off", VALUE_HOSTS, AT_TIMES },
+	[INJECT_POWER_ON] = { "power-on", VALUE_HOSTS, TAKES(AFTER) },
 	[INJECT_CLEAR] = { "clear", NO_VALUE, TAKES(AFTER) },
 }, keys[KEYS] = {
 	[KEY_DEVICE] = { "device", VALUE_TARGET }, [KEY_PROCESS] = { "process", VALUE_PROCESS }, [KEY_QP] = { "qp", VALUE_QPN },
@@ -101,6 +107,9 @@ static bool end_fault(struct parser *parser)
 		return text_mistake(parser->error,
 				    "%s needs NODE:PORT, such as softhca0:1, not '%.60s'",
 				    kinds[terms->kind].name, fault->target);
+	if (injection_has_hosts(terms->kind) && !fault->target[0])
+		return text_mistake(parser->error, "%s needs %s", kinds[terms->kind].name,
+				    fault_value_hint(VALUE_HOSTS));
 	if (terms->kind == INJECT_LINK_FLAP && terms->value < NS_PER_MS)
 		return text_mistake(parser->error, "a link flaps every 1ms at most");
 	if (terms->operations >> OPERATION_RECEIVE && terms->kind != INJECT_STATUS)
@@ -114,7 +123,7 @@ static bool end_fault(struct parser *parser)
 static bool may_be_bare(const struct form *kind)
 {
 	return kind->value == NO_VALUE || kind->value == VALUE_CHANCE ||
-	       kind->value == VALUE_TARGET;
+	       kind->value == VALUE_TARGET || kind->value == VALUE_HOSTS;
 }
 
 static bool begin_fault(struct parser *parser, const struct form *form, const char *word)
@@ -180,6 +189,11 @@ static bool take_word(struct parser *parser, const char *word)
 	else if (key)
 		is_good = text_mistake(parser->error,
 				       "'%.60s' is a filter, and must follow its fault", word);
+	else if (parser->fault && injection_has_hosts(parser->fault->terms.kind) &&
+		 !strchr(word, '='))
+		is_good = fault_value_parse(VALUE_HOSTS, (char *)word, parser->fault, NULL) ||
+			  text_mistake(parser->error,
+				       "the list of hosts is too long; write FIRST..LAST");
 	else if (wants_target(parser) && (!strchr(word, '=') || strchr(word, ':')))
 		is_good = fault_value_parse(VALUE_TARGET, (char *)word, parser->fault, NULL) ||
 			  text_mistake(parser->error, "'%.60s' is too long a name", word);

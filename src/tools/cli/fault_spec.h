@@ -9,7 +9,8 @@
 #define FAULT_FORMS                                                                                \
 	"drop=P%, duplicate=P%, reorder=P%, corrupt=P%, delay=TIME, rate=RATE, status=NAME, rnr, " \
 	"verb=NAME, qp-error, cq-error, event=NAME, fatal, remove, cm-reject, cm-timeout, "        \
-	"link-down NODE:PORT, link-up NODE:PORT, link-flap NODE:PORT and clear"
+	"link-down NODE:PORT, link-up NODE:PORT, link-flap NODE:PORT, cut HOST, split HOST..., "   \
+	"heal, power-off HOST, power-on HOST and clear"
 
 /* All zeros is none. free() destroys `each`. */
 struct faults {

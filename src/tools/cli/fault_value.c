@@ -13,6 +13,8 @@ static const char *const value_hints[] = {
 	[VALUE_CHANCE] = "a chance from 0% to 100%, such as 0.5%",
 	[VALUE_TIME] = "a time such as 50us, 10ms or 2s",
 	[VALUE_RATE] = "a rate such as 100mbit, 10MB/s or 1000pps",
+	[VALUE_SIZE] = SIZE_HINT,
+	[VALUE_HOSTS] = "hosts, such as host1 or host2..host5",
 	[VALUE_STATUS] = "an error of enum ibv_wc_status, such as RETRY_EXC_ERR",
 	[VALUE_VERB] = "a verb such as ibv_reg_mr or rdma_connect",
 	[VALUE_EVENT] = "one of enum ibv_event_type, such as PORT_ERR",
@@ -98,9 +100,13 @@ static const struct unit rates[] = { { "pps", 1 },    { "bit", 1 },    { "kbit",
 				     { "kB/s", 8e3 }, { "MB/s", 8e6 }, { "GB/s", 8e9 },
 				     { NULL } };
 
+static const struct unit sizes[] = { { "", 1 },	     { "B", 1 },   { "k", 1e3 },  { "kB", 1e3 },
+				     { "KiB", KIB }, { "M", 1e6 }, { "MB", 1e6 }, { "MiB", MIB },
+				     { "GB", 1e9 },  { NULL } };
+
 bool fault_value_is_unit(const char *text, size_t length)
 {
-	static const struct unit *const lists[] = { percent, times, rates };
+	static const struct unit *const lists[] = { percent, times, rates, sizes + 1 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		for (const struct unit *unit = lists[i]; unit->name; unit++)
@@ -161,6 +167,14 @@ static bool parse_nth(char *text, struct injection *terms)
 	return text_number(text, &terms->nth) && terms->nth - 1 < INT64_MAX;
 }
 
+static bool add_hosts(struct fault *fault, const char *text)
+{
+	size_t used = strlen(fault->target), room = sizeof(fault->target) - used;
+
+	return *text &&
+	       (size_t)snprintf(fault->target + used, room, "%s%s", used ? " " : "", text) < room;
+}
+
 bool fault_value_parse(enum value_kind kind, char *text, struct fault *fault, uint64_t *number)
 {
 	struct injection *terms = &fault->terms;
@@ -172,6 +186,10 @@ bool fault_value_parse(enum value_kind kind, char *text, struct fault *fault, ui
 		return parse_amount(text, times, LONGEST_TIME_S * 1e9, number);
 	case VALUE_RATE:
 		return parse_rate(text, terms);
+	case VALUE_SIZE:
+		return parse_amount(text, sizes, 1e9, number) && *number >= 1000;
+	case VALUE_HOSTS:
+		return add_hosts(fault, text);
 	case VALUE_TARGET:
 		return *text && (size_t)snprintf(fault->target, sizeof(fault->target), "%s", text) <
 					sizeof(fault->target);

@@ -3,9 +3,12 @@
 
 #include "abi/injection.h"
 
+#define SIZE_HINT "a size from 1KB to 1GB, such as 64KB"
+
 struct fault {
 	struct injection terms; /* but for the device, the link and the seed */
-	char target[256];	/* a device or a node, perhaps with a port; or empty */
+	char target[256]; /* a device or a node, perhaps with a port; hosts, between spaces; or
+			     empty */
 };
 
 enum value_kind {
@@ -13,12 +16,14 @@ enum value_kind {
 	VALUE_CHANCE,
 	VALUE_TIME,
 	VALUE_RATE,
+	VALUE_SIZE,
 	VALUE_STATUS,
 	VALUE_VERB,
 	VALUE_EVENT,
 	VALUE_ERRNO,
 	VALUE_OPERATION,
 	VALUE_TARGET,
+	VALUE_HOSTS,
 	VALUE_PROCESS,
 	VALUE_QPN,
 	VALUE_NTH

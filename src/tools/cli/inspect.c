@@ -52,6 +52,10 @@ static json_t *node_name(const struct attachment *attachment, uint32_t device)
 {
 	uint32_t port = fabric_subnet_port(attachment->fabric, port_id(device, 1));
 
+	if (fabric_is_cluster(attachment->fabric))
+		return inspect_text(
+			attachment->fabric->hosts[host_of_device(attachment->fabric, device)].name,
+			HOST_NAME_BYTES);
 	return attachment->subnet ? inspect_text(subnet_node_of(attachment->subnet, port)->name,
 						 NODE_DESCRIPTION_BYTES)
 				  : json_null();
@@ -117,8 +121,9 @@ static void add_process(const struct attachment *attachment, uint32_t member_id,
 			attachment->fabric->members[member_slot(member_id)].devices;
 
 		json_object_set_new(description, "node",
-				    devices.count == 1 ? node_name(attachment, devices.first)
-						       : json_null());
+				    devices.count == 1 || fabric_is_cluster(attachment->fabric)
+					    ? node_name(attachment, devices.first)
+					    : json_null());
 		json_array_append_new(processes, description);
 		traffic_sum_add(sum, arena);
 		arena_close(arena);
@@ -207,6 +212,24 @@ static json_t *describe_faults(const struct injections *injections)
 	return faults;
 }
 
+static json_t *describe_hosts(const struct fabric *fabric)
+{
+	json_t *hosts = json_array();
+
+	for (uint32_t i = 0; i < fabric->settings.host_count; i++) {
+		const struct host *host = &fabric->hosts[i];
+
+		json_array_append_new(hosts,
+				      json_pack("{so ss sb si sI sI}", "name",
+						inspect_text(host->name, sizeof(host->name)),
+						"address", gid_to_text(&host->network.self).text,
+						"on", !host_is_off(host), "side", (int)host->side,
+						"queue_drops", (json_int_t)host->queue_drops,
+						"queue_marks", (json_int_t)host->queue_marks));
+	}
+	return hosts;
+}
+
 static json_t *describe_fabric(const struct attachment *attachment, bool with_regions)
 {
 	struct fabric *fabric = attachment->fabric;
@@ -236,7 +259,7 @@ static json_t *describe_fabric(const struct attachment *attachment, bool with_re
 	for (size_t i = 0; (name = limits_describe(&settings->limits, i, &value)); i++)
 		json_object_set_new(limits, name, json_integer(value));
 	return json_pack(
-		"{so ss ss ss so ss ss ss so si so so so so so sI}", "fabric",
+		"{so ss ss ss so ss ss ss so si so so so so so so sI}", "fabric",
 		inspect_text(settings->name, sizeof(settings->name)), "version", SOFTHCA_VERSION,
 		"model", options_value(settings, OPTION_MODEL).text, "link",
 		options_value(settings, OPTION_LINK).text, "netdev",
@@ -245,10 +268,10 @@ static json_t *describe_fabric(const struct attachment *attachment, bool with_re
 		"path", options_value(settings, OPTION_PATH).text, "memory",
 		options_value(settings, OPTION_MEMORY).text, "profile",
 		options_value(settings, OPTION_PROFILE).text, "limits", limits, "manager_pid",
-		(int)attachment->manager_pid, "devices", devices, "processes", processes,
-		"listeners", describe_listeners(attachment->socket), "interfaces", interfaces,
-		"faults", describe_faults(&fabric->injections), "findings",
-		(json_int_t)fabric->findings);
+		(int)attachment->manager_pid, "hosts", describe_hosts(fabric), "devices", devices,
+		"processes", processes, "listeners", describe_listeners(attachment->socket),
+		"interfaces", interfaces, "faults", describe_faults(&fabric->injections),
+		"findings", (json_int_t)fabric->findings);
 }
 
 /* Asking for the listeners comes last, and so waits for the manager to retire a member. */

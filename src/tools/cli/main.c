@@ -1,5 +1,6 @@
 
 #include "tools/cli/command_table.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/fault_spec.h"
 #include "tools/cli/report.h"
 #include "tools/cli/subnet.h"
@@ -58,6 +59,9 @@ static int dispatch(char **words)
 	for (const struct command *command = commands; command->name; command++) {
 		if (strcmp(words[0], command->name) != 0)
 			continue;
+		if (command->run == command_cluster &&
+		    !(words[1] && (!strcmp(words[1], "--help") || !strcmp(words[1], "-h"))))
+			return command_cluster(&(struct options){ .words = words });
 		if (!options_parse(&options, command->options, words))
 			return EXIT_USAGE;
 		if (options.wants_help)

@@ -1,6 +1,7 @@
 #include "tools/cli/options.h"
 
 #include "ipc/debug_settings.h"
+#include "tools/cli/fault_value.h"
 #include "tools/cli/report.h"
 #include "util/os.h"
 #include "util/text_number.h"
@@ -15,7 +16,7 @@ struct option_info {
 	bool (*parse)(const struct option_info *info, void *field, const char *value);
 	size_t offset;
 	const char *valid;
-	uint32_t max;
+	uint32_t max;		/* for a quantity, its enum value_kind */
 	const char *choices[3]; /* the default first */
 };
 
@@ -100,6 +101,26 @@ static bool parse_checks(const struct option_info *info, void *field, const char
 	return parse_path(info, field, value) && debug_settings_parse_checks(value, &kinds);
 }
 
+static bool parse_quantity(const struct option_info *info, void *field, const char *value)
+{
+	struct fault fault = { 0 };
+	char text[64];
+
+	if ((size_t)snprintf(text, sizeof(text), "%s", value) >= sizeof(text))
+		return false;
+
+	/* As a fault does, it takes a space before the unit. */
+	char *space = strchr(text, ' ');
+
+	if (space && fault_value_is_unit(space + 1, strlen(space + 1)))
+		memmove(space, space + 1, strlen(space));
+	if (!fault_value_parse(info->max, text, &fault, field) || fault.terms.counts_packets)
+		return false;
+	if (info->max == VALUE_RATE)
+		*(uint64_t *)field = fault.terms.value;
+	return true;
+}
+
 #define FIELD(name) offsetof(struct options, name)
 #define SETTING(name) FIELD(settings.name)
 #define PATH(field) "FILE", parse_path, FIELD(field), "the name of a file"
@@ -179,6 +200,34 @@ static const struct option_info table[OPTION_IDS] = {
 	[OPTION_CAPTURE] = { "capture", "SOFTHCA_CAPTURE",
 			     "write the fabric's packets as pcapng; - is stdout",
 			     PATH(capture_file) },
+	[OPTION_SUMMARY] = { "summary", "SOFTHCA_SUMMARY",
+			     "print each host's bytes, operations and errors at the end", "" },
+	[OPTION_SUMMARY_JSON] = { "summary-json", "SOFTHCA_SUMMARY_JSON",
+				  "write the same as JSON; - is stdout", PATH(summary_file) },
+	[OPTION_REQUIRE_TRAFFIC] = { "require-traffic", "SOFTHCA_REQUIRE_TRAFFIC",
+				     "fail if no RDMA byte has moved", "" },
+	[OPTION_SYSFS] = { "sysfs", "SOFTHCA_SYSFS",
+			   "mount the adapters in /sys, for Go and static programs", "" },
+	[OPTION_HOSTS] = { "hosts", "SOFTHCA_HOSTS",
+			   "how many hosts, up to " TEXT(
+				   MAX_HOSTS) " (default 2, or the topology's)",
+			   COUNT(SETTING(host_count), MAX_HOSTS) },
+	[OPTION_LINK_RATE] = { "link-rate", "SOFTHCA_LINK_RATE",
+			       "the rate of each host's link, such as 1gbit", "RATE",
+			       parse_quantity, FIELD(shape.bits_per_s),
+			       "a rate such as 1gbit or 100MB/s", VALUE_RATE },
+	[OPTION_LINK_DELAY] = { "link-delay", "SOFTHCA_LINK_DELAY",
+				"the time from one host to another, such as 100us", "TIME",
+				parse_quantity, FIELD(shape.delay_ns),
+				"a time such as 50us, 10ms or 2s", VALUE_TIME },
+	[OPTION_LINK_QUEUE] = { "link-queue", "SOFTHCA_LINK_QUEUE",
+				"the switch drops what it cannot queue in this (default 256KB)",
+				"SIZE", parse_quantity, FIELD(shape.queue_bytes), SIZE_HINT,
+				VALUE_SIZE },
+	[OPTION_LINK_MARK] = { "link-mark", "SOFTHCA_LINK_MARK",
+			       "the switch marks with ECN while its queue is longer than this",
+			       "SIZE", parse_quantity, FIELD(shape.mark_bytes), SIZE_HINT,
+			       VALUE_SIZE },
 	[OPTION_JSON] = { "json", NULL, "print JSON", "" },
 	[OPTION_CHANNELS] = { "channels", NULL,
 			      "how many queues each way, up to " TEXT(
@@ -246,7 +295,7 @@ static bool set(struct options *options, enum option_id id, const char *source, 
 	return true;
 }
 
-enum option_id options_find(const char *word, unsigned allowed)
+enum option_id options_find(const char *word, uint64_t allowed)
 {
 	size_t length = strcspn(word + 2, "=");
 	enum option_id id = 0;
@@ -259,7 +308,7 @@ enum option_id options_find(const char *word, unsigned allowed)
 }
 
 /* Steps over the option, and over its value if that is the next word. */
-static bool take_option(struct options *options, const char *command, unsigned allowed,
+static bool take_option(struct options *options, const char *command, uint64_t allowed,
 			char ***words)
 {
 	const char *word = *(*words)++, *equals = strchr(word, '=');
@@ -281,17 +330,21 @@ static bool take_option(struct options *options, const char *command, unsigned a
 #define SUBNET_OPTIONS \
 	(OPTION_BIT(OPTION_SM) | OPTION_BIT(OPTION_TOPOLOGY) | OPTION_BIT(OPTION_NODE))
 
-static const char *first_name(unsigned bits)
+static const char *first_name(uint64_t bits)
 {
-	return table[__builtin_ctz(bits)].name;
+	return table[__builtin_ctzll(bits)].name;
 }
 
 /* An option or a command that is about a subnet stands for --link ib. */
-static bool check_together(struct options *options, bool is_ipoib)
+static bool check_together(struct options *options, uint64_t allowed)
 {
 	struct fabric_settings *settings = &options->settings;
-	unsigned of_subnet = options->given & SUBNET_OPTIONS;
-	unsigned counts = options->given & (OPTION_BIT(OPTION_DEVICES) | OPTION_BIT(OPTION_PORTS));
+	bool is_ipoib = allowed & OPTION_BIT(OPTION_PKEY);
+	/* In a cluster --node names a host, and --netdev the hosts' interface. */
+	bool is_cluster = settings->host_count || allowed & SHAPING_OPTIONS;
+	uint64_t of_subnet =
+		options->given & SUBNET_OPTIONS & ~(is_cluster ? OPTION_BIT(OPTION_NODE) : 0);
+	uint64_t counts = options->given & (OPTION_BIT(OPTION_DEVICES) | OPTION_BIT(OPTION_PORTS));
 
 	if ((of_subnet || is_ipoib) && !(options->given & OPTION_BIT(OPTION_LINK))) {
 		settings->link = LINK_INFINIBAND;
@@ -303,11 +356,11 @@ static bool check_together(struct options *options, bool is_ipoib)
 		return fail(false, "ipoib needs --link ib");
 	if (settings->link != LINK_INFINIBAND)
 		return !of_subnet || fail(false, "--%s needs --link ib", first_name(of_subnet));
-	if (settings->netdev[0] || settings->path == PATH_WIRE)
+	if ((settings->netdev[0] && !is_cluster) || settings->path == PATH_WIRE)
 		return fail(false,
 			    "an InfiniBand subnet is on one host and sends no packets, so it takes "
 			    "no %s",
-			    settings->netdev[0] ? "--netdev" : "--path wire");
+			    settings->path == PATH_WIRE ? "--path wire" : "--netdev");
 	return !counts || !options->topology_file ||
 	       fail(false, "--%s cannot go with --topology, which says what the adapters are",
 		    first_name(counts));
@@ -319,7 +372,7 @@ static bool is_option(const char *word)
 }
 
 /* Moves the arguments that come before an option, or its value, behind the two. */
-static bool take_options(struct options *options, unsigned allowed, char ***arguments)
+static bool take_options(struct options *options, uint64_t allowed, char ***arguments)
 {
 	for (char **word = *arguments; *word;) {
 		if (!is_option(*word) && allowed & OPTIONS_COME_FIRST)
@@ -350,7 +403,7 @@ static bool take_options(struct options *options, unsigned allowed, char ***argu
 	return true;
 }
 
-bool options_parse(struct options *options, unsigned allowed, char **words)
+bool options_parse(struct options *options, uint64_t allowed, char **words)
 {
 	*options = (struct options){ .settings = { .device_count = 1, .port_count = 1 },
 				     .seed = os_random() % 1000000,
@@ -369,7 +422,7 @@ bool options_parse(struct options *options, unsigned allowed, char **words)
 		    !set(options, id, table[id].variable, value))
 			return false;
 	}
-	if (!check_together(options, allowed & OPTION_BIT(OPTION_PKEY)))
+	if (!check_together(options, allowed))
 		return false;
 	if (!options->settings.name[0])
 		parse_name(NULL, options->settings.name,
@@ -377,7 +430,7 @@ bool options_parse(struct options *options, unsigned allowed, char **words)
 	return true;
 }
 
-void options_print_help(FILE *out, unsigned allowed)
+void options_print_help(FILE *out, uint64_t allowed)
 {
 	for (enum option_id id = 0; id < OPTION_IDS; id++) {
 		char usage[32];

@@ -29,6 +29,15 @@ enum option_id {
 	OPTION_CHECK,
 	OPTION_CHECK_SKIP,
 	OPTION_CAPTURE,
+	OPTION_SUMMARY,
+	OPTION_SUMMARY_JSON,
+	OPTION_REQUIRE_TRAFFIC,
+	OPTION_SYSFS,
+	OPTION_HOSTS,
+	OPTION_LINK_RATE,
+	OPTION_LINK_DELAY,
+	OPTION_LINK_QUEUE,
+	OPTION_LINK_MARK,
 	OPTION_JSON,
 	OPTION_CHANNELS,
 	OPTION_DAEMON,
@@ -38,12 +47,16 @@ enum option_id {
 	OPTION_IDS
 };
 
-#define OPTION_BIT(id) (1U << (id))
+#define OPTION_BIT(id) (1ULL << (id))
 #define FABRIC_OPTIONS (OPTION_BIT(OPTION_FAULT) - 1)
 #define NAMING_OPTIONS (OPTION_BIT(OPTION_FABRIC) | OPTION_BIT(OPTION_LINK))
 #define UP_OPTIONS (OPTION_BIT(OPTION_EXPLAIN) - 1)
 #define ENV_OPTIONS (OPTION_BIT(OPTION_CAPTURE) - 1)
-#define RUN_OPTIONS (OPTION_BIT(OPTION_JSON) - 1)
+#define RUN_OPTIONS (OPTION_BIT(OPTION_HOSTS) - 1)
+#define CLUSTER_OPTIONS (OPTION_BIT(OPTION_JSON) - 1)
+#define MANAGER_OPTIONS (FABRIC_OPTIONS | OPTION_BIT(OPTION_HOSTS))
+#define TOTALS_OPTIONS (OPTION_BIT(OPTION_SYSFS) - OPTION_BIT(OPTION_SUMMARY))
+#define SHAPING_OPTIONS (OPTION_BIT(OPTION_JSON) - OPTION_BIT(OPTION_LINK_RATE))
 #define NIC_OPTIONS (FABRIC_OPTIONS | OPTION_BIT(OPTION_CHANNELS) | OPTION_BIT(OPTION_DAEMON))
 #define TAP_OPTIONS (NIC_OPTIONS | OPTION_BIT(OPTION_NAME))
 #define IPOIB_OPTIONS (TAP_OPTIONS | OPTION_BIT(OPTION_PKEY) | OPTION_BIT(OPTION_QKEY))
@@ -54,12 +67,18 @@ enum option_id {
 
 #define MAX_FAULT_OPTIONS 64
 
+/* Of each of a cluster's links. What is 0 is not limited, or not done. */
+struct link_shape {
+	uint64_t bits_per_s, delay_ns, queue_bytes, mark_bytes;
+};
+
 struct options {
 	struct fabric_settings settings; /* with defaults for what was left out */
-	unsigned given;			 /* OPTION_BIT() of each */
+	uint64_t given;			 /* OPTION_BIT() of each */
 	const char *settings_file, *topology_file, *node;
 	const char *faults[MAX_FAULT_OPTIONS + 1]; /* NULL ends them */
-	const char *fault_plan, *skipped_checks, *capture_file;
+	const char *fault_plan, *skipped_checks, *capture_file, *summary_file;
+	struct link_shape shape;
 	uint64_t seed; /* random unless it was given */
 	int subnet_fd; /* built from the topology, or -1 */
 	uint32_t channels, pkey, qkey;
@@ -73,7 +92,7 @@ struct options {
  * Parses a command's name and the words after it, taking the options in `allowed`, and moves
  * the arguments to the end. Returns false after reporting what is wrong.
  */
-bool options_parse(struct options *options, unsigned allowed, char **words);
+bool options_parse(struct options *options, uint64_t allowed, char **words);
 
 /* Returns false, after reporting it, if an option that was given contradicts the fabric. */
 bool options_agree(const struct options *options, const struct fabric *fabric);
@@ -81,7 +100,7 @@ bool options_agree(const struct options *options, const struct fabric *fabric);
 /* Sets the limits from the profile and the settings file. Returns false after reporting. */
 bool options_read_limits(struct options *options);
 
-void options_print_help(FILE *out, unsigned allowed);
+void options_print_help(FILE *out, uint64_t allowed);
 
 /* A setting as it is written on the command line. */
 struct option_text {
@@ -99,4 +118,4 @@ bool options_takes_value(enum option_id id);
 const char *options_choice(enum option_id id, size_t index);
 
 /* Returns the allowed option that a word names, or OPTION_IDS. */
-enum option_id options_find(const char *word, unsigned allowed);
+enum option_id options_find(const char *word, uint64_t allowed);

@@ -21,7 +21,28 @@ bool program_find_own(const char *name, char path[PATH_MAX])
 		return false;
 	*strrchr(own, '/') = '\0';
 	snprintf(guess, sizeof(guess), "%s/" SOFTHCA_LIBRARY_FROM_BIN "/%s", own, name);
+	if (realpath(guess, path))
+		return true;
+	/* The cluster's program is in that directory itself. */
+	snprintf(guess, sizeof(guess), "%s/%s", own, name);
 	return realpath(guess, path);
+}
+
+char **program_or_shell(char **arguments)
+{
+	static char *shell_only[2];
+	char *shell = getenv("SHELL");
+
+	shell_only[0] = shell && shell[0] ? shell : "/bin/sh";
+	return arguments[0] ? arguments : shell_only;
+}
+
+int program_cannot_run(const char *name, int error)
+{
+	if (error == ENOENT && !strchr(name, '/'))
+		return fail(EXIT_NOT_FOUND, "cannot run '%s': not found in PATH", name);
+	return fail(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s", name,
+		    strerror(error));
 }
 
 static int check_runnable(const char *path)

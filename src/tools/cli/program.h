@@ -8,6 +8,11 @@
 /* Finds a file of ours beside the command, as both the build tree and an install have it. */
 bool program_find_own(const char *name, char path[PATH_MAX]);
 
+char **program_or_shell(char **arguments);
+
+/* Reports an errno, and returns the exit status for it. */
+int program_cannot_run(const char *name, int error);
+
 /* Looks `name` up as execvp does. Returns 0 or a negative errno. */
 int program_find(const char *name, char path[PATH_MAX]);
 

@@ -10,6 +10,8 @@ enum { EXIT_USAGE = 2, EXIT_OURS = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 
 /* For findings of --check. It is also what ThreadSanitizer gives. */
 #define EXIT_FINDINGS 66
 
+#define EXIT_NO_TRAFFIC 67
+
 /* Prints one line on stderr, whatever the arguments hold. */
 PRINTF_LIKE(1, 2) void report(const char *format, ...);
 

@@ -135,6 +135,17 @@ static void print_interface(const json_t *interface)
 	print_rows(interface, "channels", print_channel);
 }
 
+static void print_host(const json_t *host)
+{
+	printf("host %s  %s", string_at(host, "name"), string_at(host, "address"));
+	if (json_is_false(json_object_get(host, "on")))
+		fputs("  off", stdout);
+	if (number_at(host, "queue_drops") || number_at(host, "queue_marks"))
+		printf("  its queue has dropped %lld frames, and marked %lld",
+		       number_at(host, "queue_drops"), number_at(host, "queue_marks"));
+	putchar('\n');
+}
+
 static void print_fault(const json_t *fault)
 {
 	printf("fault '%s'  %s%s  seed %lld  hits %lld\n", string_at(fault, "fault"),
@@ -163,6 +174,7 @@ int command_status(const struct options *options)
 		       string_at(status, "fabric"), string_at(status, "link"),
 		       string_at(status, "netdev"), string_at(status, "path"),
 		       string_at(status, "memory"), number_at(status, "manager_pid"));
+		print_rows(status, "hosts", print_host);
 		print_rows(status, "faults", print_fault);
 		if (number_at(status, "findings"))
 			printf("findings of --check: %lld\n", number_at(status, "findings"));

@@ -3,6 +3,7 @@
 #include "manager/topology.h"
 #include "tools/cli/report.h"
 #include "tools/cli/text_file.h"
+#include "util/os.h"
 
 struct files {
 	struct topology topology;
@@ -68,25 +69,51 @@ static int open_view(struct attachment *attachment, uint32_t node)
 	int ret = control_call(attachment->socket, CONTROL_REQUEST(CONTROL_VIEW, .node = node),
 			       NULL, &fds);
 
-	if (!ret && !attachment->subnet &&
+	if (!ret && fds.count && !attachment->subnet &&
 	    !(attachment->subnet = subnet_map(fds.fd[VIEW_FD_SUBNET])))
 		ret = -ENOMEM;
 	message_close_fds(&fds);
 	return ret;
 }
 
-bool subnet_enter(struct attachment *attachment, const struct options *options)
+bool view_find_host(const struct fabric *fabric, const char *name, uint32_t *host)
+{
+	int found = cluster_find_host(fabric, name);
+
+	*host = (uint32_t)found;
+	return found >= 0 ||
+	       fail(false, "the cluster has no host '%s'; its first is '%s', and its last '%s'",
+		    name, fabric->hosts[0].name,
+		    fabric->hosts[fabric->settings.host_count - 1].name);
+}
+
+static bool choose_node(struct attachment *attachment, const char *name, uint32_t *node)
+{
+	if (!fabric_is_cluster(attachment->fabric))
+		return subnet_find_node(attachment->subnet, name, node);
+
+	int own = cluster_find_namespace(attachment->fabric, os_namespace("net"));
+
+	attachment->host = own < 0 ? 0 : (uint32_t)own;
+	if (name && !view_find_host(attachment->fabric, name, &attachment->host))
+		return false;
+	*node = attachment->host;
+	return true;
+}
+
+bool view_enter(struct attachment *attachment, const struct options *options)
 {
 	size_t length = strlen(attachment->directory);
-	int ret = open_view(attachment, 0);
-	uint32_t node;
+	bool is_cluster = fabric_is_cluster(attachment->fabric);
+	int ret = fabric_link(attachment->fabric)->has_subnet ? open_view(attachment, 0) : 0;
 
-	if (!ret && options->node) {
-		if (!subnet_find_node(attachment->subnet, options->node, &node))
+	/* The command that starts a cluster has yet to make its hosts. */
+	if (!ret && (is_cluster ? !attachment->has_started : options->node != NULL)) {
+		if (!choose_node(attachment, options->node, &attachment->node))
 			return false;
-		ret = open_view(attachment, node + 1);
+		ret = open_view(attachment, ++attachment->node);
 		snprintf(attachment->directory + length, sizeof(attachment->directory) - length,
-			 "/" NODE_DIRECTORY_PREFIX "%u", node + 1);
+			 "/" NODE_DIRECTORY_PREFIX "%u", attachment->node);
 	}
 	if (ret == -ENODEV)
 		return fail(false,

@@ -23,9 +23,8 @@ static int await(pid_t child, const sigset_t *signals)
 	return status;
 }
 
-bool supervisor_fork(int *status)
+bool supervisor_fork_lasting(int *status)
 {
-	pid_t parent = getpid();
 	sigset_t signals, saved;
 	sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
 
@@ -43,11 +42,21 @@ bool supervisor_fork(int *status)
 					   strerror(errno));
 		return false;
 	}
+
+	signal(SIGCHLD, on_child);
+	sigprocmask(SIG_SETMASK, &saved, NULL);
+	return true;
+}
+
+bool supervisor_fork(int *status)
+{
+	pid_t parent = getpid();
+
+	if (!supervisor_fork_lasting(status))
+		return false;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (getppid() != parent)
 		_exit(EXIT_OURS);
-	signal(SIGCHLD, on_child);
-	sigprocmask(SIG_SETMASK, &saved, NULL);
 	return true;
 }
 

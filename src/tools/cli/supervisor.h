@@ -9,6 +9,9 @@
  */
 bool supervisor_fork(int *status);
 
+/* The same, for a child that outlives its parent to clear up. */
+bool supervisor_fork_lasting(int *status);
+
 /* Ends this process by the child's signal, if it had one. Else returns its exit status. */
 int supervisor_imitate(int status);
 

@@ -11,7 +11,7 @@
 static const struct command {
 	const char *name;
 	int (*run)(const struct options *options);
-	unsigned options;
+	uint64_t options;
 	bool needs_subnet;
 } commands[] = {
 	{ "ipoib", command_ipoib, IPOIB_OPTIONS, true },

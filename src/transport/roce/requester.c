@@ -359,15 +359,14 @@ static int send_next(struct requester *r, const struct turn *turn)
 	struct qp *qp = turn->qp;
 	struct request *request = request_at(qp, r->next);
 	bool awaits_reply = request_awaits_reply(request), is_alone;
-	uint32_t window = load_relaxed(&r->share.window->packets);
+	uint32_t window = window_packets(r->share.window);
 	uint32_t count = awaits_reply	  ? packets_left_in_part(qp, r->next)
 			 : r->is_cautious ? 1
 					  : (uint32_t)min_u64(packets_left(qp, r->next),
-							      min_u64(window / 2, MAX_BURST));
+							      min_u64((window + 1) / 2, MAX_BURST));
 
 	if ((in_flight(r) && (r->is_cautious || r->has_yielded)) ||
-
-	    !share_take(&r->share, count, &is_alone))
+	    !share_take(&r->share, count, turn->now_ns, &is_alone))
 		return REQUESTER_WAITS;
 
 	struct cursor after = r->next;
@@ -502,6 +501,7 @@ static void start(struct requester *r, const struct qp *qp)
 
 static void send_in_turn(struct requester *r, const struct turn *turn)
 {
+	r->share.resume_ns = NEVER;
 	if (r->awaits_receive || r->next.count == turn->qp->sq.posted)
 		return;
 	share_begin(&r->share, r->has_yielded ? 0 : in_flight(r));
@@ -531,7 +531,8 @@ uint64_t requester_transmit(struct requester *r, const struct turn *turn)
 		return NEVER;
 	}
 	share_end(&r->share, r->has_yielded ? 0 : in_flight(r), r->rnr_until_ns);
-	return r->awaits_receive ? r->rnr_until_ns
-	       : in_flight(r)	 ? min_u64(r->timeout_ns, r->probe_ns)
-				 : NEVER;
+	return r->awaits_receive
+		       ? r->rnr_until_ns
+		       : min_u64(r->share.resume_ns,
+				 in_flight(r) ? min_u64(r->timeout_ns, r->probe_ns) : NEVER);
 }

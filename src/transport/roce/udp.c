@@ -4,6 +4,7 @@
 #include "proto/crc.h"
 #include "transport/roce/udp_dc.h"
 
+#include "transport/roce/udp_congestion.h"
 #include "transport/shm/local.h"
 
 #include <sys/epoll.h>
@@ -42,17 +43,12 @@ static void resume(struct qp *qp)
 		qp->ring->resume(qp);
 }
 
-static bool has_one_peer(const struct qp *qp)
-{
-	return qp->type != IBV_QPT_UD && roce_service(qp->type) != BTH_DC;
-}
-
 static void expire(struct wire_end *end, uint64_t now_ns, bool by_poller)
 {
 	udp_debug_expire(&udp_end_of(end->qp)->debug_state, end->qp, now_ns);
 	if (end->qp->type == QPT_DCI)
 		udp_dc_transmit(end->qp);
-	else if (qp_is_reliable(end->qp) && has_one_peer(end->qp))
+	else if (qp_is_reliable(end->qp) && udp_has_one_peer(end->qp))
 		transmit(end->qp, now_ns, by_poller ? ROCE_POLLED : ROCE_OTHER);
 	resume(end->qp);
 }
@@ -89,6 +85,16 @@ static int send_datagram(struct qp *qp, struct request *request, uint32_t qpn,
 	return (int)status;
 }
 
+static bool is_on_this_host(struct session *session, uint32_t qpn)
+{
+	struct fabric *fabric = session->fabric;
+
+	return host_of_device(
+		       fabric,
+		       fabric->members[member_slot(fabric_qpn_owner(fabric, qpn))].devices.first) ==
+	       session->host;
+}
+
 static int send_to_local_group(struct qp *qp, struct request *request)
 {
 	const struct multicast_group *group =
@@ -98,7 +104,7 @@ static int send_to_local_group(struct qp *qp, struct request *request)
 	for (uint32_t i = 0; group && !status && i < min_u64(group->end, MAX_GROUP_QPS); i++) {
 		uint32_t qpn = load_acquire(&group->qpns[i]);
 
-		if (qp_multicasts_to(qp, qpn))
+		if (qp_multicasts_to(qp, qpn) && is_on_this_host(qp->session, qpn))
 			status = send_datagram(qp, request, qpn, true);
 	}
 	return status;
@@ -109,7 +115,7 @@ static int execute_datagram(struct qp *qp, struct request *request, bool will_sl
 	const union ibv_gid *dgid = &request->datagram.address.dgid;
 	uint32_t qpn = request->datagram.qpn;
 	bool is_group = gid_is_multicast(dgid) && qpn == QPN_MULTICAST;
-	bool leaves = udp_faces_network(qp) && !fabric_find_port(qp->session->fabric, dgid);
+	bool leaves = udp_leaves_host(qp, dgid);
 	bool by_packet = qp->session->fabric->settings.path == PATH_WIRE;
 	int result = local_datagram_check(qp, request);
 
@@ -138,7 +144,7 @@ static void let_go(struct intake *intake)
 
 	if (!qp)
 		return;
-	if (has_one_peer(qp))
+	if (udp_has_one_peer(qp))
 		outbox_close_connection(&intake->outbox,
 					intake->by_poller ? ROCE_POLLED : ROCE_OTHER);
 	resume(qp);
@@ -156,7 +162,7 @@ static bool take_hold(struct intake *intake, struct qp *qp)
 		lock_release(&qp->lock, LOCK_QP);
 		return false;
 	}
-	if (has_one_peer(qp))
+	if (udp_has_one_peer(qp))
 		outbox_open_connection(&intake->outbox, qp, os_now_ns());
 	intake->qp = qp;
 	return true;
@@ -168,7 +174,7 @@ static bool is_addressed_to(const struct qp *qp, const struct udp_arrival *arriv
 
 	if (qp->type == QPT_DCI)
 		return true; /* which has moved on, if it is a late answer */
-	if (has_one_peer(qp))
+	if (udp_has_one_peer(qp))
 		return gid_equal(&address->sgid, &qp->address.dgid) &&
 		       gid_equal(&address->dgid, &qp->address.sgid);
 	if (gid_is_multicast(&address->dgid))
@@ -177,17 +183,33 @@ static bool is_addressed_to(const struct qp *qp, const struct udp_arrival *arriv
 	return port_find_gid(qp_port(qp), &address->dgid) >= 0;
 }
 
-static void deliver(struct intake *intake, struct qp *qp, const struct udp_arrival *arrival)
+static void accept_packet(struct intake *intake, struct qp *qp, const struct udp_arrival *arrival)
 {
 	const struct packet *packet = &arrival->packet;
 	unsigned traits = bth_traits(packet);
+
+	if (unlikely(udp_is_marked(arrival)))
+		udp_congestion_notify(qp, arrival);
+	if (likely(udp_has_one_peer(qp)))
+		roce_receive(&udp_end_of(qp)->roce, &intake->outbox.turn, packet);
+	else if (qp->type == IBV_QPT_UD)
+		roce_receive_datagram(qp, packet, &arrival->tuple.address);
+	else
+		udp_dc_receive(qp, arrival);
+	if (traits & BTH_ENDS && !(traits & (BTH_IS_SEND | BTH_IS_RESPONSE | BTH_HAS_IMMEDIATE)))
+		intake->activity |= NET_PROGRESS_ONE_SIDED;
+}
+
+static void deliver(struct intake *intake, struct qp *qp, const struct udp_arrival *arrival)
+{
+	const struct packet *packet = &arrival->packet;
 
 	if (!qp || !take_hold(intake, qp) ||
 	    !word_receives(load_relaxed(&qp->record->state_word)) ||
 	    (packet->opcode != BTH_CNP &&
 	     (packet->opcode & BTH_SERVICE_MASK) != roce_service(qp->type)) ||
 	    (arrival->from_network && !udp_faces_network(qp))) {
-		fabric_port(intake->hca->session.fabric, NETWORK_PORT)->counters[COUNT_NO_QP]++;
+		udp_count(intake->hca->session.fabric, arrival->host, COUNT_NO_QP);
 		explain("that queue pair is missing, not in RTR or later, or of another type");
 		tell_in_passing("a packet for QP %#x is dropped", packet->dest_qpn);
 	} else if (!is_addressed_to(qp, arrival)) {
@@ -197,21 +219,10 @@ static void deliver(struct intake *intake, struct qp *qp, const struct udp_arriv
 			gid_to_text(&arrival->tuple.address.dgid).text);
 		qp_tell_drop(qp, "a packet");
 	} else if (packet->opcode == BTH_CNP) {
-		qp_count(qp, COUNT_CNP);
-		window_note_congestion(udp_end_of(qp)->roce.requester.share.window, os_now_ns());
-	} else if (debugging(qp->session) &&
-		   !udp_debug_admits(&udp_end_of(qp)->debug_state, qp, arrival)) {
-		return;
-	} else if (qp->type == IBV_QPT_UD) {
-		roce_receive_datagram(qp, packet, &arrival->tuple.address);
-	} else {
-		if (likely(has_one_peer(qp)))
-			roce_receive(&udp_end_of(qp)->roce, &intake->outbox.turn, packet);
-		else
-			udp_dc_receive(qp, arrival);
-		if (traits & BTH_ENDS &&
-		    !(traits & (BTH_IS_SEND | BTH_IS_RESPONSE | BTH_HAS_IMMEDIATE)))
-			intake->activity |= NET_PROGRESS_ONE_SIDED;
+		udp_congestion_react(qp);
+	} else if (!debugging(qp->session) ||
+		   udp_debug_admits(&udp_end_of(qp)->debug_state, qp, arrival)) {
+		accept_packet(intake, qp, arrival);
 	}
 }
 
@@ -290,17 +301,26 @@ static enum qp_path path_for(const struct qp *qp, const struct ibv_qp_attr *attr
 			     const struct address *address)
 {
 	const struct fabric *fabric = qp->session->fabric;
+	bool goes_out = udp_faces_network(qp) && session_expects_packets(qp->session);
 
 	if (fabric_link(fabric)->has_subnet)
 		return QP_PATH_SHARED;
-	if (!has_one_peer(qp))
+	if (!udp_has_one_peer(qp))
 		return fabric->settings.path == PATH_WIRE ? QP_PATH_ASKED
-		       : udp_faces_network(qp)		  ? QP_PATH_REMOTE
+		       : goes_out			  ? QP_PATH_REMOTE
 							  : QP_PATH_SHARED;
-	if (!fabric_find_port(fabric, &address->dgid))
-		return udp_faces_network(qp) ? QP_PATH_REMOTE : QP_PATH_SHARED;
-	return fabric_path_between(fabric, qp->session->id,
-				   fabric_qpn_owner(qp->session->fabric, attr->dest_qp_num));
+
+	uint16_t far_port = fabric_find_port(fabric, &address->dgid);
+
+	if (!far_port)
+		return goes_out ? QP_PATH_REMOTE : QP_PATH_SHARED;
+
+	enum qp_path path = fabric_path_between(
+		fabric, qp->session->id, fabric_qpn_owner(qp->session->fabric, attr->dest_qp_num));
+
+	return path == QP_PATH_SHARED || host_of_port(fabric, far_port) == qp->session->host
+		       ? path
+		       : QP_PATH_REMOTE;
 }
 
 static int start(struct hca *hca, uint32_t qpn)
@@ -324,7 +344,7 @@ int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 
 	if (path == QP_PATH_SHARED)
 		return 0;
-	if (path == QP_PATH_REMOTE && has_one_peer(qp) &&
+	if (path == QP_PATH_REMOTE && udp_has_one_peer(qp) &&
 	    gid_is_ipv4(&address->sgid) != gid_is_ipv4(&address->dgid))
 		return refuse(-EINVAL,
 			      "the source GID is %s and the destination %s, of another family",
@@ -341,10 +361,10 @@ int roce_udp_choose(struct qp *qp, const struct ibv_qp_attr *attr, const struct 
 		return refuse(ret, "QP %#x cannot get a UDP socket: %s", qp->qpn, strerror(-ret));
 	}
 	if (qp->type == IBV_QPT_UD)
-		udp_report_whole_header(&ports_of(qp)->receiver);
-	else if (path == QP_PATH_REMOTE && has_one_peer(qp))
-		udp_ports_sender(ports_of(qp), address,
-				 attr->dest_qp_num); /* so that sending needs no manager */
+		udp_report_hop_limit(&ports_of(qp)->receiver);
+	else if (path == QP_PATH_REMOTE && udp_has_one_peer(qp))
+		outbox_open(&(struct outbox){ 0 }, qp, address, attr->dest_qp_num,
+			    false); /* so that sending needs no manager */
 	roce_init(&end->roce, qp, window);
 	qp->record->sgid = address->sgid;
 	qp->record->dgid = address->dgid;

@@ -229,7 +229,7 @@ static int retarget(struct qp *qp)
 	const struct fabric *fabric = qp->session->fabric;
 	const struct address *address = &qp->address;
 	struct udp_end *end = udp_end_of(qp);
-	bool leaves = udp_faces_network(qp) && !fabric_find_port(fabric, &address->dgid);
+	bool leaves = udp_leaves_host(qp, &address->dgid);
 
 	qp->transport = &udp_dc;
 	if (!leaves && fabric->settings.path != PATH_WIRE)

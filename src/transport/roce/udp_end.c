@@ -1,6 +1,7 @@
 #include "transport/roce/udp_end.h"
 
 #include "hca/qpn.h"
+#include <netinet/ip.h>
 
 static void emit(struct packet_sink *sink, const struct packet *packet,
 		 const struct scatter_list *payload)
@@ -25,13 +26,18 @@ void outbox_open(struct outbox *outbox, struct qp *qp, const struct address *add
 		 uint32_t dest_qpn, bool is_for_this_host)
 {
 	struct udp_ports *ports = &qp->object.hca->udp->ports;
+	struct address sent = *address;
+
+	/* Only these have a window, and can slow down when a switch asks. */
+	if (!is_for_this_host && qp_is_reliable(qp))
+		sent.traffic_class = (uint8_t)(IPTOS_DSCP(sent.traffic_class) | IPTOS_ECN_ECT0);
 
 	outbox->turn = (struct turn){ qp, &outbox->sink };
 	outbox->sink = (struct packet_sink){ emit, release };
 	udp_batch_init(&outbox->batch, qp->session->fabric,
 		       is_for_this_host ? &ports->receiver
-					: udp_ports_sender(ports, address, dest_qpn),
-		       address, is_for_this_host);
+					: udp_ports_sender(ports, &sent, dest_qpn),
+		       &sent, is_for_this_host);
 }
 
 void outbox_open_connection(struct outbox *outbox, struct qp *qp, uint64_t now_ns)

@@ -18,6 +18,7 @@ struct udp_end {
 	struct wire_end wire;
 	bool is_for_this_host;
 	struct roce roce;
+	uint64_t notified_ns; /* when it last sent a congestion notification */
 	struct udp_debug debug_state;
 	struct dc_header dc;	 /* of a DCI's request */
 	struct list *initiators; /* a DCT's; NULL until the first */
@@ -28,9 +29,21 @@ static inline struct udp_end *udp_end_of(const struct qp *qp)
 	return container_of(qp->wire, struct udp_end, wire);
 }
 
+static inline bool udp_has_one_peer(const struct qp *qp)
+{
+	return qp->type != IBV_QPT_UD && roce_service(qp->type) != BTH_DC;
+}
+
 static inline bool udp_faces_network(const struct qp *qp)
 {
-	return qp->session->fabric->network.ifindex && qp->record->port == NETWORK_PORT;
+	return port_faces_network(qp->session->fabric, qp->record->port);
+}
+
+/* For a queue pair with no one peer: whether a message for that GID goes out of the interface. */
+static inline bool udp_leaves_host(const struct qp *qp, const union ibv_gid *dgid)
+{
+	return udp_faces_network(qp) && session_expects_packets(qp->session) &&
+	       !host_find_port(qp->session->fabric, qp->session->host, dgid);
 }
 
 /* A run of the engine, and the packets that it has given. */

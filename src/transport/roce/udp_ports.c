@@ -23,7 +23,8 @@ int udp_ports_claim(struct udp_ports *ports, uint32_t qpn)
 	if (ret)
 		return ret;
 	if (!ports->receiver.port)
-		ports->receiver = udp_adopt(owned_hide(message_take_fd(&fds, 0)));
+		ports->receiver =
+			udp_adopt(owned_hide(message_take_fd(&fds, 0)), ports->session->host);
 	message_close_fds(&fds);
 	bit_set(ports->claimed, block);
 	return 0;
@@ -69,8 +70,8 @@ static COLD uint32_t open_sender(struct udp_ports *ports, const struct address *
 		if (!session_call(ports->session,
 				  CONTROL_REQUEST(CONTROL_UDP_SENDER, .is_ipv4 = place % 2), NULL,
 				  &fds))
-			udp_dedicate(owned_hide(fds.fd[0]), address, port_for(address->flow_label),
-				     &ports->senders[place]);
+			udp_dedicate(owned_hide(fds.fd[0]), ports->session->host, address,
+				     port_for(address->flow_label), &ports->senders[place]);
 		ports->keys[place] = key_for(address);
 	}
 	return place;

@@ -1,6 +1,6 @@
 /*
- * How many packets may be in flight to one destination, and how long an answer should take. RoCE
- * leaves both to a lossless network, but a UDP socket drops what its reader is too slow for.
+ * The packets that may be in flight to one destination. RoCE
+ * leaves that to a lossless network, but a UDP socket drops what its reader is too slow for.
  *
  * The queue pairs that send to a destination share its window, and take turns once it is full.
  * Each calls these with its own lock held.
@@ -8,18 +8,17 @@
 #pragma once
 
 #include "hca/qp.h"
+#include "transport/roce/congestion.h"
 
 struct window {
 	pthread_mutex_t mutex; /* for all of it, and for the first group of each share's fields */
-	_Atomic uint32_t packets;
-	uint32_t limit, threshold;
-	uint32_t credit;  /* packets acknowledged towards the next step up */
+	struct congestion congestion;
 	uint32_t charged; /* to all of the shares */
 	struct list waiting;
 	_Atomic uint32_t starved; /* how many of the shares are */
 
-	_Atomic uint64_t round_trip_ns, deviation_ns;
-	uint64_t heard_ns, halved_ns;
+	uint64_t heard_ns;
+	uint64_t resume_ns; /* before which no packet may go */
 };
 
 /* One queue pair's part in a window. */
@@ -31,22 +30,32 @@ struct share {
 	uint32_t in_flight, granted, wanted;
 	bool is_starved; /* its responder is not ready */
 
+	uint32_t cuts; /* the window's, as its packets in flight last knew them */
+
+	uint64_t resume_ns; /* when it may use what it was granted, or NEVER; its owner clears that
+			     */
 	uint32_t recovery_psn; /* losses before this have been answered for */
 	uint32_t timed_psn;
 	uint64_t timed_since_ns; /* 0 if no packet is being timed */
 };
 
 void window_init(struct window *window, uint32_t mtu);
+static inline uint32_t window_packets(const struct window *window)
+{
+	return load_relaxed(&window->congestion.packets);
+}
+
 void share_init(struct share *share, struct window *window, struct qp *qp);
 
 /* Comes before a run of share_take(), with the packets that are still in flight. */
 void share_begin(struct share *share, uint32_t in_flight);
 
 /*
- * Returns false if the packets must wait. The transport's `wake` is called when they may go.
+ * Returns false if the packets must wait. They may go at `resume_ns`, or when the transport's
+ * `wake` is called.
  * `*is_alone` tells that no other queue pair is using the window.
  */
-bool share_take(struct share *share, uint32_t count, bool *is_alone);
+bool share_take(struct share *share, uint32_t count, uint64_t now_ns, bool *is_alone);
 
 /* Ends the run, and passes on the room that it did not use. */
 void share_end(struct share *share, uint32_t in_flight, bool is_starved);

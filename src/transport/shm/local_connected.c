@@ -61,6 +61,7 @@ static bool restart(struct delivery *d)
 	route->posted = route->target->has_srq ? 0 : route->taken;
 	d->request->done = 0;
 	store_relaxed(&own->remote_port, route->target->port);
+	own->remote_run = route->target->run;
 	store_relaxed(&own->peer_id, route->peer->id);
 	if (!delivery_restart(route))
 		return false;

@@ -1,6 +1,7 @@
 /* The dynamically connected transport, whose every request may go to another target. */
 #include "hca/address.h"
 #include "hca/responder.h"
+#include "ipc/traffic.h"
 #include "transport/shm/connection.h"
 #include "transport/shm/delivery.h"
 #include "transport/shm/local.h"
@@ -62,7 +63,13 @@ static int deliver(struct delivery *d, struct addressed_route *entry)
 
 static void account(struct qp *qp, const struct route *route, const struct request *request)
 {
-	store_relaxed(&qp->record->remote_port, route->target->port);
+	if (unlikely(qp->record->remote_port != route->target->port ||
+		     qp->record->remote_run != route->target->run)) {
+		if (qp->record->remote_port)
+			traffic_retire(qp->session->fabric, qp->record);
+		store_relaxed(&qp->record->remote_port, route->target->port);
+		qp->record->remote_run = route->target->run;
+	}
 	store_relaxed(&qp->record->peer_id, route->peer->id);
 	connection_count_message(qp, route, request->length,
 				 opcodes[request->opcode].fills_buffers);

@@ -102,8 +102,11 @@ COLD const char *path_check_reach(const struct qp *qp, struct addressed_route *e
 	else if (!gid_is_multicast(&address->dgid) && port_find_gid(port, &address->dgid) < 0)
 		why = explain_as_text("its port does not have the dgid, %s",
 				      gid_to_text(&address->dgid).text);
+
 	if (port->is_cut)
 		why = "a fault has cut the link of its port";
+	if (ports_are_split(qp->session->fabric, qp->record->port, route->target->port))
+		why = "a fault has come between the two hosts";
 	entry->address = *address;
 	entry->generation = why ? 0 : generation;
 	return why;

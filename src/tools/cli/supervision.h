@@ -1,0 +1,24 @@
+/* What `run` and `cluster` do around their program: faults, checks, a capture and a summary. */
+#pragma once
+
+#include "tools/cli/capture.h"
+#include "tools/cli/fault.h"
+
+/* These leave work for when the program has ended. */
+#define SUPERVISED_OPTIONS (OPTION_BIT(OPTION_CHECK) | OPTION_BIT(OPTION_CAPTURE) | TOTALS_OPTIONS)
+
+/* The caller sets the first three. */
+struct supervision {
+	const struct attachment *attachment;
+	const struct options *options;
+	struct faults *faults;
+	const struct run *run; /* NULL if nothing needs one */
+	struct capture capture;
+	FILE *summary; /* for --summary-json */
+};
+
+/* It changes the environment for the program. Returns 0, or an exit status after reporting. */
+int supervision_begin(struct supervision *supervision, bool is_cluster);
+
+/* Takes the program's wait status, and returns the one to end with. */
+int supervision_end(struct supervision *supervision, int status);
