@@ -19,14 +19,6 @@ struct start {
 
 _Atomic unsigned *progress_thread_count;
 
-static void sleep_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
-{
-	uint64_t now_ns = os_now_ns(), left_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
-	struct timespec left = { (time_t)(left_ns / NS_PER_S), (long)(left_ns % NS_PER_S) };
-
-	ppoll(fds, count, deadline_ns == NEVER ? NULL : &left, NULL);
-}
-
 static void *run(void *argument)
 {
 	struct start *start = argument;
@@ -41,12 +33,13 @@ static void *run(void *argument)
 	sys_call(SYS_rt_sigprocmask, SIG_BLOCK, &(uint64_t){ 1ULL << (SIGSEGV - 1) }, NULL,
 		 sizeof(uint64_t));
 	pthread_setname_np(pthread_self(), "softhca");
+	os_ask_for_short_slices();
 	session_show_presence(session);
 	sem_post(&start->is_done);
 	for (;;) {
 		eventfd_t rings;
 
-		sleep_until(fds, ARRAY_SIZE(fds), deadline_ns);
+		os_poll_until(fds, ARRAY_SIZE(fds), deadline_ns);
 
 		/* A program that closes every descriptor, and not through libc, takes ours too. */
 		bool closed = fds[0].revents & POLLNVAL;

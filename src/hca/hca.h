@@ -67,6 +67,9 @@ struct network_ops {
 	void (*poll)(struct hca *hca, bool is_armed);
 	void (*stop_polling)(struct hca *hca);
 	void (*take_in)(struct hca *hca);
+
+	/* If an answer is due, sleeps a moment or until a packet comes. Returns whether it did. */
+	bool (*await_answer)(struct hca *hca);
 };
 
 /*

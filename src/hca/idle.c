@@ -5,6 +5,7 @@
  */
 #include "hca/idle.h"
 
+#include "hca/hca.h"
 #include "util/os.h"
 
 #include <sched.h>
@@ -43,7 +44,11 @@ NOINLINE void idle_look_around(struct session *session)
 		return;
 	idle_next_look = has_company(session, now_ns) ? POLLS_IN_COMPANY : POLLS_ALONE;
 	if (idle_next_look == POLLS_IN_COMPANY) {
-		sched_yield();
+		struct hca *hca = container_of(session, struct hca, session);
+
+		/* Pollers that only yield to each other starve the threads that carry their packets. */
+		if (!hca->network || !hca->network->await_answer(hca))
+			sched_yield();
 		looked_ns = os_now_ns();
 	}
 }

@@ -31,6 +31,9 @@
 #define HITS_TO_BE_FAVOURITE 16
 #define POLLS_FOR_FAVOURITE 8
 
+/* A poller that shares its CPU sleeps for at most this, as it may have other things to poll. */
+#define NAP_NS (200 * NS_PER_US)
+
 #define ROUNDS_IN_A_TURN 64
 #define TIMERS_IN_A_TURN 64
 
@@ -259,6 +262,23 @@ void net_progress_poll(struct hca *hca, bool is_armed)
 	}
 	serve_timers(hca, is_covered);
 	lock_release(&hca->intake_lock, LOCK_INTAKE);
+}
+
+bool net_progress_await_answer(struct hca *hca)
+{
+	struct net_progress *net = hca->net;
+	uint64_t deadline_ns = load_relaxed(&net->next_deadline_ns);
+
+	if (!net->take_in || deadline_ns == NEVER ||
+	    load_relaxed(&net->empty_polls) > QUIET_AFTER_POLLS)
+		return false;
+	pthread_mutex_lock(&net->mutex);
+
+	struct pollfd network = { net->sole ? net->fd_sum : net->epoll, POLLIN };
+
+	pthread_mutex_unlock(&net->mutex);
+	os_poll_until(&network, 1, min_u64(deadline_ns, os_now_ns() + NAP_NS));
+	return true;
 }
 
 void net_progress_stop_polling(struct hca *hca)

@@ -69,6 +69,7 @@ void net_progress_set_deadline(struct wire_end *end, uint64_t deadline_ns);
 void net_progress_poll(struct hca *hca, bool is_armed);
 void net_progress_stop_polling(struct hca *hca);
 void net_progress_take_in_all(struct hca *hca);
+bool net_progress_await_answer(struct hca *hca);
 
 /*
  * For the progress thread. Returns when it is to call again, and gives a descriptor to wait for, or

@@ -3,6 +3,7 @@
 #include "util/owned.h"
 
 #include <linux/capability.h>
+#include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -107,6 +108,32 @@ int os_create_shared(const char *name, uint64_t size)
 
 	os_close(&fd);
 	return ret;
+}
+
+void os_poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
+{
+	uint64_t left_ns = deadline_ns - min_u64(deadline_ns, os_now_ns());
+	struct timespec left = { (time_t)(left_ns / NS_PER_S), (long)(left_ns % NS_PER_S) };
+
+	sys_call(SYS_ppoll, fds, count, deadline_ns == NEVER ? NULL : &left, NULL, 0);
+}
+
+void os_ask_for_short_slices(void)
+{
+	/* The kernel's header for it clashes with libc's. */
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime_ns, deadline_ns, period_ns;
+	} attributes = { 0 };
+
+	if (sys_call(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
+	    attributes.policy != SCHED_OTHER)
+		return;
+	attributes.runtime_ns = 100 * NS_PER_US;
+	sys_call(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 bool os_has_capability(unsigned capability)

@@ -7,6 +7,7 @@
 #include "util/syscall.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -38,6 +39,16 @@
 uint64_t os_now_ns(void);
 uint64_t os_wall_ns(void); /* since the epoch */
 void os_sleep_ns(uint64_t duration_ns);
+
+/* Sleeps until one of `fds` is ready, or until a time, which may be NEVER. */
+void os_poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns);
+
+/*
+ * From Linux 6.12 on, a thread that wakes then takes the CPU from one that spins, and does not wait
+ * for the end of that one's time slice. Its share of the CPU stays the same.
+ */
+void os_ask_for_short_slices(void);
+
 /* Whether the thread has a CAP_* in effect. */
 bool os_has_capability(unsigned capability);
 

@@ -136,8 +136,6 @@ static uint64_t deliver(uint32_t host, uint64_t now_ns)
 static void await_work(uint64_t next_ns)
 {
 	uint32_t count = hub.cluster->host_count;
-	uint64_t now_ns = os_now_ns(), left_ns = next_ns - min_u64(next_ns, now_ns);
-	struct timespec left = { (time_t)(left_ns / NS_PER_S), (long)(left_ns % NS_PER_S) };
 	struct pollfd fds[MAX_HOSTS];
 
 	for (uint32_t host = 0; host < count; host++)
@@ -145,8 +143,10 @@ static void await_work(uint64_t next_ns)
 						     ? -1
 						     : hub.cluster->hosts[host].tap,
 					     POLLIN };
-	ppoll(fds, count, next_ns == NEVER ? NULL : &left, NULL);
-	now_ns = os_now_ns();
+	os_poll_until(fds, count, next_ns);
+
+	uint64_t now_ns = os_now_ns();
+
 	for (uint32_t host = 0; host < count; host++) {
 		struct switch_port *port = &hub.ports[host];
 
@@ -162,6 +162,7 @@ static void await_work(uint64_t next_ns)
 static void *run(UNUSED void *argument)
 {
 	prctl(PR_SET_TIMERSLACK, 1);
+	os_ask_for_short_slices();
 	for (;;) {
 		uint64_t now_ns = os_now_ns(), next_ns = NEVER;
 		unsigned taken = 0;

@@ -68,7 +68,7 @@ void congestion_note_arrivals(struct congestion *c, uint32_t count)
 				    ALPHA_GAIN -
 			    c->alpha;
 		if (!c->is_notified)
-			resize(c, c->size + step(c));
+			resize(c, c->size + min_u64(step(c), c->size / 8 + 1));
 		c->acknowledged = 0;
 		c->is_notified = false;
 	}
@@ -92,9 +92,10 @@ void congestion_note_loss(struct congestion *c, uint64_t now_ns)
 	c->acknowledged = 0;
 }
 
+/* A mark comes from a short queue, which a cut by half would empty (RFC 8511). */
 void congestion_note_mark(struct congestion *c, uint64_t now_ns)
 {
-	cut(c, (uint32_t)max_u64(c->alpha, ALPHA_ONE / ALPHA_GAIN), 0, now_ns);
+	cut(c, (uint32_t)max_u64(c->alpha / 2, ALPHA_ONE / ALPHA_GAIN), 0, now_ns);
 	c->is_notified = true;
 }
 
