@@ -221,7 +221,8 @@ struct cq_record {
 	_Atomic uint32_t capacity;
 	uint32_t id, serial;
 	bool has_channel, wants_times;
-	uint64_t cqe_ring; /* its offset, or 0 */
+	uint8_t waiter_bit; /* of those who wait on its channel; see ipc/doorbell.h */
+	uint64_t cqe_ring;  /* its offset, or 0 */
 } CACHE_ALIGNED;
 
 /* A CQE, and the word that changes with it. */
@@ -536,6 +537,9 @@ struct arena_header {
 	struct {
 		_Atomic uint64_t summary, words[DOORBELL_WORDS];
 	} pending[DOORBELL_KINDS];
+
+	/* The owner's threads that wait for a CQ's event, and their futex. */
+	_Atomic uint32_t waiters, waiter_rings;
 
 	struct extent_record extents[MAX_EXTENTS] CACHE_ALIGNED;
 

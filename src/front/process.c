@@ -25,7 +25,8 @@ static struct {
 static struct process_events events;
 
 static const struct network_ops network = { roce_udp_choose, net_progress_poll,
-					    net_progress_stop_polling, net_progress_take_in_all, net_progress_await_answer };
+					    net_progress_stop_polling, net_progress_take_in_all,
+					    net_progress_await_answer };
 
 static void assemble(const struct front_end *front, uint32_t epoch)
 {

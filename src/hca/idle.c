@@ -6,6 +6,7 @@
 #include "hca/idle.h"
 
 #include "hca/hca.h"
+#include "ipc/spinners.h"
 #include "util/os.h"
 
 #include <sched.h>
@@ -20,16 +21,20 @@ THREAD_LOCAL uint32_t idle_polls, idle_next_look = POLLS_ALONE;
 
 static THREAD_LOCAL uint64_t looked_ns, company_until_ns;
 
+static uint64_t own_name(const struct session *session)
+{
+	return (uintptr_t)&idle_polls ^ (uint64_t)session->id << 48;
+}
+
+void idle_ask_for_turns(struct session *session)
+{
+	spinners_show(session->fabric, own_name(session), os_now_ns());
+}
+
 static bool has_company(struct session *session, uint64_t now_ns)
 {
-	struct spinner *last = &session->fabric->spinners[(unsigned)sched_getcpu() % SPINNERS];
-	uint64_t self = (uintptr_t)&idle_polls ^ (uint64_t)session->id << 48;
-
-	if (load_relaxed(&last->thread) != self &&
-	    now_ns - load_relaxed(&last->seen_ns) < COMPANY_NS)
+	if (now_ns - spinners_show(session->fabric, own_name(session), now_ns) < COMPANY_NS)
 		company_until_ns = now_ns + COMPANY_NS;
-	store_relaxed(&last->thread, self);
-	store_relaxed(&last->seen_ns, now_ns);
 	return now_ns < company_until_ns;
 }
 
@@ -46,7 +51,8 @@ NOINLINE void idle_look_around(struct session *session)
 	if (idle_next_look == POLLS_IN_COMPANY) {
 		struct hca *hca = container_of(session, struct hca, session);
 
-		/* Pollers that only yield to each other starve the threads that carry their packets. */
+		/* Pollers that only yield to each other starve the threads that carry their
+		 * packets. */
 		if (!hca->network || !hca->network->await_answer(hca))
 			sched_yield();
 		looked_ns = os_now_ns();

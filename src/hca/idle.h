@@ -10,6 +10,9 @@ extern THREAD_LOCAL uint32_t idle_polls, idle_next_look;
 
 void idle_look_around(struct session *session);
 
+/* For a thread that is about to wait briefly: has the pollers on its CPU yield to it. */
+void idle_ask_for_turns(struct session *session);
+
 /* After each poll, with no lock held. */
 static ALWAYS_INLINE void idle_note_poll(struct session *session, int got)
 {

@@ -1,5 +1,6 @@
 #include "ipc/control.h"
 
+#include "util/brief_wait.h"
 #include "util/mapping.h"
 #include "util/os.h"
 
@@ -99,6 +100,8 @@ int control_call(int socket, struct control_message *message, const struct messa
 	struct message_fds received = { 0 };
 	int ret = control_send(socket, message, give);
 
+	if (!ret && control_is_connecting(message->code))
+		brief_wait_for_input(socket);
 	if (!ret)
 		ret = control_receive(socket, message, &received);
 	/* A late reply would pass for that of the next request. */

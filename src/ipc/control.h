@@ -21,6 +21,12 @@
 /* How long anyone waits to be let in, and the command for an answer. */
 #define CONTROL_PATIENCE_S 10
 
+/* Making a connection takes many of these, each soon after the last. Both sides wait briefly. */
+static inline bool control_is_connecting(int32_t op)
+{
+	return op == CONTROL_CM_COMMAND || op == CONTROL_CM_STREAM;
+}
+
 /* The release, and a mark of the shared layouts. Both sides must have the same. */
 const char *control_version(void);
 

@@ -2,6 +2,9 @@
 
 #include "util/os.h"
 
+#include <limits.h>
+#include <linux/futex.h>
+
 static void mark(struct arena_header *header, enum doorbell_kind kind, uint32_t id)
 {
 	uint32_t word = id % DOORBELL_BITS / 64;
@@ -73,4 +76,51 @@ COLD void doorbell_wake_sleepers(struct session *session)
 			peer_put(peer);
 		}
 	}
+}
+
+static bool wake(struct arena_header *header, uint32_t bit, int most)
+{
+	return header->waiters && sys_call(SYS_futex, &header->waiter_rings, FUTEX_WAKE_BITSET,
+					   most, NULL, NULL, 1U << bit % DOORBELL_WAITER_BITS) > 0;
+}
+
+void doorbell_ring_for_event(struct peer *peer, const struct cq_record *cq)
+{
+	mark(peer->arena->header, DOORBELL_CQ, cq->id);
+	if (!wake(peer->arena->header, cq->waiter_bit, 1))
+		os_signal(peer->doorbell);
+}
+
+/* It may have been woken just before. */
+static void pass_on(void *argument)
+{
+	struct session *session = argument;
+
+	session->arena.header->waiters--;
+	os_signal(session->doorbell);
+}
+
+int doorbell_wait(struct session *session, uint32_t rings, uint32_t bit)
+{
+	struct arena_header *header = session->arena.header;
+	int type;
+	long ret;
+
+	header->waiters++;
+	pthread_cleanup_push(pass_on, session);
+	/* NOLINTNEXTLINE(cert-pos47-c,concurrency-thread-canceltype-asynchronous): as in libc's own
+	 */
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+	ret = sys_call(SYS_futex, &header->waiter_rings, FUTEX_WAIT_BITSET, rings, NULL, NULL,
+		       1U << bit % DOORBELL_WAITER_BITS);
+	pthread_setcanceltype(type, NULL);
+	pthread_cleanup_pop(false);
+	header->waiters--;
+	return ret == -EINTR ? -EINTR : 0;
+}
+
+void doorbell_wake_waiters(struct session *session, uint32_t bit)
+{
+	session->arena.header->waiter_rings++;
+	wake(session->arena.header, bit, INT_MAX);
 }

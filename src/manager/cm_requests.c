@@ -102,7 +102,15 @@ static int cm_command(struct call *call)
 
 	if (length < 0)
 		return length;
-	control_set_data(call->reply, &response, (size_t)length);
+
+	struct cm_detailed_event details;
+
+	_Static_assert(sizeof(details) <= CONTROL_DATA_BYTES, "it is one reply");
+	if (command.header.cmd == RDMA_USER_CM_CMD_GET_EVENT &&
+	    cm_detail_event(&call->service->cm, &response.event, &details))
+		control_set_data(call->reply, &details, sizeof(details));
+	else
+		control_set_data(call->reply, &response, (size_t)length);
 	return 0;
 }
 

@@ -1,9 +1,11 @@
 #include "manager/manager.h"
 
+#include "ipc/spinners.h"
 #include "manager/directory.h"
 #include "manager/requests.h"
 #include "manager/service_life.h"
 #include "net/sockets.h"
+#include "util/brief_wait.h"
 #include "util/mapping.h"
 #include "util/os.h"
 
@@ -55,6 +57,7 @@ static struct {
 	struct source *on_spare; /* the client that has the last descriptor, or NULL */
 	struct source listener, signals, networking;
 	struct service service;
+	bool is_connecting; /* by the last request */
 } manager;
 
 static int watch(struct source *source)
@@ -259,6 +262,7 @@ static int handle(struct source *source, struct exchange *exchange)
 {
 	int32_t op = exchange->message.code;
 
+	manager.is_connecting = control_is_connecting(op);
 	if (!manager.directory)
 		return -ECONNRESET;
 	if (op == CONTROL_RETIRE)
@@ -364,6 +368,18 @@ static bool is_needed(uint64_t *deadline_ns)
 	return now_ns < leave_ns && networking_is_parting(&service->networking);
 }
 
+static int await_events(struct epoll_event *events, int room, uint64_t deadline_ns)
+{
+	struct brief_wait wait = { 0 };
+	int count = 0;
+
+	if (manager.is_connecting)
+		spinners_show(manager.service.fabric, 0, os_now_ns());
+	while (manager.is_connecting && !(count = epoll_wait(manager.epoll, events, room, 0)))
+		manager.is_connecting = brief_wait_goes_on(&wait);
+	return count ?: epoll_wait(manager.epoll, events, room, timeout_ms(deadline_ns));
+}
+
 static void serve(void)
 {
 	struct service *service = &manager.service;
@@ -371,8 +387,7 @@ static void serve(void)
 
 	while (!service->ended && is_needed(&deadline_ns)) {
 		struct epoll_event events[64];
-		int count = epoll_wait(manager.epoll, events, ARRAY_SIZE(events),
-				       timeout_ms(deadline_ns));
+		int count = await_events(events, ARRAY_SIZE(events), deadline_ns);
 
 		service_advance(service, os_now_ns());
 		for (int i = 0; i < count; i++) {

@@ -8,6 +8,11 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+/* Older kernels' header defines this again. */
+#define sched_param kernel_sched_param
+#include <linux/sched/types.h>
+#undef sched_param
+
 static uint64_t read_clock(clockid_t clock)
 {
 	struct timespec now;
@@ -120,19 +125,12 @@ void os_poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
 
 void os_ask_for_short_slices(void)
 {
-	/* The kernel's header for it clashes with libc's. */
-	struct {
-		uint32_t size, policy;
-		uint64_t flags;
-		int32_t nice;
-		uint32_t priority;
-		uint64_t runtime_ns, deadline_ns, period_ns;
-	} attributes = { 0 };
+	struct sched_attr attributes = { 0 };
 
 	if (sys_call(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
-	    attributes.policy != SCHED_OTHER)
+	    attributes.sched_policy != SCHED_OTHER)
 		return;
-	attributes.runtime_ns = 100 * NS_PER_US;
+	attributes.sched_runtime = 100 * NS_PER_US;
 	sys_call(SYS_sched_setattr, 0, &attributes, 0);
 }
 

@@ -339,3 +339,67 @@ PAIR_TEST(cq_moderation_holds_an_event_for_its_count_or_its_period)
 		meet(side);
 	}
 }
+
+struct bystander {
+	struct ibv_comp_channel *channel;
+	pthread_t thread;
+	_Atomic int stat_fd;
+};
+
+static void *wait_in_vain(void *argument)
+{
+	struct bystander *bystander = argument;
+	struct ibv_comp_channel *channel = bystander->channel;
+	struct ibv_cq *cq;
+	void *context;
+
+	bystander->stat_fd = open("/proc/thread-self/stat", O_RDONLY);
+	ibv_get_cq_event(channel, &cq, &context);
+	return NULL;
+}
+
+static void start_bystander(struct bystander *bystander, struct ibv_context *context)
+{
+	char stat[128] = "";
+
+	*bystander = (struct bystander){ ibv_create_comp_channel(context), .stat_fd = -1 };
+	assert_non_null(bystander->channel);
+	assert_int_equal(pthread_create(&bystander->thread, NULL, wait_in_vain, bystander), 0);
+	while (pread(bystander->stat_fd, stat, sizeof(stat) - 1, 0) < 0 || !strstr(stat, ") S "))
+		usleep(100);
+}
+
+/* Programs such as rping destroy a channel on which a thread of theirs still waits. */
+PAIR_TEST(cq_event_reaches_its_own_waiter_and_the_others_stay_until_cancelled)
+{
+	struct link link = link_up(side, (struct shape){ .channel = true });
+	struct bystander bystanders[64];
+	struct ibv_cq *cq;
+	void *result;
+
+	for (int i = 0; i < 64; i++)
+		start_bystander(&bystanders[i], link.context);
+	for (int i = 0; i < 32; i++)
+		assert_int_equal(ibv_destroy_comp_channel(bystanders[i].channel), 0);
+	post_receive(&link, 1, slice(&link, 8, 8));
+	assert_int_equal(ibv_req_notify_cq(link.recv_cq, 0), 0);
+	meet(side);
+	for (int turn = side->is_a; turn < 200 + side->is_a; turn++) {
+		if (turn % 2) {
+			assert_int_equal(send_slice(&link, 0, 8), IBV_WC_SUCCESS);
+			continue;
+		}
+		assert_int_equal(ibv_get_cq_event(link.channel, &cq, &result), 0);
+		assert_ptr_equal(cq, link.recv_cq);
+		ibv_ack_cq_events(cq, 1);
+		expect_completion(cq, 1, IBV_WC_SUCCESS);
+		post_receive(&link, 1, slice(&link, 8, 8));
+		assert_int_equal(ibv_req_notify_cq(cq, 0), 0);
+	}
+	meet(side);
+	for (int i = 0; i < 64; i++) {
+		pthread_cancel(bystanders[i].thread);
+		pthread_join(bystanders[i].thread, &result);
+		assert_ptr_equal(result, PTHREAD_CANCELED);
+	}
+}

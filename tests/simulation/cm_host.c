@@ -23,6 +23,7 @@ void cm_host_init(struct cm_host *host, uint32_t number, uint64_t seed,
 	if (!host->fabric.device_count)
 		settings_build_fabric(&(struct fabric_settings){ "simulation", 1, 1 },
 				      &host->fabric);
+	host->fabric.hosts[0].network.ifindex = 1;
 	host->gid = gid_from_ipv4(htobe32(0xc0000200 | number));
 	/*
 	 * In place of the real host's addresses, one of which might be the other simulated host's.

@@ -1,13 +1,16 @@
 #include "front/interpose/cm_device.h"
 
 #include "front/export.h"
+#include "front/interpose/cm_details.h"
 #include "front/interpose/cm_host.h"
 #include "front/interpose/cm_orphans.h"
 #include "front/interpose/cm_words.h"
 #include "front/interpose/symbols.h"
 #include "front/process.h"
+#include "hca/idle.h"
 #include "hca/qpn.h"
 #include "transport/iwarp/tcp.h"
+#include "util/brief_wait.h"
 #include "util/descriptors.h"
 #include "util/os.h"
 #include "util/owned.h"
@@ -115,11 +118,19 @@ static int prepare(struct cm_command *command)
 static int send_command(uint64_t entry, const struct cm_command *command, int hints,
 			struct control_message *message)
 {
+	if (cm_details_answer(entry, command, message))
+		return 0;
 	message->code = CONTROL_CM_COMMAND;
 	message->cm.channel = channel_id(entry);
 	message->cm.hints = (uint32_t)hints;
 	control_set_data(message, command, sizeof(*command));
-	return session_call(process_session, message, NULL, NULL);
+	idle_ask_for_turns(process_session);
+
+	uint64_t before = cm_details_before_command();
+	int ret = session_call(process_session, message, NULL, NULL);
+
+	cm_details_after_command(before, entry, message);
+	return ret;
 }
 
 static int get_event(int fd, uint64_t entry, const struct cm_command *command,
@@ -129,6 +140,8 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 	int ret;
 
 	do {
+		if (!(fcntl(fd, F_GETFL) & O_NONBLOCK))
+			brief_wait_for_input(fd);
 		ret = tokens_take(fd);
 		if (!ret)
 			ret = send_command(entry, command, 0, message);

@@ -1,8 +1,18 @@
 #include "front/verbs/channel.h"
 
+#include "hca/cq_setup.h"
 #include "hca/cqe_ring.h"
+#include "ipc/doorbell.h"
 #include "util/owned.h"
 #include "util/tokens.h"
+
+static uint32_t serials;
+
+/* While a waiting thread serves the CQs. Its channel's first event then needs no token. */
+static THREAD_LOCAL struct {
+	uint32_t serial;
+	struct cq_handle *taken;
+} taker;
 
 int channel_init(struct channel *channel, struct context *context)
 {
@@ -23,6 +33,7 @@ int channel_init(struct channel *channel, struct context *context)
 		(struct ibv_comp_channel){ .context = &context_handle(context)->verbs.context,
 					   .fd = fd };
 	object_describe(&channel->object, context, OBJECT_CHANNEL);
+	channel->serial = ++serials ?: ++serials;
 	pthread_mutex_init(&channel->mutex, NULL);
 	list_init(&channel->ready);
 	list_init(&channel->unfinished);
@@ -45,6 +56,7 @@ void channel_end(struct channel *channel)
 {
 	channel->has_ended = true;
 	tokens_flood(owned_by(channel->ibv.fd, channel));
+	doorbell_wake_waiters(&channel->object.hca->session, channel_bit(channel));
 }
 
 void channel_post(struct cq *cq)
@@ -53,10 +65,17 @@ void channel_post(struct cq *cq)
 	struct channel *channel = to_channel(handle->ibv.channel);
 
 	pthread_mutex_lock(&channel->mutex);
+	if (channel->serial == taker.serial && !taker.taken && list_empty(&channel->ready)) {
+		taker.taken = handle;
+		handle->handed++;
+		pthread_mutex_unlock(&channel->mutex);
+		return;
+	}
 	if (!handle->pending++)
 		list_append(&channel->ready, &handle->ready_node);
 	pthread_mutex_unlock(&channel->mutex);
 	tokens_add(owned_by(channel->ibv.fd, channel));
+	doorbell_wake_waiters(cq->session, channel_bit(channel));
 }
 
 void channel_note_unfinished(struct cq *cq)
@@ -131,13 +150,58 @@ static struct cq_handle *take_unfinished(struct channel *channel)
 	return found;
 }
 
+static bool has_event(struct channel *channel)
+{
+	scoped_mutex(&channel->mutex);
+	return !list_empty(&channel->ready) || channel->has_ended;
+}
+
+static struct cq_handle *serve_cqs(struct hca *hca, uint32_t serial)
+{
+	taker.serial = serial;
+	taker.taken = NULL;
+	if (cq_serve_doorbells(hca) != NEVER)
+		os_signal(hca->session.doorbell);
+	taker.serial = 0;
+	return taker.taken;
+}
+
+/* Returns 0 with an event, or once there is one to read, or if the read is to fail. */
+static int await_event(struct channel *channel, struct cq_handle **taken)
+{
+	struct hca *hca = channel->object.hca;
+	uint32_t serial = channel->serial, rings = doorbell_waiter_rings(&hca->session);
+	int fd = channel->ibv.fd;
+	bool waits = !has_event(channel) && owned_by(fd, channel) >= 0 &&
+		     !(fcntl(fd, F_GETFL) & O_NONBLOCK);
+
+	while (waits) {
+		if (doorbell_wait(&hca->session, rings, (uint8_t)serial))
+			return -EINTR;
+		scoped_hca_lock(hca);
+		if ((*taken = serve_cqs(hca, serial)))
+			break;
+		rings = doorbell_waiter_rings(&hca->session);
+		/* As in the kernel, it waits for good if another thread has destroyed the channel.
+		 */
+		waits = owned_by(fd, channel) < 0 || channel->serial != serial ||
+			!has_event(channel);
+	}
+	return 0;
+}
+
 int channel_get_event(struct channel *channel, struct cq_handle **result)
 {
 	if (object_is_inherited(&channel->object))
 		return refuse(-EIO, "the completion channel belongs to the parent process");
 
 	for (*result = take_unfinished(channel); !*result;) {
-		int ret = tokens_take(channel->ibv.fd);
+		int ret = await_event(channel, result);
+
+		if (*result)
+			break;
+		ret = ret ?: tokens_take(channel->ibv.fd);
+
 		/* Read first, so that no last event is missed. */
 		bool has_ended = channel->has_ended;
 

@@ -8,6 +8,11 @@ int channel_init(struct channel *channel, struct context *context);
 int channel_fini(struct channel *channel);
 void channel_end(struct channel *channel); /* whoever then finds no event gets -EIO */
 
+static inline uint8_t channel_bit(const struct channel *channel)
+{
+	return (uint8_t)channel->serial;
+}
+
 /* The front end's `notify`. */
 void channel_post(struct cq *cq);
 void channel_note_unfinished(struct cq *cq);

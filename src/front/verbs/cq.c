@@ -169,8 +169,10 @@ static int init_cq(struct cq_handle *handle, struct ibv_context *context,
 		flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED || handle->cq.lock.is_eager;
 	list_init(&handle->ready_node);
 	list_init(&handle->unfinished_node);
-	if (channel)
+	if (channel) {
 		channel->ibv.refcnt++;
+		handle->cq.record->waiter_bit = channel_bit(channel);
+	}
 	return 0;
 }
 

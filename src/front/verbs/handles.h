@@ -23,6 +23,7 @@ struct context_handle {
 struct channel {
 	struct ibv_comp_channel ibv; /* its `refcnt` counts the CQs, under the adapter lock */
 	struct object object;
+	uint32_t serial;
 	_Atomic bool has_ended; /* with its context */
 	pthread_mutex_t mutex;
 	struct list ready;	/* CQs with events */

@@ -396,3 +396,24 @@ int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_comman
 	cm_deliver_local(cm);
 	return ret;
 }
+
+bool cm_detail_event(struct cm *cm, const struct rdma_ucm_event_resp *event,
+		     struct cm_detailed_event *details)
+{
+	if (event->event != CM_EVENT_ADDR_RESOLVED && event->event != CM_EVENT_ROUTE_RESOLVED &&
+	    event->event != CM_EVENT_CONNECT_REQUEST && event->event != CM_EVENT_CONNECT_RESPONSE)
+		return false;
+
+	struct cm_id *id = table_get(&cm->ids, event->id);
+
+	if (!id)
+		return false;
+	memset(details, 0, sizeof(*details));
+	details->event = *event;
+	cm_describe_route(cm, id, &details->route);
+	while (details->qp_attr_count < ARRAY_SIZE(details->qp_attrs) &&
+	       cm_qp_attr(cm, id, IBV_QPS_INIT + details->qp_attr_count,
+			  &details->qp_attrs[details->qp_attr_count]) > 0)
+		details->qp_attr_count++;
+	return true;
+}

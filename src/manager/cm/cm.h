@@ -151,6 +151,18 @@ union cm_response {
 	struct rdma_ucm_event_resp event;
 };
 
+/* An event, with the answers to what librdmacm asks after one that leads to a connection. */
+struct cm_detailed_event {
+	struct rdma_ucm_event_resp event;
+	struct rdma_ucm_query_route_resp route;
+	struct ib_uverbs_qp_attr qp_attrs[3]; /* for INIT, RTR and RTS */
+	uint32_t qp_attr_count;
+};
+
+/* Returns false for an event that leads to none. */
+bool cm_detail_event(struct cm *cm, const struct rdma_ucm_event_resp *event,
+		     struct cm_detailed_event *details);
+
 void cm_init(struct cm *cm, struct fabric *fabric, uint64_t seed);
 void cm_channel_init(struct cm *cm, struct cm_channel *channel,
 		     void (*count_event)(struct cm_channel *, int));

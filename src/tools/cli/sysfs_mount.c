@@ -69,8 +69,8 @@ static int cover(const char *directory)
 }
 
 /* The host's own RDMA classes are hidden, as the library hides them. */
-static int merge(const char *tree,
-		 const char *directory) /* NOLINT(misc-no-recursion): as deep as the tree */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the tree */
+static int merge(const char *tree, const char *directory)
 {
 	DIR *entries = opendir(tree);
 	bool is_covered = false;

@@ -143,8 +143,9 @@ int cluster_start(struct options *options)
 			    settings->netdev);
 
 	/* The cluster adds these to the PATH. */
-	int ret = strcmp(program, "softhca") && strcmp(program, "ssh") ? program_find(program, path)
-								       : 0;
+	int ret = !strcmp(program, "softhca") || !strcmp(program, "ssh")
+			  ? 0
+			  : program_find(program, path);
 
 	return ret ? program_cannot_run(program, -ret) : faults_with(options, start_with);
 }

@@ -51,8 +51,7 @@ static uint64_t scaled(const struct congestion *c, uint64_t size)
 	       max_u64(load_relaxed(&c->round_trip_ns), SHORT_ROUND_TRIP_NS);
 }
 
-/* A long, fast link needs more: between a sixteenth and a thirty-second of the size's square root.
- */
+/* A long, fast link needs more, which grows with the square root of the size. */
 static uint64_t step(const struct congestion *c)
 {
 	return max_u64(scaled(c, (uint64_t)STEP_PACKETS * PACKET),

@@ -179,7 +179,7 @@ void producer_notify_if_armed(struct producer *producer, const struct cq_record 
 
 	if ((arming & CQ_ARMING_MASK) >= least && arming != producer->arming_rung) {
 		producer->arming_rung = arming;
-		doorbell_ring(producer->peer, DOORBELL_CQ, cq->id);
+		doorbell_ring_for_event(producer->peer, cq);
 	}
 }
 
