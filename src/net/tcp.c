@@ -48,6 +48,9 @@ static int start_connection(uint32_t ifindex, const union ip_address *source,
 {
 	int fd = sockets_open(destination->any.sa_family, SOCK_STREAM, ifindex);
 
+	/* Without a port of its own, it can share one with connections to other places. */
+	if (fd >= 0)
+		sockets_set(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1);
 	if (fd >= 0 &&
 	    (bind(fd, &source->any, sizeof(*source)) ||
 	     (connect(fd, &destination->any, sizeof(*destination)) && errno != EINPROGRESS)))
@@ -85,16 +88,38 @@ static int accept_only(int listener, const union ip_address *wanted)
 	return -ETIMEDOUT;
 }
 
+/*
+ * A closed connection keeps its port for a minute, so a new port each time would use them all up.
+ * A new address keeps short the list that the kernel searches.
+ */
+static int listen_on_loopback(union ip_address *address)
+{
+	static in_port_t port;
+	static uint16_t count;
+
+	*address = (union ip_address){
+		.in = { AF_INET, port, { htobe32(INADDR_LOOPBACK + count++) } }
+	};
+
+	int fd = tcp_listen(0, address, true);
+
+	if (fd < 0) {
+		address->in = (struct sockaddr_in){ AF_INET, 0, { htobe32(INADDR_LOOPBACK) } };
+		fd = tcp_listen(0, address, true);
+	}
+	if (fd >= 0)
+		address->in.sin_port = port = sockets_own_name(fd).in.sin_port;
+	return fd;
+}
+
 int tcp_pair(int fds[2])
 {
-	union ip_address source = { .in = { AF_INET, 0, { htobe32(INADDR_LOOPBACK) } } };
-	int listener = tcp_listen(0, &source, true);
+	union ip_address source = { .in = { AF_INET, 0, { htobe32(INADDR_LOOPBACK) } } },
+			 destination;
+	int listener = listen_on_loopback(&destination);
 
 	if (listener < 0)
 		return listener;
-
-	union ip_address destination = sockets_own_name(listener);
-
 	fds[0] = tcp_connect(0, &source, &destination);
 	fds[1] = fds[0] < 0 ? fds[0] : accept_only(listener, &source);
 	os_close(&listener);

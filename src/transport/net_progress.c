@@ -230,6 +230,9 @@ static void offer_rest(struct hca *hca)
 	}
 }
 
+/* Since it last thought of sleeping. No packet would wake a thread whose CQs get none. */
+static THREAD_LOCAL bool has_polled;
+
 void net_progress_poll(struct hca *hca, bool is_armed)
 {
 	struct net_progress *net = hca->net;
@@ -237,6 +240,7 @@ void net_progress_poll(struct hca *hca, bool is_armed)
 
 	if (!net->take_in)
 		return;
+	has_polled = true;
 	/* A program that polls an armed CQ is about to sleep. */
 	if (!is_armed)
 		store_relaxed(&net->polls, load_relaxed(&net->polls) + 1);
@@ -269,9 +273,10 @@ bool net_progress_await_answer(struct hca *hca)
 	struct net_progress *net = hca->net;
 	uint64_t deadline_ns = load_relaxed(&net->next_deadline_ns);
 
-	if (!net->take_in || deadline_ns == NEVER ||
+	if (!has_polled || deadline_ns == NEVER ||
 	    load_relaxed(&net->empty_polls) > QUIET_AFTER_POLLS)
 		return false;
+	has_polled = false;
 	pthread_mutex_lock(&net->mutex);
 
 	struct pollfd network = { net->sole ? net->fd_sum : net->epoll, POLLIN };

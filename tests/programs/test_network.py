@@ -7,7 +7,7 @@ import sys
 import time
 
 from network import NETDEV, SOAK, HostsTest
-from support import SOFTHCA, run, status
+from support import BUILD, SOFTHCA, run, status
 
 
 class Traffic(HostsTest):
@@ -39,6 +39,12 @@ class Traffic(HostsTest):
                 self.wait_until(lambda: min(self.bytes_out(second)) > least)
                 self.assertEqual(self.port(second)["counters"]["forwarded_packets"], strays)
                 self.assertEqual({program.poll() for program in (server, *running)}, {None})
+
+    def test_streams_within_a_host_do_not_use_up_its_ports(self):
+        first = self.make_hosts()[0]
+        first.configure("echo 40000 40099 >/proc/sys/net/ipv4/ip_local_port_range")
+        done = run(*first.user, SOFTHCA, "run", "--link", "iwarp", "--path", "wire", BUILD / "bench/cycles", 500)
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
 
     def test_packets_are_the_last_way_to_a_local_peer(self):
         command = [SOFTHCA, "run", "env", "SOAK_PRIVATE=1", SOAK]

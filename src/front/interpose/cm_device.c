@@ -140,8 +140,10 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 	int ret;
 
 	do {
-		if (!(fcntl(fd, F_GETFL) & O_NONBLOCK))
+		if (!(fcntl(fd, F_GETFL) & O_NONBLOCK)) {
+			process_hca.network->stop_polling(&process_hca);
 			brief_wait_for_input(fd);
+		}
 		ret = tokens_take(fd);
 		if (!ret)
 			ret = send_command(entry, command, 0, message);

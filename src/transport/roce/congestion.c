@@ -94,7 +94,7 @@ void congestion_note_loss(struct congestion *c, uint64_t now_ns)
 /* A mark comes from a short queue, which a cut by half would empty (RFC 8511). */
 void congestion_note_mark(struct congestion *c, uint64_t now_ns)
 {
-	cut(c, (uint32_t)max_u64(c->alpha / 2, ALPHA_ONE / ALPHA_GAIN), 0, now_ns);
+	cut(c, (uint32_t)max_u64(c->alpha / 3, ALPHA_ONE / ALPHA_GAIN), 0, now_ns);
 	c->is_notified = true;
 }
 
