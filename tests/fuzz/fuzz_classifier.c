@@ -1,7 +1,10 @@
 /* Rules as programs give them, and frames. The classifier must agree with a look at every rule. */
 #include "frames.h"
 #include "front/verbs/flow_spec.h"
+#include "proto/ip.h"
 #include "steering/classifier.h"
+
+#include <netinet/ip.h>
 
 #define RULES 24
 
@@ -115,6 +118,15 @@ static void check_offloads(const struct frame *frame, uint8_t *bytes, uint32_t l
 	require(offload_fill(frame, bytes, length));
 }
 
+static void check_mark(uint8_t *bytes, uint32_t length)
+{
+	struct frame frame;
+
+	require(!ip_mark_congestion(bytes, length) ||
+		(!frame_parse(&frame, FRAME_ETHERNET, bytes, length) &&
+		 IPTOS_ECN(frame.key.layers[OUTER].tos) == IPTOS_ECN_CE));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct input input = { data, size };
@@ -141,6 +153,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			for (uint32_t turn = 0; turn < 5; turn++)
 				check_choices(&sorter, count, turn % 3 + 1, &frame.key, turn == 4);
 			check_offloads(&frame, bytes, length);
+			check_mark(bytes, length);
 		}
 		free(bytes);
 	}

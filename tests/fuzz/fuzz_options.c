@@ -7,12 +7,19 @@
 #include <jansson.h>
 #include <string.h>
 
-const char *const fuzz_words[] = {
-	" --fabric ", " --devices ", " --ports=", " --memory ",	  " --json",   " -- ",
-	"copy",	      "1",	     "16",	  " --link ",	  "iwarp",     " --netdev=",
-	" --mpa ",    " --pkey 0x",  "../",	  "\xe2\x82\xac", " --fault ", " --check-skip=cq,",
-	NULL
-};
+const char *const fuzz_words[] = { " --fabric ", " --devices ",
+				   " --ports=",	 " --memory ",
+				   " --json",	 " -- ",
+				   "copy",	 "1",
+				   "16",	 " --link ",
+				   "iwarp",	 " --netdev=",
+				   " --mpa ",	 " --pkey 0x",
+				   "../",	 "\xe2\x82\xac",
+				   " --fault ",	 " --check-skip=cq,",
+				   " --hosts ",	 " --link-rate ",
+				   "gbit",	 " --link-delay=",
+				   "us",	 " --link-mark ",
+				   "KB",	 NULL };
 
 static void check_printable(const uint8_t *data, size_t size)
 {
@@ -39,12 +46,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (size_t i = 1; line && i + 1 < ARRAY_SIZE(words); i++)
 		words[i] = strtok_r(i > 1 ? NULL : line, " ", &rest);
 	stderr = sink = sink ? sink : fopen("/dev/null", "w");
-	if (options_parse(&options, size % 2 ? IPOIB_OPTIONS : RUN_OPTIONS | OPTIONS_COME_FIRST,
+	if (options_parse(&options,
+			  size % 3 ? (size % 2 ? RUN_OPTIONS : CLUSTER_OPTIONS) | OPTIONS_COME_FIRST
+				   : IPOIB_OPTIONS,
 			  words) &&
 	    !options.wants_help) {
 		const struct fabric_settings *settings = &options.settings;
 
 		require(settings->name[0] && !strchr(settings->name, '/'));
+		require(settings->host_count <= MAX_HOSTS);
 		require(settings->device_count - 1 < MAX_DEVICES &&
 			settings->port_count - 1 < MAX_PORTS);
 	}

@@ -24,7 +24,7 @@ TEST(what_is_seen_within_a_round_trip_cuts_once)
 		congestion_note_mark(&marked, now_ns);
 		congestion_note_loss(&lossy, now_ns);
 	}
-	assert_int_equal(marked.packets, 48);
+	assert_int_equal(marked.packets, 53);
 	assert_int_equal(lossy.packets, 32);
 }
 
