@@ -254,8 +254,7 @@ struct fabric {
 	_Atomic uint32_t debug_flags; /* the faults and captures that are on; see abi/injection.h */
 	_Atomic uint32_t device_end CACHE_ALIGNED, member_end, group_end, interface_end;
 	_Atomic uint32_t visitor_end, qpn_cursor, retirements; /* members raise these */
-	/* The first rises with each change. A cluster's first process sets the second to one more.
-	 */
+	/* The first rises with each change. A cluster's init sets the second to one more. */
 	_Atomic uint32_t fault_changes, fault_changes_served;
 	struct host hosts[MAX_HOSTS];
 	struct device devices[MAX_ADAPTERS];

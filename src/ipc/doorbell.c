@@ -108,8 +108,7 @@ int doorbell_wait(struct session *session, uint32_t rings, uint32_t bit)
 
 	header->waiters++;
 	pthread_cleanup_push(pass_on, session);
-	/* NOLINTNEXTLINE(cert-pos47-c,concurrency-thread-canceltype-asynchronous): as in libc's own
-	 */
+	/* NOLINTNEXTLINE(cert-pos47-c,concurrency-thread-canceltype-asynchronous): as libc */
 	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
 	ret = sys_call(SYS_futex, &header->waiter_rings, FUTEX_WAIT_BITSET, rings, NULL, NULL,
 		       1U << bit % DOORBELL_WAITER_BITS);

@@ -75,6 +75,8 @@ int owned_hide_for_children(int fd)
 
 int owned_show(int fd, const void *owner)
 {
+	/* It may be the child of a bare clone, which has run no handler of fork. */
+	process = sys_call(SYS_getpid);
 	return note(fd, (uintptr_t)owner);
 }
 

@@ -44,7 +44,6 @@ int main(int argc, char **argv)
 					     1));
 		fwrite(data, sizeof(data), 1, stdout);
 	}
-	/* It does not log out, as libiscsi 1.19 then frees the connection in two threads at once.
-	 */
+	/* On logging out, libiscsi 1.19 would free the connection in two threads at once. */
 	return 0;
 }

@@ -182,8 +182,7 @@ static int await_event(struct channel *channel, struct cq_handle **taken)
 		if ((*taken = serve_cqs(hca, serial)))
 			break;
 		rings = doorbell_waiter_rings(&hca->session);
-		/* As in the kernel, it waits for good if another thread has destroyed the channel.
-		 */
+		/* As in the kernel, it waits for good on a channel that has been destroyed. */
 		waits = owned_by(fd, channel) < 0 || channel->serial != serial ||
 			!has_event(channel);
 	}

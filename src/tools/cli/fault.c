@@ -204,8 +204,7 @@ static bool await_one_shot(const struct fabric *fabric, uint32_t one_shot_count,
 		    terms->text);
 }
 
-/* A cluster's first process changes the IP network, and ends the processes of a host that is off.
- */
+/* A cluster's first process changes the IP network, and ends a host's processes. */
 static void await_cluster(const struct fabric *fabric)
 {
 	uint64_t deadline_ns = os_now_ns() + CONTROL_PATIENCE_S * NS_PER_S;

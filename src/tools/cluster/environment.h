@@ -1,5 +1,4 @@
-/* What a cluster's programs find: its hosts by name, an ssh, and the defaults of MPI's launchers.
- */
+/* What a cluster's programs find: its hosts by name, an ssh, and defaults for MPI. */
 #pragma once
 
 #include "tools/cluster/cluster.h"
