@@ -149,10 +149,9 @@ class Faults(ClusterTest):
 
     def streams(self, server, client, address):
         """Starts writes that go on until they fail."""
-        words = ["ib_write_bw", "-F", "-R", "-u", 10, "--run_infinitely", "-s", 1000, "-t", 4, "-p", 7000 + server]
-        count = len(self.cluster.status()["listeners"])
+        words = ["ib_write_bw", "-F", "-u", 16, "--run_infinitely", "-s", 1000, "-t", 4, "-p", 7000 + server, *["-x", 1] * (not address)]
         self.enterContext(self.started(self.cluster.on(server, *words)))
-        self.wait_until(lambda: len(self.cluster.status()["listeners"]) > count)
+        self.wait_until(lambda: f":{7000 + server} " in self.on(server, "ss", "-Hltn").stdout)
         before = self.counters(server)["bytes_in"]
         writer = self.enterContext(self.started(self.cluster.on(client, *words, f"host{server}{address}")))
         self.wait_until(lambda: self.counters(server)["bytes_in"] > before + 100_000)
@@ -185,7 +184,8 @@ class Faults(ClusterTest):
                 self.fault("power-off host1")
                 self.assertIn("Failed status 12", writer.communicate(timeout=PATIENCE_S)[0])
                 self.assert_fails(self.on(1, "true"), 255, "powered off")
-                self.assertFalse(self.reaches(0, 1) or cluster.status()["hosts"][1]["on"] or cluster.status()["listeners"])
+                self.assertFalse(self.reaches(0, 1) or cluster.status()["hosts"][1]["on"])
+                self.wait_until(lambda: [process["node"] for process in cluster.status()["processes"]].count("host1") == 0)
                 self.fault("power-on host1")
                 self.assertEqual(self.on(1, "test", "-e", "/dev/shm/kept").returncode, 1)
                 self.wait_until(lambda: self.reaches(0, 1, suffix))
