@@ -28,10 +28,13 @@ void session_init(struct session *session, uint32_t epoch)
 
 static void follow_own_node(void)
 {
+	if (!session_node())
+		return;
+
 	char *name = strrchr(directory, '/') + 1, link[PATH_MAX + 32], own[32] = "";
 
 	snprintf(link, sizeof(link), "%s/../" OWN_NODE_DIRECTORY "/" OWN_NODE_LINK, directory);
-	if (session_node() && sys_call(SYS_readlinkat, AT_FDCWD, link, own, sizeof(own) - 1) > 0)
+	if (sys_call(SYS_readlinkat, AT_FDCWD, link, own, sizeof(own) - 1) > 0)
 		snprintf(name, sizeof(directory) - (size_t)(name - directory), "%s", own);
 }
 

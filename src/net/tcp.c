@@ -48,12 +48,12 @@ static int start_connection(uint32_t ifindex, const union ip_address *source,
 {
 	int fd = sockets_open(destination->any.sa_family, SOCK_STREAM, ifindex);
 
+	if (fd < 0)
+		return fd;
 	/* Without a port of its own, it can share one with connections to other places. */
-	if (fd >= 0)
-		sockets_set(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-	if (fd >= 0 &&
-	    (bind(fd, &source->any, sizeof(*source)) ||
-	     (connect(fd, &destination->any, sizeof(*destination)) && errno != EINPROGRESS)))
+	sockets_set(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	if (bind(fd, &source->any, sizeof(*source)) ||
+	    (connect(fd, &destination->any, sizeof(*destination)) && errno != EINPROGRESS))
 		return sockets_abandon(fd);
 	return fd;
 }

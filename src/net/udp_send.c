@@ -170,14 +170,6 @@ void udp_batch_add(struct udp_batch *batch, const struct packet *packet,
 	batch->total_bytes += outer;
 }
 
-static bool wait_for_room(int fd)
-{
-	struct pollfd wanted = { fd, POLLOUT };
-	struct timespec limit = { 0, WAIT_FOR_ROOM_NS };
-
-	return syscall(SYS_ppoll, &wanted, 1, &limit, NULL, 0) == 1;
-}
-
 void udp_batch_flush(struct udp_batch *batch)
 {
 	int fd = batch->socket->fd;
@@ -191,7 +183,7 @@ void udp_batch_flush(struct udp_batch *batch)
 
 		if (sent < 0 && errno == EAGAIN && !waited) {
 			waited = true;
-			wait_for_room(fd);
+			os_becomes_ready(fd, POLLOUT, WAIT_FOR_ROOM_NS);
 			continue;
 		}
 		if (sent < 0) {

@@ -39,10 +39,8 @@ bool brief_wait_goes_on(struct brief_wait *wait)
 
 void brief_wait_for_input(int fd)
 {
-	struct pollfd input = { fd, POLLIN };
+	struct brief_wait wait = { 0 };
 
-	for (struct brief_wait wait = { 0 };
-	     !sys_call(SYS_ppoll, &input, 1, &(struct timespec){ 0 }, NULL, 0) &&
-	     brief_wait_goes_on(&wait);)
+	while (!os_becomes_ready(fd, POLLIN, 0) && brief_wait_goes_on(&wait))
 		continue;
 }

@@ -115,12 +115,22 @@ int os_create_shared(const char *name, uint64_t size)
 	return ret;
 }
 
+static long poll_for(struct pollfd *fds, nfds_t count, uint64_t duration_ns)
+{
+	struct timespec left = { (time_t)(duration_ns / NS_PER_S), (long)(duration_ns % NS_PER_S) };
+
+	return sys_call(SYS_ppoll, fds, count, duration_ns == NEVER ? NULL : &left, NULL, 0);
+}
+
+bool os_becomes_ready(int fd, short events, uint64_t within_ns)
+{
+	return poll_for(&(struct pollfd){ fd, events }, 1, within_ns) == 1;
+}
+
 void os_poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns)
 {
-	uint64_t left_ns = deadline_ns - min_u64(deadline_ns, os_now_ns());
-	struct timespec left = { (time_t)(left_ns / NS_PER_S), (long)(left_ns % NS_PER_S) };
-
-	sys_call(SYS_ppoll, fds, count, deadline_ns == NEVER ? NULL : &left, NULL, 0);
+	poll_for(fds, count,
+		 deadline_ns == NEVER ? NEVER : deadline_ns - min_u64(deadline_ns, os_now_ns()));
 }
 
 void os_ask_for_short_slices(void)

@@ -40,6 +40,9 @@ uint64_t os_now_ns(void);
 uint64_t os_wall_ns(void); /* since the epoch */
 void os_sleep_ns(uint64_t duration_ns);
 
+/* Whether a descriptor has one of poll's `events`, or an error, within that time. */
+bool os_becomes_ready(int fd, short events, uint64_t within_ns);
+
 /* Sleeps until one of `fds` is ready, or until a time, which may be NEVER. */
 void os_poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline_ns);
 

@@ -37,13 +37,11 @@ void tokens_withdraw(int fd)
 {
 	uint64_t token;
 	struct iovec part = { &token, sizeof(token) };
-	struct pollfd readable = { .fd = fd, .events = POLLIN };
-	struct timespec at_once = { 0 };
 
 	if (syscall(SYS_preadv2, fd, &part, 1, -1L, -1L, RWF_NOWAIT) >= 0 || errno == EAGAIN)
 		return;
 	/* Before Linux 5.8 an eventfd does not know RWF_NOWAIT. */
-	if (syscall(SYS_ppoll, &readable, 1, &at_once, NULL, 0) == 1)
+	if (os_becomes_ready(fd, POLLIN, 0))
 		syscall(SYS_read, fd, &token, sizeof(token));
 }
 

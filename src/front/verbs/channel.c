@@ -171,12 +171,13 @@ static int await_event(struct channel *channel, struct cq_handle **taken)
 {
 	struct hca *hca = channel->object.hca;
 	uint32_t serial = channel->serial, rings = doorbell_waiter_rings(&hca->session);
+	uint8_t bit = channel_bit(channel);
 	int fd = channel->ibv.fd;
 	bool waits = !has_event(channel) && owned_by(fd, channel) >= 0 &&
 		     !(fcntl(fd, F_GETFL) & O_NONBLOCK);
 
 	while (waits) {
-		if (doorbell_wait(&hca->session, rings, (uint8_t)serial))
+		if (doorbell_wait(&hca->session, rings, bit))
 			return -EINTR;
 		scoped_hca_lock(hca);
 		if ((*taken = serve_cqs(hca, serial)))
