@@ -16,7 +16,7 @@ set(library_directory lib/softhca)
 
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
-set(layout_files ipc/arena.h proto/mlx5_queues.h abi/control_message.h abi/counters.h abi/fabric.h abi/hosts.c abi/records.h ipc/visit.h
+set(layout_files ipc/arena.h proto/mlx5_queues.h abi/control_message.h abi/counters.h abi/fabric.h abi/figures.h abi/hosts.c abi/records.h ipc/visit.h
                  ipc/route_counter.h abi/subnet.h abi/trace.h abi/interface.h abi/steering.h util/gid.h
                  abi/injection.h ipc/capture_feed.h abi/verb.h proto/bth.h proto/rdmap.h
                  proto/frame.h proto/toeplitz.h

@@ -29,17 +29,18 @@ enum control_op {
 	CONTROL_COUNTERS,     /* `node`. Brings the counter files up to date. */
 	/* `namespace`, and its addresses as GIDs in `data`. Gives `opened`, and a descriptor. */
 	CONTROL_CM_OPEN,
-	CONTROL_CM_CLOSE,     /* `cm.channel`. */
-	CONTROL_CM_COMMAND,   /* `cm` with `hints`, and a command of rdma_user_cm.h in `data`. */
-	CONTROL_CM_LISTENER,  /* The `place` to go on from. Gives the next, and `listener`. */
-	CONTROL_CM_STREAM,    /* `cm` with `id`. Gives its stream once, and `stream`. */
-	CONTROL_UDP_RECEIVER, /* `qpn`, whose block is steered to the socket that it gives. */
-	CONTROL_UDP_SENDER,   /* `is_ipv4`. Gives a new, unbound socket. */
-	CONTROL_XRCD_OPEN,    /* `xrcd`. May take a file. Gives `domain`. */
-	CONTROL_XRCD_CLOSE,   /* `domain`. */
-	CONTROL_NETLINK,      /* `data` is an RDMA netlink request. Gives a file of the replies. */
-	CONTROL_VIEW,	      /* `node`. Gives `devices`, and enum view_fd. */
-	CONTROL_RUN,	      /* Gives `run`, which lasts as the connection and its holds do. */
+	CONTROL_CM_CLOSE,      /* `cm.channel`. */
+	CONTROL_CM_COMMAND,    /* `cm` with `hints`, and a command of rdma_user_cm.h in `data`. */
+	CONTROL_CM_LISTENER,   /* The `place` to go on from. Gives the next, and `listener`. */
+	CONTROL_CM_UNANSWERED, /* The same. Gives in `data` the words for a request of its own. */
+	CONTROL_CM_STREAM,     /* `cm` with `id`. Gives its stream once, and `stream`. */
+	CONTROL_UDP_RECEIVER,  /* `qpn`, whose block is steered to the socket that it gives. */
+	CONTROL_UDP_SENDER,    /* `is_ipv4`. Gives a new, unbound socket. */
+	CONTROL_XRCD_OPEN,     /* `xrcd`. May take a file. Gives `domain`. */
+	CONTROL_XRCD_CLOSE,    /* `domain`. */
+	CONTROL_NETLINK,       /* `data` is an RDMA netlink request. Gives a file of the replies. */
+	CONTROL_VIEW,	       /* `node`. Gives `devices`, and enum view_fd. */
+	CONTROL_RUN,	       /* Gives `run`, which lasts as the connection and its holds do. */
 	CONTROL_INJECT, /* `injection`, for the run if any. Gives the `count` of one-shot faults. */
 	CONTROL_TRIGGER, /* The `place` of an act, and the `party` whose request has struck it. */
 	/* Takes a capture's socket, for as long as the connection. Gives its `place`. */

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "abi/fabric.h"
+#include "abi/figures.h"
 #include "proto/mlx5_queues.h"
 
 /* A receive WQE of a ConnectX has room for two more than the device offers. */
@@ -542,6 +542,8 @@ struct arena_header {
 	_Atomic uint32_t waiters, waiter_rings;
 
 	struct extent_record extents[MAX_EXTENTS] CACHE_ALIGNED;
+
+	struct inquiry inquiry;
 
 	_Atomic uint32_t packet_reads; /* by which the manager sees that it takes packets in */
 	_Atomic uint32_t error_count, ended_key_count;

@@ -1,6 +1,7 @@
 #include "diag/diag.h"
 
 #include "diag/finding.h"
+#include "diag/hangs.h"
 #include "diag/injection_point.h"
 #include "diag/late_request.h"
 #include "diag/lifetimes.h"
@@ -21,7 +22,7 @@ uint64_t diag_serve(struct hca *hca)
 {
 	one_shots_serve(hca);
 	capture_sweep(&hca->session);
-	return late_requests_serve(hca);
+	return min_u64(late_requests_serve(hca), hangs_serve(hca));
 }
 
 void diag_forget(void)
@@ -31,4 +32,5 @@ void diag_forget(void)
 	finding_forget();
 	stack_forget();
 	capture_forget();
+	hangs_forget();
 }

@@ -1,13 +1,13 @@
 #include "diag/injection_point.h"
 
 #include "abi/injection_match.h"
+#include "diag/far_end.h"
 #include "diag/impairments.h"
 #include "diag/late_request.h"
 #include "diag/synthetic.h"
 #include "diag/tracker.h"
 #include "hca/sq_run.h"
 #include "ipc/capture_feed.h"
-#include "transport/iwarp/tcp.h"
 
 /* A late request goes at one of the first polls that would find nothing, or after a time. */
 #define MOST_POLLS 3
@@ -143,11 +143,9 @@ static int meet_faults(struct qp *qp, const struct request *request)
 					     impair_delay,  impair_rate,     impair_receive,
 					     impair_packets };
 	enum { LOCAL_STEPS = 3 };
-	const struct stream_terms *terms = iwarp_tcp_terms(qp);
 	struct candidate *candidate = &qp->debug_state->candidate;
-	uint32_t far_qpn = terms					? terms->peer_qpn
-			   : debug_address(qp, request) == &qp->address ? qp->attr.dest_qp_num
-									: request->datagram.qpn;
+	uint32_t far_qpn = debug_address(qp, request) == &qp->address ? far_end_qpn(qp)
+								      : request->datagram.qpn;
 	struct fault_context fault_context =
 		fault_context_of(qp, debug_address(qp, request), far_qpn, operation_of(request),
 				 qp->debug_state->draws);

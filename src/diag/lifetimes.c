@@ -2,6 +2,7 @@
 
 #include "diag/finding.h"
 #include "diag/object_text.h"
+#include "util/waiter.h"
 
 #define GRAVES 16384
 
@@ -54,6 +55,9 @@ static void report_events(const struct object *object, const struct stack *at, c
 
 bool lifetimes_may_await_events(const struct object *object)
 {
+	if (object->kind == RESOURCE_QP || object->kind == RESOURCE_CQ ||
+	    object->kind == RESOURCE_SRQ)
+		waiter_note_end(object_kind_name(object), object_number(object));
 	if (!debug_has_check(CHECK_EVENTS) || object_is_inherited(object))
 		return true;
 	for (int waited_ms = 0; unacknowledged(object) > 0 && waited_ms < EVENT_PATIENCE_MS;

@@ -21,7 +21,7 @@ uint32_t object_number(const struct object *object)
 	}
 }
 
-struct object_text object_text(const struct object *object)
+const char *object_kind_name(const struct object *object)
 {
 	static const char *const names[] = {
 		[RESOURCE_PD] = "PD",
@@ -39,7 +39,15 @@ struct object_text object_text(const struct object *object)
 		[RESOURCE_COUNTERS] = "a set of counters",
 		[RESOURCE_HAIRPIN] = "a hairpin",
 		[OBJECT_CHANNEL] = "a completion channel",
+		[OBJECT_CONTEXT] = "a context",
 	};
+
+	return names[object->kind];
+}
+
+struct object_text object_text(const struct object *object)
+{
+	const char *noun = object_kind_name(object);
 	unsigned kind = object->kind;
 	struct object_text name;
 
@@ -47,11 +55,10 @@ struct object_text object_text(const struct object *object)
 		snprintf(name.text, sizeof(name.text), "a context of %.16s",
 			 object->context->device_name);
 	else if (kind == RESOURCE_QP || kind == RESOURCE_MR || kind == RESOURCE_PD)
-		snprintf(name.text, sizeof(name.text), "%s %#x", names[kind],
-			 object_number(object));
+		snprintf(name.text, sizeof(name.text), "%s %#x", noun, object_number(object));
 	else if (kind == RESOURCE_CQ || kind == RESOURCE_SRQ)
-		snprintf(name.text, sizeof(name.text), "%s %u", names[kind], object_number(object));
+		snprintf(name.text, sizeof(name.text), "%s %u", noun, object_number(object));
 	else
-		snprintf(name.text, sizeof(name.text), "%s", names[kind]);
+		snprintf(name.text, sizeof(name.text), "%s", noun);
 	return name;
 }

@@ -10,5 +10,8 @@ struct object_text {
 
 struct object_text object_text(const struct object *object);
 
+/* The same without its number, as a constant. */
+const char *object_kind_name(const struct object *object);
+
 /* That of a queue pair, region, PD, CQ or SRQ, or else 0. */
 uint32_t object_number(const struct object *object);

@@ -93,6 +93,8 @@ int process_start(void)
 			return refuse_system(ret, "start a thread");
 		layers.has_thread = true;
 		hca_start(&process_hca);
+		if (debug_settings.explains)
+			os_signal(session->doorbell); /* so that it begins to watch */
 	}
 	return pages_start(session);
 }

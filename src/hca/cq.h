@@ -5,6 +5,7 @@
 #pragma once
 
 #include "hca/pd.h"
+#include "util/waiter.h"
 
 /* A queue pair, as its CQs know it. */
 struct cq_user {
@@ -49,6 +50,7 @@ struct cq {
 	uint32_t entry_polls; /* since the completion rings had their turn */
 	struct ring *rings;
 	uint32_t ring_count, next_ring;
+	_Atomic(struct waiter *) poller; /* the latest, until diag/hang_cqs.c takes it; no lock */
 	bool ignores_overrun, overrun;
 	struct cqe_ring *ring;	      /* if its program reads it in memory; see cqe_ring.h */
 	uint32_t looked_at, notified; /* in `ring`: the CQEs before the next to give an event, and

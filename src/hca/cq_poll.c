@@ -63,6 +63,12 @@ static ALWAYS_INLINE void drive(struct cq *cq)
 					      load_relaxed(&cq->record->arming) & CQ_ARMING_MASK);
 }
 
+static ALWAYS_INLINE void note_poll(struct cq *cq, int got)
+{
+	waiter_note_poll(&cq->poller, got);
+	idle_note_poll(cq->session, got);
+}
+
 static COLD int refuse_overrun(const struct cq *cq)
 {
 	return refuse(-EOVERFLOW, "CQ %u has overrun its %u entries, or is in error",
@@ -91,7 +97,7 @@ int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 	else if (got < max && rings_exist(cq))
 		got += rings_poll(cq, max - got, wc + got);
 	lock_release(&cq->lock, LOCK_CQ);
-	idle_note_poll(cq->session, got);
+	note_poll(cq, got);
 	return got;
 }
 
@@ -103,13 +109,13 @@ bool cq_poll_in_vain(struct cq *cq)
 		return false;
 	/* Otherwise only peers write to it, and the line of its count is theirs. */
 	if (likely(!load_relaxed(&cq->stalled_count) && !load_relaxed(&cq->wire_users))) {
-		idle_note_poll(cq->session, 0);
+		note_poll(cq, 0);
 		return false;
 	}
 	written = cqe_ring_written(cq->ring);
 	drive(cq);
 	written = cqe_ring_written(cq->ring) - written;
-	idle_note_poll(cq->session, (int)written);
+	note_poll(cq, (int)written);
 	return written;
 }
 
@@ -128,6 +134,6 @@ int cq_poll_with_extras(struct cq *cq, struct ibv_wc *wc, struct completion_extr
 	if (!got && cq->overrun)
 		got = refuse_overrun(cq);
 	lock_release(&cq->lock, LOCK_CQ);
-	idle_note_poll(cq->session, got);
+	note_poll(cq, got);
 	return got;
 }

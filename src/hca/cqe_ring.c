@@ -269,14 +269,18 @@ void cqe_ring_arm(struct cq *cq, uint32_t consumed, bool solicited_only)
 		cq->object.hca->network->stop_polling(cq->object.hca);
 }
 
-bool cqe_ring_has_unread(struct cq *cq)
+uint32_t cqe_ring_unread(struct cq *cq)
 {
 	__be32 consumed;
 
-	return dma_read_own(cq->session, dma_range(cq->ring->doorbell_record, 0, sizeof(consumed)),
-			    &consumed) &&
-	       ((cqe_ring_written(cq->ring) - be32toh(consumed) - 1) & CQ_INDEX_MASK) <
-		       CQ_INDEX_MASK / 2;
+	if (!dma_read_own(cq->session, dma_range(cq->ring->doorbell_record, 0, sizeof(consumed)),
+			  &consumed))
+		return 0;
+
+	uint32_t unread = (cqe_ring_written(cq->ring) - be32toh(consumed)) & CQ_INDEX_MASK;
+
+	/* The program may have read a CQE that its writer has yet to count. */
+	return unread <= CQ_INDEX_MASK / 2 ? unread : 0;
 }
 
 static int end_old_ring(struct visit *visit, struct peer *self, const void *argument)

@@ -45,7 +45,7 @@ void cqe_ring_write_own(struct cq *cq, struct cqe_update *update);
  * unless it has already.
  */
 void cqe_ring_arm(struct cq *cq, uint32_t consumed, bool solicited_only);
-bool cqe_ring_has_unread(struct cq *cq);
+uint32_t cqe_ring_unread(struct cq *cq);
 
 /* Gives the events that are due. */
 void cqe_ring_notify(struct cq *cq);

@@ -45,6 +45,8 @@ struct front_end {
 	 * For --check: how many of the events that the program has taken it has not acknowledged.
 	 */
 	int32_t (*unacknowledged)(const struct object *object);
+	/* With the adapter lock: the descriptor of the CQ's channel if that has no event, or -1. */
+	int (*silent_channel)(const struct cq *cq);
 
 	/* Only for a PD that `has_allocator`. The first returns false to leave it to malloc. */
 	bool (*allocate)(struct pd_buffer *buffer, size_t size);

@@ -45,7 +45,8 @@ void qp_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
 
 void qp_tell_flush(const struct qp *qp, const char *what, uint32_t count)
 {
-	if (!count)
+	/* Otherwise the program has ended the connection, or its peer has. */
+	if (!count || (!qp->error && !qp->sq.has_failed))
 		return;
 	if (qp->error && explain_recall(qp->session, qp->qpn))
 		explain("the queue pair is in ERR, since %s", explain_reason());

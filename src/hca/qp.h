@@ -166,7 +166,7 @@ COLD void qp_tell_drop(const struct qp *qp, const char *what);
 COLD void qp_tell_failure(const struct qp *qp, const char *what, uint64_t wr_id,
 			  enum ibv_wc_status status);
 
-/* The same, in one line, for a run of flushed requests. */
+/* The same, in one line, for a run of requests that an error has flushed. */
 COLD void qp_tell_flush(const struct qp *qp, const char *what, uint32_t count);
 
 /* Notes an error in the state word, unless it has one or is closed. */

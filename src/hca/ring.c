@@ -144,6 +144,21 @@ void rings_drain(struct cq *cq)
 	}
 }
 
+uint32_t rings_count(struct cq *cq)
+{
+	uint32_t count = 0;
+
+	if (load_acquire(&cq->record->new_rings))
+		adopt_new_rings(cq);
+	for (uint32_t i = 0; i < cq->ring_count; i++) {
+		struct ring ahead = cq->rings[i];
+
+		for (struct cell *cell; (cell = peek(&ahead)); ahead.head += arrival_cells(cell))
+			count += cell->qp_index != NO_QP_INDEX;
+	}
+	return count;
+}
+
 void rings_discard(struct cq *cq, uint32_t qp_index)
 {
 	if (load_acquire(&cq->record->new_rings))

@@ -16,6 +16,9 @@ int rings_poll(struct cq *cq, int max, struct ibv_wc *wc);
  */
 void rings_drain(struct cq *cq);
 
+/* How many messages have arrived, and are not yet in the private queue. */
+uint32_t rings_count(struct cq *cq);
+
 /*
  * Discards what has arrived for one queue pair. It leaves the other messages in their completion
  * rings, since a program that is tearing down may have freed their buffers too.

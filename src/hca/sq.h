@@ -25,6 +25,7 @@ struct sq {
 	uint32_t posted, executed; /* free-running; those between wait in `slots` */
 	struct cq_user user;
 	uint32_t psn;
+	const void *poster; /* the waiter_name() of the thread that last posted */
 
 	/*
 	 * The transport's guess at where a write will store, from its remote address. It needs no
@@ -38,7 +39,9 @@ struct sq {
 
 	enum sq_wait wait;
 	uint8_t rnr_timer;
-	bool has_failed; /* a request has, since the last reset */
+	bool has_failed;      /* a request has, since the last reset */
+	bool has_signalled;   /* kept only for a ring */
+	uint32_t refused_end; /* the count, plus one, of the last request to draw an RNR NAK */
 
 	uint64_t give_up_ns, due_ns;
 	struct list stalled_node; /* on the send CQ, under its lock */

@@ -50,6 +50,7 @@ int sq_commit(struct qp *qp, uint32_t count)
 	for (uint32_t i = 0; debugging(qp->session) && i < count; i++)
 		qp->object.hca->debug->posted(qp, sq_request(sq, sq->posted + i), sq->posted + i);
 	sq->posted += count;
+	sq->poster = waiter_name();
 	if (!sq->wait)
 		sq_run(qp, false);
 	return 0;

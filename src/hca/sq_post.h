@@ -124,6 +124,7 @@ int sq_commit(struct qp *qp, uint32_t count);
 
 static ALWAYS_INLINE void sq_end_posting(struct qp *qp)
 {
+	qp->sq.poster = waiter_name();
 	if (unlikely(qp->transport->run))
 		sq_run(qp, false);
 	lock_release(&qp->lock, LOCK_QP);

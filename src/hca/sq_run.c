@@ -210,8 +210,8 @@ void sq_clear(struct qp *qp)
 
 	sq_abandon(qp, sq->executed, sq->posted);
 	set_stalled(qp, false);
-	sq->posted = sq->executed = sq->slot_base = 0;
+	sq->posted = sq->executed = sq->slot_base = sq->refused_end = 0;
 	store_relaxed(&sq->user.retired, 0);
-	sq->has_failed = false;
+	sq->has_failed = sq->has_signalled = false;
 	sq->wait = WAIT_NONE;
 }

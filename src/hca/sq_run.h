@@ -56,6 +56,7 @@ static ALWAYS_INLINE void sq_finish(struct qp *qp, uint64_t wr_id, uint32_t opco
 		return;
 
 	if (unlikely(cq->ring)) {
+		qp->sq.has_signalled = true;
 		cqe_complete_send(qp, wr_id, length, status);
 		return;
 	}

@@ -6,6 +6,7 @@
  *   completion rings                            mapped one by one, and never reused
  *   buffers for copies that the owner makes     not mapped
  *   the program's moved pages                   mapped by extent
+ *   the figures of abi/figures.h                not mapped
  *   maps of the holes in regions                not mapped
  */
 #pragma once
@@ -30,6 +31,7 @@
 #define ARENA_BUFFERS (1ULL << 55)
 #define ARENA_PAGES (1ULL << 56)
 #define ARENA_ADDRESS_END (1ULL << 57) /* of the pages that can move */
+#define ARENA_FIGURES (1ULL << 58)
 #define ARENA_HOLES (1ULL << 59)
 #define ARENA_SIZE (1ULL << 62)
 

@@ -141,10 +141,20 @@ static int cm_listener(struct call *call)
 	return 0;
 }
 
+static int cm_unanswered(struct call *call)
+{
+	if (!cm_next_unanswered(&call->service->cm, call->client->member->id, &call->request.place))
+		return -ENOENT;
+	call->reply->place = call->request.place;
+	control_set_data(call->reply, explain_reason(), strlen(explain_reason()));
+	return 0;
+}
+
 const struct handler cm_requests[CONTROL_OPS] = {
 	[CONTROL_CM_OPEN] = { cm_open, GREETED },
 	[CONTROL_CM_CLOSE] = { cm_close, GREETED },
 	[CONTROL_CM_COMMAND] = { cm_command, GREETED },
 	[CONTROL_CM_STREAM] = { cm_stream, MEMBER },
 	[CONTROL_CM_LISTENER] = { cm_listener, GREETED },
+	[CONTROL_CM_UNANSWERED] = { cm_unanswered, MEMBER },
 };

@@ -158,6 +158,7 @@ static NOINLINE void submit(struct fw_qp *qp, const struct wqe *wqe, uint32_t bl
 	if (unlikely(status || (status = wqe_decode(qp, wqe, &request, sges))))
 		turn_into_error(&request, status);
 	qp->fetched = blocks ? (uint16_t)(qp->fetched + blocks) : qp->announced;
+	qp->qp->sq.poster = waiter_name();
 	sq_submit(qp->qp, &request);
 }
 

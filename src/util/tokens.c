@@ -2,6 +2,7 @@
 
 #include "util/lock.h"
 #include "util/os.h"
+#include "util/waiter.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -58,5 +59,5 @@ void tokens_await_acknowledgement(pthread_mutex_t *mutex, pthread_cond_t *cond,
 {
 	scoped_mutex(mutex);
 	while ((int32_t)(handed - *acknowledged) > 0)
-		pthread_cond_wait(cond, mutex);
+		waiter_await_acks(cond, mutex);
 }

@@ -12,24 +12,6 @@
 
 static struct self self;
 
-static void post_receive(struct ibv_sge sge)
-{
-	struct ibv_recv_wr *bad;
-
-	must(!ibv_post_recv(self.qp, &(struct ibv_recv_wr){ 7, NULL, &sge, 1 }, &bad), "receive");
-}
-
-static void post_send(struct ibv_sge sge)
-{
-	struct ibv_send_wr *bad;
-
-	must(!ibv_post_send(
-		     self.qp,
-		     &(struct ibv_send_wr){ .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND },
-		     &bad),
-	     "send");
-}
-
 static struct ibv_mr *map_and_register(void)
 {
 	struct ibv_mr *mr = ibv_reg_mr(
@@ -84,7 +66,7 @@ static void deregister_under_receive(void)
 {
 	struct ibv_mr *mr = map_and_register();
 
-	post_receive((struct ibv_sge){ (uintptr_t)mr->addr, 64, mr->lkey });
+	post_receive(&self, (struct ibv_sge){ (uintptr_t)mr->addr, 64, mr->lkey });
 	ibv_dereg_mr(mr);
 }
 
@@ -163,8 +145,8 @@ static void read_receive_early(void)
 {
 	snprintf(self.memory, 2048, "hello");
 	snprintf(self.memory + 2048, 2048, "-------------------");
-	post_receive(self_slice(&self, 2048, 19));
-	post_send(self_slice(&self, 0, 5));
+	post_receive(&self, self_slice(&self, 2048, 19));
+	post_send(&self, self_slice(&self, 0, 5), 0);
 	printf("%s\n", self.memory + 2048 + 8);
 	self_await(&self);
 	self_await(&self);
@@ -178,8 +160,11 @@ static void send_and_receive_in_one_buffer(void)
 		snprintf(self.memory, 2048, "hello");
 		if (!receives_first)
 			ibv_modify_qp(self.qp, &(struct ibv_qp_attr){ IBV_QPS_SQD }, IBV_QP_STATE);
-		(receives_first ? post_receive : post_send)(self_slice(&self, 0, 6));
-		(receives_first ? post_send : post_receive)(self_slice(&self, 0, 6));
+		if (receives_first)
+			post_receive(&self, self_slice(&self, 0, 6));
+		post_send(&self, self_slice(&self, 0, 6), 0);
+		if (!receives_first)
+			post_receive(&self, self_slice(&self, 0, 6));
 		ibv_modify_qp(self.qp, &(struct ibv_qp_attr){ IBV_QPS_RTS }, IBV_QP_STATE);
 		self_await(&self);
 		self_await(&self);

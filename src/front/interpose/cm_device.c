@@ -1,5 +1,6 @@
 #include "front/interpose/cm_device.h"
 
+#include "diag/hangs.h"
 #include "front/export.h"
 #include "front/interpose/cm_details.h"
 #include "front/interpose/cm_host.h"
@@ -15,6 +16,7 @@
 #include "util/os.h"
 #include "util/owned.h"
 #include "util/tokens.h"
+#include "util/waiter.h"
 
 #include <sys/stat.h>
 
@@ -144,7 +146,9 @@ static int get_event(int fd, uint64_t entry, const struct cm_command *command,
 			process_hca.network->stop_polling(&process_hca);
 			brief_wait_for_input(fd);
 		}
+		waiter_sleep(WAITS_FOR_CM_EVENT, fd);
 		ret = tokens_take(fd);
+		waiter_wake();
 		if (!ret)
 			ret = send_command(entry, command, 0, message);
 		else if (ret != -EBADF)
@@ -175,8 +179,10 @@ static int destroy(uint64_t entry, const struct cm_command *command,
 	struct rdma_ucm_destroy_id_resp response = { 0 };
 
 	/* Beforehand, as another thread may be given the same ID as soon as it is free. */
-	if (command->header.cmd == RDMA_USER_CM_CMD_DESTROY_ID)
+	if (command->header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) {
 		response.events_reported = cm_orphans_remove(entry, command->destroy_id.id);
+		waiter_note_end("rdma_cm ID", command->destroy_id.id);
+	}
 
 	int ret = send_command(entry, command, 0, message);
 
@@ -195,6 +201,11 @@ static int dispatch(int fd, uint64_t entry, const struct cm_command *command, in
 		return get_event(fd, entry, command, message);
 	if (kind == RDMA_USER_CM_CMD_DESTROY_ID || kind == RDMA_USER_CM_CMD_LEAVE_MCAST)
 		return destroy(entry, command, message);
+	if (kind == RDMA_USER_CM_CMD_CONNECT || kind == RDMA_USER_CM_CMD_LISTEN)
+		hangs_note_cm(kind == RDMA_USER_CM_CMD_LISTEN);
+	/* It waits for acknowledgements too, and destroys nothing. */
+	if (kind == RDMA_USER_CM_CMD_MIGRATE_ID)
+		waiter_note_end(NULL, 0);
 	if (kind == RDMA_USER_CM_CMD_ACCEPT && command->accept.conn_param.valid)
 		cm_orphans_add(entry, command->accept.id, command->accept.uid);
 
@@ -329,9 +340,12 @@ static int open_channel(int flags)
 int cm_device_open(int flags)
 {
 	static const struct symbol_patch patches[] = {
-		{ "write", (void *)hook_write },       { "fstat", (void *)hook_fstat },
-		{ "fstat64", (void *)hook_fstat },     { "__fxstat", (void *)hook_fxstat },
+		{ "write", (void *)hook_write },
+		{ "fstat", (void *)hook_fstat },
+		{ "fstat64", (void *)hook_fstat },
+		{ "__fxstat", (void *)hook_fxstat },
 		{ "__fxstat64", (void *)hook_fxstat },
+		{ "pthread_cond_wait", (void *)waiter_await_acks },
 	};
 
 	hca_lock(&process_hca);

@@ -1,7 +1,7 @@
 /*
  * /dev/infiniband/rdma_cm for the stock librdmacm. Its commands go to the manager, and its
- * descriptor is the channel's event tokens. Only librdmacm's own calls to write, fstat and close
- * are redirected, so the rest of the program pays nothing for them.
+ * descriptor is the channel's event tokens. Only librdmacm's own calls are redirected, so
+ * the rest of the program pays nothing for them.
  */
 #pragma once
 

@@ -177,6 +177,7 @@ static void patch_libraries(void)
 		{ "fstat64", (void *)hook_fstat },
 		{ "__fxstat", (void *)hook_fxstat },
 		{ "__fxstat64", (void *)hook_fxstat },
+		{ "pthread_cond_wait", (void *)waiter_await_acks },
 	};
 	enum { ONLY_OF_LIBMLX5 = 2, OF_LIBMLX5 = 5 };
 	static uint64_t loads_seen;

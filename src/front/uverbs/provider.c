@@ -24,6 +24,12 @@ static int explained(int error)
 
 /* ---- Polling ---- */
 
+static ALWAYS_INLINE void note_found(struct cq *core)
+{
+	waiter_note_poll(&core->poller, true);
+	idle_polls = 0;
+}
+
 static ALWAYS_INLINE int poll_stock(struct cq *core, struct ibv_cq *cq, int max, struct ibv_wc *wc)
 {
 	int got = stock.poll_cq(cq, max, wc);
@@ -31,7 +37,7 @@ static ALWAYS_INLINE int poll_stock(struct cq *core, struct ibv_cq *cq, int max,
 	if (!got && cq_poll_in_vain(core))
 		got = stock.poll_cq(cq, max, wc);
 	if (got)
-		idle_polls = 0;
+		note_found(core);
 	return likely(got >= 0) ? got
 				: refuse(-EIO, "libmlx5 has found a CQE that it cannot place");
 }
@@ -69,7 +75,7 @@ static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 	if (ret == ENOENT && cq_poll_in_vain(polled_cq(object)))
 		ret = start(cq, attr);
 	if (!ret)
-		idle_polls = 0;
+		note_found(to_cq(object->ibv));
 	return ret;
 }
 

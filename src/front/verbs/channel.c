@@ -120,7 +120,7 @@ static bool is_unfinished(struct cq *cq)
 	if (!cq->ring)
 		return cq_is_armed_with_completions(cq);
 	return (load_relaxed(&cq->record->arming) & CQ_ARMING_MASK) == CQ_ARMED &&
-	       cqe_ring_has_unread(cq);
+	       cqe_ring_unread(cq);
 }
 
 /*
@@ -154,6 +154,13 @@ static bool has_event(struct channel *channel)
 {
 	scoped_mutex(&channel->mutex);
 	return !list_empty(&channel->ready) || channel->has_ended;
+}
+
+int channel_silent_fd(const struct cq *cq)
+{
+	struct ibv_comp_channel *channel = cq->object.handle ? cq_handle(cq)->ibv.channel : NULL;
+
+	return channel && !has_event(to_channel(channel)) ? channel->fd : -1;
 }
 
 static struct cq_handle *serve_cqs(struct hca *hca, uint32_t serial)
@@ -196,11 +203,15 @@ int channel_get_event(struct channel *channel, struct cq_handle **result)
 		return refuse(-EIO, "the completion channel belongs to the parent process");
 
 	for (*result = take_unfinished(channel); !*result;) {
+		waiter_sleep(WAITS_FOR_CQ_EVENT, channel->ibv.fd);
+
 		int ret = await_event(channel, result);
 
+		if (!ret && !*result)
+			ret = tokens_take(channel->ibv.fd);
+		waiter_wake();
 		if (*result)
 			break;
-		ret = ret ?: tokens_take(channel->ibv.fd);
 
 		/* Read first, so that no last event is missed. */
 		bool has_ended = channel->has_ended;

@@ -17,6 +17,9 @@ static inline uint8_t channel_bit(const struct channel *channel)
 void channel_post(struct cq *cq);
 void channel_note_unfinished(struct cq *cq);
 
+/* The front end's `silent_channel`. */
+int channel_silent_fd(const struct cq *cq);
+
 /* Drops a CQ's queued events. After that, its `handed` stays as it is. */
 void channel_purge(struct cq *cq);
 

@@ -155,6 +155,7 @@ static void release(const struct pd_buffer *buffer)
 	handle->parent.free(&handle->ibv, handle->parent.pd_context, buffer->memory, buffer->kind);
 }
 
-const struct front_end verbs_front_end = { enter,  events_raise,	  channel_post,
-					   end,	   events_unacknowledged, allocate,
-					   release };
+const struct front_end verbs_front_end = {
+	enter,	  events_raise, channel_post, end, events_unacknowledged, channel_silent_fd,
+	allocate, release
+};

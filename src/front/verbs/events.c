@@ -70,7 +70,12 @@ static int get_event(struct context_handle *handle, struct ibv_async_event *even
 	struct queued_event *queued = NULL;
 
 	while (!queued) {
+		waiter_sleep(WAITS_FOR_ASYNC_EVENT, -1);
+
 		int ret = tokens_take(handle->verbs.context.async_fd);
+
+		waiter_wake();
+
 		/* Read first, so that no last event is missed. */
 		bool has_ended = handle->has_ended;
 

@@ -181,6 +181,12 @@ int cm_execute(struct cm *cm, struct cm_channel *channel, const struct cm_comman
 struct cm_channel *cm_next_listener(struct cm *cm, uint32_t *number,
 				    struct control_listener *listener);
 
+/*
+ * Steps likewise past a request that has had no answer for HANG_MS, and makes its description the
+ * thread's reason. It is one of that member's, or one that has come to it from another fabric.
+ */
+bool cm_next_unanswered(struct cm *cm, uint32_t member_id, uint32_t *number);
+
 /* Takes a datagram that has come to QP1 from another host. */
 void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad, size_t length);
 

@@ -1,6 +1,7 @@
 /* The CM's identifiers, and what its parts call in each other. */
 #pragma once
 
+#include "abi/figures.h"
 #include "manager/cm/cm.h"
 #include "proto/cm_mad.h"
 
@@ -54,6 +55,7 @@ struct cm_id {
 	bool is_unannounced; /* its connect request has not been read yet */
 	uint32_t events_reported, events_queued;
 	uint64_t expires_ns;
+	uint64_t requested_ns; /* when a passive one was made */
 
 	union ip_address source, destination;
 	uint16_t port; /* its port ID, or 0 while it has no device */

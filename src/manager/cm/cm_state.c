@@ -99,6 +99,7 @@ struct cm_event *cm_announce(struct cm *cm, struct cm_id *listener, const union 
 	id->is_half_open = id->is_remote = is_remote;
 	cm->half_open += is_remote;
 	id->state = CM_REQ_RECEIVED;
+	id->requested_ns = cm->now_ns;
 	cm_set_addresses(cm, id, own, peer);
 	return event;
 }

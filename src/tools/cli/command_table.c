@@ -18,6 +18,8 @@ const struct command commands[] = {
 	  "Start a fabric as 'up' does, and print the exports that attach to it" },
 	{ "status", command_status, NAMING_OPTIONS | OPTION_BIT(OPTION_JSON), NULL,
 	  "Show devices, ports, processes, queue pairs and regions" },
+	{ "why", command_why, NAMING_OPTIONS | OPTION_BIT(OPTION_JSON), NULL,
+	  "Say which processes hang, and why" },
 	{ "top", command_top, NAMING_OPTIONS, NULL, "Show live rates, retries and errors" },
 	{ "fault", command_fault,
 	  NAMING_OPTIONS | OPTION_BIT(OPTION_FAULT_PLAN) | OPTION_BIT(OPTION_SEED), "FAULT...",

@@ -12,5 +12,6 @@ int command_up(const struct options *options);
 int command_env(const struct options *options);
 int command_down(const struct options *options);
 int command_status(const struct options *options);
+int command_why(const struct options *options);
 int command_doctor(const struct options *options);
 int command_top(const struct options *options);

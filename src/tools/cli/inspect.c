@@ -1,13 +1,20 @@
 #include "tools/cli/inspect.h"
 
+#include "ipc/inquiry.h"
 #include "ipc/traffic.h"
 #include "manager/limits.h"
 #include "proto/ipoib.h"
 #include "tools/cli/inspect_process.h"
+#include "tools/cli/member_view.h"
+#include "util/os.h"
 
 #include <arpa/inet.h>
 
 #define TRIES 4
+
+/* For the processes' answers: all of them, and after that each one. A stopped one gives none. */
+#define PATIENCE_NS (200 * NS_PER_MS)
+#define LEAST_PATIENCE_NS (10 * NS_PER_MS)
 
 static json_t *hex_groups(const void *value, size_t length, size_t group)
 {
@@ -103,33 +110,28 @@ static json_t *describe_device(const struct attachment *attachment, uint32_t ind
 			 "ports", ports);
 }
 
-static void add_process(const struct attachment *attachment, uint32_t member_id, json_t *processes,
-			struct port_traffic *sum, bool with_regions)
+/* Returns NULL if it has left. */
+static json_t *describe_process(const struct attachment *attachment, uint32_t member_id,
+				struct port_traffic *sum, struct detail detail)
 {
-	struct control_message message = { .code = CONTROL_MEMBER, .member_id = member_id };
-	struct arena *arena = calloc(1, sizeof(*arena));
-	struct process process;
-	struct message_fds fds = { 0 };
+	SCOPED(member_view_close) struct member_view view = { 0 };
 
-	if (arena && !control_call(attachment->socket, &message, NULL, &fds) &&
-	    !arena_open(arena, message_take_fd(&fds, MEMBER_FD_ARENA))) {
-		process = message.process;
+	if (!member_view_open(&view, attachment, member_id))
+		return NULL;
+	inquiry_ask(view.arena, view.doorbell, 0);
+	detail.has_figures = inquiry_await(
+		view.arena, max_u64(detail.deadline_ns, os_now_ns() + LEAST_PATIENCE_NS));
 
-		json_t *description =
-			inspect_process(attachment->fabric, &process, arena, with_regions);
-		struct device_range devices =
-			attachment->fabric->members[member_slot(member_id)].devices;
+	json_t *description =
+		inspect_process(attachment->fabric, &view.process, view.arena, detail);
+	struct device_range devices = view.member->devices;
 
-		json_object_set_new(description, "node",
-				    devices.count == 1 || fabric_is_cluster(attachment->fabric)
-					    ? node_name(attachment, devices.first)
-					    : json_null());
-		json_array_append_new(processes, description);
-		traffic_sum_add(sum, arena);
-		arena_close(arena);
-	}
-	message_close_fds(&fds);
-	free(arena);
+	json_object_set_new(description, "node",
+			    devices.count == 1 || fabric_is_cluster(attachment->fabric)
+				    ? node_name(attachment, devices.first)
+				    : json_null());
+	traffic_sum_add(sum, view.arena);
+	return description;
 }
 
 static json_t *describe_listeners(int socket)
@@ -230,7 +232,7 @@ static json_t *describe_hosts(const struct fabric *fabric)
 	return hosts;
 }
 
-static json_t *describe_fabric(const struct attachment *attachment, bool with_regions)
+static json_t *describe_fabric(const struct attachment *attachment, struct detail detail)
 {
 	struct fabric *fabric = attachment->fabric;
 	json_t *devices = json_array(), *processes = json_array(), *interfaces = json_array();
@@ -241,7 +243,8 @@ static json_t *describe_fabric(const struct attachment *attachment, bool with_re
 		uint32_t member_id = (uint32_t)(fabric->members[slot].presence >> 32);
 
 		if (member_id)
-			add_process(attachment, member_id, processes, &sum, with_regions);
+			json_array_append_new(
+				processes, describe_process(attachment, member_id, &sum, detail));
 	}
 	for (uint32_t i = 0; i < fabric->device_end; i++)
 		if (fabric->devices[i].port_count)
@@ -277,9 +280,11 @@ static json_t *describe_fabric(const struct attachment *attachment, bool with_re
 /* Asking for the listeners comes last, and so waits for the manager to retire a member. */
 json_t *inspect_fabric(const struct attachment *attachment, bool with_regions)
 {
+	struct detail detail = { with_regions, .deadline_ns = os_now_ns() + PATIENCE_NS };
+
 	for (int tries = 1;; tries++) {
 		uint32_t retirements = attachment->fabric->retirements;
-		json_t *description = describe_fabric(attachment, with_regions);
+		json_t *description = describe_fabric(attachment, detail);
 
 		if (retirements == attachment->fabric->retirements || tries == TRIES)
 			return description;

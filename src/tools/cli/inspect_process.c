@@ -1,10 +1,11 @@
 #include "tools/cli/inspect_process.h"
 
+#include "ipc/inquiry.h"
 #include "util/printable.h"
 
 json_t *inspect_text(const char *from, size_t length)
 {
-	char safe[4 * LINE_BYTES + 1];
+	char safe[4 * HANG_BYTES + 1];
 
 	printable(safe, sizeof(safe), from, length);
 	return json_string(safe);
@@ -92,6 +93,71 @@ static json_t *describe_qp(const struct fabric *fabric, const struct qp_record *
 		"counters", counters);
 }
 
+static json_t *describe_request(const struct qp_figures *figures, const char *opcode,
+				uint64_t wr_id)
+{
+	json_t *request =
+		json_pack("{so}", "opcode", inspect_text(opcode, sizeof(figures->oldest_opcode)));
+
+	if (figures->is_ring)
+		json_object_set_new(request, "wqe", json_integer((uint16_t)wr_id));
+	else
+		json_object_set_new(request, "wr_id", json_sprintf("%" PRIu64, wr_id));
+	return request;
+}
+
+static json_t *cq_or_null(uint32_t number)
+{
+	return number == NO_CQ ? json_null() : json_integer(number);
+}
+
+/* `arena` is NULL if the process has not answered. */
+static json_t *with_queues(json_t *qp, const struct arena *arena, uint32_t index)
+{
+	struct qp_figures figures = { 0 };
+	json_t *sends = json_null(), *receives = json_null();
+
+	if (arena)
+		inquiry_read(arena, INQUIRY_QPS, index, &figures, sizeof(figures));
+	if (figures.qpn == json_integer_value(json_object_get(qp, "qpn"))) {
+		sends = json_pack("{sI sI so so}", "depth",
+				  (json_int_t)(figures.posted - figures.retired), "waiting",
+				  (json_int_t)(figures.posted - figures.executed), "oldest",
+				  figures.posted == figures.executed
+					  ? json_null()
+					  : describe_request(&figures, figures.oldest_opcode,
+							     figures.oldest_send),
+				  "cq", cq_or_null(figures.send_cq));
+		receives = json_pack("{sI so so}", "depth", (json_int_t)figures.receives, "oldest",
+				     figures.receives ? describe_request(&figures, "receive",
+									 figures.oldest_receive)
+						      : json_null(),
+				     "cq", cq_or_null(figures.recv_cq));
+	}
+	json_object_set_new(qp, "send_queue", sends);
+	json_object_set_new(qp, "receive_queue", receives);
+	return qp;
+}
+
+static json_t *describe_cqs(const struct arena *arena)
+{
+	static const char *const armings[CQ_ARMING_MASK + 1] = { "no", "solicited", "yes", "yes" };
+	json_t *cqs = json_array();
+	struct cq_figures figures;
+
+	for (uint32_t i = 0; i < min_u64(arena->header->inquiry.cq_end, ARENA_MAX_QPS); i++) {
+		inquiry_read(arena, INQUIRY_CQS, i, &figures, sizeof(figures));
+		if (figures.serial)
+			json_array_append_new(
+				cqs, json_pack("{sI sI sI sb ss}", "cq", (json_int_t)i, "depth",
+					       (json_int_t)figures.completions, "cqe",
+					       (json_int_t)figures.capacity, "has_channel",
+					       (int)figures.has_channel, "armed",
+					       armings[figures.arming & CQ_ARMING_MASK]));
+	}
+	return cqs;
+}
+
 /* The worst way that any peer has had to settle for. */
 static enum copy_way worst_copy_way(const struct arena_header *header)
 {
@@ -122,7 +188,7 @@ static json_t *describe_region(const struct fabric *fabric, const struct arena_h
 }
 
 json_t *inspect_process(const struct fabric *fabric, const struct process *process,
-			struct arena *arena, bool with_regions)
+			struct arena *arena, struct detail detail)
 {
 	const struct arena_header *header = arena->header;
 	json_t *qps = json_array(), *regions = json_array(), *reasons = json_array();
@@ -132,9 +198,11 @@ json_t *inspect_process(const struct fabric *fabric, const struct process *proce
 		const struct qp_record *record = arena_qp(arena, i);
 
 		if (record && record->qpn && record->type != QPT_XRC_SRQ)
-			json_array_append_new(qps, describe_qp(fabric, record));
+			json_array_append_new(qps,
+					      with_queues(describe_qp(fabric, record),
+							  detail.has_figures ? arena : NULL, i));
 	}
-	for (uint32_t i = 0; with_regions && i < header->key_end && i < ARENA_MAX_KEYS; i++) {
+	for (uint32_t i = 0; detail.has_regions && i < header->key_end && i < ARENA_MAX_KEYS; i++) {
 		const struct key_record *record = arena_key(arena, i);
 		uint64_t state = record ? record->state : 0;
 
@@ -147,8 +215,10 @@ json_t *inspect_process(const struct fabric *fabric, const struct process *proce
 	     i != reason_count; i++)
 		json_array_append_new(reasons,
 				      inspect_text(header->errors[i % RECENT_ERRORS], LINE_BYTES));
-	return json_pack("{si sI so so so so}", "pid", (int)process->pid, "errors",
+	return json_pack("{si sI so so so so so}", "pid", (int)process->pid, "errors",
 			 (json_int_t)reason_count, "name",
 			 inspect_text(process->name, sizeof(process->name)), "queue_pairs", qps,
-			 "regions", regions, "recent_errors", reasons);
+			 "completion_queues",
+			 detail.has_figures ? describe_cqs(arena) : json_null(), "regions", regions,
+			 "recent_errors", reasons);
 }

@@ -1,4 +1,4 @@
-/* Reads a process's arena into JSON: its queue pairs, its regions and its last errors. */
+/* Reads a process's arena into JSON: its queues, its regions and its last errors. */
 #pragma once
 
 #include "abi/fabric.h"
@@ -6,8 +6,13 @@
 
 #include <jansson.h>
 
+struct detail {
+	bool has_regions, has_figures; /* the second if the process has answered an inquiry */
+	uint64_t deadline_ns;	       /* for that */
+};
+
 json_t *inspect_process(const struct fabric *fabric, const struct process *process,
-			struct arena *arena, bool with_regions);
+			struct arena *arena, struct detail detail);
 
 /* Values that the rest of a fabric's description has too. */
 json_t *inspect_text(const char *from, size_t length);

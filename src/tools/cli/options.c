@@ -188,7 +188,7 @@ static const struct option_info table[OPTION_IDS] = {
 			  "repeat the choices of faults and checks (default: random)", "N",
 			  parse_seed, FIELD(seed), "a number of up to 63 bits" },
 	[OPTION_EXPLAIN] = { "explain", EXPLAIN_VARIABLE,
-			     "say on stderr why each verb or request fails", "" },
+			     "say on stderr why each verb or request fails or hangs", "" },
 	[OPTION_MEMLOCK] = { "memlock", MEMLOCK_VARIABLE,
 			     "count regions against 'ulimit -l', as Linux does", "" },
 	[OPTION_CHECK] = { "check", CHECK_VARIABLE,

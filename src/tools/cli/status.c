@@ -2,6 +2,7 @@
 #include "tools/cli/commands.h"
 
 #include "tools/cli/inspect.h"
+#include "tools/cli/queue_text.h"
 #include "tools/cli/report.h"
 
 /* A longer list is for --json. */
@@ -72,6 +73,14 @@ static void print_qp(const json_t *qp)
 		printf("  to QP %#llx", number_at(qp, "dest_qpn"));
 	printf("  by %s  out %lld bytes  in %lld bytes\n", string_at(qp, "path"),
 	       number_at(counters, "bytes_out"), number_at(counters, "bytes_in"));
+	if (json_is_object(json_object_get(qp, "send_queue")))
+		printf("    %s\n    %s\n", queue_text(qp, "send_queue").text,
+		       queue_text(qp, "receive_queue").text);
+}
+
+static void print_cq(const json_t *cq)
+{
+	printf("  %s\n", queue_text_of_cq(cq).text);
 }
 
 static void print_region(const json_t *region)
@@ -91,6 +100,7 @@ static void print_process(const json_t *process)
 	printf("\nprocess %lld  %s", number_at(process, "pid"), string_at(process, "name"));
 	end_heading(process);
 	print_rows(process, "queue_pairs", print_qp);
+	print_rows(process, "completion_queues", print_cq);
 	print_rows(process, "regions", print_region);
 	print_rows(process, "recent_errors", print_reason);
 }

@@ -38,28 +38,48 @@ static void print_amount(double amount)
 		       amount, *prefix);
 }
 
-/* What runs past the line's end is wiped by the next line. */
-static void draw_row(const struct top_row *row, int line, int column)
+/* What runs past the line's end is wiped by the next line. Returns that line. */
+static int draw_row(const struct top_row *row, int line, int column)
 {
 	attrset(row->kind == TOP_PROCESS ? A_BOLD : A_NORMAL);
 	move(line, 0);
 	clrtobot();
 	addstr(row->name);
+	if (row->kind == TOP_CQ)
+		return line + 1;
 	move(line, column);
 	clrtobot();
 	printw(" %-6s", row->state);
 	for (enum top_counter counter = 0; counter < TOP_COUNTERS; counter++)
 		print_amount(counter < TOP_TOTALS ? row->rates[counter]
 						  : (double)row->counts[counter]);
+	for (size_t i = 0; i < ARRAY_SIZE(row->queues); i++)
+		if (row->queues[i].text[0] && ++line < LINES)
+			mvprintw(line, 0, "    %.*s", COLS > 5 ? COLS - 5 : 0, row->queues[i].text);
+	return line + 1;
+}
+
+/* From which the rest just fills the screen. */
+static int last_first_row(const struct top_rows *rows)
+{
+	int first = (int)rows->count;
+
+	for (int room = LINES - HEADING_LINES; first; first--) {
+		const struct top_row *row = &rows->each[first - 1];
+
+		if ((room -= 1 + !!row->queues[0].text[0] + !!row->queues[1].text[0]) < 0)
+			break;
+	}
+	return first;
 }
 
 static void draw(struct screen *screen)
 {
-	int count = (int)screen->rows.count, room = LINES - HEADING_LINES;
+	int count = (int)screen->rows.count, last = last_first_row(&screen->rows);
 	int column = COLS - FIGURES_COLUMNS - 1;
 
 	column = column > 44 ? 44 : column < 12 ? 12 : column;
-	screen->first_row = screen->first_row > count - room ? count - room : screen->first_row;
+	screen->first_row = screen->first_row > last ? last : screen->first_row;
 	screen->first_row = screen->first_row < 0 ? 0 : screen->first_row;
 	erase();
 	attrset(A_NORMAL);
@@ -68,8 +88,8 @@ static void draw(struct screen *screen)
 	mvprintw(HEADING_LINES - 1, 0,
 		 "%-*.*s STATE  OUT B/s  IN B/s OUT p/s  IN p/s RETRIES  ERRORS", column, column,
 		 "PORT, PROCESS OR QP");
-	for (int i = 0; i < room && screen->first_row + i < count; i++)
-		draw_row(&screen->rows.each[screen->first_row + i], HEADING_LINES + i, column);
+	for (int i = screen->first_row, line = HEADING_LINES; i < count && line < LINES; i++)
+		line = draw_row(&screen->rows.each[i], line, column);
 	refresh();
 }
 

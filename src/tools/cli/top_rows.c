@@ -15,7 +15,8 @@ static size_t count_rows(const json_t *status)
 	for_each_in(device, status, "devices")
 		count += json_array_size(json_object_get(device, "ports"));
 	for_each_in(process, status, "processes")
-		count += 1 + json_array_size(json_object_get(process, "queue_pairs"));
+		count += 1 + json_array_size(json_object_get(process, "queue_pairs")) +
+			 json_array_size(json_object_get(process, "completion_queues"));
 	return count;
 }
 
@@ -53,6 +54,15 @@ static void add_port(struct top_rows *rows, const json_t *device, const json_t *
 		row->counts[TOP_ERRORS] += number_at(counters, errors[i]);
 }
 
+static void add_queues(struct top_row *row, const json_t *qp)
+{
+	static const char *const keys[] = { "send_queue", "receive_queue" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		if (number_at(json_object_get(qp, keys[i]), "depth"))
+			row->queues[i] = queue_text(qp, keys[i]);
+}
+
 static void add_process(struct top_rows *rows, const json_t *process, long long place)
 {
 	long long pid = number_at(process, "pid");
@@ -70,6 +80,12 @@ static void add_process(struct top_rows *rows, const json_t *process, long long 
 		snprintf(own->name, sizeof(own->name), "  QP %#llx %s", own->id,
 			 string_at(qp, "type"));
 		row->counts[TOP_RETRIES] += own->counts[TOP_RETRIES];
+		add_queues(own, qp);
+	}
+	for_each_in(cq, process, "completion_queues") {
+		own = add_row(rows, TOP_CQ, number_at(cq, "cq"), cq);
+		own->pid = row->pid;
+		snprintf(own->name, sizeof(own->name), "  %s", queue_text_of_cq(cq).text);
 	}
 }
 

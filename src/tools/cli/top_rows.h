@@ -1,7 +1,7 @@
-/* What `softhca top` shows: a row for each port, process and queue pair. */
+/* What `softhca top` shows: a row for each port, process, queue pair and CQ. */
 #pragma once
 
-#include <jansson.h>
+#include "tools/cli/queue_text.h"
 
 enum top_counter {
 	TOP_BYTES_OUT,
@@ -16,13 +16,14 @@ enum top_counter {
 /* Those before it are shown as rates. */
 #define TOP_TOTALS TOP_RETRIES
 
-enum top_kind { TOP_PORT, TOP_PROCESS, TOP_QP };
+enum top_kind { TOP_PORT, TOP_PROCESS, TOP_QP, TOP_CQ };
 
 struct top_row {
 	enum top_kind kind;
 	long long id;	     /* among those of its kind */
 	long long pid, peer; /* the second if a queue pair shares memory with one */
 	char name[300], state[8];
+	struct queue_text queues[2]; /* a queue pair's that are not empty, for lines of their own */
 	long long counts[TOP_COUNTERS];
 	double rates[TOP_TOTALS];
 	double owner_rate; /* of its process, which orders the rows */

@@ -220,6 +220,7 @@ static void take_rnr_nak(struct requester *r, const struct turn *turn, uint8_t t
 	bool is_limited = qp->attr.rnr_retry != RNR_RETRY_FOREVER;
 
 	qp_count(qp, COUNT_RNR_NAK);
+	qp->sq.refused_end = qp->sq.executed + 1;
 	/*
 	 * A try that came before its time, on the responder's word or as a probe, is not counted.
 	 */
