@@ -3,11 +3,12 @@ find_path(NETLINK_INCLUDE netlink/route/route.h PATH_SUFFIXES libnl3)
 find_library(JANSSON_LIBRARY jansson)
 find_library(UMAD_LIBRARY ibumad)
 find_path(DW_INCLUDE elfutils/libdwfl.h)
+find_path(VALGRIND_INCLUDE valgrind/memcheck.h)
 find_library(CURSES_LIBRARY ncursesw)
 if(NOT VERBS_INCLUDE OR NOT NETLINK_INCLUDE OR NOT JANSSON_LIBRARY OR NOT UMAD_LIBRARY
-   OR NOT DW_INCLUDE OR NOT CURSES_LIBRARY)
-  message(FATAL_ERROR "libibverbs-dev, libibumad-dev, libnl-route-3-dev, libjansson-dev, libdw-dev "
-                      "and libncurses-dev are needed; scripts/setup installs them")
+   OR NOT DW_INCLUDE OR NOT CURSES_LIBRARY OR NOT VALGRIND_INCLUDE)
+  message(FATAL_ERROR "libibverbs-dev, libibumad-dev, libnl-route-3-dev, libjansson-dev, libdw-dev, "
+                      "libncurses-dev and valgrind are needed; scripts/setup installs them")
 endif()
 find_package(Threads REQUIRED)
 
@@ -16,7 +17,7 @@ set(library_directory lib/softhca)
 
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
-set(layout_files ipc/arena.h proto/mlx5_queues.h abi/control_message.h abi/counters.h abi/fabric.h abi/figures.h abi/hosts.c abi/records.h ipc/visit.h
+set(layout_files ipc/arena.h proto/mlx5_queues.h abi/control_message.h abi/counters.h abi/fabric.h abi/figures.h abi/journal.h abi/watched.h abi/hosts.c abi/records.h ipc/visit.h
                  ipc/route_counter.h abi/subnet.h abi/trace.h abi/interface.h abi/steering.h util/gid.h
                  abi/injection.h ipc/capture_feed.h abi/verb.h proto/bth.h proto/rdmap.h
                  proto/frame.h proto/toeplitz.h
@@ -106,6 +107,20 @@ endfunction()
 
 preload(softhca softhca)
 preload(mlx5 softhca-mlx5 front_uar front_uverbs)
+
+# A sanitizer calls its functions before it is ready itself.
+add_library(library_heap MODULE front/heap/main.c front/heap/blocks.c front/interpose/symbols.c)
+target_include_directories(library_heap PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(library_heap PRIVATE -fno-builtin -fno-sanitize=all)
+target_link_options(library_heap PRIVATE -fno-sanitize=all LINKER:-z,now)
+set_target_properties(library_heap PROPERTIES
+  OUTPUT_NAME softhca-heap LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${library_directory})
+install(TARGETS library_heap LIBRARY DESTINATION ${library_directory})
+
+foreach(name middleware valgrind)
+  configure_file(tools/cli/${name}.supp ${PROJECT_BINARY_DIR}/${library_directory}/${name}.supp COPYONLY)
+  install(FILES tools/cli/${name}.supp DESTINATION ${library_directory})
+endforeach()
 
 add_executable(softhca tools/cli/main.c)
 target_link_libraries(softhca PRIVATE tools_cli ${CURSES_LIBRARY})

@@ -46,7 +46,9 @@ enum control_op {
 	/* Takes a capture's socket, for as long as the connection. Gives its `place`. */
 	CONTROL_CAPTURE,
 	CONTROL_CAPTURE_GET, /* That `place`. Gives the socket. */
-	CONTROL_MAD_OPEN,    /* `mad_open`. Gives `mad.file`, and a descriptor. */
+	/* `count` is an enum journal_use, which lasts as the connection does. Gives the journal. */
+	CONTROL_JOURNAL,
+	CONTROL_MAD_OPEN, /* `mad_open`. Gives `mad.file`, and a descriptor. */
 	CONTROL_MAD_ADD, /* `mad.file`, and an ib_user_mad_reg_req2 in `data`. Gives `mad.agent`. */
 	CONTROL_MAD_REMOVE, /* `mad`. */
 	/* Gives the `place` of an interface's record, which lasts as the connection does. */

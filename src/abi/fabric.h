@@ -251,7 +251,7 @@ struct fabric {
 	uint32_t asymmetric_fences;
 	uint32_t device_count;	      /* of a program that chooses no node */
 	_Atomic uint64_t generation;  /* rises after any change to where packets go; never 0 */
-	_Atomic uint32_t debug_flags; /* the faults and captures that are on; see abi/injection.h */
+	_Atomic uint32_t debug_flags; /* the faults, captures and trace; see abi/injection.h */
 	_Atomic uint32_t device_end CACHE_ALIGNED, member_end, group_end, interface_end;
 	_Atomic uint32_t visitor_end, qpn_cursor, retirements; /* members raise these */
 	/* The first rises with each change. A cluster's init sets the second to one more. */
@@ -272,6 +272,7 @@ struct fabric {
 	struct cause causes[CAUSES];
 	struct injections injections;
 	struct run runs[MAX_RUNS];
+	_Atomic uint32_t journal_readers;
 	_Atomic uint32_t findings,
 		stray_findings; /* all, and those of no run; members add to them */
 	struct {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "abi/figures.h"
+#include "abi/watched.h"
 #include "proto/mlx5_queues.h"
 
 /* A receive WQE of a ConnectX has room for two more than the device offers. */
@@ -53,6 +54,7 @@ enum page_verdict {
 	PAGES_ON_DEMAND,
 	PAGES_LATER,
 	PAGES_NO_HOOKS,
+	PAGES_VALGRIND,
 	PAGE_VERDICTS
 };
 
@@ -77,6 +79,7 @@ enum key_phase { KEY_FREE, KEY_VALID, KEY_SPECIAL };
 enum key_mark {
 	KEY_IS_PROTECTED = 1 << 0, /* so that its owner cannot use it by its address */
 	KEY_IS_LOST = 1 << 1,	   /* all of it has been unmapped */
+	KEY_IS_WATCHED = 1 << 2,   /* a part may have been freed; see diag/accesses.h */
 };
 
 struct key_record {
@@ -543,7 +546,8 @@ struct arena_header {
 
 	struct extent_record extents[MAX_EXTENTS] CACHE_ALIGNED;
 
-	struct inquiry inquiry;
+	struct inquiry inquiry CACHE_ALIGNED;
+	struct watched watched;
 
 	_Atomic uint32_t packet_reads; /* by which the manager sees that it takes packets in */
 	_Atomic uint32_t error_count, ended_key_count;

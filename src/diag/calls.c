@@ -2,17 +2,17 @@
 
 #include "abi/injection_match.h"
 #include "abi/names.h"
+#include "diag/accesses.h"
 #include "diag/lifetimes.h"
+#include "diag/memcheck.h"
 #include "diag/object_text.h"
+#include "diag/trace.h"
 
-int calls_enter_device(struct session *session, enum verb verb, int32_t device, uint32_t qpn)
+static NOINLINE int meet_fault(struct session *session, enum verb verb, int32_t device,
+			       uint32_t qpn)
 {
 	static _Atomic uint32_t draws[VERB_COUNT];
 	struct fabric *fabric = session->fabric;
-
-	if (!fabric || !(fabric->debug_flags & DEBUG_FLAG_OF(INJECT_VERB)))
-		return 0;
-
 	struct fault_context fault_context = {
 		{ { .run = debug_settings.run, qpn, device } }, 1, OPERATIONS, verb, draws[verb]++
 	};
@@ -34,13 +34,48 @@ int calls_enter_device(struct session *session, enum verb verb, int32_t device, 
 	return refuse_as(-fault->terms.error);
 }
 
+static bool has_faults(const struct session *session)
+{
+	return session->fabric && session->fabric->debug_flags & DEBUG_FLAG_OF(INJECT_VERB);
+}
+
+int calls_enter_device(struct session *session, enum verb verb, int32_t device, uint32_t qpn)
+{
+	if (trace_is_on(session))
+		trace_enter(session, verb, NULL);
+	return has_faults(session) ? meet_fault(session, verb, device, qpn) : 0;
+}
+
+static bool moves_data(enum verb verb)
+{
+	return (verb >= VERB_ibv_poll_cq && verb <= VERB_ibv_req_notify_cq) ||
+	       verb == VERB_ibv_post_send || verb == VERB_ibv_wr_complete;
+}
+
 int calls_enter(enum verb verb, const struct object *object)
 {
-	return lifetimes_check_alive(object)
-		       ?: calls_enter_device(
-				  &object->hca->session, verb,
-				  object->context ? (int32_t)object->context->device : ANY_DEVICE,
-				  object->kind == RESOURCE_QP ? object_number(object) : 0);
+	struct session *session = &object->hca->session;
+
+	if (trace_is_on(session))
+		trace_enter(session, verb, object);
+	if (unlikely(debug_settings.has_valgrind) && moves_data(verb))
+		memcheck_mute();
+	if (unlikely(object->ended_at))
+		return lifetimes_check_alive(object);
+	return unlikely(has_faults(session))
+		       ? meet_fault(session, verb,
+				    object->context ? (int32_t)object->context->device : ANY_DEVICE,
+				    object->kind == RESOURCE_QP ? object_number(object) : 0)
+		       : 0;
+}
+
+void calls_leave(struct session *session, enum verb verb, int result)
+{
+	if (unlikely(debug_settings.has_valgrind))
+		memcheck_unmute();
+	accesses_judge_any(container_of(session, struct hca, session));
+	if (trace_is_on(session))
+		trace_leave(session, verb, result);
 }
 
 /* Programs ask these in order to get that answer. */

@@ -1,4 +1,4 @@
-/* The way into a verb, and the way out of one that is refused. */
+/* The way into a verb, and the way out. */
 #pragma once
 
 #include "abi/verb.h"
@@ -11,6 +11,9 @@ int calls_enter(enum verb verb, const struct object *object);
 
 /* The same without an object. `device` may be ANY_DEVICE. */
 int calls_enter_device(struct session *session, enum verb verb, int32_t device, uint32_t qpn);
+
+/* While debugging(), after either, whatever it has returned. */
+void calls_leave(struct session *session, enum verb verb, int result);
 
 /* Tells of it. `object` may be NULL. */
 COLD void calls_refuse(struct session *session, enum verb verb, const struct object *object,

@@ -1,16 +1,18 @@
 /* What a queue pair has for checks, faults and captures, until it is reset. Under its lock. */
 #pragma once
 
+#include "diag/tracker.h"
 #include "hca/fault_context.h"
 #include "proto/rdmap.h"
 
 /* One for each place in the send queue. */
 struct posting {
 	uint32_t count;
-	uint64_t posted_ns;  /* 0 if debugging() was off then */
-	uint64_t release_ns; /* with --check it waits until then, or for as many polls */
+	bool is_noted;	     /* debugging() was on then */
+	uint64_t posted_ns;  /* 0 unless faults were */
+	uint64_t release_ns; /* unless it is 0, it waits until then, or for as many polls */
 	uint32_t release_polls;
-	struct entry *entry;
+	struct tracked tracked;
 };
 
 /* The request that is on its way through the injection point. */
@@ -47,7 +49,7 @@ static inline struct posting *debug_posting(const struct qp *qp, uint32_t count)
 {
 	struct posting *posting = &qp->debug_state->postings[count & qp->sq.mask];
 
-	return posting->posted_ns && posting->count == count ? posting : NULL;
+	return posting->is_noted && posting->count == count ? posting : NULL;
 }
 
 /* The thread that ends the candidate may be another. */

@@ -130,8 +130,8 @@ bool figures_take(struct figures *figures, struct hca *hca, uint64_t now_ns)
 			figures->changed_ns = now_ns;
 	for (uint32_t i = 0; i < figures->cq_end; i++)
 		measure_cq(table_get(&hca->cqs, i), &figures->cqs[i], now_ns);
-	inquiry_write(arena, INQUIRY_QPS, figures->qps, figures->qp_end * sizeof(*figures->qps));
-	inquiry_write(arena, INQUIRY_CQS, figures->cqs, figures->cq_end * sizeof(*figures->cqs));
+	inquiry_write(arena, INQUIRY_QPS, 0, figures->qps, figures->qp_end * sizeof(*figures->qps));
+	inquiry_write(arena, INQUIRY_CQS, 0, figures->cqs, figures->cq_end * sizeof(*figures->cqs));
 	arena->header->inquiry.qp_end = figures->qp_end;
 	arena->header->inquiry.cq_end = figures->cq_end;
 	return true;

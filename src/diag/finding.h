@@ -2,16 +2,25 @@
 #pragma once
 
 #include "diag/stack.h"
-#include "ipc/session.h"
+
+/* A stack of this process's, or one that it has borrowed. Both may be NULL. */
+struct cited {
+	const char *role; /* what was done there, such as "freed" */
+	const struct stack *stack;
+	const struct stack_text *text;
+};
 
 struct finding {
 	enum check_kind kind;
-	const struct stack *at;
-	const char *other_is; /* what `other` is the stack of, if there is one */
-	const struct stack *other;
+	const struct stack *at; /* each is reported once */
+	struct cited others[2];
+	const struct stack_text *shown; /* if that is to come first, and not `at` */
 };
 
-/* Prints and counts it, unless its kind is skipped or has been reported for that stack. */
+/*
+ * Prints and counts it, unless its kind is skipped, has been reported for that stack, or is
+ * suppressed.
+ */
 COLD PRINTF_LIKE(3, 4) void finding_report(struct session *session, struct finding finding,
 					   const char *format, ...);
 
@@ -19,6 +28,9 @@ static inline bool finding_is_new(enum check_kind kind, const struct stack *at)
 {
 	return debug_has_check(kind) && !(at->reported >> kind & 1);
 }
+
+/* Whether this thread is reporting one, and so may be in the allocator or in libdw. */
+extern THREAD_LOCAL bool finding_is_under_way;
 
 /* In the child of a fork. */
 void finding_forget(void);

@@ -96,7 +96,7 @@ static void look_at_waits(struct hang_look *look)
 	hang_find_cqs(look);
 	hang_find_circle(look, has_sends);
 	explain_forget();
-	inquiry_write(&session->arena, INQUIRY_HANGS, look->lines,
+	inquiry_write(&session->arena, INQUIRY_HANGS, 0, look->lines,
 		      look->count * sizeof(*look->lines));
 	session->arena.header->inquiry.hang_count = look->count;
 	tell_new_ones(session);

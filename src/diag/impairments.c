@@ -59,7 +59,8 @@ int impair_delay(struct qp *qp, UNUSED const struct request *request,
 		if (!fault)
 			return 0;
 
-		uint64_t since_ns = posting ? posting->posted_ns : os_now_ns();
+		uint64_t since_ns =
+			posting && posting->posted_ns ? posting->posted_ns : os_now_ns();
 
 		candidate->due_ns =
 			min_u64(since_ns + fault->terms.value, give_up_time(qp, since_ns));

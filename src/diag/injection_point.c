@@ -1,17 +1,23 @@
 #include "diag/injection_point.h"
 
 #include "abi/injection_match.h"
-#include "diag/far_end.h"
+#include "diag/accesses.h"
+#include "diag/entry.h"
 #include "diag/impairments.h"
 #include "diag/late_request.h"
 #include "diag/synthetic.h"
-#include "diag/tracker.h"
+#include "diag/trace.h"
+#include "hca/responder.h"
 #include "hca/sq_run.h"
 #include "ipc/capture_feed.h"
 
 /* A late request goes at one of the first polls that would find nothing, or after a time. */
 #define MOST_POLLS 3
 #define LEAST_LATE_NS NS_PER_MS
+
+/* Long enough for the requests of other processes, which poll in their own time, to meet it. */
+#define LATE_FOR_OTHERS_NS (10 * NS_PER_MS)
+#define ALL_POLLS (1U << 24)
 
 #define ONE_SHOT_CHECK_NS (100 * NS_PER_US)
 #define LOCK_TRIES 1000
@@ -26,6 +32,10 @@ struct debug_state *debug_state_of(struct qp *qp)
 
 void injection_point_reset(struct qp *qp)
 {
+	if (trace_is_on(qp->session))
+		trace_reset(qp);
+	if (!qp->debug_state)
+		return;
 	tracker_close(&qp->debug_state->tracker);
 	late_request_drop(qp);
 	free(qp->debug_state);
@@ -43,21 +53,37 @@ void injection_point_note_post(struct qp *qp, const struct request *request, uin
 	uint64_t draw = injection_draw(debug_settings.seed,
 				       (uint64_t)qp->index << 32 | debug_state->lateness_draws++);
 
-	*posting = (struct posting){ count, .entry = debug_settings.checks
-							     ? tracker_post_send(qp, request, count)
-							     : NULL };
-	posting->posted_ns = os_now_ns();
-	if (debug_has_check(CHECK_LATE)) {
-		posting->release_ns = posting->posted_ns + LEAST_LATE_NS + draw % LEAST_LATE_NS;
-		posting->release_polls = qp->sq.polls + 1 + (uint32_t)(draw >> 32) % MOST_POLLS;
-	}
+	posting->count = count;
+	posting->is_noted = true;
+	posting->release_ns = 0;
+	posting->posted_ns = qp->session->fabric->debug_flags & DEBUG_FAULTS ? os_now_ns() : 0;
+	if (trace_is_on(qp->session))
+		trace_post_send(qp, request, count);
+	if (!debug_settings.checks)
+		return;
+	posting->tracked = tracker_post_send(qp, request, count, draw);
+	if (likely(!posting->tracked.lateness))
+		return;
+
+	bool heeds_polls = posting->tracked.lateness == LATE;
+
+	posting->release_ns = os_now_ns() + (heeds_polls ? LEAST_LATE_NS + draw % LEAST_LATE_NS
+							 : LATE_FOR_OTHERS_NS);
+	posting->release_polls =
+		qp->sq.polls + (heeds_polls ? 1 + (uint32_t)(draw >> 16) % MOST_POLLS : ALL_POLLS);
+}
+
+void injection_point_note_end(struct qp *qp, enum ibv_wc_status status)
+{
+	if (trace_is_on(qp->session))
+		trace_end_send(qp, status);
 }
 
 static void release(struct qp *qp)
 {
 	if (!qp->debug_state || qp->sq.wait != WAIT_TIME)
 		return;
-	qp->sq.polls += MOST_POLLS;
+	qp->sq.polls += ALL_POLLS;
 	sq_run(qp, false);
 }
 
@@ -162,17 +188,42 @@ static int meet_faults(struct qp *qp, const struct request *request)
 	return result;
 }
 
+/* Packets bring no stack, so the keys are tried here first, and their owners learn it from that. */
+static void show_accesses(struct qp *qp, const struct request *request, struct stack *posted_at)
+{
+	const struct opcode_info *info = &opcodes[request->opcode];
+	const struct far_end *end = &qp->debug_state->tracker->far_end;
+	struct span span;
+
+	accesses_request = posted_at;
+	for (uint32_t i = 0; !(request->flags & IBV_SEND_INLINE) && i < request->num_sge; i++)
+		key_resolve(&qp->session->arena,
+			    request_key_use(qp->record->pd, info->fills_buffers), request->sges[i],
+			    &span);
+	if (info->remote_access && end->peer)
+		key_resolve(end->peer->arena, responder_key_use(end->record, info->remote_access),
+			    (struct ibv_sge){ request->remote.address, request->length,
+					      request->remote.rkey },
+			    &span);
+	accesses_request = NULL;
+}
+
 static int admit(struct qp *qp, const struct request *request, struct posting *posting)
 {
+	bool awaits_polls = posting && posting->release_ns &&
+			    (int32_t)(qp->sq.polls - posting->release_polls) < 0;
 	int result = 0;
 
-	if (posting && (int32_t)(qp->sq.polls - posting->release_polls) < 0)
+	if (awaits_polls)
 		result = debug_wait_until(qp, posting->release_ns);
-	if (!result && qp->session->fabric->debug_flags & ~DEBUG_CAPTURE)
+	if (!result && qp->session->fabric->debug_flags & DEBUG_FAULTS)
 		result = meet_faults(qp, request);
-	if (!result && posting && posting->entry) {
-		result = (int)tracker_begin_send(posting->entry);
-		posting->entry = NULL;
+	if (!result && posting && posting->tracked.entry) {
+		result = (int)tracker_begin_send(posting->tracked.entry,
+						 awaits_polls && posting->tracked.lateness == LATE);
+		posting->tracked.entry = NULL;
+		if (qp->transport->run && !result)
+			show_accesses(qp, request, posting->tracked.posted_at);
 	}
 	return result;
 }
@@ -215,6 +266,7 @@ int injection_point_execute(struct qp *qp, struct request *request, bool will_sl
 		return result ?: sq_perform(qp, request, will_sleep);
 
 	struct candidate *candidate = &qp->debug_state->candidate;
+	const struct posting *posting = debug_posting(qp, qp->sq.executed);
 
 	if (candidate->is_lost || (candidate->is_overtaken && late_request_hold(qp, request)))
 		return IBV_WC_SUCCESS;
@@ -222,7 +274,10 @@ int injection_point_execute(struct qp *qp, struct request *request, bool will_sl
 	if ((result = late_request_finish(qp, will_sleep)))
 		return result;
 	while (!candidate->is_sent) {
-		if ((result = perform(qp, request, will_sleep)))
+		accesses_request = posting ? posting->tracked.posted_at : NULL;
+		result = perform(qp, request, will_sleep);
+		accesses_request = NULL;
+		if (result)
 			return result;
 		request->done = 0;
 		candidate->is_sent = !candidate->is_repeated;

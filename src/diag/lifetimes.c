@@ -26,10 +26,11 @@ int lifetimes_check_alive(const struct object *object)
 {
 	if (!object->ended_at)
 		return 0;
-	finding_report(
-		&object->hca->session,
-		(struct finding){ CHECK_DESTROYED, stack_here(), "destroyed", object->ended_at },
-		"%s is used after it was destroyed", object_text(object).text);
+	finding_report(&object->hca->session,
+		       (struct finding){ CHECK_DESTROYED,
+					 stack_here(),
+					 { { "destroyed", object->ended_at } } },
+		       "%s is used after it was destroyed", object_text(object).text);
 	return refuse(-EINVAL, "%s has been destroyed", object_text(object).text);
 }
 

@@ -1,37 +1,43 @@
 #include "diag/ranges.h"
 
-#include "util/util.h"
-
-#include <search.h>
+#include "util/interval_tree.h"
 
 #define POISON "POISONED"
 #define POISON_BYTES (sizeof(POISON) - 1)
-#define MOST_POISONED_BYTES (64 * KIB)
 /* UCX posts lengths that run on into its next descriptor, where no message reaches. */
 #define SPARED_BYTES 256ULL
 
+#define RECENT_BITS 13
+#define SAVED_WITHIN 64
+
 struct buffer_range {
-	uint64_t start, end;
+	struct interval interval;
 	uint32_t references;
-	bool is_written;
+	uint32_t poisoned; /* how many bytes */
+	bool is_written, is_recent;
 	struct buffer_range *whole; /* that has taken its place in the tree, or NULL */
-	uint8_t *saved;		    /* while it is poisoned */
+	uint8_t *saved;
+	uint8_t saved_within[SAVED_WITHIN];
 };
 
-static void *tree;
+static struct interval_tree tree;
 
-static int compare(const void *first, const void *second)
+/*
+ * By their start. Programs post the same buffers again and again, so these stay in the tree without
+ * a reference.
+ */
+static struct buffer_range *recent[1U << RECENT_BITS];
+
+static struct buffer_range **recent_place(uint64_t start)
 {
-	const struct buffer_range *a = first, *b = second;
-
-	return a->end <= b->start ? -1 : a->start >= b->end;
+	return &recent[start * 0x9e3779b97f4a7c15ULL >> (64 - RECENT_BITS)];
 }
 
 static struct buffer_range *find(uint64_t start, uint64_t end)
 {
-	struct buffer_range **found = tfind(&(struct buffer_range){ start, end }, &tree, compare);
+	struct interval *found = interval_next(&tree, NULL, start, end);
 
-	return found ? *found : NULL;
+	return found ? container_of(found, struct buffer_range, interval) : NULL;
 }
 
 bool ranges_overlap(uint64_t address, uint64_t length)
@@ -39,70 +45,124 @@ bool ranges_overlap(uint64_t address, uint64_t length)
 	return length && find(address, address + length);
 }
 
-static size_t poisoned_bytes(const struct buffer_range *range)
+void range_poison(struct buffer_range *range, uint32_t most_bytes)
 {
-	uint64_t length = range->end - range->start;
+	uint8_t *memory = to_pointer(range->interval.start);
+	size_t length = range->interval.end - range->interval.start;
 
-	return min_u64(length > 2 * SPARED_BYTES ? length - SPARED_BYTES : length,
-		       MOST_POISONED_BYTES);
+	length = min_u64(length > 2 * SPARED_BYTES ? length - SPARED_BYTES : length, most_bytes);
+	if (range->references != 1 ||
+	    !(range->saved = length > SAVED_WITHIN ? malloc(length) : range->saved_within))
+		return;
+	range->poisoned = (uint32_t)length;
+	copy_small(range->saved, memory, length);
+	for (size_t at = 0; at + POISON_BYTES <= length; at += POISON_BYTES)
+		memcpy(memory + at, POISON, POISON_BYTES);
+	for (size_t at = align_down(length, POISON_BYTES); at < length; at++)
+		memory[at] = (uint8_t)POISON[at % POISON_BYTES];
 }
 
-static void poison(struct buffer_range *range)
+bool range_has_poison(const struct buffer_range *range)
 {
-	uint8_t *memory = to_pointer(range->start);
-	size_t length = poisoned_bytes(range);
+	return range->poisoned;
+}
 
-	if (!(range->saved = malloc(length)))
-		return;
-	memcpy(range->saved, memory, length);
-	for (size_t at = 0; at < length; at += POISON_BYTES)
-		copy_small(memory + at, POISON, min_u64(POISON_BYTES, length - at));
+static void drop_saved(struct buffer_range *range)
+{
+	if (range->poisoned > SAVED_WITHIN)
+		free(range->saved);
+	range->poisoned = 0;
 }
 
 /* A word that is no longer poison has been written by the program, or by a peer. */
 void range_cure(struct buffer_range *range, uint32_t filled)
 {
-	uint8_t *memory = to_pointer(range->start);
+	uint8_t *memory = to_pointer(range->interval.start);
 
-	for (size_t at = filled, length = poisoned_bytes(range), part; range->saved && at < length;
-	     at += part) {
-		part = min_u64(POISON_BYTES - at % POISON_BYTES, length - at);
+	for (size_t at = filled, part; at < range->poisoned; at += part) {
+		part = min_u64(POISON_BYTES - at % POISON_BYTES, range->poisoned - at);
 		if (!(part == POISON_BYTES ? memcmp(memory + at, POISON, POISON_BYTES)
 					   : memcmp(memory + at, &POISON[at % POISON_BYTES], part)))
 			copy_small(memory + at, range->saved + at, part);
 	}
-	free(range->saved);
-	range->saved = NULL;
+	drop_saved(range);
+}
+
+static void unlist(struct buffer_range *range)
+{
+	interval_remove(&tree, &range->interval);
+	if (range->is_recent)
+		*recent_place(range->interval.start) = NULL;
+	range->is_recent = false;
+}
+
+static void destroy(struct buffer_range *range)
+{
+	unlist(range);
+	free(range);
 }
 
 static void absorb(struct buffer_range *range, struct buffer_range *other)
 {
 	range_cure(other, 0);
-	tdelete(other, &tree, compare);
+	unlist(other);
 	other->whole = range;
-	*range = (struct buffer_range){ min_u64(range->start, other->start),
-					max_u64(range->end, other->end), range->references + 1,
-					range->is_written || other->is_written };
+	range->interval.start = min_u64(range->interval.start, other->interval.start);
+	range->interval.end = max_u64(range->interval.end, other->interval.end);
+	range->references++;
+	range->is_written |= other->is_written;
 }
 
-struct buffer_range *range_take(uint64_t address, uint32_t length, enum range_use use)
+static void make_recent(struct buffer_range *range)
 {
-	struct buffer_range *range = find(address, address + length);
+	struct buffer_range **place = recent_place(range->interval.start);
 
-	if (range && range->start <= address && range->end >= address + length) {
+	if (*place && !(*place)->references)
+		destroy(*place);
+	if (*place)
+		(*place)->is_recent = false;
+	*place = range;
+	range->is_recent = true;
+}
+
+static struct buffer_range *share(struct buffer_range *range, bool is_written)
+{
+	if (range->poisoned)
 		range_cure(range, 0);
-		range->references++;
-		range->is_written |= use != RANGE_READ;
-		return range;
-	}
+	range->is_written = is_written || (range->references && range->is_written);
+	range->references++;
+	return range;
+}
+
+static NOINLINE struct buffer_range *take_new(uint64_t start, uint64_t end, bool is_written)
+{
+	struct buffer_range *range = find(start, end);
+
+	if (range && range->references && range->interval.start <= start &&
+	    range->interval.end >= end)
+		return share(range, is_written);
 	if (!(range = malloc(sizeof(*range))))
 		return NULL;
-	*range = (struct buffer_range){ address, address + length, 1, use != RANGE_READ };
-	for (struct buffer_range *other; (other = find(range->start, range->end));)
-		absorb(range, other);
-	if (tsearch(range, &tree, compare) && use == RANGE_POISONED && range->references == 1)
-		poison(range);
+	*range = (struct buffer_range){ { start, end }, 1, .is_written = is_written };
+	for (struct buffer_range *other;
+	     (other = find(range->interval.start, range->interval.end));)
+		if (other->references)
+			absorb(range, other);
+		else
+			destroy(other);
+	interval_insert(&tree, &range->interval);
+	make_recent(range);
 	return range;
+}
+
+struct buffer_range *range_take(uint64_t address, uint32_t length, bool is_written)
+{
+	struct buffer_range *range = *recent_place(address);
+
+	return likely(range && range->interval.start == address &&
+		      range->interval.end == address + length)
+		       ? share(range, is_written)
+		       : take_new(address, address + length, is_written);
 }
 
 void range_put(struct buffer_range *range)
@@ -110,10 +170,11 @@ void range_put(struct buffer_range *range)
 	while (range && !--range->references) {
 		struct buffer_range *whole = range->whole;
 
-		if (!whole && find(range->start, range->end) == range)
-			tdelete(range, &tree, compare);
-		free(range->saved);
-		free(range);
+		drop_saved(range);
+		if (whole)
+			free(range);
+		else if (!range->is_recent)
+			destroy(range);
 		range = whole;
 	}
 }
@@ -127,5 +188,7 @@ bool range_is_written(const struct buffer_range *range)
 
 void ranges_forget(void)
 {
-	tree = NULL;
+	if (tree.root)
+		memset(recent, 0, sizeof(recent));
+	tree.root = NULL;
 }

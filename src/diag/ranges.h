@@ -4,15 +4,17 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "util/range_set.h"
 
 struct buffer_range;
 
-enum range_use { RANGE_READ, RANGE_WRITTEN, RANGE_POISONED };
-
 /* The memory is mapped, and not empty. Returns NULL without memory. */
-struct buffer_range *range_take(uint64_t address, uint32_t length, enum range_use use);
+struct buffer_range *range_take(uint64_t address, uint32_t length, bool is_written);
+
+/* For one that has just been taken: poisons up to that many of its first bytes. */
+void range_poison(struct buffer_range *range, uint32_t most_bytes);
+
+bool range_has_poison(const struct buffer_range *range);
 
 /* Puts back what the poison replaced, but for the first `filled` bytes. */
 void range_cure(struct buffer_range *range, uint32_t filled);
@@ -23,6 +25,7 @@ void range_put(struct buffer_range *range);
 /* Whether a request has been posted that changes a part of it. */
 bool range_is_written(const struct buffer_range *range);
 
+/* It may be true for memory whose requests have ended. */
 bool ranges_overlap(uint64_t address, uint64_t length);
 
 /* In the child of a fork. */

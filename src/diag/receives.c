@@ -2,7 +2,8 @@
 
 #include "abi/injection_match.h"
 #include "diag/injection_point.h"
-#include "diag/tracker.h"
+#include "diag/read_probe.h"
+#include "diag/trace.h"
 #include "hca/qp_state.h"
 #include "hca/qpn.h"
 
@@ -35,11 +36,14 @@ int receives_post(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr, struct
 int receives_post_by(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr,
 		     struct ibv_recv_wr **bad, receives_poster *post, void *queue)
 {
-	if (!has_tracker(qp, srq))
+	bool tracks = has_tracker(qp, srq),
+	     traces = trace_is_on(&(qp ? &qp->object : &srq->object)->hca->session);
+
+	if (!tracks && !traces)
 		return post(queue, wr, bad);
 	for (; wr; wr = wr->next) {
 		struct ibv_recv_wr alone = { wr->wr_id, NULL, wr->sg_list, wr->num_sge };
-		struct entry *entry = tracker_post_receive(qp, srq, wr);
+		struct entry *entry = tracks ? tracker_post_receive(qp, srq, wr) : NULL;
 		int ret = post(queue, &alone, bad);
 
 		if (ret) {
@@ -47,6 +51,8 @@ int receives_post_by(struct qp *qp, struct srq *srq, struct ibv_recv_wr *wr,
 			*bad = wr;
 			return ret;
 		}
+		if (traces)
+			trace_post_receive(qp, srq, wr);
 	}
 	return 0;
 }
@@ -79,12 +85,11 @@ static void meet_faults(struct qp *qp, struct ibv_wc *wc)
 	}
 }
 
-void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
+static void note_each(struct hca *hca, struct ibv_wc *wc, int count)
 {
-	bool has_faults =
-		count > 0 && hca->session.fabric->debug_flags & DEBUG_FLAG_OF(INJECT_STATUS);
+	bool has_faults = hca->session.fabric->debug_flags & DEBUG_FLAG_OF(INJECT_STATUS);
 
-	if (count <= 0 || !(has_faults || debug_settings.checks))
+	if (!has_faults && !debug_settings.checks && !trace_is_on(&hca->session))
 		return;
 	scoped_lock(&hca->intake_lock, LOCK_INTAKE);
 	for (; count--; wc++) {
@@ -98,5 +103,15 @@ void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
 		}
 		if (qp && has_faults && !wc->status && wc->opcode & IBV_WC_RECV)
 			meet_faults(qp, wc);
+		if (qp && trace_is_on(&hca->session))
+			trace_poll(qp, wc);
 	}
+}
+
+void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
+{
+	if (count <= 0)
+		return;
+	note_each(hca, wc, count);
+	read_probe_finish();
 }

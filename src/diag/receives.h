@@ -1,4 +1,4 @@
-/* What checks and faults do to receives and completions. For use while debugging(). */
+/* What checks, faults and a trace do to receives and completions. For use while debugging(). */
 #pragma once
 
 #include "hca/srq.h"

@@ -1,28 +1,25 @@
 #include "diag/source_lines.h"
 
-#include "ipc/explain.h"
-
 #include <dlfcn.h>
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
-#include <unistd.h>
-
-#define INDENT "softhca:     "
+#include <limits.h>
 
 /* clang-format off */
 #define FUNCTIONS(X) \
-	X(dwfl_begin) X(dwfl_end) X(dwfl_linux_proc_report) X(dwfl_report_end) X(dwfl_addrmodule) \
-	X(dwfl_linux_proc_find_elf) X(dwfl_build_id_find_debuginfo) X(dwfl_module_addrname) \
+	X(dwfl_begin) X(dwfl_end) X(dwfl_report_elf) X(dwfl_report_end) \
+	X(dwfl_build_id_find_debuginfo) X(dwfl_module_addrname) \
 	X(dwfl_module_getsrc) X(dwfl_module_addrdie) X(dwfl_lineinfo) X(dwarf_getscopes) \
 	X(dwarf_getscopes_die) X(dwarf_tag) X(dwarf_diename) X(dwarf_attr) X(dwarf_formudata) \
 	X(dwarf_getsrcfiles) X(dwarf_filesrc)
 /* clang-format on */
 
-#define DECLARE(name) __typeof__(&name) name;
+#define DECLARE(name) _Atomic(__typeof__(&name)) name;
 #define LOAD(name) &&(dw.name = (__typeof__(&name))dlsym(library, #name))
 
 static struct {
 	FUNCTIONS(DECLARE)
+	_Atomic bool is_loaded;
 } dw;
 
 struct place {
@@ -30,33 +27,90 @@ struct place {
 	int line;
 };
 
-static Dwfl *open_process(void)
+/* The file that is being read. */
+struct object_file {
+	char path[PATH_MAX];
+	Dwfl *session;
+	Dwfl_Module *module; /* or NULL */
+};
+
+void source_lines_start(void)
 {
-	static Dwfl_Callbacks callbacks;
-	void *library = dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL);
+	void *library = dw.is_loaded ? NULL : dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL);
 
-	if (!(library FUNCTIONS(LOAD)))
-		return NULL;
-
-	/* The standard way to find debugging files would also ask servers for them. */
-	callbacks =
-		(Dwfl_Callbacks){ dw.dwfl_linux_proc_find_elf, dw.dwfl_build_id_find_debuginfo };
-
-	Dwfl *process = dw.dwfl_begin(&callbacks);
-
-	if (process) {
-		dw.dwfl_linux_proc_report(process, getpid());
-		dw.dwfl_report_end(process, NULL, NULL);
-	}
-	return process;
+	if (library FUNCTIONS(LOAD))
+		dw.is_loaded = true;
 }
 
-static void print_place(const char *function, struct place place)
+static void close_object(struct object_file *object)
 {
-	function = function ? function : "?";
+	if (object->session)
+		dw.dwfl_end(object->session);
+	object->session = NULL;
+	object->module = NULL;
+}
+
+static void open_object(struct object_file *object, const char *path)
+{
+	static Dwfl_Callbacks callbacks;
+
+	if (!dw.is_loaded || !strcmp(object->path, path))
+		return;
+	close_object(object);
+	snprintf(object->path, sizeof(object->path), "%s", path);
+	/* The standard way to find debugging files would also ask servers for them. */
+	callbacks.find_debuginfo = dw.dwfl_build_id_find_debuginfo;
+	if (!(object->session = dw.dwfl_begin(&callbacks)))
+		return;
+	object->module = dw.dwfl_report_elf(object->session, path, path, -1, 0, true);
+	dw.dwfl_report_end(object->session, NULL, NULL);
+}
+
+/* Steps past a line. Returns false at the end. */
+static bool read_frame(const char **line, uint64_t *offset, char path[PATH_MAX])
+{
+	const char *end = strchr(*line, '\n');
+	char *rest;
+
+	*offset = strtoull(*line, &rest, 16);
+	if (!end || rest >= end)
+		return false;
+	snprintf(path, PATH_MAX, "%.*s", (int)(end - rest - 1), rest + 1);
+	*line = end + 1;
+	return true;
+}
+
+/* A path that is too long keeps its end. */
+static void copy_path(char *to, size_t size, const char *path)
+{
+	snprintf(to, size, "%s", path + strlen(path) - min_u64(strlen(path), size - 1));
+}
+
+static void add_frame(struct stack_record *record, const char *path, uint64_t offset,
+		      const char *function, struct place place)
+{
+	if (record->count == MAX_FRAMES)
+		return;
+
+	struct frame_record *frame = &record->frames[record->count++];
+
+	*frame = (struct frame_record){ .offset = offset, .line = (uint32_t)place.line };
 	/* The compiler gives its copies of a function names such as f.isra.0. */
-	print_line(INDENT "%.*s at %s:%d", (int)strcspn(function, ".@"), function,
-		   place.file ? place.file : "?", place.line);
+	if (function)
+		snprintf(frame->function, sizeof(frame->function), "%.*s",
+			 (int)strcspn(function, ".@"), function);
+	copy_path(frame->file, sizeof(frame->file), place.file ? place.file : "");
+	copy_path(frame->object, sizeof(frame->object), path);
+}
+
+void source_lines_split(const struct stack_text *text, struct stack_record *record)
+{
+	char path[PATH_MAX];
+	uint64_t offset;
+
+	record->count = 0;
+	for (const char *line = text->text; read_frame(&line, &offset, path);)
+		add_frame(record, path, offset, NULL, (struct place){ 0 });
 }
 
 static Dwarf_Word number_of(Dwarf_Die *scope, unsigned name)
@@ -69,10 +123,11 @@ static Dwarf_Word number_of(Dwarf_Die *scope, unsigned name)
 }
 
 /* Many verbs are inline functions. Returns the place in the function that they are part of. */
-static struct place print_inlined(Dwfl_Module *module, Dwarf_Addr address, struct place place)
+static struct place add_inlined(struct stack_record *record, const struct object_file *object,
+				Dwarf_Addr address, struct place place)
 {
 	Dwarf_Addr bias;
-	Dwarf_Die *unit = dw.dwfl_module_addrdie(module, address, &bias), *innermost = NULL,
+	Dwarf_Die *unit = dw.dwfl_module_addrdie(object->module, address, &bias), *innermost = NULL,
 		  *scopes = NULL;
 	Dwarf_Files *files;
 	int count = unit && !dw.dwarf_getsrcfiles(unit, &files, NULL) &&
@@ -83,7 +138,7 @@ static struct place print_inlined(Dwfl_Module *module, Dwarf_Addr address, struc
 	for (int i = 0; i < count; i++) {
 		if (dw.dwarf_tag(&scopes[i]) != DW_TAG_inlined_subroutine)
 			continue;
-		print_place(dw.dwarf_diename(&scopes[i]), place);
+		add_frame(record, object->path, address, dw.dwarf_diename(&scopes[i]), place);
 		place = (struct place){
 			dw.dwarf_filesrc(files, number_of(&scopes[i], DW_AT_call_file), NULL, NULL),
 			(int)number_of(&scopes[i], DW_AT_call_line)
@@ -94,37 +149,26 @@ static struct place print_inlined(Dwfl_Module *module, Dwarf_Addr address, struc
 	return place;
 }
 
-/* Returns the function's name, or NULL. */
-static const char *print_frame(Dwfl *process, const char *call)
+void source_lines_find(const struct stack_text *text, struct stack_record *record)
 {
-	Dwarf_Addr address = (uintptr_t)call;
-	Dwfl_Module *module = process ? dw.dwfl_addrmodule(process, address) : NULL;
-	Dwfl_Line *line = module ? dw.dwfl_module_getsrc(module, address) : NULL;
-	Dl_info found = { "?" };
-	struct place place;
+	SCOPED(close_object) struct object_file object = { "" };
+	char path[PATH_MAX];
+	uint64_t offset;
 
-	dladdr(call, &found);
+	record->count = 0;
+	for (const char *next = text->text; read_frame(&next, &offset, path);) {
+		open_object(&object, path);
 
-	const char *function = module ? dw.dwfl_module_addrname(module, address) : found.dli_sname;
+		Dwfl_Module *module = object.module;
+		Dwfl_Line *line = module ? dw.dwfl_module_getsrc(module, offset) : NULL;
+		const char *function = module ? dw.dwfl_module_addrname(module, offset) : NULL;
+		struct place place = { 0 };
 
-	if (line && (place.file = dw.dwfl_lineinfo(line, NULL, &place.line, NULL, NULL, NULL)))
-		print_place(function, print_inlined(module, address, place));
-	else
-		print_line(INDENT "%s in %s+%#tx", function ? function : "?", found.dli_fname,
-			   call - (char *)found.dli_fbase);
-	return function;
-}
-
-void source_lines_print(const struct stack *stack)
-{
-	Dwfl *process = open_process();
-
-	for (uint32_t i = 0; i < stack->depth; i++) {
-		const char *function = print_frame(process, (char *)stack->frames[i] - 1);
-
+		if (line &&
+		    (place.file = dw.dwfl_lineinfo(line, NULL, &place.line, NULL, NULL, NULL)))
+			place = add_inlined(record, &object, offset, place);
+		add_frame(record, path, offset, function, place);
 		if (function && !strcmp(function, "main"))
 			break;
 	}
-	if (process)
-		dw.dwfl_end(process);
 }

@@ -3,14 +3,27 @@
 
 #include "hca/qp.h"
 
-/* A posted request, and those of a queue pair or an SRQ. */
+/* A posted request, and those of a queue pair or an SRQ; see entry.h. */
 struct entry;
+struct stack;
 struct tracker;
 
-/* These need the queue pair's lock. The first returns NULL without memory. */
-struct entry *tracker_post_send(struct qp *qp, const struct request *request, uint32_t count);
-/* As the request begins. Returns 0, or its status if its memory has gone. */
-enum ibv_wc_status tracker_begin_send(struct entry *entry);
+enum lateness { NOT_LATE, LATE, LATE_FOR_OTHERS /* for long, whoever polls */ };
+
+struct tracked {
+	struct entry *entry; /* NULL without memory */
+	struct stack *posted_at;
+	enum lateness lateness;
+};
+
+/* These need the queue pair's lock. `draw` is a random number. */
+struct tracked tracker_post_send(struct qp *qp, const struct request *request, uint32_t count,
+				 uint64_t draw);
+/*
+ * As the request begins, which `has_timed_out` if no poll has let it go. Returns 0, or its status
+ * if its memory has gone.
+ */
+enum ibv_wc_status tracker_begin_send(struct entry *entry, bool has_timed_out);
 
 /* Before the receive is posted to one of the two. */
 struct entry *tracker_post_receive(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr);
@@ -30,6 +43,9 @@ bool tracker_take_memory(uint64_t address, uint64_t length, uint32_t lkey, const
 
 /* For a queue pair that has just been made. */
 void tracker_check_capacities(const struct qp *qp);
+
+/* As the process exits. */
+void tracker_finish(void);
 
 /* In the child of a fork. */
 void tracker_forget(void);

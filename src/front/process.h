@@ -32,6 +32,8 @@ extern const enum model process_model;
 				      : 0;                                                   \
 		if (!outcome)                                                                \
 			outcome = (work);                                                    \
+		if (debugging(process_session))                                              \
+			calls_leave(process_session, verb, outcome);                         \
 		if (outcome < 0)                                                             \
 			calls_refuse(process_session, verb, NULL, outcome);                  \
 		outcome;                                                                     \

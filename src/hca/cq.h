@@ -76,6 +76,11 @@ struct cq {
 	struct pd_buffer buffer;
 };
 
+static inline bool completion_is_receive(const struct ibv_wc *wc)
+{
+	return wc->opcode & IBV_WC_RECV && wc->opcode != IBV_WC_DRIVER1;
+}
+
 /* These two need no lock. */
 bool cq_is_armed_with_completions(struct cq *cq);
 bool cq_try_disarm(struct cq *cq);

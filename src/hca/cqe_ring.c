@@ -17,6 +17,7 @@ int cqe_ring_attach(struct cq *cq, const struct cqe_ring *ring)
 	cq->ring = memcpy(arena_at(&cq->session->arena, offset), ring, sizeof(*ring));
 	store_relaxed(&cq->ring->buffers->room_end, 1U << ring->buffers->log_size);
 	cq->record->cqe_ring = offset;
+	cq->object.hca->has_cqe_rings = true;
 	return 0;
 }
 

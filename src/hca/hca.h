@@ -24,6 +24,7 @@ struct request;
 struct scatter_list;
 struct segment;
 struct signature_error;
+struct span;
 struct stack;
 struct visit;
 
@@ -84,13 +85,19 @@ struct debug_ops {
 	int (*admit)(struct qp *qp, struct request *request, uint32_t count);
 	/* Admits the oldest request, and then does what sq_perform() does. */
 	int (*execute)(struct qp *qp, struct request *request, bool will_sleep);
+	/* Before the oldest request gets its completion. */
+	void (*ended)(struct qp *qp, enum ibv_wc_status status);
 	void (*show_datagram)(struct qp *qp, struct request *request);
 	void (*show_segment)(const struct qp *qp, const struct segment *segment,
 			     const struct scatter_list *payload, bool is_inbound);
-	/* At any time, for a queue pair that has a debug state, as it is reset. */
+	/* As a queue pair is reset. For one that has a debug state, at any time. */
 	void (*reset)(struct qp *qp);
 	/* Only with --check, and with no lock of a queue: the caller's stack. */
-	const struct stack *(*stack)(void);
+	struct stack *(*stack)(void);
+	/* Only while debug_watches_memory(), with the adapter lock: a region has its memory. */
+	void (*registered)(struct mr *mr);
+	/* At any time, for a key that has KEY_IS_WATCHED. It may be another process's. */
+	void (*accessed)(struct arena *arena, uint32_t key, struct span span, bool writes);
 };
 
 struct hca {
@@ -111,6 +118,7 @@ struct hca {
 	struct net_progress *net;
 	struct roce_udp *udp;
 	_Atomic uint32_t late_requests;
+	bool has_cqe_rings; /* it has ever had a CQ in its program's memory */
 
 	pthread_mutex_t mutex; /* the adapter lock, for all that follows unless it names another */
 	int saved_cancellation;

@@ -74,6 +74,9 @@ NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use u
 
 	if (is_memory && key_has_lost(arena, record, *span))
 		return KEY_UNMAPPED_SINCE;
+	if (is_memory && record->marks & KEY_IS_WATCHED && span->length && !use.only_looks)
+		container_of(arena->session, struct hca, session)
+			->debug->accessed(arena, range.lkey, *span, use.access & WRITING_ACCESS);
 	if (!verdict &&
 	    (!is_memory || (arena == &arena->session->arena && record->marks & KEY_IS_PROTECTED)))
 		*span = (struct span){ range.addr, range.length, range.lkey };

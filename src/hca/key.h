@@ -29,6 +29,7 @@ enum key_verdict {
 struct key_use {
 	uint32_t pd, qpn, access;
 	bool knows_pages; /* need not ask whether memory that is paged on demand is there */
+	bool only_looks;  /* and moves no byte */
 };
 
 #define KEY_PLACE_BITS 22

@@ -108,6 +108,8 @@ static int init(struct mr *mr, struct pd *pd, const struct key_record *wanted)
 	}
 	if (ret)
 		delist(mr);
+	else if (debug_watches_memory())
+		hca->debug->registered(mr);
 	return ret;
 }
 
@@ -252,6 +254,8 @@ int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_
 	publish(mr, &wanted);
 	key_unlock(hca);
 	hca->memory->unpin(old_pages);
+	if (debug_watches_memory())
+		hca->debug->registered(mr);
 	return 0;
 }
 

@@ -32,7 +32,7 @@ void qp_enter_reset(struct qp *qp)
 	tags_drop_rendezvous(qp);
 	purge_completions(qp, qp->recv_cq);
 	purge_completions(qp, qp->send_cq);
-	if (qp->debug_state)
+	if (qp->debug_state || debugging(qp->session))
 		qp->object.hca->debug->reset(qp);
 	sq_clear(qp);
 	if (qp->ring)

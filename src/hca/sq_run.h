@@ -82,6 +82,8 @@ void sq_complete_rare(struct qp *qp, struct request *request, enum ibv_wc_status
 static ALWAYS_INLINE void sq_complete(struct qp *qp, struct request *request,
 				      enum ibv_wc_status status)
 {
+	if (debugging(qp->session))
+		qp->object.hca->debug->ended(qp, status);
 	if (unlikely(request->flags & REQUEST_IS_RARE))
 		sq_complete_rare(qp, request, status);
 	else

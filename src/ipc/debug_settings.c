@@ -2,6 +2,8 @@
 
 #include "util/text_number.h"
 
+#include <valgrind/valgrind.h>
+
 struct debug_settings debug_settings;
 
 bool debug_settings_parse_switch(const char *text, bool *is_on)
@@ -19,9 +21,9 @@ bool debug_settings_parse_switch(const char *text, bool *is_on)
 
 const char *check_name(enum check_kind kind)
 {
-	static const char *const names[CHECK_KINDS] = { "changed", "memory", "destroyed",
-							"cq",	   "events", "leaks",
-							"late",	   "poison", "memlock" };
+	static const char *const names[CHECK_KINDS] = { "changed", "memory", "destroyed", "cq",
+							"events",  "leaks",  "late",	  "poison",
+							"memlock", "race" };
 
 	return names[kind];
 }
@@ -61,4 +63,8 @@ void debug_settings_read(void)
 	text_number(variable(SEED_VARIABLE), &debug_settings.seed);
 	text_number(variable(RUN_VARIABLE), &run);
 	debug_settings.run = (uint32_t)run;
+	debug_settings.has_valgrind = RUNNING_ON_VALGRIND;
+	/* A program may write its title over its environment. */
+	if (debug_settings.checks)
+		debug_settings.suppressions = strdup(variable(SUPPRESSED_VARIABLE));
 }

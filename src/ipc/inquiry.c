@@ -34,9 +34,11 @@ void inquiry_read(const struct arena *arena, enum inquiry_part part, uint32_t in
 	sys_call(SYS_pread64, arena->fd, item, size, start_of(part) + index * size);
 }
 
-void inquiry_write(const struct arena *arena, enum inquiry_part part, const void *items,
-		   size_t size)
+void inquiry_write(const struct arena *arena, enum inquiry_part part, uint32_t index,
+		   const void *item, size_t size)
 {
-	if (size && os_may_write_up_to(start_of(part) + size))
-		sys_call(SYS_pwrite64, arena->fd, items, size, start_of(part));
+	uint64_t start = start_of(part) + index * size;
+
+	if (size && os_may_write_up_to(start + size))
+		sys_call(SYS_pwrite64, arena->fd, item, size, start);
 }

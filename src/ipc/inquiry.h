@@ -3,7 +3,8 @@
 
 #include "ipc/arena.h"
 
-enum inquiry_part { INQUIRY_QPS, INQUIRY_CQS, INQUIRY_HANGS };
+/* Visitors write the last; see abi/watched.h. */
+enum inquiry_part { INQUIRY_QPS, INQUIRY_CQS, INQUIRY_HANGS, INQUIRY_STACKS };
 
 /* Asks for the figures, and for that many looks at the waits. `doorbell` is the member's. */
 void inquiry_ask(struct arena *arena, int doorbell, uint32_t watches);
@@ -15,6 +16,5 @@ bool inquiry_await(const struct arena *arena, uint64_t deadline_ns);
 void inquiry_read(const struct arena *arena, enum inquiry_part part, uint32_t index, void *item,
 		  size_t size);
 
-/* For the owner. */
-void inquiry_write(const struct arena *arena, enum inquiry_part part, const void *items,
-		   size_t size);
+void inquiry_write(const struct arena *arena, enum inquiry_part part, uint32_t index,
+		   const void *item, size_t size);

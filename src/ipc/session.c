@@ -17,7 +17,7 @@ void session_init(struct session *session, uint32_t epoch)
 	static const _Atomic uint32_t never, always = 1;
 
 	session->epoch = epoch;
-	session->debug_flags = debug_settings.checks ? &always : &never;
+	session->debug_flags = debug_is_constant() ? &always : &never;
 	session->socket = session->doorbell = session->manager_doorbell = session->arena.fd = -1;
 	session->arena.session = session;
 	session->heap.arena = &session->arena;
@@ -111,7 +111,7 @@ int session_connect(struct session *session)
 		return ret;
 	}
 	session->socket = fd;
-	if (!debug_settings.checks)
+	if (!debug_is_constant())
 		session->debug_flags = &session->fabric->debug_flags;
 	return 0;
 }

@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+struct journal;
 struct peer;
 struct route_counter;
 
@@ -36,6 +37,7 @@ struct session {
 
 	struct arena arena;
 	struct heap heap;
+	_Atomic(struct journal *) journal; /* see journal_feed.h */
 
 	struct {
 		pthread_mutex_t mutex;
@@ -95,7 +97,8 @@ static inline bool session_expects_packets(const struct session *session)
 	       (!fabric_is_cluster(fabric) && fabric->hosts[0].network.ifindex);
 }
 
-/* Whether a check, a fault or a capture is on. It is all that the fast paths pay for them. */
+/* Whether a check, a fault, a capture or a trace is on. It is all that the fast paths pay for them.
+ */
 static ALWAYS_INLINE bool debugging(const struct session *session)
 {
 	return unlikely(load_relaxed(session->debug_flags));

@@ -1,6 +1,7 @@
-/* The requests for runs, faults and captures. */
+/* The requests for runs, faults, captures and the journal. */
 #include "manager/requests.h"
 
+#include "abi/journal.h"
 #include "ipc/capture_feed.h"
 #include "manager/injector.h"
 #include "util/os.h"
@@ -53,10 +54,41 @@ static int get_capture(struct call *call)
 		       : call_give_fd(call, capture_descriptor(call->request.place));
 }
 
+static int use_journal(struct call *call)
+{
+	struct service *service = call->service;
+	uint32_t use = call->request.count;
+
+	if (use > JOURNAL_READ_TRACE || (use && call->client->journal_use))
+		return -EINVAL;
+	if (service->journal_fd <= 0 && use)
+		service->journal_fd = os_create_shared("softhca-journal", sizeof(struct journal));
+	if (service->journal_fd <= 0)
+		return service->journal_fd ?: -ENOENT;
+	if (use) {
+		call->client->journal_use = use;
+		service->fabric->journal_readers++;
+	}
+	if (use == JOURNAL_READ_TRACE && !service->tracers++)
+		service->fabric->debug_flags |= DEBUG_TRACE;
+	return call_give_fd(call, service->journal_fd);
+}
+
+void debug_requests_end_reading(struct service *service, struct client *client)
+{
+	size_t start = offsetof(struct journal, findings);
+
+	if (client->journal_use == JOURNAL_READ_TRACE && !--service->tracers)
+		service->fabric->debug_flags &= ~DEBUG_TRACE;
+	if (client->journal_use && !--service->fabric->journal_readers)
+		os_punch(service->journal_fd, start, sizeof(struct journal) - start);
+}
+
 const struct handler debug_requests[CONTROL_OPS] = {
 	[CONTROL_RUN] = { begin_run, GREETED },
 	[CONTROL_INJECT] = { inject, GREETED, .length = CONTROL_LENGTH(injection) },
 	[CONTROL_TRIGGER] = { trigger, MEMBER, .length = CONTROL_LENGTH(party) },
 	[CONTROL_CAPTURE] = { add_capture, GREETED },
 	[CONTROL_CAPTURE_GET] = { get_capture, MEMBER },
+	[CONTROL_JOURNAL] = { use_journal, GREETED },
 };

@@ -179,7 +179,7 @@ static void power_on(struct service *service, const struct injection *terms)
 static void publish(struct service *service)
 {
 	struct fabric *fabric = service->fabric;
-	uint32_t debug_flags = fabric->debug_flags & DEBUG_CAPTURE;
+	uint32_t debug_flags = fabric->debug_flags & ~DEBUG_FAULTS;
 
 	for_each_fault(record, service) {
 		if (record->phase == INJECTION_IN_FORCE)

@@ -31,6 +31,7 @@ uint32_t call_host(const struct call *call);
 int call_give_fd(struct call *call, int fd);
 int call_give_fd_away(struct call *call, int fd);
 
+void debug_requests_end_reading(struct service *service, struct client *client);
 void cm_requests_close_channels(struct service *service, struct client *client);
 
 /* A request that turns into its reply. */

@@ -29,6 +29,8 @@ struct service {
 	uint64_t mounts_due_ns; /* see mounts.h */
 	uint32_t mount_count;
 	struct injector injector;
+	int journal_fd; /* 0 until it is made */
+	uint32_t tracers;
 	int cluster_doorbell; /* for a cluster's first process, or -1 */
 
 	/* For InfiniBand. */
@@ -49,4 +51,5 @@ struct client {
 	struct interface *interface; /* or NULL */
 	uint32_t run;		     /* that it holds, or 0 */
 	uint32_t capture;	     /* the place of its capture plus one, or 0 */
+	uint32_t journal_use;	     /* enum journal_use */
 };

@@ -140,6 +140,7 @@ void service_client_fini(struct service *service, struct client *client)
 		views_release(&service->views, client->view);
 	if (client->run)
 		injector_release_run(service, client->run);
+	debug_requests_end_reading(service, client);
 	if (client->capture)
 		capture_set(service->fabric, client->capture - 1, -1);
 	if (client->interface)

@@ -312,6 +312,47 @@ void claims_protect(struct range range, int protection)
 		visit_quiesce_from_anywhere(pages_session);
 }
 
+void claims_watch_one(struct claim *claim)
+{
+	scoped_claims_lock();
+	claim->marks |= KEY_IS_WATCHED;
+	update_keys(claim);
+}
+
+/* A key of no PD is the adapter's own, for a ring. */
+static bool has_region_on(const struct claim *claim, struct range range)
+{
+	list_for_each(struct claim_key, link, &claim->keys, node) {
+		const struct key_record *record = link->record;
+
+		if (record->pd && record->address < range.end &&
+		    range.start < record->address + record->length)
+			return true;
+	}
+	return false;
+}
+
+bool claims_watch(struct range range)
+{
+	bool has_any = false, has_new = false;
+
+	if (!claims_concern(range))
+		return false;
+	scoped_claims_lock();
+	claims_for_each(claim, range)
+	{
+		if (!has_region_on(claim, range))
+			continue;
+		has_any = true;
+		has_new |= !(claim->marks & KEY_IS_WATCHED);
+		claim->marks |= KEY_IS_WATCHED;
+		update_keys(claim);
+	}
+	if (has_new)
+		visit_quiesce_from_anywhere(pages_session);
+	return has_any;
+}
+
 void claims_unprotect(struct claim *claim)
 {
 	claim->marks &= (uint8_t)~KEY_IS_PROTECTED;

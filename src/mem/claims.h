@@ -75,6 +75,13 @@ void claims_open_key(struct claim *claim, struct claim_key *link, struct key_rec
 		     uint32_t key);
 void claims_drop_key(struct claim_key *link);
 
+/*
+ * Give KEY_IS_WATCHED to a claim, or for a hook to each whose regions have a part of the range.
+ * The second returns whether there is one. They take the lock.
+ */
+void claims_watch_one(struct claim *claim);
+bool claims_watch(struct range range);
+
 /* When the progress thread is next to call pages_serve(). */
 uint64_t claims_due_ns(void);
 

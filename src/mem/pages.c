@@ -61,6 +61,8 @@ static int claim_mapped_range(struct claim *claim, struct range range)
 		claims_set_way(claim, 0, PAGES_LOCAL_ONLY);
 	else if (pages_session->fabric->settings.memory_mode == MEMORY_COPY)
 		claims_set_way(claim, 0, PAGES_COPY_MODE);
+	else if (debug_settings.has_valgrind)
+		claims_set_way(claim, 0, PAGES_VALGRIND);
 	else if (lacks_hooks)
 		claims_set_way(claim, 0, PAGES_NO_HOOKS);
 	else if (survey.verdict == PAGES_SHARED_FILE)

@@ -11,7 +11,16 @@
 
 #include <pthread.h>
 
-enum lock_rank { LOCK_BATCH, LOCK_INTAKE, LOCK_QP, LOCK_RING, LOCK_CQ, LOCK_RQ, LOCK_RANKS };
+enum lock_rank {
+	LOCK_BATCH,
+	LOCK_INTAKE,
+	LOCK_QP,
+	LOCK_RING,
+	LOCK_CQ,
+	LOCK_RQ,
+	LOCK_CHECKS,
+	LOCK_RANKS
+};
 
 struct lock;
 

@@ -54,7 +54,10 @@ static int run_and_tell(const struct method *method, struct ucall *call)
 	if (is_mlx5s && debugging(process_session))
 		ret = calls_enter_device(process_session, method->verb,
 					 (int32_t)ucall_context(call)->device, 0);
-	if ((ret || (ret = run(method, call))) && explain_has_reason())
+	ret = ret ?: run(method, call);
+	if (is_mlx5s && debugging(process_session))
+		calls_leave(process_session, method->verb, ret);
+	if (ret && explain_has_reason())
 		calls_refuse(process_session, method->verb, NULL, ret);
 	if (ret && call->made)
 		uobject_destroy(call->made, NULL);

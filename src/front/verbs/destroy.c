@@ -1,5 +1,6 @@
 #include "front/verbs/destroy.h"
 
+#include "diag/accesses.h"
 #include "diag/injection_point.h"
 #include "diag/lifetimes.h"
 #include "diag/tracker.h"
@@ -58,8 +59,12 @@ static void end_cq(struct cq *cq)
 
 static int end_mr(struct mr *mr)
 {
-	return mr->record && mr->record->kind == KEY_INDIRECT ? mkey_fini(mkey_of(mr))
-							      : mr_fini(mr);
+	int ret = mr->record && mr->record->kind == KEY_INDIRECT ? mkey_fini(mkey_of(mr))
+								 : mr_fini(mr);
+
+	if (debug_watches_memory())
+		accesses_note_region_end(mr->object.hca);
+	return ret;
 }
 
 static int end_hairpin(struct hairpin *hairpin)
@@ -119,7 +124,8 @@ static int end_own(struct object *object)
 
 static void check_region_unused(const struct mr *mr)
 {
-	if (mr->record && mr->record->kind == KEY_REGION)
+	accesses_judge(mr->object.hca);
+	if (debug_settings.checks && mr->record && mr->record->kind == KEY_REGION)
 		tracker_take_memory(mr->record->address, mr->record->length, mr->key,
 				    "deregistered");
 }
@@ -132,7 +138,7 @@ int verbs_end(struct object *object)
 		return channel_fini(AS(channel, object));
 	if (object_is_inherited(object))
 		return 0;
-	if (debug_settings.checks && object->kind == RESOURCE_MR)
+	if (debug_watches_memory() && object->kind == RESOURCE_MR)
 		check_region_unused(AS(mr, object));
 
 	uint32_t key = shared_key(object, &is_imported);

@@ -62,8 +62,11 @@ static int list_devices(struct ibv_device **list, int *count)
 		return 0;
 	if (ret)
 		return refuse_system(ret, "reach the fabric");
-	if (debugging(process_session) &&
-	    (ret = calls_enter_device(process_session, VERB_ibv_get_device_list, ANY_DEVICE, 0)))
+	if (debugging(process_session)) {
+		ret = calls_enter_device(process_session, VERB_ibv_get_device_list, ANY_DEVICE, 0);
+		calls_leave(process_session, VERB_ibv_get_device_list, ret);
+	}
+	if (ret)
 		return ret;
 	for (uint32_t i = 0; i < process_session->devices.count; i++) {
 		if (!devices[i].guid)

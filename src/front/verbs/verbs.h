@@ -24,6 +24,8 @@
 			(void)(instead);                                                      \
 		else                                                                          \
 			outcome = (work);                                                     \
+		if (debugging(process_session))                                               \
+			calls_leave(process_session, VERB_##verb, outcome);                   \
 		if (unlikely(outcome < 0))                                                    \
 			calls_refuse(process_session, VERB_##verb, &(ours)->object, outcome); \
 		outcome;                                                                      \

@@ -7,7 +7,7 @@ bool cm_meets_fault(struct cm *cm, struct cm_id *id)
 {
 	struct fabric *fabric = cm->fabric;
 
-	if (!(fabric->debug_flags & ~DEBUG_CAPTURE))
+	if (!(fabric->debug_flags & DEBUG_FAULTS))
 		return false;
 
 	uint16_t far_port = id->is_remote && !cm->management && !fabric_is_cluster(fabric)

@@ -51,6 +51,7 @@ static const char *const verdict_reasons[PAGE_VERDICTS] = {
 	[PAGES_NO_HOOKS] =
 		("the host does not let softhca follow libc's own calls, so each operation "
 		 "on it is a system call"),
+	[PAGES_VALGRIND] = "a move would make valgrind forget what it knows of the pages",
 };
 
 static const char *copy_way_name(enum copy_way way)

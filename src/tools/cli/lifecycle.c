@@ -111,19 +111,11 @@ int command_run(const struct options *options)
 	return faults_with(options, run_with);
 }
 
-static bool find_helper(const char *name, char path[PATH_MAX])
-{
-	return program_find_own(name, path) ||
-	       fail(false,
-		    "cannot find %s in " SOFTHCA_LIBRARY_FROM_BIN " from the command's directory",
-		    name);
-}
-
 int command_cluster(const struct options *options)
 {
 	char path[PATH_MAX];
 
-	if (!find_helper(SOFTHCA_CLUSTER_PROGRAM, path))
+	if (!program_find_helper(SOFTHCA_CLUSTER_PROGRAM, path))
 		return EXIT_OURS;
 	options->words[-1] = "softhca";
 	execv(path, options->words - 1);
@@ -135,7 +127,7 @@ int command_nic(const struct options *options)
 	struct attachment attachment;
 	char path[PATH_MAX];
 
-	if (!find_helper(SOFTHCA_NIC_PROGRAM, path) ||
+	if (!program_find_helper(SOFTHCA_NIC_PROGRAM, path) ||
 	    attach(&attachment, options, ATTACH_OR_START) ||
 	    !program_environment(options, MODEL_SOFTHCA, attachment.directory,
 				 program_set_variable))

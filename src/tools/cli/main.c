@@ -4,6 +4,7 @@
 #include "tools/cli/fault_spec.h"
 #include "tools/cli/report.h"
 #include "tools/cli/subnet.h"
+#include "tools/cli/suppression_file.h"
 
 #define HELP_COLUMNS 80
 
@@ -69,7 +70,8 @@ static int dispatch(char **words)
 		if (options.arguments[0] && !command->arguments)
 			return fail(EXIT_USAGE, "%s takes no argument, but got '%s'", command->name,
 				    options.arguments[0]);
-		return options_read_limits(&options) && subnet_read_topology(&options)
+		return options_read_limits(&options) && subnet_read_topology(&options) &&
+				       suppression_files_read(&options)
 			       ? command->run(&options)
 			       : EXIT_USAGE;
 	}

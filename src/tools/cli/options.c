@@ -79,14 +79,14 @@ static bool parse_key(const struct option_info *info, void *field, const char *v
 	return info->max != UINT16_MAX || number % PKEY_FULL_MEMBER;
 }
 
-static bool parse_fault(UNUSED const struct option_info *info, void *field, const char *value)
+static bool parse_repeated(UNUSED const struct option_info *info, void *field, const char *value)
 {
-	const char **faults = field;
+	const char **values = field;
 	size_t count = 0;
 
-	while (faults[count])
+	while (values[count])
 		count++;
-	return count < MAX_FAULT_OPTIONS && *(faults[count] = value);
+	return count < MAX_REPEATS && *(values[count] = value);
 }
 
 static bool parse_seed(UNUSED const struct option_info *info, void *field, const char *value)
@@ -180,15 +180,16 @@ static const struct option_info table[OPTION_IDS] = {
 			  "the subnet's adapter that the program gets (default: the first)", "NAME",
 			  parse_path, FIELD(node), "the name of a node" },
 	[OPTION_FAULT] = { "fault", "SOFTHCA_FAULT",
-			   "inject a fault, such as drop=1%; may be repeated", "FAULT", parse_fault,
-			   FIELD(faults), "a fault, up to " TEXT(MAX_FAULT_OPTIONS) " times" },
+			   "inject a fault, such as drop=1%; may be repeated", "FAULT",
+			   parse_repeated, FIELD(faults),
+			   "a fault, up to " TEXT(MAX_REPEATS) " times" },
 	[OPTION_FAULT_PLAN] = { "fault-plan", "SOFTHCA_FAULT_PLAN", "inject the faults of a file",
 				PATH(fault_plan) },
 	[OPTION_SEED] = { "seed", SEED_VARIABLE,
 			  "repeat the choices of faults and checks (default: random)", "N",
 			  parse_seed, FIELD(seed), "a number of up to 63 bits" },
 	[OPTION_EXPLAIN] = { "explain", EXPLAIN_VARIABLE,
-			     "say on stderr why each verb or request fails or hangs", "" },
+			     "say on stderr why a verb or a request fails or hangs", "" },
 	[OPTION_MEMLOCK] = { "memlock", MEMLOCK_VARIABLE,
 			     "count regions against 'ulimit -l', as Linux does", "" },
 	[OPTION_CHECK] = { "check", CHECK_VARIABLE,
@@ -197,6 +198,17 @@ static const struct option_info table[OPTION_IDS] = {
 				"leave out these parts of --check, such as leaks,cq", "LIST",
 				parse_checks, FIELD(skipped_checks),
 				"one or more of " CHECK_NAMES ", between commas" },
+	[OPTION_SUPPRESSIONS] = { "suppressions", "SOFTHCA_SUPPRESSIONS",
+				  "findings that --check is to leave out; may be repeated", "FILE",
+				  parse_repeated, FIELD(suppression_files),
+				  "the name of a file, up to " TEXT(MAX_REPEATS) " times" },
+	[OPTION_CHECK_ALL] = { "check-all", "SOFTHCA_CHECK_ALL",
+			       "--check, with the known findings of middleware too", "" },
+	[OPTION_TRACE] = { "trace", "SOFTHCA_TRACE",
+			   "write the fabric's verbs and requests for Perfetto", PATH(trace_file) },
+	[OPTION_FINDINGS_JSON] = { "findings-json", "SOFTHCA_FINDINGS_JSON",
+				   "--check, and write its findings as JSON; - is stdout",
+				   PATH(findings_file) },
 	[OPTION_CAPTURE] = { "capture", "SOFTHCA_CAPTURE",
 			     "write the fabric's packets as pcapng; - is stdout",
 			     PATH(capture_file) },
@@ -422,6 +434,8 @@ bool options_parse(struct options *options, uint64_t allowed, char **words)
 		    !set(options, id, table[id].variable, value))
 			return false;
 	}
+	if (options->given & (OPTION_BIT(OPTION_CHECK_ALL) | OPTION_BIT(OPTION_FINDINGS_JSON)))
+		options->given |= OPTION_BIT(OPTION_CHECK);
 	if (!check_together(options, allowed))
 		return false;
 	if (!options->settings.name[0])

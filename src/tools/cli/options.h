@@ -28,7 +28,11 @@ enum option_id {
 	OPTION_MEMLOCK,
 	OPTION_CHECK,
 	OPTION_CHECK_SKIP,
+	OPTION_SUPPRESSIONS,
+	OPTION_CHECK_ALL,
 	OPTION_CAPTURE,
+	OPTION_TRACE,
+	OPTION_FINDINGS_JSON,
 	OPTION_SUMMARY,
 	OPTION_SUMMARY_JSON,
 	OPTION_REQUIRE_TRAFFIC,
@@ -65,7 +69,7 @@ enum option_id {
 
 #define NO_IWARP_ON_MLX5 "a ConnectX has no iWARP, so --model mlx5 needs --link roce or ib"
 
-#define MAX_FAULT_OPTIONS 64
+#define MAX_REPEATS 64
 
 /* Of each of a cluster's links. What is 0 is not limited, or not done. */
 struct link_shape {
@@ -76,8 +80,11 @@ struct options {
 	struct fabric_settings settings; /* with defaults for what was left out */
 	uint64_t given;			 /* OPTION_BIT() of each */
 	const char *settings_file, *topology_file, *node;
-	const char *faults[MAX_FAULT_OPTIONS + 1]; /* NULL ends them */
+	const char *faults[MAX_REPEATS + 1],
+		*suppression_files[MAX_REPEATS + 1]; /* NULL ends each */
+	char *suppressed; /* what those files have, or NULL; see ipc/suppressions.h */
 	const char *fault_plan, *skipped_checks, *capture_file, *summary_file;
+	const char *trace_file, *findings_file;
 	struct link_shape shape;
 	uint64_t seed; /* random unless it was given */
 	int subnet_fd; /* built from the topology, or -1 */

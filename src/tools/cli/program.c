@@ -1,5 +1,6 @@
 #include "tools/cli/program.h"
 
+#include "abi/heap_blocks.h"
 #include "ipc/control.h"
 #include "ipc/debug_settings.h"
 #include "manager/directory.h"
@@ -12,6 +13,8 @@
 #include <sys/xattr.h>
 
 #define ASAN_OPTION "verify_asan_link_order=0"
+#define VALGRIND_OPTION "--suppressions="
+#define VALGRIND_FILE "valgrind.supp"
 
 bool program_find_own(const char *name, char path[PATH_MAX])
 {
@@ -26,6 +29,14 @@ bool program_find_own(const char *name, char path[PATH_MAX])
 	/* The cluster's program is in that directory itself. */
 	snprintf(guess, sizeof(guess), "%s/%s", own, name);
 	return realpath(guess, path);
+}
+
+bool program_find_helper(const char *name, char path[PATH_MAX])
+{
+	return program_find_own(name, path) ||
+	       fail(false,
+		    "cannot find %s in " SOFTHCA_LIBRARY_FROM_BIN " from the command's directory",
+		    name);
 }
 
 char **program_or_shell(char **arguments)
@@ -138,8 +149,8 @@ void program_set_variable(const char *name, const char *value)
 	setenv(name, value, 1);
 }
 
-/* Adds an item to a list with colons, unless it has it already. */
-static bool set_with_item(const char *name, const char *item,
+/* Adds an item to a list, unless it has it already. */
+static bool set_with_item(const char *name, char separator, const char *item,
 			  void (*set)(const char *, const char *))
 {
 	const char *old = getenv(name);
@@ -149,7 +160,7 @@ static bool set_with_item(const char *name, const char *item,
 		set(name, old && old[0] ? old : item);
 		return true;
 	}
-	if (asprintf(&joined, "%s:%s", old, item) < 0)
+	if (asprintf(&joined, "%s%c%s", old, separator, item) < 0)
 		return fail(false, "out of memory");
 	set(name, joined);
 	free(joined);
@@ -172,23 +183,29 @@ static void set_debug_settings(const struct options *options,
 		set(SEED_VARIABLE, seed);
 	if (options->skipped_checks)
 		set(CHECK_SKIP_VARIABLE, options->skipped_checks);
+	if (options->suppressed)
+		set(SUPPRESSED_VARIABLE, options->suppressed);
 }
 
-/* The other model's library may be there from an outer `softhca run`. */
-static bool set_preload(const char *library, void (*set)(const char *, const char *))
+/* The other model's library may be there from an outer `softhca run`. `heap` may be NULL. */
+static bool set_preload(const char *library, const char *heap,
+			void (*set)(const char *, const char *))
 {
 	char *old = strdup(getenv("LD_PRELOAD") ?: ""), *rest = old, *joined = NULL;
 	size_t length = 0;
 	FILE *list = old ? open_memstream(&joined, &length) : NULL;
 
 	for (const char *item; list && (item = strsep(&rest, ": "));) {
-		bool is_kept = *item;
+		bool is_kept = *item && !(heap && strstr(item, HEAP_LIBRARY));
 
 		for (enum model model = 0; model < MODELS; model++)
 			is_kept &= !strstr(item, models[model].library);
 		if (is_kept)
 			fprintf(list, "%s:", item);
 	}
+	if (list && heap)
+		fprintf(list, "%s:", heap);
+
 	bool is_done = list && fputs(library, list) >= 0 && !fclose(list);
 
 	if (is_done)
@@ -212,24 +229,29 @@ static void set_mlx5_defaults(void (*set)(const char *, const char *))
 			set(defaults[i][0], defaults[i][1]);
 }
 
+/* LD_PRELOAD and VALGRIND_OPTS have no way to quote their separators. */
+static bool find_unquoted(const char *name, char path[PATH_MAX])
+{
+	char found[PATH_MAX];
+
+	if (!program_find_helper(name, found))
+		return false;
+	if (!strpbrk(found, " :"))
+		return memcpy(path, found, sizeof(found));
+	return (directory_link(found, path) && !strpbrk(path, " :")) ||
+	       fail(false, "cannot preload %s, whose path has a space or a colon", found);
+}
+
 bool program_environment(const struct options *options, enum model model, const char *directory,
 			 void (*set)(const char *name, const char *value))
 {
-	char library[PATH_MAX], link[PATH_MAX];
-	const char *preload = library;
+	bool checks = options->given & OPTION_BIT(OPTION_CHECK);
+	char library[PATH_MAX], heap[PATH_MAX], valgrind[PATH_MAX + 16] = VALGRIND_OPTION;
 
-	if (!program_find_own(models[model].library, library))
-		return fail(false,
-			    "cannot find %s in " SOFTHCA_LIBRARY_FROM_BIN
-			    " from the command's directory",
-			    models[model].library);
-	/* LD_PRELOAD has no way to quote its separators. */
-	if (strpbrk(library, " :")) {
-		if (!directory_link(library, link) || strpbrk(link, " :"))
-			return fail(false, "cannot preload %s, whose path has a space or a colon",
-				    library);
-		preload = link;
-	}
+	if (!find_unquoted(models[model].library, library) ||
+	    (checks && !find_unquoted(HEAP_LIBRARY, heap)) ||
+	    !find_unquoted(VALGRIND_FILE, valgrind + strlen(valgrind)))
+		return false;
 	set("SOFTHCA_FABRIC", options->settings.name);
 	if (options->node)
 		set("SOFTHCA_NODE", options->node);
@@ -241,5 +263,7 @@ bool program_environment(const struct options *options, enum model model, const 
 	if (model == MODEL_MLX5)
 		set_mlx5_defaults(set);
 	/* The library's default for ASan is lost on a program that has defaults of its own. */
-	return set_preload(preload, set) && set_with_item("ASAN_OPTIONS", ASAN_OPTION, set);
+	return set_preload(library, checks ? heap : NULL, set) &&
+	       set_with_item("ASAN_OPTIONS", ':', ASAN_OPTION, set) &&
+	       set_with_item("VALGRIND_OPTS", ' ', valgrind, set);
 }

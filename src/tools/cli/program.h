@@ -7,6 +7,8 @@
 
 /* Finds a file of ours beside the command, as both the build tree and an install have it. */
 bool program_find_own(const char *name, char path[PATH_MAX]);
+/* The same, but it reports a file that is missing. */
+bool program_find_helper(const char *name, char path[PATH_MAX]);
 
 char **program_or_shell(char **arguments);
 

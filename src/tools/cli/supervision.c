@@ -1,9 +1,11 @@
 #include "tools/cli/supervision.h"
 
 #include "ipc/debug_settings.h"
+#include "tools/cli/findings_json.h"
 #include "tools/cli/program.h"
 #include "tools/cli/report.h"
 #include "tools/cli/summary.h"
+#include "tools/cli/trace_export.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -26,14 +28,51 @@ static const struct run *begin_run(const struct attachment *attachment)
 }
 
 /* Before the program runs, so that a wrong path does not cost its result. */
-static bool open_summary(struct supervision *supervision)
+static bool open_output(const char *path, FILE **file)
 {
-	const char *path = supervision->options->summary_file;
-
 	if (path)
-		supervision->summary = strcmp(path, "-") ? fopen(path, "we") : stdout;
-	return !path || supervision->summary ||
+		*file = strcmp(path, "-") ? fopen(path, "we") : stdout;
+	return !path || *file || fail(false, "cannot write %s: %s", path, strerror(errno));
+}
+
+static bool begin_outputs(struct supervision *supervision)
+{
+	const struct options *options = supervision->options;
+
+	if (!open_output(options->summary_file, &supervision->summary) ||
+	    !open_output(options->findings_file, &supervision->findings) ||
+	    !open_output(options->trace_file, &supervision->trace))
+		return false;
+	return (!supervision->findings && !supervision->trace) ||
+	       journal_reader_open(&supervision->journal, supervision->attachment,
+				   supervision->trace ? JOURNAL_READ_TRACE : JOURNAL_READ_FINDINGS);
+}
+
+static bool is_written(FILE *file, const char *path)
+{
+	return !file || (!fflush(file) && !ferror(file)) ||
 	       fail(false, "cannot write %s: %s", path, strerror(errno));
+}
+
+static bool write_journal(struct supervision *supervision)
+{
+	const struct options *options = supervision->options;
+
+	if (supervision->findings) {
+		json_t *json =
+			findings_json(&supervision->journal, supervision->run, options->seed);
+
+		json_dumpf(json, supervision->findings, JSON_INDENT(2));
+		fputc('\n', supervision->findings);
+		json_decref(json);
+	}
+
+	bool has_findings = is_written(supervision->findings, options->findings_file);
+
+	if (supervision->trace)
+		trace_export(&supervision->journal, supervision->trace, options->trace_file);
+	journal_reader_close(&supervision->journal);
+	return is_written(supervision->trace, options->trace_file) && has_findings;
 }
 
 int supervision_begin(struct supervision *supervision, bool is_cluster)
@@ -43,7 +82,7 @@ int supervision_begin(struct supervision *supervision, bool is_cluster)
 	bool needs_run = is_cluster || supervision->faults->count ||
 			 options->given & (OPTION_BIT(OPTION_CHECK) | TOTALS_OPTIONS);
 
-	if (!open_summary(supervision) ||
+	if (!begin_outputs(supervision) ||
 	    (needs_run && !(supervision->run = begin_run(supervision->attachment))))
 		return EXIT_OURS;
 
@@ -70,6 +109,7 @@ int supervision_end(struct supervision *supervision, int status)
 	uint32_t findings = supervision->run ? supervision->run->findings : 0;
 	bool is_whole = !options->capture_file || capture_finish(&supervision->capture);
 
+	is_whole &= write_journal(supervision);
 	if (supervision->run)
 		faults_report_unmatched(supervision->faults, supervision->run);
 	if (findings || (status && options->given & OPTION_BIT(OPTION_CHECK)))

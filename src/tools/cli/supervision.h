@@ -1,11 +1,14 @@
-/* What `run` and `cluster` do around their program: faults, checks, a capture and a summary. */
+/* What `run` and `cluster` do around their program: faults, checks, and what they record. */
 #pragma once
 
 #include "tools/cli/capture.h"
 #include "tools/cli/fault.h"
+#include "tools/cli/journal_reader.h"
 
 /* These leave work for when the program has ended. */
-#define SUPERVISED_OPTIONS (OPTION_BIT(OPTION_CHECK) | OPTION_BIT(OPTION_CAPTURE) | TOTALS_OPTIONS)
+#define SUPERVISED_OPTIONS                                                                  \
+	(OPTION_BIT(OPTION_CHECK) | OPTION_BIT(OPTION_CAPTURE) | OPTION_BIT(OPTION_TRACE) | \
+	 TOTALS_OPTIONS)
 
 /* The caller sets the first three. */
 struct supervision {
@@ -14,7 +17,8 @@ struct supervision {
 	struct faults *faults;
 	const struct run *run; /* NULL if nothing needs one */
 	struct capture capture;
-	FILE *summary; /* for --summary-json */
+	struct journal_reader journal;
+	FILE *summary, *findings, *trace; /* each NULL unless its option names a file */
 };
 
 /* It changes the environment for the program. Returns 0, or an exit status after reporting. */

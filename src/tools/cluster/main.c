@@ -3,6 +3,7 @@
 #include "tools/cli/program.h"
 #include "tools/cli/report.h"
 #include "tools/cli/subnet.h"
+#include "tools/cli/suppression_file.h"
 #include "tools/cluster/cluster.h"
 #include "tools/cluster/on.h"
 #include "tools/cluster/start.h"
@@ -46,7 +47,8 @@ int main(int argc, char **argv)
 		return EXIT_USAGE;
 	if (options.wants_help)
 		return print_help();
-	return options_read_limits(&options) && subnet_read_topology(&options)
+	return options_read_limits(&options) && subnet_read_topology(&options) &&
+			       suppression_files_read(&options)
 		       ? cluster_start(&options)
 		       : EXIT_USAGE;
 }

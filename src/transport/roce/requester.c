@@ -467,7 +467,7 @@ static COLD enum ibv_wc_status give_up(const struct requester *r, const struct q
 	return refuse(IBV_WC_RETRY_EXC_ERR, "QP %#x at %s gave no answer in %u tries%s",
 		      qp->attr.dest_qp_num, gid_to_text(&qp->address.dgid).text, r->timeouts,
 		      qp_port(qp)->state != IBV_PORT_ACTIVE ? ": our port is down"
-		      : qp->session->fabric->debug_flags & ~DEBUG_CAPTURE
+		      : qp->session->fabric->debug_flags & DEBUG_FAULTS
 			      ? ": faults are being injected"
 			      : "");
 }
