@@ -1,9 +1,10 @@
-/* What requesters tell a member whose memory is being checked. Visitors write all of it. */
+/* What requesters tell a member whose memory is being checked. Visitors write most of it. */
 #pragma once
 
 #include "abi/fabric.h"
 
 #define ACCESS_SLOTS 256
+#define GOOD_RANGES 16
 #define APPROACH_SLOTS 16
 #define PEER_STACKS 4096
 #define STACK_TEXT_BYTES 4096
@@ -27,6 +28,14 @@ struct watched {
 	_Atomic uint32_t next_access, next_stack;
 	_Atomic uint8_t access_states[ACCESS_SLOTS];
 	struct access accesses[ACCESS_SLOTS];
+
+	/* The owner writes these. A write waits for its verdict for as long as the first is not 0.
+	 */
+	_Atomic uint32_t verdicts_awaited CACHE_ALIGNED;
+	struct good_range {
+		_Atomic uint64_t start, end;
+		_Atomic uint32_t key; /* 0 if it is empty */
+	} good[GOOD_RANGES];	      /* whose uses need no note */
 
 	/* Requests that --check is holding back; see diag/races.h. */
 	_Atomic uint32_t approach_count CACHE_ALIGNED;

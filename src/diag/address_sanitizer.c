@@ -13,6 +13,8 @@ void *asan_region_is_poisoned(void *start, size_t size) IF_THERE("__asan_region_
 void asan_get_shadow_mapping(size_t *scale, size_t *offset) IF_THERE("__asan_get_shadow_mapping");
 void asan_report_error(void *pc, void *bp, void *sp, void *address, int is_write, size_t size,
 		       uint32_t experiment) IF_THERE("__asan_report_error");
+const char *asan_locate_address(void *address, char *name, size_t name_size, void **start,
+				size_t *size) IF_THERE("__asan_locate_address");
 int sanitizer_install_hooks(void (*after_malloc)(const volatile void *, size_t),
 			    void (*before_free)(const volatile void *))
 	IF_THERE("__sanitizer_install_malloc_and_free_hooks");
@@ -56,18 +58,30 @@ __attribute__((no_sanitize("address"))) static bool is_of_heap(const void *poiso
 	return *shadow == HEAP_REDZONE || *shadow == FREED;
 }
 
+static struct range block_at(uint64_t address)
+{
+	void *start = NULL;
+	size_t size = 0;
+
+	return strcmp(asan_locate_address(to_pointer(address), NULL, 0, &start, &size), "heap")
+		       ? (struct range){ 0 }
+		       : (struct range){ (uintptr_t)start, (uintptr_t)start + size };
+}
+
 /* A stack, or memory that the program poisons itself, may have changed since a peer's access. */
-NOINLINE void address_sanitizer_judge(const struct access *access, bool is_now)
+NOINLINE struct range address_sanitizer_judge(const struct access *access, bool is_now)
 {
 	void *bad = debug_settings.has_asan
 			    ? asan_region_is_poisoned(to_pointer(access->address), access->length)
 			    : NULL;
 
 	if (!bad || (!is_now && !is_of_heap(bad)))
-		return;
+		return debug_settings.has_asan && !bad && !is_now ? block_at(access->address)
+								  : (struct range){ 0 };
 	if (!is_now && debug_settings.explains)
 		print_line("softhca: the access that follows is by a request of process %d (%.16s)",
 			   access->by.pid, access->by.name);
 	asan_report_error(__builtin_return_address(0), __builtin_frame_address(0), &bad, bad,
 			  access->writes, access->length, 0);
+	return (struct range){ 0 };
 }

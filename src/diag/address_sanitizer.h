@@ -9,5 +9,8 @@ bool address_sanitizer_start(void (*before_free)(const void *block, size_t size)
 
 bool address_sanitizer_doubts(struct range region);
 
-/* Does not return after a mistake, unless the program has asked its sanitizer to go on. */
-void address_sanitizer_judge(const struct access *access, bool is_now);
+/*
+ * Does not return after a mistake, unless the program has asked its sanitizer to go on. For an
+ * access that is past, gives the heap block that it was in, or an empty range.
+ */
+struct range address_sanitizer_judge(const struct access *access, bool is_now);

@@ -58,7 +58,7 @@ int calls_enter(enum verb verb, const struct object *object)
 
 	if (trace_is_on(session))
 		trace_enter(session, verb, object);
-	if (unlikely(debug_settings.has_valgrind) && moves_data(verb))
+	if (moves_data(verb))
 		memcheck_mute();
 	if (unlikely(object->ended_at))
 		return lifetimes_check_alive(object);
@@ -71,8 +71,7 @@ int calls_enter(enum verb verb, const struct object *object)
 
 void calls_leave(struct session *session, enum verb verb, int result)
 {
-	if (unlikely(debug_settings.has_valgrind))
-		memcheck_unmute();
+	memcheck_unmute();
 	accesses_judge_any(container_of(session, struct hca, session));
 	if (trace_is_on(session))
 		trace_leave(session, verb, result);

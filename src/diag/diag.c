@@ -6,7 +6,6 @@
 #include "diag/injection_point.h"
 #include "diag/late_request.h"
 #include "diag/lifetimes.h"
-#include "diag/memcheck.h"
 #include "diag/one_shots.h"
 #include "diag/synthetic.h"
 #include "diag/trace.h"
@@ -21,7 +20,6 @@ const struct debug_ops diag_ops = { injection_point_note_post, injection_point_a
 
 uint64_t diag_serve(struct hca *hca)
 {
-	memcheck_mute();
 	accesses_judge_any(hca);
 	one_shots_serve(hca);
 	capture_sweep(&hca->session);

@@ -18,6 +18,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 struct draft {
 	struct finding_record record;
 	struct stack_text text;
+	int cancellation, error;
 };
 
 static void count(struct fabric *fabric)
@@ -84,19 +85,63 @@ static void publish(struct session *session, struct finding_record *record)
 }
 
 /* Reading debugging files is slow, and many suppressions need only the names of objects. */
+static bool is_suppressed(enum check_kind kind, struct cited first, struct draft *draft)
+{
+	const struct stack_text *text = text_of(first, draft);
+	struct stack_record *stack = draft->record.stacks;
+
+	source_lines_split(text, stack);
+
+	enum suppression_verdict verdict =
+		suppressions_match(debug_settings.suppressions, kind, stack, false);
+
+	if (verdict != SUPPRESSED_BY_NAMES_PERHAPS)
+		return verdict == SUPPRESSED;
+	source_lines_start();
+	scoped_mutex(&mutex);
+	source_lines_find(text, stack);
+	return suppressions_match(debug_settings.suppressions, kind, stack, true) == SUPPRESSED;
+}
+
+/* Returns NULL without memory. The heap may be what has been damaged, and so is not used. */
+static struct draft *begin(void)
+{
+	struct draft *draft = mapping_create_scratch(sizeof(*draft));
+
+	if (draft) {
+		finding_is_under_way = true;
+		draft->error = errno;
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &draft->cancellation);
+	}
+	return draft;
+}
+
+static void end(struct draft *const *draft)
+{
+	if (!*draft)
+		return;
+	pthread_setcancelstate((*draft)->cancellation, NULL);
+	errno = (*draft)->error;
+	finding_is_under_way = false;
+	mapping_destroy_scratch(*draft, sizeof(**draft));
+}
+
+bool finding_is_suppressed(enum check_kind kind, const struct stack *at)
+{
+	SCOPED(end) struct draft *draft = begin();
+
+	return draft && is_suppressed(kind, (struct cited){ "", at }, draft);
+}
+
 static void report(struct session *session, const struct finding *finding, struct draft *draft)
 {
 	struct cited first = { "", finding->at, finding->shown };
-	struct stack_record *stack = draft->record.stacks;
 
-	source_lines_split(text_of(first, draft), stack);
-	if (suppressions_match(debug_settings.suppressions, finding->kind, stack, false))
+	if (is_suppressed(finding->kind, first, draft))
 		return;
 	source_lines_start();
 	scoped_mutex(&mutex);
 	add_stack(draft, first);
-	if (suppressions_match(debug_settings.suppressions, finding->kind, stack, true))
-		return;
 	for (size_t i = 0; i < ARRAY_SIZE(finding->others); i++)
 		add_stack(draft, finding->others[i]);
 	publish(session, &draft->record);
@@ -105,33 +150,25 @@ static void report(struct session *session, const struct finding *finding, struc
 void finding_report(struct session *session, struct finding finding, const char *format, ...)
 {
 	uint32_t bit = 1U << finding.kind;
-	int cancellation;
 	va_list arguments;
-	scoped_errno();
 
 	if (!debug_has_check(finding.kind) || finding_is_under_way ||
 	    atomic_fetch_or(&((struct stack *)finding.at)->reported, bit) & bit)
 		return;
-	finding_is_under_way = true;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 
-	/* The heap may be what has been damaged. */
-	struct draft *draft = mapping_create_scratch(sizeof(*draft));
+	SCOPED(end) struct draft *draft = begin();
 
-	if (draft) {
-		draft->record.kind = finding.kind;
-		va_start(arguments, format);
-		vsnprintf(draft->record.text, sizeof(draft->record.text), format, arguments);
-		va_end(arguments);
-		report(session, &finding, draft);
-		mapping_destroy_scratch(draft, sizeof(*draft));
-	} else {
+	if (!draft) {
 		print_line("softhca: check '%s' has a finding, and no memory to show it",
 			   check_name(finding.kind));
 		count(session->fabric);
+		return;
 	}
-	pthread_setcancelstate(cancellation, NULL);
-	finding_is_under_way = false;
+	draft->record.kind = finding.kind;
+	va_start(arguments, format);
+	vsnprintf(draft->record.text, sizeof(draft->record.text), format, arguments);
+	va_end(arguments);
+	report(session, &finding, draft);
 }
 
 void finding_forget(void)

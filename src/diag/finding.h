@@ -24,6 +24,9 @@ struct finding {
 COLD PRINTF_LIKE(3, 4) void finding_report(struct session *session, struct finding finding,
 					   const char *format, ...);
 
+/* For the parts that report nothing. It is slow. */
+COLD bool finding_is_suppressed(enum check_kind kind, const struct stack *at);
+
 static inline bool finding_is_new(enum check_kind kind, const struct stack *at)
 {
 	return debug_has_check(kind) && !(at->reported >> kind & 1);

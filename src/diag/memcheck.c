@@ -5,22 +5,30 @@
 /* A larger region is paged on demand, and has far more than the program has mapped. */
 #define MOST_BYTES (64ULL << 30)
 
-static THREAD_LOCAL bool is_muted;
+#define EXIT_PATIENCE_MS 100
 
-void memcheck_mute(void)
+static THREAD_LOCAL bool is_muted;
+static _Atomic uint32_t muted_threads;
+static _Atomic bool has_finished;
+
+void memcheck_set_muted(bool mutes)
 {
-	if (debug_settings.has_valgrind && !is_muted) {
+	if (mutes && !is_muted && !has_finished) {
+		muted_threads++;
 		is_muted = true;
 		VALGRIND_DISABLE_ERROR_REPORTING;
+	} else if (!mutes && is_muted) {
+		is_muted = false;
+		VALGRIND_ENABLE_ERROR_REPORTING;
+		muted_threads--;
 	}
 }
 
-void memcheck_unmute(void)
+void memcheck_finish(void)
 {
-	if (is_muted) {
-		is_muted = false;
-		VALGRIND_ENABLE_ERROR_REPORTING;
-	}
+	has_finished = true;
+	for (int waited_ms = 0; muted_threads && waited_ms < EXIT_PATIENCE_MS; waited_ms++)
+		os_sleep_ns(NS_PER_MS);
 }
 
 static void define(uint64_t address, uint64_t length)

@@ -2,6 +2,7 @@
 
 #include "abi/injection_match.h"
 #include "diag/injection_point.h"
+#include "diag/memcheck.h"
 #include "diag/read_probe.h"
 #include "diag/trace.h"
 #include "hca/qp_state.h"
@@ -112,6 +113,8 @@ void receives_note_polled(struct hca *hca, struct ibv_wc *wc, int count)
 {
 	if (count <= 0)
 		return;
+	memcheck_mute();
 	note_each(hca, wc, count);
 	read_probe_finish();
+	memcheck_unmute();
 }

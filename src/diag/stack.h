@@ -8,8 +8,9 @@ struct stack {
 	struct stack *next;
 	_Atomic uint32_t reported; /* a bit for each enum check_kind */
 	_Atomic uint64_t lent;	   /* to which member it was last, above its place there */
-	uint64_t uses;		   /* for requests; these two are under tracker.c's lock */
+	uint64_t uses;		   /* for requests; these three are under tracker.c's lock */
 	uint32_t probes;
+	bool is_spared; /* its receives are not poisoned, or its sends are not late */
 	uint32_t depth;
 	void *frames[]; /* return addresses, from the call into the library */
 };

@@ -139,7 +139,7 @@ static void prepare_receive(const struct entry *entry, const struct buffer *buff
 		heap_check_note_receive(
 			(struct range){ buffer->address, buffer->address + buffer->length },
 			entry->posted_at);
-	else if (debug_has_check(CHECK_POISON))
+	else if (!entry->posted_at->is_spared)
 		range_poison(buffer->range, entry->posted_at->uses <= FULLY_POISONED
 						    ? MOST_POISONED_BYTES
 						    : LEAST_POISONED_BYTES);
@@ -213,7 +213,6 @@ static ALWAYS_INLINE struct entry *create_entry(struct tracker **place, struct o
 	entry->has_begun = entry->has_lost_memory = false;
 	entry->buffer_count = 0;
 	entry->buffer_room = room;
-	posted_at->uses++;
 	return entry;
 }
 
@@ -232,8 +231,12 @@ static COLD void report_small_cq(const struct entry *entry)
 static ALWAYS_INLINE void enlist(struct entry *entry, uint32_t pd, const struct ibv_sge *sges,
 				 uint32_t count)
 {
+	enum check_kind hardship = entry->is_receive ? CHECK_POISON : CHECK_LATE;
 	struct cq *cq = entry->cq;
 
+	if (unlikely(!entry->posted_at->uses++))
+		entry->posted_at->is_spared = !debug_has_check(hardship) ||
+					      finding_is_suppressed(hardship, entry->posted_at);
 	list_append(entry->is_receive ? &entry->tracker->receives : &entry->tracker->sends,
 		    &entry->node);
 	for (uint32_t i = 0, offset = 0; i < count; offset += sges[i++].length)
@@ -293,7 +296,7 @@ static enum lateness choose_lateness(struct entry *entry, uint64_t draw)
 {
 	uint64_t uses = entry->posted_at->uses;
 
-	if (!debug_has_check(CHECK_LATE) ||
+	if (entry->posted_at->is_spared ||
 	    (uses > ALWAYS_LATE && (uint64_t)((__uint128_t)draw * uses >> 64) >= ALWAYS_LATE))
 		return NOT_LATE;
 	if (uses > 1 || !entry->remote_length || !debug_has_check(CHECK_RACE))

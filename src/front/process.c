@@ -1,6 +1,7 @@
 #include "front/process.h"
 
 #include "diag/diag.h"
+#include "diag/memcheck.h"
 #include "front/progress_thread.h"
 #include "hca/cqe.h"
 #include "hca/serve.h"
@@ -50,7 +51,7 @@ void process_init(const struct front_end *front, struct process_events given)
 	assemble(front, 0);
 }
 
-static uint64_t serve(struct session *session, bool manager_gone, int *network_fd)
+static uint64_t serve_layers(struct session *session, bool manager_gone, int *network_fd)
 {
 	struct hca *hca = &process_hca;
 
@@ -74,6 +75,16 @@ static uint64_t serve(struct session *session, bool manager_gone, int *network_f
 	deadline_ns = min_u64(deadline_ns, pages_serve());
 	deadline_ns = min_u64(deadline_ns, diag_serve(hca));
 	deadline_ns = min_u64(deadline_ns, net_progress_serve(hca, network_fd));
+	return deadline_ns;
+}
+
+static uint64_t serve(struct session *session, bool manager_gone, int *network_fd)
+{
+	memcheck_mute();
+
+	uint64_t deadline_ns = serve_layers(session, manager_gone, network_fd);
+
+	memcheck_unmute();
 	return deadline_ns;
 }
 
@@ -135,5 +146,8 @@ void process_in_child(void)
 
 void process_finish(void)
 {
+	memcheck_mute();
 	net_progress_finish(&process_hca);
+	memcheck_unmute();
+	memcheck_finish();
 }

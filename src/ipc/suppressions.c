@@ -39,10 +39,11 @@ static uint64_t step(uint64_t next, const char *pattern, const struct stack_reco
 	return after;
 }
 
-bool suppressions_match(const char *suppressions, enum check_kind kind,
-			const struct stack_record *stack, bool has_names)
+enum suppression_verdict suppressions_match(const char *suppressions, enum check_kind kind,
+					    const struct stack_record *stack, bool has_names)
 {
 	static const char ends[] = { SUPPRESSION_FRAME, SUPPRESSION_END, 0 };
+	enum suppression_verdict verdict = NOT_SUPPRESSED;
 
 	for (const char *at = suppressions; at && *at; at += *at != 0) {
 		uint64_t next = strtoul(at, NULL, 10) >> kind & 1;
@@ -52,11 +53,14 @@ bool suppressions_match(const char *suppressions, enum check_kind kind,
 			size_t length = strcspn(++at, ends);
 
 			snprintf(pattern, sizeof(pattern), "%.*s", (int)length, at);
+			if (next && !has_names &&
+			    (!strncmp(pattern, "fun:", 4) || !strncmp(pattern, "src:", 4)))
+				verdict = SUPPRESSED_BY_NAMES_PERHAPS;
 			next = step(next, pattern, stack, has_names);
 			at += length;
 		}
 		if (next)
-			return true;
+			return SUPPRESSED;
 	}
-	return false;
+	return verdict;
 }

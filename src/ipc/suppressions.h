@@ -12,6 +12,8 @@
 #define ANY_FRAMES "..."
 #define MAX_PATTERN_BYTES 512
 
-/* Without `has_names`, only those match that name nothing but objects. */
-bool suppressions_match(const char *suppressions, enum check_kind kind,
-			const struct stack_record *stack, bool has_names);
+enum suppression_verdict { NOT_SUPPRESSED, SUPPRESSED_BY_NAMES_PERHAPS, SUPPRESSED };
+
+/* Without `has_names`, the stack has only its objects. */
+enum suppression_verdict suppressions_match(const char *suppressions, enum check_kind kind,
+					    const struct stack_record *stack, bool has_names);

@@ -1,7 +1,9 @@
 /* What --check must see beyond the examples, and what it must let pass. The argument names a case.
  */
 #include "../../examples/bugs/bug.h"
+#include "cases.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -231,37 +233,210 @@ static void count_polls(void)
 	}
 }
 
-#define CASE(name)          \
-	{                   \
-#name, name \
+/* ---- The heap ---- */
+
+static void write_to(const struct ibv_mr *mr, const char *address, uint32_t length)
+{
+	post_write(&self, self_slice(&self, 0, length), address, mr->rkey);
+	self_await(&self);
+}
+
+static struct ibv_mr *register_at(void *address, size_t length)
+{
+	struct ibv_mr *mr = ibv_reg_mr(self.pd, address, length, ALL_ACCESS);
+
+	must(mr, "ibv_reg_mr");
+	return mr;
+}
+
+/* The allocator would give the same block again. */
+static void write_after_its_free_and_reuse(void)
+{
+	struct ibv_mr *mr = register_at(malloc(64), 64);
+
+	write_to(mr, mr->addr, 64);
+	free(mr->addr);
+
+	char *next = strdup("this is not overwritten, though it is as long as the block was.");
+
+	write_to(mr, mr->addr, 64);
+	puts(next);
+	free(next);
+	ibv_dereg_mr(mr);
+}
+
+static void register_what_is_freed(void)
+{
+	char *volatile block = malloc(900);
+
+	free(block);
+
+	struct ibv_mr *mr = register_at(block, 900); /* NOLINT(clang-analyzer-unix.Malloc) */
+
+	write_to(mr, block + 100, 8);
+	ibv_dereg_mr(mr);
+}
+
+static void write_into_the_next_block(void)
+{
+	char *block = malloc(9000), *next = malloc(9000);
+	struct ibv_mr *mr = register_at(block, 18000);
+
+	write_to(mr, block + 9100, 8);
+	ibv_dereg_mr(mr);
+	free(next);
+	free(block);
+}
+
+static void receive_past_the_block(void)
+{
+	struct ibv_mr *mr = register_at(malloc(20), 4000);
+	char *block = mr->addr;
+
+	/* Only the second is too long. */
+	for (uint32_t length = 20; length <= 21; length++) {
+		post_receive(&self, (struct ibv_sge){ (uintptr_t)block, 4000, mr->lkey });
+		post_send(&self, self_slice(&self, 0, length), 0);
+		self_await(&self);
+		self_await(&self);
 	}
+	ibv_dereg_mr(mr);
+	free(block);
+}
+
+static void write_past_a_large_block(void)
+{
+	char *block = malloc(100 * (size_t)BIG);
+	struct ibv_mr *mr = register_at(block + 100 * (size_t)BIG - 100, 108);
+
+	write_to(mr, (char *)mr->addr + 99, 2);
+	ibv_dereg_mr(mr);
+	free(block);
+}
+
+static void free_and_then_deregister(void)
+{
+	for (int i = 0; i < 2000; i++) {
+		struct ibv_mr *mr = register_at(malloc(3000), 3000);
+
+		write_to(mr, mr->addr, 3000);
+		free(mr->addr);
+		ibv_dereg_mr(mr);
+	}
+}
+
+/* As UCX does: the region is rounded to pages, and stays while blocks come and go under it. */
+static void use_blocks_through_one_cached_region(void)
+{
+	static char *blocks[600];
+	const size_t count = sizeof(blocks) / sizeof(*blocks);
+	int used = 0;
+
+	for (size_t i = 0; i < count; i++)
+		blocks[i] = malloc(200);
+
+	struct ibv_mr *mr =
+		register_at(blocks[count / 4] - (uintptr_t)blocks[count / 4] % 4096, 81920);
+
+	for (size_t i = 0; i < 10 * count; i++) {
+		char **block = &blocks[i % count];
+		uint32_t size = 150 + (uint32_t)i % 7 * 16;
+
+		free(*block);
+		*block = malloc(size);
+		if ((uintptr_t)*block - (uintptr_t)mr->addr < mr->length - size) {
+			write_to(mr, *block, size);
+			used++;
+		}
+	}
+	printf("%s\n", used > 100 ? "reused" : "not reused");
+	ibv_dereg_mr(mr);
+}
+
+static void use_all_that_is_usable(void)
+{
+	char *block = malloc(9);
+	uint32_t usable = (uint32_t)malloc_usable_size(block);
+	struct ibv_mr *mr = register_at(block, usable);
+
+	write_to(mr, block, usable);
+	ibv_dereg_mr(mr);
+	free(block);
+}
+
+/* ---- Order ---- */
+
+/* Each step uses the bytes of the one before, on the other queue pair or on the same. */
+static void order_by_completions(void)
+{
+	struct self other = with_new_qp(self, self.cq, true);
+	char *target = self.memory + 2048;
+
+	self_connect(other.qp, self_attributes(other.qp));
+	for (int round = 0; round < 4; round++) {
+		post_write(&self, self_slice(&self, 0, 8), target, self.mr->rkey);
+		post_write(&self, self_slice(&self, 8, 8), target, self.mr->rkey);
+		post_read(&self, self_slice(&self, 16, 8), target, self.mr->rkey);
+		for (int completions = 0; completions < 3; completions++)
+			self_await(&self);
+		post_write(&other, self_slice(&self, 16, 8), target, self.mr->rkey);
+		/* This is about something else, and the next tells of the write. */
+		for (int messages = 0; messages < 2; messages++) {
+			post_receive(&self, self_slice(&self, 1024, 8));
+			post_send(&self, self_slice(&self, 24, 8), 0);
+			for (int completions = messages; completions < 3; completions++)
+				self_await(&self);
+		}
+	}
+	ibv_destroy_qp(other.qp);
+}
+
+__attribute__((noinline)) static void change_under_write(void)
+{
+	post_write(&self, self_slice(&self, 0, 8), self.memory + 8, self.mr->rkey);
+	self.memory[0]++;
+	self_await(&self);
+}
+
+/* The two stacks are of one depth, and differ only in their outer frames. */
+static void from_two_callers(void)
+{
+	for (volatile int round = 0; round < 3; round++) {
+		change_under_write();
+		change_under_write();
+	}
+}
 
 int main(int argc, char **argv)
 {
-	static const struct {
-		const char *name;
-		void (*run)(void);
-	} cases[] = { CASE(unmap_under_write),
-		      CASE(free_under_write),
-		      CASE(write_from_unmapped),
-		      CASE(deregister_under_receive),
-		      CASE(write_from_deregistered),
-		      CASE(change_after_it_has_left),
-		      CASE(owe_too_many),
-		      CASE(destroy_twice),
-		      CASE(leave_cq_event),
-		      CASE(leak_in_a_child),
-		      CASE(read_receive_early),
-		      CASE(send_and_receive_in_one_buffer),
-		      CASE(reuse_after_a_crossing_datagram),
-		      CASE(count_polls) };
+	static const struct named_case cases[] = { CASE(unmap_under_write),
+						   CASE(free_under_write),
+						   CASE(write_from_unmapped),
+						   CASE(deregister_under_receive),
+						   CASE(write_from_deregistered),
+						   CASE(change_after_it_has_left),
+						   CASE(owe_too_many),
+						   CASE(destroy_twice),
+						   CASE(leave_cq_event),
+						   CASE(leak_in_a_child),
+						   CASE(read_receive_early),
+						   CASE(send_and_receive_in_one_buffer),
+						   CASE(reuse_after_a_crossing_datagram),
+						   CASE(count_polls),
+						   CASE(write_after_its_free_and_reuse),
+						   CASE(register_what_is_freed),
+						   CASE(write_into_the_next_block),
+						   CASE(receive_past_the_block),
+						   CASE(write_past_a_large_block),
+						   CASE(free_and_then_deregister),
+						   CASE(use_blocks_through_one_cached_region),
+						   CASE(use_all_that_is_usable),
+						   CASE(order_by_completions),
+						   CASE(from_two_callers),
+						   { 0 } };
+	test_case *run = case_named(cases, argc, argv);
 
-	for (size_t i = 0; argc > 1 && i < sizeof(cases) / sizeof(*cases); i++) {
-		if (!strcmp(argv[1], cases[i].name)) {
-			self = self_open(IBV_QPT_RC, 4096);
-			cases[i].run();
-			return self_close(&self);
-		}
-	}
-	return EXIT_FAILURE;
+	self = self_open(IBV_QPT_RC, 4096);
+	run();
+	return self_close(&self);
 }

@@ -32,7 +32,7 @@ static char *trim(char *text)
 static bool take_kinds(struct parser *parser, char *line)
 {
 	char *tools = strsep(&line, ":"), *out = line;
-	uint32_t kinds = UINT32_MAX;
+	uint32_t kinds = (1U << CHECK_KINDS) - 1 - (1U << CHECK_LATE) - (1U << CHECK_POISON);
 
 	if (!line || strstr("fun obj src", trim(tools)))
 		return text_mistake(parser->error,
