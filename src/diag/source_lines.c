@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
-#include <limits.h>
 
 /* clang-format off */
 #define FUNCTIONS(X) \
@@ -29,7 +28,7 @@ struct place {
 
 /* The file that is being read. */
 struct object_file {
-	char path[PATH_MAX];
+	const char *path;
 	Dwfl *session;
 	Dwfl_Module *module; /* or NULL */
 };
@@ -57,7 +56,7 @@ static void open_object(struct object_file *object, const char *path)
 	if (!dw.is_loaded || !strcmp(object->path, path))
 		return;
 	close_object(object);
-	snprintf(object->path, sizeof(object->path), "%s", path);
+	object->path = path;
 	/* The standard way to find debugging files would also ask servers for them. */
 	callbacks.find_debuginfo = dw.dwfl_build_id_find_debuginfo;
 	if (!(object->session = dw.dwfl_begin(&callbacks)))
@@ -66,18 +65,17 @@ static void open_object(struct object_file *object, const char *path)
 	dw.dwfl_report_end(object->session, NULL, NULL);
 }
 
-/* Steps past a line. Returns false at the end. */
-static bool read_frame(const char **line, uint64_t *offset, char path[PATH_MAX])
+/* Steps past a frame, and returns its file. Returns NULL at the end. */
+static const char *read_frame(const struct stack_text *text, size_t *at, uint64_t *offset)
 {
-	const char *end = strchr(*line, '\n');
+	const char *frame = text->text + *at;
 	char *rest;
 
-	*offset = strtoull(*line, &rest, 16);
-	if (!end || rest >= end)
-		return false;
-	snprintf(path, PATH_MAX, "%.*s", (int)(end - rest - 1), rest + 1);
-	*line = end + 1;
-	return true;
+	if (*at >= sizeof(text->text))
+		return NULL;
+	*offset = strtoull(frame, &rest, 16);
+	*at += strlen(frame) + 1;
+	return *rest == ' ' ? rest + 1 : NULL;
 }
 
 /* A path that is too long keeps its end. */
@@ -105,11 +103,11 @@ static void add_frame(struct stack_record *record, const char *path, uint64_t of
 
 void source_lines_split(const struct stack_text *text, struct stack_record *record)
 {
-	char path[PATH_MAX];
 	uint64_t offset;
+	size_t at = 0;
 
 	record->count = 0;
-	for (const char *line = text->text; read_frame(&line, &offset, path);)
+	for (const char *path; (path = read_frame(text, &at, &offset));)
 		add_frame(record, path, offset, NULL, (struct place){ 0 });
 }
 
@@ -152,11 +150,11 @@ static struct place add_inlined(struct stack_record *record, const struct object
 void source_lines_find(const struct stack_text *text, struct stack_record *record)
 {
 	SCOPED(close_object) struct object_file object = { "" };
-	char path[PATH_MAX];
 	uint64_t offset;
+	size_t at = 0;
 
 	record->count = 0;
-	for (const char *next = text->text; read_frame(&next, &offset, path);) {
+	for (const char *path; (path = read_frame(text, &at, &offset));) {
 		open_object(&object, path);
 
 		Dwfl_Module *module = object.module;

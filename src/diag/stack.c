@@ -251,9 +251,11 @@ void stack_write(const struct stack *stack, struct stack_text *text)
 		const char *file = !location.file ? "?" : *location.file ? location.file : program;
 
 		if (!strstr(file, "/libsofthca"))
-			used += (size_t)snprintf(
-				text->text + used, sizeof(text->text) - used, "%" PRIxPTR " %s\n",
-				location.file ? location.offset : location.address, file);
+			used += 1 +
+				(size_t)snprintf(text->text + used, sizeof(text->text) - used,
+						 "%" PRIxPTR " %s",
+						 location.file ? location.offset : location.address,
+						 file);
 	}
 }
 

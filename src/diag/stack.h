@@ -29,7 +29,8 @@ bool stack_is_from(const struct stack *stack, const char *library);
 
 bool stack_is_ours(const void *return_address);
 
-/* A stack as any process can read it: a line for each frame, with its offset and then its file. */
+/* A stack as any process can read it: a string for each frame, with its offset and then its file.
+ */
 struct stack_text {
 	char text[STACK_TEXT_BYTES];
 };

@@ -9,6 +9,7 @@ import tempfile
 import time
 import unittest
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "bench"))
@@ -124,6 +125,31 @@ class FabricTest(unittest.TestCase):
 
     def run_cm_pair(self, server, client):
         return self.run_pair(server.split(), client.split(), listens)
+
+
+class Scrutinised:
+    """Runs a class's tests again under --explain --check. A finding fails its run, and no hang may be told.
+
+    The other lines of --explain are true: some programs probe for limits, or destroy what is still in use."""
+
+    def setUp(self):
+        # Whether they pin more than `ulimit -l` depends on the host.
+        self.enterContext(mock.patch.dict(os.environ, SOFTHCA_CHECK="1", SOFTHCA_EXPLAIN="1", SOFTHCA_CHECK_SKIP="memlock"))
+        super().setUp()
+
+    def assert_nothing_false(self, text):
+        self.assertNotRegex(text, r"softhca: (check '|process .* hangs: )")
+
+    def output_of(self, *words, **options):
+        done = softhca(*words, **options)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assert_nothing_false(done.stderr)
+        return done.stdout
+
+    def run_pair(self, server, client, ready):
+        outputs = super().run_pair(server, client, ready)
+        self.assert_nothing_false("".join(outputs))
+        return tuple(re.sub(r"softhca: .*\n", "", output) for output in outputs)
 
 
 def listens():

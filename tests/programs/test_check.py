@@ -24,6 +24,15 @@ BUGS = {
     "small_cq": (FINDINGS, r"check 'cq': CQ \d+ holds 31 completions, and QP 0x\w+ has a max_recv_wr of 512"),
     "unacknowledged_event": (FINDINGS, r"check 'events': 1 event of QP 0x\w+ is not acknowledged"),
     "leaked_region": (FINDINGS, r"check 'leaks': region 0x\w+ and 2 more, made here, are not destroyed at exit"),
+    "write_into_freed": (FINDINGS, r"check 'memory': a request of process \d+ \(client\), posted here, writes 64 bytes at (\w+), "
+                                   r"in a freed heap block of 100 at \1$"),
+    "send_from_freed": (FINDINGS, r"check 'memory': a request, posted here, reads 6 bytes at \w+, in a freed heap block of 6 "),
+    "past_heap_block": (FINDINGS, r"check 'memory': a request of process .* writes 20 bytes at \w+, which end 4 past a heap block of 16 "),
+    "missing_fence": (FINDINGS, r"check 'race': the send .* races for the local bytes at \w+ with the RDMA read .*: only IBV_SEND_FENCE"),
+    "two_queue_pairs": (FINDINGS, r"check 'race': the RDMA write .* races for the remote bytes .*: only a completion orders"),
+    "two_writers": (FINDINGS, r"check 'race': the RDMA write .* races for the bytes .* with an RDMA write of process \d+ \(client\)$"),
+    "overtaken_write": (FINDINGS, r"check 'race': a message on QP .* is all that tells process \d+ \(server\) of the RDMA write "),
+    "early_release": (FINDINGS, r"check 'race': after the send .* process \d+ \(server\) changed the bytes at \w+ that the RDMA read "),
 }
 
 
@@ -70,6 +79,32 @@ class Findings(FabricTest):
                 self.assertRegex(done.stderr, r"softhca: --check has \d findings?, with --seed \d+\n\Z")
                 self.assertIn(done.returncode, (1, FINDINGS))
 
+    def test_mistakes_with_the_heap_have_all_their_stacks(self):
+        for case, words, roles in (
+            ("write_after_its_free_and_reuse", "writes 64 bytes .* in a freed heap block of 64", ["registered", "freed"]),
+            ("register_what_is_freed", "writes 8 bytes .* in a freed heap block of 900", ["registered", "freed"]),
+            ("write_into_the_next_block", "writes 8 bytes .* end 108 past a heap block of 9000", ["registered"]),
+            ("receive_past_the_block", "writes 21 bytes .* end 1 past a heap block of 20", ["registered"]),
+            ("write_past_a_large_block", "writes 2 bytes .* end 1 past a heap block of 104857600", ["registered"]),
+        ):
+            for path in ("auto", "wire"):
+                with self.subTest(case=case, path=path):
+                    done = checked("--fabric", path, "--path", path, MISUSE, case)
+                    stack = rf"(softhca:     .*\n)*softhca: +{case} at .*\n(softhca:     .*\n)*"
+                    self.assertRegex(done.stderr, rf"\Asofthca: check 'memory': .*{words} .*\n{stack}"
+                                     + "".join(f"softhca:   it was {role} by\n{stack}" for role in roles) + "softhca: --check has 1 finding")
+        self.assertIn("this is not overwritten", checked(MISUSE, "write_after_its_free_and_reuse").stdout)
+
+    def test_what_is_right_with_the_heap_and_with_order(self):
+        for case in ("free_and_then_deregister", "use_all_that_is_usable", "order_by_completions"):
+            with self.subTest(case=case):
+                self.output_of("run", "--check", MISUSE, case)
+        self.assertEqual(self.output_of("run", "--check", MISUSE, "use_blocks_through_one_cached_region"), "reused\n")
+
+    def test_stacks_that_differ_only_further_out_are_two_places(self):
+        lines = re.findall(r"from_two_callers at .*:(\d+)", checked(MISUSE, "from_two_callers").stderr)
+        self.assertEqual([int(line) - int(lines[0]) for line in lines], [0, 1])
+
     def test_a_program_that_is_not_position_independent(self):
         program = BUILD / "tests/misuse_fixed_address"
         self.assertIn("is freed under the RDMA write", checked(program, "free_under_write").stderr)
@@ -86,7 +121,7 @@ class Findings(FabricTest):
         self.assertEqual(self.output_of("run", "--check", MISUSE, "reuse_after_a_crossing_datagram"), "request\n")
 
     def test_the_seed_decides_how_late_requests_are(self):
-        first, again, other = (self.output_of("run", "--check", "--seed", seed, MISUSE, "count_polls") for seed in "112")
+        first, again, other = (self.output_of("run", "--check", "--check-skip", "race", "--seed", seed, MISUSE, "count_polls") for seed in "112")
         self.assertLessEqual(set("012"), set(first))
         # A poll also finds nothing while the library's thread looks at the queue.
         self.assertGreater(sum(a == b or "." in (a, b) for a, b in zip(first, again)), 54)
@@ -123,15 +158,20 @@ class NothingFalse(FabricTest):
         self.enterContext(mock.patch.dict(os.environ, SOFTHCA_CHECK="1", SOFTHCA_CHECK_SKIP="memlock"))
 
     def test_perftest(self):
-        # The last three do leave a context, a CQ, or everything.
-        for skipped, commands in (("", ("ib_send_bw -b", "ib_send_lat", "ib_write_lat -s 4096", "ib_read_bw -q 2")),
-                                  ("leaks", ("ib_write_bw -R", "ib_send_bw -c UD --use-srq", "ib_atomic_lat"))):
+        # The last three do leave a context, a CQ, or everything, which is suppressed.
+        for shows_all, commands in (("1", ("ib_send_bw -b", "ib_send_lat", "ib_write_lat -s 4096", "ib_read_bw -q 2", "ib_write_bw -q 4 -b")),
+                                    ("0", ("ib_write_bw -R", "ib_send_bw -c UD --use-srq", "ib_atomic_lat"))):
             for command in commands:
-                with self.subTest(command=command), mock.patch.dict(os.environ, SOFTHCA_CHECK_SKIP=skipped):
+                with self.subTest(command=command), mock.patch.dict(os.environ, SOFTHCA_CHECK_ALL=shows_all):
                     self.run_tcp_pair(*command.split(), "-F", "-n", "200")
 
     def test_rping(self):
-        self.run_cm_pair("rping -s -a 127.0.0.1 -V -C 20", "rping -c -a 127.0.0.1 -V -C 20")
+        """Both ends have a receive posted as they disconnect, whose flush is no error."""
+        for link in ("roce", "iwarp", "ib"):
+            with self.subTest(link=link), mock.patch.dict(os.environ, SOFTHCA_EXPLAIN="1", SOFTHCA_LINK=link):
+                server, client = (f"rping {side} -a 127.0.0.1 -V -C 20".split() for side in ("-s", "-c"))
+                outputs = self.run_pair(server, client, lambda link=link: pair.fabric_status(SOFTHCA, link).get("listeners"))
+                self.assertNotIn("softhca:", "".join(outputs))
 
     def test_ucx(self):
         for test, size in (("tag_lat", 8), ("tag_bw", 1 << 20), ("ucp_get", 65536)):

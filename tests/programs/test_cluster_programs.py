@@ -6,10 +6,9 @@ import re
 from pathlib import Path
 
 from cluster_support import ClusterTest
-from support import BUILD, ROOT, THOROUGH, run, softhca
+from support import BUILD, ROOT, THOROUGH, Scrutinised, run, softhca
 
 MIB = 1 << 20
-WAYS = ((), ("--path", "wire"), ("--link", "ib"), *[("--model", "mlx5")] * THOROUGH)
 
 MPI4PY = """
 from mpi4py import MPI
@@ -28,12 +27,18 @@ def commands_of(guide, heading=""):
 
 
 class Programs(ClusterTest):
+    ways = ((), ("--path", "wire"), ("--link", "ib"), *[("--model", "mlx5")] * THOROUGH)
+
+    def assert_nothing_false(self, text):
+        self.assertNotIn("softhca: ", text)
+
     def carry(self, least, hosts, *words, timeout=120):
         """Every host's adapter has a part in it. Returns the output."""
         file = self.scratch / "summary.json"
         done = softhca("cluster", "--hosts", hosts, "--require-traffic", "--summary-json", file, *words, cwd=self.scratch,
                        env={**os.environ, "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}, timeout=timeout)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assert_nothing_false(done.stderr)
         for host in json.loads(file.read_text())["hosts"]:
             self.assertGreaterEqual(min(host["bytes_out"], host["bytes_in"]), least, host)
         return done.stdout
@@ -41,18 +46,21 @@ class Programs(ClusterTest):
     def check_mpi(self, mpicc, mpirun):
         built = run("env", "OMPI_CC=cc", mpicc, ROOT / "tests/programs/mpi_check.c", "-o", self.scratch / "program")
         self.assertEqual(built.returncode, 0, built.stderr)
-        for options in WAYS:
+        for options in self.ways:
             with self.subTest(options=options):
                 output = self.carry(10 * MIB, 4, *options, "--", mpirun, "-n", 8, "./program")
                 self.assertEqual(sorted(output.splitlines()), [f"rank {rank} of 8 agrees" for rank in range(8)])
+
+    def open_mpi_5(self):
+        if not os.environ.get("SOFTHCA_TEST_OPEN_MPI_PREFIX"):
+            self.skipTest("SOFTHCA_TEST_OPEN_MPI_PREFIX does not name conda-forge's Open MPI")
+        return Path(os.environ["SOFTHCA_TEST_OPEN_MPI_PREFIX"]) / "bin"
 
     def test_open_mpi_4(self):
         self.check_mpi("mpicc.openmpi", "mpirun.openmpi")
 
     def test_open_mpi_5(self):
-        if not os.environ.get("SOFTHCA_TEST_OPEN_MPI_PREFIX"):
-            self.skipTest("SOFTHCA_TEST_OPEN_MPI_PREFIX does not name conda-forge's Open MPI")
-        programs = Path(os.environ["SOFTHCA_TEST_OPEN_MPI_PREFIX"]) / "bin"
+        programs = self.open_mpi_5()
         self.check_mpi(programs / "mpicc", programs / "mpirun")
 
     def test_mpich(self):
@@ -74,3 +82,14 @@ class Programs(ClusterTest):
         self.carry(len(data), 2, "sh", "-ec", commands_of("middleware.md", "iSER") + f"softhca on host1 {BUILD}/tests/iser_check "
                    "iqn.2026-01.example:client iser://10.0.0.1/iqn.2026-01.example:disk/1 <written >read")
         self.assertEqual([(self.scratch / name).read_bytes() == data for name in ("disk", "read")], [True, True])
+
+
+class Checked(Scrutinised, Programs):
+    ways = Programs.ways if THOROUGH else ((),)
+
+    def test_open_mpi_5_on_one_host(self):
+        """Without a cluster's defaults, it has libfabric try out the device."""
+        programs = self.open_mpi_5()
+        self.assertEqual(run("env", "OMPI_CC=cc", programs / "mpicc", ROOT / "tests/programs/mpi_check.c", "-o", self.scratch / "program").returncode, 0)
+        output = self.output_of("run", programs / "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2, self.scratch / "program")
+        self.assertEqual(output.count("agrees"), 2)

@@ -3,10 +3,9 @@
 import os
 import re
 from pathlib import Path
-from unittest import mock
 
 from network import HostsTest
-from support import BUILD, SOFTHCA, FabricTest, listens, pair, run, softhca, status
+from support import BUILD, SOFTHCA, FabricTest, Scrutinised, listens, pair, run, softhca, status
 
 MIB = 1 << 20
 MPI_CHECK = BUILD / "tests/mpi_check"
@@ -129,12 +128,8 @@ class Debian(OverUcxAndLibfabric, Counted):
         self.assert_carried(20 * MIB)
 
 
-class Checked(Debian):
-    """These programs do leak, change buffers that are in use, and probe with small CQs."""
-
-    def setUp(self):
-        self.enterContext(mock.patch.dict(os.environ, SOFTHCA_CHECK="1", SOFTHCA_CHECK_SKIP="changed,cq,leaks,memlock"))
-        super().setUp()
+class CheckedDebian(Scrutinised, Debian):
+    pass
 
 
 class CondaForge(OverUcxAndLibfabric, Counted):
@@ -147,6 +142,10 @@ class CondaForge(OverUcxAndLibfabric, Counted):
         conda = Path(os.environ["SOFTHCA_TEST_CONDA_PREFIX"])
         self.prefix = f"env LD_LIBRARY_PATH={conda}/lib UCX_FENCE_MODE=weak"
         self.ucx_perftest = conda / "bin/ucx_perftest"
+
+
+class CheckedCondaForge(Scrutinised, CondaForge):
+    pass
 
 
 class BetweenHosts(HostsTest):

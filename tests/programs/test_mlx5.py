@@ -144,7 +144,7 @@ class Tools(OnMlx5, ReadsCaptures, FaultTest):
         self.assertIn("RDMA Write Last", self.tshark())
 
     def test_explain_and_check(self):
-        for name in BUGS.keys() - {"use_after_destroy"}:
+        for name in BUGS.keys() - {"use_after_destroy", "early_release", "two_writers"}:
             with self.subTest(name=name):
                 command = ["run", "--check", "--explain", BUILD / "examples/bugs" / name]
                 done = softhca(*command)

@@ -37,9 +37,10 @@ class Top(TerminalTest):
                 busy = r"( +[1-9][\d.]*[kM]?){5} +0$"
                 for row in (r"^softhca0:1 +ACTIVE", r"^\d+ ibv_rc_pingpong", r"^  QP 0x\w+ RC +RTS"):
                     self.await_screen(row + busy)
-                self.tmux("resize-window", "-x", 80, "-y", 5)
+                self.await_screen(r"^    receives \d+  CQ 0  oldest: receive with wr_id 1\n  CQ 0  holds \d+ of 511  no channel$")
+                self.tmux("resize-window", "-x", 80, "-y", 8)
                 self.tmux("send-keys", "NPage", "NPage", "NPage")
-                self.await_screen(rf"ERRORS\n\d+ ibv_rc_pingpong.*\n  QP .*{busy}")
+                self.await_screen(rf"ERRORS\n(  CQ .*\n)?\d+ ibv_rc_pingpong.*\n  QP .*{busy}")
         self.await_screen("fabric roce is not running")
         self.tmux("send-keys", "q")
         self.await_screen("^before\nended with 0")

@@ -250,6 +250,15 @@ static int take_command(int fd, uint64_t entry, struct cm_command *command, size
 		       : run_command(fd, entry, command);
 }
 
+/* librdmacm begins by asking whether there is AF_IB, which is no call of the program's. */
+static bool is_probe(const struct cm_command *command)
+{
+	static _Atomic bool has_created;
+
+	return command->header.cmd == RDMA_USER_CM_CMD_CREATE_ID &&
+	       !atomic_exchange(&has_created, true) && command->create_id.ps == RDMA_PS_IB;
+}
+
 static ssize_t hook_write(int fd, const void *data, size_t length)
 {
 	uint64_t entry = look_up(fd);
@@ -261,7 +270,7 @@ static ssize_t hook_write(int fd, const void *data, size_t length)
 	memset(&command, 0, sizeof(command));
 	memcpy(&command, data, min_u64(length, sizeof(command)));
 
-	enum verb verb = cm_words_verb(command.header.cmd);
+	enum verb verb = is_probe(&command) ? VERB_COUNT : cm_words_verb(command.header.cmd);
 
 	return as_status(verb == VERB_COUNT
 				 ? take_command(fd, entry, &command, length)

@@ -249,8 +249,12 @@ bool program_environment(const struct options *options, enum model model, const 
 	char library[PATH_MAX], heap[PATH_MAX], valgrind[PATH_MAX + 16] = VALGRIND_OPTION;
 
 	if (!find_unquoted(models[model].library, library) ||
-	    (checks && !find_unquoted(HEAP_LIBRARY, heap)) ||
-	    !find_unquoted(VALGRIND_FILE, valgrind + strlen(valgrind)))
+	    (checks && !find_unquoted(HEAP_LIBRARY, heap)))
+		return false;
+	/* An image may have been given no more than the command and the library. */
+	if (program_find_own(VALGRIND_FILE, valgrind + strlen(VALGRIND_OPTION)) &&
+	    !(find_unquoted(VALGRIND_FILE, valgrind + strlen(VALGRIND_OPTION)) &&
+	      set_with_item("VALGRIND_OPTS", ' ', valgrind, set)))
 		return false;
 	set("SOFTHCA_FABRIC", options->settings.name);
 	if (options->node)
@@ -264,6 +268,5 @@ bool program_environment(const struct options *options, enum model model, const 
 		set_mlx5_defaults(set);
 	/* The library's default for ASan is lost on a program that has defaults of its own. */
 	return set_preload(library, checks ? heap : NULL, set) &&
-	       set_with_item("ASAN_OPTIONS", ':', ASAN_OPTION, set) &&
-	       set_with_item("VALGRIND_OPTS", ' ', valgrind, set);
+	       set_with_item("ASAN_OPTIONS", ':', ASAN_OPTION, set);
 }
