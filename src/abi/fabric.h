@@ -272,7 +272,7 @@ struct fabric {
 	struct cause causes[CAUSES];
 	struct injections injections;
 	struct run runs[MAX_RUNS];
-	_Atomic uint32_t journal_readers;
+	_Atomic uint32_t journal_serial; /* odd while there is a journal; see abi/journal.h */
 	_Atomic uint32_t findings,
 		stray_findings; /* all, and those of no run; members add to them */
 	struct {

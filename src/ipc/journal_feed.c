@@ -12,24 +12,37 @@ struct journal *journal_map(struct message_fds *fds)
 	return journal;
 }
 
-struct journal *journal_of(struct session *session)
+/* A new one takes the place of the old, which other threads may still be writing to. */
+static COLD struct journal *follow(struct session *session, uint32_t serial)
 {
-	struct journal *journal = load_acquire(&session->journal), *earlier = NULL;
+	struct journal *fresh, *old = NULL;
 	struct message_fds fds;
 
-	if (likely(journal) || session->lost ||
+	if (session->lost ||
 	    session_call(session, CONTROL_REQUEST(CONTROL_JOURNAL, .count = JOURNAL_WRITE), NULL,
 			 &fds) ||
-	    !(journal = journal_map(&fds)))
-		return journal;
-	if (!atomic_compare_exchange_strong(&session->journal, &earlier, journal))
-		munmap(journal, sizeof(*journal));
+	    !(fresh = journal_map(&fds)))
+		return NULL;
+	if (!atomic_compare_exchange_strong(&session->journal, &old, fresh))
+		sys_call(SYS_mremap, fresh, sizeof(*fresh), sizeof(*fresh),
+			 MREMAP_MAYMOVE | MREMAP_FIXED, old);
+	session->journal_serial = serial;
 	return session->journal;
+}
+
+struct journal *journal_of(struct session *session)
+{
+	uint32_t serial = load_acquire(&session->fabric->journal_serial);
+
+	if (serial % 2 == 0)
+		return NULL;
+	return likely(serial == session->journal_serial) ? session->journal
+							 : follow(session, serial);
 }
 
 void journal_add_finding(struct session *session, const struct finding_record *record)
 {
-	struct journal *journal = session->fabric->journal_readers ? journal_of(session) : NULL;
+	struct journal *journal = journal_of(session);
 
 	if (!journal)
 		return;

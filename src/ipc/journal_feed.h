@@ -4,10 +4,9 @@
 #include "abi/journal.h"
 #include "ipc/session.h"
 
-/* Asks the manager for it the first time. Returns NULL if it cannot be had. */
+/* Asks the manager for it when it is new. Returns NULL if no command reads one. */
 struct journal *journal_of(struct session *session);
 
-/* Does nothing unless a command reads the journal. */
 void journal_add_finding(struct session *session, const struct finding_record *record);
 
 /* Takes the descriptor that CONTROL_JOURNAL has given. Returns NULL if it cannot be mapped. */

@@ -38,6 +38,7 @@ struct session {
 	struct arena arena;
 	struct heap heap;
 	_Atomic(struct journal *) journal; /* see journal_feed.h */
+	_Atomic uint32_t journal_serial;
 
 	struct {
 		pthread_mutex_t mutex;

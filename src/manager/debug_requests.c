@@ -61,14 +61,16 @@ static int use_journal(struct call *call)
 
 	if (use > JOURNAL_READ_TRACE || (use && call->client->journal_use))
 		return -EINVAL;
-	if (service->journal_fd <= 0 && use)
+	if (!use)
+		return service->journal_readers ? call_give_fd(call, service->journal_fd) : -ENOENT;
+	if (!service->journal_readers) {
 		service->journal_fd = os_create_shared("softhca-journal", sizeof(struct journal));
-	if (service->journal_fd <= 0)
-		return service->journal_fd ?: -ENOENT;
-	if (use) {
-		call->client->journal_use = use;
-		service->fabric->journal_readers++;
+		if (service->journal_fd < 0)
+			return service->journal_fd;
+		service->fabric->journal_serial++;
 	}
+	service->journal_readers++;
+	call->client->journal_use = use;
 	if (use == JOURNAL_READ_TRACE && !service->tracers++)
 		service->fabric->debug_flags |= DEBUG_TRACE;
 	return call_give_fd(call, service->journal_fd);
@@ -76,12 +78,14 @@ static int use_journal(struct call *call)
 
 void debug_requests_end_reading(struct service *service, struct client *client)
 {
-	size_t start = offsetof(struct journal, findings);
-
 	if (client->journal_use == JOURNAL_READ_TRACE && !--service->tracers)
 		service->fabric->debug_flags &= ~DEBUG_TRACE;
-	if (client->journal_use && !--service->fabric->journal_readers)
-		os_punch(service->journal_fd, start, sizeof(struct journal) - start);
+	if (!client->journal_use || --service->journal_readers)
+		return;
+	service->fabric->journal_serial++;
+	/* Members keep it mapped. */
+	os_punch(service->journal_fd, 0, sizeof(struct journal));
+	os_close(&service->journal_fd);
 }
 
 const struct handler debug_requests[CONTROL_OPS] = {

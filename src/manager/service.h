@@ -29,8 +29,8 @@ struct service {
 	uint64_t mounts_due_ns; /* see mounts.h */
 	uint32_t mount_count;
 	struct injector injector;
-	int journal_fd; /* 0 until it is made */
-	uint32_t tracers;
+	int journal_fd; /* while it has readers */
+	uint32_t journal_readers, tracers;
 	int cluster_doorbell; /* for a cluster's first process, or -1 */
 
 	/* For InfiniBand. */

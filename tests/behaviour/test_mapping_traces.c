@@ -119,7 +119,8 @@ PAIR_TEST(mapping_loses_no_write_of_a_programs_own_process_vm_writev)
 	assert_int_equal(*counter, side->is_a ? ADDS : 0);
 }
 
-static void *volatile unmapped;
+/* The library's own thread may unmap something meanwhile. */
+static __thread void *volatile unmapped;
 
 static int note_munmap(void *address, size_t length)
 {

@@ -47,6 +47,13 @@ class Trace(FabricTest):
         self.assertEqual(len(self.events("X", pid=server.pid, name="rdma_accept")), 1)
         self.assertEqual(len(self.events("f", pid=server.pid)), 4)
 
+    def test_a_program_is_in_one_trace_after_another(self):
+        with self.started([SOFTHCA, "run", "rping", "-s", "-P", "-a", "127.0.0.1", "-C", "2"]) as server:
+            self.wait_until(listens)
+            for _ in range(2):
+                self.assertEqual(softhca("run", "--trace", self.file, "rping", "-c", "-a", "127.0.0.1", "-C", "2").returncode, 0)
+                self.assertEqual(len(self.events("X", pid=server.pid, name="rdma_accept")), 1)
+
     def test_a_hang_that_is_interrupted_shows_what_has_not_ended(self):
         def waits():
             return [cq for process in status().get("processes", []) for cq in process["completion_queues"] or [] if cq["depth"]]
