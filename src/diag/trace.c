@@ -121,7 +121,7 @@ void trace_leave(struct session *session, enum verb verb, int result)
 		return;
 	}
 
-	/* The trace may have begun during the verb. */
+	/* Under --check, the trace may have begun during the verb. */
 	struct trace_event *event = own.depth ? event_at(own.verbs[--own.depth]) : NULL;
 
 	if (event && event->verb == verb && !event->end_ns) {

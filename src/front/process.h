@@ -27,12 +27,13 @@ extern const enum model process_model;
 /* For a verb that has no object. `device` may be ANY_DEVICE. */
 #define CALL_FOR_DEVICE(verb, device, work)                                                  \
 	({                                                                                   \
-		int outcome = debugging(process_session)                                     \
+		bool is_watched = debugging(process_session);                                \
+		int outcome = unlikely(is_watched)                                           \
 				      ? calls_enter_device(process_session, verb, device, 0) \
 				      : 0;                                                   \
 		if (!outcome)                                                                \
 			outcome = (work);                                                    \
-		if (debugging(process_session))                                              \
+		if (unlikely(is_watched))                                                    \
 			calls_leave(process_session, verb, outcome);                         \
 		if (outcome < 0)                                                             \
 			calls_refuse(process_session, verb, NULL, outcome);                  \

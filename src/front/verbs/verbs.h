@@ -17,14 +17,14 @@
  */
 #define CALL_ELSE(verb, ours, work, instead)                                                  \
 	({                                                                                    \
-		int outcome = debugging(process_session)                                      \
-				      ? calls_enter(VERB_##verb, &(ours)->object)             \
-				      : 0;                                                    \
+		bool is_watched = debugging(process_session);                                 \
+		int outcome =                                                                 \
+			unlikely(is_watched) ? calls_enter(VERB_##verb, &(ours)->object) : 0; \
 		if (unlikely(outcome))                                                        \
 			(void)(instead);                                                      \
 		else                                                                          \
 			outcome = (work);                                                     \
-		if (debugging(process_session))                                               \
+		if (unlikely(is_watched))                                                     \
 			calls_leave(process_session, VERB_##verb, outcome);                   \
 		if (unlikely(outcome < 0))                                                    \
 			calls_refuse(process_session, VERB_##verb, &(ours)->object, outcome); \
