@@ -1,9 +1,22 @@
 /* What a queue pair has for checks, faults and captures, until it is reset. Under its lock. */
 #pragma once
 
-#include "diag/tracker.h"
 #include "hca/fault_context.h"
+#include "hca/qp.h"
 #include "proto/rdmap.h"
+
+/* A posted request, and those of a queue pair or an SRQ; see entry.h. */
+struct entry;
+struct stack;
+struct tracker;
+
+enum lateness { NOT_LATE, LATE, LATE_FOR_OTHERS /* for long, whoever polls */ };
+
+struct tracked {
+	struct entry *entry; /* NULL without memory */
+	struct stack *posted_at;
+	enum lateness lateness;
+};
 
 /* One for each place in the send queue. */
 struct posting {

@@ -7,6 +7,7 @@
 #include "diag/late_request.h"
 #include "diag/synthetic.h"
 #include "diag/trace.h"
+#include "diag/tracker.h"
 #include "hca/responder.h"
 #include "hca/sq_run.h"
 #include "ipc/capture_feed.h"

@@ -5,6 +5,7 @@
 #include "diag/memcheck.h"
 #include "diag/read_probe.h"
 #include "diag/trace.h"
+#include "diag/tracker.h"
 #include "hca/qp_state.h"
 #include "hca/qpn.h"
 

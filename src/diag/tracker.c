@@ -1,6 +1,5 @@
 #include "diag/tracker.h"
 
-#include "diag/debug_state.h"
 #include "diag/finding.h"
 #include "diag/heap_check.h"
 #include "diag/races.h"

@@ -1,20 +1,7 @@
 /* The checks on requests, from their posting until their completion is polled. */
 #pragma once
 
-#include "hca/qp.h"
-
-/* A posted request, and those of a queue pair or an SRQ; see entry.h. */
-struct entry;
-struct stack;
-struct tracker;
-
-enum lateness { NOT_LATE, LATE, LATE_FOR_OTHERS /* for long, whoever polls */ };
-
-struct tracked {
-	struct entry *entry; /* NULL without memory */
-	struct stack *posted_at;
-	enum lateness lateness;
-};
+#include "diag/debug_state.h"
 
 /* These need the queue pair's lock. `draw` is a random number. */
 struct tracked tracker_post_send(struct qp *qp, const struct request *request, uint32_t count,

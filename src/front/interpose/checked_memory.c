@@ -3,6 +3,7 @@
 #include "diag/accesses.h"
 #include "diag/heap_check.h"
 #include "diag/injection_point.h"
+#include "diag/tracker.h"
 #include "front/interpose/symbols.h"
 #include "front/process.h"
 

@@ -3,6 +3,7 @@
 #include "diag/accesses.h"
 #include "diag/injection_point.h"
 #include "diag/lifetimes.h"
+#include "diag/tracker.h"
 #include "front/interpose/checked_memory.h"
 #include "front/interpose/cm_device.h"
 #include "front/interpose/symbols.h"

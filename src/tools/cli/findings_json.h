@@ -1,4 +1,4 @@
-/* The findings of one run, as docs/reference/findings.md has them. */
+/* The findings of one run, as docs/guides/checks.md has them. */
 #pragma once
 
 #include "tools/cli/journal_reader.h"

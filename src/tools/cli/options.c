@@ -452,6 +452,6 @@ void options_print_help(FILE *out, uint64_t allowed)
 		if (!(allowed & OPTION_BIT(id)))
 			continue;
 		snprintf(usage, sizeof(usage), "--%s %s", table[id].name, table[id].value_name);
-		fprintf(out, "  %-20s%s\n", usage, table[id].help);
+		fprintf(out, "  %-20s %s\n", usage, table[id].help);
 	}
 }
