@@ -14,7 +14,8 @@
 /* clang-format on */
 
 #define DECLARE(name) _Atomic(__typeof__(&name)) name;
-#define LOAD(name) &&(dw.name = (__typeof__(&name))dlsym(library, #name))
+#define LOAD(name) dw.name = (__typeof__(&name))dlsym(library, #name);
+#define IS_THERE(name) &&dw.name != NULL
 
 static struct {
 	FUNCTIONS(DECLARE)
@@ -37,8 +38,10 @@ void source_lines_start(void)
 {
 	void *library = dw.is_loaded ? NULL : dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL);
 
-	if (library FUNCTIONS(LOAD))
-		dw.is_loaded = true;
+	if (!library)
+		return;
+	FUNCTIONS(LOAD)
+	dw.is_loaded = true FUNCTIONS(IS_THERE);
 }
 
 static void close_object(struct object_file *object)

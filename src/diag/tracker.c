@@ -159,7 +159,7 @@ static ALWAYS_INLINE void add_buffer(struct entry *entry, uint32_t pd, struct ib
 
 	if (unlikely(verdict) && (verdict = key_resolve_rare(arena, use, sge, &span))) {
 		report_bad_key(entry, verdict, sge.lkey, span);
-	} else if (!span_is_indirect(span) &&
+	} else if (record && !span_is_indirect(span) &&
 		   (range = range_take(span.address, span.length, !entry->is_read))) {
 		struct buffer *buffer = &entry->buffers[entry->buffer_count++];
 

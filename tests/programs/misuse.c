@@ -259,7 +259,7 @@ static void write_after_its_free_and_reuse(void)
 
 	char *next = strdup("this is not overwritten, though it is as long as the block was.");
 
-	write_to(mr, mr->addr, 64);
+	write_to(mr, mr->addr, 64); /* NOLINT(clang-analyzer-unix.Malloc): the mistake */
 	puts(next);
 	free(next);
 	ibv_dereg_mr(mr);

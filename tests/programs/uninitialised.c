@@ -52,11 +52,14 @@ static void call(struct pair pair, const struct self *self, struct ibv_mr **mrs,
 
 	pair_meet(pair);
 	post_write(self, start_of(mrs[1], BYTES), remote.memory, remote.rkey);
-	if (!strcmp(mode, "freed"))
+
+	struct ibv_sge message = start_of(mrs[2], SENT);
+
+	if (!strcmp(mode, "freed")) {
 		free(mrs[2]->addr);
-	post_send(self, start_of(mrs[2], SENT), 0);
-	if (!strcmp(mode, "freed"))
 		mrs[2]->addr = NULL;
+	}
+	post_send(self, message, 0);
 	post_send(self, start_of(mrs[3], BYTES), 0);
 	for (int completions = 0; completions < 3; completions++)
 		self_await(self);

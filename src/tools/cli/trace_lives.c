@@ -238,8 +238,9 @@ static void finish_queue(void *item)
 
 	if (queue->key >> 60 != MESSAGES)
 		end_all(queue->file, &queue->lives, queue->file->end_ns);
-	list_for_each(struct life, life, &queue->lives, node)
-		free(life);
+	else
+		list_for_each(struct life, life, &queue->lives, node)
+			free(life);
 	free(queue);
 }
 
