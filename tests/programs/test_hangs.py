@@ -77,10 +77,12 @@ class Hangs(FabricTest):
                     self.wait_until(lambda name=name: self.told(name))
             # It also gives a line the time to come twice.
             answers = self.ask_why(hangs) if asks else {}
+            # An example's second process may complain when the first is killed.
+            told = {name: self.told(name) for name in hangs}
         for name, words in hangs.items():
             with self.subTest(name=name):
-                self.assertRegex(self.told(name), rf"\Asofthca: process \d+ \([\w ]+\) hangs: {words}.*\n\Z")
-                self.assertEqual("softhca: " + answers[name] if asks else self.told(name), self.told(name))
+                self.assertRegex(told[name], rf"\Asofthca: process \d+ \([\w ]+\) hangs: {words}.*\n\Z")
+                self.assertEqual("softhca: " + answers[name] if asks else told[name], told[name])
 
     def test_each_example_is_told_once_and_its_correction_is_silent(self):
         self.assertEqual({name for name in EXAMPLES if "hangs/" in name},
@@ -113,18 +115,18 @@ class Hangs(FabricTest):
 
         with self.all_running(names):
             self.wait_until(have_all_come_to_hang)
+            self.assertEqual([self.told(name) for name in names], [""] * len(names))
         for name in names:
             with self.subTest(name=name):
                 (hang,) = json.loads(answers[name])["hangs"]
                 self.assertRegex(hang["line"], rf"\Aprocess {hang['pid']} \({hang['name']}\) hangs: {EXAMPLES[name]}")
-                self.assertEqual(self.told(name), "")
 
     def test_a_wait_that_can_end_draws_no_word(self):
         with self.all_running(IDLE, "--explain"):
             answers = self.ask_why(IDLE)
-        for name in IDLE:
-            with self.subTest(name=name):
-                self.assertEqual((self.told(name), answers[name]), ("", f"Each wait on fabric '{name}' can still end.\n"))
+            for name in IDLE:
+                with self.subTest(name=name):
+                    self.assertEqual((self.told(name), answers[name]), ("", f"Each wait on fabric '{name}' can still end.\n"))
 
     def test_a_stopped_process_does_not_answer(self):
         with self.holding(LOOPBACK) as program:
