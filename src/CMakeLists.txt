@@ -17,7 +17,7 @@ set(library_directory lib/softhca)
 
 # Processes that share memory must agree on its layout, so the version that they exchange has a
 # mark of the files that define it.
-set(layout_files ipc/arena.h proto/mlx5_queues.h abi/control_message.h abi/counters.h abi/fabric.h abi/figures.h abi/journal.h abi/watched.h abi/hosts.c abi/records.h ipc/visit.h
+set(layout_files ipc/arena.h proto/mlx5_queues.h abi/control_message.h abi/counters.h abi/fabric.h abi/figures.h abi/guest.h abi/journal.h abi/watched.h abi/hosts.c abi/records.h ipc/visit.h
                  ipc/route_counter.h abi/subnet.h abi/trace.h abi/interface.h abi/steering.h util/gid.h
                  abi/injection.h ipc/capture_feed.h abi/verb.h proto/bth.h proto/rdmap.h
                  proto/frame.h proto/toeplitz.h
@@ -59,6 +59,7 @@ target_include_directories(util PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOU
 target_compile_definitions(util PUBLIC SOFTHCA_VERSION="${PROJECT_VERSION}"
                                        SOFTHCA_NIC_PROGRAM="softhca-nic"
                                        SOFTHCA_CLUSTER_PROGRAM="softhca-cluster"
+                                       SOFTHCA_VFIO_PROGRAM="softhca-vfio"
                                        SOFTHCA_LIBRARY_FROM_BIN="../${library_directory}")
 layer(proto STATIC util)
 layer(abi STATIC proto)
@@ -73,6 +74,7 @@ layer(transport/roce STATIC transport transport_shm net)
 layer(transport/iwarp STATIC transport transport_shm net)
 layer(diag STATIC transport_roce transport_iwarp)
 layer(mlx5 STATIC transport_shm)
+layer(pci STATIC mlx5 diag)
 layer(manager/ib STATIC ipc)
 layer(manager/cm STATIC manager_ib)
 layer(manager/sysfs STATIC ipc)
@@ -85,6 +87,7 @@ target_include_directories(tools_cluster SYSTEM PRIVATE ${NETLINK_INCLUDE})
 
 # It is never linked with libibverbs: it must not change which one a program loads.
 layer(front STATIC diag)
+layer(tools/vfio STATIC front pci tools_cli)
 layer(front/interpose OBJECT front)
 layer(front/verbs OBJECT front)
 layer(front/library OBJECT front)
@@ -126,7 +129,7 @@ add_executable(softhca tools/cli/main.c)
 target_link_libraries(softhca PRIVATE tools_cli ${CURSES_LIBRARY})
 set_target_properties(softhca PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-foreach(name nic cluster)
+foreach(name nic cluster vfio)
   add_executable(softhca-${name} tools/${name}/main.c)
   target_link_libraries(softhca-${name} PRIVATE tools_${name})
   set_target_properties(softhca-${name} PROPERTIES
@@ -136,5 +139,5 @@ endforeach()
 install(TARGETS softhca RUNTIME DESTINATION bin)
 install(FILES tools/cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME softhca)
-install(TARGETS softhca-nic softhca-cluster RUNTIME DESTINATION ${library_directory})
+install(TARGETS softhca-nic softhca-cluster softhca-vfio RUNTIME DESTINATION ${library_directory})
 

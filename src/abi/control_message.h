@@ -1,6 +1,7 @@
 /* The protocol between a fabric's manager and its clients: one reply for each request. */
 #pragma once
 
+#include "abi/guest.h"
 #include "abi/hosts.h"
 #include "proto/icrc.h"
 
@@ -61,6 +62,14 @@ enum control_op {
 	CONTROL_HOST,
 	CONTROL_TOTALS,	   /* A cluster's `node`, or 0 for the run. Gives `totals`. */
 	CONTROL_OUTSIDERS, /* Gives the `count` of holders from other PID namespaces. */
+	/*
+	 * Takes a device for a guest, for as long as the connection: `place` is its number plus
+	 * one, or 0 for any. Gives that `place`, and a socket for struct guest_mad.
+	 */
+	CONTROL_GUEST,
+	CONTROL_GUEST_PORT,    /* `guest_port`. */
+	CONTROL_GUEST_MAD,     /* `mad_bytes` for its port's own agents. Gives their answer. */
+	CONTROL_GUEST_TRAFFIC, /* Gives its port's `traffic`. */
 	/*
 	 * `descriptor_limit`; `data` is control_version(). A manager that makes way gives its
 	 * pidfd, and `settings`.
@@ -162,6 +171,9 @@ struct control_message {
 		struct stream_terms stream;
 		struct control_listener listener;
 		struct totals totals;
+		struct traffic traffic;
+		struct guest_port guest_port;
+		uint8_t mad_bytes[MAD_BYTES];
 	};
 };
 

@@ -113,8 +113,14 @@ struct device {
 	__be64 guid;
 	uint32_t port_count;	 /* 0 if the place is free */
 	_Atomic bool is_removed; /* by a fault */
+	_Atomic bool has_guest;	 /* a virtual machine has it, and no program */
 	struct port ports[MAX_PORTS];
 };
+
+static inline bool device_is_for_programs(const struct device *device)
+{
+	return !device->is_removed && !device->has_guest;
+}
 
 /* The devices that a program sees. */
 struct device_range {
@@ -253,6 +259,7 @@ struct fabric {
 	_Atomic uint64_t generation;  /* rises after any change to where packets go; never 0 */
 	_Atomic uint32_t debug_flags; /* the faults, captures and trace; see abi/injection.h */
 	_Atomic uint32_t device_end CACHE_ALIGNED, member_end, group_end, interface_end;
+	_Atomic uint32_t guest_count;
 	_Atomic uint32_t visitor_end, qpn_cursor, retirements; /* members raise these */
 	/* The first rises with each change. A cluster's init sets the second to one more. */
 	_Atomic uint32_t fault_changes, fault_changes_served;
@@ -315,6 +322,11 @@ static inline uint8_t port_id_number(uint16_t id)
 static inline struct port *fabric_port(struct fabric *fabric, uint16_t id)
 {
 	return &fabric->devices[port_id_device(id)].ports[port_id_number(id) - 1];
+}
+
+static inline bool port_has_guest(const struct fabric *fabric, uint16_t id)
+{
+	return id && fabric->devices[port_id_device(id)].has_guest;
 }
 
 static inline uint32_t fabric_subnet_port(struct fabric *fabric, uint16_t id)

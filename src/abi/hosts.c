@@ -63,6 +63,15 @@ uint16_t fabric_find_port(const struct fabric *fabric, const union ibv_gid *gid)
 	return port ? search(fabric, (struct device_range){ port_id_device(port), 1 }, gid) : 0;
 }
 
+uint16_t fabric_find_guest(const struct fabric *fabric, const union ibv_gid *gid)
+{
+	for (uint32_t device = 0; fabric->guest_count && device < fabric->device_end; device++)
+		if (fabric->devices[device].has_guest &&
+		    port_find_gid(fabric->devices[device].ports, gid) >= 0)
+			return port_id(device, 1);
+	return 0;
+}
+
 int cluster_find_host(const struct fabric *fabric, const char *name)
 {
 	for (uint32_t host = 0; host < fabric->settings.host_count; host++) {

@@ -42,11 +42,12 @@ static inline bool host_is_off(const struct host *host)
 	return host->power_changes % 2;
 }
 
-/* With --netdev only the first port stands on the interface. In a cluster, all do. */
+/* With --netdev the first port stands on the interface, and so do guests. In a cluster, all do. */
 static inline bool port_faces_network(const struct fabric *fabric, uint16_t port)
 {
 	return fabric_is_cluster(fabric) ||
-	       (port == port_id(0, 1) && fabric->hosts[0].network.ifindex);
+	       ((port == port_id(0, 1) || port_has_guest(fabric, port)) &&
+		fabric->hosts[0].network.ifindex);
 }
 
 /* Whether a fault has come between the hosts of two ports. */
@@ -59,6 +60,9 @@ static inline bool ports_are_split(const struct fabric *fabric, uint16_t first, 
 /* Each returns the ID of the port that has `gid`, or 0: on any host, and on that one. */
 uint16_t fabric_find_port(const struct fabric *fabric, const union ibv_gid *gid);
 uint16_t host_find_port(const struct fabric *fabric, uint32_t host, const union ibv_gid *gid);
+
+/* The same among the ports of virtual machines, which may be on any node of a subnet. */
+uint16_t fabric_find_guest(const struct fabric *fabric, const union ibv_gid *gid);
 
 /* The host of that name or address, or that has that network namespace; else -1. */
 int cluster_find_host(const struct fabric *fabric, const char *name);

@@ -49,3 +49,12 @@ const char *channel_counter_name(enum channel_counter counter)
 
 	return names[counter];
 }
+
+const union ibv_gid *interface_find_guest(const struct interface *interface,
+					  const union ibv_gid *ip)
+{
+	for (unsigned i = 0; i < INTERFACE_GUESTS; i++)
+		if (gid_equal(&interface->guests[i].ip, ip))
+			return &interface->guests[i].gid;
+	return NULL;
+}

@@ -26,6 +26,13 @@ struct interface_address {
 	uint8_t prefix_bits; /* of the GID, so 96 more than an IPv4 prefix has */
 };
 
+#define INTERFACE_GUESTS 32
+
+/* A neighbour in a virtual machine, which has no record of its own. */
+struct interface_guest {
+	union ibv_gid ip, gid;
+};
+
 /*
  * The manager sets `pid`, and clears all when that process has gone. The process writes the rest.
  */
@@ -38,6 +45,7 @@ struct interface {
 	_Atomic uint32_t qkey, mtu;
 	_Atomic bool has_carrier;
 	struct interface_address addresses[INTERFACE_ADDRESSES];
+	struct interface_guest guests[INTERFACE_GUESTS];
 	struct {
 		_Atomic uint64_t counters[CHANNEL_COUNTERS];
 	} CACHE_ALIGNED channels[MAX_CHANNELS];
@@ -45,6 +53,10 @@ struct interface {
 
 bool prefix_covers(const struct interface_address *prefix, const union ibv_gid *ip);
 bool interface_has_address(const struct interface *interface, const union ibv_gid *ip);
+
+/* The GID of the guest that has the address, or NULL. */
+const union ibv_gid *interface_find_guest(const struct interface *interface,
+					  const union ibv_gid *ip);
 
 /* Its address with the longest prefix that covers `ip`, or NULL. */
 const struct interface_address *interface_address_near(const struct interface *interface,

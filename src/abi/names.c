@@ -8,7 +8,7 @@
 
 const char *verb_name(enum verb verb)
 {
-	static const char *const names[] = { VERBS(VERB_NAME) };
+	static const char *const names[] = { VERBS(VERB_NAME) GUEST_COMMANDS(VERB_NAME) };
 
 	return names[verb % VERB_COUNT];
 }

@@ -136,7 +136,12 @@ struct dif_domain {
 #define CRC_BYTES 4
 #define DIF_BYTES 8
 
+/* The last two are a guest's, and lead to its physical addresses; see hca/translation.h. */
+enum layout_kind { LAYOUT_RANGES, LAYOUT_PAGES, LAYOUT_PHYSICAL };
+
 struct key_layout {
+	uint8_t kind, log_page_size;
+	bool outlasts_peers; /* they may not invalidate it */
 	uint32_t count, max_entries;
 	uint32_t block_bytes;	 /* 0 without a signature */
 	uint32_t checks, copies; /* enum softhcadv_dif_field */
@@ -151,6 +156,21 @@ struct key_layout {
 	uint8_t tuple[DIF_BYTES]; /* that a message has brought only a part of */
 
 	struct layout_entry entries[];
+};
+
+/* A layout of pages has their addresses in the place of its entries. */
+static inline uint64_t *layout_pages(struct key_layout *layout)
+{
+	return (uint64_t *)(layout + 1);
+}
+
+#define MAX_DMA_MAPS 64
+
+/* A part of a guest's physical memory, and where its owner has mapped that. */
+struct dma_map {
+	_Atomic uint64_t length; /* 0 if the place is free */
+	uint64_t physical, address;
+	uint32_t extent;
 };
 
 /* ---- Receive queues ---- */
@@ -433,6 +453,9 @@ enum qp_trait {
 	QP_IS_WQ = 1 << 2,
 	QP_IS_RSS = 1 << 3,
 	QP_FORWARDS = 1 << 4, /* a hairpin's: its frames leave by `dest_qpn` */
+	/* A guest's work queue: a CQE has its frame's sum, and a frame that is too long is dropped.
+	 */
+	QP_FEEDS_KERNEL = 1 << 5,
 };
 
 struct qp_record {
@@ -545,6 +568,8 @@ struct arena_header {
 	_Atomic uint32_t waiters, waiter_rings;
 
 	struct extent_record extents[MAX_EXTENTS] CACHE_ALIGNED;
+	_Atomic uint32_t dma_map_end;
+	struct dma_map dma_maps[MAX_DMA_MAPS];
 
 	struct inquiry inquiry CACHE_ALIGNED;
 	struct watched watched;

@@ -6,6 +6,7 @@
 #include "hca/wqe_ring.h"
 #include "ipc/doorbell.h"
 #include "ipc/explain.h"
+#include "proto/checksum.h"
 
 #include <softhca/dv.h>
 
@@ -115,6 +116,20 @@ static bool has_trailer(const struct session *session, const struct qp_record *q
 	return qp->type == (session->subnet ? IBV_QPT_UD : IBV_QPT_RAW_PACKET);
 }
 
+static void describe_for_kernel(struct cqe *cqe, const struct session *session,
+				const struct cell *cell, uint32_t length, uint32_t parts)
+{
+	uint32_t header = session->subnet ? GRH_BYTES + IPOIB_HEADER_BYTES : ETHERNET_HEADER_BYTES;
+
+	if (length > header)
+		cqe->sum = checksum_fold(
+			checksum_add(0, cell_payload(cell) + header, length - header));
+	if (cqe->hash)
+		cqe->hashed = (uint8_t)((parts & HAS_IPV4 ? CQE_HASH_IPV4 : CQE_HASH_IPV6) |
+					(parts & HAS_TCP ? CQE_HASH_TCP : 0) |
+					(parts & HAS_UDP ? CQE_HASH_UDP : 0));
+}
+
 static void describe_datagram(struct cqe *cqe, const struct session *session,
 			      const struct qp_record *qp, const struct cell *cell, uint32_t length)
 {
@@ -143,6 +158,8 @@ static void describe_datagram(struct cqe *cqe, const struct session *session,
 		       (trailer.parts & HAS_UDP ? CQE_UDP : 0);
 	if (qp->type == IBV_QPT_RAW_PACKET || trailer.flow_tag)
 		cqe->qpn = htobe32(trailer.flow_tag & QPN_MASK);
+	if (unlikely(load_relaxed(&qp->traits) & QP_FEEDS_KERNEL))
+		describe_for_kernel(cqe, session, cell, length, trailer.parts);
 }
 
 /* Returns an enum match_result. */
@@ -200,6 +217,13 @@ static COLD void fail_queue_pair(const struct cqe_writer *writer, struct qp_reco
 	doorbell_ring(writer->peer, DOORBELL_QP, index);
 }
 
+static COLD int drop_datagram(struct session *session, const struct qp_record *qp)
+{
+	fabric_port(session->fabric, qp->port)->receive_drops++;
+	tell(session, "QP %#x drops a datagram", qp->qpn);
+	return 0;
+}
+
 static NOINLINE int deliver_datagram(const struct cqe_writer *writer, struct cqe_target target,
 				     const struct cell *cell)
 {
@@ -226,15 +250,15 @@ static NOINLINE int deliver_datagram(const struct cqe_writer *writer, struct cqe
 	if (result == MATCH_CANCELLED || !guard_holds(&writer->visit->guard))
 		return -EINTR;
 	if (result == MATCH_EMPTY) {
-		fabric_port(session->fabric, qp->port)->receive_drops++;
 		explain("it had no receive");
-		tell(session, "QP %#x drops a datagram", qp->qpn);
-		return 0;
+		return drop_datagram(session, qp);
 	}
 	int error = place(writer, target, rq_wqe(&layout, number), cell_payload(cell), length);
 
 	if (error < 0)
 		return error;
+	if (error == QP_ERROR_RECEIVE_LENGTH && load_relaxed(&qp->traits) & QP_FEEDS_KERNEL)
+		return drop_datagram(session, qp);
 	begin_receive(&update, target, number);
 	describe(&update.cqe, qp, cell);
 	describe_datagram(&update.cqe, session, qp, cell, length);

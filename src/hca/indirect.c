@@ -1,6 +1,7 @@
 #include "hca/indirect.h"
 
 #include "hca/signature.h"
+#include "hca/translation.h"
 #include "mem/own.h"
 
 /* NOLINTBEGIN(misc-no-recursion): keys nest, to this depth */
@@ -106,7 +107,7 @@ static int pass_key(struct passage passage, const struct key_record *record, str
 
 	if (key_check_use(record, (struct key_use){ record->pd, record->qpn }, range, &span))
 		return passage_out_of_reach();
-	if (record->kind == KEY_INDIRECT)
+	if (record->kind == KEY_INDIRECT && !translation_is_needed(passage.peer->arena, record))
 		return pass_layout(passage, record, (struct span){ range.addr, range.length },
 				   buffer);
 	if (record->kind == KEY_NULL) {
@@ -198,6 +199,17 @@ bool indirect_copy_in(struct session *session, const struct scatter_list *list, 
 		if (!span_is_indirect(list->spans[i]))
 			copy_small(to_pointer(list->spans[i].address), from, list->spans[i].length);
 		else if (indirect_pass_own(session, list->spans[i], (void *)from, true, NULL))
+			return false;
+	}
+	return true;
+}
+
+bool indirect_copy_out(struct session *session, const struct scatter_list *list, uint8_t *to)
+{
+	for (uint32_t i = 0; i < list->count; to += list->spans[i++].length) {
+		if (!span_is_indirect(list->spans[i]))
+			copy_small(to, to_pointer(list->spans[i].address), list->spans[i].length);
+		else if (indirect_pass_own(session, list->spans[i], to, false, NULL))
 			return false;
 	}
 	return true;

@@ -15,6 +15,7 @@ int indirect_pass(struct passage passage, struct span span, void *buffer);
 int indirect_pass_own(struct session *session, struct span span, void *buffer, bool write,
 		      const struct atomic_request *atomic);
 
-/* match_copy_in() for a list of any spans. */
+/* match_copy_in() and request_copy_out(), for a list of any spans. */
 bool indirect_copy_in(struct session *session, const struct scatter_list *list,
 		      const uint8_t *from);
+bool indirect_copy_out(struct session *session, const struct scatter_list *list, uint8_t *to);

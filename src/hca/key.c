@@ -1,5 +1,6 @@
 #include "hca/key.h"
 
+#include "hca/translation.h"
 #include "mem/holes.h"
 #include "mem/own.h"
 
@@ -56,6 +57,15 @@ bool key_has_lost(const struct arena *arena, const struct key_record *record, st
 				holes_meet(arena, load_acquire(&record->holes), span_range(span))));
 }
 
+/* A guest's buffer is plain memory if its pages follow each other. */
+static void resolve_whole(struct arena *arena, const struct key_record *record, struct span *span)
+{
+	struct span run = *span;
+
+	if (translate(arena, record, &run) && run.length == span->length)
+		*span = run;
+}
+
 NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use use,
 					   struct ibv_sge range, struct span *span)
 {
@@ -80,6 +90,8 @@ NOINLINE enum key_verdict key_resolve_rare(struct arena *arena, struct key_use u
 	if (!verdict &&
 	    (!is_memory || (arena == &arena->session->arena && record->marks & KEY_IS_PROTECTED)))
 		*span = (struct span){ range.addr, range.length, range.lkey };
+	if (!verdict && !sharer && range.length && translation_is_needed(arena, record))
+		resolve_whole(arena, record, span);
 	if (sharer)
 		peer_put(sharer);
 	if (!verdict && span->extent == EXTENT_UNPINNED && arena == &arena->session->arena &&

@@ -2,6 +2,7 @@
 
 #include "hca/signature.h"
 #include "mem/pages.h"
+#include "proto/fields.h"
 
 struct registration_request {
 	uint64_t iova, length;
@@ -9,9 +10,37 @@ struct registration_request {
 	uint64_t layout[]; /* a struct key_layout */
 };
 
-static size_t layout_bytes(uint32_t entries)
+static size_t layout_bytes(enum layout_kind kind, uint32_t entries)
 {
-	return sizeof(struct key_layout) + entries * sizeof(struct layout_entry);
+	return sizeof(struct key_layout) +
+	       entries * (kind == LAYOUT_RANGES ? sizeof(struct layout_entry) : sizeof(uint64_t));
+}
+
+static int init(struct mkey *mkey, struct pd *pd, enum layout_kind kind, uint32_t max_entries)
+{
+	struct session *session = &pd->object.hca->session;
+	int ret = mr_init_empty(&mkey->mr, pd, KEY_INDIRECT);
+
+	if (ret)
+		return ret;
+	if (!(mkey->layout_offset = heap_alloc(&session->heap, layout_bytes(kind, max_entries)))) {
+		mr_fini(&mkey->mr);
+		return refuse_memory("the key's layout");
+	}
+	pages_claim_nothing(&mkey->pages);
+	mkey->layout = arena_at(&session->arena, mkey->layout_offset);
+	*mkey->layout = (struct key_layout){ (uint8_t)kind,
+					     .count = kind == LAYOUT_RANGES ? 0 : max_entries,
+					     max_entries };
+	return 0;
+}
+
+int mkey_init_pages(struct mkey *mkey, struct pd *pd, uint32_t page_count)
+{
+	return page_count > MAX_KEY_PAGES
+		       ? refuse(-EINVAL, "a key has %u pages, and may have up to %u", page_count,
+				MAX_KEY_PAGES)
+		       : init(mkey, pd, page_count ? LAYOUT_PAGES : LAYOUT_PHYSICAL, page_count);
 }
 
 int mkey_init(struct mkey *mkey, struct pd *pd, uint32_t max_entries)
@@ -24,17 +53,7 @@ int mkey_init(struct mkey *mkey, struct pd *pd, uint32_t max_entries)
 		return refuse(-EINVAL, "a key of %u entries is outside 1 to max_mkey_entries, %u",
 			      max_entries,
 			      session_limits(&pd->object.hca->session)->layout_entries);
-	if ((ret = mr_init_empty(&mkey->mr, pd, KEY_INDIRECT)))
-		return ret;
-	if (!(mkey->layout_offset =
-		      heap_alloc(&pd->object.hca->session.heap, layout_bytes(max_entries)))) {
-		mr_fini(&mkey->mr);
-		return refuse_memory("the key's layout");
-	}
-	pages_claim_nothing(&mkey->pages);
-	mkey->layout = arena_at(&pd->object.hca->session.arena, mkey->layout_offset);
-	*mkey->layout = (struct key_layout){ .max_entries = max_entries };
-	return 0;
+	return init(mkey, pd, LAYOUT_RANGES, max_entries);
 }
 
 int mkey_fini(struct mkey *mkey)
@@ -45,7 +64,7 @@ int mkey_fini(struct mkey *mkey)
 		return ret;
 	pages_release(&mkey->pages);
 	heap_free(&mkey->mr.object.hca->session.heap, mkey->layout_offset,
-		  layout_bytes(mkey->layout->max_entries));
+		  layout_bytes(mkey->layout->kind, mkey->layout->max_entries));
 	return 0;
 }
 
@@ -116,7 +135,7 @@ int mkey_describe(struct mkey *mkey, const struct softhcadv_reg *reg, bool has_k
 			      reg->num_sge, mkey->layout->max_entries);
 
 	struct registration_request *request =
-		calloc(1, sizeof(*request) + layout_bytes(reg->num_sge));
+		calloc(1, sizeof(*request) + layout_bytes(LAYOUT_RANGES, reg->num_sge));
 
 	if (!request)
 		return refuse_memory("a registration");
@@ -178,7 +197,7 @@ static enum ibv_wc_status register_locked(struct hca *hca, const struct qp_recor
 	if (mkey->needs_quiescence)
 		visit_quiesce(&hca->session);
 	mkey->needs_quiescence = true;
-	memcpy(mkey->layout, layout, layout_bytes(layout->count));
+	memcpy(mkey->layout, layout, layout_bytes(LAYOUT_RANGES, layout->count));
 	mr->record->iova = request->iova;
 	mr->record->length = request->length;
 	mr->record->address = mkey->layout_offset;
@@ -202,10 +221,17 @@ int mkey_change(struct mkey *mkey, const struct mkey_change *change)
 	struct key_layout *layout = mkey->layout;
 	uint32_t key = (uint32_t)load_relaxed(&record->state);
 
-	if (change->entries && change->count > layout->max_entries)
-		return refuse(-EINVAL, "mkey %#x has room for %u entries, not %u", key,
-			      layout->max_entries, change->count);
+	if (change->first_page + change->count > layout->max_entries)
+		return refuse(-EINVAL, "mkey %#x has room for %u entries, not %" PRIu64, key,
+			      layout->max_entries, change->first_page + change->count);
 	mkey_invalidate(mkey, change->key);
+	for (uint32_t i = 0; change->pages && i < change->count; i++)
+		layout_pages(layout)[change->first_page + i] =
+			field_get64(change->pages + i * sizeof(uint64_t), FIELD(0, 64));
+	layout->log_page_size = change->log_page_size ?: layout->log_page_size;
+	layout->outlasts_peers = change->outlasts_peers;
+	if (change->pd)
+		mr_move(&mkey->mr, change->pd);
 	if (change->entries) {
 		memcpy(layout->entries, change->entries, change->count * sizeof(*change->entries));
 		layout->count = change->count;

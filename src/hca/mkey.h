@@ -21,8 +21,13 @@ static inline struct mkey *mkey_of(struct mr *mr)
 	return container_of(mr, struct mkey, mr);
 }
 
-/* These two need the adapter lock. */
+#define MAX_KEY_PAGES (1U << 21)
+
+/* These three need the adapter lock. */
 int mkey_init(struct mkey *mkey, struct pd *pd, uint32_t max_entries);
+
+/* For a guest. With no page, the key's addresses are physical ones. */
+int mkey_init_pages(struct mkey *mkey, struct pd *pd, uint32_t page_count);
 int mkey_fini(struct mkey *mkey);
 
 /* Checks and copies what the program gave. free() destroys the result. */
@@ -45,6 +50,13 @@ struct mkey_change {
 	uint32_t count;
 	uint64_t period;
 	const struct key_layout *signature;
+
+	/* Only a guest's. A new PD needs the adapter lock. */
+	const uint8_t *pages; /* `count` big-endian addresses, in place of the entries */
+	uint64_t first_page;
+	uint8_t log_page_size;
+	bool outlasts_peers;
+	struct pd *pd;
 };
 
 /* These two need key_lock(), and are not to be called on a visit. */

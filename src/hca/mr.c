@@ -205,6 +205,14 @@ int mr_fini(struct mr *mr)
 	return 0;
 }
 
+void mr_move(struct mr *mr, struct pd *pd)
+{
+	object_count_users(&mr->pd->object, -1);
+	object_count_users(&pd->object, 1);
+	mr->pd = pd;
+	mr->record->pd = pd->handle;
+}
+
 int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_t length,
 	      uint32_t access)
 {
@@ -246,9 +254,7 @@ int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_
 		hca->memory->unpin(pages);
 		return ret;
 	}
-	object_count_users(&mr->pd->object, -1);
-	object_count_users(&pd->object, 1);
-	mr->pd = pd;
+	mr_move(mr, pd);
 	mr->pages = pages;
 	key_lock(hca);
 	publish(mr, &wanted);

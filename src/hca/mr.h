@@ -43,6 +43,9 @@ int mr_init_imported(struct mr *mr, struct pd *pd, uint32_t handle);
  */
 int mr_fini(struct mr *mr);
 
+/* For one whose key is closed. */
+void mr_move(struct mr *mr, struct pd *pd);
+
 /* `flags` has enum ibv_rereg_mr_flags. After an error the region is as it was. */
 int mr_change(struct mr *mr, int flags, struct pd *pd, uint64_t address, uint64_t length,
 	      uint32_t access);

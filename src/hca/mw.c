@@ -1,6 +1,7 @@
 #include "hca/mw.h"
 
 #include "hca/mkey.h"
+#include "hca/translation.h"
 
 #define TAG_MASK ((1U << KEY_TAG_BITS) - 1)
 
@@ -167,5 +168,10 @@ struct key_record *mw_find_to_invalidate(struct arena *arena, const struct qp_re
 	if (record && key_is_open(load_acquire(&record->state)) && record->qpn &&
 	    record->qpn != load_relaxed(&qp->qpn))
 		return refuse(NULL, "invalidate: window %#x is bound to QP %#x", key, record->qpn);
+
+	const struct key_layout *layout = record ? translation_layout(arena, record) : NULL;
+
+	if (layout && layout->outlasts_peers)
+		return refuse(NULL, "invalidate: mkey %#x lacks mkc.en_rinval", key);
 	return record;
 }

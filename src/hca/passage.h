@@ -22,6 +22,6 @@ struct passage {
 int passage_out_of_reach(void);
 /* For a span that is not indirect. */
 int passage_to_memory(struct passage passage, struct span span, void *buffer);
-/* For an indirect span, whose key is one run of its owner's memory. */
+/* For an indirect span, whose key is one run of its owner's memory, or is a guest's. */
 int passage_to_region(struct passage passage, const struct key_record *record, struct span span,
 		      void *buffer);

@@ -4,16 +4,16 @@
 #include "ipc/doorbell.h"
 #include "ipc/traffic.h"
 
-static int create_nothing(UNUSED struct qp *qp)
+int qp_create_nothing(UNUSED struct qp *qp)
 {
 	return 0;
 }
 
-static void do_nothing(UNUSED struct qp *qp)
+void qp_do_nothing(UNUSED struct qp *qp)
 {
 }
 
-const struct transport qp_sends_nothing = { create_nothing, do_nothing, do_nothing };
+const struct transport qp_sends_nothing = { qp_create_nothing, qp_do_nothing, qp_do_nothing };
 
 void qp_recall_cause(struct session *session, uint32_t qpn)
 {

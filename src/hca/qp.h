@@ -42,7 +42,13 @@ struct transport {
 	/* May be NULL. An idle DCI has a new target, and so perhaps a new transport. Returns 0 or a
 	 * negative errno. */
 	int (*retarget)(struct qp *qp);
+
+	bool sends_no_packets; /* whatever the path */
 };
+
+/* For a transport that keeps nothing. */
+int qp_create_nothing(struct qp *qp);
+void qp_do_nothing(struct qp *qp);
 
 /* For a queue pair whose send queue has no room. */
 extern const struct transport qp_sends_nothing;

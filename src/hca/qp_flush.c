@@ -50,8 +50,7 @@ static void complete_with(struct qp *qp, uint64_t wr_id, enum ibv_wc_status stat
 	cq_notify(qp->recv_cq, true);
 }
 
-/* Its program may go on posting, and tell nobody. */
-static void watch_failed_rings(struct hca *hca)
+void qp_watch_failed_rings(struct hca *hca)
 {
 	hca->ring_flush_backoff_ns = NS_PER_MS;
 	os_signal(hca->session.doorbell);
@@ -129,7 +128,7 @@ void qp_flush(struct qp *qp)
 
 	qp_flush_receives(qp, effects->receive);
 	if (qp->rq->ring && !qp->rq->shared)
-		watch_failed_rings(qp->object.hca);
+		qp_watch_failed_rings(qp->object.hca);
 	qp->transport->disconnect(qp);
 	if (effects->has_event) {
 		traffic_count_error(qp->session->fabric, qp->record);

@@ -22,3 +22,6 @@ void qp_flush_receives(struct qp *qp, enum ibv_wc_status first_status);
  * The same for a reset, which empties the receive queue without completions, and fills no buffer.
  */
 void qp_discard_receives(struct qp *qp);
+
+/* Needs no lock. A program may go on posting to the ring of one in ERR, and tell nobody. */
+void qp_watch_failed_rings(struct hca *hca);

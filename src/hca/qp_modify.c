@@ -309,7 +309,7 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *given, int mas
 		    (ret = address_resolve(qp->object.context, &attr.ah_attr, &address))))
 		return ret;
 	if (to == IBV_QPS_RTR && !has_stream && !is_raw && network &&
-	    (ret = network->choose_path(qp, &attr, &address)))
+	    !qp->transport->sends_no_packets && (ret = network->choose_path(qp, &attr, &address)))
 		return ret;
 
 	if (to == IBV_QPS_RTR && mask & IBV_QP_DEST_QPN && !qp->wire)

@@ -1,6 +1,7 @@
 #include "hca/request.h"
 
 #include "hca/indirect.h"
+#include "hca/translation.h"
 
 #define RC (QP_TYPE_BIT(IBV_QPT_RC) | QP_TYPE_BIT(IBV_QPT_XRC_SEND) | QP_TYPE_BIT(QPT_DCI))
 #define UC QP_TYPE_BIT(IBV_QPT_UC)
@@ -90,9 +91,22 @@ static enum ibv_wc_status pass_extra(struct session *session, const struct reque
 	return IBV_WC_SUCCESS;
 }
 
+static bool needs_only_translation(struct arena *arena, const struct scatter_list *list)
+{
+	for (const struct span *span = list->spans; span < list->spans + list->count; span++) {
+		const struct key_record *record =
+			span_is_indirect(*span) ? key_find(arena, span->extent) : NULL;
+
+		if (span_is_indirect(*span) && !(record && translation_is_needed(arena, record)))
+			return false;
+	}
+	return true;
+}
+
 /* Transports know only plain memory, so a message with an indirect key goes through a copy. */
 NOINLINE enum ibv_wc_status request_gather_rare(struct session *session, struct request *request,
-						uint32_t pd, struct scatter_list *list)
+						uint32_t pd, struct scatter_list *list,
+						bool translates)
 {
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 	bool is_indirect = false;
@@ -100,14 +114,17 @@ NOINLINE enum ibv_wc_status request_gather_rare(struct session *session, struct 
 	if (!(request->flags & REQUEST_HAS_EXTRA)) {
 		status = resolve(session, request, pd, list, &is_indirect);
 		request->flags |= status ? 0 : REQUEST_KNOWS_PAGES;
-		if (status || !is_indirect)
+		if (status || !is_indirect ||
+		    (translates && request->length > ATOMIC_BYTES && !debugging(session) &&
+		     needs_only_translation(&session->arena, list)))
 			return status;
 		request->extra = malloc(request->length);
 		if (!request->extra)
 			return refuse(IBV_WC_LOC_QP_OP_ERR, "no memory for a message of %u bytes",
 				      request->length);
 		request->flags |= REQUEST_HAS_EXTRA;
-		if (!opcodes[request->opcode].fills_buffers)
+		/* A part of a reply may have gone to a guest's pages already. */
+		if (!opcodes[request->opcode].fills_buffers || request->done)
 			status = pass_extra(session, request, list, false);
 		if (status)
 			return request_settle(session, request, pd, status);

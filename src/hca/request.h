@@ -108,12 +108,13 @@ static ALWAYS_INLINE struct key_use request_key_use(uint32_t pd, bool fills_buff
 }
 
 enum ibv_wc_status request_gather_rare(struct session *session, struct request *request,
-				       uint32_t pd, struct scatter_list *list);
+				       uint32_t pd, struct scatter_list *list, bool translates);
 
-/* Checks and translates the request's own buffers, leaving out empty ones. For use on a visit. */
-static ALWAYS_INLINE enum ibv_wc_status request_gather(struct session *session,
-						       struct request *request, uint32_t pd,
-						       struct scatter_list *list)
+/* request_gather(). A caller that `translates` may get indirect spans of a guest's keys. */
+static ALWAYS_INLINE enum ibv_wc_status request_gather_for(struct session *session,
+							   struct request *request, uint32_t pd,
+							   struct scatter_list *list,
+							   bool translates)
 {
 	struct key_use use = request_key_use(pd, opcodes[request->opcode].fills_buffers);
 
@@ -131,9 +132,17 @@ static ALWAYS_INLINE enum ibv_wc_status request_gather(struct session *session,
 			continue;
 		}
 		if (unlikely(key_check(&session->arena, use, sge, span)))
-			return request_gather_rare(session, request, pd, list);
+			return request_gather_rare(session, request, pd, list, translates);
 	}
 	return IBV_WC_SUCCESS;
+}
+
+/* Checks the request's own buffers, and lists their memory, without empty ones. On a visit. */
+static ALWAYS_INLINE enum ibv_wc_status request_gather(struct session *session,
+						       struct request *request, uint32_t pd,
+						       struct scatter_list *list)
+{
+	return request_gather_for(session, request, pd, list, false);
 }
 
 /* As the request ends: passes a reply on from `extra`, and frees that. Returns the final status. */

@@ -34,7 +34,8 @@ static void cut_port(struct service *service, uint16_t id, bool is_cut)
 	if (port->is_cut == is_cut)
 		return;
 	port->is_cut = is_cut;
-	if (!fabric_is_cluster(fabric) && port_faces_network(fabric, id)) {
+	if (!fabric_is_cluster(fabric) && !port_has_guest(fabric, id) &&
+	    port_faces_network(fabric, id)) {
 		netdev_refresh(fabric);
 	} else {
 		port->state = is_cut ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;

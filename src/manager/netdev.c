@@ -136,6 +136,14 @@ static void read_interface(struct port *port, struct network *network,
 	network->self = port->gids[first % GID_TABLE_SIZE].gid;
 }
 
+static void leave_to_guests(const struct fabric *fabric, struct port *port)
+{
+	for (unsigned i = IPV4_INDEX; i < GID_TABLE_SIZE; i++)
+		if (!gid_is_empty(&port->gids[i].gid) &&
+		    fabric_find_guest(fabric, &port->gids[i].gid))
+			port->gids[i] = (struct gid_entry){ .ifindex = 0 };
+}
+
 bool netdev_refresh(struct fabric *fabric)
 {
 	struct port *port = fabric_port(fabric, host_first_port(fabric, 0)), fresh = *port;
@@ -148,6 +156,7 @@ bool netdev_refresh(struct fabric *fabric)
 	if_indextoname(network->ifindex, name);
 	read_interface(&fresh, network, entries, name);
 	freeifaddrs(entries);
+	leave_to_guests(fabric, &fresh);
 	read_mtu(&fresh, name, fabric_link(fabric)->header_bytes);
 
 	bool state_differs = fresh.state != port->state, mtu_differs = fresh.mtu != port->mtu;

@@ -31,7 +31,7 @@ static const struct handler *find_handler(uint32_t op)
 {
 	static const struct handler *const tables[] = { life_requests, member_requests,
 							view_requests, debug_requests,
-							cm_requests };
+							cm_requests,   guest_requests };
 
 	for (size_t i = 0; i < ARRAY_SIZE(tables) && op < CONTROL_OPS; i++)
 		if (tables[i][op].handle)

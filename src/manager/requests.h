@@ -22,7 +22,8 @@ struct handler {
 };
 
 extern const struct handler life_requests[CONTROL_OPS], member_requests[CONTROL_OPS],
-	view_requests[CONTROL_OPS], debug_requests[CONTROL_OPS], cm_requests[CONTROL_OPS];
+	view_requests[CONTROL_OPS], debug_requests[CONTROL_OPS], cm_requests[CONTROL_OPS],
+	guest_requests[CONTROL_OPS];
 
 struct view *call_view(const struct call *call);
 uint32_t call_host(const struct call *call);
@@ -31,6 +32,7 @@ uint32_t call_host(const struct call *call);
 int call_give_fd(struct call *call, int fd);
 int call_give_fd_away(struct call *call, int fd);
 
+void guest_requests_release(struct service *service, struct client *client);
 void debug_requests_end_reading(struct service *service, struct client *client);
 void cm_requests_close_channels(struct service *service, struct client *client);
 

@@ -15,6 +15,12 @@ struct injector {
 	uint32_t run_holders[MAX_RUNS], next_run;
 };
 
+/* guest_requests.c's. */
+struct guests {
+	struct guest *of_device[MAX_ADAPTERS];
+	union ibv_gid *host_address; /* in the first port's table, if it is there for their sake */
+};
+
 struct service {
 	struct fabric *fabric;
 	int fabric_fd;
@@ -39,6 +45,8 @@ struct service {
 	struct watcher doorbell;
 	struct management management;
 	struct mad_files mad_files;
+
+	struct guests guests;
 };
 
 /* One connection. */
@@ -49,6 +57,7 @@ struct client {
 	struct view *view;	     /* once it has chosen one */
 	struct list channels;
 	struct interface *interface; /* or NULL */
+	struct guest *guest;	     /* or NULL */
 	uint32_t run;		     /* that it holds, or 0 */
 	uint32_t capture;	     /* the place of its capture plus one, or 0 */
 	uint32_t journal_use;	     /* enum journal_use */

@@ -136,6 +136,7 @@ void service_client_fini(struct service *service, struct client *client)
 		service->mounts_due_ns = 0;
 	}
 	cm_requests_close_channels(service, client);
+	guest_requests_release(service, client);
 	if (client->view)
 		views_release(&service->views, client->view);
 	if (client->run)

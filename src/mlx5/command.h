@@ -3,6 +3,7 @@
 
 #include "hca/srq.h"
 #include "mlx5/firmware.h"
+#include "mlx5/guest.h"
 #include "proto/fields.h"
 
 /* Shorter input reads as zeros up to here, and output has this much room. */
@@ -41,9 +42,16 @@ struct command_entry {
 	const char *name;
 	command_handler *handler;
 	uint32_t least_input;
-	enum command_class { COMMAND_GENERAL, COMMAND_CREATE, COMMAND_MODIFY, COMMAND_QUERY } class;
+	enum command_class {
+		COMMAND_GENERAL,
+		COMMAND_CREATE,
+		COMMAND_MODIFY,
+		COMMAND_QUERY,
+		COMMAND_DESTROY
+	} class;
 	enum fw_kind kind; /* but for a general one */
 	size_t size;
+	uint32_t number_field; /* that names its object, if that is not IN_NUMBER */
 };
 
 /* An entry without a name ends each. */
@@ -68,6 +76,39 @@ void command_explain_field(const char *name, uint64_t value);
 void *command_find(const struct command *command, enum fw_kind kind, const char *name,
 		   uint32_t number);
 
+/* Where a guest's command has a list of pages, or of a key's entries. */
+#define IN_LIST_AT 0x110
+
+/* How a command says where a ring is. The fields are those of `context`. */
+struct ring_fields {
+	const uint8_t *context;
+	uint32_t log_page_size; /* above that of 4 KiB */
+	uint32_t page_offset;	/* in 64ths of a page */
+};
+
+/*
+ * A ring's address, or a doorbell record's: in a program's umem, or in a guest's memory. Both give
+ * 0, with the reason, if there is none such.
+ */
+#define FIND_RING(command, data, id_field, offset, length, ...)                            \
+	((command)->firmware->guest                                                        \
+		 ? command_list_ring(command, (struct ring_fields){ __VA_ARGS__ }, length) \
+		 : FIND_MEMORY(command, data, id_field, offset, length))
+#define FIND_RECORD(command, data, id_field, address_field)                                \
+	((command)->firmware->guest                                                        \
+		 ? field_get64(data, address_field)                                        \
+			   ?: refuse_field(0U, data, address_field, "which is no address") \
+		 : FIND_MEMORY(command, data, id_field, field_get64(data, address_field),  \
+			       DOORBELL_RECORD_BYTES))
+
+uint64_t command_list_ring(const struct command *command, struct ring_fields fields,
+			   uint64_t length);
+
+/* A guest may name PD 0 for a queue that needs none. */
+#define FIND_PD(command, data, field) command_find_pd(command, #field, field_get(data, field))
+
+struct pd *command_find_pd(const struct command *command, const char *name, uint32_t number);
+
 /* The address of some bytes in a umem, which the new object then uses; or 0, with the reason. */
 #define FIND_MEMORY(command, data, id_field, offset, length)                                    \
 	command_find_memory(command, FIND(command, FW_UMEM, data, id_field), #id_field, offset, \
@@ -90,7 +131,9 @@ static inline struct srq *fw_srq(const struct fw_object *object)
 enum {
 	WQ_WQ_TYPE = FIELD(0x0, 4),
 	WQ_WQ_SIGNATURE = FIELD(0x4, 1),
+	WQ_PAGE_OFFSET = FIELD(0x2b, 5),
 	WQ_PD = FIELD(0x48, 24),
+	WQ_LOG_WQ_PG_SZ = FIELD(0x113, 5),
 	WQ_UAR_PAGE = FIELD(0x68, 24),
 	WQ_DBR_ADDR = FIELD(0x80, 64),
 	WQ_LWM = FIELD(0x30, 16),

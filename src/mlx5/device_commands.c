@@ -1,48 +1,9 @@
 /* The commands that ask about the device and its ports. */
 #include "abi/identity.h"
+#include "mlx5/capabilities.h"
 #include "mlx5/command.h"
 #include "mlx5/queues.h"
 #include "proto/attributes.h"
-
-enum capability_page {
-	PAGE_GENERAL = 0x0,
-	PAGE_ETHERNET = 0x1,
-	PAGE_ON_DEMAND = 0x2,
-	PAGE_ATOMICS = 0x3,
-	PAGE_FLOW_TABLES = 0x7,
-	PAGE_GENERAL_2 = 0x20,
-};
-
-/* Each is named as in the manual. A page that is not listed has nothing to offer, and reads as
- * zeros. */
-struct capability {
-	const char *name;
-	uint32_t field;
-	uint64_t value;
-};
-
-#define HAS(name, bit)                  \
-	{                               \
-#name, FIELD(bit, 1), 1 \
-	}
-#define IS(name, bit, bits, value)             \
-	{                                      \
-#name, FIELD(bit, bits), value \
-	}
-#define PUT(page, ...) put_all(page, (const struct capability[]){ __VA_ARGS__, { NULL } })
-
-#define LOG_UNLIMITED 20
-
-static void put_all(uint8_t *page, const struct capability *capabilities)
-{
-	for (; capabilities->name; capabilities++)
-		field_put_count(page, capabilities->field, capabilities->value);
-}
-
-static unsigned log2_floor(uint64_t value)
-{
-	return log2_ceil(value + 1) - (value > 0);
-}
 
 /* clang-format off */
 static void describe_limits(uint8_t *page, const struct limits *limits)
@@ -125,7 +86,7 @@ static void describe_general(uint8_t *page, const struct context *context)
 		describe_ethernet_objects(page, session_limits(context->session));
 }
 
-static int query_capabilities(struct command *command)
+int query_capabilities(struct command *command)
 {
 	enum { ALL_ATOMICS = 0xf, OF_4_AND_8_BYTES = 4 | 8, ALL_ON_DEMAND = 0xfc, SENDS_ON_DEMAND = 0xc4 };
 	enum capability_page kind = field_get(command->in, IN_OP_MOD) >> 1;
@@ -190,10 +151,11 @@ static uint64_t mac_number(const struct port *port)
 	return field_get64(port->mac, FIELD(0, 48));
 }
 
-static int query_ethernet_port(struct command *command)
+int query_ethernet_port(struct command *command)
 {
 	PUT(command->out + OUT_CONTEXT_AT, IS(roce_en, 0x1f, 1, !command->context->session->subnet),
 	    IS(mtu, 0x130, 16, MAX_FRAME_BYTES),
+	    IS(system_image_guid, 0x140, 64, be64toh(context_device(command->context)->guid)),
 	    IS(node_guid, 0x1c0, 64, be64toh(context_device(command->context)->guid)),
 	    IS(permanent_address, 0x7b0, 48, mac_number(find_port(command, 1))));
 	return 0;

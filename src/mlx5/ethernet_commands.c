@@ -10,10 +10,12 @@
 /* Where each of these commands has its context. */
 #define CONTEXT_AT 0x20
 
+/* A guest has them for IPoIB too. */
 static int check_ethernet(const struct command *command)
 {
-	return command->context->session->subnet ? refuse(-EOPNOTSUPP, "the port is InfiniBand")
-						 : 0;
+	return command->context->session->subnet && !command->firmware->guest
+		       ? refuse(-EOPNOTSUPP, "the port is InfiniBand")
+		       : 0;
 }
 
 static int allocate_domain(struct command *command)
@@ -23,14 +25,21 @@ static int allocate_domain(struct command *command)
 
 static int create_tis(struct command *command)
 {
-	enum { TISC_TRANSPORT_DOMAIN = FIELD(0x128, 24) };
-	struct fw_object *domain =
-		FIND(command, FW_TRANSPORT_DOMAIN, command->in + CONTEXT_AT, TISC_TRANSPORT_DOMAIN);
+	enum { TISC_TRANSPORT_DOMAIN = FIELD(0x128, 24), TISC_UNDERLAY_QPN = FIELD(0x148, 24) };
+	const uint8_t *tisc = command->in + CONTEXT_AT;
+	struct fw_object *domain = FIND(command, FW_TRANSPORT_DOMAIN, tisc, TISC_TRANSPORT_DOMAIN);
 
 	if (!domain)
 		return refuse_as(-ENOENT);
 	fw_use(command->object, domain);
-	return 0;
+	if (!command->context->session->subnet)
+		return 0;
+
+	struct fw_object *underlay = FIND(command, FW_QP, tisc, TISC_UNDERLAY_QPN);
+
+	if (underlay)
+		fw_use(command->object, underlay);
+	return underlay ? 0 : refuse_as(-ENOENT);
 }
 
 /* ---- RQs and SQs, whose contexts begin alike ---- */
@@ -49,6 +58,7 @@ enum {
 
 	SQC_USER_INDEX = RQC_USER_INDEX,
 	SQC_CQN = RQC_CQN,
+	SQC_TIS_LST_SZ = FIELD(0x100, 16),
 	SQC_TIS_NUM_0 = FIELD(0x168, 24),
 	IN_STATE = FIELD(0x40, 4),
 	IN_MODIFY_BITMASK = FIELD(0x80, 64),
@@ -102,7 +112,8 @@ static int read_queue(struct command *command, struct wq_memory *memory, struct 
 					   "and only an RMP can be a list")
 			       : command_read_wq(command, context + WQ_AT, memory);
 	}
-	if (ret || (ret = pd_init(&queue->pd, command->context)))
+	if (ret || (command->firmware->guest && (ret = check_zero(context, RQC_HAIRPIN))) ||
+	    (ret = pd_init(&queue->pd, command->context)))
 		return ret;
 	queue->is_hairpin = queue->pd.object.is_hidden = true;
 	*memory = (struct wq_memory){ &queue->pd };
@@ -117,10 +128,12 @@ static int create_rq(struct command *command)
 	struct wq_memory memory = { 0 };
 	struct cq *cq = NULL;
 	int ret = check_zero(rqc, RQC_MEM_RQ_TYPE) ?: check_zero(rqc, RQC_SCATTER_FCS) ?: check_zero(rqc, RQC_DELAY_DROP_EN) ?: read_queue(command, &memory, &cq)
-		?: work_queue_init(&queue->wq, command->context, &(struct work_queue_spec){ memory.pd, cq, 1U << memory.log_size, 1, field_get(rqc, RQC_VSD) || queue->is_hairpin ? 0 : IBV_WQ_FLAGS_CVLAN_STRIPPING });
+		?: work_queue_init(&queue->wq, command->context, &(struct work_queue_spec){ memory.pd, cq, 1U << memory.log_size, 1, field_get(rqc, RQC_VSD) || queue->is_hairpin || command->context->session->subnet ? 0 : IBV_WQ_FLAGS_CVLAN_STRIPPING });
 	struct fw_receive_ring ring = { memory.wqes, memory.log_size, memory.log_stride,
 					field_get(rqc + WQ_AT, WQ_WQ_SIGNATURE) };
 
+	if (!ret)
+		qp_set_trait(&queue->wq.qp, QP_FEEDS_KERNEL, command->firmware->guest);
 	return ret
 		       ?: fw_qp_attach(&queue->fw, &queue->wq.qp,
 				       &(struct fw_qp_spec){ memory.doorbell_record,
@@ -129,14 +142,33 @@ static int create_rq(struct command *command)
 							     field_get(rqc, RQC_USER_INDEX) });
 }
 
+/* Without a TIS it is a guest's, for work that sends nothing. */
+static void choose_way(const struct command *command, const struct fw_object *tis,
+		       struct qp_spec *spec)
+{
+	const struct fw_guest *guest = command->firmware->guest;
+
+	if (!tis) {
+		spec->transport = &fw_local_only;
+	} else if (tis->used[1]) {
+		spec->type = IBV_QPT_UD;
+		spec->transport = &local_datagram;
+		spec->create_flags = IBV_QP_CREATE_SOURCE_QPN;
+		spec->source_qpn = tis->used[1]->number;
+	} else if (spec->cap.max_send_wr) {
+		spec->transport = guest ? guest->frames : &local_raw;
+	}
+}
+
 static int create_sq(struct command *command)
 {
 	struct own_queue *queue = queue_in(command->object);
 	const uint8_t *sqc = command->in + CONTEXT_AT, *wq = sqc + WQ_AT;
-	struct fw_object *tis = FIND(command, FW_TIS, sqc, SQC_TIS_NUM_0);
+	bool has_tis = !command->firmware->guest || field_get(sqc, SQC_TIS_LST_SZ);
+	struct fw_object *tis = has_tis ? FIND(command, FW_TIS, sqc, SQC_TIS_NUM_0) : NULL;
 	struct wq_memory memory = { 0 };
 	struct cq *cq = NULL;
-	int ret = tis ? read_queue(command, &memory, &cq) : refuse_as(-ENOENT);
+	int ret = tis || !has_tis ? read_queue(command, &memory, &cq) : refuse_as(-ENOENT);
 
 	if (ret)
 		return ret;
@@ -148,13 +180,16 @@ static int create_sq(struct command *command)
 
 	uint32_t blocks = queue->is_hairpin ? 0 : 1U << memory.log_size;
 
-	if ((ret = qp_init(&queue->wq.qp, command->context,
-			   &(struct qp_spec){ IBV_QPT_RAW_PACKET,
-					      queue->is_hairpin ? &qp_sends_nothing : &local_raw,
-					      memory.pd, cq, cq, .cap = { blocks } })))
+	struct qp_spec spec = { IBV_QPT_RAW_PACKET, &qp_sends_nothing, memory.pd, cq, cq,
+				.cap = { blocks } };
+
+	choose_way(command, tis, &spec);
+	if ((ret = qp_init(&queue->wq.qp, command->context, &spec)))
 		return ret;
-	fw_use(command->object, tis);
-	queue->wq.qp.transport_domain = fw_loop_group(tis->used[0]);
+	if (tis) {
+		fw_use(command->object, tis);
+		queue->wq.qp.transport_domain = fw_loop_group(tis->used[0]);
+	}
 	return fw_qp_attach(&queue->fw, &queue->wq.qp,
 			    &(struct fw_qp_spec){ memory.doorbell_record, memory.wqes, blocks,
 						  .user_index = field_get(sqc, SQC_USER_INDEX) });
@@ -210,7 +245,7 @@ static int modify_rq(struct command *command)
 		qp->record->dest_qpn = peer->qp->qpn;
 		qp_set_trait(qp, QP_FORWARDS, true);
 	}
-	if (!ret && field_get64(in, IN_MODIFY_BITMASK))
+	if (!ret && field_get64(in, IN_MODIFY_BITMASK) && !qp->session->subnet)
 		qp_set_trait(qp, QP_STRIPS_VLAN, !field_get(rqc, RQC_VSD));
 	return ret;
 }
@@ -303,7 +338,8 @@ enum {
 	TIRC_RX_HASH_FIELD_SELECTOR_OUTER = FIELD(0x280, 32),
 	TIRC_RX_HASH_FIELD_SELECTOR_INNER = FIELD(0x2a0, 32),
 };
-enum { HASH_NONE, HASH_TOEPLITZ = 2 };
+enum { HASH_NONE, HASH_XOR, HASH_TOEPLITZ };
+enum { HASHES_SPI = 1 << 4 };
 
 /* A selector has a bit for IPv6, one for UDP, and at its end one for each address and port. */
 static uint32_t hashed_fields(uint32_t selector)
@@ -321,15 +357,16 @@ static int read_hash(const uint8_t *tirc, struct ibv_rx_hash_conf *hash)
 	uint32_t fields = hashed_fields(inner) ? hashed_fields(inner) | IBV_RX_HASH_INNER
 					       : hashed_fields(outer);
 
-	if (function != HASH_NONE && function != HASH_TOEPLITZ)
+	if (function > HASH_TOEPLITZ || (function == HASH_XOR && fields))
 		return bad_field(tirc, TIRC_RX_HASH_FN, "and the device has Toeplitz, %u",
 				 HASH_TOEPLITZ);
-	if ((outer | inner) << 2 >> 6)
+	/* IPsec's flows are spread by their addresses alone. */
+	if (((outer | inner) & ~(uint32_t)HASHES_SPI) << 2 >> 6)
 		return bad_field(tirc, TIRC_RX_HASH_FIELD_SELECTOR_OUTER,
 				 "and only addresses and ports can be hashed");
 	*hash = (struct ibv_rx_hash_conf){ IBV_RX_HASH_FUNC_TOEPLITZ, TOEPLITZ_KEY_BYTES,
 					   (uint8_t *)tirc + TIRC_KEY_AT, function ? fields : 0 };
-	return check_zero(tirc, TIRC_RX_HASH_SYMMETRIC) ?: check_zero(tirc, TIRC_LRO_ENABLE_MASK);
+	return check_zero(tirc, TIRC_LRO_ENABLE_MASK);
 }
 
 static int end_tir(struct fw_object *object)
@@ -363,6 +400,13 @@ static int find_table(struct command *command, struct fw_tir *tir, struct rss_ta
 }
 
 /* Despite its name, self_lb_block lets in the frames of the TIR's own transport domain. */
+static void set_loopback(struct fw_tir *tir, const uint8_t *tirc)
+{
+	tir->qp.transport_domain = field_get(tirc, TIRC_SELF_LB_BLOCK) || !tir->object.used[0]
+					   ? 0
+					   : fw_loop_group(tir->object.used[0]);
+}
+
 static int create_tir(struct command *command)
 {
 	struct fw_tir *tir = container_of(command->object, struct fw_tir, object);
@@ -376,21 +420,22 @@ static int create_tir(struct command *command)
 	tir->object.end = end_tir;
 
 	int ret = has_domain && !domain ? refuse_as(-ENOENT) : read_hash(tirc, &hash) ?: find_table(command, tir, &table)
-		?: rss_qp_init(&tir->qp, command->context, (struct qp_spec){ IBV_QPT_RAW_PACKET, .pd = table->queues[0]->qp.pd }, table, &hash);
+		?: rss_qp_init(&tir->qp, command->context, (struct qp_spec){ frame_qp_type(command->context->session), .pd = table->queues[0]->qp.pd }, table, &hash);
 
 	if (ret)
 		return ret;
 	tir->object.core = &tir->qp.object;
+	rss_qp_set_symmetry(&tir->qp, field_get(tirc, TIRC_RX_HASH_SYMMETRIC));
 	if (!domain)
 		return 0;
 	fw_use(&tir->object, domain);
-	tir->qp.transport_domain = field_get(tirc, TIRC_SELF_LB_BLOCK) ? 0 : fw_loop_group(domain);
+	set_loopback(tir, tirc);
 	return 0;
 }
 
-static int modify_tir(struct command *command)
+int modify_tir(struct command *command)
 {
-	enum { SETS_TABLE = 1 << 1, SETS_HASH = 1 << 2 };
+	enum { SETS_LRO = 1 << 0, SETS_TABLE = 1 << 1, SETS_HASH = 1 << 2, SETS_LOOPBACK = 1 << 4 };
 	struct fw_tir *tir = container_of(command->object, struct fw_tir, object);
 	const uint8_t *in = command->in, *tirc = in + CONTEXT_AT;
 	uint64_t mask = field_get64(in, IN_MODIFY_BITMASK);
@@ -398,14 +443,23 @@ static int modify_tir(struct command *command)
 		mask & SETS_TABLE ? FIND(command, FW_RQT, tirc, TIRC_INDIRECT_TABLE) : NULL;
 	struct ibv_rx_hash_conf hash;
 
-	if (mask & ~(uint64_t)(SETS_TABLE | SETS_HASH))
+	if (mask & ~(uint64_t)(SETS_TABLE | SETS_HASH |
+			       (command->firmware->guest ? SETS_LRO | SETS_LOOPBACK : 0)))
 		return bad_field(in, IN_MODIFY_BITMASK,
 				 "and only the table and the hash can change");
 	if (mask & SETS_TABLE && !rqt)
 		return refuse_as(-ENOENT);
-	return (mask & SETS_HASH ? read_hash(tirc, &hash) : 0)
-		       ?: rss_qp_modify(&tir->qp, rqt ? table_of(rqt) : NULL,
-					mask & SETS_HASH ? &hash : NULL);
+
+	int ret =
+		(mask & SETS_HASH ? read_hash(tirc, &hash) : check_zero(tirc, TIRC_LRO_ENABLE_MASK))
+			?: rss_qp_modify(&tir->qp, rqt ? table_of(rqt) : NULL,
+					 mask & SETS_HASH ? &hash : NULL);
+
+	if (!ret && mask & SETS_HASH)
+		rss_qp_set_symmetry(&tir->qp, field_get(tirc, TIRC_RX_HASH_SYMMETRIC));
+	if (!ret && mask & SETS_LOOPBACK)
+		set_loopback(tir, tirc);
+	return ret;
 }
 
 /* ---- Flow counters ---- */
@@ -478,6 +532,7 @@ const struct command_entry ethernet_commands[] = {
 	{ 0x917, "MODIFY_RQT", fill_rqt, RQ_LIST_AT, COMMAND_MODIFY, FW_RQT },
 	{ 0x939, "ALLOC_FLOW_COUNTER", allocate_counter, 0, COMMAND_CREATE, FW_FLOW_COUNTER,
 	  sizeof(struct fw_flow_counter) },
-	{ 0x93b, "QUERY_FLOW_COUNTER", query_counter, 0x20, COMMAND_QUERY, FW_FLOW_COUNTER },
+	{ 0x93b, "QUERY_FLOW_COUNTER", query_counter, 0x20, COMMAND_QUERY, FW_FLOW_COUNTER,
+	  .number_field = FIELD(0xe0, 32) },
 	{ 0 },
 };

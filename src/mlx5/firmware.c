@@ -1,11 +1,13 @@
 #include "mlx5/firmware.h"
 
 #include "hca/internal.h"
+#include "mlx5/guest.h"
 
 void *fw_create(struct firmware *firmware, struct context *context, enum fw_kind kind, size_t size)
 {
 	struct fw_object *object = aligned_alloc(CACHE_LINE, align_up(size, CACHE_LINE));
-	int index = object ? table_add(&firmware->objects, memset(object, 0, size), TABLE_CAPACITY)
+	int index = object ? table_add(&firmware->objects, memset(object, 0, size),
+				       firmware->guest ? MAX_GUEST_OBJECTS : TABLE_CAPACITY)
 			   : -1;
 
 	if (index < 0) {
@@ -45,6 +47,9 @@ int fw_destroy(struct fw_object *object)
 		object->forget(object);
 	for (enum fw_pin pin = 0; pin < FW_PINS; pin++)
 		fw_unpin(object, pin);
+	guest_drop_ring_key(object->firmware, object->ring_key);
+	if (object->firmware->guest)
+		guest_free_number(object);
 	for (unsigned i = 0; i < FW_MAX_USED && object->used[i]; i++)
 		object->used[i]->users--;
 	table_remove(&object->firmware->objects, object->place - 1);
@@ -92,7 +97,12 @@ const char *fw_kind_name(enum fw_kind kind)
 						     "RQT",
 						     "TIR",
 						     "flow counter",
-						     "flow" };
+						     "flow",
+						     "XRC domain",
+						     "EQ",
+						     "queue counter",
+						     "flow table",
+						     "flow group" };
 
 	return names[kind];
 }
@@ -114,6 +124,14 @@ static int pin_region(struct fw_object *object, enum fw_pin pin, uint64_t addres
 int fw_pin(struct fw_object *object, enum fw_pin pin, struct span memory, bool is_shared,
 	   struct dma_place *place)
 {
+	if (object->firmware->guest) {
+		*place = (struct dma_place){ memory.address,
+					     pin == PIN_DOORBELL_RECORD
+						     ? object->firmware->guest->memory.mr.key
+						     : object->ring_key->mr.key };
+		return 0;
+	}
+
 	int ret = pin_region(object, pin, memory.address, memory.length,
 			     is_shared ? IBV_ACCESS_LOCAL_WRITE : 0);
 

@@ -25,12 +25,18 @@ enum fw_kind {
 	FW_TIR,
 	FW_FLOW_COUNTER,
 	FW_FLOW,
+	FW_XRCD,
+	FW_EQ,
+	FW_Q_COUNTER,
+	FW_FLOW_TABLE,
+	FW_FLOW_GROUP,
 	FW_KINDS
 };
 
 struct firmware {
 	struct hca *hca;
 	struct table objects;
+	struct fw_guest *guest; /* NULL unless it is behind a PCI function */
 };
 
 /* The memory that an object's queues lie in. */
@@ -53,7 +59,8 @@ struct fw_object {
 	uint32_t users;
 	struct fw_object *used[FW_MAX_USED];
 	struct mr *pins[FW_PINS];
-	void *handle; /* the front end's */
+	struct mkey *ring_key; /* in their place, for a guest */
+	void *handle;	       /* the front end's */
 };
 
 /* Memory that commands name by a number and an offset. */

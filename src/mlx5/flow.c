@@ -109,7 +109,7 @@ static void copy_others(union frame_key *key, const uint8_t *others)
 	key->layers[INNER].flow_label = htobe32(field_get(others, MATCH_INNER_FLOW_LABEL));
 }
 
-static struct rule_terms read_terms(const struct flow_entry *entry)
+struct rule_terms flow_read_terms(const struct flow_entry *entry)
 {
 	struct rule_terms terms = { .rank = 1U << 16 | entry->priority,
 				    .tag = entry->tag,
@@ -174,7 +174,7 @@ int flow_create(struct firmware *firmware, struct context *context, const struct
 	if (ret || (ret = rule_check_target(qp, ETHERNET_PORT)) ||
 	    (ret = rule_init(
 		     &flow->rule, qp,
-		     &(struct rule_spec){ read_terms(entry), ETHERNET_PORT, !entry->target,
+		     &(struct rule_spec){ flow_read_terms(entry), ETHERNET_PORT, !entry->target,
 					  entry->counter ? &entry->counter->counters : NULL }))) {
 		fw_destroy(&flow->object);
 		return ret;

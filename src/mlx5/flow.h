@@ -18,6 +18,8 @@ struct flow_entry {
 	struct fw_flow_counter *counter; /* or NULL */
 };
 
+struct rule_terms flow_read_terms(const struct flow_entry *entry);
+
 /* Returns 0 or a negative errno. */
 int flow_create(struct firmware *firmware, struct context *context, const struct flow_entry *entry,
 		struct fw_object **result);

@@ -15,17 +15,30 @@ static const struct status {
 	{ "BAD_RES_STATE", EBADFD, 0x09 }, { "BAD_INPUT_LEN", EMSGSIZE, 0x50 },
 };
 
-static const struct command_entry *find_entry(uint32_t opcode)
+static const struct command_entry *search(const struct command_entry *const *tables,
+					  uint32_t opcode)
 {
-	static const struct command_entry *const tables[] = { device_commands, queue_commands,
-							      qp_commands, key_commands,
-							      ethernet_commands };
-
-	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
-		for (const struct command_entry *entry = tables[i]; entry->name; entry++)
+	for (; *tables; tables++)
+		for (const struct command_entry *entry = *tables; entry->name; entry++)
 			if (entry->opcode == opcode)
 				return entry;
 	return NULL;
+}
+
+static const struct command_entry *find_entry(const struct command *command)
+{
+	static const struct command_entry *const tables[] = { device_commands,	 queue_commands,
+							      qp_commands,	 key_commands,
+							      ethernet_commands, NULL };
+	const struct fw_guest *guest = command->firmware->guest;
+	uint32_t opcode = field_get(command->in, IN_OPCODE);
+
+	return (guest ? search(guest->commands, opcode) : NULL) ?: search(tables, opcode);
+}
+
+static int refuse_opcode(const struct command *command)
+{
+	return refuse_field(-EOPNOTSUPP, command->in, IN_OPCODE, "which the device does not have");
 }
 
 static int check_class(const struct command_entry *entry, const struct mailbox *mailbox,
@@ -58,6 +71,8 @@ static int run(const struct command_entry *entry, struct command *command)
 	if (command->in_length < entry->least_input)
 		return refuse(-EMSGSIZE, "it has %zu bytes, and needs %u", command->in_length,
 			      entry->least_input);
+	if (entry->class == COMMAND_DESTROY)
+		return fw_destroy(command->object);
 	if (entry->class != COMMAND_CREATE)
 		return entry->handler(command);
 	if (!(command->object =
@@ -91,16 +106,14 @@ static int answer_error(const struct command_entry *entry, struct command *comma
 
 static int execute(struct command *command, struct mailbox *mailbox)
 {
-	const struct command_entry *entry = find_entry(field_get(command->in, IN_OPCODE));
+	const struct command_entry *entry = find_entry(command);
 	int ret = context_enter(command->context)
 			  ?: entry ? check_class(entry, mailbox, command->in)
 				   : 0;
 
 	if (ret)
 		return ret;
-	ret = entry ? run(entry, command)
-		    : refuse_field(-EOPNOTSUPP, command->in, IN_OPCODE,
-				   "which the device does not have");
+	ret = entry ? run(entry, command) : refuse_opcode(command);
 	if (ret)
 		ret = answer_error(entry, command, ret);
 	else
@@ -131,4 +144,25 @@ int mailbox_execute(struct firmware *firmware, struct context *context, struct m
 	free(in);
 	free(out);
 	return ret;
+}
+
+static int run_for_guest(const struct command_entry *entry, struct command *command)
+{
+	struct fw_guest *guest = command->firmware->guest;
+	int ret = context_enter(command->context) ?: guest->admit(guest, entry);
+
+	if (!ret && entry->class >= COMMAND_MODIFY &&
+	    !(command->object =
+		      command_find(command, entry->kind, "IN_NUMBER",
+				   field_get(command->in, entry->number_field ?: IN_NUMBER))))
+		return refuse_as(-ENOENT);
+	return ret ?: run(entry, command);
+}
+
+int mailbox_execute_for_guest(struct command *command)
+{
+	const struct command_entry *entry = find_entry(command);
+	int ret = entry ? run_for_guest(entry, command) : refuse_opcode(command);
+
+	return ret ? answer_error(entry, command, ret) : 0;
 }

@@ -18,3 +18,9 @@ struct mailbox {
  * negative errno if it has not reached the firmware.
  */
 int mailbox_execute(struct firmware *firmware, struct context *context, struct mailbox *mailbox);
+
+/*
+ * The same for a guest, which names its objects by number and has no handles. The buffers are as
+ * command.h asks. An error is always -EREMOTEIO.
+ */
+int mailbox_execute_for_guest(struct command *command);

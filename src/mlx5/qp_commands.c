@@ -1,12 +1,15 @@
 /* The commands for queue pairs and DC targets. */
 #include "hca/internal.h"
+#include "hca/multicast.h"
 #include "hca/qp_modify.h"
 #include "hca/qpn.h"
 #include "mlx5/qpc.h"
 #include "mlx5/queues.h"
+#include "proto/bth.h"
 #include "transport/shm/local.h"
 
 enum { IN_WQ_UMEM_OFFSET = FIELD(0x800, 64), IN_WQ_UMEM_ID = FIELD(0x840, 32) };
+enum { IPOIB_UNDERLAY = 2 };
 enum { RQ_IS_OWN, RQ_IS_SHARED, RQ_IS_NONE = 3 };
 
 struct own_qp {
@@ -16,7 +19,10 @@ struct own_qp {
 
 static int end_qp(struct fw_object *object)
 {
-	qp_fini(container_of(object, struct fw_qp, object)->qp);
+	struct qp *qp = container_of(object, struct fw_qp, object)->qp;
+
+	multicast_detach_all(qp);
+	qp_fini(qp);
 	return 0;
 }
 
@@ -24,7 +30,9 @@ static int make_qp(struct command *command, struct qp_spec *spec, const struct f
 {
 	struct own_qp *own = container_of(command->object, struct own_qp, fw.object);
 
-	spec->transport = local_transport_for(command->context->session->fabric, spec->type);
+	if (!spec->transport)
+		spec->transport =
+			local_transport_for(command->context->session->fabric, spec->type);
 
 	int ret = qp_init(&own->qp, command->context, spec);
 
@@ -43,7 +51,7 @@ static int find_parts(const struct command *command, const uint8_t *qpc, struct 
 		send_cq && rq_type != RQ_IS_NONE ? FIND(command, FW_CQ, qpc, QPC_CQN_RCV) : send_cq;
 
 	if (!recv_cq ||
-	    (rq_type == RQ_IS_SHARED &&
+	    (rq_type == RQ_IS_SHARED && field_get(qpc, QPC_ST) != SERVICE_XRC &&
 	     !(spec->srq = fw_srq(FIND(command, FW_SRQ, qpc, QPC_SRQN_RMPN_XRQN)))) ||
 	    (!field_get(qpc, QPC_NO_SQ) && !FIND(command, FW_UAR, qpc, QPC_UAR_PAGE)))
 		return refuse_as(-ENOENT);
@@ -53,12 +61,49 @@ static int find_parts(const struct command *command, const uint8_t *qpc, struct 
 	return 0;
 }
 
+/* IPoIB's, which lends its number to SQs and TIRs, and has no queue itself. */
+static int create_underlay(struct command *command)
+{
+	struct cq *cq = internal_cq(command->firmware->hca, command->context->device);
+
+	if (!command->context->session->subnet)
+		return refuse(-EOPNOTSUPP, "the port is Ethernet, and has no IPoIB");
+	return make_qp(command,
+		       &(struct qp_spec){ IBV_QPT_UD, NULL, &command->firmware->guest->pd, cq, cq },
+		       &(struct fw_qp_spec){ 0 });
+}
+
+static int create_for_guest(struct command *command, struct qp_spec *spec,
+			    const struct fw_qp_spec *rings)
+{
+	struct fw_qp *qp = container_of(command->object, struct fw_qp, object);
+	const uint8_t *qpc = command->in + QPC_AT;
+	struct fw_xrcd *xrcd = NULL;
+
+	qp->service = (uint8_t)field_get(qpc, QPC_ST);
+	if ((qp->changes_any_key = qp->service == SERVICE_UMR))
+		spec->transport = &fw_local_only;
+	else if (qp->service >= SERVICE_QP0 ||
+		 (spec->type == IBV_QPT_UD && field_get(qpc, QPC_DETH_SQPN) == GSI_QPN))
+		spec->transport = command->firmware->guest->mads;
+	if (spec->type == IBV_QPT_XRC_RECV && !(xrcd = FIND(command, FW_XRCD, qpc, QPC_XRCD)))
+		return refuse_as(-ENOENT);
+
+	int ret = make_qp(command, spec, rings);
+
+	if (!ret && xrcd) {
+		fw_use(&qp->object, &xrcd->object);
+		qp->qp->record->xrc_domain = xrcd->xrcd.id;
+	}
+	return ret;
+}
+
 /* Its buffer has the receive queue first. */
 static int create_qp(struct command *command)
 {
 	const uint8_t *in = command->in, *qpc = in + QPC_AT;
 	uint32_t rq_type = field_get(qpc, QPC_RQ_TYPE);
-	struct qp_spec spec = { qpc_type(field_get(qpc, QPC_ST)) };
+	struct qp_spec spec = { qpc_type(qpc, command->firmware->guest) };
 	struct fw_receive_ring receives = { 0, field_get(qpc, QPC_LOG_RQ_SIZE),
 					    field_get(qpc, QPC_LOG_RQ_STRIDE) +
 						    log2_ceil(SEGMENT_BYTES),
@@ -66,7 +111,8 @@ static int create_qp(struct command *command)
 	struct fw_qp_spec rings = { .send_blocks = field_get(qpc, QPC_NO_SQ)
 							   ? 0
 							   : 1U << field_get(qpc, QPC_LOG_SQ_SIZE),
-				    rq_type == RQ_IS_OWN && spec.type != QPT_DCI ? &receives : NULL,
+				    rq_type == RQ_IS_OWN && spec.type <= IBV_QPT_UD ? &receives
+										    : NULL,
 				    field_get(qpc, QPC_USER_INDEX),
 				    field_get(qpc, QPC_LOG_NUM_DCI_STREAM_CHANNELS),
 				    field_get(qpc, QPC_LOG_NUM_DCI_ERRORED_STREAMS) };
@@ -75,6 +121,9 @@ static int create_qp(struct command *command)
 					 BASIC_BLOCK_BYTES)
 			       : 0;
 
+	if (command->firmware->guest &&
+	    field_get(qpc, QPC_ULP_STATELESS_OFFLOAD_MODE) == IPOIB_UNDERLAY)
+		return create_underlay(command);
 	if (!spec.type)
 		return bad_field(qpc, QPC_ST,
 				 "and commands can make RC, UC, UD and DCI: 0, 1, 2 and 5");
@@ -86,19 +135,18 @@ static int create_qp(struct command *command)
 	if (ret)
 		return ret;
 	if ((rings.send_blocks || rings.receives) &&
-	    (!(receives.wqes = FIND_MEMORY(
-		       command, in, IN_WQ_UMEM_ID, field_get64(in, IN_WQ_UMEM_OFFSET),
-		       receive_bytes + (uint64_t)rings.send_blocks * BASIC_BLOCK_BYTES)) ||
-	     !(rings.doorbell_record =
-		       FIND_MEMORY(command, qpc, QPC_DBR_UMEM_ID, field_get64(qpc, QPC_DBR_ADDR),
-				   DOORBELL_RECORD_BYTES))))
+	    (!(receives.wqes =
+		       FIND_RING(command, in, IN_WQ_UMEM_ID, field_get64(in, IN_WQ_UMEM_OFFSET),
+				 receive_bytes + (uint64_t)rings.send_blocks * BASIC_BLOCK_BYTES,
+				 qpc, QPC_LOG_PAGE_SIZE, QPC_PAGE_OFFSET)) ||
+	     !(rings.doorbell_record = FIND_RECORD(command, qpc, QPC_DBR_UMEM_ID, QPC_DBR_ADDR))))
 		return refuse_as(-ENOENT);
 	rings.send_wqes = receives.wqes + receive_bytes;
 	spec.cap = (struct ibv_qp_cap){ rings.send_blocks,
 					rings.receives ? 1U << receives.log_size : 0 };
 	if (spec.type == IBV_QPT_UD && field_get(qpc, QPC_BLOCK_LB_MC))
 		spec.create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
-	return make_qp(command, &spec, &rings);
+	return (command->firmware->guest ? create_for_guest : make_qp)(command, &spec, &rings);
 }
 
 #define DCTC_AT 0x10

@@ -1,5 +1,6 @@
 #include "mlx5/qpc.h"
 
+#include "hca/qp_flush.h"
 #include "hca/qp_modify.h"
 #include "mlx5/doorbells.h"
 #include "proto/bth.h"
@@ -58,6 +59,10 @@ static const struct service {
 	{ 1, IBV_QPT_UC, PLACE | IBV_QP_ACCESS_FLAGS | PEER | IBV_QP_SQ_PSN },
 	{ 2, IBV_QPT_UD, PLACE | IBV_QP_QKEY | IBV_QP_SQ_PSN },
 	{ 5, QPT_DCI, PLACE | IBV_QP_PATH_MTU | SENDER | IBV_QP_SQ_PSN },
+	{ SERVICE_XRC, IBV_QPT_XRC_SEND,
+	  PLACE | IBV_QP_ACCESS_FLAGS | PEER | SENDER | IBV_QP_SQ_PSN },
+	{ SERVICE_XRC, IBV_QPT_XRC_RECV,
+	  PLACE | IBV_QP_ACCESS_FLAGS | PEER | RESPONDER | IBV_QP_TIMEOUT | IBV_QP_SQ_PSN },
 };
 
 static const struct transition {
@@ -76,8 +81,16 @@ static const struct transition {
 	{ 0x50e, IBV_QPS_INIT, IBV_QPS_INIT },
 };
 
-enum ibv_qp_type qpc_type(uint32_t service)
+enum ibv_qp_type qpc_type(const uint8_t *qpc, bool is_guests)
 {
+	uint32_t service = field_get(qpc, QPC_ST);
+
+	if (service == SERVICE_XRC)
+		return !is_guests		   ? 0
+		       : field_get(qpc, QPC_NO_SQ) ? IBV_QPT_XRC_RECV
+						   : IBV_QPT_XRC_SEND;
+	if (service == SERVICE_QP0 || service == SERVICE_QP1 || service == SERVICE_UMR)
+		return is_guests ? IBV_QPT_UD : 0;
 	for (size_t i = 0; i < ARRAY_SIZE(services); i++)
 		if (services[i].code == service)
 			return services[i].type;
@@ -228,6 +241,9 @@ int qpc_modify(struct command *command)
 				     ((transition->attributes | optional_attributes(options)) &
 				      service->attributes))))
 		return ret;
+	/* A kernel drains a queue pair by posting a receive to it now. */
+	if (transition->to == IBV_QPS_ERR)
+		qp_watch_failed_rings(qp->qp->object.hca);
 	return apply_extensions(qp, in, is_first);
 }
 
@@ -254,6 +270,12 @@ static void write_path(uint8_t *ads, const struct qp *qp, const struct ibv_qp_at
 	field_put(ads, ADS_SL, path->sl);
 }
 
+/* An underlay has none. */
+static uint32_t cq_number(const struct cq *cq)
+{
+	return cq->ring ? cq->ring->number : 0;
+}
+
 int qpc_query(struct command *command)
 {
 	enum { MIGRATED = 3, DRAINING = 7 };
@@ -273,7 +295,7 @@ int qpc_query(struct command *command)
 	const struct sq *sq = &qp->qp->sq;
 	const uint32_t fields[][2] = {
 		{ QPC_STATE, attr.sq_draining ? DRAINING : states[attr.qp_state] },
-		{ QPC_ST, service->code },
+		{ QPC_ST, qp->service ?: service->code },
 		{ QPC_PM_STATE, MIGRATED },
 		{ QPC_DRAIN_SIGERR, qp->drains_at_signature_error },
 		{ QPC_MTU, attr.path_mtu },
@@ -286,8 +308,8 @@ int qpc_query(struct command *command)
 		{ QPC_RETRY_COUNT, attr.retry_cnt },
 		{ QPC_RNR_RETRY, attr.rnr_retry },
 		{ QPC_NEXT_SEND_PSN, attr.sq_psn },
-		{ QPC_CQN_SND, qp->qp->send_cq->ring->number },
-		{ QPC_CQN_RCV, qp->qp->recv_cq->ring->number },
+		{ QPC_CQN_SND, cq_number(qp->qp->send_cq) },
+		{ QPC_CQN_RCV, cq_number(qp->qp->recv_cq) },
 		{ QPC_LOG_RRA_MAX, log2_ceil(attr.max_dest_rd_atomic) },
 		{ QPC_RRE, !!(attr.qp_access_flags & IBV_ACCESS_REMOTE_READ) },
 		{ QPC_RWE, !!(attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) },

@@ -1,6 +1,7 @@
 /* The commands for PDs, CQs and shared receive queues. */
 #include "hca/cq_setup.h"
 #include "hca/cqe_ring.h"
+#include "hca/internal.h"
 #include "hca/srq_setup.h"
 #include "mlx5/command.h"
 #include "mlx5/queues.h"
@@ -34,11 +35,14 @@ enum {
 	CQC_CC = FIELD(0xb, 1),
 	CQC_OI = FIELD(0xe, 1),
 	CQC_DBR_UMEM_ID = FIELD(0x20, 32),
+	CQC_PAGE_OFFSET = FIELD(0x54, 6),
 	CQC_CQ_TIMESTAMP_FORMAT = FIELD(0x5e, 2),
 	CQC_LOG_CQ_SIZE = FIELD(0x63, 5),
 	CQC_UAR_PAGE = FIELD(0x68, 24),
 	CQC_CQ_PERIOD = FIELD(0x84, 12),
 	CQC_CQ_MAX_COUNT = FIELD(0x90, 16),
+	CQC_C_EQN = FIELD(0xa0, 32),
+	CQC_LOG_PAGE_SIZE = FIELD(0xc3, 5),
 	CQC_PRODUCER_COUNTER = FIELD(0x168, 24),
 	CQC_DBR_ADDR = FIELD(0x1c0, 64),
 	IN_CQ_UMEM_OFFSET = FIELD(0x280, 64),
@@ -67,35 +71,50 @@ static int moderate(struct cq *cq, uint32_t count, uint32_t period)
 }
 
 /* A device may leave any CQE uncompressed, and this one leaves all. */
-static int create_cq(struct command *command)
+static int read_ring(const struct command *command, struct fw_cq_spec *spec)
 {
-	struct own_cq *own = container_of(command->object, struct own_cq, fw.object);
 	const uint8_t *in = command->in, *cqc = in + CQC_AT;
-	struct fw_cq_spec spec = { .log_size = field_get(cqc, CQC_LOG_CQ_SIZE),
-				   field_get(cqc, CQC_CQE_SZ) == CQE_OF_64 ? 64 : 128,
-				   field_get(cqc, CQC_OI) };
+
+	*spec = (struct fw_cq_spec){ .log_size = field_get(cqc, CQC_LOG_CQ_SIZE),
+				     field_get(cqc, CQC_CQE_SZ) == CQE_OF_64 ? 64 : 128,
+				     field_get(cqc, CQC_OI) };
 
 	if (field_get(cqc, CQC_CQE_SZ) > CQE_OF_128_PADDED)
 		return bad_field(cqc, CQC_CQE_SZ, "and a CQE has 64 bytes or 128");
 	if (field_get(cqc, CQC_CQ_TIMESTAMP_FORMAT) >= TIME_IS_REAL)
 		return bad_field(cqc, CQC_CQ_TIMESTAMP_FORMAT, "and the device's clock runs free");
-	if ((1ULL << spec.log_size) - 1 > session_limits(command->context->session)->cqe)
+	if ((1ULL << spec->log_size) - 1 > session_limits(command->context->session)->cqe)
 		return bad_field(cqc, CQC_LOG_CQ_SIZE, "and max_cqe is %u",
 				 session_limits(command->context->session)->cqe);
 	if (check_zero(cqc, CQC_CC))
 		return refuse_as(-EINVAL);
-	if (!FIND(command, FW_UAR, cqc, CQC_UAR_PAGE) ||
-	    !(spec.cqes =
-		      FIND_MEMORY(command, in, IN_CQ_UMEM_ID, field_get64(in, IN_CQ_UMEM_OFFSET),
-				  (uint64_t)spec.cqe_bytes << spec.log_size)) ||
-	    !(spec.doorbell_record =
-		      FIND_MEMORY(command, cqc, CQC_DBR_UMEM_ID, field_get64(cqc, CQC_DBR_ADDR),
-				  DOORBELL_RECORD_BYTES)))
-		return refuse_as(-ENOENT);
+	spec->cqes = FIND_RING(command, in, IN_CQ_UMEM_ID, field_get64(in, IN_CQ_UMEM_OFFSET),
+			       (uint64_t)spec->cqe_bytes << spec->log_size, cqc, CQC_LOG_PAGE_SIZE,
+			       CQC_PAGE_OFFSET);
+	return spec->cqes ? 0 : refuse_as(-ENOENT);
+}
 
-	int ret = cq_init(&own->cq, command->context,
-			  &(struct cq_spec){ (int64_t)max_u64((1ULL << spec.log_size) - 1, 1), NULL,
-					     true, spec.ignores_overrun, .wants_times = true });
+static int create_cq(struct command *command)
+{
+	struct own_cq *own = container_of(command->object, struct own_cq, fw.object);
+	const uint8_t *cqc = command->in + CQC_AT;
+	struct fw_object *eq = NULL;
+	struct fw_cq_spec spec;
+	int ret = read_ring(command, &spec);
+
+	if (ret)
+		return ret;
+	if (!FIND(command, FW_UAR, cqc, CQC_UAR_PAGE) ||
+	    (command->firmware->guest && !(eq = FIND(command, FW_EQ, cqc, CQC_C_EQN))) ||
+	    !(spec.doorbell_record = FIND_RECORD(command, cqc, CQC_DBR_UMEM_ID, CQC_DBR_ADDR)))
+		return refuse_as(-ENOENT);
+	if (eq) {
+		fw_use(&own->fw.object, eq);
+		own->fw.eqn = eq->number;
+	}
+	ret = cq_init(&own->cq, command->context,
+		      &(struct cq_spec){ (int64_t)max_u64((1ULL << spec.log_size) - 1, 1), NULL,
+					 true, spec.ignores_overrun, .wants_times = true });
 
 	if (ret)
 		return ret;
@@ -105,13 +124,32 @@ static int create_cq(struct command *command)
 				   field_get(cqc, CQC_CQ_PERIOD));
 }
 
+static int resize_cq(struct command *command)
+{
+	struct fw_object *object = command->object;
+	struct mkey *old = object->ring_key;
+	struct fw_cq_spec spec;
+
+	object->ring_key = NULL;
+
+	int ret = read_ring(command, &spec)
+			  ?: fw_cq_resize(container_of(object, struct fw_cq, object), &spec);
+
+	guest_drop_ring_key(command->firmware, ret ? object->ring_key : old);
+	if (ret)
+		object->ring_key = old;
+	return ret;
+}
+
 static int modify_cq(struct command *command)
 {
-	enum { SETS_PERIOD = 1, SETS_COUNT = 2 };
+	enum { SETS_PERIOD = 1, SETS_COUNT = 2, RESIZES = 1 };
 	struct cq *cq = container_of(command->object, struct fw_cq, object)->cq;
 	const uint8_t *in = command->in, *cqc = in + CQC_AT;
 	uint32_t select = field_get(in, IN_MODIFY_FIELD_SELECT);
 
+	if (command->firmware->guest && field_get(in, IN_OP_MOD) == RESIZES)
+		return resize_cq(command);
 	if (select & ~(uint32_t)(SETS_PERIOD | SETS_COUNT))
 		return bad_field(in, IN_MODIFY_FIELD_SELECT,
 				 "and only cq_period and cq_max_count can change");
@@ -151,11 +189,17 @@ enum { RMP_IS_READY = 1 };
 struct own_srq {
 	struct fw_object object;
 	struct srq srq;
+	struct qp
+		*reservation; /* of its number, which a guest must not confuse with an XRC SRQ's */
 };
 
 static int end_srq(struct fw_object *object)
 {
-	srq_fini(fw_srq(object));
+	struct own_srq *own = container_of(object, struct own_srq, object);
+
+	if (own->reservation)
+		qp_destroy_hidden(own->reservation);
+	srq_fini(&own->srq);
 	return 0;
 }
 
@@ -177,6 +221,13 @@ static int create_rmp(struct command *command)
 	if (ret)
 		return ret;
 	own->object.end = end_srq;
+	if (command->firmware->guest) {
+		if ((ret = internal_qp_create(command->firmware->hca, command->context->device,
+					      (struct qp_spec){ IBV_QPT_RC, &qp_sends_nothing },
+					      &own->reservation)))
+			return ret;
+		own->object.number = own->reservation->qpn;
+	}
 	return fw_srq_attach(
 		&own->object, &own->srq,
 		&(struct fw_receive_ring){ memory.wqes, memory.log_size, memory.log_stride,

@@ -123,6 +123,14 @@ static int attach_sends(struct fw_qp *qp, const struct fw_qp_spec *spec)
 	return ret;
 }
 
+static int refuse_to_send(struct qp *qp, UNUSED struct request *request, UNUSED bool will_sleep)
+{
+	return refuse(IBV_WC_LOC_QP_OP_ERR, "queue %#x has no way to a port", qp->qpn);
+}
+
+const struct transport fw_local_only = { qp_create_nothing, qp_do_nothing, qp_do_nothing,
+					 refuse_to_send, .sends_no_packets = true };
+
 static void forget_qp(struct fw_object *object)
 {
 	umr_forget_qp(container_of(object, struct fw_qp, object));

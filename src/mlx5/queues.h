@@ -39,4 +39,7 @@ struct fw_qp_spec {
 	uint64_t dc_key;
 };
 
+/* For a queue whose WQEs may only be those that send nothing. */
+extern const struct transport fw_local_only;
+
 int fw_qp_attach(struct fw_qp *qp, struct qp *core, const struct fw_qp_spec *spec);

@@ -13,6 +13,7 @@
 struct fw_cq {
 	struct fw_object object;
 	struct cq *cq;
+	uint32_t eqn;		    /* a guest's */
 	enum fw_pin ring_pin;	    /* which changes with each resize */
 	_Atomic __be32 last_arming; /* in its doorbell record, for fw_poll_doorbells() */
 };
@@ -31,6 +32,8 @@ struct fw_qp {
 	bool is_running;
 
 	bool drains_at_signature_error;
+	bool changes_any_key;	    /* it is a kernel's, for UMRs */
+	uint8_t service;	    /* the `st` of its context, if it is a guest's */
 	struct list signature_keys; /* that it has set up; under key_lock() */
 
 	/* A DCI's. An error ends only its stream, until `max_failed_streams` have had one. */

@@ -1,16 +1,22 @@
 #include "mlx5/umr.h"
 
+#include "hca/indirect.h"
 #include "hca/mw.h"
 #include "mlx5/bsf.h"
+#include "mlx5/guest.h"
+#include <stdlib.h>
 
 #define UMR_CONTROL_BYTES 48
 enum {
 	UMR_INLINE = FIELD(0x0, 1),
+	UMR_CHECKS_USE = FIELD(0x1, 1),
 	UMR_CHECKS_FREE = FIELD(0x2, 1),
 	UMR_HAS_OFFSET = FIELD(0x3, 1),
 	UMR_LIST_SEGMENTS = FIELD(0x20, 16),
 	UMR_BSF_SEGMENTS = FIELD(0x30, 16),
 	UMR_MASK = FIELD(0x40, 64),
+	UMR_OFFSET_15_0 = UMR_BSF_SEGMENTS,
+	UMR_OFFSET_47_16 = FIELD(0x80, 32),
 };
 
 /* What a UMR changes. The adapter has no use for the last three. */
@@ -32,6 +38,16 @@ enum {
 		     SETS_ERROR_COUNT | SETS_QPN | SETS_LOCAL_READ,
 };
 
+/* Only a guest's kernel may give these. */
+enum {
+	SETS_PAGE_SIZE = 1 << 1,
+	SETS_PD = 1 << 7,
+	SETS_REMOTE_INVALIDATION = 1 << 8,
+	SETS_SMALL_FENCE = 1 << 23,
+	GUESTS_MASK =
+		KNOWN_MASK | SETS_PAGE_SIZE | SETS_PD | SETS_REMOTE_INVALIDATION | SETS_SMALL_FENCE,
+};
+
 /* An entry of a list, the head of a repeated block, and an entry of that. */
 enum {
 	KLM_BYTES = FIELD(0x0, 32),
@@ -49,6 +65,8 @@ struct umr {
 	uint64_t mask;
 	const uint8_t *control, *context, *list, *bsf;
 	uint32_t count;
+	uint64_t offset;  /* of the list in the key, in segments */
+	uint8_t *fetched; /* a list that was not in the WQE */
 };
 
 uint32_t umr_read_access(const uint8_t *context)
@@ -91,8 +109,68 @@ bool umr_read_layout(const struct fw_mkey *mkey, const uint8_t *list, uint32_t c
 	return true;
 }
 
-static bool take_umr(struct segments *segments, struct umr *umr)
+bool umr_read_page_size(const uint8_t *context, struct mkey_change *change)
 {
+	change->log_page_size = (uint8_t)field_get(context, MKC_LOG_ENTITY_SIZE);
+	return (change->log_page_size >= LOG_GUEST_PAGE && change->log_page_size < 64) ||
+	       refuse(false, "mkc.log_page_size is %u, below %u", change->log_page_size,
+		      LOG_GUEST_PAGE);
+}
+
+struct fw_mkey *umr_find_mkey(struct hca *hca, uint32_t key)
+{
+	struct mr *mr = key_owner(hca, key, KEY_INDIRECT);
+
+	/* The keys of a guest's rings are hidden. */
+	return mr && mr->key >> KEY_TAG_BITS == key >> KEY_TAG_BITS && mkey_of(mr)->layout &&
+			       !mr->object.is_hidden
+		       ? container_of(mkey_of(mr), struct fw_mkey, mkey)
+		       : NULL;
+}
+
+static bool fetch_list(const struct qp *qp, struct segments *segments, struct umr *umr)
+{
+	const uint8_t *at = segments_take(segments, SEGMENT_BYTES, "pointer to its list");
+	struct key_use use = request_key_use(qp->record->pd, false);
+	struct span span;
+
+	if (!at)
+		return false;
+
+	struct ibv_sge buffer = segment_buffer(at);
+
+	umr->count = (uint32_t)min_u64(umr->count, buffer.length / SEGMENT_BYTES);
+	buffer.length = umr->count * SEGMENT_BYTES;
+
+	enum key_verdict verdict = key_resolve(&qp->session->arena, use, buffer, &span);
+
+	if (verdict) {
+		key_explain(&qp->session->arena, verdict, use, buffer, "the list's lkey");
+		return false;
+	}
+	return ((umr->list = umr->fetched = malloc(buffer.length + 1)) ||
+		refuse(false, "there is no memory for a list of pages")) &&
+	       !indirect_pass_own(qp->session, span, umr->fetched, false, NULL);
+}
+
+/* Its count is of whole basic blocks, and an inline list may end sooner. */
+static bool take_pages(const struct qp *qp, struct segments *segments, struct umr *umr)
+{
+	if (field_get(umr->control, UMR_HAS_OFFSET))
+		umr->offset = field_get64(umr->control, UMR_OFFSET_47_16) << 16 |
+			      field_get(umr->control, UMR_OFFSET_15_0);
+	if (umr->count && !field_get(umr->control, UMR_INLINE))
+		return fetch_list(qp, segments, umr);
+	umr->count = (uint32_t)min_u64(umr->count,
+				       (segments->wqe->length - segments->used) / SEGMENT_BYTES);
+	umr->list = segments->wqe->bytes + segments->used;
+	return true;
+}
+
+static bool take_umr(const struct fw_qp *qp, struct segments *segments, struct umr *umr)
+{
+	uint64_t known = qp->object.firmware->guest ? GUESTS_MASK : KNOWN_MASK;
+
 	*umr = (struct umr){ be32toh(segments->wqe->control.immediate) };
 	if (!(umr->control = segments_take(segments, UMR_CONTROL_BYTES, "UMR control segment")) ||
 	    !(umr->context = segments_take(segments, MKC_BYTES, "mkey context")))
@@ -102,10 +180,12 @@ static bool take_umr(struct segments *segments, struct umr *umr)
 
 	umr->mask = field_get64(umr->control, UMR_MASK);
 	umr->count = field_get(umr->control, UMR_LIST_SEGMENTS);
-	if (umr->mask & ~(uint64_t)KNOWN_MASK)
+	if (umr->mask & ~known)
 		return refuse(false,
 			      "umr.mkey_mask has bits %#" PRIx64 ", which the device cannot change",
-			      umr->mask & ~(uint64_t)KNOWN_MASK);
+			      umr->mask & ~known);
+	if (qp->object.firmware->guest)
+		return take_pages(qp->qp, segments, umr);
 	if ((umr->count || bsf_bytes) && !field_get(umr->control, UMR_INLINE))
 		return refuse(
 			false,
@@ -169,6 +249,34 @@ static uint32_t next_access(const struct umr *umr, uint32_t access)
 	return (access & ~changed) | (umr_read_access(umr->context) & changed);
 }
 
+static bool read_for_guest(const struct fw_qp *qp, const struct umr *umr,
+			   const struct fw_mkey *mkey, struct mkey_change *change)
+{
+	const struct key_layout *layout = mkey->mkey.layout;
+	uint32_t number = field_get(umr->context, MKC_PD);
+	struct fw_object *pd = fw_at(qp->object.firmware, FW_PD, number);
+
+	change->pages = umr->list;
+	change->first_page = 2 * umr->offset;
+	change->count = 2 * umr->count;
+
+	/* The list's padding may be more than the key has room for. */
+	if (change->first_page < layout->max_entries &&
+	    change->first_page + change->count <
+		    layout->max_entries + BASIC_BLOCK_BYTES / sizeof(uint64_t))
+		change->count =
+			(uint32_t)min_u64(change->count, layout->max_entries - change->first_page);
+	change->outlasts_peers = umr->mask & SETS_REMOTE_INVALIDATION
+					 ? !field_get(umr->context, MKC_EN_RINVAL)
+					 : layout->outlasts_peers;
+	if (umr->mask & SETS_PD && !(pd && qp->changes_any_key))
+		return refuse(false, "mkc.pd is %#x, which is no PD, or the QP is not one for UMRs",
+			      number);
+	if (umr->mask & SETS_PD)
+		change->pd = container_of(pd->core, struct pd, object);
+	return !(umr->mask & SETS_PAGE_SIZE) || umr_read_page_size(umr->context, change);
+}
+
 static enum ibv_wc_status change_mkey(struct fw_qp *qp, const struct umr *umr, struct fw_mkey *mkey)
 {
 	const struct key_record *record = mkey->mkey.mr.record;
@@ -187,17 +295,23 @@ static enum ibv_wc_status change_mkey(struct fw_qp *qp, const struct umr *umr, s
 				: NULL
 	};
 
-	if (record->pd != qp->qp->record->pd || !mkey->takes_umr)
+	if ((record->pd != qp->qp->record->pd && !qp->changes_any_key) || !mkey->takes_umr)
 		return refuse(IBV_WC_MW_BIND_ERR,
 			      "mkey %#x is of another PD, or was made without mkc.umr_en",
 			      umr->key);
 	if (field_get(umr->control, UMR_CHECKS_FREE) && key_is_open(state))
 		return refuse(IBV_WC_MW_BIND_ERR,
 			      "umr.flags has CHECK_FREE, and mkey %#x is in use", umr->key);
+	if (field_get(umr->control, UMR_CHECKS_USE) && !key_is_open(state))
+		return refuse(IBV_WC_MW_BIND_ERR,
+			      "umr.flags has CHECK_NOT_FREE, and mkey %#x is free", umr->key);
 	if (umr->bsf && !mkey->takes_signature)
 		return refuse(IBV_WC_MW_BIND_ERR, "mkey %#x was made without mkc.bsf_en", umr->key);
-	if ((umr->count && !umr_read_layout(mkey, umr->list, umr->count, entries, &change)) ||
-	    (umr->bsf && !bsf_read(umr->bsf, &signature)))
+	if (qp->object.firmware->guest
+		    ? !read_for_guest(qp, umr, mkey, &change)
+		    : (umr->count &&
+		       !umr_read_layout(mkey, umr->list, umr->count, entries, &change)) ||
+			      (umr->bsf && !bsf_read(umr->bsf, &signature)))
 		return refuse_as(IBV_WC_LOC_QP_OP_ERR);
 	change.error_cq = mkey->takes_signature ? qp->qp->send_cq->record_offset : 0;
 	if (mkey_change(&mkey->mkey, &change))
@@ -212,31 +326,39 @@ static enum ibv_wc_status change_mkey(struct fw_qp *qp, const struct umr *umr, s
 	return IBV_WC_SUCCESS;
 }
 
-enum ibv_wc_status umr_perform(struct fw_qp *qp, struct segments *segments)
+static enum ibv_wc_status perform(struct fw_qp *qp, const struct umr *umr)
 {
 	struct hca *hca = qp->qp->object.hca;
-	struct umr umr;
-
-	if (!take_umr(segments, &umr))
-		return refuse_as(IBV_WC_LOC_QP_OP_ERR);
-
-	const struct key_record *record = key_locate(&hca->session.arena, umr.key);
+	const struct key_record *record = key_locate(&hca->session.arena, umr->key);
 	enum key_kind kind = record ? record->kind : KEY_REGION;
 
 	/* That is how an invalidation is written, which leaves all else as it is. */
-	if (frees(&umr) && !umr.count && !umr.bsf && (kind != KEY_WINDOW_1 || umr.mask & SETS_QPN))
-		return mw_invalidate(hca, qp->qp->record, umr.key);
+	if (frees(umr) && !umr->count && !umr->bsf && !qp->changes_any_key &&
+	    (kind != KEY_WINDOW_1 || umr->mask & SETS_QPN))
+		return mw_invalidate(hca, qp->qp->record, umr->key);
 	if (kind == KEY_WINDOW_1 || kind == KEY_WINDOW_2)
-		return bind_window(qp->qp, &umr, umr.mask & SETS_QPN ? KEY_WINDOW_2 : KEY_WINDOW_1);
+		return bind_window(qp->qp, umr, umr->mask & SETS_QPN ? KEY_WINDOW_2 : KEY_WINDOW_1);
 	scoped_mutex(&hca->key_mutex);
 
-	struct mr *mr = key_owner(hca, umr.key, KEY_INDIRECT);
+	struct fw_mkey *mkey = umr_find_mkey(hca, umr->key);
 
-	if (!mr || mr->key >> KEY_TAG_BITS != umr.key >> KEY_TAG_BITS || !mkey_of(mr)->layout)
+	if (!mkey)
 		return refuse(IBV_WC_MW_BIND_ERR,
 			      "ctrl.imm is %#x, which is neither a window nor an indirect mkey",
-			      umr.key);
-	return change_mkey(qp, &umr, container_of(mkey_of(mr), struct fw_mkey, mkey));
+			      umr->key);
+	return change_mkey(qp, umr, mkey);
+}
+
+enum ibv_wc_status umr_perform(struct fw_qp *qp, struct segments *segments)
+{
+	struct umr umr;
+	enum ibv_wc_status status = refuse_as(IBV_WC_LOC_QP_OP_ERR);
+
+	if (take_umr(qp, segments, &umr))
+		status = perform(qp, &umr);
+
+	free(umr.fetched);
+	return status;
 }
 
 bool umr_take_signature_errors(struct fw_qp *qp)

@@ -20,11 +20,12 @@ enum {
 	MKC_MKEY_7_0 = FIELD(0x38, 8),
 	MKC_LENGTH64 = FIELD(0x60, 1),
 	MKC_BSF_EN = FIELD(0x61, 1),
+	MKC_EN_RINVAL = FIELD(0x67, 1),
 	MKC_PD = FIELD(0x68, 24),
 	MKC_START_ADDR = FIELD(0x80, 64),
 	MKC_LEN = FIELD(0xc0, 64),
 	MKC_TRANSLATIONS_OCTWORD_SIZE = FIELD(0x1a0, 32),
-	MKC_LOG_ENTITY_SIZE = FIELD(0x1db, 5),
+	MKC_LOG_ENTITY_SIZE = FIELD(0x1da, 6),
 };
 
 /* What a UMR does not change stays as it is here. Under key_lock(). */
@@ -40,6 +41,9 @@ struct fw_mkey {
 	bool has_drained; /* for the error that it has now */
 };
 
+/* Under key_lock(). The one that has the key, whatever its low byte; or NULL. */
+struct fw_mkey *umr_find_mkey(struct hca *hca, uint32_t key);
+
 /* As enum ibv_access_flags. */
 uint32_t umr_read_access(const uint8_t *context);
 
@@ -49,6 +53,9 @@ uint32_t umr_read_access(const uint8_t *context);
  */
 bool umr_read_layout(const struct fw_mkey *mkey, const uint8_t *list, uint32_t count,
 		     struct layout_entry *entries, struct mkey_change *change);
+
+/* Of a guest's key. Returns false, with the reason, for one that the device lacks. */
+bool umr_read_page_size(const uint8_t *context, struct mkey_change *change);
 
 /* The next two need the queue pair's lock. */
 enum ibv_wc_status umr_perform(struct fw_qp *qp, struct segments *segments);

@@ -88,13 +88,21 @@ enum cqe_headers {
 	CQE_UDP = 0x20
 };
 
+enum cqe_hashed {
+	CQE_HASH_IPV4 = 0x04,
+	CQE_HASH_IPV6 = 0x08,
+	CQE_HASH_TCP = 0x40,
+	CQE_HASH_UDP = 0x80
+};
+
 /* A CQE of 128 bytes has this as its second half. */
 struct cqe {
 	union {
 		struct {
 			uint8_t reserved_0[12];
 			__be32 hash;
-			uint8_t reserved_16, path_bits, reserved_18[4];
+			uint8_t hashed, path_bits, reserved_18[2];
+			uint16_t sum; /* of what follows the link's header, in its byte order */
 			__be16 slid;
 			__be32 source;
 			uint8_t checks, headers;

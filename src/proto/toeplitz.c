@@ -37,11 +37,28 @@ static ALWAYS_INLINE void feed(struct hasher *hasher, bool is_chosen, const void
 		hasher->sum ^= hasher->next[0][*at >> 4] ^ hasher->next[1][*at & 15];
 }
 
+static NOINLINE const struct frame_fields *sort_ends(const struct frame_fields *fields,
+						     struct frame_fields *sorted)
+{
+	*sorted = *fields;
+	if (memcmp(fields->src_ip, fields->dst_ip, sizeof(fields->src_ip)) > 0) {
+		memcpy(sorted->src_ip, fields->dst_ip, sizeof(sorted->src_ip));
+		memcpy(sorted->dst_ip, fields->src_ip, sizeof(sorted->dst_ip));
+	}
+	sorted->src_port = (__be16)min_u64(fields->src_port, fields->dst_port);
+	sorted->dst_port = (__be16)max_u64(fields->src_port, fields->dst_port);
+	return sorted;
+}
+
 uint32_t toeplitz_hash(const struct toeplitz *toeplitz, const union frame_key *key, uint32_t chosen)
 {
 	const struct frame_fields *fields =
 		&key->layers[chosen & IBV_RX_HASH_INNER && key->layers[INNER].parts];
 	struct hasher hasher = { toeplitz->of_nibble };
+	struct frame_fields sorted;
+
+	if (unlikely(chosen & TOEPLITZ_SYMMETRIC))
+		fields = sort_ends(fields, &sorted);
 
 	if (fields->parts & HAS_IPV4) {
 		feed(&hasher, chosen & IBV_RX_HASH_SRC_IPV4, fields->src_ip, 4);

@@ -13,6 +13,9 @@
 	 IBV_RX_HASH_DST_IPV6 | IBV_RX_HASH_SRC_PORT_TCP | IBV_RX_HASH_DST_PORT_TCP |   \
 	 IBV_RX_HASH_SRC_PORT_UDP | IBV_RX_HASH_DST_PORT_UDP | IBV_RX_HASH_INNER)
 
+/* Beside those: both directions of a flow get the same hash. */
+#define TOEPLITZ_SYMMETRIC (1U << 30)
+
 /* What each value of each half of a byte adds to the hash. */
 struct toeplitz {
 	uint32_t of_nibble[2 * TOEPLITZ_INPUT_BYTES][16];

@@ -136,6 +136,12 @@ int rss_qp_modify(struct qp *qp, struct rss_table *table, const struct ibv_rx_ha
 	return 0;
 }
 
+void rss_qp_set_symmetry(struct qp *qp, bool is_symmetric)
+{
+	steering_of(&qp->object)->rss[qp->rss->index].fields =
+		qp->rss->fields | (is_symmetric ? TOEPLITZ_SYMMETRIC : 0);
+}
+
 int rss_qp_query(struct qp *qp, struct rss_table **table, struct ibv_rx_hash_conf *hash)
 {
 	int ret = check_is_rss(qp);

@@ -31,6 +31,7 @@ int rss_qp_init(struct qp *qp, struct context *context, struct qp_spec spec,
 		struct rss_table *table, const struct ibv_rx_hash_conf *hash);
 /* What is NULL stays as it is. */
 int rss_qp_modify(struct qp *qp, struct rss_table *table, const struct ibv_rx_hash_conf *hash);
+void rss_qp_set_symmetry(struct qp *qp, bool is_symmetric);
 int rss_qp_query(struct qp *qp, struct rss_table **table, struct ibv_rx_hash_conf *hash);
 void rss_qp_fini(struct qp *qp);
 

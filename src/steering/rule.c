@@ -25,11 +25,12 @@ int rule_check_target(const struct qp *qp, uint8_t port_number)
 	return context_port(qp->object.context, port_number) ? 0 : refuse_as(-EINVAL);
 }
 
-static struct rule_terms complete_terms(const struct qp *qp, const struct rule_spec *spec)
+static struct rule_terms complete_terms(const struct qp *qp, const struct qp *source,
+					const struct rule_spec *spec)
 {
 	struct rule_terms terms = spec->terms;
 
-	terms.scope = qp->session->subnet ? scope_of_qp(qp->source->qpn)
+	terms.scope = qp->session->subnet ? scope_of_qp(source->qpn)
 					  : port_id(qp->object.context->device, spec->port_number);
 	terms.qpn = spec->drops ? 0 : qp->qpn;
 	/* A datagram that a queue pair addresses to itself is meant. */
@@ -41,7 +42,7 @@ static struct rule_terms complete_terms(const struct qp *qp, const struct rule_s
 
 static void count_as_user(struct rule *rule, int change)
 {
-	struct qp *source = rule->qp->source;
+	struct qp *source = rule->source;
 
 	object_count_users(&rule->qp->object, change);
 	if (rule->counters)
@@ -52,7 +53,8 @@ static void count_as_user(struct rule *rule, int change)
 
 int rule_init(struct rule *rule, struct qp *qp, const struct rule_spec *spec)
 {
-	struct rule_terms terms = complete_terms(qp, spec);
+	struct qp *source = spec->underlay ?: qp->source;
+	struct rule_terms terms = complete_terms(qp, source, spec);
 
 	if (spec->counters && (!object_belongs(&spec->counters->object, qp->object.context) ||
 			       !spec->counters->point_count))
@@ -63,6 +65,7 @@ int rule_init(struct rule *rule, struct qp *qp, const struct rule_spec *spec)
 	if (ret)
 		return ret;
 	rule->qp = qp;
+	rule->source = source;
 	ret = steering_claim(steering_of(rule), POOL_RULES, qp->session->id);
 	if (ret < 0) {
 		object_fini(&rule->object);

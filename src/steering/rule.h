@@ -6,7 +6,7 @@
 struct rule {
 	struct object object;
 	uint32_t index; /* of its record */
-	struct qp *qp;
+	struct qp *qp, *source;
 	struct rule_counters *counters; /* or NULL */
 	struct list counters_node;
 };
@@ -27,6 +27,7 @@ struct rule_spec {
 	uint8_t port_number;
 	bool drops;
 	struct rule_counters *counters; /* or NULL */
+	struct qp *underlay; /* whose datagrams it is for, or NULL for the target's own */
 };
 
 /* For a target that has passed that check. */

@@ -19,6 +19,12 @@ bool gid_is_multicast(const union ibv_gid *gid)
 	return gid_is_ipv4(gid) ? gid->raw[GID_IPV4_OFFSET] >> 4 == 0xe : gid->raw[0] == 0xff;
 }
 
+bool gid_is_loopback(const union ibv_gid *gid)
+{
+	return gid_is_ipv4(gid) ? gid->raw[GID_IPV4_OFFSET] == IN_LOOPBACKNET
+				: !memcmp(gid->raw, &in6addr_loopback, sizeof(gid->raw));
+}
+
 union ibv_gid gid_from_ipv4(__be32 address)
 {
 	union ibv_gid gid;

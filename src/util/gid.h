@@ -35,6 +35,7 @@ static inline bool gid_equal(const union ibv_gid *a, const union ibv_gid *b)
 bool gid_is_empty(const union ibv_gid *gid);
 bool gid_is_ipv4(const union ibv_gid *gid);
 bool gid_is_multicast(const union ibv_gid *gid);
+bool gid_is_loopback(const union ibv_gid *gid);
 union ibv_gid gid_from_ipv4(__be32 address);
 union ibv_gid gid_from_ip(const union ip_address *address);
 

@@ -3,6 +3,7 @@
 #include "proto/checksum.h"
 #include "proto/icmp.h"
 #include "proto/ipoib.h"
+#include "proto/neighbour.h"
 #include "tools/nic/gro.h"
 
 #define PACKETS 8
@@ -26,10 +27,10 @@ static void check_message(struct input *input)
 
 	written.address = (struct link_address){ take(input), take_ip(input, false) };
 
-	uint32_t length = ipoib_encode(&written, NULL, bytes);
+	uint32_t length = neighbour_encode(FRAME_IPOIB, &written, NULL, bytes);
 
 	require(!frame_parse(&frame, FRAME_IPOIB, bytes, length) &&
-		ipoib_decode(&frame, bytes, length, &read) == NEIGHBOUR_FOUND);
+		neighbour_decode(FRAME_IPOIB, &frame, bytes, length, &read) == NEIGHBOUR_FOUND);
 	require(read.asks == written.asks && gid_equal(&read.sender, &written.sender) &&
 		gid_equal(&read.target, &written.target) &&
 		read.address.qpn == written.address.qpn &&
@@ -57,7 +58,7 @@ static void check_message(struct input *input)
 							end - at) },
 			       2);
 		}
-		ipoib_decode(&frame, block, length, &read);
+		neighbour_decode(FRAME_IPOIB, &frame, block, length, &read);
 	}
 	free(block);
 }
@@ -96,7 +97,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		packet.bytes = blocks[i] = take_frame(&input, FRAME_IPOIB, &packet.length);
 		if (frame_parse(&packet.frame, FRAME_IPOIB, packet.bytes, packet.length))
 			continue;
-		ipoib_decode(&packet.frame, packet.bytes, packet.length, &message);
+		neighbour_decode(FRAME_IPOIB, &packet.frame, packet.bytes, packet.length, &message);
 		require(icmp_unreachable(&packet.frame, packet.bytes, packet.length, error) <=
 			sizeof(error));
 

@@ -101,6 +101,7 @@ static int prepare(struct cm_command *command)
 	case RDMA_USER_CM_CMD_BIND_IP:
 		return cm_host_check_source(&command->bind_ip.addr);
 	case RDMA_USER_CM_CMD_RESOLVE_IP:
+		cm_host_find_guest(process_session->fabric, &command->resolve_ip);
 		return cm_host_check_ends(&command->resolve_ip);
 	case RDMA_USER_CM_CMD_CONNECT:
 		return check_qp(&command->connect.conn_param);

@@ -1,5 +1,6 @@
 #include "front/interpose/cm_host.h"
 
+#include "abi/fabric.h"
 #include "util/os.h"
 
 #include <ifaddrs.h>
@@ -42,6 +43,48 @@ int cm_host_check_source(const struct sockaddr_in6 *source)
 		return refuse(-EACCES, "port %u is below %d, and so needs CAP_NET_BIND_SERVICE",
 			      port, IPPORT_RESERVED);
 	return hint_if_local(*source, CM_SOURCE_IS_LOCAL);
+}
+
+#define DISCARD_PORT 9
+#define ARP_PATIENCE_MS 3000
+
+/* The IPoIB interface that would have to ask where the address is, or NULL. */
+static const struct interface *find_asker(const struct fabric *fabric, const union ibv_gid *ip)
+{
+	uint32_t namespace = (uint32_t)os_namespace("net");
+	const struct interface *asker = NULL;
+
+	for (uint32_t i = 0; i < min_u64(fabric->interface_end, MAX_INTERFACES); i++) {
+		const struct interface *each = &fabric->interfaces[i];
+
+		if (interface_has_address(each, ip))
+			return NULL;
+		if (each->pkey && each->namespace == namespace && interface_address_near(each, ip))
+			asker = each;
+	}
+	return asker;
+}
+
+void cm_host_find_guest(const struct fabric *fabric, const struct rdma_ucm_resolve_ip *resolve)
+{
+	union ip_address address = { .in6 = resolve->dst_addr };
+	union ibv_gid ip = gid_from_ip(&address);
+	const struct interface *asker =
+		fabric->guest_count && is_ip(address.any.sa_family) && !gid_is_multicast(&ip)
+			? find_asker(fabric, &ip)
+			: NULL;
+
+	if (!asker)
+		return;
+
+	SCOPED(os_close) int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	address.in.sin_port = htobe16(DISCARD_PORT);
+	if (sendto(fd, NULL, 0, MSG_DONTWAIT, &address.any, sizeof(address)))
+		return;
+	for (uint64_t left = min_u64(resolve->timeout_ms, ARP_PATIENCE_MS);
+	     left && !interface_find_guest(asker, &ip); left--)
+		os_sleep_ns(NS_PER_MS);
 }
 
 int cm_host_check_ends(const struct rdma_ucm_resolve_ip *resolve)

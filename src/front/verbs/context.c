@@ -25,6 +25,8 @@ int context_open(struct ibv_device *ibv_device, uint32_t device, int imported_fd
 		return ret;
 	if (process_session->fabric->devices[device].is_removed)
 		return refuse(-ENODEV, "a fault has removed %s", ibv_device->name);
+	if (process_session->fabric->devices[device].has_guest)
+		return refuse(-ENODEV, "a virtual machine has %s", ibv_device->name);
 
 	int async_fd = tokens_create();
 

@@ -71,7 +71,7 @@ static int list_devices(struct ibv_device **list, int *count)
 	for (uint32_t i = 0; i < process_session->devices.count; i++) {
 		if (!devices[i].guid)
 			describe(&devices[i], process_session->devices.first + i);
-		if (!process_session->fabric->devices[devices[i].index].is_removed)
+		if (device_is_for_programs(&process_session->fabric->devices[devices[i].index]))
 			list[(*count)++] = &devices[i].ibv;
 	}
 	return 0;

@@ -100,6 +100,10 @@ struct cm {
 	struct fabric *fabric;
 	const struct cm_protocol *protocol;
 	struct cm_network *network; /* NULL without an interface */
+	/* On RoCE, for a datagram to a port of a virtual machine's. */
+	void (*give_to_guest)(struct cm *cm, uint16_t port, const struct address *address,
+			      const uint8_t *mad);
+
 	struct table ids, joins;
 	struct list bound[CM_BUCKETS];	   /* by port number */
 	struct list requested[CM_BUCKETS]; /* passive IDs, by the peer's communication ID */
@@ -189,6 +193,9 @@ bool cm_next_unanswered(struct cm *cm, uint32_t member_id, uint32_t *number);
 
 /* Takes a datagram that has come to QP1 from another host. */
 void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad, size_t length);
+
+/* On RoCE, takes one that a virtual machine sends from an address of its own. */
+void cm_receive_from_guest(struct cm *cm, const struct address *address, const uint8_t *mad);
 
 /* The network has given back a datagram of ours, with a negative errno. */
 void cm_receive_error(struct cm *cm, const uint8_t *mad, size_t length, int error);

@@ -173,9 +173,12 @@ int cm_bind(struct cm *cm, struct cm_id *id, const union ip_address *address, bo
 			      gid_to_text(&gid).text);
 	if (gid_is_multicast(&gid) ||
 	    (!is_wildcard(address) &&
-	     !locate(cm, id, address, is_local, &id->port, &id->sgid_index)))
+	     (!locate(cm, id, address, is_local, &id->port, &id->sgid_index) ||
+	      port_has_guest(cm->fabric, id->port)))) {
+		id->port = 0;
 		return refuse(-EADDRNOTAVAIL, "%s is no address of this host",
 			      gid_to_text(&gid).text);
+	}
 	id->source = *address;
 
 	int ret = take_port_number(cm, id);
@@ -231,6 +234,32 @@ static int route_outward(struct cm *cm, const struct cm_id *id, const union ip_a
 				"the source address is not of the fabric's interface");
 }
 
+static unsigned common_bytes(const union ibv_gid *a, const union ibv_gid *b)
+{
+	unsigned count = 0;
+
+	while (count < sizeof(a->raw) && a->raw[count] == b->raw[count])
+		count++;
+	return count;
+}
+
+/* The first port's address that is most like the guest's. Returns 0 or a negative errno. */
+static int route_to_guest(struct cm *cm, const union ibv_gid *guest, union ip_address *source)
+{
+	const struct port *port = fabric_port(cm->fabric, host_first_port(cm->fabric, 0));
+	const struct gid_entry *best = NULL;
+
+	for (const struct gid_entry *each = port->gids; each < port->gids + GID_TABLE_SIZE; each++)
+		if (!gid_is_empty(&each->gid) && !gid_is_loopback(&each->gid) &&
+		    gid_is_ipv4(&each->gid) == gid_is_ipv4(guest) &&
+		    (!best || common_bytes(&each->gid, guest) > common_bytes(&best->gid, guest)))
+			best = each;
+	if (!best)
+		return refuse(-ENETUNREACH, "the host has no address of the guest's family");
+	*source = gid_to_ip(&best->gid, 0);
+	return 0;
+}
+
 /* Of another network namespace whose programs use this fabric, as containers do. */
 static bool is_a_members(const struct cm *cm, const union ip_address *address)
 {
@@ -250,7 +279,7 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 {
 	union ip_address any = { .in.sin_family = family(destination) };
 	union ip_address target = *destination, local = loopback(family(destination));
-	uint16_t port;
+	uint16_t port = 0;
 	uint8_t index;
 
 	if (family(destination) != AF_INET && family(destination) != AF_INET6)
@@ -283,19 +312,23 @@ int cm_resolve_address(struct cm *cm, struct cm_id *id, const union ip_address *
 				       ? 0
 				       : refuse_memory("an event");
 	} else if (!is_group &&
-		   locate(cm, id, &target, is_local || is_a_members(cm, &target), &port, &index)) {
+		   locate(cm, id, &target, is_local || is_a_members(cm, &target), &port, &index) &&
+		   !port_has_guest(cm->fabric, port)) {
 		id->dgid = fabric_port(cm->fabric, port)->gids[index].gid;
 		mtu = fabric_port(cm->fabric, port)->mtu;
 		/* As routing would have it, a local destination is its own source. */
 		local = target;
 	} else {
 		union ip_address outward;
-		int ret = route_outward(cm, id, &target, &outward);
+		bool is_guests = port_has_guest(cm->fabric, port);
+		int ret = is_guests ? route_to_guest(cm, &id->dgid, &outward)
+				    : route_outward(cm, id, &target, &outward);
 
 		if (ret && !is_group)
 			return cm_event_queue(id, CM_EVENT_ADDR_ERROR, ret)
 				       ? 0
 				       : refuse_memory("an event");
+		mtu = is_guests ? fabric_port(cm->fabric, port)->mtu : mtu;
 		id->is_remote = !is_group;
 		local = ret ? local : outward;
 	}

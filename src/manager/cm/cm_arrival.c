@@ -332,9 +332,26 @@ void cm_receive(struct cm *cm, const struct address *address, const uint8_t *mad
 	/* Within a cluster, it was captured as it was sent. */
 	if (length == MAD_BYTES && capture_is_on(cm->fabric) && !fabric_is_cluster(cm->fabric))
 		capture_send_mad(cm->fabric, address, 0, DEFAULT_PKEY, mad);
-	if (!port || !port_faces_network(cm->fabric, port) ||
-	    !take_mad(cm, address, mad, length, (struct origin){ .is_remote = true }))
+	if (port_has_guest(cm->fabric, port) && length == MAD_BYTES)
+		cm_send_on_ethernet(cm, address, mad);
+	else if (!port || !port_faces_network(cm->fabric, port) ||
+		 !take_mad(cm, address, mad, length, (struct origin){ .is_remote = true }))
 		cm_count_drop(cm, port ? host_of_port(cm->fabric, port) : 0);
+}
+
+void cm_receive_from_guest(struct cm *cm, const struct address *address, const uint8_t *mad)
+{
+	uint16_t port = fabric_find_port(cm->fabric, &address->dgid);
+
+	if (!cm_has_link(cm, &address->sgid) || gid_is_loopback(&address->dgid))
+		return;
+	if (capture_is_on(cm->fabric))
+		capture_send_mad(cm->fabric, address, 0, DEFAULT_PKEY, mad);
+	if (!port || port_has_guest(cm->fabric, port))
+		cm_send_on_ethernet(cm, address, mad);
+	else if (!cm_has_link(cm, &address->dgid) ||
+		 !take_mad(cm, address, mad, MAD_BYTES, (struct origin){ .is_remote = true }))
+		cm_count_drop(cm, 0);
 }
 
 void cm_receive_by_path(struct cm *cm, const struct cm_path *path, const struct address *address,

@@ -12,6 +12,18 @@
 
 /* ---- Sending ---- */
 
+void cm_send_on_ethernet(struct cm *cm, const struct address *address, const uint8_t *mad)
+{
+	uint16_t port = fabric_find_guest(cm->fabric, &address->dgid);
+
+	if (!port) {
+		if (cm->network)
+			cm->network->send(cm->network, address, mad);
+	} else if (cm_has_link(cm, &address->sgid) && cm_has_link(cm, &address->dgid)) {
+		cm->give_to_guest(cm, port, address, mad);
+	}
+}
+
 void cm_transmit(struct cm *cm, const struct origin *to, const struct cm_message *message)
 {
 	struct queued_mad *mad = malloc(sizeof(*mad));
@@ -29,7 +41,7 @@ void cm_transmit(struct cm *cm, const struct origin *to, const struct cm_message
 	if (cm->management)
 		cm_subnet_send(cm, &to->path, mad->bytes);
 	else
-		cm->network->send(cm->network, &mad->address, mad->bytes);
+		cm_send_on_ethernet(cm, &mad->address, mad->bytes);
 	free(mad);
 }
 

@@ -27,6 +27,16 @@ static inline bool cm_is_connecting(const struct cm_id *id)
 	return id->state >= CM_REQ_SENT && id->state <= CM_REP_RECEIVED;
 }
 
+/* Only a port of this fabric is known not to. */
+static inline bool cm_has_link(const struct cm *cm, const union ibv_gid *gid)
+{
+	uint16_t port = fabric_find_port(cm->fabric, gid);
+
+	return !port || fabric_port(cm->fabric, port)->state == IBV_PORT_ACTIVE;
+}
+
+/* To a guest, or else to another host. */
+void cm_send_on_ethernet(struct cm *cm, const struct address *address, const uint8_t *mad);
 void cm_transmit(struct cm *cm, const struct origin *to, const struct cm_message *message);
 
 /* Sends the ID's last message. */

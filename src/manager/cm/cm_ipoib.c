@@ -95,8 +95,12 @@ int cm_ipoib_resolve(const struct cm *cm, struct cm_id *id, const union ip_addre
 		if (!peer && is_ipoib(other) && other->pkey == own->pkey && own->has_carrier &&
 		    other->has_carrier && interface_has_address(other, &ip))
 			peer = other;
-	if (!peer)
+
+	const union ibv_gid *gid = peer ? &fabric_port(cm->fabric, peer->port)->gids[0].gid
+					: interface_find_guest(own, &ip);
+
+	if (!gid)
 		return refuse(-EHOSTUNREACH, "no IPoIB interface of the partition has the address");
-	id->dgid = fabric_port(cm->fabric, peer->port)->gids[0].gid;
+	id->dgid = *gid;
 	return 0;
 }

@@ -39,7 +39,8 @@ static uint16_t first_port(const struct cm *cm, struct device_range devices)
 		for (uint32_t number = 1; number <= cm->fabric->devices[device].port_count;
 		     number++)
 			if (fabric_port(cm->fabric, port_id(device, number))->state ==
-			    IBV_PORT_ACTIVE)
+				    IBV_PORT_ACTIVE &&
+			    !cm->fabric->devices[device].has_guest)
 				return port_id(device, number);
 	return port_id(devices.first, 1);
 }

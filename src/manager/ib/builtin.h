@@ -32,6 +32,7 @@ void builtin_administer(struct mad_agent *agent, const struct mad_address *addre
 int builtin_join(struct management *management, uint32_t port, uint8_t *record,
 		 uint64_t components);
 int builtin_leave(struct management *management, uint32_t port, uint8_t *record);
+void builtin_leave_all(struct management *management, uint32_t port);
 void builtin_forget_groups(struct management *management);
 
 /* Steps through the groups' records. Start with NULL. */

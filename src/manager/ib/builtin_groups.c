@@ -165,6 +165,18 @@ int builtin_leave(struct management *management, uint32_t port, uint8_t *record)
 			      : STATUS_SA_INVALID;
 }
 
+void builtin_leave_all(struct management *management, uint32_t port)
+{
+	list_for_each(struct group, group, &management->groups, node) {
+		uint8_t record[MEMBER_BYTES];
+
+		memcpy(record, group->record, sizeof(record));
+		field_put(record, MEMBER_JOIN_STATE,
+			  group->states[subnet_port(management->subnet, port)->end]);
+		builtin_leave(management, port, record);
+	}
+}
+
 void builtin_forget_groups(struct management *management)
 {
 	list_for_each(struct group, group, &management->groups, node)

@@ -13,6 +13,12 @@ uint64_t management_advance(struct management *management, uint64_t now_ns);
 /* Sets or clears the capability that says that a subnet manager runs on the port. */
 void management_set_sm(struct management *management, uint32_t port, bool runs);
 
+/* The same for all the capabilities that are software's to set. The others do not count. */
+void management_set_services(struct management *management, uint32_t port, uint32_t capabilities);
+
+/* Turns a request of a port's own driver into its response. It needs no M_Key. */
+void management_answer_own(struct management *management, uint32_t port, uint8_t *mad);
+
 /* Returns whether that is a change. */
 bool management_describe_node(struct management *management, struct subnet_node *node,
 			      const char *description);

@@ -53,6 +53,11 @@ struct management {
 	 */
 	void (*port_changed)(struct management *management, uint32_t port, uint32_t changes);
 
+	/* For what comes to a port of a virtual machine's, and that no agent of the node answers.
+	 */
+	void (*give_to_guest)(struct management *management, const struct mad_address *address,
+			      const uint8_t *mad);
+
 	struct list arrivals, traps;
 	struct table agents;
 	uint32_t tid, transfer_count;

@@ -159,7 +159,7 @@ static void list_device(struct builder *builder, uint32_t index)
 	const struct device *device = &builder->sysfs->fabric->devices[index];
 
 	tree_enter(builder, "sys/class/infiniband");
-	if (device->is_removed)
+	if (!device_is_for_programs(device))
 		unlinkat(builder->root, tree_path(builder, name_of(builder, device).text).text, 0);
 	else
 		tree_point(builder, name_of(builder, device).text, "../../" ADAPTER,

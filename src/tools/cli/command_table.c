@@ -32,6 +32,8 @@ const struct command commands[] = {
 	  "Make an interface, tap0, that joins the kernel to raw Ethernet" },
 	{ "hairpin", command_nic, NIC_OPTIONS, "FROM[:PORT] TO[:PORT] [FIELD=VALUE...]",
 	  "Forward matching frames from one adapter to another" },
+	{ "vfio-user", command_vfio_user, VFIO_OPTIONS, "SOCKET [DEVICE]",
+	  "Serve an adapter to a virtual machine, as a ConnectX-5" },
 	{ "doctor", command_doctor, 0, "[PROGRAM...]",
 	  "Show what this host allows, what that costs, and the fix" },
 	{ "complete", command_complete, OPTIONS_COME_FIRST, "WORD...", NULL },

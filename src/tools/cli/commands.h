@@ -8,6 +8,9 @@ int command_run(const struct options *options);
 int command_nic(const struct options *options);
 /* Becomes the program in src/tools/cluster. It reads the options itself, since `on` takes ssh's. */
 int command_cluster(const struct options *options);
+/* Runs the program in src/tools/vfio, as `run` does any other. */
+int command_vfio_user(const struct options *options);
+
 int command_up(const struct options *options);
 int command_env(const struct options *options);
 int command_down(const struct options *options);

@@ -4,6 +4,7 @@
 #include "ipc/traffic.h"
 #include "manager/limits.h"
 #include "proto/ipoib.h"
+#include "proto/neighbour.h"
 #include "tools/cli/inspect_process.h"
 #include "tools/cli/member_view.h"
 #include "util/os.h"
@@ -103,9 +104,10 @@ static json_t *describe_device(const struct attachment *attachment, uint32_t ind
 			resources, resource_name(kind),
 			json_pack("{sI sI}", "used", (json_int_t)fabric_usage(fabric, index, kind),
 				  "limit", (json_int_t)fabric->settings.limits.objects[kind]));
-	return json_pack("{so sb so so so so}", "name",
+	return json_pack("{so sb sb so so so so}", "name",
 			 inspect_text(device->name, sizeof(device->name)), "removed",
-			 (int)device->is_removed, "node", node_name(attachment, index), "guid",
+			 (int)device->is_removed, "guest", (int)device->has_guest, "node",
+			 node_name(attachment, index), "guid",
 			 hex_groups(&device->guid, sizeof(device->guid), 2), "resources", resources,
 			 "ports", ports);
 }

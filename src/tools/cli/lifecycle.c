@@ -111,6 +111,29 @@ int command_run(const struct options *options)
 	return faults_with(options, run_with);
 }
 
+/* A fabric that it starts has an adapter for the host, and some for guests. */
+#define DEVICES_FOR_GUESTS 4
+
+int command_vfio_user(const struct options *options)
+{
+	struct options own = *options;
+	char path[PATH_MAX], **given = options->arguments;
+
+	if (!given[0] || (given[1] && given[2]))
+		return fail(EXIT_USAGE,
+			    "vfio-user takes the path of a socket, and perhaps a device");
+	if (options->settings.link == LINK_IWARP)
+		return fail(EXIT_USAGE,
+			    "a ConnectX has no iWARP, so vfio-user needs --link roce or ib");
+	if (!program_find_helper(SOFTHCA_VFIO_PROGRAM, path))
+		return EXIT_OURS;
+	if (!(options->given & OPTION_BIT(OPTION_DEVICES)) && !options->topology_file)
+		own.settings.device_count = DEVICES_FOR_GUESTS;
+	own.arguments = (char *[]){ path, given[0], given[1], NULL };
+	own.has_own_adapter = true;
+	return faults_with(&own, run_with);
+}
+
 int command_cluster(const struct options *options)
 {
 	char path[PATH_MAX];
@@ -164,13 +187,9 @@ int command_up(const struct options *options)
 
 static void print_export(const char *name, const char *value)
 {
-	printf("export %s='", name);
-	for (; *value; value++)
-		if (*value == '\'')
-			fputs("'\\''", stdout);
-		else
-			putchar(*value);
-	puts("'");
+	printf("export %s=", name);
+	print_for_shell(value);
+	putchar('\n');
 }
 
 static int env_with(struct faults *faults, const struct options *options)

@@ -14,7 +14,7 @@ static int print_help(void)
 	     "A software RDMA adapter for unmodified programs.\n\nCommands:");
 	for (size_t i = 0; commands[i].name; i++)
 		if (commands[i].summary)
-			printf("  %-9s%s\n", commands[i].name, commands[i].summary);
+			printf("  %-11s%s\n", commands[i].name, commands[i].summary);
 	puts("\nOptions of run, which are also SOFTHCA_FABRIC and so on:");
 	options_print_help(stdout, RUN_OPTIONS);
 	puts("\nSee 'softhca COMMAND --help' and softhca(1).");

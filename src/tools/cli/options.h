@@ -62,6 +62,9 @@ enum option_id {
 #define TOTALS_OPTIONS (OPTION_BIT(OPTION_SYSFS) - OPTION_BIT(OPTION_SUMMARY))
 #define SHAPING_OPTIONS (OPTION_BIT(OPTION_JSON) - OPTION_BIT(OPTION_LINK_RATE))
 #define NIC_OPTIONS (FABRIC_OPTIONS | OPTION_BIT(OPTION_CHANNELS) | OPTION_BIT(OPTION_DAEMON))
+#define VFIO_OPTIONS                                                              \
+	((UP_OPTIONS & ~OPTION_BIT(OPTION_MEMORY)) | OPTION_BIT(OPTION_EXPLAIN) | \
+	 OPTION_BIT(OPTION_CAPTURE) | OPTION_BIT(OPTION_TRACE) | TOTALS_OPTIONS)
 #define TAP_OPTIONS (NIC_OPTIONS | OPTION_BIT(OPTION_NAME))
 #define IPOIB_OPTIONS (TAP_OPTIONS | OPTION_BIT(OPTION_PKEY) | OPTION_BIT(OPTION_QKEY))
 /* Beside a command's options: what follows its first argument is another program's. */
@@ -91,8 +94,9 @@ struct options {
 	uint32_t channels, pkey, qkey;
 	char interface[16];
 	bool wants_help;
-	char **words;	  /* from the command's name on */
-	char **arguments; /* what follows the options */
+	bool has_own_adapter; /* the program does, and needs no library */
+	char **words;	      /* from the command's name on */
+	char **arguments;     /* what follows the options */
 };
 
 /*

@@ -264,6 +264,8 @@ bool program_environment(const struct options *options, enum model model, const 
 	if (options->given & OPTION_BIT(OPTION_MODEL))
 		set(options_variable(OPTION_MODEL),
 		    options_value(&options->settings, OPTION_MODEL).text);
+	if (options->has_own_adapter)
+		return true;
 	if (model == MODEL_MLX5)
 		set_mlx5_defaults(set);
 	/* The library's default for ASan is lost on a program that has defaults of its own. */

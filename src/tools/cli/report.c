@@ -13,3 +13,14 @@ void report(const char *format, ...)
 	printable(line, sizeof(line), text, sizeof(text));
 	fprintf(stderr, "softhca: %s\n", line);
 }
+
+void print_for_shell(const char *text)
+{
+	putchar('\'');
+	for (; *text; text++)
+		if (*text == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*text);
+	putchar('\'');
+}

@@ -1,4 +1,4 @@
-/* The command's error messages. */
+/* The command's error messages, and its words for a shell. */
 #pragma once
 
 #include "util/printable.h"
@@ -17,3 +17,6 @@ PRINTF_LIKE(1, 2) void report(const char *format, ...);
 
 /* Reports, and gives `result`. */
 #define fail(result, ...) (report(__VA_ARGS__), (result))
+
+/* Prints one quoted word on stdout. */
+void print_for_shell(const char *text);

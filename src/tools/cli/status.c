@@ -57,6 +57,8 @@ static void print_device(const json_t *device)
 	printf("\n%s  GUID %s", string_at(device, "name"), string_at(device, "guid"));
 	if (json_is_true(json_object_get(device, "removed")))
 		fputs("  removed", stdout);
+	if (json_is_true(json_object_get(device, "guest")))
+		fputs("  in a virtual machine", stdout);
 	end_heading(device);
 	print_rows(device, "ports", print_port);
 }

@@ -130,7 +130,7 @@ void groups_follow_kernel(void)
 	want(gid_from_ipv4(INADDR_BROADCAST));
 	for (unsigned i = 0; i < INTERFACE_ADDRESSES; i++)
 		if (!gid_is_empty(&nic.record->addresses[i].ip))
-			want(ipoib_asked_at(&nic.record->addresses[i].ip));
+			want(neighbour_asked_at(&nic.record->addresses[i].ip));
 	kernel_list_groups(&nic.kernel, nic.record, want);
 	list_for_each(struct hop, hop, &ipoib.hops, node) {
 		if (hop->is_attached && !hop->is_wanted)

@@ -98,8 +98,8 @@ static bool consume(const struct nic_packet *packet, const struct ibv_wc *wc,
 {
 	const struct frame_fields *fields = &packet->frame.key.layers[OUTER];
 	struct neighbour_message message;
-	enum neighbour_verdict verdict =
-		ipoib_decode(&packet->frame, packet->bytes, packet->length, &message);
+	enum neighbour_verdict verdict = neighbour_decode(FRAME_IPOIB, &packet->frame,
+							  packet->bytes, packet->length, &message);
 
 	if (verdict == NEIGHBOUR_FOUND) {
 		pthread_rwlock_wrlock(&nic.lock);

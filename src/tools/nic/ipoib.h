@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proto/ipoib.h"
+#include "proto/neighbour.h"
 #include "proto/sa.h"
 #include "tools/nic/nic.h"
 #include "util/list.h"

@@ -1,5 +1,7 @@
 /* ARP and neighbour discovery, which the kernel cannot do for a TUN device. */
+#include "abi/hosts.h"
 #include "tools/nic/ipoib.h"
+#include "tools/nic/session.h"
 #include "util/os.h"
 
 #define TRIES 3
@@ -16,14 +18,14 @@ static void send_message(struct hop *hop, struct neighbour_message message,
 	struct nic_packet packet = { .bytes = bytes };
 
 	message.address = ipoib.address;
-	packet.length = ipoib_encode(&message, peer, bytes);
+	packet.length = neighbour_encode(FRAME_IPOIB, &message, peer, bytes);
 	hop_send_copy(hop, &packet);
 }
 
 void neighbours_announce(const union ibv_gid *ip)
 {
 	if (gid_is_ipv4(ip))
-		send_message(group_get(ipoib_asked_at(ip)),
+		send_message(group_get(neighbour_asked_at(ip)),
 			     (struct neighbour_message){ true, *ip, *ip }, NULL);
 	else
 		send_message(group_get(all_nodes),
@@ -48,7 +50,7 @@ static void solicit(struct hop *hop)
 {
 	hop->asked_ns = os_now_ns();
 	hop->tries++;
-	send_message(group_get(ipoib_asked_at(&hop->key)),
+	send_message(group_get(neighbour_asked_at(&hop->key)),
 		     (struct neighbour_message){ true, source_for(&hop->key), hop->key }, NULL);
 }
 
@@ -72,11 +74,30 @@ struct hop *neighbour_get(const union ibv_gid *ip)
 	return hop;
 }
 
+/* For the CM. With no GID, it only forgets the address. */
+static void publish_guest(const union ibv_gid *ip, const union ibv_gid *gid)
+{
+	static unsigned next;
+	struct interface_guest *guests = nic.record->guests;
+	const union ibv_gid *known = interface_find_guest(nic.record, ip);
+	bool is_guest = gid && fabric_find_guest(nic_session.fabric, gid);
+	struct interface_guest *place = known ? container_of(known, struct interface_guest, gid)
+					: is_guest ? &guests[next++ % INTERFACE_GUESTS]
+						   : NULL;
+
+	if (!place)
+		return;
+	place->gid = is_guest ? *gid : (union ibv_gid){ 0 };
+	atomic_thread_fence(memory_order_release);
+	place->ip = is_guest ? *ip : (union ibv_gid){ 0 };
+}
+
 static void update(struct hop *hop, const struct link_address *address, uint16_t slid)
 {
 	bool is_new = !gid_equal(&hop->address.gid, &address->gid) || (hop->ah && hop->lid != slid);
 
 	hop->address = *address;
+	publish_guest(&hop->key, &address->gid);
 	hop->heard_ns = os_now_ns();
 	if (is_new)
 		hop_forget_way(hop);
@@ -134,6 +155,7 @@ void neighbour_tick(struct hop *hop, uint64_t now_ns)
 	if (hop->tries && hop->asked_ns + RETRY_NS > now_ns)
 		return;
 	if (hop->tries >= TRIES || (is_stale && hop->used_ns + STALE_NS < now_ns)) {
+		publish_guest(&hop->key, NULL);
 		hop_bounce(hop);
 		hop_destroy(hop);
 	} else if (!hop->ah && hop->address.qpn) {

@@ -2,7 +2,9 @@
 
 #include "hca/indirect.h"
 #include "hca/responder.h"
+#include "hca/translation.h"
 #include "ipc/doorbell.h"
+#include <inttypes.h>
 
 static COLD int fail(struct delivery *d, enum qp_error error)
 {
@@ -35,6 +37,19 @@ static COLD int fail_reach(struct delivery *d, int error)
 								 : QP_ERROR_RECEIVE_PROTECTION);
 }
 
+/* Of a guest's own buffer. It is empty, with the reason, if there is none. */
+static NOINLINE struct span first_run(struct session *session, struct span span)
+{
+	const struct key_record *record = key_find(&session->arena, span.extent);
+	struct span run = span;
+
+	return record && translate(&session->arena, record, &run)
+		       ? run
+		       : refuse((struct span){ 0 },
+				"lkey %#x leads out of the guest's memory at %#" PRIx64,
+				span.extent, span.address);
+}
+
 /* Moves the rest of the message between the two lists, which are of one length. */
 static int transfer(struct delivery *d, const struct span *remote, bool write)
 {
@@ -53,9 +68,14 @@ static int transfer(struct delivery *d, const struct span *remote, bool write)
 		uint32_t local_at = request->done - local_start;
 		uint32_t remote_at = request->done - remote_start;
 		uint64_t length = min_u64(local->length - local_at, remote->length - remote_at);
-		struct span piece = { remote->address + remote_at,
-				      (uint32_t)min_u64(length, REACH_MAX_BYTES), remote->extent };
-		void *buffer = to_pointer(local->address + local_at);
+		struct span here = { local->address + local_at,
+				     (uint32_t)min_u64(length, REACH_MAX_BYTES), local->extent };
+
+		if (span_is_indirect(here) && !(here = first_run(d->qp->session, here)).length)
+			return refuse_as(IBV_WC_LOC_PROT_ERR);
+
+		struct span piece = { remote->address + remote_at, here.length, remote->extent };
+		void *buffer = to_pointer(here.address);
 		int ret =
 			span_is_indirect(piece)
 				? indirect_pass((struct passage){ d->visit, d->route->peer, write },
@@ -315,7 +335,8 @@ static int match_tag(struct delivery *d, uint32_t *number)
 	if (!route->note.outcome) {
 		match_slice(&d->local, 0, (uint32_t)min_u64(length, sizeof(route->note.header)),
 			    &start);
-		request_copy_out(&start, route->note.header);
+		if (!indirect_copy_out(d->qp->session, &start, route->note.header))
+			return refuse_as(IBV_WC_LOC_PROT_ERR);
 		tag_match(&d->visit->guard, list, route->target, length, route->held, &route->note);
 	}
 

@@ -117,7 +117,7 @@ static COLD int refresh(struct delivery *d)
 static ALWAYS_INLINE int gather(struct delivery *d)
 {
 	enum ibv_wc_status status =
-		request_gather(d->qp->session, d->request, d->qp->record->pd, &d->local);
+		request_gather_for(d->qp->session, d->request, d->qp->record->pd, &d->local, true);
 
 	d->drops_reply = unlikely(status) && opcodes[d->request->opcode].fills_buffers;
 	if (likely(!d->drops_reply))

@@ -1,0 +1,8 @@
+/* The commands that only a guest's kernel gives, or to which it gets other answers than a program.
+ */
+#pragma once
+
+#include "mlx5/command.h"
+
+extern const struct command_entry hca_commands[], destroy_commands[], port_commands[],
+	register_commands[], flow_table_commands[], xrc_commands[];
