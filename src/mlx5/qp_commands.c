@@ -45,7 +45,7 @@ static int make_qp(struct command *command, struct qp_spec *spec, const struct f
 static int find_parts(const struct command *command, const uint8_t *qpc, struct qp_spec *spec)
 {
 	uint32_t rq_type = field_get(qpc, QPC_RQ_TYPE);
-	struct fw_object *pd = FIND(command, FW_PD, qpc, QPC_PD);
+	struct pd *pd = FIND_PD(command, qpc, QPC_PD);
 	struct fw_cq *send_cq = pd ? FIND(command, FW_CQ, qpc, QPC_CQN_SND) : NULL;
 	struct fw_cq *recv_cq =
 		send_cq && rq_type != RQ_IS_NONE ? FIND(command, FW_CQ, qpc, QPC_CQN_RCV) : send_cq;
@@ -55,7 +55,7 @@ static int find_parts(const struct command *command, const uint8_t *qpc, struct 
 	     !(spec->srq = fw_srq(FIND(command, FW_SRQ, qpc, QPC_SRQN_RMPN_XRQN)))) ||
 	    (!field_get(qpc, QPC_NO_SQ) && !FIND(command, FW_UAR, qpc, QPC_UAR_PAGE)))
 		return refuse_as(-ENOENT);
-	spec->pd = fw_pd(pd);
+	spec->pd = pd;
 	spec->send_cq = send_cq->cq;
 	spec->recv_cq = recv_cq->cq;
 	return 0;

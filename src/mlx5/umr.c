@@ -128,16 +128,19 @@ struct fw_mkey *umr_find_mkey(struct hca *hca, uint32_t key)
 		       : NULL;
 }
 
-static bool fetch_list(const struct qp *qp, struct segments *segments, struct umr *umr)
+static bool fetch_list(const struct fw_qp *own, struct segments *segments, struct umr *umr)
 {
+	const struct qp *qp = own->qp;
 	const uint8_t *at = segments_take(segments, SEGMENT_BYTES, "pointer to its list");
-	struct key_use use = request_key_use(qp->record->pd, false);
+	
 	struct span span;
 
 	if (!at)
 		return false;
 
 	struct ibv_sge buffer = segment_buffer(at);
+	const struct fw_mkey *any = own->changes_any_key ? umr_find_mkey(qp->object.hca, buffer.lkey) : NULL;
+	struct key_use use = request_key_use(any ? any->mkey.mr.record->pd : qp->record->pd, false);
 
 	umr->count = (uint32_t)min_u64(umr->count, buffer.length / SEGMENT_BYTES);
 	buffer.length = umr->count * SEGMENT_BYTES;
@@ -154,7 +157,7 @@ static bool fetch_list(const struct qp *qp, struct segments *segments, struct um
 }
 
 /* Its count is of whole basic blocks, and an inline list may end sooner. */
-static bool take_pages(const struct qp *qp, struct segments *segments, struct umr *umr)
+static bool take_pages(const struct fw_qp *qp, struct segments *segments, struct umr *umr)
 {
 	if (field_get(umr->control, UMR_HAS_OFFSET))
 		umr->offset = field_get64(umr->control, UMR_OFFSET_47_16) << 16 |
@@ -185,7 +188,7 @@ static bool take_umr(const struct fw_qp *qp, struct segments *segments, struct u
 			      "umr.mkey_mask has bits %#" PRIx64 ", which the device cannot change",
 			      umr->mask & ~known);
 	if (qp->object.firmware->guest)
-		return take_pages(qp->qp, segments, umr);
+		return take_pages(qp, segments, umr);
 	if ((umr->count || bsf_bytes) && !field_get(umr->control, UMR_INLINE))
 		return refuse(
 			false,

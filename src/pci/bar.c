@@ -49,7 +49,7 @@ uint32_t bar_register(struct function *function, uint32_t offset)
 	case COMMAND_QUEUE_HIGH:
 		return (uint32_t)(settings->command_queue >> 32);
 	case COMMAND_QUEUE_LOW:
-		return (uint32_t)settings->command_queue | settings->interface << INTERFACE_SHIFT |
+		return (uint32_t)settings->command_queue | (uint32_t)(settings->takes_commands ? INTERFACE_FULL : INTERFACE_DISABLED) << INTERFACE_SHIFT |
 		       LOG_COMMAND_SLOTS << 4 | LOG_COMMAND_STRIDE;
 	case INITIALISING:
 		return CAN_BE_RESET;
@@ -94,7 +94,7 @@ static void set_interface(struct function *function, uint32_t value)
 		teardown_objects(function);
 	settings->command_queue =
 		settings->command_queue >> 32 << 32 | align_down(value, UAR_BYTES);
-	settings->interface = interface == INTERFACE_FULL ? INTERFACE_FULL : INTERFACE_DISABLED;
+	settings->takes_commands = interface == INTERFACE_FULL;
 }
 
 /* The doorbells of CQs and of send queues have two words. */
@@ -116,7 +116,7 @@ static void write_register(struct function *function, uint32_t offset, uint32_t 
 	if (function->guest.uars[offset / UAR_BYTES])
 		ring_uar(function, offset / UAR_BYTES, offset % UAR_BYTES, value);
 	else if (offset == COMMAND_DOORBELL && function->config.is_master &&
-		 settings->interface == INTERFACE_FULL)
+		 settings->takes_commands)
 		command_queue_ring(function, value);
 	else if (offset == COMMAND_QUEUE_HIGH)
 		settings->command_queue = (uint64_t)value << 32 | (uint32_t)settings->command_queue;

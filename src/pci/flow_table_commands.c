@@ -120,6 +120,22 @@ static int set_root(struct command *command)
 	return ret;
 }
 
+/* A root may go, and its frames are then dropped. */
+static int destroy_table(struct command *command)
+{
+	struct list *roots = &function_of(command->context)->steering.roots;
+	uint32_t count = 0;
+
+	list_for_each(struct flow_root, root, roots, node)
+		count += root->table == command->object;
+	if (!count || command->object->users != count)
+		return fw_destroy(command->object);
+	list_for_each(struct flow_root, root, roots, node)
+		if (root->table == command->object)
+			flow_root_destroy(root);
+	return update(command) ?: fw_destroy(command->object);
+}
+
 /* ---- Groups, which have the masks of their entries ---- */
 
 struct flow_group {
@@ -285,7 +301,7 @@ const struct command_entry flow_table_commands[] = {
 	{ 0x92f, "SET_FLOW_TABLE_ROOT", set_root },
 	{ 0x930, "CREATE_FLOW_TABLE", create_table, 0, COMMAND_CREATE, FW_FLOW_TABLE,
 	  sizeof(struct flow_table) },
-	{ 0x931, "DESTROY_FLOW_TABLE", NULL, 0, COMMAND_DESTROY, FW_FLOW_TABLE, 0, IN_TABLE_ID },
+	{ 0x931, "DESTROY_FLOW_TABLE", destroy_table, 0, COMMAND_MODIFY, FW_FLOW_TABLE, 0, IN_TABLE_ID },
 	{ 0x933, "CREATE_FLOW_GROUP", create_group, MASK_AT + GUEST_MATCH_BYTES, COMMAND_CREATE,
 	  FW_FLOW_GROUP, sizeof(struct flow_group) },
 	{ 0x934, "DESTROY_FLOW_GROUP", NULL, 0, COMMAND_DESTROY, FW_FLOW_GROUP, 0,

@@ -22,7 +22,7 @@ enum function_state { FUNCTION_DISABLED, FUNCTION_ENABLED, FUNCTION_RUNNING };
 struct function_settings {
 	enum function_state state;
 	uint64_t command_queue;
-	uint32_t interface;  /* enum in bar.c */
+	bool takes_commands; /* from when the driver gives that address */
 	uint32_t first_half; /* of a doorbell that comes in two */
 	uint64_t pages[BOOT_PAGES + INIT_PAGES];
 	uint32_t page_count;

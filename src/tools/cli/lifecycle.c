@@ -117,7 +117,7 @@ int command_run(const struct options *options)
 int command_vfio_user(const struct options *options)
 {
 	struct options own = *options;
-	char path[PATH_MAX], **given = options->arguments;
+	char path[PATH_MAX], pkey[16], **given = options->arguments;
 
 	if (!given[0] || (given[1] && given[2]))
 		return fail(EXIT_USAGE,
@@ -129,7 +129,8 @@ int command_vfio_user(const struct options *options)
 		return EXIT_OURS;
 	if (!(options->given & OPTION_BIT(OPTION_DEVICES)) && !options->topology_file)
 		own.settings.device_count = DEVICES_FOR_GUESTS;
-	own.arguments = (char *[]){ path, given[0], given[1], NULL };
+	snprintf(pkey, sizeof(pkey), "%u", options->pkey);
+	own.arguments = (char *[]){ path, given[0], pkey, given[1], NULL };
 	own.has_own_adapter = true;
 	return faults_with(&own, run_with);
 }

@@ -1,4 +1,4 @@
-/* What `softhca vfio-user` runs, with its socket and perhaps a device, once the fabric is there. */
+/* What `softhca vfio-user` runs, once the fabric is there: with its socket, a P_Key or 0, and perhaps a device. */
 #include "abi/control_message.h"
 #include "abi/model.h"
 #include "front/process.h"
@@ -56,7 +56,14 @@ static int take_device(const char *name)
 	return (int)message.place - 1;
 }
 
-static bool start(const char *device_name)
+static bool join_partition(uint32_t device, uint32_t pkey)
+{
+	int ret = pkey ? session_call(process_session, CONTROL_REQUEST(CONTROL_PARTITION, .partition = { port_id(device, 1), pkey | PKEY_FULL_MEMBER }), NULL, NULL) : 0;
+
+	return !ret || fail(false, "cannot join partition %#x: %s", pkey, ret == -EPERM ? "that is for the subnet manager to decide; leave --pkey out" : explain_reason());
+}
+
+static bool start(uint32_t pkey, const char *device_name)
 {
 	/* A driver's memory is not a program's, and has nothing for --check to watch. */
 	unsetenv(CHECK_VARIABLE);
@@ -69,7 +76,7 @@ static bool start(const char *device_name)
 
 	int device = take_device(device_name);
 
-	return device >= 0 && (!server_init(&server, &process_hca, (uint32_t)device) ||
+	return device >= 0 && join_partition((uint32_t)device, pkey) && (!server_init(&server, &process_hca, (uint32_t)device) ||
 			       fail(false, "%s", explain_reason()));
 }
 
@@ -161,12 +168,12 @@ int main(int argc, char **argv)
 {
 	sigset_t endings = os_ending_signals();
 
-	if (argc < 2 || !session_directory())
+	if (argc < 3 || !session_directory())
 		return fail(EXIT_USAGE, "this program is started by 'softhca vfio-user'");
 	sigprocmask(SIG_BLOCK, &endings, NULL);
 
 	int signals = signalfd(-1, &endings, SFD_CLOEXEC);
-	int listener = start(argv[2]) ? listener_open(argv[1]) : -1;
+	int listener = start((uint32_t)strtoul(argv[2], NULL, 10), argv[3]) ? listener_open(argv[1]) : -1;
 
 	if (listener < 0)
 		return EXIT_FAILURE;
