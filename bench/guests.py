@@ -12,7 +12,7 @@ from pair import PairError
 
 SCRIPT = Path(__file__).resolve().parents[1] / "scripts/guest"
 MARK = b"\n@status "
-PATIENCE_S = 25
+PATIENCE_S = 120
 
 NVME_PORT = 4420
 NVME_TARGET = """

@@ -210,9 +210,14 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
 	if (mask & (IBV_QP_PORT | IBV_QP_PATH_MTU) &&
 	    !(port = context_port(qp->object.context, attr->port_num)))
 		return refuse_as(-EINVAL);
-	if (mask & IBV_QP_PATH_MTU && (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > port->mtu))
+
+	/* Linux's CM takes on the MTU that a peer asks for, whatever its own port has. */
+	uint32_t mtu =
+		!port || context_device(qp->object.context)->has_guest ? IBV_MTU_4096 : port->mtu;
+
+	if (mask & IBV_QP_PATH_MTU && (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > mtu))
 		return refuse(-EINVAL, "path_mtu is %u, outside %u to the port's %u",
-			      attr->path_mtu, IBV_MTU_256, port->mtu);
+			      attr->path_mtu, IBV_MTU_256, mtu);
 	if (mask & IBV_QP_AV && attr->ah_attr.port_num != attr->port_num)
 		return refuse(-EINVAL, "ah_attr.port_num is %u, but the queue pair is on port %u",
 			      attr->ah_attr.port_num, attr->port_num);

@@ -113,9 +113,11 @@ static int answer_mad(struct call *call)
 
 /* ---- The port ---- */
 
+/* A driver that sets an address gets no event for it. */
 static void publish(struct service *service, uint16_t id)
 {
-	fabric_port(service->fabric, id)->changes[CHANGE_GID]++;
+	if (!service->guests.of_device[port_id_device(id)])
+		fabric_port(service->fabric, id)->changes[CHANGE_GID]++;
 	service->fabric->generation++;
 	views_show_port(&service->views, id);
 	members_ring_users(&service->members, port_id_device(id));

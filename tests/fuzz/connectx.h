@@ -3,9 +3,9 @@
 #pragma once
 
 #include "../simulation/front.h"
-#include "fuzz.h"
 #include "hca/cqe.h"
 #include "mlx5/mailbox.h"
+#include "script.h"
 #include "steering/classifier.h"
 
 enum step {
@@ -55,20 +55,6 @@ enum step {
 #define LOG_BLOCKS 5
 #define COMMAND_BYTES 0x140
 
-struct setting {
-	uint32_t field;
-	uint64_t value;
-	enum step number_of; /* in place of the value */
-};
-
-#define SET(bit, bits, value)           \
-	{                               \
-		FIELD(bit, bits), value \
-	}
-#define NAME(bit, bits, step)             \
-	{                                 \
-		FIELD(bit, bits), 0, step \
-	}
 #define AT(step) ((uint64_t)(step)*QUEUE_BYTES)
 
 /* clang-format off */

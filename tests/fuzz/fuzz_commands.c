@@ -14,13 +14,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		size_t length = choice == UINT8_MAX ? take(&input) : sizeof(in);
 
 		write_command(step, in);
-		for (unsigned changes = choice < 0xe0 ? 0 : choice % 8; changes; changes--) {
-			size_t at = (size_t)take(&input) << 8;
-
-			at = (at | take(&input)) % sizeof(in);
-			in[at] ^= choice & 8 ? take(&input) : (uint8_t)(1 << take(&input) % 8);
-		}
-		is_damaged |= choice >= 0xe0;
+		damage(&input, choice, in, sizeof(in));
+		is_damaged |= choice >= DAMAGES;
 		require(!run_command(step, in, length) || is_damaged);
 	}
 	connectx_end();

@@ -22,11 +22,6 @@ class Roce(GuestTest):
         guest.wait_until(f"ip address replace {guest.address}/24 dev {self.interface} && ip link set {self.interface} up")
         guest.wait_until(f"grep up /sys/class/net/{self.interface}/operstate")
 
-    def ping_both_ways(self, guest, host):
-        for serve, address in ((self.serve_on_host, host), (self.serve_in_guest, guest.address)):
-            _, client = serve(guest, "rping -s -V -S 9000 -C 20", f"rping -c -V -v -S 9000 -C 20 -a {address}")
-            self.assertIn("rdma-ping-19:", client)
-
     def test_drivers_load_and_unload_with_a_clean_log(self):
         guest = self.boot()
         for _ in range(2):

@@ -1,14 +1,12 @@
-"""What the tests with virtual machines share. GUEST_FILES names where QEMU and the kernels are kept."""
+"""What the tests with virtual machines share. """
 
 import contextlib
-import os
+
 import re
 
-from support import BUILD, PATIENCE_S, SOFTHCA, FabricTest, pair, run
+from support import PATIENCE_S, SOFTHCA, FabricTest, pair, run
 
 from guests import Guest
-
-os.environ.setdefault("GUEST_FILES", str(BUILD / "guest"))
 
 HOST = "10.2.0.1"
 
@@ -44,6 +42,11 @@ class GuestTest(FabricTest):
         """From when the driver was first loaded, it has nothing of the level of a warning or worse."""
         log = guest.do("dmesg --raw").partition("mlx5_core")[2]
         self.assertEqual(re.findall(r"^<[0-4]>.*", log, re.MULTILINE), [])
+
+    def ping_both_ways(self, guest, host):
+        for serve, address in ((self.serve_on_host, host), (self.serve_in_guest, guest.address)):
+            _, client = serve(guest, "rping -s -V -S 9000 -C 20", f"rping -c -V -v -S 9000 -C 20 -a {address}")
+            self.assertIn("rdma-ping-19:", client)
 
     def serve_on_host(self, guest, server, client):
         """Both take the CM's way. Returns their outputs."""

@@ -79,6 +79,7 @@ static int map_file(struct function *function, const struct map_request *request
 
 	struct dma_map map = { request->length, request->physical, (uintptr_t)start };
 
+	/* A file that can be cut short gets no extent, and is reached by system call. */
 	claims_lock();
 	map.extent = extent_of_file(&(struct vma){ map.address, map.address + request->length,
 						   request->offset, status.st_dev, status.st_ino },
