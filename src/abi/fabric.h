@@ -154,6 +154,11 @@ struct member {
 	_Atomic uint32_t usage[MAX_DEVICES][RESOURCE_KINDS] CACHE_ALIGNED;
 };
 
+static inline uint32_t member_id_of(const struct member *member)
+{
+	return (uint32_t)(load_acquire(&member->presence) >> 32);
+}
+
 /* A thread that works on a member's memory; see visit.h. */
 struct visitor {
 	_Atomic uint64_t word;

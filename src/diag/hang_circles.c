@@ -86,7 +86,7 @@ static void visit_member(struct session *session, struct circle *circle, uint32_
 {
 	struct peer *peer;
 
-	if (peer_get(session, (uint32_t)(session->fabric->members[slot].presence >> 32), &peer)) {
+	if (peer_get(session, member_id_of(&session->fabric->members[slot]), &peer)) {
 		circle->may_end = true;
 		return;
 	}

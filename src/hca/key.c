@@ -27,7 +27,7 @@ static uint32_t settled_id(struct session *session, const struct member *member)
 		if (os_now_ns() > end_ns)
 			break;
 	}
-	return (uint32_t)(load_acquire(&member->presence) >> 32);
+	return member_id_of(member);
 }
 
 struct peer *key_find_in_sharers(struct arena *arena, uint32_t key)

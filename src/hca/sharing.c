@@ -50,8 +50,7 @@ int sharing_join(struct session *session, int cmd_fd, uint32_t *device)
 	sys_call(SYS_pwrite64, cmd_fd, &descriptor, sizeof(descriptor), 0);
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++)
 		if (bit_is_set(owner->arena->header->sharers, slot) &&
-		    befriend(session, (uint32_t)(session->fabric->members[slot].presence >> 32),
-			     &other))
+		    befriend(session, member_id_of(&session->fabric->members[slot]), &other))
 			peer_put(other);
 	peer_put(owner);
 	return 0;

@@ -69,8 +69,7 @@ COLD void doorbell_wake_sleepers(struct session *session)
 				&session->fabric->members[word * 64 + pop_bit(&bits)];
 			struct peer *peer;
 
-			if (peer_get(session, (uint32_t)(load_acquire(&member->presence) >> 32),
-				     &peer))
+			if (peer_get(session, member_id_of(member), &peer))
 				continue;
 			os_signal(peer->doorbell);
 			peer_put(peer);

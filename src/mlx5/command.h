@@ -57,6 +57,7 @@ struct command_entry {
 /* An entry without a name ends each. */
 extern const struct command_entry device_commands[], queue_commands[], qp_commands[],
 	key_commands[], ethernet_commands[];
+command_handler modify_tir;
 
 /*
  * Gives `error`, with a reason that begins with the field and its value. A field's name here is the

@@ -1,7 +1,6 @@
 /* The objects of an Ethernet port that flows lead to. They are on the device's first port. */
 #pragma once
 
-#include "mlx5/command.h"
 #include "mlx5/firmware.h"
 #include "steering/rss.h"
 #include "steering/rule.h"
@@ -20,5 +19,3 @@ struct fw_flow_counter {
 	struct rule_counters counters;
 	uint64_t cleared[2]; /* what its packets and bytes were, when they were last cleared */
 };
-
-command_handler modify_tir;

@@ -1,7 +1,7 @@
 #include "mlx5/firmware.h"
 
 #include "hca/internal.h"
-#include "mlx5/guest.h"
+#include "hca/mkey.h"
 
 void *fw_create(struct firmware *firmware, struct context *context, enum fw_kind kind, size_t size)
 {
@@ -47,9 +47,8 @@ int fw_destroy(struct fw_object *object)
 		object->forget(object);
 	for (enum fw_pin pin = 0; pin < FW_PINS; pin++)
 		fw_unpin(object, pin);
-	guest_drop_ring_key(object->firmware, object->ring_key);
 	if (object->firmware->guest)
-		guest_free_number(object);
+		object->firmware->on_destroy(object);
 	for (unsigned i = 0; i < FW_MAX_USED && object->used[i]; i++)
 		object->used[i]->users--;
 	table_remove(&object->firmware->objects, object->place - 1);
@@ -125,10 +124,9 @@ int fw_pin(struct fw_object *object, enum fw_pin pin, struct span memory, bool i
 	   struct dma_place *place)
 {
 	if (object->firmware->guest) {
-		*place = (struct dma_place){ memory.address,
-					     pin == PIN_DOORBELL_RECORD
-						     ? object->firmware->guest->memory.mr.key
-						     : object->ring_key->mr.key };
+		*place = (struct dma_place){ memory.address, pin == PIN_DOORBELL_RECORD
+								     ? object->firmware->memory_key
+								     : object->ring_key->mr.key };
 		return 0;
 	}
 

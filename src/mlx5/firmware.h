@@ -33,10 +33,19 @@ enum fw_kind {
 	FW_KINDS
 };
 
+/* It bounds the host's memory that a guest can take up. */
+#define MAX_GUEST_OBJECTS (1U << 18)
+
+struct fw_object;
+
 struct firmware {
 	struct hca *hca;
 	struct table objects;
-	struct fw_guest *guest; /* NULL unless it is behind a PCI function */
+
+	/* guest_init() sets these, if it is behind a PCI function. */
+	struct fw_guest *guest;
+	uint32_t memory_key;
+	void (*on_destroy)(struct fw_object *object);
 };
 
 /* The memory that an object's queues lie in. */

@@ -16,16 +16,31 @@ static int open_key(struct mkey *mkey, struct mkey_change change)
 	return mkey_change(mkey, &change);
 }
 
+static void on_destroy(struct fw_object *object)
+{
+	struct fw_object **place =
+		guest_place(object->firmware->guest, object->kind, object->number);
+
+	guest_drop_ring_key(object->firmware, object->ring_key);
+	if (place && *place == object)
+		*place = NULL;
+}
+
 int guest_init(struct fw_guest *guest, struct firmware *firmware, struct context *context)
 {
 	struct pd *internal = internal_pd(firmware->hca, context->device);
 
-	firmware->guest = guest;
 	if (!internal)
 		return refuse_memory("a guest");
-	return pd_init(&guest->pd, context)
+
+	int ret = pd_init(&guest->pd, context)
 		       ?: mkey_init_pages(&guest->memory, internal, 0)
 		       ?: open_key(&guest->memory, (struct mkey_change){ .length = UINT64_MAX });
+
+	firmware->guest = guest;
+	firmware->memory_key = guest->memory.mr.key;
+	firmware->on_destroy = on_destroy;
+	return ret;
 }
 
 struct fw_object **guest_place(struct fw_guest *guest, enum fw_kind kind, uint32_t number)
@@ -51,15 +66,6 @@ int guest_give_number(struct fw_object *object)
 		}
 	}
 	return refuse(-ENOMEM, "the device has no other %s", fw_kind_name(object->kind));
-}
-
-void guest_free_number(struct fw_object *object)
-{
-	struct fw_object **place =
-		guest_place(object->firmware->guest, object->kind, object->number);
-
-	if (place && *place == object)
-		*place = NULL;
 }
 
 int guest_key_init(struct fw_guest *guest, struct mkey *mkey, struct pd *pd, uint32_t page_count)

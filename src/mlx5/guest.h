@@ -8,8 +8,7 @@
 #include "hca/xrc.h"
 #include "mlx5/firmware.h"
 
-/* These bound the host's memory that a guest can take up. */
-#define MAX_GUEST_OBJECTS (1U << 18)
+/* It bounds the host's memory that a guest can take up. */
 #define MAX_GUEST_PAGES (1U << 26)
 
 #define LOG_GUEST_PAGE 12
@@ -48,7 +47,6 @@ struct fw_object **guest_place(struct fw_guest *guest, enum fw_kind kind, uint32
 
 /* For a new UAR, EQ or queue counter. Returns 0 or -ENOMEM. */
 int guest_give_number(struct fw_object *object);
-void guest_free_number(struct fw_object *object);
 
 /* mkey_init_pages() and mkey_fini(), within the guest's limit. */
 int guest_key_init(struct fw_guest *guest, struct mkey *mkey, struct pd *pd, uint32_t page_count);
@@ -60,7 +58,6 @@ struct page_list {
 	uint32_t count, log_size;
 };
 
-/* Gives the object a `ring_key` for them. Returns the address of the first, or 0 with the reason.
- */
+/* Gives the object a `ring_key` for them. Returns the first's address, or 0 with the reason. */
 uint64_t guest_list_ring(struct fw_object *object, struct page_list pages);
 void guest_drop_ring_key(struct firmware *firmware, struct mkey *key);

@@ -106,8 +106,7 @@ void function_reset(struct function *function)
 	config_reset(function);
 }
 
-/* One that a fault has unplugged answers nothing, and comes back as after a reset of its firmware.
- */
+/* One that a fault has unplugged answers nothing, and comes back with its firmware reset. */
 static bool is_plugged(struct function *function)
 {
 	if (function->is_unplugged && !context_device(&function->context)->is_removed &&

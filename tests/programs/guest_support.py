@@ -1,7 +1,6 @@
-"""What the tests with virtual machines share. """
+"""What the tests with virtual machines share."""
 
 import contextlib
-
 import re
 
 from support import PATIENCE_S, SOFTHCA, FabricTest, pair, run

@@ -20,8 +20,7 @@ static bool find_peer(pid_t pid, struct peer **peer)
 		if (member != process_session->member && load_relaxed(&member->own_pid) == pid &&
 		    load_relaxed(&member->pid_namespace) ==
 			    process_session->member->pid_namespace &&
-		    !peer_get(process_session, (uint32_t)(load_acquire(&member->presence) >> 32),
-			      peer))
+		    !peer_get(process_session, member_id_of(member), peer))
 			return true;
 	}
 	return false;

@@ -242,7 +242,7 @@ static json_t *describe_fabric(const struct attachment *attachment, struct detai
 
 	traffic_sum_start(&sum, fabric);
 	for (uint32_t slot = 0; slot < fabric->member_end && slot < MAX_MEMBERS; slot++) {
-		uint32_t member_id = (uint32_t)(fabric->members[slot].presence >> 32);
+		uint32_t member_id = member_id_of(&fabric->members[slot]);
 
 		if (member_id)
 			json_array_append_new(

@@ -19,5 +19,5 @@ void member_view_close(struct member_view *view);
 
 static inline bool member_view_is_present(const struct member_view *view)
 {
-	return view->member->presence >> 32 == view->id;
+	return member_id_of(view->member) == view->id;
 }

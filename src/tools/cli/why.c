@@ -62,7 +62,7 @@ static json_t *inquire(const struct attachment *attachment)
 
 	for (uint32_t slot = 0; slot < MAX_MEMBERS; slot++) {
 		SCOPED(member_view_close) struct member_view view = { 0 };
-		uint32_t member_id = (uint32_t)(attachment->fabric->members[slot].presence >> 32);
+		uint32_t member_id = member_id_of(&attachment->fabric->members[slot]);
 
 		if (!member_id || !member_view_open(&view, attachment, member_id))
 			continue;
