@@ -132,14 +132,15 @@ static bool fetch_list(const struct fw_qp *own, struct segments *segments, struc
 {
 	const struct qp *qp = own->qp;
 	const uint8_t *at = segments_take(segments, SEGMENT_BYTES, "pointer to its list");
-	
+
 	struct span span;
 
 	if (!at)
 		return false;
 
 	struct ibv_sge buffer = segment_buffer(at);
-	const struct fw_mkey *any = own->changes_any_key ? umr_find_mkey(qp->object.hca, buffer.lkey) : NULL;
+	const struct fw_mkey *any =
+		own->changes_any_key ? umr_find_mkey(qp->object.hca, buffer.lkey) : NULL;
 	struct key_use use = request_key_use(any ? any->mkey.mr.record->pd : qp->record->pd, false);
 
 	umr->count = (uint32_t)min_u64(umr->count, buffer.length / SEGMENT_BYTES);

@@ -41,7 +41,8 @@ struct fw_mkey {
 	bool has_drained; /* for the error that it has now */
 };
 
-/* Under key_lock(), or for a guest the adapter lock. The one that has the key, whatever its low byte; or NULL. */
+/* Under key_lock(), or for a guest the adapter lock. The one that has the key, whatever its low
+ * byte; or NULL. */
 struct fw_mkey *umr_find_mkey(struct hca *hca, uint32_t key);
 
 /* As enum ibv_access_flags. */

@@ -49,7 +49,9 @@ uint32_t bar_register(struct function *function, uint32_t offset)
 	case COMMAND_QUEUE_HIGH:
 		return (uint32_t)(settings->command_queue >> 32);
 	case COMMAND_QUEUE_LOW:
-		return (uint32_t)settings->command_queue | (uint32_t)(settings->takes_commands ? INTERFACE_FULL : INTERFACE_DISABLED) << INTERFACE_SHIFT |
+		return (uint32_t)settings->command_queue |
+		       (uint32_t)(settings->takes_commands ? INTERFACE_FULL : INTERFACE_DISABLED)
+			       << INTERFACE_SHIFT |
 		       LOG_COMMAND_SLOTS << 4 | LOG_COMMAND_STRIDE;
 	case INITIALISING:
 		return CAN_BE_RESET;

@@ -60,7 +60,7 @@ int query_guests_capabilities(struct command *command)
 		    IS(roce_address_table_size, 0xf0, 16, GID_TABLE_SIZE));
 	else if (kind == PAGE_FLOW_TABLES)
 		PUT(page, HAS(ft_support, 0x200), HAS(flow_modify_en, 0x203), HAS(modify_root, 0x204),
-		    HAS(identified_miss_table_mode, 0x205), HAS(flow_table_modify, 0x206),
+		    HAS(identified_miss_table_mode, 0x205), HAS(flow_table_modify, 0x206), HAS(ignore_flow_level, 0x215),
 		    IS(log_max_ft_size, 0x222, 6, MANY), IS(max_ft_level, 0x238, 8, MAX_FLOW_LEVEL),
 		    IS(log_max_ft_num, 0x278, 8, MANY),
 		    IS(log_max_destination, 0x298, 8, log2_floor(MAX_DESTINATIONS)),

@@ -1,5 +1,4 @@
-/* The commands that only a guest's kernel gives, or to which it gets other answers than a program.
- */
+/* The commands that only a guest's kernel gives, or that answer it otherwise than a program. */
 #pragma once
 
 #include "mlx5/command.h"

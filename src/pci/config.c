@@ -104,8 +104,7 @@ static void choose_space(struct function *function, uint16_t space)
 	put(function, GATEWAY_ADDRESS, HEALTH_END);
 }
 
-/* The flag asks for a write, and changes when the access is done. A dump has the BAR's first bytes.
- */
+/* The flag asks for a write, and changes when that is done. A dump has the BAR's first bytes. */
 static void pass_gateway(struct function *function, uint32_t address)
 {
 	bool is_lock = (uint16_t)get(function, GATEWAY_SPACE) == SPACE_OF_LOCKS;

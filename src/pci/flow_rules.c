@@ -77,12 +77,16 @@ static bool narrow(struct rule_terms *terms, const struct rule_terms *more)
 	return true;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): each table is of a higher level than the last */
+/* NOLINTNEXTLINE(misc-no-recursion): `depth` has a limit */
 static int walk_from(struct walk *walk, struct fw_object *object, const struct rule_terms *terms,
-		     bool is_last)
+		     bool is_last, unsigned depth)
 {
 	if (!object || object->kind == FW_TIR)
 		return add_rule(walk, *terms, object, is_last);
+	if (depth > MAX_FLOW_LEVEL)
+		return refuse(-EINVAL,
+			      "the flow tables lead in a circle, or through more than %u tables",
+			      depth);
 
 	struct flow_table *table = container_of(object, struct flow_table, object);
 
@@ -98,12 +102,12 @@ static int walk_from(struct walk *walk, struct fw_object *object, const struct r
 		if (!narrow(&both, &entry->terms))
 			continue;
 		do
-			ret = walk_from(walk, *next, &both, !*next || !next[1]);
+			ret = walk_from(walk, *next, &both, !*next || !next[1], depth + 1);
 		while (!ret && *next && *++next);
 		if (ret)
 			return ret;
 	}
-	return walk_from(walk, table->miss, terms, true);
+	return walk_from(walk, table->miss, terms, true, depth + 1);
 }
 
 static int walk_roots(struct walk *walk)
@@ -116,7 +120,7 @@ static int walk_roots(struct walk *walk)
 					 ? container_of(root->underlay, struct fw_qp, object)->qp
 					 : NULL;
 		if (!ret && root->table)
-			ret = walk_from(walk, root->table, &(struct rule_terms){ 0 }, true);
+			ret = walk_from(walk, root->table, &(struct rule_terms){ 0 }, true, 0);
 	}
 	return ret;
 }

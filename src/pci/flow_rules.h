@@ -11,7 +11,7 @@
 #define MAX_DESTINATIONS 16
 #define MAX_GUEST_RULES 8192
 
-/* It leads only to tables of a higher level. */
+/* It leads to tables of a higher level, except by an entry that was told to ignore levels. */
 struct flow_table {
 	struct fw_object object;
 	uint32_t level;

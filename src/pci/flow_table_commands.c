@@ -178,6 +178,7 @@ static int create_group(struct command *command)
 #define DESTINATION_BYTES 8
 
 enum {
+	IN_IGNORE_FLOW_LEVEL = FIELD(0xc0, 1),
 	IN_FLOW_INDEX = FIELD(0x100, 32),
 	FLOW_GROUP_ID = FIELD(0x20, 32),
 	FLOW_FLOW_TAG = FIELD(0x48, 24),
@@ -207,10 +208,14 @@ static int read_destinations(const struct command *command, struct table_entry *
 		if (type != TO_TIR && (type != TO_TABLE || count > 1))
 			return bad_field(at, DESTINATION_TYPE,
 					 "and an entry leads to TIRs, or to one table");
-		if (!(entry->destinations[i] =
-			      type == TO_TIR ? FIND(command, FW_TIR, at, DESTINATION_ID)
-					     : check_level(command, FIND(command, FW_FLOW_TABLE, at,
-									 DESTINATION_ID))))
+
+		struct fw_object *next = type == TO_TIR
+						 ? FIND(command, FW_TIR, at, DESTINATION_ID)
+						 : FIND(command, FW_FLOW_TABLE, at, DESTINATION_ID);
+
+		if (type == TO_TABLE && !field_get(command->in, IN_IGNORE_FLOW_LEVEL))
+			next = check_level(command, next);
+		if (!(entry->destinations[i] = next))
 			return refuse_as(-ENOENT);
 	}
 	return 0;
@@ -301,7 +306,8 @@ const struct command_entry flow_table_commands[] = {
 	{ 0x92f, "SET_FLOW_TABLE_ROOT", set_root },
 	{ 0x930, "CREATE_FLOW_TABLE", create_table, 0, COMMAND_CREATE, FW_FLOW_TABLE,
 	  sizeof(struct flow_table) },
-	{ 0x931, "DESTROY_FLOW_TABLE", destroy_table, 0, COMMAND_MODIFY, FW_FLOW_TABLE, 0, IN_TABLE_ID },
+	{ 0x931, "DESTROY_FLOW_TABLE", destroy_table, 0, COMMAND_MODIFY, FW_FLOW_TABLE, 0,
+	  IN_TABLE_ID },
 	{ 0x933, "CREATE_FLOW_GROUP", create_group, MASK_AT + GUEST_MATCH_BYTES, COMMAND_CREATE,
 	  FW_FLOW_GROUP, sizeof(struct flow_group) },
 	{ 0x934, "DESTROY_FLOW_GROUP", NULL, 0, COMMAND_DESTROY, FW_FLOW_GROUP, 0,

@@ -3,8 +3,7 @@
 
 #include "pci/state.h"
 
-/* Has the manager take on `settings.port`. What it refuses is told, and is no error of a command.
- */
+/* Has the manager take on `settings.port`. What it refuses is told, but fails no command. */
 void port_publish(struct function *function);
 
 /* Whether it is active, and its driver has not turned it off. */

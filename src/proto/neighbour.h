@@ -20,8 +20,7 @@ struct link_address_text {
 
 struct link_address_text ipoib_address_text(const struct link_address *address);
 
-/* The IP address to which a question about `ip` goes: the broadcast, or its solicited-node group.
- */
+/* Where a question about `ip` goes: to the IP broadcast, or to its solicited-node group. */
 union ibv_gid neighbour_asked_at(const union ibv_gid *ip);
 
 /* Both protocols in one form, with IP addresses as GIDs. It says that `sender` is at `address`. */

@@ -1,5 +1,4 @@
-/* A ConnectX with one of each object, made by a script of good commands that a target may damage.
- */
+/* A ConnectX with one of each object, made by good commands that a target may damage. */
 #pragma once
 
 #include "../simulation/front.h"

@@ -135,6 +135,22 @@ class Function(FabricTest):
         self.output_of("fault", "clear")
         driver.start()
 
+    def test_flow_tables_lead_back_only_if_asked_and_never_in_a_circle(self):
+        server = self.serve("--explain")
+        driver = self.connect()
+        low, high = (driver.create(0x930, (0xc8, 8, level)) for level in (1, 2))
+
+        def lead(table, to, ignores_level):
+            driver.command(0x936, (0xa8, 24, table), (0xc0, 1, ignores_level), (0x220, 32, driver.create(0x933, (0xa8, 24, table))),
+                           (0x270, 16, 4), (0x288, 24, 1), (0x1a00, 8, 1), (0x1a08, 24, to))
+
+        driver.command(0x92f, (0xa8, 24, high))
+        self.assert_refused(0x05, lead, high, low, 0)
+        self.assertIn("not above 2", server.stdout.readline())
+        lead(high, low, 1)
+        self.assert_refused(0x03, lead, low, high, 0)
+        self.assertIn("in a circle", server.stdout.readline())
+
     def test_port_of_a_subnet_answers_its_driver(self):
         self.serve("--link", "ib")
         port_info = self.connect().command(0x50d, (0x80, 32, 0x01010101), (0x100, 16, 0x15))[0x50:]

@@ -89,8 +89,10 @@ class Driver(Client):
 
     def command(self, opcode, *settings):
         """Returns its output."""
-        given = fields(0x210, (0, 16, opcode), *settings)
-        self.put(BASE + PAGE, given[16:])
+        given = fields(0x410, (0, 16, opcode), *settings)
+        for number in range(2):
+            at = BASE + PAGE + number * 0x400
+            self.put(at, given[16 + number * 0x200:][:0x200] + struct.pack(">48xQI", at + 0x400, number))
         self.put(BASE, fields(64, (0, 8, 7), (0x20, 32, len(given)), (0x40, 64, BASE + PAGE), (0x80, 128, field(given, 0, 128)),
                               (0x180, 64, BASE + 2 * PAGE), (0x1c0, 32, 0x210), (0x1ff, 1, 1)))
         self.write(BAR, 0x18, struct.pack(">I", 1))

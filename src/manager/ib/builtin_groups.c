@@ -140,11 +140,14 @@ static int change(struct management *management, struct group *group, uint32_t p
 }
 
 /* Linux gives no terms for IPoIB's broadcast group, as opensm has made that beforehand. */
-static bool is_guests_broadcast(const struct management *management, uint32_t port, const uint8_t *record)
+static bool is_guests_broadcast(const struct management *management, uint32_t port,
+				const uint8_t *record)
 {
-	union ibv_gid broadcast = ipoib_group(gid_from_ipv4(INADDR_BROADCAST), (uint16_t)field_get(record, MEMBER_PKEY));
+	union ibv_gid broadcast = ipoib_group(gid_from_ipv4(INADDR_BROADCAST),
+					      (uint16_t)field_get(record, MEMBER_PKEY));
 
-	return port_has_guest(management->fabric, subnet_end(management->subnet, port)->adapter_port) &&
+	return port_has_guest(management->fabric,
+			      subnet_end(management->subnet, port)->adapter_port) &&
 	       !memcmp(record, &broadcast, sizeof(broadcast));
 }
 
@@ -157,7 +160,8 @@ int builtin_join(struct management *management, uint32_t port, uint8_t *record, 
 	    (group && components & MEMBER_HAS_QKEY &&
 	     field_get(record, MEMBER_QKEY) != field_get(group->record, MEMBER_QKEY)))
 		return STATUS_SA_INVALID;
-	if (!group && !(components & MEMBER_HAS_QKEY) && is_guests_broadcast(management, port, record)) {
+	if (!group && !(components & MEMBER_HAS_QKEY) &&
+	    is_guests_broadcast(management, port, record)) {
 		field_put(record, MEMBER_QKEY, IPOIB_QKEY);
 		components |= MEMBER_HAS_QKEY;
 	}

@@ -247,8 +247,10 @@ static const struct option_info table[OPTION_IDS] = {
 			      COUNT(FIELD(channels), MAX_CHANNELS) },
 	[OPTION_DAEMON] = { "daemon", NULL, "go on in the background once it is ready", "" },
 	[OPTION_NAME] = { "name", NULL, "the interface's name", INTERFACE(FIELD(interface)) },
-	[OPTION_PKEY] = { "pkey", NULL, "the partition of ipoib's child interface, or one more for a guest", "KEY",
-			  parse_key, FIELD(pkey), "a P_Key from 0x8001 to 0xffff", UINT16_MAX },
+	[OPTION_PKEY] = { "pkey", NULL,
+			  "the partition of ipoib's child interface, or one more for a guest",
+			  "KEY", parse_key, FIELD(pkey), "a P_Key from 0x8001 to 0xffff",
+			  UINT16_MAX },
 	[OPTION_QKEY] = { "qkey", NULL,
 			  "the broadcast group's Q_Key (default: its own, or 0xb1b if it is new)",
 			  "KEY", parse_key, FIELD(qkey), "a number up to 0xffffffff", UINT32_MAX },
@@ -339,8 +341,9 @@ static bool take_option(struct options *options, const char *command, uint64_t a
 				     : "");
 }
 
-#define SUBNET_OPTIONS \
-	(OPTION_BIT(OPTION_SM) | OPTION_BIT(OPTION_TOPOLOGY) | OPTION_BIT(OPTION_NODE) | OPTION_BIT(OPTION_PKEY))
+#define SUBNET_OPTIONS                                                                   \
+	(OPTION_BIT(OPTION_SM) | OPTION_BIT(OPTION_TOPOLOGY) | OPTION_BIT(OPTION_NODE) | \
+	 OPTION_BIT(OPTION_PKEY))
 
 static const char *first_name(uint64_t bits)
 {

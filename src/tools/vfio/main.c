@@ -1,4 +1,5 @@
-/* What `softhca vfio-user` runs, once the fabric is there: with its socket, a P_Key or 0, and perhaps a device. */
+/* What `softhca vfio-user` runs, once the fabric is there: with its socket, a P_Key or 0, and
+ * perhaps a device. */
 #include "abi/control_message.h"
 #include "abi/model.h"
 #include "front/process.h"
@@ -58,9 +59,17 @@ static int take_device(const char *name)
 
 static bool join_partition(uint32_t device, uint32_t pkey)
 {
-	int ret = pkey ? session_call(process_session, CONTROL_REQUEST(CONTROL_PARTITION, .partition = { port_id(device, 1), pkey | PKEY_FULL_MEMBER }), NULL, NULL) : 0;
+	int ret = pkey ? session_call(process_session,
+				      CONTROL_REQUEST(CONTROL_PARTITION,
+						      .partition = { port_id(device, 1),
+								     pkey | PKEY_FULL_MEMBER }),
+				      NULL, NULL)
+		       : 0;
 
-	return !ret || fail(false, "cannot join partition %#x: %s", pkey, ret == -EPERM ? "that is for the subnet manager to decide; leave --pkey out" : explain_reason());
+	return !ret ||
+	       fail(false, "cannot join partition %#x: %s", pkey,
+		    ret == -EPERM ? "that is for the subnet manager to decide; leave --pkey out"
+				  : explain_reason());
 }
 
 static bool start(uint32_t pkey, const char *device_name)
@@ -76,8 +85,9 @@ static bool start(uint32_t pkey, const char *device_name)
 
 	int device = take_device(device_name);
 
-	return device >= 0 && join_partition((uint32_t)device, pkey) && (!server_init(&server, &process_hca, (uint32_t)device) ||
-			       fail(false, "%s", explain_reason()));
+	return device >= 0 && join_partition((uint32_t)device, pkey) &&
+	       (!server_init(&server, &process_hca, (uint32_t)device) ||
+		fail(false, "%s", explain_reason()));
 }
 
 /* Returns false once the client is of no more use. */
@@ -173,7 +183,8 @@ int main(int argc, char **argv)
 	sigprocmask(SIG_BLOCK, &endings, NULL);
 
 	int signals = signalfd(-1, &endings, SFD_CLOEXEC);
-	int listener = start((uint32_t)strtoul(argv[2], NULL, 10), argv[3]) ? listener_open(argv[1]) : -1;
+	int listener =
+		start((uint32_t)strtoul(argv[2], NULL, 10), argv[3]) ? listener_open(argv[1]) : -1;
 
 	if (listener < 0)
 		return EXIT_FAILURE;
