@@ -79,10 +79,11 @@ void config_reset(struct function *function)
 	memset(&function->config, 0, sizeof(function->config));
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
 		put(function, words[i].offset, words[i].value);
-	put(function, PCI_VENDOR_ID, model->part_id << 16 | model->pci_vendor);
+	put(function, PCI_VENDOR_ID, (uint32_t)model->part_id << 16 | model->pci_vendor);
 	put(function, PCI_SUBSYSTEM_VENDOR_ID, 1U << 16 | model->pci_vendor);
 	put(function, PCI_CLASS_REVISION,
-	    (function_session(function)->subnet ? CLASS_INFINIBAND : CLASS_ETHERNET) << 16);
+	    (uint32_t)(function_session(function)->subnet ? CLASS_INFINIBAND : CLASS_ETHERNET)
+		    << 16);
 }
 
 void config_read(struct function *function, uint32_t offset, uint8_t *to, uint32_t length)

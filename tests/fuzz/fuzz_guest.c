@@ -52,7 +52,7 @@ static const struct {
 	[EQ] = { 0x301, NONE, { SET(0xe3, 5, 4), NAME(0xe8, 24, UAR), SET(0x2c0, 64, UINT32_MAX), SET(0x880, 64, AT(EQ)) } },
 	[PD] = { 0x800 },
 	[PHYSICAL] = { 0x200, NONE, { KEY(0), SET(0xe0, 1, 1) } },
-	[PAGED] = { 0x200, NONE, { KEY(1), SET(0x140, 64, 2 * PAGE), SET(0x220, 32, 1), SET(0x25a, 6, 12),
+	[PAGED] = { 0x200, NONE, { KEY(1), SET(0x140, 64, 2UL * PAGE), SET(0x220, 32, 1), SET(0x25a, 6, 12),
 		SET(0x300, 32, 1), SET(0x880, 64, DATA + PAGE), SET(0x8c0, 64, DATA) } },
 	[FREE] = { 0x200, NONE, { KEY(1), SET(0x81, 1, 1), SET(0x220, 32, 4) } },
 	[CQ] = { 0x400, NONE, { SET(0xe3, 5, 5), NAME(0xe8, 24, UAR), NAME(0x120, 32, EQ),

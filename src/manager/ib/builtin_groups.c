@@ -186,12 +186,10 @@ int builtin_leave(struct management *management, uint32_t port, uint8_t *record)
 void builtin_leave_all(struct management *management, uint32_t port)
 {
 	list_for_each(struct group, group, &management->groups, node) {
-		uint8_t record[MEMBER_BYTES];
+		uint8_t answer[MEMBER_BYTES] = { 0 };
 
-		memcpy(record, group->record, sizeof(record));
-		field_put(record, MEMBER_JOIN_STATE,
-			  group->states[subnet_port(management->subnet, port)->end]);
-		builtin_leave(management, port, record);
+		if (group->states[subnet_port(management->subnet, port)->end])
+			change(management, group, port, answer, 0);
 	}
 }
 
