@@ -20,8 +20,9 @@ static COLD bool grow(struct pipeline *pipeline)
 /* A queue gets one copy, however many of its rules apply since the pick numbered `first`. */
 static ALWAYS_INLINE void add_pick(struct pipeline *pipeline, uint32_t first, struct pick pick)
 {
-	for (struct pick *other = pipeline->picks + first; first < pipeline->pick_count;
-	     first++, other++) {
+	for (uint32_t i = first; i < pipeline->pick_count; i++) {
+		struct pick *other = &pipeline->picks[i];
+
 		if (other->qpn == pick.qpn) {
 			other->tag = other->tag ? other->tag : pick.tag;
 			return;
