@@ -71,9 +71,9 @@ static int moderate(struct cq *cq, uint32_t count, uint32_t period)
 }
 
 /* A device may leave any CQE uncompressed, and this one leaves all. */
-static int read_ring(const struct command *command, struct fw_cq_spec *spec)
+static int read_cq_spec(const struct command *command, struct fw_cq_spec *spec)
 {
-	const uint8_t *in = command->in, *cqc = in + CQC_AT;
+	const uint8_t *cqc = command->in + CQC_AT;
 
 	*spec = (struct fw_cq_spec){ .log_size = field_get(cqc, CQC_LOG_CQ_SIZE),
 				     field_get(cqc, CQC_CQE_SZ) == CQE_OF_64 ? 64 : 128,
@@ -86,11 +86,16 @@ static int read_ring(const struct command *command, struct fw_cq_spec *spec)
 	if ((1ULL << spec->log_size) - 1 > session_limits(command->context->session)->cqe)
 		return bad_field(cqc, CQC_LOG_CQ_SIZE, "and max_cqe is %u",
 				 session_limits(command->context->session)->cqe);
-	if (check_zero(cqc, CQC_CC))
-		return refuse_as(-EINVAL);
+	return check_zero(cqc, CQC_CC) ? refuse_as(-EINVAL) : 0;
+}
+
+static int find_cqes(const struct command *command, struct fw_cq_spec *spec)
+{
+	const uint8_t *in = command->in;
+
 	spec->cqes = FIND_RING(command, in, IN_CQ_UMEM_ID, field_get64(in, IN_CQ_UMEM_OFFSET),
-			       (uint64_t)spec->cqe_bytes << spec->log_size, cqc, CQC_LOG_PAGE_SIZE,
-			       CQC_PAGE_OFFSET);
+			       (uint64_t)spec->cqe_bytes << spec->log_size, in + CQC_AT,
+			       CQC_LOG_PAGE_SIZE, CQC_PAGE_OFFSET);
 	return spec->cqes ? 0 : refuse_as(-ENOENT);
 }
 
@@ -100,11 +105,11 @@ static int create_cq(struct command *command)
 	const uint8_t *cqc = command->in + CQC_AT;
 	struct fw_object *eq = NULL;
 	struct fw_cq_spec spec;
-	int ret = read_ring(command, &spec);
+	int ret = read_cq_spec(command, &spec);
 
 	if (ret)
 		return ret;
-	if (!FIND(command, FW_UAR, cqc, CQC_UAR_PAGE) ||
+	if (!FIND(command, FW_UAR, cqc, CQC_UAR_PAGE) || find_cqes(command, &spec) ||
 	    (command->firmware->guest && !(eq = FIND(command, FW_EQ, cqc, CQC_C_EQN))) ||
 	    !(spec.doorbell_record = FIND_RECORD(command, cqc, CQC_DBR_UMEM_ID, CQC_DBR_ADDR)))
 		return refuse_as(-ENOENT);
@@ -132,7 +137,7 @@ static int resize_cq(struct command *command)
 
 	object->ring_key = NULL;
 
-	int ret = read_ring(command, &spec)
+	int ret = read_cq_spec(command, &spec) ?: find_cqes(command, &spec)
 			  ?: fw_cq_resize(container_of(object, struct fw_cq, object), &spec);
 
 	guest_drop_ring_key(command->firmware, ret ? object->ring_key : old);
