@@ -18,14 +18,18 @@ NO_TRAFFIC = 67
 WAYS = ((), ("--path", "wire"), ("--link", "iwarp"), ("--link", "iwarp", "--path", "wire"), ("--link", "ib"), ("--model", "mlx5"))
 
 
-def sleepers(seconds):
+def processes(command_line):
     found = []
     for file in Path("/proc").glob("[0-9]*/cmdline"):
         try:
-            found += [file] * (file.read_bytes() == f"sleep\0{seconds}\0".encode())
+            found += [int(file.parent.name)] * bool(re.fullmatch(command_line.encode(), file.read_bytes()))
         except OSError:
             pass
     return found
+
+
+def sleepers(seconds):
+    return processes(re.escape(f"sleep\0{seconds}\0"))
 
 
 class Hosts(ClusterTest):
@@ -90,6 +94,12 @@ class Hosts(ClusterTest):
                     cluster.stdin.close()
                 self.assertEqual(cluster.wait(PATIENCE_S), -number or 3)
                 self.wait_until(lambda: not sleepers(seconds) and not list(self.runtime.iterdir()))
+
+    def test_a_manager_that_is_late_to_end_leaves_nothing(self):
+        with self.running() as cluster:
+            manager, = processes(f"softhca\0manager\0.*\0{re.escape(str(self.runtime))}/.*")
+            os.kill(manager, signal.SIGSTOP)
+        self.assertEqual((cluster.holder.returncode, list(self.runtime.iterdir())), (0, []))
 
     def test_with_no_command_it_is_a_shell_and_so_is_on(self):
         master, slave = pty.openpty()

@@ -39,6 +39,19 @@ static bool start_fabric(struct cluster *cluster)
 		     naming.settings.name));
 }
 
+/*
+ * A manager that is stopped, or is emptying its directory on a slow disk, would die with init. One
+ * that was killed has left its directory, which attaching removes.
+ */
+static void end_fabric(const struct cluster *cluster)
+{
+	pid_t manager = cluster->attachment.manager_pid;
+
+	if (!attach_end_fabric(&cluster->attachment) && !kill(manager, SIGKILL))
+		waitpid(manager, NULL, 0);
+	attach(&(struct attachment){ 0 }, &cluster->options, ATTACH_ANY_VERSION);
+}
+
 static bool build(struct cluster *cluster, int doorbell)
 {
 	if (!wiring_open(cluster) || !environment_write_files(cluster))
@@ -197,8 +210,6 @@ int init_run(const struct options *options, struct faults *faults, int lifeline,
 
 	int status = run(&cluster, faults, lifeline);
 
-	/* A manager that was killed has left its directory, which attaching removes. */
-	attach_end_fabric(&cluster.attachment);
-	attach(&(struct attachment){ 0 }, &cluster.options, ATTACH_ANY_VERSION);
+	end_fabric(&cluster);
 	return status;
 }
