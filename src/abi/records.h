@@ -257,6 +257,7 @@ struct cqe_update {
 
 struct cqe_buffer {
 	struct dma_place cqes;
+	uint64_t first;		   /* the count of the CQEs before any that it has held */
 	_Atomic uint32_t room_end; /* as a count of CQEs */
 	uint8_t log_size, log_stride;
 };

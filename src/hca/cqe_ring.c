@@ -96,6 +96,17 @@ ALWAYS_INLINE int cqe_ring_open(struct cqe_writer *writer)
 		       : 0;
 }
 
+/* A driver steps over the CQE that ends a resized ring, and leaves its doorbell record behind until
+ * it next polls.
+ */
+static uint32_t count_held(struct cqe_ring *ring, __be32 consumed)
+{
+	uint64_t written = load_acquire(&ring->progress) >> 1;
+
+	return (uint32_t)min_u64((written - be32toh(consumed)) & CQ_INDEX_MASK,
+				 written - cqe_ring_buffer(ring)->first);
+}
+
 /* Reads how far the program has come. */
 static NOINLINE int find_room(const struct cqe_writer *writer, uint32_t count)
 {
@@ -108,7 +119,7 @@ static NOINLINE int find_room(const struct cqe_writer *writer, uint32_t count)
 
 	if (ret)
 		return is_passing(ret) ? ret : fail(writer, RING_IS_UNMAPPED);
-	uint32_t held = (count - be32toh(consumed)) & CQ_INDEX_MASK;
+	uint32_t held = count_held(ring, consumed);
 
 	if (held >= size)
 		return fail(writer, RING_HAS_OVERRUN);
@@ -281,7 +292,7 @@ uint32_t cqe_ring_unread(struct cq *cq)
 	uint32_t unread = (cqe_ring_written(cq->ring) - be32toh(consumed)) & CQ_INDEX_MASK;
 
 	/* The program may have read a CQE that its writer has yet to count. */
-	return unread <= CQ_INDEX_MASK / 2 ? unread : 0;
+	return unread <= CQ_INDEX_MASK / 2 ? count_held(cq->ring, consumed) : 0;
 }
 
 static int end_old_ring(struct visit *visit, struct peer *self, const void *argument)
@@ -295,7 +306,8 @@ static int end_old_ring(struct visit *visit, struct peer *self, const void *argu
 		return ret;
 	ret = dma_pass(visit, self, dma_range(writer.ring->doorbell_record, 0, sizeof(consumed)),
 		       &consumed, false);
-	uint32_t held = (cqe_ring_written(writer.ring) - be32toh(consumed)) & CQ_INDEX_MASK;
+	uint32_t held = count_held(writer.ring, consumed);
+	struct cqe_buffer *next = &writer.ring->buffers[work->update->value % 2];
 
 	if (!ret &&
 	    (load_relaxed(&writer.ring->failure) ||
@@ -303,8 +315,8 @@ static int end_old_ring(struct visit *visit, struct peer *self, const void *argu
 		ret = refuse(-EINVAL,
 			     "%u entries cannot hold the %u completions, or the CQ is in error",
 			     (1U << work->resized->log_size) - 1, held);
-	store_relaxed(&writer.ring->buffers[work->update->value % 2].room_end,
-		      cqe_ring_written(writer.ring) + 1);
+	next->first = (load_relaxed(&writer.ring->progress) >> 1) + 1 - held;
+	store_relaxed(&next->room_end, cqe_ring_written(writer.ring) + 1);
 	ret = ret ?: cqe_ring_write(&writer, work->update);
 	visit_unlock(visit, &writer.ring->lock);
 	return ret;

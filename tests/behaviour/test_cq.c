@@ -215,6 +215,22 @@ PAIR_TEST(cq_resize_keeps_its_completions)
 	expect_empty(link.recv_cq);
 }
 
+PAIR_TEST(cq_resizes_between_polls_take_none_of_its_room)
+{
+	struct link link = link_up(side, (struct shape){ .cqe = 7 });
+
+	for (int i = 0; i < 3; i++)
+		deliver_one(side, &link, 0);
+	for (int i = 0; i < 100; i++)
+		assert_int_equal(ibv_resize_cq(link.recv_cq, i % 2 ? 7 : 15), 0);
+	assert_int_equal(ibv_resize_cq(link.recv_cq, 1), side->is_a ? EINVAL : 0);
+	for (int i = 0; i < 4; i++)
+		deliver_one(side, &link, 0);
+	for (int i = 0; side->is_a && i < 7; i++)
+		expect_completion(link.recv_cq, 1, IBV_WC_SUCCESS);
+	expect_empty(link.recv_cq);
+}
+
 SOLO_TEST(cq_extended_polling_allows_posting_meanwhile)
 {
 	struct link link = link_create((struct shape){ 0 });
