@@ -1,6 +1,7 @@
 #include "memory.h"
 
 #include <linux/seccomp.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 
@@ -108,16 +109,23 @@ pthread_t start_thread(void *(*body)(void *), void *argument)
 	return thread;
 }
 
-static void *sleep_for_ever(void *unused)
+static void *sleep_for_ever(void *started)
 {
+	sem_post(started);
 	pause();
 	fail_msg("%s", "pause has returned");
-	return unused;
+	return NULL;
 }
 
+/* ASan maps memory as a thread starts, and must not take a range that the test has just freed. */
 void start_idle_thread(void)
 {
-	start_thread(sleep_for_ever, NULL);
+	sem_t started;
+
+	sem_init(&started, 0, 0);
+	start_thread(sleep_for_ever, &started);
+	assert_int_equal(sem_wait(&started), 0);
+	sem_destroy(&started);
 }
 
 void install_filter(struct sock_filter *filter, unsigned short count)
