@@ -13,7 +13,10 @@ static void name_node(struct topology_node *node, const char *host, const char *
 		      bool is_shared_name)
 {
 	snprintf(node->description, sizeof(node->description), "%.47s %.16s", host, name);
-	snprintf(node->name, sizeof(node->name), "%s", is_shared_name ? node->description : name);
+	if (is_shared_name)
+		snprintf(node->name, sizeof(node->name), "%.47s %.16s", host, name);
+	else
+		snprintf(node->name, sizeof(node->name), "%s", name);
 }
 
 int topology_of_adapters(const struct fabric *fabric)
