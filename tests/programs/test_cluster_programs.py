@@ -86,6 +86,7 @@ class Programs(ClusterTest):
 
 class Checked(Scrutinised, Programs):
     ways = Programs.ways if THOROUGH else ((),)
+    test_ceph_heals = Programs.test_ceph_heals if THOROUGH else None  # it takes half a minute
 
     def test_open_mpi_5_on_one_host(self):
         """Without a cluster's defaults, it has libfabric try out the device."""

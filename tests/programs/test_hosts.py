@@ -25,17 +25,17 @@ class OnBothLinks:
                 self.assertIn("data transfers complete", output)
 
     def test_perftest_at_every_size(self):
-        """perftest spins for a third of a second at each size, so only one of a verb's two tries them all."""
-        for verb, kind in zip(("send", "write", "read"), self.kinds_at_every_size):
+        """perftest spins for a third of a second at each size, so only one program on each link tries them all."""
+        for verb in ("send", "write", "read"):
             for program in (f"ib_{verb}_bw", f"ib_{verb}_lat"):
                 with self.subTest(program=program):
-                    sizes, rows = ("-a", 23) if THOROUGH or program.endswith(kind) else ("-s 70000", 1)
+                    sizes, rows = ("-a", 23) if THOROUGH or program == self.at_every_size else ("-s 70000", 1)
                     _, output = self.across_alike(f"{program} -R {sizes} -F -n 5")
                     self.assertEqual(perftest_iterations(output), [5] * rows, output)
 
 
 class Roce(OnBothLinks, HostsTest):
-    kinds_at_every_size = ("bw", "lat", "bw")
+    at_every_size = "ib_read_bw"
 
     def test_perftest_by_gid(self):
         for index in (IPV4_GID, IPV6_GID):
@@ -76,7 +76,7 @@ class Roce(OnBothLinks, HostsTest):
 
 class Iwarp(OnBothLinks, HostsTest):
     link = "iwarp"
-    kinds_at_every_size = ("lat", "bw", "lat")
+    at_every_size = "ib_send_lat"
 
     def test_each_way_to_start(self):
         common = f"rping -a {self.server.ipv4} -p {PORT} -V -v -C 3 -S 30000"
