@@ -94,8 +94,12 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS differential/*.c)
 add_executable(sequences ${sources} stress/chance.c)
 target_link_libraries(sequences PRIVATE ibverbs rdmacm)
+set(count 150)
+if(SOFTHCA_SANITIZE)
+  set(count 50) # to keep CI short
+endif()
 add_test(NAME differential COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/differential/compare
-                                   --build ${PROJECT_BINARY_DIR} --seed 1 --count 150)
+                                   --build ${PROJECT_BINARY_DIR} --seed 1 --count ${count})
 set_tests_properties(differential PROPERTIES TIMEOUT 900 RUN_SERIAL ON)
 
 add_executable(hairpin_steps programs/hairpin_steps.c)

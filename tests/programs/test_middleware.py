@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from network import HostsTest
-from support import BUILD, SOFTHCA, FabricTest, Scrutinised, listens, pair, run, softhca, status
+from support import BUILD, SOFTHCA, THOROUGH, FabricTest, Scrutinised, listens, pair, run, softhca, status
 
 MIB = 1 << 20
 MPI_CHECK = BUILD / "tests/mpi_check"
@@ -144,8 +144,9 @@ class CondaForge(OverUcxAndLibfabric, Counted):
         self.ucx_perftest = conda / "bin/ucx_perftest"
 
 
-class CheckedCondaForge(Scrutinised, CondaForge):
-    pass
+if THOROUGH:
+    class CheckedCondaForge(Scrutinised, CondaForge):
+        pass
 
 
 class BetweenHosts(HostsTest):
